@@ -1,0 +1,67 @@
+"""A budget as the user writes it."""
+
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from .section import Section
+
+Amount = Annotated[Decimal, Field(ge=0, le=10**15)]
+Count = Annotated[int, Field(ge=0, le=10**15)]
+Unit = Literal["usd", "tokens", "calls"]
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _known_zone(name: str) -> str:
+    if name not in available_timezones():
+        raise ValueError(f'unknown time zone "{name}"; use an IANA name such as Asia/Tokyo')
+    return name
+
+
+class Budget(Section):
+    name: str = Field(min_length=1, max_length=100)
+    per: str = Field("session", min_length=1)
+    """`request`, `session`, `user`, `service`, `global`, or any attribute."""
+    usd: Amount | None = None
+    tokens: Count | None = None
+    calls: Count | None = None
+    window: Literal["hour", "day", "week", "month"] | None = None
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    where: dict[str, Annotated[list[str], BeforeValidator(_listed)]] = {}
+    """Count only calls whose `model`, `provider`, `service`, `user` or attribute matches; `*` is a wildcard."""
+    overrides: dict[str, Amount] = {}
+    """Another cap for single keys, in the budget's own unit."""
+    alert_at: Annotated[list[Annotated[Decimal, Field(gt=0, le=1)]], BeforeValidator(_listed)] = []
+    on_exceed: Literal["halt", "truncate", "degrade_model", "warn"] = "halt"
+    degrade_to: dict[str, str] = {}
+    shadow: bool = False
+    """Report, and never enforce."""
+
+    @property
+    def unit(self) -> Unit:
+        return "usd" if self.usd is not None else "tokens" if self.tokens is not None else "calls"
+
+    @property
+    def cap(self) -> Decimal:
+        return Decimal(getattr(self, self.unit))
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if [self.usd, self.tokens, self.calls].count(None) != 2:
+            raise ValueError("give exactly one of usd, tokens and calls")
+        if self.per == "request" and self.window:
+            raise ValueError("a per-request budget has no window")
+        if (self.on_exceed == "degrade_model") != bool(self.degrade_to):
+            raise ValueError("on_exceed: degrade_model and degrade_to go together; give both or neither")
+        for model in self.degrade_to:
+            chain = [model]
+            while chain[-1] in self.degrade_to:
+                chain.append(self.degrade_to[chain[-1]])
+                if chain[-1] in chain[:-1]:
+                    raise ValueError(f"degrade_to has a cycle: {' -> '.join(chain)}")
+        return self

@@ -1,0 +1,70 @@
+"""The whole config file."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from .budgets import Budget
+from .conduct import Detectors
+from .metrics import MetricsSettings
+from .prices import Price, Pricing
+from .section import Seconds, Section
+from .sidecar import SidecarSettings
+from .text import GuardrailRule
+
+_BUILT_IN = {"request", "session", "user", "service", "global", "model", "provider"}
+
+
+class Identity(Section):
+    """Attributes that name the session and the user, read before the usual ones."""
+
+    session: list[str] = []
+    user: list[str] = []
+
+
+class Content(Section):
+    emit: bool = False
+    """Let decisions that are stored, logged or exported quote masked text."""
+    max_chars: int = Field(65_536, ge=256)
+    """How much of each message the drift and correction detectors read."""
+
+
+class Retention(Section):
+    spans: Seconds = 6 * 3600
+    """How long a resend is recognised, and how long a call can still move to a late ancestor's session."""
+    sessions: Seconds = 30 * 86400
+    reservations: Seconds = 600
+    """How long an unsettled reservation holds its money."""
+    open_traces: Seconds = 600
+    """How long a silent trace may wait for its root before its calls count as unattributed."""
+
+
+class Config(Section):
+    store: str | None = Field(None, repr=False)
+    budgets: list[Budget] = []
+    prices: dict[str, Price] = {}
+    pricing: Pricing = Pricing()
+    identity: Identity = Identity()
+    detectors: Detectors = Detectors()
+    guardrail: GuardrailRule = GuardrailRule()
+    content: Content = Content()
+    retention: Retention = Retention()
+    decision_log: Path | None = None
+    metrics: MetricsSettings = MetricsSettings()
+    sidecar: SidecarSettings = SidecarSettings()
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        """The span attributes that budgets are kept by or filter on."""
+        used = {key for budget in self.budgets for key in (budget.per, *budget.where)}
+        return tuple(sorted(used - _BUILT_IN))
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        seen: set[str] = set()
+        for place, budget in enumerate(self.budgets):
+            if budget.name in seen:
+                raise ValueError(f'budgets[{place}].name: "{budget.name}" is used twice; rename one')
+            seen.add(budget.name)
+        return self

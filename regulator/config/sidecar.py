@@ -1,0 +1,7 @@
+"""How the sidecar listens and forwards."""
+
+from .section import Section
+
+
+class SidecarSettings(Section):
+    pass

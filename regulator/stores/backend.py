@@ -1,0 +1,65 @@
+"""The little that a durable store must do: versioned bytes, an atomic commit and a ranked index."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+FORMAT = 1
+"""The version of all that we store. A store written in a newer one is refused."""
+
+ABSENT = 0
+"""The version of a key that holds nothing."""
+
+
+class StoreError(Exception):
+    """The store cannot be opened as it is: a bad URL, another program's file, a newer format, damage."""
+
+
+class StoreUnavailableError(StoreError):
+    """The store is locked, full or out of reach. A retry may help."""
+
+
+class Write(NamedTuple):
+    key: str
+    value: bytes | None
+    """None deletes the key."""
+    ttl: int | None
+    """Seconds to keep it; None is for ever."""
+    ranking: str | None
+    """The ranking that lists this key, if any. It is the same in every write of one key."""
+    rank: float
+
+
+class Backend(Protocol):
+    """Safe to share between threads and across `fork`. Every failure is a `StoreError`."""
+
+    remote: bool
+    """Whether a read goes over the network."""
+
+    def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
+        """The version and value of each key that exists. Never waits for a writer."""
+        ...
+
+    def commit(
+        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int
+    ) -> list[str]:
+        """Store all of `writes` under `version`, or, if a key is not at its expected version, nothing.
+
+        Returns the keys that differ. Committing the same `version` again, as after a lost reply,
+        succeeds and changes nothing.
+        """
+        ...
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep other exclusive writers out, so that a commit after reads made inside it succeeds."""
+        ...
+
+    def top(self, ranking: str, offset: int, limit: int) -> list[str]:
+        """The keys of a ranking, highest rank first."""
+        ...
+
+    def sweep(self, now: int) -> None:
+        """Drop what has expired, in steps short enough not to hold up other writers."""
+        ...
+
+    def close(self) -> None: ...
