@@ -1,0 +1,1 @@
+"""Detectors: pure functions that know no span, store, clock or lock."""
