@@ -1,0 +1,104 @@
+"""OTLP requests to observations. Of a span that is not about GenAI, only the ids and keys are read."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span, Status
+from xxhash import xxh3_128_hexdigest
+
+from ...regulator.events import Observation
+from ...semconv import RawLog, RawSpan, Reader
+from .signals import Request
+
+_NO_TRACE = frozenset({"", "0" * 32})
+_NO_SPAN = frozenset({"", "0" * 16})
+
+
+def observations(request: Request, reader: Reader) -> list[Observation]:
+    """One for each span, in order, or one for each span's log records."""
+    if isinstance(request, ExportTraceServiceRequest):
+        return [observation for _, _, observation in read_spans(request, reader)]
+    if isinstance(request, ExportLogsServiceRequest):
+        return reader.logs(list(_logs(request, reader)))
+    return []
+
+
+def read_spans(
+    request: ExportTraceServiceRequest, reader: Reader
+) -> Iterator[tuple[Span, RawSpan | None, Observation]]:
+    """Each span, its decoded form unless it is plain, and what it tells."""
+    is_plain = reader.markers.isdisjoint
+    for group in request.resource_spans:
+        resource = attributes(group.resource.attributes)
+        for scoped in group.scope_spans:
+            scope = scoped.scope.name
+            for span in scoped.spans:
+                trace_id, span_id = span.trace_id.hex(), span.span_id.hex()
+                if trace_id in _NO_TRACE or span_id in _NO_SPAN:
+                    # Spans with no id would pass for resends of each other, and go uncharged.
+                    digest = xxh3_128_hexdigest(span.SerializeToString())
+                    trace_id, span_id = digest if trace_id in _NO_TRACE else trace_id, digest[:16]
+                if (parent_id := span.parent_span_id.hex()) in _NO_SPAN:
+                    parent_id = ""
+                start, end = span.start_time_unix_nano, span.end_time_unix_nano
+                remote = bool(span.flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
+                pairs, events = span.attributes[:], span.events
+                if not events and is_plain(pair.key for pair in pairs):
+                    root = remote or not parent_id
+                    yield span, None, Observation(trace_id, span_id, parent_id, start, end, local_root=root)
+                    continue
+                status = span.status
+                raw = RawSpan(
+                    trace_id,
+                    span_id,
+                    parent_id,
+                    span.name,
+                    start,
+                    end,
+                    attributes(pairs),
+                    resource,
+                    scope,
+                    [(event.name, attributes(event.attributes)) for event in events[:]],
+                    status.code == Status.STATUS_CODE_ERROR,
+                    status.message,
+                    remote,
+                    span.trace_state,
+                )
+                yield span, raw, reader.span(raw)
+
+
+def attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    # Most values are strings or counts, and asking for those outright is quicker than asking for the type.
+    return {pair.key: (held := pair.value).string_value or held.int_value or _value(held) for pair in pairs}
+
+
+def _value(value: AnyValue) -> Any:
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return [item.string_value or _value(item) for item in value.array_value.values[:]]
+    if kind == "kvlist_value":
+        return attributes(value.kvlist_value.values[:])
+    return getattr(value, kind) if kind else None
+
+
+def _logs(request: ExportLogsServiceRequest, reader: Reader) -> Iterator[RawLog]:
+    for group in request.resource_logs:
+        resource = attributes(group.resource.attributes)
+        for scoped in group.scope_logs:
+            for record in scoped.log_records:
+                pairs = record.attributes[:]
+                if reader.wants_log(record.event_name, [pair.key for pair in pairs]):
+                    trace_id, span_id = record.trace_id.hex(), record.span_id.hex()
+                    yield RawLog(
+                        "" if trace_id in _NO_TRACE else trace_id,
+                        "" if span_id in _NO_SPAN else span_id,
+                        record.event_name,
+                        record.time_unix_nano or record.observed_time_unix_nano,
+                        attributes(pairs),
+                        resource,
+                        _value(record.body),
+                        scoped.scope.name,
+                    )
