@@ -1,0 +1,48 @@
+"""The `spanbrake` command. Each command imports what it needs when it runs, so that start-up is quick."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from . import replay
+
+app = typer.Typer(
+    help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(replay.replay)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"spanbrake {version('spanbrake')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="spanbrake")
+    except Exception as error:
+        from ...regulator import ConfigError, StoreError
+        from ..replay import InputError
+        from .terminal import CommandError, plain
+
+        if not isinstance(error, CommandError | ConfigError | InputError | StoreError):
+            raise
+        sys.exit("\n".join(map(plain, str(error).split("\n"))))
+
+
+__all__ = ["app", "main"]

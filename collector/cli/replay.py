@@ -1,0 +1,43 @@
+"""`spanbrake replay`."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Files = Annotated[
+    list[Path],
+    Argument(help="OTLP/JSON or protobuf, plain or gzip; - is standard input.", metavar="FILE..."),
+]
+ConfigFile = Annotated[Path | None, Option("--config", help="A YAML config.", metavar="FILE")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def replay(
+    files: Files,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    top: Annotated[int, Option(min=1, help="How many sessions and decisions the tables show.")] = 20,
+) -> None:
+    """Show what saved traces cost, and what would have been stopped. No live store is touched."""
+    from ...regulator import load_config
+    from .. import replay as engine
+    from .report import print_report
+    from .terminal import progress
+
+    rules = load_config(config)
+    recording = engine.Recording(files)
+    with ExitStack() as stack:
+        with progress("Replaying", recording.size) as recording.advance:
+            done = stack.enter_context(engine.replay(recording, rules))
+        summary = done.summary()
+        if not as_json:
+            print_report(summary, done.sessions(), top)
+            return
+        # One session at a time, since all of them at once could be as large as the input.
+        print(json.dumps(summary).removesuffix("}") + ', "sessions": [', end="")
+        for place, record in enumerate(done.sessions()):
+            print("," * bool(place), json.dumps(record), sep="\n", end="")
+        print("\n]}")

@@ -1,0 +1,97 @@
+"""A replay's findings, for a person to read."""
+
+from collections import Counter
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from ...regulator.decisions import KINDS
+from .terminal import cell, console, counted, dollars, kind, table
+
+Record = dict[str, Any]
+
+
+def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
+    out = console()
+    dearest: list[Record] = []
+    shown: dict[str, list[tuple[str, Record]]] = {name: [] for name in KINDS}
+    kinds: Counter[str] = Counter()
+    count = 0
+    for count, record in enumerate(sessions, 1):
+        if count <= top:
+            dearest.append(record)
+        for decision in record["decisions"]:
+            kinds[decision["kind"]] += 1
+            if kinds[decision["kind"]] <= top:
+                shown[decision["kind"]].append((record["id"], decision))
+    if not count:
+        out.print(f"No model or tool calls among {counted(summary['spans'], 'span')}.")
+    else:
+        _print_sessions(out, dearest, count, summary["totals"])
+        tally = ", ".join(f"{kinds[name]:,} {name}" for name in KINDS if kinds[name])
+        out.print(Text.assemble(("\nDecisions: ", "bold"), tally or "none"))
+        for session, decision in [found for group in shown.values() for found in group][:top]:
+            print_decision(out, decision, session)
+        if kinds.total() > top:
+            out.print(f"  and {kinds.total() - top:,} more; see --top, --json or --html", style="dim")
+    _print_gaps(out, summary)
+
+
+def _print_sessions(out: Console, dearest: list[Record], count: int, totals: Record) -> None:
+    rows = table("Session", "User", "State", "Turns>", "Calls>", "Tools>", "Errors>", "Tokens>", "Cost>")
+    for record in dearest:
+        rows.add_row(cell(record["id"]), cell(record["user"] or ""), kind(record["state"]), *_figures(record))
+    if count > len(dearest):
+        rows.add_row(f"and {count - len(dearest):,} more", style="dim")
+    if count > 1:
+        rows.add_section()
+        rows.add_row(counted(count, "session"), "", "", *_figures(totals), style="bold")
+    out.print(rows)
+    if left_out := unknown_cost(totals):
+        out.print(left_out, style="yellow")
+
+
+def _figures(record: Record) -> list[str]:
+    counts = [record[key] for key in ("turns", "llm_calls", "tool_calls", "tool_errors")]
+    counts.append(record["input_tokens"] + record["output_tokens"])
+    unknown = "+" if record["unpriced_calls"] or record["unmetered_calls"] else ""
+    return [*(f"{count:,}" for count in counts), dollars(record["cost_usd"]) + unknown]
+
+
+def unknown_cost(record: Record) -> str:
+    parts = [
+        counted(record[f"{why}_calls"], f"{why} call")
+        for why in ("unpriced", "unmetered")
+        if record[f"{why}_calls"]
+    ]
+    guess = Decimal(record["estimated_usd"])
+    charge = f", for which a USD budget is charged {dollars(guess)}" if guess else ""
+    return f"The cost leaves out {' and '.join(parts)}{charge}." if parts else ""
+
+
+def print_decision(out: Console, decision: Record, session: str = "") -> None:
+    where = [session, f"span {decision['span_id']}" if decision["span_id"] else "", decision["time"] or ""]
+    heading = Text("  ").join(
+        [kind(decision["kind"]), cell(decision["reason"]), cell("  ".join(filter(None, where)), "dim")]
+    )
+    out.print(Padding(heading, (0, 0, 0, 2), expand=False))
+    evidence = ", ".join(f"{key}={value}" for key, value in decision["evidence"].items())
+    for line in (cell(decision["suggestion"]), cell(evidence, "dim")):
+        if line:
+            out.print(Padding(line, (0, 0, 0, 4), expand=False))
+
+
+def _print_gaps(out: Console, summary: Record) -> None:
+    dialects = ", ".join(f"{name} ({count:,})" for name, count in summary["dialects"].items())
+    out.print(Text.assemble(("\nDialects: ", "bold"), cell(dialects or "none")))
+    out.print(Text.assemble(("Missing from the telemetry:", "bold"), "" if summary["gaps"] else " nothing"))
+    for gap in summary["gaps"]:
+        models = f" ({', '.join(summary['unpriced_models'])})" if gap["gap"] == "unpriced" else ""
+        out.print(Padding(cell(gap["what"] + models, "yellow"), (0, 0, 0, 2), expand=False))
+        out.print(Padding(cell(f"Fix: {gap['fix']}"), (0, 0, 0, 4), expand=False))
+    if faults := ", ".join(f"{name} ({count:,})" for name, count in summary["faults"].items()):
+        out.print(Text.assemble(("Malformed, and so ignored: ", "bold"), cell(faults)))

@@ -1,0 +1,6 @@
+"""Running saved telemetry through the engine."""
+
+from .files import InputError, Recording
+from .run import Replay, replay
+
+__all__ = ["InputError", "Recording", "Replay", "replay"]

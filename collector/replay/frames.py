@@ -1,0 +1,73 @@
+"""OTLP protobuf: a bare request, several in a row, or the Collector's length-prefixed file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedReader
+from typing import Any
+
+from ..otlp import OtlpError, decode_protobuf
+
+MAX_BYTES = 2**28
+_RESOURCE_TAG = b"\n"
+_NOT_OTLP = "neither OTLP protobuf nor OTLP/JSON in UTF-8; save it as one of these, plain or with gzip"
+
+
+def requests(stream: BufferedReader) -> Iterator[Any]:
+    """The trace and log requests of a stream."""
+    offset = 0
+    while head := stream.read(1):
+        try:
+            if head == _RESOURCE_TAG:
+                # A request is a list of resources, so each of these is a request too.
+                length = _varint(stream)
+                head += length
+                data = head + _take(stream, sum((byte & 127) << 7 * i for i, byte in enumerate(length)))
+                size = len(data)
+            else:
+                data = _take(stream, int.from_bytes(head + _take(stream, 3)))
+                size = len(data) + 4
+            if (request := _decode(data)) is not None:
+                yield request
+        except OtlpError as error:
+            raise OtlpError(f"byte {offset}: {error}") from None
+        offset += size
+
+
+def _varint(stream: BufferedReader) -> bytes:
+    found = _take(stream, 1)
+    while found[-1] > 127 and len(found) < 5:
+        found += _take(stream, 1)
+    return found
+
+
+def _take(stream: BufferedReader, size: int) -> bytes:
+    if size > MAX_BYTES:
+        raise OtlpError(f"{_NOT_OTLP}, with at most {MAX_BYTES >> 20} MiB in one protobuf message")
+    if len(data := stream.read(size)) < size:
+        raise OtlpError("the protobuf message that begins here never ends; the file was cut short")
+    return data
+
+
+def _decode(data: bytes) -> Any:
+    """A message does not name its signal, but each signal's records keep their time in a different field."""
+    with suppress(OtlpError):
+        traces: Any = decode_protobuf("traces", data)
+        spans = (
+            span for entry in traces.resource_spans for scope in entry.scope_spans for span in scope.spans
+        )
+        if any(
+            span.end_time_unix_nano or (len(span.trace_id), len(span.span_id)) == (16, 8) for span in spans
+        ):
+            return traces
+    with suppress(OtlpError):
+        logs: Any = decode_protobuf("logs", data)
+        records = (
+            log for entry in logs.resource_logs for scope in entry.scope_logs for log in scope.log_records
+        )
+        if any(log.time_unix_nano or log.observed_time_unix_nano for log in records):
+            return logs
+    try:
+        decode_protobuf("metrics", data)
+    except OtlpError:
+        raise OtlpError(_NOT_OTLP) from None
+    return None

@@ -1,0 +1,107 @@
+"""A private engine, with a clock driven by the spans, and what it found."""
+
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import count, islice
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ...regulator import Config, Observation, Regulator, totals
+from ...regulator.stores import open_store
+from ...semconv import GAPS, Reader
+from .files import Recording
+
+BATCH = 512
+PAGE = 10_000
+MEMORY_BYTES = 2**27
+"""Larger input gets its ledger in a scratch file."""
+
+Record = dict[str, Any]
+
+
+def nanoseconds(iso: str) -> int:
+    return (datetime.fromisoformat(iso) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+
+
+class Replay:
+    """Nothing expires here, nothing is downloaded, and the config's store and decision log are left alone."""
+
+    def __init__(self, config: Config, store: str) -> None:
+        self._now = 0
+        self._opened = open_store(store, expire=False, bounded=False)
+        self.regulator = Regulator(
+            config.model_copy(update={"store": None, "decision_log": None}), self._opened, lambda: self._now
+        )
+        self.reader = Reader(config.identity.session, config.identity.user, config.attributes)
+        self.spans = 0
+        self._dialects: Counter[str] = Counter()
+        self._gaps: Counter[str] = Counter()
+        self._faults: Counter[str] = Counter()
+
+    def run(self, observations: Iterable[Observation]) -> None:
+        stream = iter(observations)
+        while batch := list(islice(stream, BATCH)):
+            for seen in batch:
+                self.spans += seen.source == "span"
+                if seen.dialect:
+                    self._dialects[seen.dialect] += 1
+                if seen.gaps or seen.faults:
+                    self._gaps.update(seen.gaps)
+                    self._faults.update(seen.faults)
+            self._now = max(self._now, *(seen.end for seen in batch))
+            self.regulator.ingest(batch)
+        self.regulator.finish()
+
+    def sessions(self) -> Iterator[Record]:
+        """Dearest first, each as it stood at its own last span."""
+        for listed in self._listed():
+            latest, self._now = self._now, nanoseconds(listed["updated"])
+            record = self.regulator.session(listed["id"])
+            self._now = latest
+            yield record or listed
+
+    def summary(self) -> Record:
+        """All of the report but its sessions."""
+        gaps = self._gaps.copy()
+        unpriced: set[str] = set()
+
+        def noted() -> Iterator[Record]:
+            for record in self._listed():
+                gaps["no_session"] += not record["named"]
+                gaps["unpriced"] += record["unpriced_calls"]
+                yield record
+
+        return {
+            "totals": totals(noted()),
+            "spans": self.spans,
+            "dialects": dict(self._dialects.most_common()),
+            "gaps": [
+                {"gap": key, "count": gaps[key], "what": gap.what, "fix": gap.fix}
+                for key, gap in GAPS.items()
+                if gaps[key]
+            ],
+            "unpriced_models": sorted(unpriced),
+            "faults": dict(self._faults.most_common()),
+        }
+
+    def close(self) -> None:
+        self.regulator.close()
+
+    def _listed(self) -> Iterator[Record]:
+        for offset in count(0, PAGE):
+            yield from (page := self.regulator.sessions(offset, PAGE))
+            if len(page) < PAGE:
+                return
+
+
+@contextmanager
+def replay(recording: Recording, config: Config) -> Generator[Replay]:
+    with ExitStack() as stack:
+        store = "memory"
+        if recording.unpacked_size > MEMORY_BYTES:
+            store = f"sqlite:///{stack.enter_context(TemporaryDirectory(prefix='spanbrake-'))}/replay.sqlite"
+        done = stack.enter_context(closing(Replay(config, store)))
+        done.run(recording.observations(done.reader))
+        yield done
