@@ -1,0 +1,5 @@
+"""The regulator's updates and state as metrics."""
+
+from .hub import Metrics
+
+__all__ = ["Metrics"]
