@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, HttpUrl
 
 from .section import Seconds, Section
 
@@ -17,6 +17,8 @@ class Price(Section):
     output: Rate = Decimal(0)
     cache_read: Rate | None = None
     cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
+    """For writes that are kept for an hour. Left out, it is the `cache_write` rate."""
     context_window: int | None = Field(None, gt=0)
 
 
@@ -25,6 +27,8 @@ class Pricing(Section):
     """Your name for a model, such as an Azure deployment, to the name that it is priced under."""
     refresh: Seconds | None = None
     """How often to download the current price list. Off unless set."""
+    refresh_url: HttpUrl | None = Field(None, repr=False)
+    """Where from, if not from the makers of genai-prices."""
     unknown_price: Price = Price(input=Decimal(15), output=Decimal(75))
     """What a USD budget is charged for a model with no known price."""
     unknown_input_tokens: int = Field(8000, ge=1, le=10**7)
