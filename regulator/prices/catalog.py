@@ -64,7 +64,7 @@ class Catalog:
         return [each for each in self._providers if each.model_match and each.model_match.is_match(name)]
 
     def _provider(self, name: str) -> types.Provider | None:
-        """Libraries write `x_ai`, `openai.chat`, `azure.ai.openai` or `AzureOpenAI`; the first word decides."""
+        """In `x_ai`, `openai.chat`, `azure.ai.openai` or `AzureOpenAI`, the first word decides."""
         word = re.split(r"[.:]|(?<=^azure)", name, maxsplit=1)[0]
         letters = _letters(_CLOUDS.get(word, word))
         return (

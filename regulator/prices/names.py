@@ -13,7 +13,7 @@ _MAKERS = (
 BEDROCK_PREFIX = re.compile(rf"(?:[a-z-]{{2,8}}\.)?(?:{_MAKERS})\.(?=[a-z])")
 _BEDROCK_VERSION = re.compile(r"-v\d+(?::\w+)*$|-\d+:\d+$")
 
-# The colon of `openai:gpt-4o` ends a route. Those of `ft:gpt-4o:org`, `llama3:8b` and `mistral:latest` do not.
+# The colon of `openai:gpt-4o` ends a route, unlike those of `ft:gpt-4o:org` and `llama3:8b`.
 _ROUTE = re.compile(r"([^/]*)/|(?!ft:|arn:)([a-z_-]+):(?=[a-z]+\d*[-./])")
 
 _MONTH = "(?:0[1-9]|1[0-2])"

@@ -17,7 +17,7 @@ Figures = Mapping[str, "Decimal | TieredPrices | None"]
 
 
 class Rates:
-    """Held in trillionths of a picodollar, as some listed prices have 18 decimals. Only a total is rounded."""
+    """Held in trillionths of a picodollar, as some prices have 18 decimals. Only a total is rounded."""
 
     __slots__ = ("_bands", "_starts")
 
