@@ -1,0 +1,87 @@
+"""From HTTP requests to operations and back."""
+
+from __future__ import annotations
+
+import difflib
+from functools import cache, partial
+from typing import TYPE_CHECKING, Final
+
+import msgspec
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ...regulator.stores.backend import StoreUnavailableError
+from .inputs import Input
+from .openapi import document
+from .operations import OPERATIONS, Operation, Refusal
+
+if TYPE_CHECKING:
+    from ...regulator import Regulator
+
+MAX_BODY_MIB: Final = 16
+MAX_IMPORT_MIB: Final = 64
+
+
+def routes(regulator: Regulator) -> list[Route]:
+    described = cache(document)
+    return [
+        *(Route(op.path, partial(_serve, regulator, op), methods=[op.method]) for op in OPERATIONS),
+        Route("/openapi.json", lambda _: _json(described())),
+    ]
+
+
+async def _serve(regulator: Regulator, operation: Operation, request: Request) -> Response:
+    try:
+        body = await _read(request, MAX_BODY_MIB if operation.takes else MAX_IMPORT_MIB)
+        return await run_in_threadpool(
+            lambda: _json(operation.run(regulator, _parse(operation, request, body)))
+        )
+    except Refusal as refusal:
+        return _json({"error": str(refusal)}, refusal.status)
+    except StoreUnavailableError as error:
+        return _json({"error": f"{error}; try again"}, 503, {"Retry-After": "1"})
+
+
+async def _read(request: Request, limit_mib: int) -> bytes:
+    too_large = f"body: larger than the limit of {limit_mib} MiB"
+    if int(request.headers.get("content-length", 0)) > limit_mib << 20:
+        raise Refusal(413, too_large)
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit_mib << 20:
+                raise Refusal(413, too_large)
+    except ClientDisconnect:
+        raise Refusal(400, "body: cut short") from None
+    return bytes(body)
+
+
+def _parse(operation: Operation, request: Request, body: bytes) -> object:
+    if operation.takes is None:
+        return body
+    try:
+        if operation.method == "GET":
+            return operation.takes.model_validate({**request.query_params, **request.path_params})
+        return operation.takes.model_validate_json(body)
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_input=False)[:10]
+        raise Refusal(400, "; ".join(_describe(fault, operation.takes) for fault in faults)) from None
+
+
+def _describe(fault: ErrorDetails, model: type[Input]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in fault["loc"])
+    place = "".join(steps).removeprefix(".")
+    cause = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(place, list(model.model_fields), n=1) if "." not in place else []
+        cause = f'unknown field, did you mean "{close[0]}"?' if close else "unknown field"
+    return f"{place or 'body'}: {cause[0].lower()}{cause[1:]}"
+
+
+def _json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
