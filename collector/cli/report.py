@@ -10,7 +10,8 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ...regulator.decisions import KINDS
-from .terminal import cell, console, counted, dollars, kind, table
+from .tables import cell, console, kind, table
+from .terminal import counted, dollars
 
 Record = dict[str, Any]
 

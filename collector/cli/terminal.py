@@ -7,13 +7,6 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-_STYLES = {"circuit_break": "bold red", "guardrail_block": "bold red", "continue": "green"}
-
 
 class CommandError(Exception):
     """A command that cannot go on. The message names the cause and the way out."""
@@ -24,30 +17,6 @@ def plain(text: object) -> str:
     return "".join(
         char if char.isprintable() or char in "\xa0\u3000" else ascii(char)[1:-1] for char in str(text)
     )
-
-
-def cell(text: object, style: str = "") -> Text:
-    return Text(plain(text), style)
-
-
-def kind(name: str) -> Text:
-    return cell(name, _STYLES.get(name, "yellow"))
-
-
-def console() -> Console:
-    # A pipe or a file has no width of its own, and 80 columns would fold the ids that people search for.
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
-
-
-def table(*headings: str) -> Table:
-    """A heading that ends in `>` is a column of figures."""
-    columns = (
-        Column(name[:-1], justify="right", no_wrap=True)
-        if name.endswith(">")
-        else Column(name, overflow="fold")
-        for name in headings
-    )
-    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def dollars(amount: Decimal | str) -> str:
@@ -98,6 +67,7 @@ def progress(label: str, size: int | None) -> Generator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda _: None
         return
+    from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
     columns = (label, BarColumn(), DownloadColumn(), TimeRemainingColumn())

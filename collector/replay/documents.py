@@ -1,12 +1,16 @@
 """OTLP/JSON, however it is laid out, as requests small enough to hold in memory."""
 
 import codecs
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BufferedReader
-from typing import Any
+from typing import Any, cast
 
 import ijson  # pyright: ignore[reportMissingTypeStubs]
 import msgspec
+
+from ..otlp import Signal
 
 LINE_BYTES = 8 * 2**20
 """A longer line is parsed piece by piece, like a document that spans many lines."""
@@ -14,8 +18,9 @@ PIECE_BYTES = 2**16
 RECORDS = 1024
 MAX_DEPTH = 256
 
-SIGNALS = {"resourceSpans": "traces", "resourceLogs": "logs", "resourceMetrics": "metrics"}
+SIGNALS: dict[str, Signal] = {"resourceSpans": "traces", "resourceLogs": "logs", "resourceMetrics": "metrics"}
 _RECORD_DEPTH = 6  # request, resources, resource, scopes, scope, records
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class JsonError(ValueError):
@@ -23,19 +28,19 @@ class JsonError(ValueError):
 
 
 def documents(stream: BufferedReader) -> Iterator[tuple[int, Any]]:
-    """Each document, or part of a large one, with the line on which it begins."""
+    """Each document, or part of a large one, with the line on which it begins.
+
+    The values of a document that fills one line are left as `msgspec.Raw`.
+    """
     number, parser = 1, None
     while line := stream.readline(LINE_BYTES):
         if parser is None:
             # Files joined with `cat` each bring their own byte-order mark.
             line = line.removeprefix(codecs.BOM_UTF8)
-            try:
-                whole = msgspec.json.decode(line) if line.strip() else []
-            except (ValueError, RecursionError):
+            if (whole := _whole(line)) is None:
                 parser = _Parser()
             else:
-                parts: list[Any] = whole if isinstance(whole, list) else [whole]  # pyright: ignore[reportUnknownVariableType]
-                yield from ((number, part) for part in parts)
+                yield from ((number, document) for document in whole)
         if parser is not None:
             for start in range(0, len(line), PIECE_BYTES):
                 yield from parser.feed(line[start : start + PIECE_BYTES], number)
@@ -47,6 +52,18 @@ def documents(stream: BufferedReader) -> Iterator[tuple[int, Any]]:
             f"line {parser.began or number}: the JSON that begins here never ends; "
             "if the file was cut short, remove that part"
         )
+
+
+def _whole(line: bytes) -> list[Any] | None:
+    if not line.strip():
+        return []
+    with suppress(ValueError, RecursionError):
+        return [_top_level(line)]
+    # A NaN or half a character costs only its own value in the sidecar, so it must here too.
+    with suppress(ValueError, RecursionError):
+        found: Any = json.loads(line.decode(errors="replace"))
+        return cast(list[Any], found) if isinstance(found, list) else [found]
+    return None
 
 
 class _Parser:

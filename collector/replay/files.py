@@ -12,9 +12,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
+
 from ...regulator import Observation
 from ...semconv import Reader
-from ..otlp import OtlpError, decode_json, observations
+from ..otlp import OtlpError, Request, decode_json, observations
 from . import frames
 from .documents import SIGNALS, JsonError, documents
 
@@ -77,18 +79,21 @@ class Recording:
             raise InputError(f"{name}: {error.strerror}") from None
 
 
-def _json_requests(stream: BufferedReader) -> Iterator[Any]:
+def _json_requests(stream: BufferedReader) -> Iterator[Request]:
     for line, document in documents(stream):
-        if document != {} and not (isinstance(document, dict) and SIGNALS.keys() & document):  # pyright: ignore[reportUnknownArgumentType]
+        keys = [key for key in SIGNALS if key in document] if type(document) is dict else []
+        if not keys and document != {}:
             raise JsonError(
                 f'line {line}: not OTLP/JSON, which is an object with "resourceSpans" or "resourceLogs"; '
                 "the Collector's file exporter writes that"
             )
-        request: Any = document
-        for key, signal in SIGNALS.items():
-            if key in request and signal != "metrics":
+        for key in keys:
+            if (signal := SIGNALS[key]) != "metrics":
+                part: Any = {key: document[key]}
                 try:
-                    yield decode_json(signal, {key: request[key]})
+                    yield decode_json(
+                        signal, msgspec.json.encode(part) if type(part[key]) is msgspec.Raw else part
+                    )
                 except OtlpError as error:
                     raise OtlpError(f"line {line}: {error}") from None
 

@@ -30,7 +30,7 @@ class Replay:
 
     def __init__(self, config: Config, store: str) -> None:
         self._now = 0
-        self._opened = open_store(store, expire=False, bounded=False)
+        self._opened = open_store(store, bounded=False)
         self.regulator = Regulator(
             config.model_copy(update={"store": None, "decision_log": None}), self._opened, lambda: self._now
         )
