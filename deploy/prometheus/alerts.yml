@@ -1,0 +1,71 @@
+groups:
+  - name: spanbrake
+    rules:
+      # Every replica reports the same budgets, hence max. A session that meets its cap is routine.
+      - alert: SpanbrakeBudgetNearlySpent
+        expr: |
+          max by (budget, key) (
+            spanbrake_budget_spent{shadow="false", per!="session"} / (spanbrake_budget_limit > 0)
+          ) >= 0.9
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Budget {{ $labels.budget }} ({{ $labels.key }}) is {{ $value | humanizePercentage }} spent.'
+
+      # A service is judged only once it has a whole hour to be compared with.
+      - alert: SpanbrakeBurnRateSpike
+        expr: |
+          3600 * sum by (service) (rate(spanbrake_cost_usd_total[10m])) > 5
+          and
+          sum by (service) (rate(spanbrake_cost_usd_total[10m]))
+            > 3 * sum by (service) (rate(spanbrake_cost_usd_total[1h] offset 15m))
+          and
+          count by (service) (spanbrake_cost_usd_total offset 75m)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.service }} burns ${{ $value | printf "%.0f" }} an hour, over three times its usual rate.'
+
+      - alert: SpanbrakeBreakStorm
+        expr: sum by (reason) (increase(spanbrake_breaks_total[10m])) > 10
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value | printf "%.0f" }} circuit breaks for {{ $labels.reason }} in ten minutes.'
+
+      - alert: SpanbrakeUnpricedTraffic
+        expr: |
+          sum by (service) (rate(spanbrake_calls_unpriced_total[15m]))
+            / sum by (service) (rate(spanbrake_calls_total[15m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the calls of {{ $labels.service }} have no price. Add the model under prices.'
+
+      - alert: SpanbrakeForwardingFailing
+        expr: spanbrake_queue_age_seconds > 300
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The backend is {{ $value | humanizeDuration }} behind {{ $labels.instance }}. Telemetry waits on disk.'
+
+      - alert: SpanbrakeForwardingRejected
+        expr: sum by (signal) (increase(spanbrake_forward_rejected_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The backend refuses {{ $labels.signal }} for good. The sidecar's log gives its answer."
+
+      - alert: SpanbrakeQueueNearlyFull
+        expr: spanbrake_queue_size_bytes / spanbrake_queue_capacity_bytes > 0.8
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The queue of {{ $labels.instance }} is {{ $value | humanizePercentage }} full. Once full, senders are refused.'
+
+      # The budget gauges are absent meanwhile, so their alert cannot fire.
+      - alert: SpanbrakeStoreDown
+        expr: spanbrake_store_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach its store.'
