@@ -1,0 +1,140 @@
+"""What is new in a model call's messages, as events."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from pydantic_core import from_json
+
+from ..regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
+from .messages import Message, read_message, role_of, spelled_out
+from .prompts import Prompt
+from .values import dig, is_list, is_map, parse
+
+HISTORY: Final = 6
+_LOOK_BACK: Final = 64
+"""How many messages are searched for earlier answers, which tool exchanges may bury."""
+
+
+def prompt_events(prompt: Prompt, instructions: Any) -> list[Event]:
+    """The user's latest message, then the results that came after the model last spoke."""
+    events: list[Event] = []
+    items, asks = prompt.items, prompt.asks
+    place = len(items) - 1
+    results: list[ToolResult] = []
+    latest = asks[-1][0] if asks else -1
+    opens = True
+    while place >= 0 and (role := role_of(items[place])) != "assistant":
+        if role != "system":
+            results += reversed(read_message(items[place], role).results)
+            opens = opens and (place <= latest or not role)
+        place -= 1
+    if asks:
+        opens = opens and place < latest
+        # A list whose first messages fell to the SDK's attribute limit gives no steady count of turns.
+        if opens or items[0] is not None:
+            text = _instructions(prompt, instructions)
+            events.append(TurnStart(asks[-1][1], len(asks), opens, _history(prompt), text))
+    if results:
+        events += _paired(results[::-1], _calls_ending_at(prompt, place))
+    return events
+
+
+def _history(prompt: Prompt) -> list[str]:
+    items, end = prompt.items, prompt.asks[-1][0]
+    asks = dict(prompt.asks[-HISTORY - 1 :])
+    texts: list[str] = []
+    for place in range(end - 1, max(end - _LOOK_BACK, 0) - 1, -1):
+        if place in asks:
+            text = asks[place]
+        elif role_of(items[place]) == "assistant":
+            text = read_message(items[place], "assistant").text
+        else:
+            continue
+        if text:
+            texts.append(text)
+            if len(texts) == HISTORY:
+                break
+    return texts[::-1]
+
+
+def _instructions(prompt: Prompt, given: Any) -> str:
+    if given:
+        return read_message({"content": spelled_out(given)}, "system").text
+    return prompt.message(0).text if role_of(prompt.items[0]) == "system" else ""
+
+
+def _calls_ending_at(prompt: Prompt, place: int) -> list[ToolCall]:
+    """The Responses API gives each of several parallel calls an item of its own."""
+    calls: list[ToolCall] = []
+    while place >= 0 and role_of(prompt.items[place]) == "assistant":
+        calls += reversed(read_message(prompt.items[place], "assistant").calls)
+        place -= 1
+    return calls[::-1]
+
+
+def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult]:
+    """Each result with its call's name and arguments: by id, else by name, else by order."""
+    by_id = {call.call_id: call for call in calls if call.call_id}
+    by_name: dict[str, list[ToolCall]] = {"": calls[::-1] if len(calls) == len(results) else []}
+    for call in by_name[""][:] or calls[::-1]:
+        if call.name:
+            by_name.setdefault(call.name, []).append(call)
+    paired: list[ToolResult] = []
+    for result in results:
+        call = by_id.get(result.call_id)
+        if call is None and not (by_id and result.call_id) and by_name.get(result.name):
+            call = by_name[result.name].pop()
+        if call is not None:
+            call_id = result.call_id or call.call_id
+            result = ToolResult(call.name, result.result, result.failed, call_id, call.arguments, True)
+        # With neither a name nor an id, nothing can tell which tool answered.
+        if result.name or result.call_id:
+            paired.append(result)
+    return paired
+
+
+def read_reply(value: Any, response_id: str, faults: list[str]) -> Message:
+    """The model's first choice. Streams and the Responses API spread one choice over several messages."""
+    items = parse(value)
+    if is_map(items):
+        items = (items,)
+    if not is_list(items):
+        faults.append("messages")
+        return _cut_reply(value)
+    if len(items) == 1:
+        return read_message(items[0], "assistant")
+    parts: list[Message] = []
+    for item in items:
+        parts.append(read_message(item, "assistant"))
+        if response_id.startswith("chatcmpl") or (
+            dig(item, "finish_reason") and not response_id.startswith("resp_")
+        ):
+            break
+    calls = [call for part in parts for call in part.calls]
+    return Message("assistant", "".join(part.text for part in parts), calls)
+
+
+def _cut_reply(value: Any) -> Message:
+    """JSON cut at a length limit still names its calls. Cut arguments would make unlike calls look alike."""
+    try:
+        items = from_json(value, allow_partial=True)
+    except (ValueError, TypeError):
+        return Message()
+    calls = read_message(dig(items, 0), "assistant").calls
+    return Message(calls=[*calls[:-1], *(ToolCall(call.name, None, call.call_id) for call in calls[-1:])])
+
+
+def guess_usage(prompt: Prompt | None, reply: Message, extras: Sequence[Any]) -> Usage | None:
+    """A cautious count for an unmetered call. `extras` is the rest of the input, such as tool definitions."""
+    asked = [prompt.message(place) for place in range(len(prompt.items))] if prompt else []
+    if not any(message.text for message in asked):
+        return None
+    inputs = sum(map(_tokens, asked)) + sum(len(extra) // 3 for extra in extras if isinstance(extra, str))
+    return Usage(min(inputs, MAX_TOKENS), min(_tokens(reply), MAX_TOKENS))
+
+
+def _tokens(message: Message) -> int:
+    """Three bytes a token is a little over the truth for English, and about right for Chinese."""
+    calls = (call.name + (call.arguments or "") for call in message.calls)
+    results = (result.result or "" for result in message.results)
+    return 4 + len("".join((message.text, *calls, *results)).encode()) // 3

@@ -1,0 +1,42 @@
+"""What telemetry can leave out, and how its owner can put it in."""
+
+from typing import Final, NamedTuple
+
+
+class Gap(NamedTuple):
+    what: str
+    fix: str
+
+
+GAPS: Final = {
+    "no_session": Gap(
+        "No session id, so each trace is a session of its own.",
+        "Set gen_ai.conversation.id or session.id on the root span, or list your own attribute under "
+        "identity.session.",
+    ),
+    "no_usage": Gap(
+        "Calls with no token counts, whose cost is left out of the total.",
+        'On OpenAI streams, pass stream_options={"include_usage": True}.',
+    ),
+    "estimated_usage": Gap(
+        "Streams whose token counts are the library's own estimate, which is often far too low.",
+        'Pass stream_options={"include_usage": True}.',
+    ),
+    "no_cache_figures": Gap(
+        "No cache figures, so all input is priced in full and the cost is an upper bound.",
+        "Use an instrumentor that records cached tokens, such as opentelemetry-instrumentation-genai-openai.",
+    ),
+    "unpriced": Gap(
+        "Models with no known price, whose cost is left out of the total.",
+        "Add each under prices in the config.",
+    ),
+    "no_content": Gap(
+        "No message content. Cost and budgets work, but loops, drift and corrections may go unseen.",
+        "Turn on the library's content capture (docs/libraries.md). If it writes content to log records, "
+        "send those too.",
+    ),
+    "sampled": Gap(
+        "The spans are a sample, so totals and budgets fall short of the real spend.",
+        "In process, wrap the sampler in RecordAllSampler. With the sidecar, sample after it.",
+    ),
+}

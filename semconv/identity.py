@@ -1,0 +1,36 @@
+"""Whose span it is: the session, the user and the attributes that budgets are kept by."""
+
+from collections.abc import Sequence
+
+from ..regulator.events import SESSION, USER
+from .dialects import DIALECTS
+from .names import STAMP_SESSION, STAMP_USER
+from .raw import Attributes
+from .values import label
+
+
+class Identity:
+    def __init__(self, session_keys: Sequence[str], user_keys: Sequence[str], attributes: Sequence[str]):
+        # The conventions' own names go before each library's. A stamp is only what an ancestor said.
+        dialects = DIALECTS[::-1]
+        sessions = [*session_keys, *(key for dialect in dialects for key in dialect.outer_session)]
+        sessions += [*(key for dialect in dialects for key in dialect.session), STAMP_SESSION]
+        users = [*user_keys, *(key for dialect in dialects for key in dialect.user), STAMP_USER]
+        self._meanings: dict[str, list[str]] = {}
+        self._rank: dict[tuple[str, str], int] = {}
+        for name, keys in ((SESSION, sessions), (USER, users), *((key, [key]) for key in attributes)):
+            for rank, key in enumerate(dict.fromkeys(keys)):
+                self._meanings.setdefault(key, []).append(name)
+                self._rank[name, key] = rank
+        self.keys = frozenset(self._meanings)
+
+    def read(self, attributes: Attributes) -> dict[str, str] | None:
+        names: dict[str, str] = {}
+        ranks: dict[str, int] = {}
+        for key in self.keys.intersection(attributes):
+            if value := label(attributes[key]):
+                for name in self._meanings[key]:
+                    rank = self._rank[name, key]
+                    if rank <= ranks.get(name, rank):
+                        names[name], ranks[name] = value, rank
+        return names or None

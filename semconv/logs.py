@@ -1,0 +1,77 @@
+"""Log records, put together as the span would have been had it held their content."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+import xxhash
+
+from .evaluations import EVALUATION, SCORE
+from .message_events import CHOICE, DETAILS, ROLES, WHOLE
+from .raw import RawLog, RawSpan
+from .values import content, is_map, label, parse
+
+LOG_EVENTS: Final = frozenset({*WHOLE, *ROLES, CHOICE, EVALUATION})
+LOG_MARKERS: Final = frozenset({"event.name", "gen_ai.input.messages", "gen_ai.output.messages", SCORE})
+"""Older SDKs have no field for an event's name."""
+
+
+def as_spans(records: Sequence[RawLog]) -> Iterator[RawSpan]:
+    groups: dict[tuple[str, str], list[RawLog]] = {}
+    for record in records:
+        name = _name(record)
+        if name not in LOG_EVENTS:
+            continue
+        # OpenLIT's records repeat its spans in full, and on streams they bear the id of the parent span.
+        if name == DETAILS and (
+            record.scope.startswith("openlit") or "openlit.agent.version_hash" in record.attributes
+        ):
+            continue
+        if record.trace_id and record.span_id:
+            groups.setdefault((record.trace_id, record.span_id), []).append(record)
+        elif name in (DETAILS, EVALUATION):
+            # These stand alone. Ids made from the record are the same when it is resent.
+            made = xxhash.xxh3_128_hexdigest(_fingerprint(record).encode())
+            groups.setdefault((record.trace_id or made, made[:16]), []).append(record)
+    for (trace_id, span_id), group in groups.items():
+        yield _as_span(trace_id, span_id, sorted(_sent_once(group), key=lambda record: record.time))
+
+
+def _name(record: RawLog) -> str:
+    attributes = record.attributes
+    if name := record.event_name or label(attributes.get("event.name")):
+        return name
+    return EVALUATION if SCORE in attributes else "" if LOG_MARKERS.isdisjoint(attributes) else DETAILS
+
+
+def _fingerprint(record: RawLog) -> str:
+    return content((record.time, record.event_name, dict(record.attributes), record.body)) or ""
+
+
+def _sent_once(group: list[RawLog]) -> list[RawLog]:
+    """A prompt may repeat a message within one tick of the clock. Only a resend repeats all of them."""
+    if min(Counter((record.time, record.event_name) for record in group).values()) == 1:
+        return group
+    prints = [_fingerprint(record) for record in group]
+    if min(Counter(prints).values()) == 1:
+        return group
+    return list(dict(zip(prints, group, strict=True)).values())
+
+
+def _as_span(trace_id: str, span_id: str, group: list[RawLog]) -> RawSpan:
+    attributes: dict[str, Any] = {}
+    events: list[tuple[str, dict[str, Any]]] = []
+    for record in group:
+        body = parse(record.body) if record.body else None
+        fields = {**record.attributes, **body} if is_map(body) else dict(record.attributes)
+        name = _name(record)
+        if name in WHOLE:
+            attributes |= fields
+        else:
+            attributes |= record.attributes
+            events.append((name, fields))
+    attributes.pop(SCORE, None)
+    head = group[0]
+    return RawSpan(
+        trace_id, span_id, "", "", head.time, group[-1].time, attributes, head.resource, head.scope, events
+    )

@@ -1,0 +1,133 @@
+"""One message, in the shape of the conventions or of any provider's API, in one form.
+
+Libraries mix these shapes freely, so a message is read by its keys and not by its dialect.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from msgspec import Struct
+
+from ..regulator.events import ToolCall, ToolResult
+from .results import flagged, reads_as_error, unwrap
+from .values import content, first, first_label, is_list, is_map, parse
+
+ROLES: Final = {
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "model": "assistant",
+    "ai": "assistant",
+    "system": "system",
+    "developer": "system",
+    "tool": "tool",
+    "function": "tool",
+}
+_TEXT: Final = frozenset({"text", "input_text", "output_text", "refusal"})
+_CALL: Final = frozenset({"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"})
+_RESULT: Final = frozenset(
+    {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
+)
+_OTHER: Final = frozenset({"image", "image_url", "document", "thinking", "reasoning"})
+# Bedrock and Gemini tell a part's kind by its one key.
+_CALL_KEYS: Final = ("toolUse", "function_call", "functionCall")
+_RESULT_KEYS: Final = ("toolResult", "function_response", "functionResponse")
+_PART_KEYS: Final = frozenset({"text", "image", "document", "reasoningContent", *_CALL_KEYS, *_RESULT_KEYS})
+
+_ID: Final = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
+_NAME: Final = ("name", "toolName")
+_ARGUMENTS: Final = ("arguments", "input", "args")
+_OUTCOME: Final = ("response", "result", "output", "content", "parts")
+
+
+class Message(Struct, gc=False):
+    role: str = ""
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    results: Sequence[ToolResult] = ()
+
+
+def role_of(item: Any) -> str:
+    if not is_map(item):
+        return ""
+    role = item.get("role")
+    if type(role) is str:
+        return ROLES.get(role) or ROLES.get(role.lower(), "")
+    kind = item.get("type")  # The Responses API lists calls and results beside the messages.
+    if type(kind) is not str:
+        return ""
+    return "assistant" if kind in _CALL else "tool" if kind in _RESULT else ""
+
+
+def read_message(item: Any, role: str) -> Message:
+    if not is_map(item):
+        return Message(role)
+    parts = item.get("parts") or item.get("content")
+    if not is_list(parts):
+        if "type" in item and "role" not in item:
+            parts = (item,)
+        else:
+            parts = () if parts is None else (parts,)
+    texts: list[str] = []
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+    for part in parts:
+        if not is_map(part):
+            text = part
+        elif type(kind := part.get("type")) is not str:
+            text = None if part.get("thought") else part.get("text")
+            if is_map(inner := first(part, _CALL_KEYS)):
+                calls.append(_call(inner))
+            elif is_map(inner := first(part, _RESULT_KEYS)):
+                results.append(_result(inner))
+        elif kind in _TEXT:
+            text = part.get("content") or part.get("text") or part.get("refusal")
+        else:
+            if kind in _CALL:
+                calls.append(_call(part))
+            elif kind in _RESULT:
+                results.append(_result(part))
+            continue
+        if isinstance(text, str) and (text := content(text)):
+            texts.append(text)
+    if role == "tool":
+        return Message(role, "", (), results or [_result(item)])
+    if role == "assistant" and not calls:
+        if is_list(listed := item.get("tool_calls")):
+            calls = [_call(call) for call in listed if is_map(call)]
+        elif is_map(call := item.get("function_call")):
+            calls = [_call(call)]
+    return Message(role, "\n".join(texts), calls, results)
+
+
+def spelled_out(text: Any) -> Any:
+    """A message's parts, where a library could record only a string and so wrote them as JSON."""
+    if isinstance(text, str) and text.startswith("[{"):
+        parts = parse(text)
+        if is_list(parts) and all(map(_is_part, parts)):
+            return parts
+    return text
+
+
+def _is_part(part: Any) -> bool:
+    if not is_map(part):
+        return False
+    if type(kind := part.get("type")) is str:
+        return kind in _TEXT or kind in _CALL or kind in _RESULT or kind in _OTHER
+    return not _PART_KEYS.isdisjoint(part)
+
+
+def _call(part: dict[str, Any]) -> ToolCall:
+    function = part.get("function") or part.get("custom")
+    if not is_map(function):
+        function = part
+    return ToolCall(
+        first_label(function, _NAME), content(first(function, _ARGUMENTS)), first_label(part, _ID)
+    )
+
+
+def _result(part: dict[str, Any]) -> ToolResult:
+    outcome = first(part, _OUTCOME)
+    text, failed = (content(outcome), False) if type(outcome) is str else unwrap(outcome)
+    failed = failed or flagged(part) or reads_as_error(text)
+    return ToolResult(first_label(part, _NAME), text, failed, first_label(part, _ID), quoted=True)

@@ -1,0 +1,67 @@
+"""Token counts, converted so that input includes the cache and output includes reasoning."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ..regulator.events import MAX_TOKENS, Usage
+from .raw import Attributes
+from .values import number
+
+
+class Counts(Struct, gc=False):
+    """The figures as a span gives them."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    reasoning: int = 0
+    total: int = 0
+
+
+def count(value: Any, faults: list[str]) -> int:
+    if value is None or value == "":
+        return 0
+    found = number(value)
+    if found is None or not 0 <= found <= MAX_TOKENS or not found.is_integer():
+        faults.append("usage")
+        return 0
+    return int(found)
+
+
+def read_counts(attributes: Attributes, fields: dict[str, str], faults: list[str]) -> Counts:
+    """`fields` maps attributes to the fields of `Counts`. Of two names for one figure, the larger counts."""
+    counts = Counts()
+    for key in fields.keys() & attributes:
+        value = attributes[key]
+        if type(value) is not int or not 0 <= value <= MAX_TOKENS:
+            value = count(value, faults)
+        if value > getattr(counts, fields[key]):
+            setattr(counts, fields[key], value)
+    return counts
+
+
+def convert(counts: Counts, *, cache_apart: bool, model: str) -> Usage | None:
+    """None if nothing was counted. `cache_apart` says that the library's input leaves out the cache."""
+    inputs, outputs, reasoning = counts.input, counts.output, counts.reasoning
+    writes = max(counts.cache_write, counts.cache_write_1h)
+    cache = counts.cache_read + writes
+    surplus = counts.total - inputs - outputs
+    if cache and (cache_apart or cache > inputs or surplus in (cache, cache + reasoning)):
+        inputs += cache
+        surplus -= cache
+    if not inputs and surplus > 0:
+        inputs = surplus  # Embeddings often report a total alone.
+    elif reasoning and (surplus >= reasoning or reasoning > outputs):
+        outputs += reasoning
+    elif surplus > 0 and not outputs:
+        outputs = surplus
+    elif surplus > 0 and not reasoning and "claude" not in model and "nova" not in model:
+        # Bedrock's total hides unreported cache tokens. Everyone else's hides unreported thinking.
+        outputs += surplus
+        reasoning = surplus
+    if not 0 < inputs + outputs <= 2 * MAX_TOKENS or inputs > MAX_TOKENS or outputs > MAX_TOKENS:
+        return None
+    return Usage(inputs, outputs, counts.cache_read, writes, reasoning, counts.cache_write_1h)

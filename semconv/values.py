@@ -1,0 +1,103 @@
+"""Attribute values, which may be anything, as the types that we need."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, Final, TypeGuard, cast
+
+import msgspec
+import xxhash
+
+from .raw import Attributes
+
+MAX_LABEL: Final = 200
+
+WITHHELD: Final = frozenset(
+    {"__REDACTED__", "[REDACTED]", "redacted-by-litellm", "<elided>", "<not specified>", "<not serializable>"}
+)
+"""What libraries write in place of content. Taken at face value, it would make all calls look alike."""
+
+# A C method, because these checks run dozens of times on each span.
+is_map: Final = cast(Callable[[object], TypeGuard[dict[str, Any]]], dict.__instancecheck__)
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, (list, tuple))
+
+
+def first(attributes: Attributes, keys: Sequence[str]) -> Any:
+    """The value of the first of `keys` that has one."""
+    for key in keys:
+        if key in attributes and (value := attributes[key]) is not None:
+            return value
+    return None
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at `path` inside maps and lists, or None."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def parse(value: Any) -> Any:
+    """JSON text as a value, or None if it is malformed. What is not text is structured already."""
+    if not isinstance(value, str):
+        return value
+    try:
+        try:
+            return _decode(value)
+        except ValueError:
+            # Python writes NaN and JavaScript cuts surrogate pairs. Only the slower parser takes those.
+            return json.loads(value)
+    except (ValueError, RecursionError):
+        return None
+
+
+def content(value: Any) -> str | None:
+    """A message, argument or result as text that can be hashed, or None if it was not captured."""
+    if isinstance(value, str):
+        if len(value) < 20 and value in WITHHELD:
+            return None
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None:
+        return None
+    try:
+        return _encode(value).decode()
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def label(value: Any) -> str:
+    """A name or id of bounded length, or "". Long ones stay distinct."""
+    if type(value) is str and len(value) <= MAX_LABEL and value.isascii():
+        return "" if value in WITHHELD else value
+    if not isinstance(value, (str, int, float)):
+        return ""
+    text = content(value) or ""
+    if len(text) <= MAX_LABEL:
+        return text
+    return f"{text[: MAX_LABEL - 17]}~{xxhash.xxh3_64_hexdigest(text.encode())}"
+
+
+def first_label(attributes: Attributes, keys: Sequence[str]) -> str:
+    for key in keys:
+        if key in attributes and (found := label(attributes[key])):
+            return found
+    return ""
+
+
+def number(value: Any) -> float | None:
+    """A finite number, which some exporters write as a string."""
+    if isinstance(value, bool):
+        return None
+    try:
+        found = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return found if found - found == 0 else None
