@@ -1,8 +1,9 @@
-"""OTLP's messages: decoding them, and reading them into observations."""
+"""OTLP's messages: decoding them, reading them into observations, and dividing them."""
 
 from .decode import decode_json, decode_protobuf
 from .read import attributes, observations, read_spans
 from .signals import SIGNALS, OtlpError, Request, Signal
+from .split import count_items, split
 
 __all__ = [
     "SIGNALS",
@@ -10,8 +11,10 @@ __all__ = [
     "Request",
     "Signal",
     "attributes",
+    "count_items",
     "decode_json",
     "decode_protobuf",
     "observations",
     "read_spans",
+    "split",
 ]

@@ -57,7 +57,7 @@ def _use_json_name(field: FieldDescriptorProto) -> None:
 def _typed(descriptor: Any, known: dict[str, Any]) -> Any:
     if descriptor.full_name not in known:
         # The fields are filled in afterwards, since a value can hold values.
-        typed = known[descriptor.full_name] = TypedDict("Fields", {}, total=False)  # pyright: ignore  # noqa: UP013
+        typed = known[descriptor.full_name] = TypedDict("Fields", {}, total=False)  # pyright: ignore
         fields = {field.json_name: _field_type(field, known) | None for field in descriptor.fields}
         typed.__annotations__ = fields
     return known[descriptor.full_name]

@@ -1,6 +1,6 @@
 """OTLP requests to observations. Of a span that is not about GenAI, only the ids and keys are read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -27,9 +27,9 @@ def observations(request: Request, reader: Reader) -> list[Observation]:
 
 
 def read_spans(
-    request: ExportTraceServiceRequest, reader: Reader
+    request: ExportTraceServiceRequest, reader: Reader, pause: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[Span, RawSpan | None, Observation]]:
-    """Each span, its decoded form unless it is plain, and what it tells."""
+    """Each span, its decoded form unless it is plain, and what it tells. `pause` precedes each decoding."""
     is_plain = reader.markers.isdisjoint
     for group in request.resource_spans:
         resource = attributes(group.resource.attributes)
@@ -50,6 +50,7 @@ def read_spans(
                     root = remote or not parent_id
                     yield span, None, Observation(trace_id, span_id, parent_id, start, end, local_root=root)
                     continue
+                pause()
                 status = span.status
                 raw = RawSpan(
                     trace_id,

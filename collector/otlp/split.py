@@ -1,0 +1,56 @@
+"""Counting a request's items, and dividing a request that is too large for its receiver."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .signals import SIGNALS, Request, Signal
+
+_FRAMING = 6
+"""The most that a tag and a length add to a nested message."""
+
+
+def count_items(signal: Signal, request: Request) -> int:
+    """Spans, log records or metrics."""
+    groups, scopes, items = SIGNALS[signal].levels
+    return sum(
+        len(getattr(scope, items)) for group in getattr(request, groups) for scope in getattr(group, scopes)
+    )
+
+
+def split(signal: Signal, request: Request, limit: int) -> Iterator[Request]:
+    """The same items in order, under the same resources and scopes. An item over the limit goes alone."""
+    groups, scopes, items = SIGNALS[signal].levels
+    bare_request = _without(request, groups)
+    part: Any = None
+    size = 0
+    for group in getattr(request, groups):
+        bare_group = _without(group, scopes)
+        for scope in getattr(group, scopes):
+            bare_scope = _without(scope, items)
+            heading = len(bare_group) + len(bare_scope) + 2 * _FRAMING
+            target: Any = None
+            for item in getattr(scope, items):
+                added = item.ByteSize() + _FRAMING
+                if part is None or size + added + heading * (target is None) > limit:
+                    if part is not None:
+                        yield part
+                    part, size, target = request.FromString(bare_request), len(bare_request), None
+                if target is None:
+                    new_group = getattr(part, groups).add()
+                    new_group.MergeFromString(bare_group)
+                    new_scope = getattr(new_group, scopes).add()
+                    new_scope.MergeFromString(bare_scope)
+                    target = getattr(new_scope, items)
+                    size += heading
+                target.append(item)
+                size += added
+    if part is not None:
+        yield part
+
+
+def _without(message: Any, field: str) -> bytes:
+    # Copying the whole and clearing the field is the only way to keep unknown fields.
+    copy = type(message)()
+    copy.CopyFrom(message)
+    copy.ClearField(field)
+    return copy.SerializeToString()

@@ -1,0 +1,92 @@
+"""Who may call the sidecar."""
+
+import hmac
+import ssl
+from collections.abc import Mapping
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ...regulator.config.sidecar import SidecarSettings
+from .address import Address
+from .errors import RefusalError, StartError
+
+
+class Access:
+    def __init__(self, settings: SidecarSettings, environment: Mapping[str, str]) -> None:
+        self._token = _token(environment, "SPANBRAKE_TOKEN")
+        self._admin_token = _token(environment, "SPANBRAKE_ADMIN_TOKEN")
+        if self._token and self._token == self._admin_token:
+            raise StartError(
+                "SPANBRAKE_ADMIN_TOKEN equals SPANBRAKE_TOKEN, so any sender could reset a budget"
+            )
+        self._hosts = {host.lower() for host in settings.allowed_hosts}
+        self._closed = bool(self._token or (settings.tls and settings.tls.client_ca))
+        if tls := settings.tls:
+            tls_context("sidecar.tls", ssl.Purpose.CLIENT_AUTH, tls.client_ca, tls.cert, tls.key)
+
+    def require_closed(self, flag: str, address: Address) -> None:
+        if not (self._closed or address.ip.is_loopback):
+            raise StartError(
+                f"{flag}: {address} is open to other machines; set SPANBRAKE_TOKEN, or sidecar.tls.client_ca "
+                "for mutual TLS, or pass --allow-unauthenticated"
+            )
+
+    def admit_sender(self, authorization: str) -> None:
+        if self._token and not _bears(authorization, self._token, self._admin_token):
+            raise RefusalError("unauthenticated", 'send SPANBRAKE_TOKEN in an "Authorization: Bearer" header')
+
+    def admit_operator(self, authorization: str) -> None:
+        if not self._admin_token:
+            raise RefusalError(
+                "forbidden", "operator calls are off; start the sidecar with SPANBRAKE_ADMIN_TOKEN"
+            )
+        if not _bears(authorization, self._admin_token):
+            reason = "forbidden" if _bears(authorization, self._token) else "unauthenticated"
+            raise RefusalError(reason, "an operator call needs SPANBRAKE_ADMIN_TOKEN as its bearer token")
+
+    def admit_site(self, host: str, origin: str | None, listener: Address) -> None:
+        """A page on another site gives its own Origin; one whose DNS points here gives its own Host."""
+        if (listener.ip.is_loopback or self._hosts) and not self._is_our_name(host):
+            raise RefusalError(
+                "forbidden", "the Host header is not ours; add the name to sidecar.allowed_hosts"
+            )
+        if origin is not None and origin.lower().partition("://")[2] != host.lower():
+            raise RefusalError("forbidden", "pages from other origins may not call the sidecar")
+
+    def _is_our_name(self, host: str) -> bool:
+        try:
+            name = (urlsplit(f"//{host}").hostname or "").removesuffix(".")
+            return name == "localhost" or name in self._hosts or bool(ip_address(name))
+        except ValueError:
+            return False
+
+
+def tls_context(
+    place: str, purpose: ssl.Purpose, ca: Path | None, cert: Path | None, key: Path | None
+) -> ssl.SSLContext:
+    """Loading the files here names a bad one at the start; gRPC would only fail each handshake."""
+    files = str(ca)
+    try:
+        context = ssl.create_default_context(purpose, cafile=ca)
+        if cert:
+            files = f"{cert} and {key}"
+            context.load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise StartError(f"{place}: cannot load {files} as unencrypted PEM: {error.strerror}") from None
+    return context
+
+
+def _token(environment: Mapping[str, str], name: str) -> bytes:
+    # A secret that was read from a file often ends in a line break.
+    token = environment.get(name, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise StartError(f"{name}: a token goes in a header, so it must be printable ASCII")
+    return token.encode()
+
+
+def _bears(authorization: str, *tokens: bytes) -> bool:
+    scheme, _, given = authorization.partition(" ")
+    return scheme.lower() == "bearer" and any(
+        token and hmac.compare_digest(given.strip().encode(), token) for token in tokens
+    )

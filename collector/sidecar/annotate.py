@@ -1,0 +1,99 @@
+"""Our additions to what is forwarded: a span's cost, and the events of decisions."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from xxhash import xxh3_128_digest
+
+from ...regulator import Decision, Observation, Verdict
+from ...regulator.money import PICO
+from ...semconv import RawSpan, names
+
+_IDENTITY = tuple(f"{names.DECISION_EVENT}.{field}" for field in ("kind", "reason", "budget"))
+_SAMPLED = 1
+
+
+class Additions:
+    """Those of one request. A resend gives the same ones, as they depend on the verdicts alone."""
+
+    def __init__(self, *, content: bool) -> None:
+        self._content = content
+        self.changed = False
+        """Whether any span of the request was added to."""
+        self.linked = ExportTraceServiceRequest()
+        """A small span for each decision whose own span is not in hand."""
+
+    def annotate(self, span: Span, raw: RawSpan | None, observation: Observation, verdict: Verdict) -> None:
+        had: Mapping[str, Any] = raw.attributes if raw else {}
+        if verdict.pico is not None and names.COST not in had:
+            cost = span.attributes.add()
+            cost.key, cost.value.double_value = names.COST, verdict.pico / PICO
+            self.changed = True
+        for decision in verdict.decisions:
+            if had.get(names.JUDGED) and "budget" not in decision.evidence:
+                continue
+            attributes = names.decision_attributes(decision, self._content)
+            if raw and _carries(raw, attributes):
+                continue
+            if decision.span_id == observation.span_id:
+                _add_event(span, decision.time or observation.end, attributes)
+                self.changed = True
+            else:
+                self.link(decision, observation.service)
+
+    def link(self, decision: Decision, service: str) -> None:
+        cause = (decision.session, decision.trace_id, decision.span_id, decision.time)
+        digest = xxh3_128_digest(
+            repr((*cause, decision.kind, decision.reason, sorted(decision.evidence.items()))).encode()
+        )
+        trace_id, cause_id = _id(decision.trace_id, 16), _id(decision.span_id, 8)
+        group = self.linked.resource_spans.add()
+        group.resource.attributes.add(key="service.name", value={"string_value": service or "spanbrake"})
+        span = group.scope_spans.add(scope={"name": "spanbrake"}).spans.add(
+            trace_id=trace_id or digest,
+            span_id=digest[:8],
+            name=names.DECISION_EVENT,
+            kind=Span.SPAN_KIND_INTERNAL,
+            flags=_SAMPLED,
+            start_time_unix_nano=decision.time,
+            end_time_unix_nano=decision.time,
+        )
+        if trace_id and cause_id:
+            span.parent_span_id = cause_id
+            span.links.add(trace_id=trace_id, span_id=cause_id)
+        _add_event(span, decision.time, names.decision_attributes(decision, self._content))
+
+
+def _carries(raw: RawSpan, attributes: Mapping[str, Any]) -> bool:
+    return any(
+        name == names.DECISION_EVENT and all(event.get(key) == attributes.get(key) for key in _IDENTITY)
+        for name, event in raw.events
+    )
+
+
+def _add_event(span: Span, time: int, attributes: Mapping[str, Any]) -> None:
+    event = span.events.add(name=names.DECISION_EVENT, time_unix_nano=time)
+    # Sorted, because a store need not give a resent span's evidence back in its first order.
+    for key in sorted(attributes):
+        event.attributes.add(key=key, value=_any_value(attributes[key]))
+
+
+def _any_value(value: object) -> dict[str, Any]:
+    match value:
+        case bool():
+            return {"bool_value": value}
+        case int() if abs(value) < 2**63:
+            return {"int_value": value}
+        case float():
+            return {"double_value": value}
+        case list() | tuple():
+            return {"array_value": {"values": [_any_value(item) for item in cast(list[object], value)]}}
+        case _:
+            return {"string_value": str(value)}
+
+
+def _id(text: str, size: int) -> bytes:
+    """A backend may reject a whole request over one bad id."""
+    return bytes.fromhex(text) if len(text) == 2 * size else b""

@@ -1,0 +1,111 @@
+"""What every HTTP request passes before its route: who sent it, and whether there is room for it."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Match, Route
+from starlette.types import Message, Receive, Scope, Send
+
+from ..api import OPERATOR_PREFIX
+from ..otlp import SIGNALS
+from .access import Access
+from .address import Address
+from .errors import RefusalError
+from .faults import Faults
+from .in_flight import InFlight
+from .receive_http import status_reply
+from .right_of_way import RightOfWay
+
+_PUBLIC = frozenset({"/", "/healthz", "/readyz"})
+_URGENT = frozenset({"/v1/check", "/v1/settle", "/v1/release"})
+_OTLP = tuple(f"/v1/{signal}" for signal in SIGNALS)
+
+
+class Gate:
+    """The ASGI application of one port."""
+
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        listener: Address,
+        access: Access,
+        calls: InFlight,
+        way: RightOfWay,
+        faults: Faults,
+    ) -> None:
+        self._routes, self._listener, self._access = routes, listener, access
+        self._calls, self._way, self._faults = calls, way, faults
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, path = Request(scope), scope["path"]
+        try:
+            self._admit(request, path)
+            route = self._route(scope)
+            if path in _OTLP:
+                await route.handle(scope, receive, send)
+            else:
+                with self._way.urgent() if path in _URGENT else nullcontext():
+                    await self._call(route, scope, receive, send)
+            return
+        except RefusalError as error:
+            refusal = error
+        except Exception:
+            self._faults.contained("answering an HTTP call")
+            refusal = RefusalError("internal", "an internal error, which the sidecar's log describes")
+        self._faults.refused(refusal)
+        await _reply(request, path, refusal)(scope, receive, send)
+
+    def _admit(self, request: Request, path: str) -> None:
+        headers = request.headers
+        if path == "/" or path not in _PUBLIC:  # Probes say nothing private, and come under any name.
+            self._access.admit_site(headers.get("host", ""), headers.get("origin"), self._listener)
+        if path.startswith(OPERATOR_PREFIX):
+            self._access.admit_operator(headers.get("authorization", ""))
+        elif path not in _PUBLIC:
+            self._access.admit_sender(headers.get("authorization", ""))
+
+    def _route(self, scope: Scope) -> Route:
+        allowed: set[str] = set()
+        for route in self._routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                scope.update(found)
+                return route
+            if match is Match.PARTIAL:
+                allowed |= route.methods or set()
+        if allowed:
+            scope["allow"] = ", ".join(sorted(allowed))
+            raise RefusalError("wrong_method", f"this path takes {scope['allow']}")
+        raise RefusalError("unknown_path", "no such path; OTLP goes to /v1/traces, /v1/logs and /v1/metrics")
+
+    async def _call(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        """Calls have their own allowance, so that a flood of batches cannot shut `check` out."""
+        with self._calls.hold() as hold:
+
+            async def counted() -> Message:
+                try:
+                    async with asyncio.timeout(self._calls.limits.read_timeout):
+                        message = await receive()
+                except TimeoutError:
+                    raise RefusalError("slow_sender", "the body did not come in time") from None
+                hold.grow(len(message.get("body", b"")))
+                return message
+
+            await route.handle(scope, counted, send)
+
+
+def _reply(request: Request, path: str, refusal: RefusalError) -> Response:
+    if path.startswith(_OTLP) or "protobuf" in request.headers.get("content-type", ""):
+        response = status_reply(request, refusal)
+    else:
+        response = JSONResponse({"error": str(refusal)}, refusal.reply.http)
+    if refusal.reply.retry_seconds:
+        response.headers["retry-after"] = str(refusal.reply.retry_seconds)
+    elif refusal.reason == "unauthenticated":
+        response.headers["www-authenticate"] = "Bearer"
+    elif refusal.reason == "wrong_method":
+        response.headers["allow"] = request.scope["allow"]
+    return response

@@ -1,0 +1,153 @@
+"""From a request's bytes to its acknowledgement: decode, commit to the ledger, annotate, queue."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from ...regulator import DecisionUpdate, Observation, Regulator, StoreError, Verdict
+from ...regulator.updates import Update
+from ...semconv import Reader
+from ...semconv import metrics as m
+from ..metrics import Metrics
+from ..otlp import (
+    OtlpError,
+    Request,
+    Signal,
+    count_items,
+    decode_json,
+    decode_protobuf,
+    observations,
+    read_spans,
+)
+from .annotate import Additions
+from .errors import RefusalError
+from .faults import Faults
+from .forwarder import Forwarder
+from .redact import redact
+from .right_of_way import RightOfWay
+
+_TURN_SECONDS = 5
+"""How long a request may wait behind others. Exporters hang up after ten seconds."""
+_Parts = list[tuple[Signal, list[tuple[bytes, int]]]]
+
+
+class Intake:
+    def __init__(
+        self,
+        regulator: Regulator,
+        forwarder: Forwarder | None,
+        way: RightOfWay,
+        metrics: Metrics,
+        faults: Faults,
+    ) -> None:
+        self._regulator, self._forwarder, self._way = regulator, forwarder, way
+        self._metrics, self._faults = metrics, faults
+        # Two at once would finish no sooner under the GIL, and would hold two decoded requests in memory.
+        self._turn = threading.Lock()
+        self.reconfigure()
+        regulator.subscribe(self._hear)
+
+    def reconfigure(self) -> None:
+        config = self._regulator.config
+        self._reader = Reader(config.identity.session, config.identity.user, config.attributes)
+        self._content = config.sidecar.forward.content
+        self._quote = config.content.emit and self._content != "strip"
+
+    def accept(self, signal: Signal, data: bytes, *, as_json: bool = False) -> None:
+        """Returns once the request is safe, or raises RefusalError."""
+        started = time.monotonic()
+        try:
+            if signal == "metrics":
+                items, outgoing = self._process(signal, data, as_json)
+            elif self._turn.acquire(timeout=_TURN_SECONDS):
+                try:
+                    items, outgoing = self._process(signal, data, as_json)
+                finally:
+                    self._turn.release()
+            else:
+                raise RefusalError("busy", "earlier requests are still being counted; try again")
+            # The ledger goes first, so that budgets keep counting even while the queue is full.
+            if self._forwarder:
+                for each in outgoing:
+                    self._forwarder.put(*each)
+        except RefusalError:
+            raise
+        except OtlpError as error:
+            raise RefusalError("malformed", str(error)) from None
+        except StoreError as error:
+            self._metrics.count(m.STORE_ERRORS)
+            raise RefusalError("store", f"{error}; try again") from None
+        except Exception:
+            self._faults.contained("taking a request")
+            raise RefusalError("internal", "an internal error, which the sidecar's log describes") from None
+        self._metrics.count(m.RECEIVED, items, signal=signal)
+        self._metrics.record(m.INGEST_DURATION, time.monotonic() - started, signal=signal)
+
+    def _process(self, signal: Signal, data: bytes, as_json: bool) -> tuple[int, _Parts]:
+        self._way.give_way()
+        request = decode_json(signal, data) if as_json else decode_protobuf(signal, data)
+        additions = Additions(content=self._quote)
+        if isinstance(request, ExportTraceServiceRequest):
+            self._judge_spans(request, additions)
+        else:
+            self._judge_logs(request, additions)
+        items = count_items(signal, request)
+        if not (self._forwarder and items):
+            return items, []
+        if self._content != "keep":
+            redact(request, strip=self._content == "strip", pause=self._way.give_way)
+        untouched = not (as_json or additions.changed) and self._content == "keep"
+        outgoing: _Parts = [(signal, self._forwarder.parts(signal, request, data if untouched else None))]
+        if additions.linked.resource_spans:
+            outgoing.append(("traces", self._forwarder.parts("traces", additions.linked)))
+        return items, outgoing
+
+    def _judge_spans(self, request: ExportTraceServiceRequest, additions: Additions) -> None:
+        read = list(read_spans(request, self._reader, self._way.give_way))
+        if len(read) > self._way.slice:
+            # Exporters group spans by library. Slices must see a trace's spans in the order they ended.
+            read.sort(key=lambda each: (each[2].trace_id, each[2].end))
+        verdicts = self._ingest([observation for _, _, observation in read])
+        if self._forwarder:
+            for (span, raw, observation), verdict in zip(read, verdicts, strict=True):
+                if verdict.pico is not None or verdict.decisions:
+                    additions.annotate(span, raw, observation, verdict)
+
+    def _judge_logs(self, request: Request, additions: Additions) -> None:
+        found = observations(request, self._reader)
+        for observation, verdict in zip(found, self._ingest(found), strict=True):
+            for decision in verdict.decisions:
+                additions.link(decision, observation.service)
+
+    def _ingest(self, found: Sequence[Observation]) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+        while (done := len(verdicts)) < len(found):
+            self._way.give_way()
+            verdicts += self._commit(found[done : done + self._way.slice])
+        self._metrics.saw(found)
+        return verdicts
+
+    def _commit(self, found: Sequence[Observation]) -> list[Verdict]:
+        """A span that trips a fault of ours is still forwarded, and costs no other span its count."""
+        try:
+            return self._regulator.ingest(found)
+        except (StoreError, MemoryError):
+            raise
+        except Exception:
+            if len(found) == 1:
+                self._faults.contained("counting a span")
+                return [Verdict(None, ())]
+        half = len(found) // 2
+        return self._commit(found[:half]) + self._commit(found[half:])
+
+    def _hear(self, update: Update) -> None:
+        if self._forwarder and isinstance(update, DecisionUpdate) and not update.carried:
+            additions = Additions(content=self._quote)
+            additions.link(update.decision, update.service)
+            try:
+                self._forwarder.put("traces", self._forwarder.parts("traces", additions.linked))
+            except RefusalError as refusal:
+                self._metrics.count(m.REJECTED, signal="traces")
+                self._faults.note("lost event", f"a decision is in the ledger but gets no span: {refusal}")

@@ -1,0 +1,99 @@
+"""OTLP/HTTP."""
+
+import asyncio
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from io import BytesIO
+
+from google.protobuf.json_format import MessageToJson
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..otlp import SIGNALS, Signal
+from .errors import RefusalError
+from .in_flight import Hold, InFlight
+from .intake import Intake
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_STEP = 8192
+"""Deflate expands by a thousand at most, so a step overshoots the limit by 8 MiB at most."""
+
+
+class HttpReceiver:
+    def __init__(self, intake: Intake, flight: InFlight) -> None:
+        self._intake, self._flight = intake, flight
+        # A pool of its own, so that batches never take the threads that `check` runs on.
+        self._pool = ThreadPoolExecutor(flight.limits.requests_in_flight, "spanbrake-http")
+        self.routes = [
+            Route(f"/v1/{signal}", partial(self._export, signal), methods=["POST"]) for signal in SIGNALS
+        ]
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    async def _export(self, signal: Signal, request: Request) -> Response:
+        kind = _media_type(request)
+        if kind not in (PROTOBUF, JSON):
+            raise RefusalError("unsupported", f"Content-Type must be {PROTOBUF} or {JSON}")
+        encoding = request.headers.get("content-encoding", "").lower()
+        compressed = encoding in ("gzip", "deflate")
+        if not compressed and encoding not in ("", "identity"):
+            raise RefusalError("unsupported", "Content-Encoding must be gzip or deflate, or be left out")
+        self._flight.check_size(int(request.headers.get("content-length", 0)))
+        with self._flight.hold() as hold:
+            body = await self._read(request, hold)
+
+            def accept() -> None:
+                data = self._inflate(body, hold) if compressed and body else body
+                self._intake.accept(signal, data, as_json=kind == JSON)
+
+            await asyncio.get_running_loop().run_in_executor(self._pool, accept)
+        return Response(b"{}" if kind == JSON else b"", media_type=kind)
+
+    async def _read(self, request: Request, hold: Hold) -> bytes:
+        body = BytesIO()
+        try:
+            async with asyncio.timeout(self._flight.limits.read_timeout):
+                async for chunk in request.stream():
+                    self._keep(chunk, body, hold)
+        except (TimeoutError, ClientDisconnect):
+            raise RefusalError(
+                "slow_sender", "the body did not come in sidecar.limits.read_timeout"
+            ) from None
+        return body.getvalue()
+
+    def _inflate(self, body: bytes, hold: Hold) -> bytes:
+        data = BytesIO()
+        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        try:
+            for start in range(0, len(body), _STEP):
+                rest = body[start : start + _STEP]
+                while rest:
+                    if inflater.eof:  # A gzip stream may have several members.
+                        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+                    self._keep(inflater.decompress(rest), data, hold)
+                    rest = inflater.unused_data
+        except zlib.error:
+            raise RefusalError("malformed", "the body is not compressed as Content-Encoding says") from None
+        if not inflater.eof:
+            raise RefusalError("malformed", "the compressed body is cut short")
+        return data.getvalue()
+
+    def _keep(self, chunk: bytes, buffer: BytesIO, hold: Hold) -> None:
+        self._flight.check_size(buffer.tell() + len(chunk))
+        hold.grow(len(chunk))
+        buffer.write(chunk)
+
+
+def status_reply(request: Request, refusal: RefusalError) -> Response:
+    """OTLP's error, in the request's own encoding."""
+    if _media_type(request) == PROTOBUF:
+        return Response(refusal.status().SerializeToString(), refusal.reply.http, media_type=PROTOBUF)
+    return Response(MessageToJson(refusal.status(), indent=None), refusal.reply.http, media_type=JSON)
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()

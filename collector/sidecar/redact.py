@@ -1,0 +1,139 @@
+"""Masking secrets in what is forwarded, or stripping its content altogether."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from ...regulator import mask
+from ..otlp import Request
+
+# Libraries keep adding places for text. So within their namespaces, text goes unless its key marks a label.
+_GENAI = re.compile(
+    r"""(?: gen_ai | llm | ai | traceloop | openinference | openlit | litellm | pydantic_ai | mcp | anthropic
+        | openai | langchain | langsmith | langfuse | gcp\.vertex\.agent | tool | input | output | embedding
+        | retrieval | reranker ) \.""",
+    re.VERBOSE,
+)
+_LABEL = re.compile(
+    r"""(?: (?:^|[._]) (?: id | name | model | provider | type | kind | role | status | version | user | tier
+                        | (?:finish|stop)_reasons? | usage | usage_object | fingerprint | time | timestamp )
+        | [a-z] (?: Id | Name | Reason ) | ^(?:gen_ai|llm)\.system | \.score\.label ) $""",
+    re.VERBOSE,
+)
+_FLATTENED = re.compile(r"\.(?:arguments?|args|parameters|result|variables?)\.|\.entity\.(?:in|out)put")
+_CONTENT = re.compile(
+    r"prompt|completion|message|msg|content|text|input|output|argument|args|param|result|instruction|question"
+    r"|answer|query|body|response$|request$|schema|document|^events$|^metadata|^error$|all_",
+    re.IGNORECASE,
+)
+# An error climbs to spans that are not about GenAI, and takes along whatever it quotes.
+_ANYWHERE = re.compile(r"^(?:exception|error)\.(?:message|stack)|(?:^|[._])(?:prompt|completion)s?$")
+_NUMBERS = ("int_value", "double_value", "bool_value")
+
+
+def redact(request: Request, *, strip: bool, pause: Callable[[], None]) -> None:
+    """Change traces or logs in place. What is not stripped is masked. `pause` is called between items."""
+    if isinstance(request, ExportTraceServiceRequest):
+        for group in request.resource_spans:
+            _mask_pairs(group.resource.attributes)
+            for scoped in group.scope_spans:
+                _mask_pairs(scoped.scope.attributes)
+                for span in scoped.spans:
+                    pause()
+                    _redact_span(span, strip)
+    elif isinstance(request, ExportLogsServiceRequest):
+        for logs in request.resource_logs:
+            _mask_pairs(logs.resource.attributes)
+            for scope_logs in logs.scope_logs:
+                _mask_pairs(scope_logs.scope.attributes)
+                for record in scope_logs.log_records:
+                    pause()
+                    _redact_log(record, strip)
+
+
+def _redact_span(span: Span, strip: bool) -> None:
+    if strip:
+        genai = _has_genai_key(span.attributes)
+        for holder in (span, *span.links):
+            _strip_pairs(holder.attributes, genai)
+        for event in span.events:
+            if not event.name.startswith("spanbrake."):
+                known = genai or bool(_GENAI.match(event.name)) or _has_genai_key(event.attributes)
+                _strip_pairs(event.attributes, known, labels_only=known)
+    if span.status.message:
+        span.status.message = "" if strip else mask(span.status.message)
+    for named in (span, *span.events):
+        named.name = mask(named.name)
+    for holder in (span, *span.events, *span.links):
+        _mask_pairs(holder.attributes)
+
+
+def _redact_log(record: LogRecord, strip: bool) -> None:
+    if strip:
+        names = [
+            record.event_name,
+            *(p.value.string_value for p in record.attributes if p.key == "event.name"),
+        ]
+        if genai := any(map(_GENAI.match, names)) or _has_genai_key(record.attributes):
+            record.ClearField("body")
+        _strip_pairs(record.attributes, genai)
+    _mask_value(record.body)
+    _mask_pairs(record.attributes)
+
+
+def _has_genai_key(pairs: Any) -> bool:
+    return any(_GENAI.match(pair.key) for pair in pairs)
+
+
+def _strip_pairs(pairs: Any, genai: bool, *, labels_only: bool = False) -> None:
+    kept = [pair for pair in pairs if not _is_content(pair.key, pair.value, genai, labels_only)]
+    if len(kept) < len(pairs):
+        del pairs[:]
+        pairs.extend(kept)
+
+
+def _is_content(key: str, value: AnyValue, genai: bool, labels_only: bool) -> bool:
+    if genai and _FLATTENED.search(key):
+        return True
+    kind = value.WhichOneof("value")
+    if kind in _NUMBERS or (kind != "kvlist_value" and _LABEL.search(key)):
+        return False
+    return labels_only or bool(
+        _ANYWHERE.search(key) or (genai and (_GENAI.match(key) or _CONTENT.search(key)))
+    )
+
+
+def _mask_pairs(pairs: Any) -> None:
+    for pair in pairs:
+        _mask_value(pair.value, _mask_for_key(pair.key))
+
+
+def _mask_value(value: AnyValue, replacement: str = "") -> None:
+    if text := value.string_value:
+        if (masked := replacement or mask(text)) != text:
+            value.string_value = masked
+    elif value.HasField("array_value"):
+        for item in value.array_value.values:
+            _mask_value(item, replacement)
+    elif value.HasField("kvlist_value"):
+        _mask_pairs(value.kvlist_value.values)
+
+
+def _mask_for_key(key: str) -> str:
+    """What replaces any value under a key such as `password`, or nothing for an ordinary key."""
+    return _ask_mask(key[-64:])
+
+
+@lru_cache(4096)
+def _ask_mask(key: str) -> str:
+    sample = "Zq81xK40vbN27mWp"
+    (masked,) = json.loads(mask(json.dumps({key: sample}))).values()
+    return "" if masked == sample else masked
