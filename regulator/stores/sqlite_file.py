@@ -1,0 +1,236 @@
+"""Opening a SQLite file safely, and sharing it between threads, processes and forks."""
+
+import functools
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from .backend import FORMAT, StoreError, StoreUnavailableError
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"SpBk")
+BUSY_SECONDS = 5.0
+_CHECKED_BYTES = 64 * 2**20
+"""Checking a larger file whole would hold up every start. Its damage is reported where it is met."""
+
+_WRITER_SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "secure_delete = ON",
+    "cache_size = -8192",
+    "temp_store = MEMORY",
+    f"journal_size_limit = {16 * 2**20}",
+)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_ELSEWHERE = "it was left as it is; move it away, or choose another store"
+
+
+class SqliteFile:
+    """One connection that writes and one that reads, so that a read never waits for a writer."""
+
+    def __init__(self, path: Path, schema: Sequence[str]) -> None:
+        self._path = path.absolute()
+        self.write_lock, self.read_lock = threading.RLock(), threading.RLock()
+        self._writer: sqlite3.Connection | None = None
+        self._reader: sqlite3.Connection | None = None
+        self._owner: int | None = None
+        self._refusal = ""
+        try:
+            with _opening:
+                _watch_forks()
+                _files.add(self)
+                blank = self._inspect()
+            if blank:
+                self._create(schema)
+        except (OSError, sqlite3.Error) as error:
+            self.disconnect()
+            raise self._explain(error) from None
+
+    def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            if self._owner == threading.get_ident():
+                return query(self._transaction())
+            with self.read_lock:
+                self._reader = self._reader or self._connect("rw", BUSY_SECONDS)
+                return query(self._reader)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    @contextmanager
+    def writing(self) -> Generator[sqlite3.Connection]:
+        """A write transaction. One inside another joins it, and dooms it by failing."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        if not self.write_lock.acquire(timeout=BUSY_SECONDS):
+            raise StoreUnavailableError(f"{self._path}: locked by another thread; try again")
+        outermost = self._owner is None
+        try:
+            if outermost:
+                self._begin(deadline)
+                self._owner = threading.get_ident()
+            yield self._transaction()
+            if outermost:
+                self._transaction().commit()
+        except BaseException as error:
+            with suppress(sqlite3.Error):
+                if self._writer:
+                    self._writer.rollback()
+            if isinstance(error, sqlite3.Error):
+                raise self._explain(error) from None
+            raise
+        finally:
+            if outermost:
+                self._owner = None
+            self.write_lock.release()
+
+    def disconnect(self) -> None:
+        """The next use connects again."""
+        with self.write_lock, self.read_lock:
+            for connection in filter(None, (self._reader, self._writer)):
+                connection.close()
+            self._reader = self._writer = None
+
+    def close(self) -> None:
+        self._refusal = "the store is closed"
+        self.disconnect()
+
+    def _inspect(self) -> bool:
+        """Refuse what is not ours, changing nothing. True if the file is yet to be made a store."""
+        path = self._path
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(0o700, exist_ok=True)
+        # Closing any descriptor of a file drops this process's locks on it, so only a new one is opened.
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        if not (path.is_file() and os.access(path, os.R_OK | os.W_OK)):
+            raise StoreError(f"{path}: not a file that this user can write; choose another store")
+        size = path.stat().st_size
+        # A writable connection would fold a log into the file; a read-only one would leave a new log.
+        logged = Path(f"{path.resolve()}-wal").exists()
+        with closing(self._connect("ro" if logged else "rw", BUSY_SECONDS)) as db:
+            db.execute("BEGIN")
+            blank = self._is_blank(db)
+            # SQLite takes a file of one byte for an empty one.
+            if size == 1 or (
+                size <= _CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",)
+            ):
+                raise StoreError(f"{path}: the file is damaged; {_ELSEWHERE}")
+        return blank
+
+    def _is_blank(self, db: sqlite3.Connection) -> bool:
+        program, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if program == version == tables == 0:
+            return True
+        if program != APPLICATION_ID:
+            raise StoreError(f"{self._path}: this is another program's database; {_ELSEWHERE}")
+        self._check_format(version)
+        return False
+
+    def _check_format(self, version: int) -> None:
+        if version > FORMAT:
+            raise StoreError(
+                f"{self._path}: written in format {version} by a newer spanbrake, and this one reads format "
+                f"{FORMAT}; it was left as it is; upgrade spanbrake, or choose another store"
+            )
+
+    def _create(self, schema: Sequence[str]) -> None:
+        with suppress(PermissionError):  # An empty file that another user laid out for us.
+            self._path.chmod(0o600)
+        with self.writing() as db:
+            if self._is_blank(db):
+                marks = f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"
+                for statement in (*schema, *marks):
+                    db.execute(statement)
+
+    def _connect(self, mode: str, timeout: float) -> sqlite3.Connection:
+        if self._refusal:
+            raise StoreError(f"{self._path}: {self._refusal}")
+        return sqlite3.connect(
+            f"{self._path.as_uri()}?mode={mode}",
+            timeout,
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=160,
+        )
+
+    def _begin(self, deadline: float) -> None:
+        """SQLite's own wait backs off to 100 ms, which lets a busy process starve the others."""
+        while True:
+            try:
+                db = self._writer = self._writer or self._connect_writer()
+                db.execute("BEGIN IMMEDIATE")
+                return self._check_format(db.execute("PRAGMA user_version").fetchone()[0])
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.001)
+
+    def _connect_writer(self) -> sqlite3.Connection:
+        db = self._connect("rw", 0)
+        try:
+            for setting in _WRITER_SETTINGS:
+                db.execute(f"PRAGMA {setting}").fetchall()
+        except sqlite3.Error:
+            db.close()
+            raise
+        return db
+
+    def _transaction(self) -> sqlite3.Connection:
+        if self._writer is None or not self._writer.in_transaction:
+            raise StoreUnavailableError(f"{self._path}: the transaction was rolled back; try again")
+        return self._writer
+
+    def _explain(self, error: OSError | sqlite3.Error) -> StoreError:
+        if isinstance(error, OSError):
+            return StoreError(
+                f"{self._path}: {error.strerror}; choose a store in a folder that can be written"
+            )
+        if _code(error) in _DAMAGE:
+            return StoreError(f"{self._path}: damaged, or not a spanbrake store ({error}); {_ELSEWHERE}")
+        cure = (
+            "try again" if _code(error) == sqlite3.SQLITE_BUSY else "check the disk's free space and rights"
+        )
+        return StoreUnavailableError(f"{self._path}: {error}; {cure}")
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+# A child that inherits a connection believes that it holds the parent's file locks, even on connections that
+# it opens later, and its commits can then be lost. So all are closed before a fork, and opened again on use.
+_files: weakref.WeakSet[SqliteFile] = weakref.WeakSet()
+_opening = threading.Lock()
+_paused: "list[threading.RLock]" = []
+
+
+@functools.cache
+def _watch_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
+
+
+def _pause() -> None:
+    _opening.acquire()
+    files = list(_files)
+    for lock in [file.write_lock for file in files] + [file.read_lock for file in files]:
+        lock.acquire()
+        _paused.append(lock)
+    for file in files:
+        file.disconnect()
+
+
+def _resume() -> None:
+    while _paused:
+        _paused.pop().release()
+    _opening.release()
