@@ -17,6 +17,7 @@ BATCH = 512
 PAGE = 10_000
 MEMORY_BYTES = 2**27
 """Larger input gets its ledger in a scratch file."""
+_ABSURD = 2**62  # The year 2116.
 
 Record = dict[str, Any]
 
@@ -30,10 +31,7 @@ class Replay:
 
     def __init__(self, config: Config, store: str) -> None:
         self._now = 0
-        self._opened = open_store(store, bounded=False)
-        self.regulator = Regulator(
-            config.model_copy(update={"store": None, "decision_log": None}), self._opened, lambda: self._now
-        )
+        self.regulator = Regulator(config, open_store(store, bounded=False), lambda: self._now)
         self.reader = Reader(config.identity.session, config.identity.user, config.attributes)
         self.spans = 0
         self._dialects: Counter[str] = Counter()
@@ -50,7 +48,7 @@ class Replay:
                 if seen.gaps or seen.faults:
                     self._gaps.update(seen.gaps)
                     self._faults.update(seen.faults)
-            self._now = max(self._now, *(seen.end for seen in batch))
+            self._now = max((seen.end for seen in batch if 0 < seen.end < _ABSURD), default=self._now)
             self.regulator.ingest(batch)
         self.regulator.finish()
 
@@ -64,23 +62,30 @@ class Replay:
 
     def summary(self) -> Record:
         """All of the report but its sessions."""
-        gaps = self._gaps.copy()
-        unpriced: set[str] = set()
-
-        def noted() -> Iterator[Record]:
-            for record in self._listed():
-                gaps["no_session"] += not record["named"]
-                gaps["unpriced"] += record["unpriced_calls"]
-                yield record
-
+        sums, unnamed, silent, uncached, unpriced = totals(self._listed()), 0, 0, 0, set[str]()
+        for record in self._listed():
+            unnamed += not record["named"]
+            silent += 0 if any(record["messages"].values()) else record["llm_calls"]
+            uncached += (
+                0 if record["cache_read_tokens"] or record["cache_write_tokens"] else record["llm_calls"]
+            )
+            unpriced.update(name for name, used in record["models"].items() if used["unpriced_calls"])
+        # What one span lacks, its log records or another report of the same call may have supplied.
+        gaps = dict(self._gaps) | {
+            "no_session": unnamed,
+            "no_usage": sums["unmetered_calls"],
+            "unpriced": sums["unpriced_calls"],
+            "no_content": min(self._gaps["no_content"], silent),
+            "no_cache_figures": min(self._gaps["no_cache_figures"], uncached),
+        }
         return {
-            "totals": totals(noted()),
+            "totals": sums,
             "spans": self.spans,
             "dialects": dict(self._dialects.most_common()),
             "gaps": [
                 {"gap": key, "count": gaps[key], "what": gap.what, "fix": gap.fix}
                 for key, gap in GAPS.items()
-                if gaps[key]
+                if gaps.get(key)
             ],
             "unpriced_models": sorted(unpriced),
             "faults": dict(self._faults.most_common()),
