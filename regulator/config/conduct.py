@@ -1,7 +1,89 @@
 """The rules of the detectors that follow a session."""
 
-from .section import Section
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from .section import Seconds, Section, Share
+from .text import ConfidenceRule, DriftRule
+
+
+class LoopRule(Section):
+    """Each count is how many such rounds in a row stop a fresh run. Mixed rounds add up."""
+
+    enabled: bool = True
+    repeats: int = Field(5, ge=2, le=100)
+    """The same calls with the same results."""
+    heavy_repeats: int = Field(3, ge=2, le=100)
+    """The same, where a round adds `heavy_tokens` to the prompt."""
+    heavy_tokens: int = Field(4000, ge=1)
+    patient_repeats: int = Field(100, ge=2)
+    """The same, after a wait of `patience`, or with one of the `polling_tools`."""
+    patience: Seconds = 10
+    polling_tools: frozenset[str] = frozenset()
+
+
+class FailureRule(Section):
+    enabled: bool = True
+    same_errors: int = Field(4, ge=2, le=100)
+    """Rounds that end in an error seen before, whatever the arguments."""
+    errors: int = Field(7, ge=2, le=100)
+    """Rounds that end in a new error."""
+    model_errors: int = Field(5, ge=2)
+    turns: int = Field(3, ge=2, le=10)
+    """Turns in a row that fail on similar tasks."""
+
+
+class Evaluator(Section):
+    min: float = 0
+    max: float = 1
+    better: Literal["higher", "lower"] = "higher"
+
+    @model_validator(mode="after")
+    def _ascending(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError('min must be below max; where low scores are good, write "better: lower"')
+        return self
+
+
+class QualityRule(Section):
+    """Scores are first brought to one scale, on which 0 is worst and 1 is best."""
+
+    enabled: bool = True
+    scores: int = Field(3, ge=2, le=10)
+    """How many of an evaluator's latest scores count as recent."""
+    floor: Share = 0.5
+    drop: Share = 0.15
+    """The least change that counts as a fall, or as a recovery."""
+    evaluators: dict[str, Evaluator] = {}
+
+
+class CorrectionRule(Section):
+    enabled: bool = True
+    implicit: bool = True
+    """Count an objection, or the same question again, as a correction."""
+    window: Seconds = 300
+    """How soon after an answer the same question counts."""
+    warn_after: int = Field(3, ge=1, le=10)
+    examples: bool = True
+    """Keep a short, masked copy of each correction, to put in prompts."""
+    keep: Seconds = 30 * 86400
+
+
+class ContextRule(Section):
+    enabled: bool = True
+    share: float = Field(0.8, gt=0, le=1)
+    """Of the model's context window."""
+    tokens: int | None = Field(None, ge=1)
 
 
 class Detectors(Section):
-    pass
+    cooldown: Seconds = 300
+    """How long a loop, failure or quality break stands after its last cause."""
+    loop: LoopRule = LoopRule()
+    failure: FailureRule = FailureRule()
+    quality: QualityRule = QualityRule()
+    corrections: CorrectionRule = CorrectionRule()
+    context: ContextRule = ContextRule()
+    drift: DriftRule = DriftRule()
+    confidence: ConfidenceRule = ConfidenceRule()

@@ -1,0 +1,135 @@
+"""Scores and corrections on their way into a user's memory, and the warning that comes out of it."""
+
+import logging
+from functools import lru_cache
+
+from ..config.conduct import Detectors, Evaluator
+from ..decisions import ProceduralWarning
+from ..detectors.correction import corrects
+from ..detectors.tasks import task_of
+from ..events import QualityFeedback, UserCorrection
+from ..stores.table import Transaction
+from ..text import mask
+from .fingerprints import digest
+from .memory import EXAMPLE_CHARS, Correction, Kind, learn, recall
+from .notes import Notes
+from .state import Conduct, Lesson, Turn
+
+_EVALUATORS = 8
+_UNFILED = 8
+_EXAMPLES_SHOWN = 3
+_PATTERN_WORDS = 8
+# Masking sees more than is kept, so that a secret is not cut into something it would miss.
+_CHARS_MASKED = 10 * EXAMPLE_CHARS
+_UNIT_SCALE = Evaluator()
+
+
+class Feedback:
+    def __init__(self, rules: Detectors, notes: Notes) -> None:
+        self._quality, self._rule, self._notes = rules.quality, rules.corrections, notes
+
+    def score(self, conduct: Conduct, event: QualityFeedback, time: int) -> float | None:
+        """Take a score, and return it on the common scale. None if it is off its evaluator's scale."""
+        scale = self._quality.evaluators.get(event.evaluator, _UNIT_SCALE)
+        evaluator = event.evaluator[:128]
+        if not scale.min <= event.score <= scale.max:
+            _warn_of_scale(evaluator)
+            return None
+        value = (event.score - scale.min) / (scale.max - scale.min)
+        value = round(value if scale.better == "higher" else 1 - value, 4)
+        self.add_scores(conduct, evaluator, value, [value])
+        if turn := conduct.turn:
+            # An evaluator that nobody described may be one, like toxicity, for which low is good.
+            described = not evaluator or scale is not _UNIT_SCALE
+            if value < self._quality.floor and (
+                described or conduct.scores[evaluator][0] >= self._quality.floor
+            ):
+                turn.failure = turn.failure or "quality"
+            self.queue(conduct, Lesson(turn.task, time, score=value))
+        return value
+
+    def add_scores(self, conduct: Conduct, evaluator: str, best: float, scores: list[float]) -> None:
+        best_before, before = conduct.scores.pop(evaluator, (best, []))
+        conduct.scores[evaluator] = (max(best, best_before), (before + scores)[-self._quality.scores :])
+        if len(conduct.scores) > _EVALUATORS:
+            del conduct.scores[next(iter(conduct.scores))]
+
+    def explicit(self, conduct: Conduct, event: UserCorrection, time: int) -> None:
+        turn, said = conduct.turn, digest(event.text)
+        conduct.explicit_corrections += 1
+        if turn and turn.corrects and turn.text == said:
+            return  # The application reports the message that was already read as an objection.
+        if turn:
+            turn.corrected = True
+        self._notes.prompt(said, event.text[:_CHARS_MASKED])
+        self.queue(conduct, Lesson(task_of(event.task) if event.task or not turn else turn.task, time, said))
+
+    def implicit(self, conduct: Conduct, earlier: Turn, turn: Turn) -> None:
+        """See whether a new turn corrects the one before."""
+        if not (self._rule.enabled and self._rule.implicit and corrects(earlier, turn, self._rule)):
+            return
+        if not (turn.corrects or earlier.corrected):
+            conduct.implicit_corrections += 1
+            self.queue(conduct, Lesson(earlier.task, turn.start, turn.key))
+        turn.corrects = True
+        turn.task, turn.subject = earlier.task, earlier.subject
+
+    def queue(self, conduct: Conduct, lesson: Lesson) -> None:
+        if self._rule.enabled and lesson.task:
+            conduct.unfiled = [*conduct.unfiled[1 - _UNFILED :], lesson]
+
+    def consult(self, tx: Transaction, conduct: Conduct, user: str) -> ProceduralWarning | None:
+        """Now that the user is known, file what waits, and look up the turn's task if that is still to do."""
+        for lesson in conduct.unfiled:
+            news = lesson.score
+            if news is None:
+                said = self._notes.read(lesson.note).text if self._rule.examples else ""
+                news = Correction(max(0, lesson.time), _excerpt(said))
+            learn(tx, user, lesson.task, news, max(0, lesson.time), self._rule)
+        conduct.unfiled = []
+        turn = conduct.turn
+        if turn is None or turn.advised:
+            return None
+        turn.advised = True
+        kind = (
+            recall(tx, user, turn.task, min(turn.start, conduct.clock), self._rule)
+            if self._rule.enabled
+            else None
+        )
+        if kind is None or len(kind.corrections) < self._rule.warn_after:
+            return None
+        return _warning(kind, self._notes.read(turn.subject).text)
+
+
+def _warning(kind: Kind, task: str) -> ProceduralWarning:
+    # The store has only hashes of the terms, so the words come from the task at hand.
+    known = {term for wording in kind.tasks for term in wording}
+    words = [
+        word.strip(".,;:!?\"'()") for word in _excerpt(task).split() if known.intersection(task_of(word))
+    ]
+    pattern = " ".join(list(dict.fromkeys(words))[:_PATTERN_WORDS])
+    latest_first = (correction.example for correction in reversed(kind.corrections) if correction.example)
+    examples = list(dict.fromkeys(latest_first))[:_EXAMPLES_SHOWN]
+    count = len(kind.corrections)
+    seen = f"This user has corrected answers to similar tasks {count} times."
+    prompt = (
+        "\n".join([f"{seen} They said:", *(f"- {example}" for example in examples)]) if examples else seen
+    )
+    return ProceduralWarning(
+        reason="repeated_corrections",
+        suggestion=f"{seen} Take their corrections into account before answering.",
+        evidence={"corrections": count} | ({} if kind.quality is None else {"mean_quality": kind.quality}),
+        content={"pattern": pattern, "examples": examples, "prompt": prompt},
+    )
+
+
+def _excerpt(text: str) -> str:
+    return " ".join(mask(text[:_CHARS_MASKED]).split())[:EXAMPLE_CHARS].encode(errors="replace").decode()
+
+
+@lru_cache(maxsize=256)
+def _warn_of_scale(evaluator: str) -> None:
+    logging.getLogger("spanbrake").warning(
+        "ignored a score of evaluator %r that is off its scale; set min and max in detectors.quality.evaluators",
+        evaluator,
+    )

@@ -1,0 +1,119 @@
+"""Telling a new user turn from a repeated prompt and from a sub-agent's."""
+
+from typing import Literal
+
+from ..events import TurnStart
+from .fingerprints import digest, short
+from .state import Conduct, Lane, Origin, Turn
+
+_LANES = 8
+_PROMPTS = 12
+
+Place = Literal["new", "same", "earlier", "aside"]
+"""`earlier` is a user turn that is reported after a later one; `aside` is no new user turn at all."""
+
+
+def turn_of(event: TurnStart, origin: Origin) -> Turn:
+    return Turn(
+        0,
+        digest(event.text) or 1,
+        event.index,
+        short(origin.trace_id) if origin.trace_id else 0,
+        origin.start,
+        short(event.history[-1]) if event.history else 0,
+        short(event.instructions) if event.instructions else 0,
+        event.opens,
+    )
+
+
+def place(conduct: Conduct, turn: Turn) -> Place:
+    """Where a prompt belongs among the session's turns."""
+    current = conduct.turn
+    if current is None or turn.index == 0:
+        return "new"
+    if turn.text == current.text:
+        return "new" if turn.opens and _asks_again(current, turn) else "same"
+    if _is_sub_agent(conduct, current, turn):
+        return "aside"
+    seen = turn.text >> 32 in conduct.prompts
+    if turn.start < current.start and turn.index <= current.index:
+        return "aside" if seen else "earlier"
+    if not turn.opens and (seen or any(lane.prompt == turn.text for lane in conduct.lanes)):
+        return "aside"
+    return "new"
+
+
+def _asks_again(current: Turn, turn: Turn) -> bool:
+    # Without a reply in between, it is a retry, or the span of a call that `check` reported.
+    if current.progress is None or turn.start < current.progress:
+        return turn.index > current.index > 0
+    if not turn.trace or turn.trace != current.trace:
+        return current.index > 0 or current.answered is not None
+    slid = current.answered is not None and turn.context != current.context
+    return current.index > 0 and (turn.index != current.index or slid)
+
+
+def _is_sub_agent(conduct: Conduct, current: Turn, turn: Turn) -> bool:
+    other_agent = turn.instructions != current.instructions and current.index > 0
+    pending = any(lane.pending for lane in conduct.lanes)
+    if turn.trace and turn.trace == current.trace:
+        return (other_agent or pending) if turn.index == 1 else (other_agent and pending and not conduct.stop)
+    # A break leaves a call pending for good, and some system prompts hold the time of day.
+    return turn.index == 1 and other_agent and pending and not conduct.stop
+
+
+def remember(conduct: Conduct, turn: Turn) -> None:
+    conduct.turns += 1
+    conduct.count("user")
+    conduct.prompts = [*conduct.prompts[1 - _PROMPTS :], turn.text >> 32]
+
+
+def note_instructions(conduct: Conduct, instructions: int) -> None:
+    if instructions not in conduct.instructions:
+        conduct.count("system")
+        conduct.instructions = [*conduct.instructions[1 - _LANES :], instructions]
+
+
+def begin(conduct: Conduct, turn: Turn, kept: int) -> None:
+    """Start a turn. Whatever stood against the one before ends here."""
+    remember(conduct, turn)
+    if earlier := conduct.turn:
+        conduct.stop, conduct.advice, conduct.model_errors = None, {}, 0
+        conduct.lanes, conduct.agents = [], {}
+        if not earlier.failure:
+            # Only a run of failures is looked at further back than one turn.
+            conduct.recent = [earlier]
+    elif conduct.stop is None or conduct.stop.time <= turn.start:
+        conduct.stop, conduct.agents, conduct.model_errors = None, {}, 0
+    conduct.recent = [*conduct.recent[1 - kept :], turn]
+
+
+def enter_lane(conduct: Conduct, prompt: int, *, opens: bool) -> bool:
+    """Make the prompt's conversation the current one. True if no lane had this prompt."""
+    lanes = conduct.lanes
+    known = next((lane for lane in reversed(lanes) if lane.prompt == prompt), None)
+    if known is None or (opens and _starts_over(conduct, known)):
+        add_lane(conduct, Lane(prompt, known and known.blocked))
+    else:
+        to_front(conduct, known)
+    return known is None
+
+
+def _starts_over(conduct: Conduct, lane: Lane) -> bool:
+    """Whether a prompt that opens is another conversation on the same text, as in a fan-out."""
+    turn = conduct.turn
+    finished = turn is None or turn.text != lane.prompt or turn.answered is not None
+    return bool(lane.asks) and (finished or lane.pending)
+
+
+def add_lane(conduct: Conduct, lane: Lane) -> Lane:
+    lanes, turn = conduct.lanes, conduct.turn
+    if len(lanes) >= _LANES:
+        del lanes[next((at for at, old in enumerate(lanes) if not turn or old.prompt != turn.text), 0)]
+    lanes.append(lane)
+    return lane
+
+
+def to_front(conduct: Conduct, lane: Lane) -> None:
+    if conduct.lanes[-1] is not lane:
+        conduct.lanes = [*(other for other in conduct.lanes if other is not lane), lane]

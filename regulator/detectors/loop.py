@@ -1,0 +1,78 @@
+"""Whether an agent's tool calls have stopped getting anywhere."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final
+
+from ..config.conduct import Detectors
+from ..decisions import REPEATED_FAILURE, TOOL_LOOP, CircuitBreak, LoopWarn
+
+if TYPE_CHECKING:
+    from ..conduct.state import Lane
+
+# What a round can bring, from best to worst. A round of parallel calls is as good as its best call.
+NEW: Final = "n"
+WAIT: Final = "w"
+FAILED_WAIT: Final = "x"
+NEW_ERROR: Final = "f"
+REPEAT: Final = "r"
+HEAVY_REPEAT: Final = "h"
+SAME_ERROR: Final = "s"
+FAILED_REPEAT: Final = "e"
+OUTCOMES: Final = NEW + WAIT + FAILED_WAIT + NEW_ERROR + REPEAT + HEAVY_REPEAT + SAME_ERROR + FAILED_REPEAT
+FAILURES: Final = FAILED_WAIT + NEW_ERROR + SAME_ERROR + FAILED_REPEAT
+
+_REPEATS = REPEAT + HEAVY_REPEAT + FAILED_REPEAT
+_ROUNDS_TO_DOUBLE_THE_ROOM = 10
+_FAILED_WAITS_PER_ERROR = 3
+_FULL = 1 - 1e-9
+
+
+def tool_loop(lane: Lane, rules: Detectors) -> CircuitBreak | LoopWarn | None:
+    """Warn when fruitless rounds have used half of the run's room, and break when they have used it all."""
+    used = _room_used(lane, rules)
+    if used < _FULL / 2:
+        return None
+    erring = lane.rounds[-1] in (NEW_ERROR, SAME_ERROR) or not rules.loop.enabled
+    evidence = {"tool": lane.tool, "identical_calls": lane.identical, "fruitless_rounds": lane.fruitless}
+    if erring:
+        reason, seen = REPEATED_FAILURE, f'"{lane.tool}" keeps failing'
+    else:
+        reason, seen = TOOL_LOOP, f'The same call to "{lane.tool}" keeps giving the same result'
+    if used >= _FULL:
+        advice = "Stop, and tell the user what was tried and what is in the way."
+        return CircuitBreak(reason=reason, suggestion=f"{seen}. {advice}", evidence=evidence)
+    advice = "Use what you already have, try another approach, or ask the user."
+    return LoopWarn(reason=reason, suggestion=f"{seen}. {advice}", evidence=evidence)
+
+
+def rounds_judged(rules: Detectors) -> int:
+    """How many of its latest rounds a lane must remember."""
+    loop, failure = rules.loop, rules.failure
+    return 4 * max(loop.repeats, loop.heavy_repeats, failure.same_errors, failure.errors)
+
+
+def _room_used(lane: Lane, rules: Detectors) -> float:
+    loop, failure = rules.loop, rules.failure
+    repeat = loop.enabled / loop.repeats
+    same_error = failure.enabled / failure.same_errors
+    costs = {
+        WAIT: 0.0,
+        FAILED_WAIT: same_error / _FAILED_WAITS_PER_ERROR,
+        NEW_ERROR: failure.enabled / failure.errors,
+        REPEAT: repeat,
+        HEAVY_REPEAT: loop.enabled / loop.heavy_repeats,
+        SAME_ERROR: same_error,
+        FAILED_REPEAT: max(repeat, same_error),
+    }
+    waste = 0.0
+    for outcome in lane.rounds:
+        waste = waste / 2 if outcome == NEW else waste + costs[outcome]
+    # Long, healthy runs rerun their tests and reread their files, so progress earns room.
+    used = waste / min(2, 1 + max(0, lane.fruitful - 1) / _ROUNDS_TO_DOUBLE_THE_ROOM)
+    if not loop.enabled:
+        return used
+    if lane.identical > 2:
+        # No past progress excuses going round the same cycle a third time.
+        used = max(used, (len(lane.rounds) - len(lane.rounds.rstrip(_REPEATS))) * repeat)
+    return max(used, lane.fruitless / loop.patient_repeats)

@@ -1,0 +1,23 @@
+"""Kinds of task, told apart by the hashes of their terms."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from xxhash import xxh32_intdigest
+
+from ..text import terms
+
+TASK_TERMS: Final = 16
+_CHARS_READ = 2000
+
+
+def task_of(text: str) -> list[int]:
+    """The lowest hashes of a text's terms. Two long texts thus keep the same sample of what they share."""
+    found = set(terms(text[:_CHARS_READ]))
+    return sorted([xxh32_intdigest(term.encode()) >> 8 for term in found])[:TASK_TERMS]
+
+
+def similar(one: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether two tasks share at least two terms, and two fifths of the shorter one's."""
+    shared = len(set(one).intersection(other))
+    return shared > 0 and shared >= max(min(2, max(len(one), len(other))), 0.4 * min(len(one), len(other)))
