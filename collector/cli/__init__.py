@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import replay
+from . import config, operate, replay, serve
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -15,7 +15,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(replay.replay)
+for command in (config.init, config.check, replay.replay, serve.serve):
+    app.command()(command)
+for command in (operate.budgets, operate.session, operate.lift, operate.reset):
+    app.command(rich_help_panel="Operating")(command)
+app.add_typer(operate.memory, name="memory", rich_help_panel="Operating")
 
 
 def _version(wanted: bool) -> None:

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from .terminal import progress, refuse_overwriting, write_file
+
 Files = Annotated[
     list[Path],
     Argument(help="OTLP/JSON or protobuf, plain or gzip; - is standard input.", metavar="FILE..."),
@@ -19,20 +21,27 @@ def replay(
     files: Files,
     config: ConfigFile = None,
     as_json: AsJson = False,
+    html: Annotated[
+        Path | None, Option(help="Also write the session page to this file.", metavar="FILE")
+    ] = None,
     top: Annotated[int, Option(min=1, help="How many sessions and decisions the tables show.")] = 20,
 ) -> None:
     """Show what saved traces cost, and what would have been stopped. No live store is touched."""
     from ...regulator import load_config
     from .. import replay as engine
     from .report import print_report
-    from .terminal import progress
 
     rules = load_config(config)
+    refuse_overwriting(html, [*files, config])
     recording = engine.Recording(files)
     with ExitStack() as stack:
         with progress("Replaying", recording.size) as recording.advance:
             done = stack.enter_context(engine.replay(recording, rules))
         summary = done.summary()
+        if html:
+            from ..page import render
+
+            write_file(html, render(summary | {"sessions": done.sessions()}))
         if not as_json:
             print_report(summary, done.sessions(), top)
             return

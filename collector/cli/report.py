@@ -31,14 +31,14 @@ def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
                 shown[decision["kind"]].append((record["id"], decision))
     if not count:
         out.print(f"No model or tool calls among {counted(summary['spans'], 'span')}.")
-    else:
-        _print_sessions(out, dearest, count, summary["totals"])
-        tally = ", ".join(f"{kinds[name]:,} {name}" for name in KINDS if kinds[name])
-        out.print(Text.assemble(("\nDecisions: ", "bold"), tally or "none"))
-        for session, decision in [found for group in shown.values() for found in group][:top]:
-            print_decision(out, decision, session)
-        if kinds.total() > top:
-            out.print(f"  and {kinds.total() - top:,} more; see --top, --json or --html", style="dim")
+        return
+    _print_sessions(out, dearest, count, summary["totals"])
+    tally = ", ".join(f"{kinds[name]:,} {name}" for name in KINDS if kinds[name])
+    out.print(Text.assemble(("\nDecisions: ", "bold"), tally or "none"))
+    for session, decision in [found for group in shown.values() for found in group][:top]:
+        print_decision(out, decision, session)
+    if kinds.total() > top:
+        out.print(f"  and {kinds.total() - top:,} more; see --top, --json or --html", style="dim")
     _print_gaps(out, summary)
 
 

@@ -51,10 +51,15 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def write_file(path: Path, parts: Iterable[str], *, overwrite: bool = True) -> None:
+def refuse_overwriting(output: Path | None, inputs: Iterable[Path | None]) -> None:
+    if output and output.resolve() in [path.resolve() for path in inputs if path]:
+        raise CommandError(f"{output}: is also an input, and would be overwritten; give another name")
+
+
+def write_file(path: Path, text: str, *, overwrite: bool = True) -> None:
     try:
         with path.open("w" if overwrite else "x", encoding="utf-8") as file:
-            file.writelines(parts)
+            file.write(text)
     except FileExistsError:
         raise CommandError(f"{path}: already exists, and was left as it is; give another name") from None
     except OSError as error:

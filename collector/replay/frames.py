@@ -44,7 +44,9 @@ def _take(stream: BufferedReader, size: int) -> bytes:
     if size > MAX_BYTES:
         raise OtlpError(f"{_NOT_OTLP}, with at most {MAX_BYTES >> 20} MiB in one protobuf message")
     if len(data := stream.read(size)) < size:
-        raise OtlpError("the protobuf message that begins here never ends; the file was cut short")
+        raise OtlpError(
+            f"the protobuf message that begins here never ends; it was cut short, or is {_NOT_OTLP}"
+        )
     return data
 
 
@@ -56,7 +58,8 @@ def _decode(data: bytes) -> Any:
             span for entry in traces.resource_spans for scope in entry.scope_spans for span in scope.spans
         )
         if any(
-            span.end_time_unix_nano or (len(span.trace_id), len(span.span_id)) == (16, 8) for span in spans
+            span.end_time_unix_nano or (len(span.trace_id) == 16 and span.name.isprintable() and span.name)
+            for span in spans
         ):
             return traces
     with suppress(OtlpError):

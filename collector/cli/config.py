@@ -1,0 +1,34 @@
+"""`spanbrake init` and `spanbrake check`."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from .terminal import plain, write_file
+
+ConfigPath = Annotated[Path, Argument(metavar="[FILE]")]
+DEFAULT = Path("spanbrake.yaml")
+
+
+def init(file: ConfigPath = DEFAULT) -> None:
+    """Write a commented config. An existing file is never overwritten."""
+    write_file(file, files(__package__).joinpath("starter.yaml").read_text("utf-8"), overwrite=False)
+    print(plain(f"Wrote {file}. Edit it, then see what it means with: spanbrake check {file}"))
+
+
+def check(file: ConfigPath = DEFAULT) -> None:
+    """Validate a config and say in plain words what it means."""
+    from rich.padding import Padding
+
+    from ...regulator import load_config
+    from .meaning import explain
+    from .tables import cell, console
+
+    out, sections = console(), explain(load_config(file))
+    out.print(cell(f"{file} is valid.", "green"))
+    for heading, sentences in sections.items():
+        out.print(f"\n{heading}", style="bold")
+        for sentence in sentences:
+            out.print(Padding(cell(sentence), (0, 0, 0, 2), expand=False))

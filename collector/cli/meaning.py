@@ -1,0 +1,128 @@
+"""A config in plain words."""
+
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+
+from ...regulator import Config
+from ...regulator.config import Budget
+from .terminal import counted, duration
+
+_ACTIONS = {
+    "halt": "calls are stopped",
+    "truncate": "old turns are dropped and answers shortened to fit, or the call is stopped",
+    "warn": "an alert is raised and nothing is stopped",
+}
+_FORWARDED = {
+    "keep": "as it came",
+    "mask": "with secrets masked",
+    "strip": "with no prompts, answers or tool text",
+}
+
+
+def explain(config: Config) -> dict[str, list[str]]:
+    """Sentences under their headings."""
+    return {
+        "Budgets": [_budget(budget) for budget in config.budgets]
+        or ["None: spend is counted, and never capped."],
+        "Detectors": list(_detectors(config)),
+        "Prices": list(_prices(config)),
+        "Data": list(_data(config)),
+    }
+
+
+def _usd(value: Decimal) -> str:
+    return f"${value:,.2f}" if value == round(value, 2) else f"${value.normalize():,f}"
+
+
+def _quoted(words: Iterable[str], joint: str = " or ") -> str:
+    return joint.join(f'"{word}"' for word in words)
+
+
+def _budget(budget: Budget) -> str:
+    def size(value: Decimal) -> str:
+        return _usd(value) if budget.unit == "usd" else counted(int(value), budget.unit[:-1])
+
+    who = {"global": "everything together", "request": "one model call"}.get(budget.per)
+    if who is None:
+        who = (
+            f"each {budget.per}"
+            if budget.per in ("session", "user", "service")
+            else f"each value of {budget.per}"
+        )
+    span = f" per calendar {budget.window} ({budget.timezone})" if budget.window else " in all"
+    said = [f"{budget.name}: {who} may use {size(budget.cap)}{'' if budget.per == 'request' else span}."]
+    if budget.where:
+        filters = " and ".join(f"{name} is {_quoted(values)}" for name, values in budget.where.items())
+        said.append(f"Only calls whose {filters} count.")
+    said += [f'"{key}" may use {size(cap)}.' for key, cap in budget.overrides.items()]
+    if budget.alert_at:
+        shares = " and ".join(f"{(share * 100).normalize():f}%" for share in sorted(set(budget.alert_at)))
+        said.append(f"An alert is raised at {shares}.")
+    moves = ", ".join(f"{dear} gives way to {cheap}" for dear, cheap in budget.degrade_to.items())
+    action = _ACTIONS.get(budget.on_exceed) or f"{moves}, and calls to any other model are stopped"
+    if budget.shadow:
+        return " ".join(
+            [*said, f"It is in shadow mode and only reports; without that, past the cap {action}."]
+        )
+    return " ".join([*said, f"Past the cap, {action}."])
+
+
+def _detectors(config: Config) -> Iterator[str]:
+    rules = config.detectors
+    loop, failure, quality, context = rules.loop, rules.failure, rules.quality, rules.context
+    polling = f", or of {_quoted(sorted(loop.polling_tools))}" if loop.polling_tools else ""
+    large = f", or {context.tokens:,} tokens" if context.tokens else ""
+    meanings = {
+        "loop": f"stop at {loop.repeats} rounds of the same tool calls and results; at {loop.heavy_repeats} if each "
+        f"adds {loop.heavy_tokens:,} tokens; at {loop.patient_repeats} polls {duration(loop.patience)} apart{polling}",
+        "failure": f"stop at {failure.same_errors} rounds with the same error, {failure.errors} with any error, "
+        f"{failure.model_errors} failed model calls, or {failure.turns} failed turns on similar tasks",
+        "quality": f"stop when the latest {quality.scores} scores have fallen below {quality.floor:g} and stay there",
+        "context": f"warn when a prompt passes {context.share:.0%} of the model's window{large}",
+        "drift": f"warn when an answer's drift score is above {rules.drift.threshold:g}",
+        "corrections": f"warn after {counted(rules.corrections.warn_after, 'correction')} on similar tasks",
+        "confidence": f"warn of {rules.confidence.min_tokens} tokens together under {rules.confidence.floor:.0%} likely",
+    }
+    for name, meaning in meanings.items():
+        yield f"{name}: {meaning if getattr(rules, name).enabled else 'off'}."
+    yield f"A loop, failure or quality break ends with a new user turn, or after {duration(rules.cooldown)}."
+    for side, words in (("A user's message", config.guardrail.input), ("An answer", config.guardrail.output)):
+        if words:
+            yield f"{side} is blocked if it holds {_quoted(words)}."
+
+
+def _prices(config: Config) -> Iterator[str]:
+    pricing = config.pricing
+    refresh = (
+        f"downloaded afresh every {duration(pricing.refresh)}" if pricing.refresh else "never downloaded"
+    )
+    yield f"The bundled price list is used, and {refresh}."
+    for model, price in config.prices.items():
+        yield f"{model} costs {_usd(price.input)} in and {_usd(price.output)} out, per million tokens."
+    for alias, model in pricing.aliases.items():
+        yield f"{alias} is priced as {model}."
+    unknown = pricing.unknown_price
+    yield f"A model with no known price counts against USD budgets at {_usd(unknown.input)} in and {_usd(unknown.output)} out."
+
+
+def _data(config: Config) -> Iterator[str]:
+    yield f"The ledger is kept {_store(config.store)}. An idle session is kept for {duration(config.retention.sessions)}."
+    for what, keys in (("session", config.identity.session), ("user", config.identity.user)):
+        if keys:
+            yield f"The {what} is read from {_quoted(keys)} before the usual attributes."
+    yield f"Decisions quote {'masked' if config.content.emit else 'no'} prompt, answer or tool text."
+    corrections = config.detectors.corrections
+    if corrections.enabled and corrections.examples:
+        yield f"Short, masked examples of a named user's corrections are kept for {duration(corrections.keep)}."
+    if config.decision_log:
+        yield f"Decisions are logged to {config.decision_log}."
+    yield f"A sidecar that forwards sends telemetry {_FORWARDED[config.sidecar.forward.content]}."
+
+
+def _store(url: str | None) -> str:
+    if url in (None, "memory"):
+        return "in memory, and lost on a restart" if url else "in a file in your state directory"
+    if url.startswith("sqlite:///"):
+        return f"in the SQLite file {url.removeprefix('sqlite:///')}"
+    # The URL may hold a password.
+    return "in Valkey or Redis"

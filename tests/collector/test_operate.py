@@ -1,0 +1,153 @@
+import json
+import time
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+from rig.programs import free_port
+from rig.saved import config, spanbrake
+
+from spanbrake.collector.sidecar import Sidecar
+from spanbrake.regulator import CallRequest, Cost, Regulator, ToolResult, Usage, UserCorrection
+
+BUDGETS = """
+budgets:
+  - {name: each, per: session, usd: 1.00}
+  - {name: monthly, per: user, usd: 50, window: month}
+  - {name: trial, per: global, calls: 100, shadow: true}
+"""
+ODD = "a/b?c#d %2F..\x1b[2J"
+ANY_PORT = dict.fromkeys(("grpc", "http", "metrics"), "127.0.0.1:0")
+
+
+def fill(regulator):
+    for usd in ("0.75", "0.50"):
+        regulator.on_event("dear", Cost("acme-1", Usage(10, 5), usd=Decimal(usd)), user="ann")
+    for _ in range(10):
+        regulator.on_event(ODD, ToolResult("search", "nothing", arguments="{}"))
+    regulator.on_event("..", Cost("acme-9", Usage(10, 5)), user="bob")
+    regulator.on_event("chat", UserCorrection("Use metric units", "Convert this recipe"), user="ann")
+    regulator.check(
+        CallRequest(
+            model="acme-1", input_tokens=100_000, max_output_tokens=50_000, session="next", user="ann"
+        )
+    )
+
+
+@pytest.fixture(params=["sidecar", "store"])
+def operate(request, tmp_path, monkeypatch):
+    rules = config(tmp_path, BUDGETS)
+    if request.param == "store":
+        store = f"sqlite:///{tmp_path}/ledger.sqlite"
+        with closing(Regulator(rules, store)) as regulator:
+            fill(regulator)
+        yield lambda *arguments: spanbrake(*arguments, "--store", store, "--config", rules)
+        return
+    monkeypatch.setenv("SPANBRAKE_TOKEN", "sender-secret-0123456789")
+    monkeypatch.setenv("SPANBRAKE_ADMIN_TOKEN", "operator-secret-0123456789")
+    with Sidecar(rules, "memory", **ANY_PORT) as sidecar:
+        fill(sidecar.regulator)
+        yield lambda *arguments: spanbrake(*arguments, "--url", sidecar.http_url)
+
+
+def test_budgets_show_spent_reserved_left_and_the_reset(operate):
+    words = operate("budgets").words
+    assert "each dear $1.25 $0.00 $0.00 $1.00 2 $0.50 never" in words
+    now = time.gmtime()
+    month = f"{now.tm_year + now.tm_mon // 12}-{now.tm_mon % 12 + 1:02}-01T00:00:00Z"
+    assert f"monthly ann $1.25 $0.20 $48.55 $50.00 2 $0.50 {month}" in words
+    assert "trial (calls, shadow) global 3 1 96 100" in words
+    (state,) = operate("budgets", "monthly", "--key", "ann", "--json").json["budgets"]
+    assert (state["spent"], state["remaining"]) == ("1.25", "48.55")
+    assert "each, monthly, trial" in operate("budgets", "montly").err
+
+
+def test_session_says_why_it_was_stopped(operate):
+    words = operate("session", "dear").words
+    assert "dear circuit_break user ann $1.25, 0 turns, 2 model calls" in words
+    assert "Budget each: $1.25 of $1.00" in words
+    assert "model acme-1 0 15 $0.75" in words
+    assert "circuit_break cost_cap_reached" in words
+    assert "leaves out 1 unpriced call" in operate("session", "..").words
+    assert operate("session", ODD, "--json").json["state"] == "circuit_break"
+    assert "\x1b" not in operate("session", ODD).out
+    assert operate("session", "nobody").err.startswith('no session "nobody"')
+
+
+def test_lift_ends_a_loop_break_but_not_a_budget_break(operate):
+    assert operate("lift", ODD).out.startswith("Lifted")
+    assert operate("session", ODD, "--json").json["state"] == "continue"
+    assert "has no break to lift" in operate("lift", ODD).out
+    assert "A budget still stops it" in operate("lift", "dear").out
+    assert operate("lift", "nobody").status == 1
+
+
+def test_reset_of_a_session_leaves_its_users_budget(operate):
+    def spent():
+        return operate("budgets", "monthly", "--key", "ann", "--json").json["budgets"][0]["spent"]
+
+    assert operate("reset", "dear").out == 'Reset session "dear".\n'
+    assert (operate("session", "dear", "--json").json["state"], spent()) == ("continue", "1.25")
+    assert operate("reset", "--budget", "monthly", "--key", "ann").status == 0
+    assert spent() == "0"
+    assert "nothing is recorded" in operate("reset", "--budget", "monthly", "--key", "zed").err
+
+
+def test_memory_is_exported_erased_and_imported(operate, tmp_path):
+    exported = operate("memory", "export").json
+    assert "metric units" in json.dumps(exported)
+    assert "metric units" not in operate("memory", "export", "--user", "bob").out
+    assert operate("memory", "forget", "ann").out == 'Forgot "ann".\n'
+    assert "Nothing is remembered" in operate("memory", "forget", "ann").out
+    (file := tmp_path / "memory.json").write_text("\ufeff" + json.dumps(exported), encoding="utf-8")
+    assert operate("memory", "import", file).status == 0
+    assert operate("memory", "export").json == exported
+    for bad in (b'{"version": 99}', b"\xff"):
+        file.write_bytes(bad)
+        assert operate("memory", "import", file).err.startswith(f"{file}: not imported: ")
+
+
+@pytest.mark.parametrize("operate", ["sidecar"], indirect=True)
+def test_a_refusal_names_the_variable_and_never_the_token(operate, monkeypatch):
+    monkeypatch.setenv("SPANBRAKE_ADMIN_TOKEN", "wrong-secret")
+    assert operate("session", "dear").status == 0
+    for token in ("wrong-secret", "wröng-secret"):
+        monkeypatch.setenv("SPANBRAKE_ADMIN_TOKEN", token)
+        refusal = operate("reset", "dear").err
+        assert "SPANBRAKE_ADMIN_TOKEN" in refusal
+        assert "secret" not in refusal
+
+
+def test_a_sidecar_that_is_not_running_is_named_with_the_way_out(monkeypatch):
+    monkeypatch.setenv("SPANBRAKE_URL", url := f"http://127.0.0.1:{free_port()}")
+    assert spanbrake("budgets").err.startswith(f"{url}: cannot reach a sidecar")
+
+
+def test_the_wrong_port_is_not_mistaken_for_an_empty_ledger():
+    with Sidecar(None, "memory", **ANY_PORT) as sidecar:
+        assert "No budget has spent" in spanbrake("budgets", "--url", sidecar.http_url).words
+        for command in (["budgets"], ["session", "s"]):
+            wrong = spanbrake(*command, "--url", sidecar.metrics_url.removesuffix("/metrics"))
+            assert "not as a spanbrake sidecar does" in wrong.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("session s --store sqlite:///typo.sqlite", "typo.sqlite: no such store"),
+        ("session s --store memory", "no store to open"),
+        ("session s --store ledger.db", "unknown kind of store"),
+        ("session s --store sqlite:///x --url http://127.0.0.1:1", "give either --url"),
+        ("session s --url 127.0.0.1:1", "expected a URL"),
+        ("session s --url http://127.0.0.1:port", "expected a URL"),
+        ("budgets --store sqlite:///x", "give --config too"),
+        ("reset s --store sqlite:///x", "give --config too"),
+        ("reset", "give either a session"),
+        ("reset --budget b", "give either a session"),
+        ("reset s --budget b --key k", "give either a session"),
+    ],
+)
+def test_a_command_that_makes_no_sense_changes_nothing(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in spanbrake(*arguments.split()).err
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,188 @@
+import gzip
+import json
+import random
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from rig.saved import chat, looping, request, save, spanbrake
+
+from spanbrake.collector.otlp import decode_json
+from spanbrake.collector.replay import Recording, documents
+from spanbrake.semconv import Reader
+
+CAPTURE = Path(__file__).parents[1] / "data/captures/google-adk-2.17.1-openai"
+REQUESTS = [request(looping("loop")), request([chat("好き", 40), chat("好き", 41)], "other")]
+LINES = "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in REQUESTS).encode()
+PRETTY = "".join(json.dumps(one, indent=2) for one in REQUESTS).encode()
+PROTOBUF = [decode_json("traces", one).SerializeToString() for one in REQUESTS]
+
+
+def framed(messages):
+    return b"".join(len(message).to_bytes(4) + message for message in messages)
+
+
+def metrics():
+    gauge = {"name": "sixteen.bytes.ok", "description": "8 bytes.", "sum": {"data_points": [{"as_int": 1}]}}
+    return ExportMetricsServiceRequest(resource_metrics=[{"scope_metrics": [{"metrics": [gauge]}]}])
+
+
+def replayed(tmp_path, data):
+    (path := tmp_path / "saved").write_bytes(data)
+    return spanbrake("replay", path, "--json")
+
+
+FORMS = {
+    "windows line ends": LINES.replace(b"\n", b"\r\n"),
+    "byte-order marks": b"".join(b"\xef\xbb\xbf" + line for line in LINES.splitlines(keepends=True)),
+    "blank lines": b"\n \n" + LINES.replace(b"\n", b"\n\n"),
+    "no last line end": LINES.rstrip(),
+    "no line ends": LINES.replace(b"\n", b""),
+    "pretty": PRETTY,
+    "pretty after a blank line": b"\n" + PRETTY,
+    "pretty with a byte-order mark": b"\xef\xbb\xbf" + PRETTY.replace(b"\n", b"\r\n"),
+    "array": json.dumps(REQUESTS).encode(),
+    "pretty array": json.dumps(REQUESTS, indent=1, sort_keys=True).encode(),
+    "numbers as strings": LINES.replace(b": 1000}", b': "1000"}'),
+    "metrics and empty requests": b'{}\n{"resourceMetrics": [{}]}\n' + LINES,
+    "gzip": gzip.compress(LINES),
+    "joined gzip": b"".join(map(gzip.compress, LINES.splitlines(keepends=True))),
+    "protobuf": b"".join(PROTOBUF),
+    "gzip protobuf": gzip.compress(b"".join(PROTOBUF)),
+    "framed protobuf": framed(PROTOBUF),
+    "framed protobuf with metrics": framed([metrics().SerializeToString(), b"", *PROTOBUF]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_way_of_saving_gives_the_same_report(tmp_path, form):
+    report = replayed(tmp_path, FORMS[form]).json
+    assert (report["spans"], report["totals"]["llm_calls"], report["totals"]["input_tokens"]) == (
+        22,
+        12,
+        12_000,
+    )
+    assert report == replayed(tmp_path, LINES).json
+
+
+FAULTS = {
+    "cut last line": (LINES[:-30], "line 2: the JSON that begins here never ends"),
+    "cut first line": (LINES[:200] + b"\n" + LINES, "not valid UTF-8 JSON"),
+    "stray text": (LINES + b"INFO exporter started\n", "line 3: not valid UTF-8 JSON"),
+    "missing comma": (b'{\n"resourceSpans": []\n"x": 1}', "line 3: not valid UTF-8 JSON in the document"),
+    "other JSON": (LINES + b'{"batches": []}', "line 3: not OTLP/JSON"),
+    "a number": (b"7\n", "line 1: not OTLP/JSON"),
+    "a list of numbers": (b"[\n7,\n8]", "line 2: not OTLP/JSON"),
+    "wrong shape": (b'\n{"resourceSpans": 3}', "line 2: not OTLP/JSON traces"),
+    "bad id": (LINES.replace(b'"spanId": "', b'"spanId": "z'), "16 hex digits"),
+    "deep": (b'{"resourceSpans":\n' + b"[" * 5000, "nested deeper than the limit"),
+    "utf-16": (LINES.decode().encode("utf-16"), "OTLP/JSON in UTF-8"),
+    "utf-16 with no mark": (LINES.decode().encode("utf-16-be"), "OTLP/JSON in UTF-8"),
+    "cut gzip": (gzip.compress(LINES)[:-20], "gzip data is damaged or cut short"),
+    "cut protobuf": (framed(PROTOBUF)[:-5], f"byte {len(PROTOBUF[0]) + 4}: the protobuf message"),
+    "framed noise": (framed([b"\xff" * 9]), "byte 0: neither OTLP protobuf"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_bad_file_is_named_with_the_place_and_the_cause(tmp_path, fault):
+    data, message = FAULTS[fault]
+    status, out, err = replayed(tmp_path, data)
+    assert (status, out) == (1, "")
+    assert err.startswith(f"{tmp_path / 'saved'}: ")
+    assert message in err
+
+
+def test_a_missing_file_or_a_folder_is_refused_before_any_other_is_read(tmp_path):
+    (bad := tmp_path / "bad").write_text("?")
+    assert (
+        spanbrake("replay", bad, tmp_path / "gone").err == f"{tmp_path / 'gone'}: No such file or directory"
+    )
+    assert "is a folder" in spanbrake("replay", bad, tmp_path).err
+
+
+def test_a_value_that_json_forbids_costs_only_itself(tmp_path):
+    odd = b'"attributes": [{"key": "a", "value": {"doubleValue": NaN}}, {"key": "b", "value": {"stringValue": "\\ud83d\xff"}}, '
+    assert replayed(tmp_path, LINES.replace(b'"attributes": [', odd)).json == replayed(tmp_path, LINES).json
+
+
+@pytest.mark.parametrize("data", [LINES, PRETTY, framed(PROTOBUF), gzip.compress(LINES)], ids=range(4))
+def test_damaged_files_never_give_a_traceback(tmp_path, data):
+    chance = random.Random(1)
+    for _ in range(25):
+        place = chance.randrange(len(data))
+        damaged = data[:place] + chance.randbytes(chance.randrange(3)) + data[place + chance.randrange(9) :]
+        status, out, err = replayed(tmp_path, damaged)
+        assert err.startswith(str(tmp_path)) if status else json.loads(out)["totals"]["llm_calls"] <= 12
+
+
+def test_protobuf_logs_are_told_from_traces(tmp_path):
+    for signal in ("logs", "traces"):
+        lines = (CAPTURE / f"{signal}.jsonl").read_bytes().splitlines()
+        (tmp_path / signal).write_bytes(
+            framed(decode_json(signal, line).SerializeToString() for line in lines)
+        )
+    report = spanbrake("replay", tmp_path / "logs", tmp_path / "traces", "--json").json
+    assert report == spanbrake("replay", CAPTURE / "logs.jsonl", CAPTURE / "traces.jsonl", "--json").json
+    assert report != spanbrake("replay", tmp_path / "traces", "--json").json
+
+
+def test_standard_input_gives_what_the_file_gives(tmp_path):
+    command = [
+        sys.executable,
+        "-c",
+        "from spanbrake.collector.cli import main; main()",
+        "replay",
+        "-",
+        "--json",
+    ]
+    done = subprocess.run(command, input=gzip.compress(LINES), capture_output=True, check=True)
+    assert (json.loads(done.stdout), done.stderr) == (replayed(tmp_path, LINES).json, b"")
+
+
+def test_files_are_merged_by_time(tmp_path):
+    odd = save(tmp_path / "odd", [chat("s", 3), chat("s", 1)], [chat("s", 5)])
+    even = save(tmp_path / "even", [chat("s", 0), chat("s", 2), chat("s", 4)])
+    assert [seen.start // 10**9 % 10 for seen in Recording([odd, even]).observations(Reader())] == [
+        0,
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
+@pytest.mark.parametrize("sort_keys", [False, True])
+@pytest.mark.parametrize("per_resource", [1, 7, 50])
+def test_a_large_document_is_read_in_parts_that_keep_their_resource(
+    tmp_path, monkeypatch, sort_keys, per_resource
+):
+    monkeypatch.setattr(documents, "RECORDS", 5)
+    monkeypatch.setattr(documents, "LINE_BYTES", 999)
+    entries = [
+        request([chat("s", second) for second in range(first, first + per_resource)], f"from-{first}")
+        for first in range(0, 350, per_resource)
+    ]
+    whole = {"resourceSpans": [entry["resourceSpans"][0] for entry in entries]}
+    (path := tmp_path / "large.json").write_text(json.dumps(whole, sort_keys=sort_keys))
+    found = [(seen.service, seen.scope) for seen in Recording([path]).observations(Reader())]
+    assert found == [(f"from-{second - second % per_resource}", "test") for second in range(350)]
+
+
+def test_one_large_document_is_never_held_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "RECORDS", 16)
+    monkeypatch.setattr(documents, "LINE_BYTES", 2**16)
+    path = save(
+        tmp_path / "large.json", [chat("s", second) | {"name": "n" * 10_000} for second in range(1000)]
+    )
+    stream = Recording([path]).observations(Reader())
+    next(stream)
+    tracemalloc.start()
+    rest, (_, peak) = sum(1 for _ in stream), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert rest == 999
+    assert peak < path.stat().st_size / 4
