@@ -130,11 +130,10 @@ class Prices:
         alias = next((self._aliases[key] for key in _keys(name, provider, host) if key in self._aliases), "")
         listing = self._catalog.find(alias or name, provider)
         window = listing.model.context_window if listing else None
-        for key in (*_keys(name, provider, host), *_keys(alias, provider, host)):
-            if price := self._own.get(key):
-                rates = Rates.of(price)
-                seller = listing.provider if listing else host
-                return _Tariff(lambda _, rates=rates: rates, seller, key, price.context_window or window)
+        keys = (*_keys(name, provider, host), *_keys(alias, provider, host))
+        if own := next((key for key in keys if key in self._own), ""):
+            rates, window = Rates.of(self._own[own]), self._own[own].context_window or window
+            return _Tariff(lambda _: rates, listing.provider if listing else host, own, window)
         return listing and _Tariff(Schedule(listing, tier).at, listing.provider, listing.model.id, window)
 
 

@@ -22,7 +22,7 @@ class Schedule:
         dearer = tier in _DEARER_TIERS
         # The list files tiers under three keys. A reseller may not pass on the maker's discounts.
         keys = ("service_tier", "processing", "speed") if dearer or not listing.resold else ()
-        self._context = dict.fromkeys(keys, tier)
+        self._context: dict[str, str] = dict.fromkeys(keys, tier)
         variants = [each for each in model.price_variants or () if each.when.items() <= self._context.items()]
         dated = model.prices if isinstance(model.prices, list) else []
         rules = [each.constraint for each in (*dated, *variants)]

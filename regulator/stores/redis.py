@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,7 +34,7 @@ class RedisBackend:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._lua = files(__package__).joinpath("redis.lua").read_bytes()
+        self._lua = Path(__file__).with_suffix(".lua").read_bytes()
         self._policy_checked = False
         self._open()
         watch_forks(self)
