@@ -1,0 +1,21 @@
+"""The doors to the engine: the span processor here, and the sidecar and `replay` through the command line."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .processor import (
+        RecordAllSampler,
+        RegulatorLogProcessor,
+        RegulatorSpanProcessor,
+        installed_processor,
+    )
+
+__all__ = ["RecordAllSampler", "RegulatorLogProcessor", "RegulatorSpanProcessor", "installed_processor"]
+
+
+def __getattr__(name: str) -> object:
+    # The command line starts without loading the SDK.
+    if name in __all__:
+        return getattr(importlib.import_module(".processor", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,86 @@
+"""The engine: events in, decisions out. It needs no OpenTelemetry."""
+
+from .admission import Admission, CallRequest, UnknownReservationError
+from .budgets.state import BudgetState
+from .config import Config, ConfigError, ConfigSource, load_config
+from .decisions import (
+    AnyDecision,
+    BudgetAlert,
+    CircuitBreak,
+    CompressContext,
+    Continue,
+    Decision,
+    DegradeModel,
+    GuardrailBlock,
+    LoopWarn,
+    LowConfidenceSpans,
+    ProceduralWarning,
+    ScopeDriftWarn,
+    Truncate,
+)
+from .engine import Regulator
+from .events import (
+    Cost,
+    Event,
+    Observation,
+    QualityFeedback,
+    Token,
+    ToolCall,
+    ToolResult,
+    TurnComplete,
+    TurnStart,
+    Usage,
+    UserCorrection,
+)
+from .ledger.intake import Verdict
+from .sessions.report import totals
+from .stores import StoreError, StoreUnavailableError
+from .text import estimate_tokens, mask
+from .updates import CostUpdate, DecisionUpdate, Measure, ToolUpdate, Update
+
+__all__ = [
+    "Admission",
+    "AnyDecision",
+    "BudgetAlert",
+    "BudgetState",
+    "CallRequest",
+    "CircuitBreak",
+    "CompressContext",
+    "Config",
+    "ConfigError",
+    "ConfigSource",
+    "Continue",
+    "Cost",
+    "CostUpdate",
+    "Decision",
+    "DecisionUpdate",
+    "DegradeModel",
+    "Event",
+    "GuardrailBlock",
+    "LoopWarn",
+    "LowConfidenceSpans",
+    "Measure",
+    "Observation",
+    "ProceduralWarning",
+    "QualityFeedback",
+    "Regulator",
+    "ScopeDriftWarn",
+    "StoreError",
+    "StoreUnavailableError",
+    "Token",
+    "ToolCall",
+    "ToolResult",
+    "ToolUpdate",
+    "Truncate",
+    "TurnComplete",
+    "TurnStart",
+    "UnknownReservationError",
+    "Update",
+    "Usage",
+    "UserCorrection",
+    "Verdict",
+    "estimate_tokens",
+    "load_config",
+    "mask",
+    "totals",
+]

@@ -16,7 +16,7 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     user: str = ""
     service: str = ""
     provider: str = ""
-    attributes: dict[str, str] = {}  # noqa: RUF012
+    attributes: dict[str, str] = {}
     trace_id: str = ""
     span_id: str = ""
     """The span that is current as the call is made."""

@@ -22,8 +22,8 @@ class Decision(Struct, frozen=True, tag_field="kind", omit_defaults=True):
     reason: str = ""
     suggestion: str = ""
     """Fit to show a person or hand to the model. Like the evidence, it quotes no prompt, answer or result."""
-    evidence: Evidence = {}  # noqa: RUF012
-    content: Evidence = {}  # noqa: RUF012
+    evidence: Evidence = {}
+    content: Evidence = {}
     """Masked evidence that does quote text. It is stored and emitted only where the user opts in."""
     session: str = ""
     trace_id: str = ""

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Final, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 SECOND: Final = 10**9
 MAX_TOKENS: Final = 100_000_000
@@ -28,9 +29,9 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     """The part of the cache writes that is kept for an hour, which costs more."""
 
     def __post_init__(self) -> None:
-        for name in self.__struct_fields__:
-            count = getattr(self, name)
+        for count in astuple(self):
             if type(count) is not int or not 0 <= count <= MAX_TOKENS:
+                name = next(name for name in self.__struct_fields__ if getattr(self, name) is count)
                 raise ValueError(f"{name} must be a whole number from 0 to {MAX_TOKENS:,}, not {count!r}")
 
 
@@ -139,6 +140,10 @@ class ToolResult(Struct, frozen=True):
 Event = TurnStart | Token | TurnComplete | Cost | QualityFeedback | UserCorrection | ToolCall | ToolResult
 
 
+Source = Literal["span", "open", "log", "settlement", "direct"]
+"""`open` is an ancestor that has not ended; `log` knows nothing of its span but the ids."""
+
+
 class Observation(Struct):
     """What one span, or the log records of one span, told us. Ids are lower-case hex."""
 
@@ -149,8 +154,7 @@ class Observation(Struct):
     end: int = 0
     names: dict[str, str] | None = None
     """What the span itself names: `session`, `user` and any attribute that a budget uses."""
-    source: Literal["span", "open", "log"] = "span"
-    """`open` is an ancestor that has not ended; `log` knows nothing of its span but the ids."""
+    source: Source = "span"
     local_root: bool = False
     """It has no parent, or its parent is in another process."""
     service: str = ""

@@ -1,6 +1,7 @@
 """A budget as the user writes it."""
 
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
@@ -11,6 +12,7 @@ from .section import Section
 Amount = Annotated[Decimal, Field(ge=0, le=10**15)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Unit = Literal["usd", "tokens", "calls"]
+SCOPES = ("request", "session", "user", "service", "global", "model", "provider")
 
 
 def _listed(value: object) -> object:
@@ -23,9 +25,16 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _not_a_slip(per: str) -> str:
+    """Any attribute is allowed, so a mistyped scope would put every call under one key."""
+    if per not in SCOPES and "." not in per and (close := get_close_matches(per.lower(), SCOPES, 1, 0.85)):
+        raise ValueError(f'did you mean "{close[0]}"?')
+    return per
+
+
 class Budget(Section):
     name: str = Field(min_length=1, max_length=100)
-    per: str = Field("session", min_length=1)
+    per: Annotated[str, Field(min_length=1), AfterValidator(_not_a_slip)] = "session"
     """`request`, `session`, `user`, `service`, `global`, or any attribute."""
     usd: Amount | None = None
     tokens: Count | None = None
@@ -33,7 +42,7 @@ class Budget(Section):
     window: Literal["hour", "day", "week", "month"] | None = None
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     where: dict[str, Annotated[list[str], BeforeValidator(_listed)]] = {}
-    """Count only calls whose `model`, `provider`, `service`, `user` or attribute matches; `*` is a wildcard."""
+    """Count only calls whose model, provider, service, user or attribute matches. `*` is a wildcard."""
     overrides: dict[str, Amount] = {}
     """Another cap for single keys, in the budget's own unit."""
     alert_at: Annotated[list[Annotated[Decimal, Field(gt=0, le=1)]], BeforeValidator(_listed)] = []

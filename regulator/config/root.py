@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from .budgets import Budget
+from ..stores import STORE_FORMS, is_store_url
+from .budgets import SCOPES, Budget
 from .conduct import Detectors
 from .metrics import MetricsSettings
 from .prices import Price, Pricing
 from .section import Seconds, Section
 from .sidecar import SidecarSettings
 from .text import GuardrailRule
-
-_BUILT_IN = {"request", "session", "user", "service", "global", "model", "provider"}
 
 
 class Identity(Section):
@@ -58,7 +57,14 @@ class Config(Section):
     def attributes(self) -> tuple[str, ...]:
         """The span attributes that budgets are kept by or filter on."""
         used = {key for budget in self.budgets for key in (budget.per, *budget.where)}
-        return tuple(sorted(used - _BUILT_IN))
+        return tuple(sorted(used.difference(SCOPES)))
+
+    @field_validator("store")
+    @classmethod
+    def _known_store(cls, url: str | None) -> str | None:
+        if url is not None and not is_store_url(url):
+            raise ValueError(STORE_FORMS)
+        return url
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

@@ -22,6 +22,9 @@ class Table(Generic[R]):
 class Transaction(Protocol):
     """Each key gives the same object throughout; a change to it counts once it is `put`."""
 
+    remote: bool
+    """Whether a read that was not prefetched costs a round trip."""
+
     def get(self, table: Table[R], key: str) -> R | None: ...
 
     def put(

@@ -1,0 +1,39 @@
+"""The log-record processor, for libraries that put messages and usage in logs."""
+
+from opentelemetry.sdk._logs import LogRecordProcessor, ReadWriteLogRecord
+
+from ...semconv import RawLog, Reader
+from .spans import RegulatorSpanProcessor
+
+
+class RegulatorLogProcessor(LogRecordProcessor):
+    """Joins GenAI log records to the spans that `brake` sees. It changes no record."""
+
+    def __init__(self, brake: RegulatorSpanProcessor) -> None:
+        self._brake = brake
+
+    def on_emit(self, log_record: ReadWriteLogRecord) -> None:
+        self._brake.take_log(lambda reader: _raw(log_record, reader))
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return self._brake.force_flush(timeout_millis)
+
+    def shutdown(self) -> None:
+        self._brake.force_flush()
+
+
+def _raw(emitted: ReadWriteLogRecord, reader: Reader) -> RawLog | None:
+    record, scope = emitted.log_record, emitted.instrumentation_scope
+    attributes, name = record.attributes or {}, record.event_name or ""
+    if not reader.wants_log(name, attributes):
+        return None
+    return RawLog(
+        f"{record.trace_id:032x}" if record.trace_id else "",
+        f"{record.span_id:016x}" if record.span_id else "",
+        name,
+        record.timestamp or record.observed_timestamp or 0,
+        dict(attributes),
+        emitted.resource.attributes if emitted.resource else {},
+        record.body,
+        scope.name if scope else "",
+    )

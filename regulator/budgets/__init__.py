@@ -1,0 +1,1 @@
+"""Budgets: their windows, accounts and reservations."""

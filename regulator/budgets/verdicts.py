@@ -1,0 +1,71 @@
+"""A budget's state, put as a decision."""
+
+from ..decisions import (
+    COST_CAP,
+    AnyDecision,
+    BudgetAlert,
+    CircuitBreak,
+    DegradeModel,
+    Evidence,
+    Truncate,
+    iso_time,
+)
+from ..events import SECOND
+from .rule import Rule
+
+
+def exceeded(rule: Rule, key: str, spent: int, time: int, model: str = "", **evidence: object) -> AnyDecision:
+    """What `on_exceed` makes of a cap that was passed, or that a call would pass."""
+    action = rule.budget.on_exceed
+    facts, state = _evidence(rule, key, spent, time) | evidence, _state(rule, key, spent)
+    if rule.budget.shadow:
+        return BudgetAlert(
+            "shadow_cap_reached", f"{state}; shadow mode stops nothing.", facts | {"would": action}
+        )
+    if action == "warn":
+        return BudgetAlert(COST_CAP, f"{state}; it only warns.", facts)
+    if action == "truncate":
+        return Truncate(COST_CAP, f"{state}. Drop the oldest turns and shorten the answer.", facts)
+    if action == "degrade_model" and (cheaper := rule.cheaper(model or next(iter(rule.budget.degrade_to)))):
+        return DegradeModel(COST_CAP, f"{state}. Go on with {cheaper}.", facts | {"model": cheaper})
+    return halted(rule, key, spent, time, **evidence)
+
+
+def halted(rule: Rule, key: str, spent: int, time: int, **evidence: object) -> CircuitBreak:
+    facts = _evidence(rule, key, spent, time) | evidence
+    until = (
+        f"until {facts['resets_at']}, or raise the cap" if "resets_at" in facts else "here, or raise the cap"
+    )
+    need = f", and this call may need {_text(rule, facts['needed'])}" if "needed" in facts else ""
+    return CircuitBreak(COST_CAP, f"{_state(rule, key, spent)}{need}. Stop {until}.", facts)
+
+
+def alert(rule: Rule, key: str, spent: int, time: int, name: str) -> AnyDecision:
+    if name.startswith("over"):
+        return exceeded(rule, key, spent, time)
+    facts = _evidence(rule, key, spent, time) | {"threshold": float(name)}
+    return BudgetAlert(
+        "threshold_passed", f"{_state(rule, key, spent)}, which passes {float(name):.0%}.", facts
+    )
+
+
+def figure(rule: Rule, amount: int) -> str | int:
+    """Dollars stay exact as text."""
+    return f"{rule.shown(amount):f}" if rule.unit == "usd" else amount
+
+
+def _evidence(rule: Rule, key: str, spent: int, time: int) -> Evidence:
+    facts: Evidence = {"budget": rule.name, "per": rule.per, "key": key, "unit": rule.unit}
+    facts |= {"limit": figure(rule, rule.limit(key)), "spent": figure(rule, spent)}
+    if window := rule.window(time):
+        facts["resets_at"] = iso_time(window[1] * SECOND)
+    return facts
+
+
+def _state(rule: Rule, key: str, spent: int) -> str:
+    used, limit = (_text(rule, figure(rule, amount)) for amount in (spent, rule.limit(key)))
+    return f'Budget "{rule.name}" has used {used} of {limit}'
+
+
+def _text(rule: Rule, amount: object) -> str:
+    return f"${amount}" if rule.unit == "usd" else f"{amount:,} {rule.unit}"

@@ -1,0 +1,1 @@
+"""Sessions: what is stored of each, and the record that users read."""

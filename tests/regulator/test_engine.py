@@ -1,0 +1,139 @@
+"""The regulator used alone, with no OpenTelemetry."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from rig.ledger import call, cost, tool
+from spanbrake.regulator import (
+    Cost,
+    CostUpdate,
+    DecisionUpdate,
+    Regulator,
+    StoreError,
+    Token,
+    ToolCall,
+    ToolResult,
+    TurnComplete,
+    TurnStart,
+    Usage,
+)
+from spanbrake.regulator.ledger.records import NODES
+from spanbrake.regulator.sessions.session import SESSIONS
+
+
+def test_importing_and_using_the_regulator_loads_no_opentelemetry():
+    program = (
+        "import sys, threading; from spanbrake.regulator import *;"
+        "Regulator().on_event('s', TurnStart('hi'));"
+        "print([name for name in sys.modules if name.startswith('opentel')], threading.active_count())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[] 1\n"
+
+
+def test_direct_events_make_a_session_record(regulate, url):
+    regulator = regulate(store=url)
+    events = [
+        TurnStart("Where is my order?"),
+        ToolCall("lookup", "{}"),
+        ToolResult("lookup", "no", failed=True),
+    ]
+    events += [Cost("gpt-4o", Usage(1000, 10)), Token("Lost", -0.1), TurnComplete("Lost")]
+    assert {regulator.on_event("s", event, user="u").kind for event in events} == {"continue"}
+    found = regulator.session("s")
+    counts = [found[name] for name in ("user", "turns", "llm_calls", "tool_calls", "tool_errors", "cost_usd")]
+    assert counts == ["u", 1, 1, 1, 1, "0.0026"]
+    assert found["models"]["gpt-4o"]["output_tokens"] == regulator.snapshot("s")["output_tokens"] == 10
+    assert regulator.session("nobody") is regulator.snapshot("nobody") is None
+
+
+def test_direct_loop_breaks_and_an_operator_lifts_it(regulate):
+    regulator = regulate()
+    for _ in range(8):
+        regulator.on_event("s", ToolCall("lookup", "{}"))
+        decision = regulator.on_event("s", ToolResult("lookup", "no", failed=True))
+    assert (decision.kind, decision.reason) == ("circuit_break", "repeated_tool_call_loop")
+    assert regulator.lift("s")
+    assert not regulator.decide("s").stops
+
+
+def test_many_threads_lose_no_call(regulate, url):
+    regulator = regulate({"per": "global", "usd": 100}, store=url)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda _: regulator.on_event("s", cost()), range(160)))
+    assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].spent) == ("16", 16)
+
+
+def test_what_is_not_an_event_is_refused(regulate):
+    with pytest.raises(TypeError, match="str is not one of"):
+        regulate().on_event("s", "hello")
+    with pytest.raises(ValueError, match="session must not be empty"):
+        regulate().on_event("", cost())
+
+
+def test_failing_subscriber_harms_nothing(regulate, caplog):
+    regulator = regulate({"usd": "0.15"})
+    heard = []
+    regulator.subscribe(lambda update: 1 / 0)
+    unsubscribe = regulator.subscribe(heard.append)
+    for _ in range(2):
+        regulator.on_event("s", cost())
+    unsubscribe()
+    regulator.on_event("s", cost())
+    assert [type(update) for update in heard] == [CostUpdate, CostUpdate, DecisionUpdate]
+    assert (heard[0].usd, regulator.session("s")["cost_usd"]) == (Decimal("0.1"), "0.3")
+    assert caplog.text.count("A subscriber failed") == 1
+
+
+def test_steps_and_statistics(regulate):
+    regulator = regulate()
+    regulator.ingest([call(1, session="s", seconds=2), tool(2, start=2, failed=True, session="s")])
+    found = regulator.session("s")
+    assert [found[name] for name in ("model_steps", "tool_steps", "error_steps", "latency_ms")] == [
+        1,
+        1,
+        1,
+        3000,
+    ]
+    steps = [(step["kind"], step["name"], step["cost_usd"], step["latency_ms"]) for step in found["steps"]]
+    assert steps == [("model", "dear", "0.1", 2000), ("tool", "search", "0", 1000)]
+
+
+def test_sessions_are_listed_dearest_first_in_pages(regulate, url):
+    regulator = regulate(store=url)
+    regulator.ingest([call(n, trace=n, tokens=n, session=f"s{n}") for n in (2, 5, 1, 4, 3)])
+    assert [found["id"] for found in regulator.sessions(1, 3)] == ["s4", "s3", "s2"]
+
+
+def test_estimate_is_none_for_an_unknown_model(regulate):
+    assert (regulate().estimate("dear", 600, 400), regulate().estimate("mystery", 1)) == (
+        Decimal("0.1"),
+        None,
+    )
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
+def test_records_expire_and_the_budget_is_not_forgiven(regulate, clock, tmp_path, kind):
+    regulator = regulate({"usd": "0.05"}, store=kind if kind == "memory" else f"sqlite:///{tmp_path}/l")
+    regulator.ingest([call(1, session="s")])
+    clock.advance(31 * 86400)
+    regulator.on_event("another", TurnStart("hello"))
+    assert (regulator.session("s"), regulator.decide("s").kind) == (None, "circuit_break")
+
+
+def test_eviction_bounds_memory_and_the_budget_is_not_forgiven(regulate, monkeypatch):
+    for table in (SESSIONS, NODES):
+        monkeypatch.setattr(table, "capacity", 10)
+    regulator = regulate({"usd": "0.05"})
+    for number in range(1, 50):
+        regulator.ingest([call(number, trace=number, session=f"s{number}")])
+    assert (len(regulator.sessions()), regulator.decide("s1").kind) == (10, "circuit_break")
+
+
+@pytest.mark.parametrize("url", ["postgres://me:secret@host", "sqlite://two-slashes", "sqlite:///:memory:"])
+def test_unknown_store_is_refused_without_its_password(url):
+    with pytest.raises(StoreError, match="sqlite:///") as error:
+        Regulator(store=url)
+    assert "secret" not in str(error.value)

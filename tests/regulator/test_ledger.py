@@ -1,0 +1,288 @@
+"""The rules of accounting. Each example is tried in every order of arrival."""
+
+import itertools
+import random
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+from msgspec.structs import replace
+from rig.ledger import NOON, SECOND, agent, call, cost, span, tool
+from spanbrake.regulator import (
+    Cost,
+    CostUpdate,
+    Observation,
+    ToolCall,
+    ToolResult,
+    TurnComplete,
+    Usage,
+    totals,
+)
+
+
+@pytest.fixture
+def every_order(regulate):
+    """The sessions, which must be the same however the spans come."""
+
+    def run(spans, *fields, budgets=()):
+        outcomes = []
+        for order in [*([[one] for one in each] for each in itertools.permutations(spans)), [spans]]:
+            regulator = regulate(*budgets)
+            for batch in order * 2:
+                regulator.ingest(batch)
+            outcomes.append(
+                {found["id"]: tuple(found[name] for name in fields) for found in regulator.sessions()}
+            )
+        assert all(outcome == outcomes[0] for outcome in outcomes), outcomes
+        return outcomes[0]
+
+    return run
+
+
+SPEND = ("llm_calls", "input_tokens", "cost_usd")
+TRACE = f"{1:032x}"
+
+
+def test_agent_span_that_repeats_its_childrens_usage_is_not_charged(every_order):
+    spans = [agent(1, tokens=3000, session="s"), span(2, 1), call(3, 2), call(4, 1, tokens=2000, start=2)]
+    assert every_order(spans, *SPEND) == {"s": (2, 3000, "0.3")}
+
+
+def test_only_the_innermost_of_nested_agents_with_no_calls_is_charged(every_order):
+    assert every_order([agent(1, session="s"), agent(2, 1, seconds=50)], *SPEND) == {"s": (1, 1000, "0.1")}
+
+
+def test_agent_usage_stands_in_for_its_unmetered_calls(every_order):
+    spans = [agent(1, session="s"), call(2, 1, tokens=0), call(3, 1, tokens=0, start=2)]
+    assert every_order(spans, *SPEND) == {"s": (2, 1000, "0.1")}
+
+
+def test_embedding_beneath_an_agent_does_not_hide_the_agents_own_usage(every_order):
+    outer = span(1, session="s", seconds=9, cost=Cost("dear", Usage(900, 100), operation="agent"))
+    spans = [outer, span(2, 1, cost=cost(1000, "cheap", operation="embeddings"))]
+    assert every_order(spans, *SPEND) == {"s": (2, 1900, "0.101")}
+
+
+def test_provider_sdk_figures_win_over_a_siblings(every_order):
+    spans = [span(1, session="s", seconds=9), call(2, 1, id="m", tokens=1001, scope="library")]
+    spans.append(call(3, 1, id="m", firsthand=True, start=0.1, seconds=2, scope="sdk"))
+    assert every_order(spans, *SPEND) == {"s": (1, 1000, "0.1")}
+
+
+@pytest.mark.parametrize("response_id", ["m", ""])
+def test_sdk_span_in_its_own_trace_takes_its_twins_session_and_user(every_order, response_id):
+    spans = [span(1, session="s", user="u", seconds=9), call(2, 1, id=response_id, scope="library")]
+    spans.append(call(3, trace=2, id="m", firsthand=True, start=0.1, seconds=0.5, scope="sdk"))
+    assert every_order(spans, "user", *SPEND) == {"s": ("u", 1, 1000, "0.1")}
+
+
+def test_wrappers_with_no_id_are_paired_by_ancestry(every_order):
+    spans = [call(1, seconds=5, session="s"), call(2, 1, tokens=0, seconds=4), span(3, 2), call(4, 3)]
+    assert every_order(spans, *SPEND, "unmetered_calls") == {"s": (1, 1000, "0.1", 0)}
+
+
+def test_wrapper_is_believed_where_the_inner_span_has_no_usage(every_order):
+    spans = [call(1, seconds=5, session="s"), call(2, 1, tokens=0)]
+    assert every_order(spans, *SPEND, "unmetered_calls") == {"s": (1, 1000, "0.1", 0)}
+
+
+def test_call_made_by_a_tool_beneath_an_open_stream_is_its_own(every_order):
+    spans = [call(1, seconds=9, session="s"), tool(2, 1, seconds=5), call(3, 2)]
+    assert every_order(spans, *SPEND) == {"s": (2, 2000, "0.2")}
+
+
+def test_call_to_another_model_beneath_a_call_is_its_own(every_order):
+    spans = [call(1, seconds=9, session="s"), call(2, 1, model="cheap", tokens=2000)]
+    assert every_order(spans, *SPEND) == {"s": (2, 3000, "0.102")}
+
+
+def test_failed_attempt_is_counted_apart_from_the_retry(every_order):
+    spans = [call(1, seconds=9, session="s"), call(2, 1, tokens=0, error="Timeout"), call(3, 1, start=2)]
+    assert every_order(spans, *SPEND, "failed_calls", "unmetered_calls") == {"s": (2, 1000, "0.1", 1, 0)}
+
+
+@pytest.mark.parametrize(
+    "second",
+    [{"id": "x", "start": 1}, {"id": "y"}, {"id": ""}, {"id": "x", "model": "cheap"}],
+    ids=["id reused later", "another id", "no id", "another model"],
+)
+def test_calls_that_only_look_alike_are_both_charged(every_order, second):
+    spans = [call(1, id="x", session="s"), call(2, session="s", **second)]
+    assert every_order(spans, "llm_calls") == {"s": (2,)}
+
+
+def test_log_record_is_charged_only_where_its_span_has_no_usage(every_order):
+    record = replace(call(1, start=1, seconds=0, user="u"), source="log", local_root=False)
+    for tokens in (0, 1000):
+        spans = [call(1, tokens=tokens, session="s"), record]
+        assert every_order(spans, "user", *SPEND, "unmetered_calls") == {"s": ("u", 1, 1000, "0.1", 0)}
+
+
+def test_nearest_ancestor_names_the_session(every_order):
+    spans = [
+        span(1, session="outer", seconds=9),
+        span(2, 1, session="inner", start=1),
+        span(3, 2),
+        call(4, 3),
+    ]
+    spans.append(call(5, 1, tokens=2000, start=3))
+    assert every_order(spans, *SPEND) == {"outer": (1, 2000, "0.2"), "inner": (1, 1000, "0.1")}
+
+
+def test_span_with_no_naming_ancestor_belongs_to_its_traces_session(every_order):
+    spans = [span(1, seconds=9), call(2, 1, session="s"), tool(3, 1, start=2)]
+    assert every_order(spans, "llm_calls", "tool_calls") == {"s": (1, 1)}
+
+
+def test_trace_that_names_no_session_is_its_own(every_order):
+    assert every_order([span(1), call(2, 1)], "named", "llm_calls") == {TRACE: (False, 1)}
+
+
+def test_tool_call_in_a_reply_a_span_and_a_later_prompt_is_one_call(every_order):
+    quoted = ToolResult("search", "nothing", call_id="c", arguments="{}", quoted=True)
+    spans = [call(1, session="s", events=[ToolCall("search", "{}", "c")]), tool(2, start=1, session="s")]
+    spans.append(call(3, start=2, session="s", events=[quoted, TurnComplete("None found.")]))
+    assert every_order(spans, "tool_calls") == {"s": (1,)}
+
+
+def test_tool_calls_in_both_a_wrapper_and_its_inner_span_count_once(every_order):
+    asks = [ToolCall("search", "{}", "a"), ToolCall("search", '{"q": 1}', "b")]
+    spans = [call(1, seconds=5, session="s", events=asks), call(2, 1, events=asks)]
+    assert every_order(spans, "tool_calls") == {"s": (2,)}
+
+
+def test_mcp_spans_inside_a_tool_span_are_the_same_call(every_order):
+    spans = [tool(1, name="docs_search", seconds=5, session="s"), tool(2, 1, kind="mcp", seconds=4)]
+    spans += [span(3, 2), tool(4, 3, kind="mcp")]
+    assert every_order(spans, "tools") == {"s": ({"docs_search": {"calls": 1, "errors": 0}},)}
+
+
+def test_unknown_costs_are_counted_and_estimated_apart(regulate):
+    regulator = regulate()
+    regulator.ingest([call(1, model="mystery", session="s"), call(2, tokens=0, start=2, session="s")])
+    found = regulator.session("s")
+    # 1,000 tokens at the stand-in $15 a million, and 8,000 + 4,096 assumed tokens at $100.
+    assert (found["cost_usd"], found["estimated_usd"]) == ("0", "1.2246")
+    assert (found["unpriced_calls"], found["unmetered_calls"]) == (1, 1)
+
+
+def test_one_span_of_a_call_shows_its_cost_and_a_resend_gets_the_same(regulate):
+    regulator = regulate({"usd": "0.05"})
+    inner, outer = call(2, 1, session="s"), call(1, seconds=5, session="s")
+    first = regulator.ingest([inner]) + regulator.ingest([outer])
+    assert [verdict.pico for verdict in first] == [10**11, None]
+    assert [len(verdict.decisions) for verdict in first] == [1, 0]
+    again = regulator.ingest([inner, outer])
+    assert [(v.pico, list(v.decisions)) for v in again] == [(v.pico, list(v.decisions)) for v in first]
+
+
+def test_loop_is_caught_while_the_root_is_open_and_follows_the_trace_to_its_session(regulate):
+    regulator = regulate()
+    raised = []
+    for number in range(2, 12):
+        raised += regulator.ingest([tool(number, 1, start=number, failed=True)])[0].decisions
+    assert regulator.decide(TRACE).kind == "circuit_break"
+    raised += regulator.ingest([span(1, session="s", seconds=20)])[0].decisions
+    [found] = regulator.sessions()
+    assert (found["id"], found["state"], found["tool_errors"]) == ("s", "circuit_break", 10)
+    assert [d.kind for d in raised].count("circuit_break") == 1
+    assert [(d["kind"], d["session"]) for d in found["decisions"]] == [(d.kind, "s") for d in raised]
+    assert regulator.stopped() == {"repeated_tool_call_loop": 1}
+
+
+def test_spans_with_no_ids_or_absurd_times_are_counted_once_at_the_clocks_time(regulate):
+    regulator = regulate({"usd": 9, "per": "global", "window": "day"})
+    nameless = Observation("", "", names={"session": "s"}, cost=cost())
+    regulator.ingest([nameless, nameless, call(1, session="s", time=NOON + 10**9 * SECOND)])
+    assert regulator.session("s")["updated"] == "2026-06-15T12:00:00Z"
+    assert regulator.budgets()[0].spent == Decimal("0.2")
+
+
+def test_spans_that_are_their_own_ancestors_are_counted(every_order):
+    spans = [span(1, 2, session="a"), span(2, 1), call(3, 2), span(4, 4, session="b"), call(5, 5, tokens=7)]
+    assert sum(count for (count,) in every_order(spans, "llm_calls").values()) == 2
+
+
+def test_late_root_of_a_long_trace_takes_every_call_and_step_history_stays_bounded(regulate, url):
+    regulator = regulate({"usd": 1000}, store=url)
+    for first in range(2, 602, 100):
+        regulator.ingest([call(n, 1, start=n, tokens=n, model="cheap") for n in range(first, first + 100)])
+    regulator.ingest([span(1, session="s", seconds=700)])
+    [found] = regulator.sessions(steps=True)
+    assert (found["id"], found["llm_calls"], found["input_tokens"]) == ("s", 600, 180_900)
+    assert 256 <= len(found["steps"]) < 300
+    assert found["steps"][-1]["input_tokens"] == 601
+    assert [(state.key, state.spent) for state in regulator.budgets()] == [("s", Decimal("0.1809"))]
+
+
+def random_traces(rng):
+    """Spans, and the true calls and tokens of each session and the true tokens of each user."""
+    spans, calls, tokens, by_user = [], Counter(), Counter(), Counter()
+    numbers = itertools.count(1)
+
+    def grow(trace, parent, session, user, depth):
+        """Returns the tokens used beneath `parent`."""
+        used = 0
+        for _ in range(rng.randint(1, 3)):
+            number = next(numbers)
+            place = {"trace": trace, "start": number * 10}
+            shape = rng.choice(["call", "call", "step", "agent"] if depth < 3 else ["call"])
+            if shape != "call":
+                own = f"s{number}" if rng.random() < 0.3 else None
+                below = grow(trace, number, own or session, user, depth + 1)
+                wrapper = agent if shape == "agent" else lambda *ids, tokens, **more: span(*ids, **more)
+                spans.append(wrapper(number, parent, tokens=below, session=own, **place))
+                used += below
+                continue
+            size, response = rng.choice([10, 20, rng.randint(1, 999)]), f"r{rng.randint(1, 3)}"
+            twin = rng.choice(["none", "child", "sibling", "elsewhere"])
+            shown = response if twin != "child" or rng.random() < 0.5 else ""
+            spans.append(call(number, parent, tokens=size, id=shown, seconds=3, scope="library", **place))
+            if twin != "none":
+                above = {"child": number, "sibling": parent, "elsewhere": 0}[twin]
+                place |= {"trace": 10**6 + number} if twin == "elsewhere" else {}
+                spans.append(
+                    call(next(numbers), above, tokens=size, id=response, firsthand=True, scope="sdk", **place)
+                )
+            calls[session] += 1
+            tokens[session] += size
+            by_user[user or "unattributed"] += size
+            used += size
+        return used
+
+    for trace in range(1, rng.randint(2, 4)):
+        root, session, user = next(numbers), rng.choice("ab"), rng.choice(["u", "v", None])
+        grow(trace, root, session, user, 0)
+        spans.append(span(root, trace=trace, session=session, user=user, seconds=9999))
+    return spans, {name: (calls[name], tokens[name]) for name in calls}, by_user
+
+
+def scramble_and_check(regulate, seed, store):
+    rng = random.Random(seed)
+    spans, sessions, by_user = random_traces(rng)
+    sent = spans + rng.sample(spans, len(spans) // 2)
+    rng.shuffle(sent)
+    regulator = regulate({"per": "user", "tokens": 10**9}, {"per": "session", "tokens": 10**9}, store=store)
+    updates = []
+    regulator.subscribe(updates.append)
+    while sent:
+        size = rng.choice([1, 1, 2, 10])
+        regulator.ingest(sent[:size])
+        del sent[:size]
+    found = regulator.sessions(limit=1000)
+    assert {s["id"]: (s["llm_calls"], s["input_tokens"]) for s in found if s["llm_calls"]} == sessions
+    assert {state.key: state.spent for state in regulator.budgets("b0")} == by_user
+    spent = {state.key: state.spent for state in regulator.budgets("b1", limit=1000)}
+    assert spent == {name: tokens for name, (_, tokens) in sessions.items()}
+    assert sum(u.usd for u in updates if isinstance(u, CostUpdate)) == Decimal(totals(found)["cost_usd"])
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_totals_survive_any_shuffle_split_and_resend(regulate, first):
+    for seed in range(first, first + 50):
+        scramble_and_check(regulate, seed, "memory")
+
+
+@pytest.mark.parametrize("seed", [1000, 1001])
+def test_totals_survive_scrambling_on_every_store(regulate, url, seed):
+    scramble_and_check(regulate, seed, url)

@@ -1,0 +1,196 @@
+"""`check`, `settle` and `release`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from rig.ledger import SECOND, call, cost, span, tool
+from spanbrake.regulator import CallRequest, Cost, TurnStart, UnknownReservationError, Usage
+
+TRACE, SPAN = f"{1:032x}", f"{1:016x}"
+
+
+def ask(**more):
+    """Ten cents at worst."""
+    return CallRequest(
+        **{"model": "dear", "input_tokens": 600, "max_output_tokens": 400, "session": "s", **more}
+    )
+
+
+def test_32_threads_on_a_dollar_are_admitted_ten_times(regulate, url):
+    regulator = regulate({"per": "user", "usd": 1}, store=url)
+
+    def attempt(number):
+        if reservation := regulator.check(ask(user="new", session=f"s{number}")).reservation:
+            regulator.settle(reservation, cost())
+        return bool(reservation)
+
+    with ThreadPoolExecutor(32) as pool:
+        assert sum(pool.map(attempt, range(32))) == 10
+    [state] = regulator.budgets()
+    assert (state.spent, state.reserved, state.remaining) == (1, 0, 0)
+
+
+def test_refusal_by_one_budget_reserves_under_none(regulate, url):
+    regulator = regulate({"per": "global", "usd": 5}, {"tokens": 999}, store=url)
+    admission = regulator.check(ask())
+    assert (admission.reservation, admission.decision.evidence["budget"]) == (None, "b1")
+    assert regulator.budgets("b0")[0].reserved == 0
+
+
+def test_refusal_is_recorded_once_and_stands_until_a_call_fits(regulate):
+    regulator = regulate({"usd": "0.15"})
+    regulator.settle(regulator.check(ask()).reservation, cost())
+    assert [regulator.check(ask()).reservation for _ in range(3)] == [None] * 3
+    found = regulator.session("s")
+    assert (found["state"], len(found["decisions"])) == ("circuit_break", 1)
+    assert regulator.check(ask(input_tokens=100)).reservation
+    assert regulator.decide("s").kind == "continue"
+
+
+def test_release_and_the_time_limit_free_a_reservation(regulate, clock, url):
+    regulator = regulate({"usd": "0.1"}, store=url)
+    first = regulator.check(ask()).reservation
+    assert regulator.check(ask()).reservation is None
+    for name in (first, first, "never made"):
+        regulator.release(name)
+    second = regulator.check(ask()).reservation
+    clock.advance(601)
+    assert regulator.check(ask()).reservation
+    regulator.settle(second, cost(500))
+    assert (regulator.budgets()[0].spent, regulator.budgets()[0].reserved) == (
+        Decimal("0.05"),
+        Decimal("0.1"),
+    )
+
+
+def test_settling_twice_charges_once_and_a_call_over_the_cap_is_recorded(regulate, url):
+    regulator = regulate({"usd": "0.1"}, store=url)
+    reservation = regulator.check(ask()).reservation
+    assert [regulator.settle(reservation, cost(5000)).kind for _ in range(2)] == ["circuit_break"] * 2
+    assert regulator.session("s")["cost_usd"] == "0.5"
+    with pytest.raises(UnknownReservationError):
+        regulator.settle("never made", cost())
+
+
+def test_settlement_with_no_usage_is_charged_what_was_reserved(regulate):
+    regulator = regulate({"usd": 1})
+    regulator.settle(regulator.check(ask()).reservation, Cost())
+    assert (regulator.budgets()[0].spent, regulator.session("s")["unmetered_calls"]) == (Decimal("0.1"), 1)
+
+
+@pytest.mark.parametrize("span_first", [True, False])
+@pytest.mark.parametrize(
+    ("given", "settled", "reported"),
+    [
+        ({}, "r", call(2, id="r", session="s")),
+        ({}, "r", call(2, id="r", session="s", start=20)),
+        ({"trace_id": TRACE, "span_id": SPAN}, "r", call(1, tokens=0)),
+        ({"trace_id": TRACE, "span_id": SPAN}, "", call(2, 1, id="r", start=3000)),
+        ({}, "r", call(2, scope="library")),
+    ],
+    ids=["by id", "by id, clocks apart", "its own span", "a child of the current span", "by usage"],
+)
+def test_settled_call_is_not_charged_again_by_its_span(regulate, clock, given, settled, reported, span_first):
+    regulator = regulate({"usd": 1})
+    reservation = regulator.check(ask(**given)).reservation
+    clock.advance(1)
+    if span_first:
+        regulator.ingest([reported])
+    regulator.settle(reservation, cost(response_id=settled))
+    regulator.ingest([reported])
+    assert [(s["id"], s["llm_calls"], s["cost_usd"]) for s in regulator.sessions()] == [("s", 1, "0.1")]
+    assert [state.spent for state in regulator.budgets()] == [Decimal("0.1")]
+
+
+def test_server_that_reuses_one_response_id_is_charged_for_each_call(regulate, clock):
+    regulator = regulate()
+    reports = []
+    for number in range(1, 21):
+        reservation = regulator.check(ask()).reservation
+        reports.append(call(number, trace=number, id="same", time=clock.now, session="s"))
+        clock.advance(1)
+        regulator.settle(reservation, cost(response_id="same"))
+    regulator.ingest([*reports, call(99, trace=99, id="same", time=clock.now + SECOND, session="s")])
+    assert regulator.session("s")["llm_calls"] == 21
+
+
+def test_call_made_without_a_reservation_is_charged_once(regulate, clock):
+    regulator = regulate()
+    for _ in range(2):
+        regulator.charge("call-1", ask(), cost(), start=clock.now, end=clock.now)
+    assert regulator.session("s")["cost_usd"] == "0.1"
+
+
+def test_would_exceed_changes_nothing(regulate, url):
+    regulator = regulate({"usd": "0.1"}, store=url)
+    answers = [regulator.would_exceed(ask(input_tokens=size)).kind for size in (600, 600, 601)]
+    assert answers == ["continue", "continue", "circuit_break"]
+    assert regulator.sessions() == regulator.budgets() == []
+
+
+def test_degrade_goes_down_the_chain_and_other_caps_still_hold(regulate):
+    chain = {"dear": "middling", "middling": "cheap"}
+    regulator = regulate({"usd": "0.1", "on_exceed": "degrade_model", "degrade_to": chain}, {"calls": 3})
+    admissions = [regulator.check(ask(model=model)) for model in ("dear", "dear", "cheap", "dear")]
+    assert [(a.decision.kind, a.model, bool(a.reservation)) for a in admissions] == [
+        ("continue", "dear", True),
+        ("degrade_model", "cheap", True),
+        ("continue", "cheap", True),
+        ("circuit_break", "dear", False),
+    ]
+
+
+def test_model_with_nothing_cheaper_listed_is_halted(regulate):
+    regulator = regulate({"usd": 0, "on_exceed": "degrade_model", "degrade_to": {"other": "cheap"}})
+    assert regulator.check(ask()).decision.kind == "circuit_break"
+
+
+def test_truncate_gives_sizes_that_fit_or_halts(regulate):
+    regulator = regulate({"per": "request", "tokens": 500, "on_exceed": "truncate"})
+    admission = regulator.check(ask())
+    assert (admission.decision.kind, admission.max_input_tokens, admission.max_output_tokens) == (
+        "truncate",
+        300,
+        200,
+    )
+    assert (admission.decision.max_input_tokens, admission.decision.max_output_tokens) == (300, 200)
+    assert regulator.check(ask(min_input_tokens=400)).max_output_tokens == 100
+    assert regulator.check(ask(min_input_tokens=450)).reservation is None
+
+
+def test_shadow_budget_never_refuses(regulate):
+    assert regulate({"usd": 0, "shadow": True}).check(ask()).reservation
+
+
+def test_session_and_user_come_from_the_trace_or_from_configured_attributes(regulate):
+    regulator = regulate({"per": "user", "usd": 1}, identity={"user": ["app.user"]})
+    regulator.ingest([span(1, session="from-trace", user="u", source="open")])
+    assert regulator.check(ask(session="", trace_id=TRACE, span_id=SPAN)).decision.session == "from-trace"
+    regulator.check(ask(attributes={"app.user": "v"}))
+    regulator.check(ask(session="other"))
+    assert {state.key for state in regulator.budgets()} == {"u", "v", "unattributed"}
+
+
+def test_loop_break_refuses_calls_until_the_user_speaks_again(regulate):
+    regulator = regulate()
+    first = TurnStart("Find my order", 1)
+    regulator.check(ask(turn=first))
+    regulator.ingest([tool(n, start=n, failed=True, session="s") for n in range(1, 10)])
+    assert regulator.check(ask(turn=TurnStart(first.text, 1, opens=False))).reservation is None
+    assert regulator.check(ask(turn=TurnStart("Try the other number", 2))).reservation
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ask(input_tokens=-1),
+        lambda: ask(max_output_tokens=10**12),
+        lambda: Usage(output_tokens=float("nan")),
+        lambda: Cost(usd=Decimal("Infinity")),
+        lambda: Cost(usd=Decimal(-1)),
+    ],
+)
+def test_impossible_amounts_are_refused_by_name(make):
+    with pytest.raises(ValueError, match=r"^(input_tokens|output_tokens|usd) must be"):
+        make()
