@@ -1,13 +1,26 @@
 """What callers send, and its meaning to the engine."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from ...regulator.admission import CallRequest
+from ...regulator.config import Config
 from ...regulator.events import (
     MAX_TOKENS,
+    SESSION,
+    USER,
     Cost,
     Event,
     QualityFeedback,
@@ -19,11 +32,16 @@ from ...regulator.events import (
     Usage,
     UserCorrection,
 )
+from ...semconv import Reader
 
 Name = Annotated[str, Field(max_length=1024)]
 Id = Annotated[str, Field(min_length=1, max_length=1024)]
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
 TraceId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{32})?$", to_lower=True)]
+Time = Annotated[
+    AwareDatetime,
+    Field(strict=False, gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC)),
+]
 SpanId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{16})?$", to_lower=True)]
 
 
@@ -60,15 +78,27 @@ def _as_message(given: object) -> object:
     return {"text": given} if isinstance(given, str) else given
 
 
+@lru_cache(maxsize=4)
+def _reader(session_keys: tuple[str, ...], user_keys: tuple[str, ...]) -> Reader:
+    return Reader(session_keys, user_keys)
+
+
 class Caller(Input):
     session: Name = ""
     user: Name = ""
     service: Name = ""
     attributes: dict[Name, Name] = Field({}, max_length=256)
-    """Values for budgets that are kept by, or filter on, an attribute."""
+    """As on a span: budgets' keys and filters, and the session and user where those are left out."""
     trace_id: TraceId = ""
     span_id: SpanId = ""
     """The span that is current as the call is made. With it, the call's own span is not charged again."""
+
+    def caller(self, config: Config) -> dict[str, Any]:
+        fields = self.model_dump(include=set(Caller.model_fields))
+        named = (
+            _reader(tuple(config.identity.session), tuple(config.identity.user)).names(self.attributes) or {}
+        )
+        return fields | {name: fields[name] or named.get(name, "") for name in (SESSION, USER)}
 
 
 class Check(Caller):
@@ -83,9 +113,9 @@ class Check(Caller):
     reserve: bool = True
     """False asks what the decision would be, and reserves and records nothing."""
 
-    def request(self) -> CallRequest:
+    def request(self, config: Config) -> CallRequest:
         turn = self.message and TurnStart(**self.message.model_dump())
-        return CallRequest(**self.model_dump(exclude={"message", "reserve"}), turn=turn)
+        return CallRequest(**self.model_dump(exclude={"message", "reserve"}) | self.caller(config), turn=turn)
 
 
 class Counts(Input):
@@ -171,6 +201,14 @@ class Release(Input):
 
 class Settle(Outcome, Release):
     pass
+
+
+class Charge(Outcome, Caller):
+    call: Id
+    """Your own unique id for the call. Sending it again charges nothing more."""
+    model: Id  # pyright: ignore[reportGeneralTypeIssues]
+    start: Time
+    end: Time
 
 
 class Feedback(Caller):

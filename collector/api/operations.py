@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from ...regulator.admission import Admission, UnknownReservationError
+from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.decisions import Decision
 from . import inputs, replies
 
@@ -65,12 +65,13 @@ def _known_budget(regulator: Regulator, field: str, name: str) -> None:
 @_operation("POST", "/v1/check", inputs.Check, replies.Admission)
 def check(regulator: Regulator, given: inputs.Check) -> object:
     """Ask before a model call, and reserve its worst case against every budget."""
+    request = given.request(regulator.config)
     if given.reserve:
-        admission = regulator.check(given.request())
+        admission = regulator.check(request)
     else:
-        decision = regulator.would_exceed(given.request())
+        decision = regulator.would_exceed(request)
         admission = Admission(
-            decision,  # pyright: ignore[reportArgumentType]
+            decision,
             None,
             decision.evidence.get("model", given.model) if decision.kind == "degrade_model" else given.model,
             decision.evidence.get("max_input_tokens"),
@@ -94,6 +95,15 @@ def settle(regulator: Regulator, given: inputs.Settle) -> object:
         raise Refusal(404, "reservation: never made, or older than the store remembers") from None
 
 
+@_operation("POST", "/v1/charge", inputs.Charge, replies.Decided)
+def charge(regulator: Regulator, given: inputs.Charge) -> object:
+    """Record a call that was made with no reservation, as while the sidecar was down. It is never refused."""
+    assumed = regulator.config.pricing.unknown_input_tokens
+    request = CallRequest(model=given.model, input_tokens=assumed, **given.caller(regulator.config))
+    start, end = (round(time.timestamp() * 10**6) * 1000 for time in (given.start, given.end))
+    return _decided(regulator.charge(given.call, request, given.cost(), given.events(), start=start, end=end))
+
+
 @_operation("POST", "/v1/release", inputs.Release, replies.Document)
 def release(regulator: Regulator, given: inputs.Release) -> object:
     """Free the reservation of a call that cost nothing."""
@@ -104,8 +114,8 @@ def release(regulator: Regulator, given: inputs.Release) -> object:
 @_operation("POST", "/v1/feedback", inputs.Feedback, replies.Decided)
 def feedback(regulator: Regulator, given: inputs.Feedback) -> object:
     """Report a quality score, a user's correction, or both."""
-    caller = given.model_dump(include=set(inputs.Caller.model_fields) - {"session"})
-    decisions = [regulator.on_event(given.session, event, **caller) for event in given.events()]
+    caller = given.caller(regulator.config)
+    decisions = [regulator.on_event(event=event, **caller) for event in given.events()]
     return _decided(decisions[-1])
 
 
