@@ -11,13 +11,13 @@ budgets:
     on_exceed: warn
   - name: per-tenant
     per: tenant.id
-    usd: 100
+    usd: 25
     window: hour
     alert_at: [0.5, 0.8]
     on_exceed: warn
   - name: everything
     per: global
-    usd: 20000
+    usd: 50000
     window: month
     shadow: true
 retention:

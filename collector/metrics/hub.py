@@ -1,11 +1,9 @@
 """Where updates come in and readings go out."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Final
-from weakref import WeakSet
 
 from msgspec import Struct
 from opentelemetry.metrics import MeterProvider
@@ -20,6 +18,7 @@ from ...regulator import (
     ToolUpdate,
 )
 from ...regulator.decisions import BREAK_REASONS, TOOL_LOOP, CircuitBreak, LoopWarn
+from ...regulator.forks import watch_forks
 from ...regulator.money import PICO
 from ...regulator.updates import Update
 from ...semconv import metrics as m
@@ -51,7 +50,7 @@ class Metrics:
         self._failed: set[str] = set()
         self._closed = False
         self._start()
-        _LIVE.add(self)
+        watch_forks(self)
         self._unsubscribe = regulator.subscribe(self._hear)
 
     def publish(self, meter_provider: MeterProvider) -> None:
@@ -114,6 +113,10 @@ class Metrics:
             }
         return Reading(values, histograms)
 
+    def after_fork(self) -> None:
+        """Start from zero, as the parent goes on reporting what it counted."""
+        self._start()
+
     def _start(self) -> None:
         settings = self._regulator.config.metrics
         vocabulary, limit = Vocabulary(settings.max_label_values), settings.max_label_sets
@@ -164,13 +167,13 @@ class Metrics:
         if isinstance(decision, CircuitBreak):
             self._counters[m.BREAKS].add((decision.reason,), 1)
         if isinstance(decision, LoopWarn) or decision.reason == TOOL_LOOP:
-            evidence = decision.evidence
-            for tool in set(evidence.get("tools") or [evidence.get("tool", "")]):
-                self._counters[m.TOOL_LOOPS].add((update.service, tool, decision.kind), 1)
+            tool = decision.evidence.get("tool", "")
+            self._counters[m.TOOL_LOOPS].add((update.service, tool, decision.kind), 1)
 
     def _read_gauges(self) -> Gauges:
         gauges: Gauges = {m.STORE_UP: {(): 0}}
         try:
+            self._regulator.flush()
             gauges = read_ledger(self._regulator) | {m.STORE_UP: {(): 1}}
         except StoreError:
             self.count(m.STORE_ERRORS)
@@ -188,16 +191,3 @@ class Metrics:
         if what not in self._failed:
             self._failed.add(what)
             log.exception("could not read %s; the other metrics are still reported", what)
-
-
-_LIVE: Final[WeakSet[Metrics]] = WeakSet()
-
-
-def _restart_in_child() -> None:
-    """The parent goes on reporting what it counted, and one of its threads may have held the lock."""
-    for metrics in _LIVE:
-        metrics._start()  # pyright: ignore[reportPrivateUsage]
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)

@@ -4,6 +4,7 @@ import re
 from typing import Final
 
 from ...regulator import Config, Regulator
+from ...regulator.budgets.rule import UNATTRIBUTED
 from ...regulator.decisions import BREAK_REASONS
 from ...regulator.events import SECOND
 from ...semconv import metrics as m
@@ -44,7 +45,7 @@ def _budgets(regulator: Regulator) -> Gauges:
     seen: set[Key] = set()
     for state in regulator.budgets(limit=config.metrics.budget_keys):
         named = config.metrics.name_budget_keys or not _is_personal(state.per, config)
-        shown = clean(state.key or state.per) if named or state.key == "unattributed" else FULLEST
+        shown = clean(state.key) if named or state.key == UNATTRIBUTED else FULLEST
         key = (clean(state.budget), clean(state.per), shown, state.unit, str(state.shadow).lower())
         # The fullest comes first, and speaks for all the keys that are shown alike.
         if key in seen:

@@ -22,9 +22,13 @@ class Ratchet:
     def advance(self, totals: Mapping[Key, int]) -> dict[Key, int]:
         shown = self._shown
         room = max(0, sum(totals.values()) - sum(shown.values()))
-        for key, total in totals.items():
+        keys = list(totals)
+        # A relabelled charge most likely went to a series much like its old one, so those come last.
+        if high := {pair for key, n in shown.items() if n > totals[key] for pair in enumerate(key)}:
+            keys.sort(key=lambda key: len(high.intersection(enumerate(key))))
+        for key in keys:
             before = shown.get(key, 0)
-            rise = min(room, max(0, total - before))
+            rise = min(room, max(0, totals[key] - before))
             shown[key] = before + rise
             room -= rise
         return dict(shown)
