@@ -1,0 +1,217 @@
+"""However a call ends, its reservation goes and what it may have used is charged."""
+
+import asyncio
+import gc
+import json
+import os
+import subprocess
+import sys
+import threading
+from decimal import Decimal
+
+import anthropic
+import httpx2
+import openai
+import pytest
+from rig.guarded import APIS, CONFIG, Bench, ask, heard, usd
+from rig.model import Reply
+from rig.programs import free_port, wait_for
+from spanbrake.regulator import Regulator
+
+CUT_OFF = (openai.APIConnectionError, anthropic.APIConnectionError)
+both = pytest.mark.parametrize("is_async", [False, True])
+each_api = pytest.mark.parametrize("api", APIS)
+
+
+@pytest.fixture
+def hold():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def assert_guessed(bench, at_least="0.00001", at_most="0.0112"):
+    wait_for(lambda: bench.cap.reserved == 0)
+    assert Decimal(at_least) <= bench.cap.estimated == bench.cap.spent <= Decimal(at_most)
+
+
+@each_api
+@both
+@pytest.mark.parametrize("status", [400, 429, 500])
+def test_request_that_the_provider_refuses_costs_nothing(bench, api, is_async, status):
+    bench.model.script(lambda _: Reply(status=status))
+    with pytest.raises((openai.APIStatusError, anthropic.APIStatusError), match="scripted error"):
+        heard(bench.client(api, is_async, max_retries=1), api, stream=is_async)
+    assert bench.money == usd("0")
+
+
+@each_api
+def test_retried_call_is_charged_for_the_attempt_that_worked(bench, api):
+    bench.model.script(Reply(status=429), Reply(status=500), "Hi")
+    ask(bench.client(api), api)
+    assert (bench.money, bench.session["llm_calls"], bench.session["turns"]) == (usd("0.003"), 1, 1)
+
+
+@each_api
+@both
+def test_request_that_never_connects_costs_nothing(bench, api, is_async):
+    with pytest.raises(CUT_OFF):
+        heard(bench.client(api, is_async, base_url=f"http://127.0.0.1:{free_port()}", max_retries=0), api)
+    assert bench.money == usd("0")
+
+
+@each_api
+@both
+@pytest.mark.parametrize("ending", ["timeout", "hang up"])
+def test_request_with_no_answer_is_charged_its_worst_case(bench, hold, api, is_async, ending):
+    bench.model.script(Reply("Hi", hold=hold) if ending == "timeout" else Reply("Hi", hang_up=True))
+    with pytest.raises(CUT_OFF):
+        heard(bench.client(api, is_async, timeout=httpx2.Timeout(60, read=0.05), max_retries=0), api)
+    assert_guessed(bench, at_least="0.01")  # The limit of 100 tokens at $100 a million
+
+
+def test_gateway_timeout_is_not_taken_for_free(bench):
+    bench.model.script(Reply(status=504))
+    with pytest.raises(openai.InternalServerError):
+        ask(bench.client("chat", max_retries=0), "chat")
+    assert_guessed(bench, at_least="0.01")
+
+
+@each_api
+@both
+def test_stream_that_breaks_is_charged_for_what_came(bench, api, is_async):
+    bench.model.script(Reply("A long answer that is cut.", hang_up=True))
+    with pytest.raises(CUT_OFF):
+        heard(bench.client(api, is_async), api, stream=True)
+    assert_guessed(bench, at_most="0.002")
+
+
+@pytest.mark.parametrize(
+    ("api", "event"),
+    [
+        ("chat", {"error": {"message": "overloaded"}}),
+        ("messages", {"type": "error", "error": {"type": "overloaded_error", "message": "overloaded"}}),
+    ],
+)
+def test_error_inside_a_stream_reaches_the_caller_and_counts_as_a_failure(bench, api, event):
+    reply = httpx2.Response(200, content=f"event: error\ndata: {json.dumps(event)}\n\n".encode())
+    client = bench.client(api, http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: reply)))
+    with pytest.raises((openai.APIError, anthropic.APIError), match="overloaded"):
+        heard(client, api, stream=True)
+    assert (bench.cap.reserved, bench.session["error_steps"]) == (0, 1)
+
+
+@each_api
+def test_stream_holds_its_reservation_until_it_is_closed(bench, hold, api):
+    bench.model.script(Reply("A long answer that is left.", hold=hold))
+    with ask(bench.client(api), api, stream=True) as stream:
+        next(stream), next(stream)
+        assert bench.cap.reserved > Decimal("0.01")
+    assert bench.cap.reserved == 0
+    assert_guessed(bench, at_most="0.002")
+    assert bench.session["error_steps"] == 0
+
+
+@each_api
+@pytest.mark.parametrize("read", [0, 2])
+@pytest.mark.parametrize("in_a_cycle", [False, True])
+def test_stream_that_is_dropped_is_settled(bench, hold, api, read, in_a_cycle):
+    bench.model.script(Reply("A long answer that is left.", hold=hold))
+    holder = [ask(bench.client(api), api, stream=True)]
+    for _ in range(read):
+        next(holder[0])
+    holder.append(holder if in_a_cycle else None)
+    del holder
+    gc.collect()
+    assert_guessed(bench)
+
+
+def test_stream_collected_inside_the_engine_does_not_deadlock(bench, hold):
+    bench.model.script(Reply("A long answer that is left.", hold=hold))
+    holder = [ask(bench.client("chat"), "chat", stream=True)]
+    next(holder[0])
+    holder.append(holder)
+    clock, gc_was_on = bench.regulator.clock, gc.isenabled()
+    gc.disable()
+    try:
+        del holder
+        bench.regulator.clock = lambda: (gc.collect(), clock())[1]
+        bench.regulator.decide("s")
+    finally:
+        bench.regulator.clock = clock
+        gc.enable() if gc_was_on else None
+    assert_guessed(bench)
+
+
+@each_api
+@pytest.mark.parametrize("ending", ["close", "drop", "cancel", "cancel plain"])
+def test_async_call_that_is_left_is_settled(bench, hold, api, ending):
+    bench.model.script(Reply("A long answer that is left.", hold=hold))
+
+    async def leave():
+        stream = await ask(bench.client(api, True), api, stream=ending != "cancel plain")
+        await anext(stream)
+        if ending == "close":
+            await stream.close()
+        elif ending == "cancel":
+            async for _ in stream:
+                pass
+
+    async def main():
+        task = asyncio.create_task(leave())
+        if ending.startswith("cancel"):
+            await asyncio.to_thread(wait_for, lambda: bench.model.requests)
+            await asyncio.sleep(0.02)
+            task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled() or task.exception() is None
+
+    asyncio.run(main())
+    gc.collect()
+    assert_guessed(bench)
+    assert bench.session["error_steps"] == 0
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_loop_runs_while_the_engine_is_busy_and_cancelling_then_leaks_nothing(bench, hold, api):
+    check, waiting, admissions = bench.regulator.check, threading.Event(), []
+
+    def slow_check(request):
+        waiting.set()
+        hold.wait(60)
+        admissions.append(check(request))
+        return admissions[0]
+
+    async def main():
+        task = asyncio.create_task(ask(bench.client(api, True), api))
+        await asyncio.to_thread(waiting.wait, 60)
+        task.cancel()
+        await asyncio.wait([task])
+        assert not admissions
+
+    bench.regulator.check = slow_check
+    asyncio.run(main())
+    hold.set()
+    wait_for(lambda: admissions and bench.cap.reserved == 0)
+    assert (bool(admissions[0].reservation), bench.money, bench.model.requests) == (True, usd("0"), [])
+
+
+def test_answer_reaches_the_caller_even_if_settling_fails(bench, caplog):
+    bench.regulator.settle = lambda *_: 1 / 0
+    assert ask(bench.client("chat"), "chat").choices[0].message.content == "Done."
+    assert "could not be settled" in caplog.text
+
+
+def test_stream_still_open_at_exit_is_settled(model, tmp_path):
+    store = f"sqlite:///{tmp_path}/ledger.sqlite"
+    program = f"""
+import openai, threading
+from spanbrake.guard import guard
+from spanbrake.regulator import Regulator
+assert threading.active_count() == 1
+client = guard(openai.OpenAI(), Regulator({CONFIG}, {store!r}), session="s", user="u")
+stream = client.responses.create(model="big", input="Hello", stream=True)
+"""
+    done = subprocess.run([sys.executable, "-c", program], env=os.environ | model.env, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert_guessed(Bench(model, Regulator(CONFIG, store)))
