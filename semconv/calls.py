@@ -11,7 +11,7 @@ from .messages import Message
 from .prompts import Prompt, Prompts
 from .raw import RawSpan
 from .usage import convert, count
-from .values import first, first_label
+from .values import first_label
 
 _ASKS_FOR_TOOL: Final = frozenset({"tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"})
 # Only the provider's own response holds these two, which some libraries record as JSON or a Python repr.
@@ -31,10 +31,10 @@ def read_call(
 ) -> None:
     """Fill in the cost, events and gaps of `seen`."""
     attributes = span.attributes
-    request_model = first_label(attributes, dialect.request_model)
+    request_model = dialect.requested(span)
     model = first_label(attributes, dialect.response_model) or request_model
-    response = first(attributes, dialect.raw_response)
-    response = response if isinstance(response, str) and operation != "embeddings" else ""
+    response = attributes.get(dialect.raw_response)
+    response = response if type(response) is str and operation != "embeddings" else ""
     counts = dialect.counts(span, faults)
     if counts.cache_write and not counts.cache_write_1h and (hour := _HOUR_WRITES.search(response)):
         counts.cache_write_1h = min(count(hour[1], faults), counts.cache_write)

@@ -6,7 +6,7 @@ from typing import Any, Final
 from pydantic_core import from_json
 
 from ..regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
-from .messages import Message, read_message, role_of, spelled_out
+from .messages import Message, read_message, spelled_out
 from .prompts import Prompt
 from .values import dig, is_list, is_map, parse
 
@@ -18,24 +18,31 @@ _LOOK_BACK: Final = 64
 def prompt_events(prompt: Prompt, instructions: Any) -> list[Event]:
     """The user's latest message, then the results that came after the model last spoke."""
     events: list[Event] = []
-    items, asks = prompt.items, prompt.asks
+    items, asks, roles = prompt.items, prompt.asks, prompt.roles
     place = len(items) - 1
     results: list[ToolResult] = []
     latest = asks[-1][0] if asks else -1
     opens = True
-    while place >= 0 and (role := role_of(items[place])) != "assistant":
-        if role != "system":
-            results += reversed(read_message(items[place], role).results)
-            opens = opens and (place <= latest or not role)
+    while place >= 0 and (role := roles[place]) != "assistant":
+        if role == "tool" or (role == "user" and (place != latest or prompt.joined)):
+            results += read_message(items[place], role).results[::-1]
+            opens = opens and place <= latest
         place -= 1
     if asks:
         opens = opens and place < latest
         # A list whose first messages fell to the SDK's attribute limit gives no steady count of turns.
         if opens or items[0] is not None:
-            text = _instructions(prompt, instructions)
-            events.append(TurnStart(asks[-1][1], len(asks), opens, _history(prompt), text))
+            history = _history(prompt) if latest else ()
+            events.append(
+                TurnStart(asks[-1][1], len(asks), opens, history, _instructions(prompt, instructions))
+            )
     if results:
-        events += _paired(results[::-1], _calls_ending_at(prompt, place))
+        calls: list[ToolCall] = []
+        # The Responses API gives each of several parallel calls an item of its own.
+        while place >= 0 and roles[place] == "assistant":
+            calls += read_message(items[place], "assistant").calls[::-1]
+            place -= 1
+        events += _paired(results[::-1], calls[::-1])
     return events
 
 
@@ -46,7 +53,7 @@ def _history(prompt: Prompt) -> list[str]:
     for place in range(end - 1, max(end - _LOOK_BACK, 0) - 1, -1):
         if place in asks:
             text = asks[place]
-        elif role_of(items[place]) == "assistant":
+        elif prompt.roles[place] == "assistant":
             text = read_message(items[place], "assistant").text
         else:
             continue
@@ -60,45 +67,41 @@ def _history(prompt: Prompt) -> list[str]:
 def _instructions(prompt: Prompt, given: Any) -> str:
     if given:
         return read_message({"content": spelled_out(given)}, "system").text
-    return prompt.message(0).text if role_of(prompt.items[0]) == "system" else ""
-
-
-def _calls_ending_at(prompt: Prompt, place: int) -> list[ToolCall]:
-    """The Responses API gives each of several parallel calls an item of its own."""
-    calls: list[ToolCall] = []
-    while place >= 0 and role_of(prompt.items[place]) == "assistant":
-        calls += reversed(read_message(prompt.items[place], "assistant").calls)
-        place -= 1
-    return calls[::-1]
+    return prompt.message(0).text if prompt.roles[0] == "system" else ""
 
 
 def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult]:
-    """Each result with its call's name and arguments: by id, else by name, else by order."""
+    """Each result with its call's name and arguments."""
     by_id = {call.call_id: call for call in calls if call.call_id}
-    by_name: dict[str, list[ToolCall]] = {"": calls[::-1] if len(calls) == len(results) else []}
-    for call in by_name[""][:] or calls[::-1]:
-        if call.name:
-            by_name.setdefault(call.name, []).append(call)
+    found = [by_id.get(result.call_id) for result in results]
+    if len(by_id) < len(calls) or not any(found):
+        found = _without_ids(results, calls)
     paired: list[ToolResult] = []
-    for result in results:
-        call = by_id.get(result.call_id)
-        if call is None and not (by_id and result.call_id) and by_name.get(result.name):
-            call = by_name[result.name].pop()
+    for result, call in zip(results, found, strict=True):
         if call is not None:
-            call_id = result.call_id or call.call_id
-            result = ToolResult(call.name, result.result, result.failed, call_id, call.arguments, True)
-        # With neither a name nor an id, nothing can tell which tool answered.
-        if result.name or result.call_id:
+            call_id = call.call_id or result.call_id
+            paired.append(ToolResult(call.name, result.result, result.failed, call_id, call.arguments, True))
+        elif result.name or result.call_id:  # With neither, nothing can tell which tool answered.
             paired.append(result)
     return paired
+
+
+def _without_ids(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolCall | None]:
+    """By name, else by order. Gemini has no ids, some servers repeat one, and OpenLLMetry records another."""
+    if len(calls) == len(results) and not any(result.name for result in results):
+        return [*calls]
+    by_name: dict[str, list[ToolCall]] = {}
+    for call in reversed(calls):
+        by_name.setdefault(call.name, []).append(call)
+    return [by_name[result.name].pop() if by_name.get(result.name) else None for result in results]
 
 
 def read_reply(value: Any, response_id: str, faults: list[str]) -> Message:
     """The model's first choice. Streams and the Responses API spread one choice over several messages."""
     items = parse(value)
-    if is_map(items):
-        items = (items,)
     if not is_list(items):
+        if is_map(items):
+            return read_message(items, "assistant")
         faults.append("messages")
         return _cut_reply(value)
     if len(items) == 1:

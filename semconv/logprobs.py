@@ -9,6 +9,7 @@ _LOGPROB: Final = ("logprob", "log_probability", "logProbability")
 _PATH: Final = (
     *("logprobs", "logprobs_result", "logprobsResult", "chosen_candidates", "chosenCandidates"),
     *("choices", "candidates", "generations", "generation_info", "output", "openai", "parts", "content"),
+    *("message", "kwargs", "response_metadata"),
 )
 """The keys that lead to the chosen tokens in some provider's response. None leads to the runners-up."""
 _ALTERNATIVES: Final = ("choices", "candidates", "generations")

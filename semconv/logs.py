@@ -34,7 +34,14 @@ def as_spans(records: Sequence[RawLog]) -> Iterator[RawSpan]:
             made = xxhash.xxh3_128_hexdigest(_fingerprint(record).encode())
             groups.setdefault((record.trace_id or made, made[:16]), []).append(record)
     for (trace_id, span_id), group in groups.items():
-        yield _as_span(trace_id, span_id, sorted(_sent_once(group), key=lambda record: record.time))
+        group = sorted(_sent_once(group), key=lambda record: record.time)
+        # Instrumentation that makes no span of its own logs all its calls under the application's.
+        calls = [record for record in group if _name(record) == DETAILS]
+        if len(calls) > 1:
+            yield from (_as_span(trace_id, span_id, [record]) for record in calls)
+            group = [record for record in group if _name(record) != DETAILS]
+        if group:
+            yield _as_span(trace_id, span_id, group)
 
 
 def _name(record: RawLog) -> str:

@@ -62,12 +62,10 @@ def role_of(item: Any) -> str:
 def read_message(item: Any, role: str) -> Message:
     if not is_map(item):
         return Message(role)
-    parts = item.get("parts") or item.get("content")
-    if not is_list(parts):
-        if "type" in item and "role" not in item:
-            parts = (item,)
-        else:
-            parts = () if parts is None else (parts,)
+    parts: Any = item.get("parts") or item.get("content")
+    if parts.__class__ is not list and not is_list(parts):
+        bare = "type" in item and "role" not in item
+        parts = (item,) if bare else () if parts is None else (parts,)
     texts: list[str] = []
     calls: list[ToolCall] = []
     results: list[ToolResult] = []
@@ -88,11 +86,11 @@ def read_message(item: Any, role: str) -> Message:
             elif kind in _RESULT:
                 results.append(_result(part))
             continue
-        if isinstance(text, str) and (text := content(text)):
+        if type(text) is str and (text := text if len(text) >= 20 and text.isascii() else content(text)):
             texts.append(text)
     if role == "tool":
         return Message(role, "", (), results or [_result(item)])
-    if role == "assistant" and not calls:
+    if role == "assistant" and not calls and ("tool_calls" in item or "function_call" in item):
         if is_list(listed := item.get("tool_calls")):
             calls = [_call(call) for call in listed if is_map(call)]
         elif is_map(call := item.get("function_call")):
@@ -118,7 +116,7 @@ def _is_part(part: Any) -> bool:
 
 
 def _call(part: dict[str, Any]) -> ToolCall:
-    function = part.get("function") or part.get("custom")
+    function = part if "name" in part else part.get("function") or part.get("custom")
     if not is_map(function):
         function = part
     return ToolCall(

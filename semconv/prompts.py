@@ -6,37 +6,51 @@ from typing import Any, Final
 from msgspec import Struct
 
 from .messages import Message, read_message, role_of
-from .values import is_list, is_map, parse
+from .values import dig, is_list, is_map, parse
 
-_NOT_THE_USER: Final = (
-    "For context:",  # Google ADK, quoting another agent
-    "Validation feedback:",  # Pydantic AI, asking for another try
-    "You must format the previous response as structured output",  # Strands
+# Frameworks speak in the user's role: Google ADK to quote another agent, the others to ask for another try.
+_FRAMEWORK_OPENS: Final = (
+    "For context:",
+    "Your previous response failed the application's validation",
+    "You must format the previous response as structured output",
 )
+_FRAMEWORK_ENDS: Final = "Fix the errors and try again."
 _LONG: Final = 8192
 _KEPT_CHARS: Final = 4_000_000
 
 
 class Prompt(Struct):
-    items: Sequence[Any]
-    asks: list[tuple[int, str]]
+    items: Sequence[Any] = ()
+    roles: Sequence[str] = ()
+    asks: Sequence[tuple[int, str]] = ()
     """The place and text of each message that the user wrote."""
+    joined: bool = False
+    """The last of those also carries tool results."""
 
     def message(self, place: int) -> Message:
-        item = self.items[place]
-        return read_message(item, role_of(item))
+        return read_message(self.items[place], self.roles[place])
+
+    def extended(self, items: Sequence[Any]) -> "Prompt":
+        roles, asks, joined = [*self.roles], [*self.asks], self.joined
+        for item in items:
+            if (role := role_of(item)) == "user":
+                message = read_message(item, role)
+                text = message.text
+                # Some APIs join the user's next words to the results. Tagged text there is a framework's.
+                carrier = message.results and text[:1] in ("", "<", "[") and not _has_hidden_text(item)
+                if not (carrier or text.startswith(_FRAMEWORK_OPENS) or text.endswith(_FRAMEWORK_ENDS)):
+                    asks.append((len(roles), text))
+                    joined = bool(message.results)
+            roles.append(role)
+        return Prompt([*self.items, *items], roles, asks, joined)
 
 
-def _asks(items: Sequence[Any], start: int = 0) -> list[tuple[int, str]]:
-    found: list[tuple[int, str]] = []
-    for place, item in enumerate(items, start):
-        if role_of(item) == "user":
-            message = read_message(item, "user")
-            text = message.text
-            # Some APIs join the user's next words to the results before them. Tagged text is a framework's.
-            if not (text.startswith(_NOT_THE_USER) or (message.results and text[:1] in ("", "<", "["))):
-                found.append((place, text))
-    return found
+_EMPTY: Final = Prompt()
+
+
+def _has_hidden_text(item: Any) -> bool:
+    """With content off, a text part keeps only its type."""
+    return dig(item, "parts", -1) == {"type": "text"}
 
 
 class Prompts:
@@ -55,7 +69,7 @@ class Prompts:
         if known and value.startswith(head) and value[len(head) : len(head) + 1] == ",":
             if not is_list(rest := parse("[" + value[len(head) + 1 :])):
                 return None
-            prompt = Prompt([*known.items, *rest], known.asks + _asks(rest, len(known.items)))
+            prompt = known.extended(rest)
         else:
             prompt = _whole(value)
         if prompt and prompt.items and value[0] + value[-1] == "[]":
@@ -71,4 +85,4 @@ def _whole(value: Any) -> Prompt | None:
     items = parse(value)
     if is_map(items):
         items = items.get("messages", (items,))
-    return Prompt(items, _asks(items)) if is_list(items) else None
+    return _EMPTY.extended(items) if is_list(items) else None

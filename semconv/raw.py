@@ -1,6 +1,6 @@
 """Spans and log records in the one plain form that the SDK and OTLP are both read into.
 
-Ids are lower-case hex, or empty. A value is None, str, bool, int, float, bytes, or a sequence or mapping of them.
+Ids are lower-case hex, or empty. A value is None, str, bool, int, float, bytes, or a list, tuple or dict.
 """
 
 from collections.abc import Mapping, Sequence

@@ -51,7 +51,7 @@ class Reader:
         return event_name in LOG_EVENTS if event_name else not LOG_MARKERS.isdisjoint(keys)
 
     def logs(self, records: Sequence[RawLog]) -> list[Observation]:
-        """One observation for each span that the records tell of."""
+        """One observation for each call that the records tell of, under the ids of its span."""
         found = [self._read(span, logged=True) for span in as_spans(records)]
         for seen in found:
             # The span itself says whether there was a call, and what it lacks.
@@ -106,10 +106,13 @@ class Reader:
         self, dialect: Dialect, span: RawSpan, seen: Observation, faults: list[str], logged: bool
     ) -> None:
         kind = dialect.logged_kind(span) if logged else dialect.kind(span)
+        # The guard refused the call, so none was made, and a stop must not feed the failure that keeps it up.
+        refused = span.failed and dialect.error(span).endswith("BrakeError")
         if kind == "tool" or kind == "mcp":
             if result := dialect.tool(span):
-                seen.tool, seen.events = kind, (result,)
-        elif kind:
+                seen.tool = kind
+                seen.events = (replace(result, result=None, failed=False) if refused else result,)
+        elif kind and not (refused and kind != "agent"):
             read_call(dialect, span, kind, self._prompts, seen, faults)
         if seen.cost or seen.events:
             seen.dialect = dialect.name

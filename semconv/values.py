@@ -87,8 +87,18 @@ def label(value: Any) -> str:
 
 def first_label(attributes: Attributes, keys: Sequence[str]) -> str:
     for key in keys:
-        if key in attributes and (found := label(attributes[key])):
-            return found
+        if key in attributes:
+            value = attributes[key]
+            # The usual case is tested here too, as a call costs more than the test.
+            if (
+                type(value) is str
+                and 0 < len(value) <= MAX_LABEL
+                and value.isascii()
+                and value not in WITHHELD
+            ):
+                return value
+            if found := label(value):
+                return found
     return ""
 
 

@@ -19,7 +19,7 @@ class GoogleAdk(Dialect):
     scopes = ("gcp.vertex.agent",)
     poses_as = ("gcp.vertex.agent",)
     session = ("gcp.vertex.agent.session_id",)
-    raw_response = (_RESPONSE,)
+    raw_response = _RESPONSE
     tool_arguments = (*Dialect.tool_arguments, "gcp.vertex.agent.tool_call_args")
     tool_result = (*Dialect.tool_result, _TOOL_RESPONSE)
 

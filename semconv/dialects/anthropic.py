@@ -16,7 +16,7 @@ class AnthropicSdk(Dialect):
     tool_result = ("anthropic.tool_result.content", *Dialect.tool_result)
 
     def kind(self, span: RawSpan) -> Kind:
-        # Every endpoint has a span. Those that name a model but run none, such as count_tokens, have no operation.
+        # Endpoints that name a model but run none, such as count_tokens, have a span with no operation.
         return super().kind(span) if OPERATION in span.attributes else ""
 
     def counts(self, span: RawSpan, faults: list[str]) -> Counts:

@@ -25,7 +25,7 @@ class LiteLlm(Dialect):
     markers = ("litellm.call_id", _USAGE_REPR, "metadata.user_api_key_hash")
     scopes = ("litellm",)
     user = ("litellm.end_user.id", "metadata.user_api_key_end_user_id", "llm.user")
-    raw_response = (_USAGE_REPR,)
+    raw_response = _USAGE_REPR
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class LiteLlm(Dialect):
     def kind(self, span: RawSpan) -> Kind:
         attributes = span.attributes
         if attributes.get("litellm.cache_hit") in (True, "True", "true"):
-            return ""  # Answered from LiteLLM's own cache: the usage is the first call's, and nothing was billed.
+            return ""  # Answered from LiteLLM's own cache, so nothing was billed.
         if "mcp.method.name" in attributes:
             return "mcp" if attributes["mcp.method.name"] == "tools/call" else ""
         call = first_label(attributes, (OPERATION, "llm.request.type"))

@@ -1,5 +1,6 @@
 """OpenTelemetry's GenAI conventions, old names and new. Every other dialect says how it differs from them."""
 
+import re
 from typing import Any, ClassVar, Literal
 
 from ...regulator.events import ToolResult
@@ -13,6 +14,7 @@ Kind = Literal["chat", "embeddings", "agent", "tool", "mcp", ""]
 Keys = ClassVar[tuple[str, ...]]
 
 OPERATION = "gen_ai.operation.name"
+_NAMED_ERROR = re.compile(r"[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?=[:(]|$)", re.ASCII)
 
 
 class Dialect:
@@ -57,7 +59,7 @@ class Dialect:
     response_ids: Keys = ("gen_ai.response.id",)
     finish_reasons: Keys = ("gen_ai.response.finish_reasons",)
     service_tier: Keys = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
-    raw_response: Keys = ()
+    raw_response: ClassVar[str] = ""
     """Where the provider's own response, or its usage, is recorded as text."""
     usage: ClassVar[dict[str, str]] = {
         "gen_ai.usage.input_tokens": "input",
@@ -86,7 +88,7 @@ class Dialect:
         self.cache_keys = frozenset(key for key, field in self.usage.items() if field == "cache_read")
 
     def kind(self, span: RawSpan) -> Kind:
-        """What the span is. `agent` suits any span that is no call, as it is charged only as a last resort."""
+        """What the span is. `agent` suits any span that is no call, being charged as a last resort."""
         attributes = span.attributes
         if operation := label(attributes.get(OPERATION)):
             return self.operations.get(operation, "agent")
@@ -114,6 +116,9 @@ class Dialect:
         """Whether the counts are the library's guess."""
         return False
 
+    def requested(self, span: RawSpan) -> str:
+        return first_label(span.attributes, self.request_model)
+
     def provider(self, span: RawSpan) -> str:
         provider = first_label(span.attributes, self.providers).lower()
         return "" if provider in self.poses_as else provider
@@ -133,7 +138,10 @@ class Dialect:
         """The kind of error, or "" if the span did not fail."""
         if "error.type" in span.attributes and (kind := label(span.attributes["error.type"])):
             return kind
-        return (label(_exception(span, "exception.type")) or "error") if span.failed else ""
+        if not span.failed:
+            return ""
+        named = _NAMED_ERROR.match(span.status_message)
+        return label(_exception(span, "exception.type")) or (named[0] if named else "error")
 
     def instructions(self, span: RawSpan) -> Any:
         return span.attributes.get("gen_ai.system_instructions")

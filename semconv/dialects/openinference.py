@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from ..flattened import numbered, with_lost_head
 from ..messages import spelled_out
 from ..raw import RawSpan
-from ..values import dig, first_label, label, parse
+from ..values import dig, first, first_label, label, parse
 from .official import Dialect, Kind
 
 _KIND = "openinference.span.kind"
@@ -32,7 +32,7 @@ class OpenInference(Dialect):
     )
     providers = ("llm.provider", "llm.system", *Dialect.providers)
     finish_reasons = ("llm.finish_reason", *Dialect.finish_reasons)
-    raw_response = ("output.value",)
+    raw_response = "output.value"
     usage = Dialect.usage | {
         "llm.token_count.prompt": "input",
         "llm.token_count.completion": "output",
@@ -51,6 +51,10 @@ class OpenInference(Dialect):
         if kind == "TOOL" and self.tool_named(span).startswith("(merged"):
             return ""  # Google ADK's summary of parallel calls
         return self.kinds.get(kind, "agent") if kind else super().kind(span)
+
+    def requested(self, span: RawSpan) -> str:
+        settings = first(span.attributes, ("llm.invocation_parameters", "embedding.invocation_parameters"))
+        return super().requested(span) or label(dig(parse(settings), "model"))
 
     def response_id(self, span: RawSpan) -> str:
         response = span.attributes.get("output.value")

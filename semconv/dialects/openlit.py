@@ -13,9 +13,9 @@ class OpenLit(Dialect):
     tool_result = (*Dialect.tool_result, "gen_ai.tool.output")
 
     def cache_apart(self, span: RawSpan) -> bool:
-        # It copies these providers' own figures. Under a framework it copies the framework's, which are whole.
+        # It copies these providers' own figures. A framework's figures, which it also copies, are whole.
         library = span.scope.partition("openlit.instrumentation.")[2] or self.provider(span)
-        return library.startswith(("anthropic", "bedrock", "aws.bedrock", "claude_agent_sdk"))
+        return library.startswith(("anthropic", "bedrock", "aws.bedrock"))
 
     def estimates(self, span: RawSpan) -> bool:
         # It records cache figures, even zeros, whenever OpenAI sent usage.

@@ -25,6 +25,7 @@ class OpenLlmetry(Dialect):
         "gen_ai.completion.0.role",
         "gen_ai.completion.0.content",
     )
+    scopes = ("traceloop.", "opentelemetry.instrumentation.langchain")
     session = tuple(_PROPERTY + key for key in ("session_id", "conversation_id", "thread_id", "chat_id"))
     user = (_PROPERTY + "user_id", "gen_ai.user", "llm.user")
     finish_reasons = (*Dialect.finish_reasons, "gen_ai.completion.0.finish_reason")

@@ -24,7 +24,7 @@ class Vercel(Dialect):
     response_model = (*Dialect.response_model, "ai.response.model")
     response_ids = (*Dialect.response_ids, "ai.response.id")
     finish_reasons = ("ai.response.finishReason", *Dialect.finish_reasons)
-    raw_response = ("ai.response.providerMetadata",)
+    raw_response = "ai.response.providerMetadata"
     usage = Dialect.usage | {
         "ai.usage.inputTokens": "input",
         "ai.usage.promptTokens": "input",

@@ -1,0 +1,58 @@
+import pytest
+from rig.telemetry import CHAT, read, span
+from spanbrake.regulator.decisions import LoopWarn
+from spanbrake.semconv import Reader, names
+
+
+@pytest.mark.parametrize(
+    ("attributes", "session"),
+    [
+        ({"session.id": "b", "gen_ai.conversation.id": "a"}, "a"),
+        ({"gen_ai.conversation.id": "", "session.id": 7}, "7"),
+        ({"ai.telemetry.metadata.sessionId": "a", names.STAMP_SESSION: "b"}, "a"),
+        ({"traceloop.association.properties.session_id": "a"}, "a"),
+        ({"gen_ai.conversation.id": "sub-agent", "pydantic_ai.root_conversation_id": "a"}, "a"),
+        ({"chat": "a", "gen_ai.conversation.id": "b"}, "a"),
+    ],
+)
+def test_session_is_the_most_specific_name_given(attributes, session):
+    assert Reader(session_keys=["chat"]).names(attributes) == {"session": session}
+
+
+def test_one_attribute_may_name_the_user_and_a_budget():
+    reader = Reader(user_keys=["tenant.id"], attributes=["tenant.id"])
+    assert reader.names({"tenant.id": "acme", "user.id": "ann"}) == {"user": "acme", "tenant.id": "acme"}
+    assert "tenant.id" in reader.markers
+
+
+def test_resource_names_what_the_span_does_not():
+    resource = {"service.name": "shop", "tenant.id": "acme", "user.id": "robot"}
+    seen = Reader(attributes=["tenant.id"]).span(span(CHAT | {"user.id": "ann"}, resource=resource))
+    assert (seen.service, seen.names) == ("shop", {"tenant.id": "acme", "user": "ann"})
+
+
+def test_long_ids_are_short_and_stay_distinct():
+    first, second = (read({"session.id": "é" * 5000 + end}).names["session"] for end in "ab")
+    assert first != second
+    assert len(first) == len(second) == 200
+
+
+def test_plain_span_has_no_marker_and_names_nothing():
+    attributes = {"http.request.method": "GET", "error.type": "500"}
+    assert Reader().markers.isdisjoint(attributes)
+    assert Reader().names(attributes) is None
+
+
+def test_decision_event_quotes_text_only_when_asked():
+    decision = LoopWarn("repeat", "Try another way.", {"tool": "find"}, {"terms": ["secret"]}, "s")
+    plain = names.decision_attributes(decision, content=False)
+    assert plain == {
+        "spanbrake.decision.kind": "loop_warn",
+        "spanbrake.decision.reason": "repeat",
+        "spanbrake.decision.suggestion": "Try another way.",
+        "spanbrake.decision.session": "s",
+        "spanbrake.decision.tool": "find",
+    }
+    assert names.decision_attributes(decision, content=True) == plain | {
+        "spanbrake.decision.terms": ["secret"]
+    }

@@ -1,0 +1,199 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rig.telemetry import CHAT, answers, asks, chat, events, read, said, span
+from spanbrake.regulator.events import Token, ToolCall, ToolResult, TurnComplete, TurnStart, Usage
+from spanbrake.semconv import Reader
+
+QUESTION = {"role": "user", "content": "Why?"}
+ARGUMENTS = '{"q":1}'
+EXCHANGES = {
+    "conventions": [said("assistant", asks("c", "find", q=1)), said("tool", answers("c", "found"))],
+    "conventions, as the user": [
+        said("assistant", asks("c", "find", q=1)),
+        said("user", answers("c", "found")),
+    ],
+    "OpenAI chat": [
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "c", "function": {"name": "find", "arguments": ARGUMENTS}}],
+        },
+        {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "found"}]},
+    ],
+    "OpenAI responses": [
+        {"type": "function_call", "id": "fc", "call_id": "c", "name": "find", "arguments": ARGUMENTS},
+        {"type": "function_call_output", "call_id": "c", "output": "found"},
+    ],
+    "Anthropic": [
+        {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": "c", "name": "find", "input": {"q": 1}}],
+        },
+        {
+            "role": "user",
+            "content": [
+                {"type": "tool_result", "tool_use_id": "c", "content": "found"},
+                {"type": "text", "text": "<system-reminder>Keep going.</system-reminder>"},
+            ],
+        },
+    ],
+    "Vercel": [
+        {
+            "role": "assistant",
+            "content": [{"type": "tool-call", "toolCallId": "c", "toolName": "find", "input": {"q": 1}}],
+        },
+        {
+            "role": "tool",
+            "content": [
+                {"type": "tool-result", "toolCallId": "c", "output": {"type": "text", "value": "found"}}
+            ],
+        },
+    ],
+    "Gemini": [
+        {"role": "model", "parts": [{"function_call": {"id": "c", "name": "find", "args": {"q": 1}}}]},
+        {"role": "user", "parts": [{"function_response": {"name": "find", "response": {"result": "found"}}}]},
+    ],
+    "ids that do not match": [
+        said("assistant", asks("c", "find", q=1)),
+        said("tool", answers("other", "found")),
+    ],
+}
+
+
+@pytest.mark.parametrize("shape", EXCHANGES)
+@pytest.mark.parametrize("encode", [json.dumps, tuple], ids=["json", "structured"])
+def test_every_shape_of_tool_exchange_reads_the_same(shape, encode):
+    seen = read(CHAT | {"gen_ai.input.messages": encode([QUESTION, *EXCHANGES[shape]])})
+    assert seen.events == [
+        TurnStart("Why?", 1, False),
+        ToolResult("find", "found", False, "c", ARGUMENTS, True),
+    ]
+
+
+def test_turn_is_the_last_user_message_with_six_texts_before_it():
+    prompt = [said("system", "Be brief.")]
+    for n in range(5):
+        prompt += [said("user", f"q{n}"), *EXCHANGES["Anthropic"], said("assistant", f"a{n}")]
+    seen = read(chat([*prompt, said("user", "last")], [said("assistant", "Because.")]))
+    assert seen.events == [
+        TurnStart("last", 6, True, ["q2", "a2", "q3", "a3", "q4", "a4"], "Be brief."),
+        TurnComplete("Because."),
+    ]
+
+
+def test_only_the_latest_parallel_results_are_quoted_each_with_its_own_arguments():
+    latest = [
+        said("assistant", asks("a", "find", q=2), asks("b", "find", q=3)),
+        said("tool", answers("b", "three")),
+        said("tool", answers("a", "two")),
+    ]
+    results = events(read(chat([QUESTION, *EXCHANGES["conventions"], *latest])), ToolResult)
+    assert [(r.arguments, r.result) for r in results] == [('{"q":3}', "three"), ('{"q":2}', "two")]
+
+
+def test_parallel_calls_that_share_one_id_keep_their_own_arguments():
+    calls = said("assistant", asks("0", "find", q=1), asks("0", "find", q=2))
+    results = events(
+        read(chat([QUESTION, calls, said("tool", answers("0", "a"), answers("0", "b"))])), ToolResult
+    )
+    assert [(r.arguments, r.result) for r in results] == [('{"q":1}', "a"), ('{"q":2}', "b")]
+
+
+@pytest.mark.parametrize("words", ["And then?", {"type": "text"}], ids=["content on", "content off"])
+def test_words_joined_to_a_result_begin_a_turn(words):
+    prompt = [QUESTION, said("assistant", asks("c", "find")), said("user", answers("c", "found"), words)]
+    turn, result = read(chat(prompt)).events
+    assert (turn.index, turn.opens, result.name) == (2, True, "find")
+
+
+@pytest.mark.parametrize(
+    "text", ["For context: [helper] said: hi", "1 error\n\nFix the errors and try again."]
+)
+def test_framework_speaking_as_the_user_begins_no_turn(text):
+    (turn,) = read(chat([QUESTION, said("assistant", "{"), said("user", text)])).events
+    assert (turn.text, turn.index, turn.opens) == ("Why?", 1, False)
+
+
+@pytest.mark.parametrize(
+    ("response", "failed"),
+    [
+        ("Error: no such order", True),
+        ("requests.ConnectionError: refused", True),
+        ("Traceback (most recent call last):", True),
+        ({"error": "denied"}, True),
+        ({"type": "error-text", "value": "denied"}, True),
+        ({"content": [{"type": "text", "text": "denied"}], "isError": True}, True),
+        ({"error": None, "rows": 3}, False),
+        ("Errors found: 0", False),
+        ("The log says Error: disk full", False),
+    ],
+)
+def test_quoted_result_fails_only_by_a_flag_or_unmistakable_text(response, failed):
+    prompt = [said("assistant", asks("c", "find")), said("tool", answers("c", response))]
+    assert read(chat(prompt)).events[0].failed is failed
+
+
+def test_reply_that_asks_for_a_tool_is_no_final_answer():
+    assert read(chat(reply=[said("assistant", "Let me see.", asks("c", "find", q=1))])).events == [
+        ToolCall("find", ARGUMENTS, "c")
+    ]
+    unlisted = chat(reply=[said("assistant", "Let me see.")]) | {
+        "gen_ai.response.finish_reasons": ["tool_calls"]
+    }
+    assert read(unlisted).events == []
+
+
+@pytest.mark.parametrize(("response_id", "calls"), [("", ["a"]), ("resp_1", ["a", "b"])])
+def test_second_message_is_another_choice_except_under_the_responses_api(response_id, calls):
+    reply = [said("assistant", asks(name, "find")) | {"finish_reason": "tool_call"} for name in "ab"]
+    seen = read(chat(reply=reply) | {"gen_ai.response.id": response_id})
+    assert [call.call_id for call in seen.events] == calls
+
+
+def test_truncated_messages_keep_the_usage_and_the_names_of_the_calls():
+    whole = chat(
+        [QUESTION], [said("assistant", asks("a", "find", q=1), asks("b", "write", path="p", text="x" * 99))]
+    )
+    cut = {key: value[:-25] if key.endswith("messages") else value for key, value in whole.items()}
+    seen = read(cut | {"gen_ai.usage.input_tokens": 9})
+    assert seen.events == [ToolCall("find", ARGUMENTS, "a"), ToolCall("write", None, "b")]
+    assert (seen.cost.usage, seen.faults) == (Usage(9), ["messages"])
+
+
+def test_nan_and_half_a_surrogate_pair_do_not_cost_the_messages():
+    prompt = [
+        said("user", "cut \ud83d"),
+        said("assistant", asks("c", "f")),
+        said("tool", answers("c", [float("nan")])),
+    ]
+    turn, result = read(chat(prompt)).events
+    assert (turn.text, result.result) == ("cut ?", "[null]")
+
+
+def test_deep_nesting_costs_only_the_messages():
+    deep = "[" * 200_000 + "]" * 200_000
+    seen = read(
+        CHAT | {"gen_ai.input.messages": deep, "gen_ai.output.messages": deep, "gen_ai.usage.input_tokens": 9}
+    )
+    assert (seen.cost.usage, seen.faults) == (Usage(9), ["messages"])
+
+
+def test_tokens_of_the_first_choice_come_before_the_answer():
+    logprobs = {
+        "content": [{"token": "Yes", "logprob": -0.5, "top_logprobs": [{"token": "No", "logprob": -1}]}]
+    }
+    seen = read(chat(reply=[said("assistant", "Yes") | {"logprobs": logprobs}]))
+    assert seen.events == [Token("Yes", -0.5), TurnComplete("Yes")]
+
+
+STEPS = [[said("user", "more")], [said("assistant", "so")], *EXCHANGES.values()]
+
+
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 3)), max_size=12))
+def test_a_long_history_reads_the_same_whatever_came_before_it(steps):
+    reader, history = Reader(), [said("user", "x" * 9000)]
+    for step, forgotten in steps:
+        history = history[: max(1, len(history) - forgotten // 2)] + step
+        assert reader.span(span(chat(history))) == read(chat(history))

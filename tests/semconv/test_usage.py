@@ -1,0 +1,140 @@
+import pytest
+from rig.telemetry import CHAT, START, chat, read, said
+from spanbrake.regulator.events import Usage
+from spanbrake.semconv import GAPS
+
+NAMES = {
+    "i": "input_tokens",
+    "o": "output_tokens",
+    "read": "cache_read.input_tokens",
+    "write": "cache_creation.input_tokens",
+    "think": "reasoning.output_tokens",
+    "total": "total_tokens",
+}
+
+
+def counted(**counts):
+    return CHAT | {f"gen_ai.usage.{NAMES[name]}": value for name, value in counts.items()}
+
+
+@pytest.mark.parametrize(
+    ("counts", "usage"),
+    [
+        pytest.param(
+            {"i": 100, "o": 9, "read": 60, "think": 4, "total": 109}, Usage(100, 9, 60, 0, 4), id="whole"
+        ),
+        pytest.param(
+            {"i": 20, "o": 9, "read": 60, "write": 5}, Usage(85, 9, 60, 5), id="cache exceeds input"
+        ),
+        pytest.param({"i": 100, "o": 9, "read": 60, "total": 169}, Usage(160, 9, 60), id="total shows cache"),
+        pytest.param(
+            {"i": 100, "o": 9, "think": 4, "total": 113}, Usage(100, 13, 0, 0, 4), id="total shows thinking"
+        ),
+        pytest.param({"i": 100, "o": 9, "think": 40}, Usage(100, 49, 0, 0, 40), id="thinking exceeds output"),
+        pytest.param({"i": 100, "o": 9, "total": 139}, Usage(100, 39, 0, 0, 30), id="thinking not reported"),
+        pytest.param(
+            {"i": 100, "o": 9, "read": 60, "think": 4, "total": 173},
+            Usage(160, 13, 60, 0, 4),
+            id="both apart",
+        ),
+        pytest.param({"total": 12}, Usage(12), id="total alone"),
+        pytest.param({"i": 10, "total": 12}, Usage(10, 2), id="no output"),
+        pytest.param({"i": "100", "o": 9.0, "read": ""}, Usage(100, 9), id="strings and floats"),
+        pytest.param({"i": 0, "o": 0}, None, id="zeros"),
+    ],
+)
+def test_usage_is_converted_to_include_cache_and_reasoning(counts, usage):
+    seen = read(counted(**counts))
+    assert (seen.cost.usage, seen.faults) == (usage, ())
+
+
+def test_unreported_cache_in_a_claude_total_is_not_priced_as_output():
+    seen = read(counted(i=100, o=9, total=5109) | {"gen_ai.request.model": "anthropic.claude-3-haiku"})
+    assert seen.cost.usage == Usage(100, 9)
+
+
+def test_old_names_are_read():
+    old = {"gen_ai.usage.prompt_tokens": 7, "gen_ai.usage.completion_tokens": 3}
+    cost = read({"gen_ai.system": "OpenAI", "gen_ai.request.model": "gpt-4o", **old}).cost
+    assert (cost.operation, cost.provider, cost.usage) == ("chat", "openai", Usage(7, 3))
+
+
+@pytest.mark.parametrize("bad", [-1, 10**15, 10**400, "many", float("nan"), float("inf"), 1.5, True, [1]])
+def test_malformed_count_costs_only_that_field(bad):
+    seen = read(counted(i=100, o=bad))
+    assert (seen.cost.usage, seen.faults) == (Usage(100), ["usage"])
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [((5, START), (0, START)), ((START, 2**63), (START, 0)), ((START + 1, START), (START, START))],
+)
+def test_absurd_time_costs_only_that_field(given, kept):
+    seen = read(counted(i=100), start=given[0], end=given[1])
+    assert ((seen.start, seen.end), seen.faults, seen.cost.usage) == (kept, ["time"], Usage(100))
+
+
+def test_unmetered_call_is_guessed_from_its_text():
+    seen = read(chat([said("user", "x" * 3000)], [said("assistant", "語" * 100)]))
+    assert (seen.cost.usage, seen.cost.guess, seen.gaps) == (None, Usage(1004, 104), ["no_usage"])
+
+
+def test_response_model_goes_before_the_request_model():
+    cost = read(CHAT | {"gen_ai.response.model": "gpt-4o-2024-08-06"}).cost
+    assert (cost.model, cost.request_model) == ("gpt-4o-2024-08-06", "gpt-4o")
+
+
+@pytest.mark.parametrize(
+    ("operation", "charged_as"),
+    [("embeddings", "embeddings"), ("invoke_agent", "agent"), ("rerank", "agent"), ("fetch_response", None)],
+)
+def test_operation_decides_how_usage_is_charged(operation, charged_as):
+    cost = read(counted(i=5) | {"gen_ai.operation.name": operation}).cost
+    assert (cost and cost.operation) == charged_as
+
+
+def test_agent_span_has_no_cost_without_usage_and_never_repeats_messages():
+    seen = read(
+        chat([said("user", "Hi")], [said("assistant", "Hello")]) | {"gen_ai.operation.name": "invoke_agent"}
+    )
+    assert (seen.cost, seen.events) == (None, ())
+
+
+def test_span_that_only_mentions_a_model_is_no_call():
+    assert read({"gen_ai.request.model": "gpt-4o"}).cost is None
+
+
+@pytest.mark.parametrize(
+    ("attributes", "more", "error"),
+    [
+        ({"error.type": "timeout"}, {}, "timeout"),
+        ({}, {"failed": True, "events": [("exception", {"exception.type": "a.Boom"})]}, "a.Boom"),
+        ({}, {"failed": True, "status_message": "RateLimitError: my secret prompt"}, "RateLimitError"),
+        ({}, {"failed": True, "status_message": "my secret prompt"}, "error"),
+    ],
+)
+def test_failed_call_names_the_kind_of_error_and_never_its_text(attributes, more, error):
+    seen = read(CHAT | attributes, **more)
+    assert (seen.cost.error, seen.gaps) == (error, [])
+
+
+def test_the_guards_refusal_is_neither_a_call_nor_a_failure():
+    refusal = {"error.type": "spanbrake.guard.BrakeError"}
+    assert read(CHAT | refusal, failed=True).cost is None
+    tool = read(
+        {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "delegate"} | refusal, failed=True
+    )
+    assert not tool.events[0].failed
+
+
+@pytest.mark.parametrize(
+    ("counts", "state", "gaps"),
+    [
+        ({"i": 2000}, "", ["no_content", "no_cache_figures"]),
+        ({"i": 2000, "read": 0}, "ot=th:0", ["no_content"]),
+        ({"i": 20}, "x=1,ot=rv:abc;th:e666", ["no_content", "sampled"]),
+    ],
+)
+def test_gaps_say_what_the_span_leaves_out(counts, state, gaps):
+    assert read(counted(**counts), trace_state=state).gaps == gaps
+    assert set(gaps) <= set(GAPS)
