@@ -8,8 +8,9 @@ from typing import Any, Final
 
 from msgspec import Struct
 
+from ..regulator.cues import reads_as_error
 from ..regulator.events import ToolCall, ToolResult
-from .results import flagged, reads_as_error, unwrap
+from .results import flagged, unwrap
 from .values import content, first, first_label, is_list, is_map, parse
 
 ROLES: Final = {

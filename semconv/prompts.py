@@ -5,16 +5,10 @@ from typing import Any, Final
 
 from msgspec import Struct
 
+from ..regulator.cues import is_users_own
 from .messages import Message, read_message, role_of
 from .values import dig, is_list, is_map, parse
 
-# Frameworks speak in the user's role: Google ADK to quote another agent, the others to ask for another try.
-_FRAMEWORK_OPENS: Final = (
-    "For context:",
-    "Your previous response failed the application's validation",
-    "You must format the previous response as structured output",
-)
-_FRAMEWORK_ENDS: Final = "Fix the errors and try again."
 _LONG: Final = 8192
 _KEPT_CHARS: Final = 4_000_000
 
@@ -35,11 +29,8 @@ class Prompt(Struct):
         for item in items:
             if (role := role_of(item)) == "user":
                 message = read_message(item, role)
-                text = message.text
-                # Some APIs join the user's next words to the results. Tagged text there is a framework's.
-                carrier = message.results and text[:1] in ("", "<", "[") and not _has_hidden_text(item)
-                if not (carrier or text.startswith(_FRAMEWORK_OPENS) or text.endswith(_FRAMEWORK_ENDS)):
-                    asks.append((len(roles), text))
+                if is_users_own(message.text, bool(message.results) and not _has_hidden_text(item)):
+                    asks.append((len(roles), message.text))
                     joined = bool(message.results)
             roles.append(role)
         return Prompt([*self.items, *items], roles, asks, joined)

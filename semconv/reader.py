@@ -97,10 +97,12 @@ class Reader:
             span = _with_event_attributes(span)
         if logged or not MARKERS.isdisjoint(span.attributes):
             self._read_dialect(recognise(span), span, seen, faults, logged)
-        if SCORE in span.attributes:
-            seen.events = [*seen.events, *read_evaluation(span.attributes, faults)]
-        if scored := span.events and [fields for name, fields in span.events if name == EVALUATION]:
-            seen.events = [*seen.events, *(s for fields in scored for s in read_evaluation(fields, faults))]
+        scores = read_evaluation(span.attributes, faults) if SCORE in span.attributes else []
+        for name, fields in span.events:
+            if name == EVALUATION:
+                scores += read_evaluation(fields, faults)
+        if scores:
+            seen.events = [*seen.events, *scores]
 
     def _read_dialect(
         self, dialect: Dialect, span: RawSpan, seen: Observation, faults: list[str], logged: bool

@@ -7,26 +7,10 @@ from .values import content, dig, is_list, is_map, parse
 
 _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
 _WRAPPED: Final = re.compile(r'\[?\{ ?"(?:type|text|json|lc|content|result|_?meta|isError)"')
-_ERROR_TEXT: Final = re.compile(
-    r"""\s{0,8}(?:
-        (?:error|exception|failed|fatal)\s?[:!]
-      | error\ (?:executing|invoking|calling|running|while)\b
-      | (?-i:[\w.]{1,80}(?:Error|Exception))[:(]
-      | traceback\ \(most\ recent\ call\ last\)
-      | an\ error\ occurred\b
-      | \{\s*"error"\s*:\s*(?:"[^"]|\{\s*"|true)
-    )""",
-    re.VERBOSE | re.IGNORECASE,
-)
 
 
 def flagged(wrapper: dict[str, Any]) -> bool:
     return True in (wrapper.get("is_error"), wrapper.get("isError")) or wrapper.get("status") == "error"
-
-
-def reads_as_error(text: str | None) -> bool:
-    """OpenAI's messages have no error flag, so a failure shows only in how the result begins."""
-    return text is not None and _ERROR_TEXT.match(text) is not None
 
 
 def unwrap(value: Any) -> tuple[str | None, bool]:

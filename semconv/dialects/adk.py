@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ...regulator.cues import reads_as_error
 from ...regulator.events import ToolResult
 from ..raw import RawSpan
-from ..results import reads_as_error
 from ..values import dig, parse
 from .official import Dialect
 
