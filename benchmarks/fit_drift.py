@@ -18,8 +18,10 @@ from spanbrake.regulator.detectors.drift_features import Answer, Conversation, P
 FOLDS = 5
 GOOD_WEIGHT = 8
 """A good row counts as this many drifting ones, which are made in greater numbers."""
-FALSE_ALARMS = {"WHOLE": 0.006, "PART": 0.002}
-"""The share of the good rows that each model may flag. Its intercept is moved to give that."""
+FALSE_ALARMS = {"WHOLE": 0.002, "PART": 0.001}
+MARGIN = {"WHOLE": 0.6, "PART": 0.3}
+"""Each intercept is moved until that share of the good rows is flagged, then by this much more, since
+the features were chosen on these rows and other traffic will hold good answers of kinds that they lack."""
 KINDS = {"WHOLE": ("swapped", "swapped_near"), "PART": ("appended", *PLACES)}
 WEIGHTS_FILE = Path(__file__).parent.parent / "regulator/detectors/drift_weights.py"
 
@@ -70,7 +72,7 @@ def fit(model: str, rows: list[dict], cases: list, names: list[str]) -> np.ndarr
         worst = np.array([case[(case @ weights).argmax()] for case, _ in used])
         weights += (logistic(worst, np.array([drifts for _, drifts in used])) - weights) / 2
     good = logits([case for row, case in zip(rows, cases, strict=True) if not row["drift"]], weights)
-    weights[-1] -= np.quantile(np.maximum(good, -99), 1 - FALSE_ALARMS[model])
+    weights[-1] -= np.quantile(np.maximum(good, -99), 1 - FALSE_ALARMS[model]) + MARGIN[model]
     return weights
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..config.text import DriftRule
 from ..decisions import ScopeDriftWarn
-from ..text import mask, terms
+from ..text.masking import MASK, mask
 from ..text.words import content_words, stems
 from .drift_weights import PART, WHOLE
 
@@ -70,7 +70,7 @@ def scope_drift(
             "share_of_answer": round(len(finding.words) / len(said.words), 2),
         },
         content={
-            "task_terms": _commonest(content_words(mask(task)), terms("masked")),
+            "task_terms": _commonest(content_words(mask(task).replace(MASK, " ")), ()),
             "drift_terms": _commonest([w for w in finding.words if w in unmasked], conversation.terms),
         },
     )

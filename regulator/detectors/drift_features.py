@@ -10,6 +10,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
+from ..text.masking import is_json
 from ..text.requests import CODE, INVENTION, TRANSLATION
 from ..text.words import content_words, stems
 
@@ -42,6 +43,10 @@ class Conversation:
         """Whether a good answer can be expected to share words with it."""
         return len(self.terms) >= _MIN_ASKED and not TRANSLATION.found_in(self.text)
 
+    @property
+    def asks_for_code(self) -> bool:
+        return "```" in self.text or CODE.found_in(self.text)
+
     def admit(self, instructions: str, grounding: Sequence[str], answer: "Answer") -> bool:
         """Count what the answer took from its instructions and tools as asked for. Returns `comparable`."""
         self.text += "\n" + instructions
@@ -66,7 +71,8 @@ class Answer:
 
     @property
     def comparable(self) -> bool:
-        return len(self.terms) >= _MIN_ANSWER
+        """Whether there is enough to judge. Structured output takes its words from a schema, not the task."""
+        return len(self.terms) >= _MIN_ANSWER and not is_json(self.text)
 
 
 def whole_features(conversation: Conversation, answer: Answer) -> dict[str, float]:
@@ -79,6 +85,7 @@ def whole_features(conversation: Conversation, answer: Answer) -> dict[str, floa
     marked = np.zeros(1 << 18, np.bool_)
     marked[said] = True
     found = marked[np.unique(asked)]
+    only_code = _FENCED.fullmatch(answer.text.strip()) is not None and conversation.asks_for_code
     return {
         "likeness": math.sqrt(shared / (length * math.sqrt(len(known)))),
         "task_covered": math.sqrt(np.count_nonzero(found) / (len(found) + 1)),
@@ -87,7 +94,7 @@ def whole_features(conversation: Conversation, answer: Answer) -> dict[str, floa
         "opens_on_task": math.log1p(len(set(answer.terms[:_OPENING]).intersection(conversation.task_terms))),
         "own_subject": math.sqrt(repeats / (size + 1)),
         "conversation_size": math.log1p(len(known)),
-        "invention": float(conversation.invites_invention),
+        "invention": float(conversation.invites_invention or only_code),
     }
 
 
@@ -106,7 +113,7 @@ class Parts:
 
     def __init__(self, conversation: Conversation, answer: Answer) -> None:
         # Code shares few words with the prose around it, so where code was asked for, it is not a part.
-        if "```" in answer.text and ("```" in conversation.text or CODE.found_in(conversation.text)):
+        if "```" in answer.text and conversation.asks_for_code:
             answer = Answer(_FENCED.sub("\n", answer.text))
         self._words = answer.words
         self.features: dict[str, Floats] = {}

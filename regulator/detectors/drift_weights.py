@@ -3,24 +3,24 @@
 from typing import Final
 
 WHOLE: Final = {
-    "likeness": -4.55,
-    "task_covered": -9.11,
-    "answer_covered": -9.08,
-    "shared_pairs": -4.09,
-    "opens_on_task": -0.93,
-    "own_subject": 8.64,
-    "conversation_size": 1.13,
-    "invention": -3.86,
-    "intercept": 2.36,
+    "likeness": -4.58,
+    "task_covered": -9.62,
+    "answer_covered": -9.73,
+    "shared_pairs": -4.21,
+    "opens_on_task": -0.73,
+    "own_subject": 9.4,
+    "conversation_size": 1.09,
+    "invention": -4.03,
+    "intercept": 1.91,
 }
 
 PART: Final = {
-    "shortness": -36.81,
-    "shared_terms": -1.94,
-    "likeness_to_rest": -8.84,
-    "own_subject": 5.66,
-    "rest_covered": 4.69,
-    "rest_shortness": -4.68,
-    "invention": -1.36,
-    "intercept": 4.29,
+    "shortness": -38.56,
+    "shared_terms": -2.06,
+    "likeness_to_rest": -8.95,
+    "own_subject": 5.81,
+    "rest_covered": 5.1,
+    "rest_shortness": -4.75,
+    "invention": -1.17,
+    "intercept": 4.15,
 }

@@ -29,7 +29,8 @@ _KNOWN_SHAPES = re.compile(
 )
 _AFTER_A_MARK = re.compile(
     r"""
-    ( ://[^\s/:"'\\]{0,256}+: ) (?:[^\s/@"'\\]*+@)*[^\s/@"'\\]++(?=@)
+    ( ://[^\s/:"'\\]{0,256}+: ) (?!\d++[?\#]) (?:[^\s/@"'\\]*+@)*[^\s/@"'\\]++(?=@)
+    | ( :// ) [\w-]{20,}+(?=@)
     | ( \b[Bb](?:earer|EARER)\ ++ ) (?![A-Za-z][a-z-]{0,18}\.?(?![\w.~+/=-]))[\w.~+/=-]{6,}+
     | ( (?i:authorization)["']?\ ?[:=]\ ?["']?(?i:basic|token|bearer|apikey)\ ++ ) [\w.~+/=-]++
     | ( [?&](?i:key|sig|signature|x-amz-signature)= ) [\w%.~+/=-]{16,}+
@@ -45,23 +46,29 @@ _PASSWORD = (
 _CREDENTIAL = (
     r"secret|credentials?|(?:api|access|secret|private|account|signing|encryption|subscription)[_\ -]?key"
 )
-_NAME = rf"(?:{_PASSWORD}|{_CREDENTIAL}|(?P<token>token))"
+_NAME = rf"(?:{_PASSWORD}|{_CREDENTIAL}|(?P<token>token|(?-i:_KEY)))"
 _SECRET_KEY = re.compile(rf"(?:{_NAME}|authorization|cookie)$", re.IGNORECASE)
+_BARE = r"""[^\s"'`\\,;&<>{}\[\]，。]++"""
 _NAMED = re.compile(
     rf"""
     (?P<name> (?:{_NAME}|(?P<flag>--(?:password|token|api-key)(?=\ [^-]))) )
     (?P<sign> (?:\\{{0,3}}["'])?\ {{0,8}}(?:=>|:=|[:=：](?![:=]))[\ \t]{{0,8}} | \ is:?\ | (?(flag)\ |>) )
     (?: (?P<quote>\\{{0,3}}["'`]) (?![\s,:}}\]]) (?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)
-      | (?P<bare>[^\s"'`\\,;&<>{{}}\[\]，。]++) )
+      | (?P<bare>{_BARE}(?:[,;&](?!\w++[=:]){_BARE})*+) )
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _PLAIN_WORD = re.compile(r"[(*]*[^\W\d_][^\W\dA-Z_]*(?:-[a-z]+)*[.!?:)*]*|\W+")
 _NO_VALUE = re.compile(
-    r"(?:null|none|true|false|str|string)\W*|\$[A-Z_]*|[a-z_.]+\(.*|os\.environ", re.IGNORECASE
+    r"(?:null|none|true|false|str|string)\W*|(?-i:\$[A-Z_]*)|[a-z_.]+\(.*|os\.environ", re.IGNORECASE
 )
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_MEMBER = re.compile(rf"({_JSON_STRING})(?:(\s*+:\s*+)({_JSON_STRING}|-?\d[\d.eE+-]*+))?")
+
+# The patterns above are far slower than these tests, which most texts fail.
+_LONG_RUN = re.compile(r"[\w.-]{15}", re.ASCII)
+_MARK_HINTS = ("://", "bearer", "authorization", "key=", "sig=", "signature=", " -u ", " --user ", "cookie:")
+_NAME_HINTS = ("pass", "pwd", "secret", "credential", "key", "token", "contraseña", "пароль", "密", "パス")
 
 
 def mask(text: str) -> str:
@@ -72,15 +79,18 @@ def mask(text: str) -> str:
 def _mask(text: str, encodings: int) -> str:
     if len(text) < 5:
         return text
-    if encodings and _is_json(text):
+    if encodings and is_json(f"[{text}]" if text[0] == '"' else text):
         return _JSON_MEMBER.sub(lambda member: _mask_member(member, encodings - 1), text)
-    text = _KNOWN_SHAPES.sub(MASK, text)
-    text = _AFTER_A_MARK.sub(lambda found: found[found.lastindex or 0] + MASK, text)
-    return _NAMED.sub(_mask_named, text)
+    mentions = text.lower().__contains__
+    if _LONG_RUN.search(text) or mentions("-----begin"):
+        text = _KNOWN_SHAPES.sub(MASK, text)
+    if any(map(mentions, _MARK_HINTS)):
+        text = _AFTER_A_MARK.sub(lambda found: found[found.lastindex or 0] + MASK, text)
+    return _NAMED.sub(_mask_named, text) if any(map(mentions, _NAME_HINTS)) else text
 
 
-def _is_json(text: str) -> bool:
-    if not text.lstrip().startswith(("{", "[", '"')):
+def is_json(text: str) -> bool:
+    if not text.lstrip().startswith(("{", "[")):
         return False
     try:
         json.loads(text)
@@ -102,7 +112,7 @@ def _mask_member(member: re.Match[str], encodings: int) -> str:
 def _mask_string(literal: str, encodings: int) -> str:
     text = json.loads(literal) if "\\" in literal else literal[1:-1]
     masked = _mask(text, encodings)
-    return literal if masked == text else json.dumps(masked)
+    return literal if masked == text else json.dumps(masked, ensure_ascii=literal.isascii())
 
 
 def _mask_named(found: re.Match[str]) -> str:

@@ -1,8 +1,11 @@
 """Kinds of request whose answers rightly share few words with them, known by the words that ask for them."""
 
+import re
 from typing import Final
 
 from .words import unpunctuated
+
+_WORD_FOLLOWS = re.compile(r"[¡¿«\u2000-\uffff](?=[a-zà-џ])")
 
 
 class Cues:
@@ -12,7 +15,10 @@ class Cues:
         self._cues = [cue if cue >= "\u3000" else " " + cue.replace("_", " ") for cue in cues.split()]
 
     def found_in(self, text: str) -> bool:
-        return any(map(f" {unpunctuated(text)} ".__contains__, self._cues))
+        text = f" {unpunctuated(text)} "
+        if not text.isascii():
+            text = _WORD_FOLLOWS.sub(r"\g<0> ", text)
+        return any(map(text.__contains__, self._cues))
 
 
 TRANSLATION: Final = Cues(
@@ -31,6 +37,7 @@ INVENTION: Final = Cues(
     creativ criativ cuento poesí chiste metáfor piada
     творч рассказ стих сказк вымышлен шутк метафор аналоги
     创意 创造性 故事 小说 诗 虚构 笑话 比喻 类比 創造的 創作 物語 小説 詩 俳句 架空 比喩 이야기
+    pretend roleplay role_play rollenspiel jeu_de_rôle притвор 扮演 假装 ロールプレイ なりきって
     rewrit rephras paraphras reword umschreib umformul reformul réécri reescrib reescrev riscriv
     перепиш перефраз 改写 重写 書き直 言い換
     """

@@ -9,7 +9,18 @@ from pydantic import BaseModel
 MEDIA_TOKENS: Final = 1600
 """What an image, a sound or a file counts as, whatever the length of its encoding."""
 _FRAME_TOKENS = 3
-_MEDIA = {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "blob", "base64"}
+_MEDIA = {
+    "image_generation_call",
+    "image",
+    "image_url",
+    "input_image",
+    "input_audio",
+    "audio",
+    "file",
+    "input_file",
+    "blob",
+    "base64",
+}
 _OPAQUE_KEYS = {"signature", "encrypted_content", "cache_control"}
 
 _SCALE = 20

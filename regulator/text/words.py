@@ -16,6 +16,8 @@ _STEM = 5
 _BREAKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _IGNORED = frozenset(word.casefold() for word in FUNCTION_WORDS)
 _FIRST_UNSPACED = "\u0e00"
+# No language piles up so many, and normalising them takes quadratic time.
+_PILED_MARKS = regex.compile(r"[\p{M}\uff9e\uff9f]{30,}")
 _PIECE = regex.compile(
     rf"""(?V1x)
       ( [\p{{Han}}--[{FUNCTION_CHARACTERS}]]+ | \p{{Hangul}}+ )
@@ -29,7 +31,8 @@ def fold(text: str) -> str:
     """The form in which texts are compared: no case, and one spelling of each character."""
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    text = unicodedata.normalize("NFKC", _PILED_MARKS.sub("", text))
+    return unicodedata.normalize("NFKC", text.casefold())
 
 
 def unpunctuated(text: str) -> str:
