@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import config, operate, replay, serve
+from . import config, operate, replay, serve, tune
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -15,7 +15,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (config.init, config.check, replay.replay, serve.serve):
+
+
+@app.command()
+def demo() -> None:
+    """Watch scripted agents being stopped. Needs no key and no network."""
+    from ..demo import run_demo
+
+    run_demo()
+
+
+for command in (config.init, config.check, replay.replay, tune.tune, serve.serve):
     app.command()(command)
 for command in (operate.budgets, operate.session, operate.lift, operate.reset):
     app.command(rich_help_panel="Operating")(command)

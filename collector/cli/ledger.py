@@ -37,7 +37,7 @@ class RemoteLedger:
         return self._call("GET", "/v1/budgets", params=given)["budgets"]
 
     def session(self, session: str) -> dict[str, Any] | None:
-        return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}", optional=True)
+        return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}")
 
     def lift(self, session: str) -> bool:
         return self._call("POST", _ADMIN + "lift", json={"session": session})["changed"]
@@ -60,7 +60,7 @@ class RemoteLedger:
     def close(self) -> None:
         self._client.close()
 
-    def _call(self, method: str, path: str, *, optional: bool = False, **request: Any) -> Any:
+    def _call(self, method: str, path: str, **request: Any) -> Any:
         variable = "SPANBRAKE_ADMIN_TOKEN"
         if not path.startswith(_ADMIN) and (
             os.environ.get("SPANBRAKE_TOKEN") or not os.environ.get(variable)
@@ -75,26 +75,23 @@ class RemoteLedger:
             reply = self._client.request(method, path, headers=headers, **request)
         except httpx.TransportError as error:
             raise CommandError(
-                f"{self._name}: cannot reach a sidecar ({error}); start `spanbrake serve`, or give --url or --store"
+                f"{self._name}: cannot reach a sidecar ({error}); "
+                f"start `spanbrake serve`, or give --url or --store"
             ) from None
         if reply.status_code in (401, 403):
-            raise CommandError(
-                f"{self._name}: refused ({_cause(reply)}); set {variable} to the sidecar's value"
-            )
-        is_json = "json" in reply.headers.get("content-type", "")
-        if reply.status_code == 404 and optional and is_json and "error" in reply.json():
+            raise CommandError(f"{self._name}: refused ({_cause(reply)}); set {variable} to the sidecar's")
+        if reply.status_code == 404 and "no such session" in reply.text:
             return None
-        if not reply.is_success or not is_json:
+        if not reply.is_success or "json" not in reply.headers.get("content-type", ""):
             raise CommandError(f"{self._name}: {_cause(reply)}")
         return reply.json()
 
 
 def _cause(reply: httpx.Response) -> str:
     try:
-        said = reply.json()
-        return str(said.get("error") or said["message"])
-    except (ValueError, KeyError, AttributeError):
-        return f"answered {reply.status_code}, and not as a spanbrake sidecar does"
+        return str(reply.json()["error"])
+    except (ValueError, KeyError, TypeError):
+        return f"answered {reply.status_code}; is this the sidecar's HTTP port?"
 
 
 @contextmanager

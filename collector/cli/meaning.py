@@ -72,16 +72,19 @@ def _detectors(config: Config) -> Iterator[str]:
     loop, failure, quality, context = rules.loop, rules.failure, rules.quality, rules.context
     polling = f", or of {_quoted(sorted(loop.polling_tools))}" if loop.polling_tools else ""
     large = f", or {context.tokens:,} tokens" if context.tokens else ""
+    drift, corrections, confidence = rules.drift, rules.corrections, rules.confidence
     meanings = {
-        "loop": f"stop at {loop.repeats} rounds of the same tool calls and results; at {loop.heavy_repeats} if each "
-        f"adds {loop.heavy_tokens:,} tokens; at {loop.patient_repeats} polls {duration(loop.patience)} apart{polling}",
-        "failure": f"stop at {failure.same_errors} rounds with the same error, {failure.errors} with any error, "
-        f"{failure.model_errors} failed model calls, or {failure.turns} failed turns on similar tasks",
-        "quality": f"stop when the latest {quality.scores} scores have fallen below {quality.floor:g} and stay there",
+        "loop": f"stop at {loop.repeats} rounds of the same tool calls and results; "
+        f"at {loop.heavy_repeats} if each adds {loop.heavy_tokens:,} tokens; "
+        f"at {loop.patient_repeats} polls {duration(loop.patience)} apart{polling}",
+        "failure": f"stop at {failure.same_errors} rounds with the same error, "
+        f"{failure.errors} with any error, {failure.model_errors} failed model calls, "
+        f"or {failure.turns} failed turns on similar tasks",
+        "quality": f"stop when the latest {quality.scores} scores fall below {quality.floor:g} and stay low",
         "context": f"warn when a prompt passes {context.share:.0%} of the model's window{large}",
-        "drift": f"warn when an answer's drift score is above {rules.drift.threshold:g}",
-        "corrections": f"warn after {counted(rules.corrections.warn_after, 'correction')} on similar tasks",
-        "confidence": f"warn of {rules.confidence.min_tokens} tokens together under {rules.confidence.floor:.0%} likely",
+        "drift": f"warn when an answer's drift score is above {drift.threshold:g}",
+        "corrections": f"warn after {counted(corrections.warn_after, 'correction')} on similar tasks",
+        "confidence": f"warn of {confidence.min_tokens} tokens together under {confidence.floor:.0%} likely",
     }
     for name, meaning in meanings.items():
         yield f"{name}: {meaning if getattr(rules, name).enabled else 'off'}."
@@ -102,18 +105,22 @@ def _prices(config: Config) -> Iterator[str]:
     for alias, model in pricing.aliases.items():
         yield f"{alias} is priced as {model}."
     unknown = pricing.unknown_price
-    yield f"A model with no known price counts against USD budgets at {_usd(unknown.input)} in and {_usd(unknown.output)} out."
+    yield (
+        f"A model with no known price counts against USD budgets "
+        f"at {_usd(unknown.input)} in and {_usd(unknown.output)} out."
+    )
 
 
 def _data(config: Config) -> Iterator[str]:
-    yield f"The ledger is kept {_store(config.store)}. An idle session is kept for {duration(config.retention.sessions)}."
+    yield f"The ledger is kept {_store(config.store)}."
+    yield f"An idle session is kept for {duration(config.retention.sessions)}."
     for what, keys in (("session", config.identity.session), ("user", config.identity.user)):
         if keys:
             yield f"The {what} is read from {_quoted(keys)} before the usual attributes."
     yield f"Decisions quote {'masked' if config.content.emit else 'no'} prompt, answer or tool text."
     corrections = config.detectors.corrections
     if corrections.enabled and corrections.examples:
-        yield f"Short, masked examples of a named user's corrections are kept for {duration(corrections.keep)}."
+        yield f"Masked examples of a named user's corrections are kept for {duration(corrections.keep)}."
     if config.decision_log:
         yield f"Decisions are logged to {config.decision_log}."
     yield f"A sidecar that forwards sends telemetry {_FORWARDED[config.sidecar.forward.content]}."

@@ -1,7 +1,6 @@
 """`spanbrake replay`."""
 
 import json
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -28,15 +27,15 @@ def replay(
 ) -> None:
     """Show what saved traces cost, and what would have been stopped. No live store is touched."""
     from ...regulator import load_config
-    from .. import replay as engine
+    from ..replay import Recording, open_replay
     from .report import print_report
 
     rules = load_config(config)
     refuse_overwriting(html, [*files, config])
-    recording = engine.Recording(files)
-    with ExitStack() as stack:
+    recording = Recording(files)
+    with open_replay(rules, recording.unpacked_size) as done:
         with progress("Replaying", recording.size) as recording.advance:
-            done = stack.enter_context(engine.replay(recording, rules))
+            done.run(recording.observations(rules))
         summary = done.summary()
         if html:
             from ..page import render

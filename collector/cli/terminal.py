@@ -79,3 +79,15 @@ def progress(label: str, size: int | None) -> Generator[Callable[[int], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=size)
         yield lambda done: bar.advance(task, done)
+
+
+@contextmanager
+def status(label: str) -> Generator[Callable[[str], None]]:
+    """A spinner on standard error, if that is a terminal, for work of unknown length."""
+    from rich.console import Console
+
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with Console(stderr=True).status(label) as spinner:
+        yield spinner.update

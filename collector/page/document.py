@@ -16,7 +16,7 @@ _SCRIPTS = ("format.js", "chart.js", "story.js", "list.js", "source.js")
 
 
 def render(report: dict[str, Any]) -> str:
-    """The page with a replay's report inside it. Of a very large one, it holds the sessions that matter most."""
+    """The page with a replay's report inside it. Of very many sessions, it holds those that matter most."""
     kept: list[dict[str, Any]] = []
     place = 0
     for place, record in enumerate(report["sessions"], 1):

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import msgspec
 
-from ...regulator import Observation
+from ...regulator import Config, Observation
 from ...semconv import Reader
 from ..otlp import OtlpError, Request, decode_json, observations
 from . import frames
@@ -56,7 +56,8 @@ class Recording:
             if self.size is not None:
                 self.size += size
 
-    def observations(self, reader: Reader) -> Iterator[Observation]:
+    def observations(self, config: Config) -> Iterator[Observation]:
+        reader = Reader(config.identity.session, config.identity.user, config.attributes)
         return heapq.merge(*(self._read(path, reader) for path in self.paths), key=_END)
 
     def _read(self, path: Path, reader: Reader) -> Iterator[Observation]:

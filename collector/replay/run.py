@@ -10,8 +10,7 @@ from typing import Any
 
 from ...regulator import Config, Observation, Regulator, totals
 from ...regulator.stores import open_store
-from ...semconv import GAPS, Reader
-from .files import Recording
+from ...semconv import GAPS
 
 BATCH = 512
 PAGE = 10_000
@@ -32,7 +31,6 @@ class Replay:
     def __init__(self, config: Config, store: str) -> None:
         self._now = 0
         self.regulator = Regulator(config, open_store(store, bounded=False), lambda: self._now)
-        self.reader = Reader(config.identity.session, config.identity.user, config.attributes)
         self.spans = 0
         self._dialects: Counter[str] = Counter()
         self._gaps: Counter[str] = Counter()
@@ -102,11 +100,10 @@ class Replay:
 
 
 @contextmanager
-def replay(recording: Recording, config: Config) -> Generator[Replay]:
+def open_replay(config: Config, size: float) -> Generator[Replay]:
+    """A replay that is ready for about `size` bytes of input."""
     with ExitStack() as stack:
         store = "memory"
-        if recording.unpacked_size > MEMORY_BYTES:
+        if size > MEMORY_BYTES:
             store = f"sqlite:///{stack.enter_context(TemporaryDirectory(prefix='spanbrake-'))}/replay.sqlite"
-        done = stack.enter_context(closing(Replay(config, store)))
-        done.run(recording.observations(done.reader))
-        yield done
+        yield stack.enter_context(closing(Replay(config, store)))

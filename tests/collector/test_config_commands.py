@@ -1,7 +1,6 @@
 import re
 
 from rig.saved import config, spanbrake
-
 from spanbrake.regulator import load_config
 
 
@@ -23,10 +22,12 @@ def test_every_commented_setting_works_once_switched_on(tmp_path):
     assert len(load_config(path).budgets) == 3
     words = spanbrake("check", path).words
     for sentence in (
-        "per-user: each user may use $50.00 per calendar month (Asia/Tokyo). An alert is raised at 50% and 80%. "
+        "per-user: each user may use $50.00 per calendar month (Asia/Tokyo). "
+        "An alert is raised at 50% and 80%. "
         "Past the cap, gpt-4o gives way to gpt-4o-mini",
         "each value of tenant.id may use 20,000,000 tokens per calendar day (UTC). "
-        'Only calls whose model is "gpt-*" count. "acme" may use 90,000,000 tokens. Past the cap, calls are stopped.',
+        'Only calls whose model is "gpt-*" count. "acme" may use 90,000,000 tokens. '
+        "Past the cap, calls are stopped.",
         'polls 10 seconds apart, or of "get_job_status"',
         "drift: off.",
         'An answer is blocked if it holds "internal only".',

@@ -6,7 +6,6 @@ from decimal import Decimal
 import pytest
 from rig.programs import free_port
 from rig.saved import config, spanbrake
-
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import CallRequest, Cost, Regulator, ToolResult, Usage, UserCorrection
 
@@ -17,7 +16,6 @@ budgets:
   - {name: trial, per: global, calls: 100, shadow: true}
 """
 ODD = "a/b?c#d %2F..\x1b[2J"
-ANY_PORT = dict.fromkeys(("grpc", "http", "metrics"), "127.0.0.1:0")
 
 
 def fill(regulator):
@@ -45,7 +43,7 @@ def operate(request, tmp_path, monkeypatch):
         return
     monkeypatch.setenv("SPANBRAKE_TOKEN", "sender-secret-0123456789")
     monkeypatch.setenv("SPANBRAKE_ADMIN_TOKEN", "operator-secret-0123456789")
-    with Sidecar(rules, "memory", **ANY_PORT) as sidecar:
+    with Sidecar(rules, "memory") as sidecar:
         fill(sidecar.regulator)
         yield lambda *arguments: spanbrake(*arguments, "--url", sidecar.http_url)
 
@@ -124,11 +122,11 @@ def test_a_sidecar_that_is_not_running_is_named_with_the_way_out(monkeypatch):
 
 
 def test_the_wrong_port_is_not_mistaken_for_an_empty_ledger():
-    with Sidecar(None, "memory", **ANY_PORT) as sidecar:
+    with Sidecar(None, "memory") as sidecar:
         assert "No budget has spent" in spanbrake("budgets", "--url", sidecar.http_url).words
         for command in (["budgets"], ["session", "s"]):
             wrong = spanbrake(*command, "--url", sidecar.metrics_url.removesuffix("/metrics"))
-            assert "not as a spanbrake sidecar does" in wrong.err
+            assert "is this the sidecar's HTTP port?" in wrong.err
 
 
 @pytest.mark.parametrize(

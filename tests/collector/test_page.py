@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from rig.programs import need
 from rig.saved import chat, config, looping, save, spanbrake
-
 from spanbrake.collector.page import document, render
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, Usage
@@ -18,7 +17,6 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
-ANY_PORT = dict.fromkeys(("grpc", "http", "metrics"), "127.0.0.1:0")
 
 expect.set_options(timeout=60_000)
 
@@ -116,7 +114,7 @@ def test_curve_starts_at_what_the_dropped_steps_cost_and_crosses_the_cap_at_the_
     assert (usd[0], usd[-1]) == pytest.approx((0.002 * (400 - kept), 0.8))
     crossing = next(x for (x, _), spent in zip(points, usd, strict=True) if spent > 0.501)
     assert float(page.locator(".pin circle").get_attribute("cx")) == pytest.approx(crossing)
-    page.locator(".pin circle").click()
+    page.locator(".pin text").click()
     expect(page.locator("#timeline .decision")).to_be_in_viewport()
 
 
@@ -165,7 +163,7 @@ def test_an_input_is_never_overwritten_by_the_page(tmp_path):
 def test_live_page_asks_for_the_token_and_then_follows_the_ledger(page, monkeypatch):
     monkeypatch.setenv("SPANBRAKE_TOKEN", token := "sender-secret-0123456789")
     cost = Cost(IMAGE, Usage(10, 5), usd=Decimal("0.25"))
-    with Sidecar(None, "memory", **ANY_PORT) as sidecar:
+    with Sidecar(None, "memory") as sidecar:
         policy = page.goto(sidecar.http_url).headers["content-security-policy"]
         assert policy.startswith("default-src 'none'")
         assert "unsafe" not in policy

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from rig.saved import chat, looping, request, save, spanbrake
-
 from spanbrake.collector.otlp import decode_json
 from spanbrake.collector.replay import Recording, documents
-from spanbrake.semconv import Reader
+from spanbrake.regulator import Config
 
 CAPTURE = Path(__file__).parents[1] / "data/captures/google-adk-2.17.1-openai"
 REQUESTS = [request(looping("loop")), request([chat("好き", 40), chat("好き", 41)], "other")]
@@ -105,7 +104,8 @@ def test_a_missing_file_or_a_folder_is_refused_before_any_other_is_read(tmp_path
 
 
 def test_a_value_that_json_forbids_costs_only_itself(tmp_path):
-    odd = b'"attributes": [{"key": "a", "value": {"doubleValue": NaN}}, {"key": "b", "value": {"stringValue": "\\ud83d\xff"}}, '
+    odd = b'"attributes": [{"key": "a", "value": {"doubleValue": NaN}}, '
+    odd += b'{"key": "b", "value": {"stringValue": "\\ud83d\xff"}}, '
     assert replayed(tmp_path, LINES.replace(b'"attributes": [', odd)).json == replayed(tmp_path, LINES).json
 
 
@@ -146,7 +146,7 @@ def test_standard_input_gives_what_the_file_gives(tmp_path):
 def test_files_are_merged_by_time(tmp_path):
     odd = save(tmp_path / "odd", [chat("s", 3), chat("s", 1)], [chat("s", 5)])
     even = save(tmp_path / "even", [chat("s", 0), chat("s", 2), chat("s", 4)])
-    assert [seen.start // 10**9 % 10 for seen in Recording([odd, even]).observations(Reader())] == [
+    assert [seen.start // 10**9 % 10 for seen in Recording([odd, even]).observations(Config())] == [
         0,
         1,
         2,
@@ -169,7 +169,7 @@ def test_a_large_document_is_read_in_parts_that_keep_their_resource(
     ]
     whole = {"resourceSpans": [entry["resourceSpans"][0] for entry in entries]}
     (path := tmp_path / "large.json").write_text(json.dumps(whole, sort_keys=sort_keys))
-    found = [(seen.service, seen.scope) for seen in Recording([path]).observations(Reader())]
+    found = [(seen.service, seen.scope) for seen in Recording([path]).observations(Config())]
     assert found == [(f"from-{second - second % per_resource}", "test") for second in range(350)]
 
 
@@ -179,7 +179,7 @@ def test_one_large_document_is_never_held_whole(tmp_path, monkeypatch):
     path = save(
         tmp_path / "large.json", [chat("s", second) | {"name": "n" * 10_000} for second in range(1000)]
     )
-    stream = Recording([path]).observations(Reader())
+    stream = Recording([path]).observations(Config())
     next(stream)
     tracemalloc.start()
     rest, (_, peak) = sum(1 for _ in stream), tracemalloc.get_traced_memory()

@@ -5,9 +5,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 from typing import NamedTuple
 
-from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
-
 from spanbrake.collector.cli import main
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 NEW_YEAR = 1_767_225_600
 PRICES = "prices:\n  acme-1: {input: 1.00, output: 2.00}\n"

@@ -1,0 +1,59 @@
+"""`spanbrake tune`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from .replay import AsJson, ConfigFile, Files
+from .terminal import CommandError, plain, print_json, status, write_file
+
+RATE = "0.5%"
+
+
+def tune(
+    files: Files,
+    rate: Annotated[
+        str, Option(help="The most healthy runs to stop, as in 2% or 0.02.", metavar="SHARE")
+    ] = RATE,
+    unit: Annotated[
+        Literal["usd", "tokens", "calls"] | None,
+        Option(help="The cap's unit. By default usd, or tokens if a model has no price."),
+    ] = None,
+    config: ConfigFile = None,
+    out: Annotated[
+        Path | None, Option(help="Write a config with the proposal in it.", metavar="FILE")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose a per-session cap and detector thresholds from your own traces."""
+    import yaml
+
+    from ...regulator import load_config
+    from .. import tune as tuning
+    from ..replay import Recording
+    from .proposal import print_proposal
+
+    share, rules, recording = _share(rate), load_config(config), Recording(files)
+    if out and out.exists():
+        raise CommandError(f"{out}: already exists, and was left as it is; give another name")
+    with status("Reading") as say:
+        proposal = tuning.tune(
+            recording.observations(rules), rules, share, unit, lambda what: say(f"Trying {what}")
+        )
+    (print_json if as_json else print_proposal)(proposal.report)
+    if out:
+        heading = f"# Fitted by spanbrake tune to {proposal.report['runs']:,} runs, at a rate of {share * 100:g}%.\n"
+        write_file(out, heading + yaml.safe_dump(proposal.config, sort_keys=False, allow_unicode=True))
+        if not as_json:
+            print(plain(f"Wrote {out}."))
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = 0
+    if not 0 < share < 0.5:
+        raise CommandError(f'--rate: "{text}" is not a share above 0 and below 50%; write it as 2% or 0.02')
+    return share

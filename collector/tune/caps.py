@@ -1,0 +1,54 @@
+"""Where a per-session cap should stand, and what it would have done."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Collection, Mapping
+from decimal import ROUND_CEILING, Context
+from typing import NamedTuple
+
+from ...regulator.config.budgets import Unit
+from .runs import UNITS, Run
+
+FEW_RUNS = 30
+"""Fewer healthy runs than this say little about the next one."""
+_ROUND_UP = Context(prec=2, rounding=ROUND_CEILING)
+
+Cap = tuple[Unit, int]
+
+
+class Outcome(NamedTuple):
+    stopped: list[str]
+    saved: dict[Unit, int]
+    """What the stopped runs spent after their stop."""
+
+
+def allowance(healthy: int, rate: float) -> int:
+    """How many healthy runs may be stopped.
+
+    A cap that stops k of n runs is passed by the next one with a chance of up to (k + 1) / (n + 1).
+    """
+    return max(0, math.floor(rate * (healthy + 1)) - 1)
+
+
+def fit(runs: Mapping[str, Run], healthy: Collection[str], unit: Unit, rate: float) -> Cap | None:
+    """The lowest round cap within the rate, or None if the detectors alone stop too many."""
+    totals = sorted((runs[name].total(unit) for name in healthy if runs[name].stop is None), reverse=True)
+    spare = allowance(len(healthy), rate) - (len(healthy) - len(totals))
+    if spare < 0:
+        return None
+    cap = totals[spare] * (2 if len(healthy) < FEW_RUNS else 1)
+    return unit, int(_ROUND_UP.create_decimal(cap))
+
+
+def outcome(runs: Mapping[str, Run], cap: Cap | None = None) -> Outcome:
+    found = Outcome([], dict.fromkeys(UNITS, 0))
+    for name, run in runs.items():
+        stops = [] if run.stop is None else [run.stop]
+        if cap and run.total(cap[0]) > cap[1]:
+            # The call that crosses a cap is paid for.
+            stops.append(bisect_right(run.spent[cap[0]], cap[1]) + 1)
+        if stops:
+            found.stopped.append(name)
+            for unit, spent in run.spent.items():
+                found.saved[unit] += spent[-1] - (spent[min(stops) - 1] if min(stops) else 0)
+    return found

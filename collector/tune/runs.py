@@ -1,0 +1,89 @@
+"""Each session of a replay, as the calls it made and the point at which a detector stopped it."""
+
+from collections import defaultdict
+from itertools import accumulate
+from typing import Any, Final, NamedTuple
+
+from ...regulator import CircuitBreak, CostUpdate, DecisionUpdate, Update
+from ...regulator.config.budgets import Unit
+from ..replay import Replay
+
+UNITS: Final[tuple[Unit, ...]] = ("usd", "tokens", "calls")
+
+
+Spend = tuple[int, int, int]
+"""In each of the units, as budgets count it: `usd` is in picodollars, and an unknown cost is charged its estimate."""
+
+
+class Run(NamedTuple):
+    spent: dict[Unit, list[int]]
+    """The running total after each call."""
+    stop: int | None
+    """How many calls it had made at its first circuit break."""
+    troubled: bool
+    """Its evaluators scored it below the quality floor or, with no score, it ended on an error."""
+    priced: bool
+
+    def total(self, unit: Unit) -> int:
+        return self.spent[unit][-1]
+
+
+class Recorder:
+    """Follows a replay, since a session's record keeps only its latest steps."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        pricing = replay.regulator.config.pricing
+        self._assumed = pricing.unknown_input_tokens + pricing.unknown_output_tokens
+        self._places: dict[str, int] = {}
+        self._charges: dict[str, tuple[str, Spend]] = {}
+        self._breaks: dict[str, int] = {}
+        replay.regulator.subscribe(self._hear)
+
+    def _hear(self, update: Update) -> None:
+        if isinstance(update, CostUpdate):
+            # A call that a late report corrects or moves keeps its place.
+            self._places.setdefault(update.call, len(self._places))
+            if update.sign > 0:
+                tokens = update.usage.input_tokens + update.usage.output_tokens
+                self._charges[update.call] = (
+                    update.session,
+                    (
+                        update.pico + update.estimated_pico,
+                        self._assumed if update.unmetered else tokens,
+                        update.calls,
+                    ),
+                )
+            else:
+                del self._charges[update.call]
+        elif isinstance(update, DecisionUpdate) and isinstance(update.decision, CircuitBreak):
+            self._breaks.setdefault(update.decision.trace_id + update.decision.span_id, len(self._places))
+
+    def runs(self) -> dict[str, Run]:
+        calls: defaultdict[str, list[tuple[int, Spend]]] = defaultdict(list)
+        for call, (session, spend) in self._charges.items():
+            calls[session].append((self._places[call], spend))
+        runs: dict[str, Run] = {}
+        for record in self._replay.sessions():
+            if made := sorted(calls[record["id"]]):
+                causes = [
+                    d["trace_id"] + d["span_id"]
+                    for d in record["decisions"]
+                    if d["kind"] == CircuitBreak.kind
+                ]
+                # A call that causes a break has been paid for, though its charge may be heard after it.
+                places = [max(self._breaks[cause], self._places.get(cause, -1) + 1) for cause in causes]
+                stop = sum(place < min(places) for place, _ in made) if places else None
+                amounts = zip(*(spend for _, spend in made), strict=True)
+                spent: dict[Unit, list[int]] = {
+                    unit: list(accumulate(each)) for unit, each in zip(UNITS, amounts, strict=True)
+                }
+                runs[record["id"]] = Run(spent, stop, self._troubled(record), not record["unpriced_calls"])
+        return runs
+
+    def _troubled(self, record: dict[str, Any]) -> bool:
+        regulator = self._replay.regulator
+        quality = (regulator.snapshot(record["id"]) or {}).get("mean_quality")
+        if quality is not None:
+            return quality < regulator.config.detectors.quality.floor
+        return any(step["error"] for step in record["steps"][-1:])

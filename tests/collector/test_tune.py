@@ -1,0 +1,134 @@
+import random
+from decimal import Decimal
+
+import pytest
+from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
+from spanbrake.collector.tune.caps import fit, outcome
+from spanbrake.collector.tune.runs import UNITS, Run
+from spanbrake.regulator import load_config
+
+
+def calls(session, count, **options):
+    return [chat(session, second, **options) for second in range(count)]
+
+
+@pytest.fixture
+def traces(tmp_path):
+    """96 runs of 2 calls, one each of 5, 9 and 300 that end well, and a loop of 10. A call costs $0.002."""
+    usual = [calls(f"usual-{number}", 2) for number in range(96)]
+    return save(
+        tmp_path / "t", *usual, calls("five", 5), calls("nine", 9), calls("huge", 300), looping("stuck")
+    )
+
+
+def test_cap_stands_where_the_rate_allows_and_saves_what_came_after_it(tmp_path, traces):
+    report = spanbrake("tune", traces, "--rate", "2%", "--config", config(tmp_path), "--json").json
+    assert (report["runs"], report["healthy_runs"], report["spent"]["usd"]) == (100, 99, "1.032")
+    assert {unit: cap["cap"] for unit, cap in report["caps"].items()} == {
+        "usd": "0.018",
+        "tokens": 14_000,
+        "calls": 9,
+    }
+    proposed = report["caps"]["usd"]
+    assert (proposed["stopped"], proposed["healthy_stopped"]) == (["huge", "stuck"], ["huge"])
+    assert proposed["saved"]["calls"] - 290 >= report["present"]["saved"]["calls"] > 0
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_the_written_config_stops_and_saves_what_was_promised(tmp_path, traces, unit):
+    rules, out = config(tmp_path, "budgets: [{name: mine, per: user, usd: 9.50}]"), tmp_path / "tuned.yaml"
+    report = spanbrake(
+        "tune", traces, "--rate", "0.03", "--unit", unit, "--config", rules, "--out", out, "--json"
+    ).json
+    assert [(budget.name, budget.cap) for budget in load_config(out).budgets] == [
+        ("mine", Decimal("9.5")),
+        ("tuned-per-session", {"usd": Decimal("0.01"), "tokens": 7500, "calls": 5}[unit]),
+    ]
+    saved = {}
+    for session in spanbrake("replay", traces, "--config", out, "--json").json["sessions"]:
+        if stops := [
+            decision["time"] for decision in session["decisions"] if decision["kind"] == "circuit_break"
+        ]:
+            second = int(stops[0][17:19])
+            saved[session["id"]] = session["llm_calls"] - (second // (2 if session["tool_calls"] else 1) + 1)
+    promised = report["caps"][unit]
+    assert (list(saved), sum(saved.values())) == (promised["stopped"], promised["saved"]["calls"])
+    assert (saved["huge"], saved["nine"]) == (294, 3)
+
+
+def test_tuning_its_own_output_replaces_the_cap_and_overwrites_nothing(tmp_path, traces):
+    first, second = tmp_path / "first.yaml", tmp_path / "second.yaml"
+    words = spanbrake("tune", traces, "--rate", "3%", "--out", first).words
+    assert "Proposed: 7,500 tokens a session 3 2" in words
+    assert "Healthy runs that the proposal stops: " in words
+    assert "already exists" in spanbrake("tune", traces, "--out", first).err
+    assert "takes 199 healthy runs" in spanbrake("tune", traces, "--config", first, "--out", second).words
+    assert [budget.tokens for budget in load_config(second).budgets] == [450_000]
+
+
+def failing(session, errors, *, recovers):
+    steps = [
+        tool(
+            session,
+            2 * n + 1,
+            arguments=f'{{"try": {n}}}',
+            result=f"fault {'abcdefghij'[n] * 9}",
+            failed=True,
+        )
+        for n in range(errors)
+    ]
+    return [*(chat(session, 2 * n) for n in range(errors + recovers)), *steps]
+
+
+def test_a_threshold_tightens_only_as_far_as_healthy_runs_allow(tmp_path):
+    good = [failing(f"good-{number}", 3, recovers=True) for number in range(30)]
+    bad = [failing(f"bad-{number}", 6, recovers=False) for number in range(30)]
+    path = save(tmp_path / "t", *good, *bad, calls("long", 20))
+    report = spanbrake("tune", path, "--unit", "calls", "--json", "--out", tmp_path / "out.yaml").json
+    assert report["present"]["stopped"] == []
+    assert report["thresholds"] == {"failure.errors": 4}
+    assert (report["caps"]["calls"]["saved"]["calls"], report["caps"]["calls"]["healthy_stopped"]) == (60, [])
+    assert load_config(tmp_path / "out.yaml").detectors.failure.errors == 4
+
+
+def test_a_badly_scored_run_does_not_raise_the_cap_and_few_runs_leave_headroom(tmp_path):
+    poor = calls("poor", 50)
+    score = {"gen_ai.evaluation.name": "solved", "gen_ai.evaluation.score.value": 0.1}
+    poor[-1]["events"] = [{"name": "gen_ai.evaluation.result", "attributes": pairs(score)}]
+    report = spanbrake("tune", save(tmp_path / "t", poor, calls("fine", 3)), "--json").json
+    assert (report["caps"]["calls"]["cap"], report["caps"]["calls"]["saved"]["calls"]) == (6, 43)
+
+
+def test_calls_that_a_late_root_names_count_once_in_its_session(tmp_path):
+    children, root = calls("late", 600), chat("late", 700)
+    for child in children:
+        child.update(attributes=child["attributes"][1:], parentSpanId=root["spanId"])
+    root["attributes"] = root["attributes"][:1]
+    report = spanbrake("tune", save(tmp_path / "t", children, [root]), "--json").json
+    assert (report["runs"], report["spent"]["calls"]) == (1, 600)
+
+
+@pytest.mark.parametrize("rate", ["0", "-1%", "5", "0.5", "nan", "few"])
+def test_a_rate_that_could_be_misread_is_refused(tmp_path, rate):
+    assert "write it as 2% or 0.02" in spanbrake("tune", save(tmp_path / "t"), f"--rate={rate}").err
+
+
+def test_traces_with_no_healthy_run_give_no_cap(tmp_path):
+    assert "nothing to fit" in spanbrake("tune", save(tmp_path / "t", looping("stuck"))).err
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.2])
+def test_a_fitted_cap_keeps_its_rate_on_runs_it_has_not_seen(rate):
+    chance = random.Random(7)
+
+    def sample():
+        totals = (int(chance.lognormvariate(10, 1.5)) for _ in range(200))
+        return {
+            str(n): Run({unit: [total] for unit in UNITS}, None, False, True)
+            for n, total in enumerate(totals)
+        }
+
+    stopped = sum(
+        len(outcome(sample(), fit(runs := sample(), runs, "tokens", rate)).stopped) for _ in range(100)
+    )
+    assert 0.75 * rate < stopped / 20_000 < 1.1 * rate
