@@ -55,7 +55,7 @@ class DiskQueue:
                 self._release = stack.pop_all().close
         except OSError as error:
             raise StartError(
-                f"{root}: cannot keep the forwarding queue here: {error.strerror}; set sidecar.queue.directory"
+                f"{root}: cannot keep the queue here: {error.strerror}; set sidecar.queue.directory"
             ) from None
 
     def put(self, signal: Signal, parts: Sequence[tuple[bytes, int]]) -> None:

@@ -123,10 +123,7 @@ class Sidecar:
         stack.callback(metrics.close)
         stack.callback(push.start(metrics, config.metrics))
         if config.decision_log:
-            try:
-                stack.callback(DecisionLog(config.decision_log, regulator).close)
-            except OSError as error:
-                raise StartError(f"decision_log: {config.decision_log}: {error.strerror}") from None
+            stack.callback(DecisionLog(config.decision_log, regulator).close)
         faults, way = Faults(metrics), RightOfWay()
         forwarder = self.destination and Forwarder(self.destination, settings, metrics, faults)
         if forwarder:

@@ -63,7 +63,7 @@ class Limits(Section):
 
 class SidecarSettings(Section):
     tls: Tls | None = None
-    allowed_hosts: list[str] = []
+    allowed_hosts: tuple[str, ...] = ()
     """Names that a request's Host may have, besides localhost and IP addresses."""
     forward: Forwarding = Forwarding()
     queue: Queueing = Queueing()

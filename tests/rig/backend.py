@@ -26,8 +26,8 @@ class Answer:
     http: int = 200
     grpc: str = "OK"
     message: str = ""
-    delay: int | None = None
-    """Seconds, as Retry-After or RetryInfo."""
+    delay: int | str | None = None
+    """Seconds, as Retry-After or RetryInfo, or the text of a Retry-After."""
     rejected: int = 0
     """Makes a success a partial one."""
 
@@ -140,7 +140,7 @@ class Backend:
         attempt.taken = answer.http == 200 and answer.grpc == "OK"
         if not attempt.taken:
             status = Status(message=answer.message)
-            if answer.delay is not None:
+            if isinstance(answer.delay, int):
                 status.details.add().Pack(RetryInfo(retry_delay={"seconds": answer.delay}))
             return answer, status
         shape = SIGNALS[signal]

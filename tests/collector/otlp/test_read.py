@@ -1,0 +1,52 @@
+from rig.batches import call, gauge, logs, record, span, traces
+from spanbrake.collector.otlp import observations
+from spanbrake.regulator import Observation
+from spanbrake.semconv import Reader
+
+
+def read(*spans):
+    return observations(traces(*spans), Reader())
+
+
+def test_plain_span_tells_only_its_ids_and_times():
+    ids = {"trace_id": b"\xaa" * 16, "span_id": b"\xbb" * 8, "parent_span_id": b"\xcc" * 8}
+    assert read(span(**ids, start_time_unix_nano=1, end_time_unix_nano=2)) == [
+        Observation("aa" * 16, "bb" * 8, "cc" * 8, 1, 2)
+    ]
+
+
+def test_root_has_no_parent_a_zero_one_or_a_remote_one():
+    parent = b"\x01" * 8
+    for make in (span, call):
+        found = read(
+            make(), make(parent_span_id=bytes(8)), make(parent_span_id=parent, flags=0x301),
+            make(parent_span_id=parent, flags=0x101),
+        )  # fmt: skip
+        assert [each.local_root for each in found] == [True, True, True, False]
+
+
+def test_model_call_gives_its_usage_session_and_service():
+    (found,) = read(call("s-1"))
+    assert (found.cost.usage.input_tokens, found.names["session"], found.service) == (60_000, "s-1", "shop")
+
+
+def test_spans_without_ids_stay_distinct_and_the_same_on_a_resend():
+    spans = [call(name=name, trace_id=b"", span_id=bytes(8)) for name in "ab"]
+    first, second = ((each.trace_id, each.span_id) for each in read(*spans))
+    assert first != second
+    assert [(each.trace_id, each.span_id) for each in read(*spans)] == [first, second]
+
+
+def test_only_genai_log_records_are_read_and_a_spans_records_are_joined():
+    chat = call()
+    request = logs(
+        record("GET / 200", of=span()),
+        record({"content": "Be brief."}, of=chat, event_name="gen_ai.system.message"),
+        record({"content": "Hello"}, of=chat, event_name="gen_ai.user.message"),
+    )
+    (found,) = observations(request, Reader())
+    assert (found.source, found.span_id, found.events[0].text) == ("log", chat.span_id.hex(), "Hello")
+
+
+def test_metrics_tell_nothing():
+    assert observations(gauge(1), Reader()) == []

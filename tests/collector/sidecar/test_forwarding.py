@@ -1,0 +1,224 @@
+"""The forwarder against the OTLP specification, with a backend that is down, slow or unwilling."""
+
+import base64
+import time
+from email.utils import formatdate
+
+import grpc
+import pytest
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from rig.backend import BAD_DATA, DOWN, Answer, Backend
+from rig.batches import PRICES, call, gauge, logs, record, span, traces
+from rig.programs import free_port, wait_for
+from rig.sidecar import SidecarProcess
+from spanbrake.collector.sidecar.destination import Destination
+from spanbrake.collector.sidecar.transports import Failed, GrpcTransport, HttpTransport, Taken
+from spanbrake.regulator.config.sidecar import Forwarding
+
+both = pytest.mark.parametrize("protocol", ["http", "grpc"])
+DATA = traces(span()).SerializeToString()
+
+
+def drained(sidecar):
+    return wait_for(lambda: sidecar.metric("spanbrake_queue_size_bytes") == 0)
+
+
+def send_once(url, environment=None, **settings):
+    destination = Destination(url, environment or {})
+    transport = (GrpcTransport if destination.grpc else HttpTransport)(destination, Forwarding(**settings))
+    try:
+        return transport.send("traces", DATA)
+    finally:
+        transport.close()
+
+
+def test_http_statuses_are_retried_as_the_specification_lists_them(backend):
+    transport, retried = HttpTransport(Destination(backend.http_url, {}), Forwarding()), set()
+    for status in (307, 400, 401, 403, 404, 408, 413, 429, 500, 501, 502, 503, 504):
+        backend.answer = Answer(status)
+        if transport.send("traces", DATA).retry:
+            retried.add(status)
+    assert retried == {307, 429, 502, 503, 504}
+
+
+def test_grpc_codes_are_retried_as_the_specification_lists_them(backend):
+    transport, retried = GrpcTransport(Destination(backend.grpc_url, {}), Forwarding()), set()
+    for code in set(grpc.StatusCode) - {grpc.StatusCode.OK}:
+        backend.answer = Answer(grpc=code.name)
+        if transport.send("traces", DATA).retry:
+            retried.add(code.name)
+    assert retried == {
+        "CANCELLED",
+        "DEADLINE_EXCEEDED",
+        "ABORTED",
+        "OUT_OF_RANGE",
+        "UNAVAILABLE",
+        "DATA_LOSS",
+    }
+    backend.answer = Answer(grpc="RESOURCE_EXHAUSTED", message="later", delay=7)
+    assert transport.send("traces", DATA) == Failed("RESOURCE_EXHAUSTED", "later", True, 7)
+
+
+def test_retry_after_is_seconds_or_a_date(backend):
+    backend.script.extend(
+        Answer(429, delay=d) for d in (7, formatdate(time.time() + 3600, usegmt=True), "soon")
+    )
+    assert [send_once(backend.http_url).delay for _ in range(3)] == [7, pytest.approx(3600, abs=60), 0]
+
+
+@both
+def test_backend_that_never_answers_is_retried(backend, protocol):
+    backend.awake.clear()
+    assert send_once(backend.url(protocol), timeout=0.1).retry
+
+
+@both
+def test_headers_and_compression_reach_the_backend(backend, protocol):
+    environment = {"SPANBRAKE_FORWARD_HEADERS": "X-Team=a%2Cb, Authorization=Bearer%20t=="}
+    assert send_once(backend.url(protocol), environment, compression="gzip") == Taken()
+    (got,) = backend.attempts
+    assert (got.data, got.headers["x-team"], got.headers["authorization"]) == (DATA, "a,b", "Bearer t==")
+    assert got.headers["user-agent"].startswith("spanbrake/")
+
+
+@pytest.mark.parametrize(
+    ("given", "path"), [("/otel/", "/otel/v1/traces"), ("/v1/traces?a=1", "/v1/traces?a=1")]
+)
+def test_signals_path_follows_the_base_url(backend, given, path):
+    send_once(backend.http_url + given)
+    assert backend.attempts[0].path == path
+
+
+@both
+def test_tls_checks_the_backend_and_presents_our_certificate(pem, protocol):
+    with Backend(tls={"cert": pem["cert"], "key": pem["key"], "client_ca": pem["ca"]}) as backend:
+        ours = {"cert": pem["client_cert"], "key": pem["client_key"]}
+        assert send_once(backend.url(protocol), **ours).retry
+        assert send_once(backend.url(protocol), ca=pem["ca"]).retry
+        assert backend.attempts == []
+        assert send_once(backend.url(protocol), ca=pem["ca"], **ours) == Taken()
+
+
+@both
+def test_unwilling_backend_is_counted_logged_once_and_retried_only_if_it_asks(tmp_path, backend, protocol):
+    backend.script.extend(
+        [BAD_DATA, BAD_DATA, Answer(rejected=1, message="too old"), Answer(message="slow down")]
+    )
+    backend.script.extend([DOWN, Answer(429, "RESOURCE_EXHAUSTED", delay=1)])
+    with SidecarProcess(tmp_path, forward=backend.url(protocol)) as sidecar:
+        for _ in range(5):
+            sidecar.export(traces(span(), span(), span()))
+            drained(sidecar)
+        assert len(backend.attempts) == 7
+        assert backend.attempts[6].time - backend.attempts[5].time >= 1
+        counts = [
+            sidecar.metric(f"spanbrake_forward_{name}_total") for name in ("rejected", "sent", "retries")
+        ]
+    assert counts == [3 + 3 + 1, 2 + 3 + 3, 2]
+    assert [sidecar.log.count(said) for said in ("bad data", "too old", "slow down")] == [1, 1, 1]
+
+
+@both
+def test_queue_outlives_a_kill_and_drains_when_the_backend_comes(tmp_path, protocol):
+    port, calls = free_port(), [call() for _ in range(6)]
+    url = f"{protocol}://127.0.0.1:{port}"
+    with SidecarProcess(tmp_path, PRICES, forward=url) as sidecar:
+        for each in calls:
+            sidecar.export(traces(each))
+        for reading in range(5):
+            sidecar.export(gauge(reading), "metrics")
+        assert sidecar.session("s")["cost_usd"] == "0.6"
+    with SidecarProcess(tmp_path, PRICES, forward=url) as sidecar:
+        wait_for(lambda: sidecar.metric("spanbrake_forward_retries_total", signal="metrics"))
+        assert sidecar.metric("spanbrake_queue_age_seconds") > 0
+        with Backend(**{f"{protocol}_port": port}) as backend:
+            drained(sidecar)
+    assert sorted(each.span_id for each in backend.spans()) == [each.span_id for each in calls]
+    assert backend.requests("metrics") == [gauge(reading) for reading in range(5)]
+
+
+def test_slow_backend_holds_up_no_sender_until_the_queue_is_full(tmp_path, backend):
+    backend.awake.clear()
+    batches = [traces(call(name="x" * 30_000)) for _ in range(4)]
+    with SidecarProcess(
+        tmp_path, PRICES | {"sidecar": {"queue": {"size": "100KiB"}}}, forward=backend.http_url
+    ) as sidecar:
+        replies = [sidecar.post(batch) for batch in batches]
+        assert [reply.status_code for reply in replies] == [200, 200, 200, 503]
+        assert replies[3].headers["retry-after"] == "2"
+        with pytest.raises(grpc.RpcError) as caught:
+            sidecar.export(batches[3])
+        assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+        status = Status.FromString(dict(caught.value.trailing_metadata())["grpc-status-details-bin"])
+        assert RetryInfo.FromString(status.details[0].value).retry_delay.seconds == 2
+        assert sidecar.session("s")["cost_usd"] == "0.4"
+        wait_for(lambda: len(backend.attempts) == 3)
+        backend.awake.set()
+        drained(sidecar)
+        sidecar.export(batches[3])
+        drained(sidecar)
+        assert (sidecar.session("s")["cost_usd"], len(backend.spans())) == ("0.4", 4)
+
+
+def test_requests_that_always_fail_hold_up_no_others_and_a_large_batch_is_split(tmp_path, backend):
+    backend.answer = lambda attempt: DOWN if b"cursed" in attempt.data else Answer()
+    spans = [span(name="x" * 2**20) for _ in range(9)]
+    with SidecarProcess(tmp_path, forward=backend.grpc_url) as sidecar:
+        for _ in range(5):
+            sidecar.export(traces(span(name="cursed")))
+            sidecar.export(logs(record("cursed")), "logs")
+        sidecar.export(traces(*spans))
+        wait_for(lambda: len(backend.spans()) == 9)
+    assert sorted(each.span_id for each in backend.spans()) == [each.span_id for each in spans]
+    assert len(backend.requests()) == 3
+
+
+def test_sidecars_that_share_a_folder_keep_to_their_own_queues(tmp_path, backend):
+    def sidecar(team):
+        return SidecarProcess(
+            tmp_path, forward=backend.http_url, env={"SPANBRAKE_FORWARD_HEADERS": f"team={team}"}
+        )
+
+    def teams():
+        return [attempt.headers["team"] for attempt in backend.attempts if b"owed" in attempt.data]
+
+    backend.awake.clear()
+    with sidecar("a") as first:
+        first.export(traces(span(name="owed")))
+        wait_for(teams)
+        with sidecar("a") as twin:
+            assert twin.metric("spanbrake_queue_size_bytes") == 0
+    backend.awake.set()
+    with sidecar("b") as other:
+        assert other.stop() == 0
+    assert "holds requests for another backend" in other.log
+    assert teams() == ["a"]
+
+
+def test_without_forward_nothing_is_queued(tmp_path):
+    with SidecarProcess(tmp_path, PRICES) as sidecar:
+        sidecar.export(traces(call()))
+        assert sidecar.session("s")["cost_usd"] == "0.1"
+    assert {file.name.partition(".")[0] for file in (tmp_path / "state/spanbrake").iterdir()} == {"sidecar"}
+
+
+def test_credentials_reach_the_backend_but_no_log_error_metric_or_file(tmp_path, backend):
+    backend.answer = lambda attempt: Answer(401, message=f"bad {attempt.headers}, {attempt.path}, walrus")
+    secrets = {
+        "SPANBRAKE_TOKEN": "ocelot",
+        "SPANBRAKE_ADMIN_TOKEN": "narwhal",
+        "SPANBRAKE_FORWARD_HEADERS": "k=gibbon",
+    }
+    url = backend.http_url.replace("//", "//me:walrus@") + "/?k=tapir"
+    with SidecarProcess(tmp_path, forward=url, env=secrets) as sidecar:
+        sidecar.post(traces(span())).raise_for_status()
+        drained(sidecar)
+        seen = sidecar.post(b"", authorization="Bearer wombat").text + sidecar.http.get("/metrics").text
+    basic = base64.b64encode(b"me:walrus").decode()
+    assert backend.attempts[0].headers["authorization"] == f"Basic {basic}"
+    assert "HTTP 401" in sidecar.log
+    seen += "".join(f"{file}{file.read_text('latin-1')}" for file in tmp_path.rglob("*") if file.is_file())
+    assert [
+        word for word in ("ocelot", "narwhal", "gibbon", "walrus", "tapir", "wombat", basic) if word in seen
+    ] == []
