@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 from labelled import PLACES, moved, read, recombined
-
 from spanbrake.regulator.detectors.drift_features import Answer, Conversation, Parts, whole_features
 
 FOLDS = 5
@@ -36,7 +35,7 @@ def measure(row: dict) -> dict[str, dict]:
 
 
 def candidates(features: dict) -> np.ndarray | None:
-    """One line for each candidate: the whole answer, or each of its parts. The last column is the intercept's."""
+    """A line for the whole answer, or for each of its parts. The last column is the intercept's."""
     if not features:
         return None
     columns = np.column_stack(list(features.values()))

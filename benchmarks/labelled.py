@@ -38,7 +38,7 @@ def moved(rows: list[dict]) -> list[dict]:
 
 
 def recombined(rows: list[dict]) -> list[dict]:
-    """More drifting rows: each good row with answers, and parts of answers, from other groups of its language."""
+    """More drifting rows: each good row with answers, and parts, from other groups of its language."""
     chance = random.Random(0)
     good = [row for row in rows if not row["drift"]]
     made = []

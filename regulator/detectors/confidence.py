@@ -65,7 +65,7 @@ def confidence(tokens: Sequence[Token], rule: ConfidenceRule) -> tuple[Confidenc
     quotes = [text[s.start : s.end][:_MAX_QUOTE] for s in worst] if mask(text) == text else []
     return Confidence(value, coverage), LowConfidenceSpans(
         reason="low_token_probability",
-        suggestion="The model was guessing in parts of this answer. Check those parts before relying on them.",
+        suggestion="The model was guessing in parts of this answer. Check them before relying on it.",
         evidence={
             "confidence": round(value, 4),
             "coverage": round(coverage, 4),

@@ -98,7 +98,7 @@ def whole_features(conversation: Conversation, answer: Answer) -> dict[str, floa
     }
 
 
-def _grams(words: Sequence[str]) -> NDArray[np.uint32]:
+def _grams(words: Sequence[str]) -> NDArray[np.integer]:
     """18-bit hashes of each four letters of a word, and of each ideograph: these find compounds too."""
     codes = np.frombuffer(f" {' '.join(words)}   ".encode("utf-32-le"), np.uint32)
     first, second, third, fourth = codes[:-3], codes[1:-2], codes[2:-1], codes[3:]
@@ -139,7 +139,7 @@ class Parts:
         inside = spans[start, end]
         outside = sizes[-1] - inside
         shared_inside = shared[end] - shared[start]
-        # A part's term counts are a difference of two rows, so all its products follow from the rows' products.
+        # A part's term counts are a difference of two rows, so its products follow from theirs.
         products = before @ before.T
         with_itself = products[end, end] + products[start, start] - 2 * products[start, end]
         with_rest = products[end, -1] - products[start, -1] - with_itself

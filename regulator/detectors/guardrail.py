@@ -29,7 +29,7 @@ class Guardrail:
         }
 
     def judge(self, text: str, side: Side) -> GuardrailBlock | None:
-        """Block a text that holds any of the side's keywords. The evidence gives their places in the config."""
+        """Block a text that holds any of the side's keywords. The evidence names them by place."""
         keywords = self._keywords[side]
         if not keywords:
             return None

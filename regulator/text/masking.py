@@ -128,7 +128,7 @@ def _mask_named(found: re.Match[str]) -> str:
 
 
 def _is_prose(found: re.Match[str]) -> bool:
-    """Whether this reads like "the password is wrong" or "the secret: start early", and not like a setting."""
+    """Whether this reads like "the password is wrong" or "the secret: start early", not a setting."""
     sign = found["sign"].strip()
     goes_on = found.string.startswith(" ", found.end()) or found[0].endswith((".", "!", "?"))
     return sign.startswith("is") or (sign == ":" and goes_on)

@@ -39,7 +39,7 @@ _COSTS = bytes(_COST_OF.get(byte, 0) for byte in range(256))
 
 
 def estimate_tokens(text_or_messages: object) -> int:
-    """A cautious token count of a text, or of messages, tools or a request in OpenAI's or Anthropic's form."""
+    """A cautious token count of a text, or of OpenAI's or Anthropic's messages, tools or request."""
     tokens = 0
     pending = [text_or_messages]
     while pending:

@@ -41,7 +41,7 @@ def unpunctuated(text: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    """The stems of the content words, in order. Where words are not spaced, overlapping runs of characters."""
+    """The stems of the content words, in order. In scripts without spaces, runs of characters."""
     return stems(content_words(text))
 
 

@@ -5,7 +5,6 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from spanbrake.regulator.config.text import DriftRule
 from spanbrake.regulator.detectors.drift import scope_drift
 
@@ -35,13 +34,13 @@ for word, count in counter.most_common(limit):
 LANGUAGES = {
     "de": (
         "Wie repariere ich einen platten Fahrradreifen?",
-        "Um den platten Reifen zu reparieren, nimm das Rad vom Fahrrad ab und klebe einen Flicken auf den Schlauch.",
-        "Sauerteigbrot braucht Mehl, Wasser und Salz. Knete den Teig, lass den Teig ruhen und backe das Brot.",
+        "Um den platten Reifen zu reparieren, nimm das Rad vom Fahrrad ab und flicke den Schlauch.",
+        "Brot braucht Mehl, Wasser und Salz. Knete den Teig, lass den Teig ruhen und backe das Brot.",
     ),
     "ru": (
         "Как починить проколотую шину велосипеда?",
         "Чтобы починить шину, снимите колесо велосипеда, найдите прокол и наклейте заплатку.",
-        "Для хлеба нужны мука, вода и соль. Замесите тесто, оставьте тесто на ночь и выпекайте хлеб в духовке.",
+        "Для хлеба нужны мука, вода и соль. Замесите тесто, оставьте тесто на ночь и выпекайте хлеб.",
     ),
     "ja": (
         "自転車のタイヤのパンクを修理する方法を教えてください。",

@@ -3,7 +3,6 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from spanbrake.regulator.text import mask
 
 # Put together here, so that no scanner takes this file for a leak.

@@ -1,6 +1,5 @@
 import pytest
 from openai.types.chat import ChatCompletionMessage
-
 from spanbrake.regulator.text import estimate_tokens
 
 QUESTION = "What is the weather like in Paris today?"

@@ -1,5 +1,4 @@
 import pytest
-
 from spanbrake.regulator.text import terms
 
 
