@@ -70,7 +70,7 @@ CALL_DURATION = _declare("histogram", "call.duration", "s", "Duration of model c
 TOOL_CALLS = _declare("counter", "tool.calls", "{call}", "Tool calls, each counted once.", "service", "tool")
 TOOL_ERRORS = _declare("counter", "tool.errors", "{call}", "Failed tool calls.", "service", "tool")
 TOOL_LOOPS = _declare("counter", "tool.loops", "{decision}",
-    "Loop warnings and loop breaks that name the tool.", "service", "tool", "kind")
+    "Warnings and breaks for repeating the tool, or its failure.", "service", "tool", "kind")
 DECISIONS = _declare("counter", "decisions", "{decision}", "Decisions, each counted when it arises.",
     "service", "kind", "reason")
 BREAKS = _declare("counter", "breaks", "{decision}",

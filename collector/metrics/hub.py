@@ -16,11 +16,12 @@ from ...regulator import (
     Regulator,
     StoreError,
     ToolUpdate,
+    Update,
 )
-from ...regulator.decisions import BREAK_REASONS, TOOL_LOOP, CircuitBreak, LoopWarn
+from ...regulator.decisions import BREAK_REASONS, CircuitBreak
+from ...regulator.events import SECOND
 from ...regulator.forks import watch_forks
 from ...regulator.money import PICO
-from ...regulator.updates import Update
 from ...semconv import metrics as m
 from .instruments import register
 from .labels import Key, Vocabulary
@@ -30,6 +31,7 @@ from .spend import Spend
 
 log = logging.getLogger("spanbrake")
 
+_PARTING: Final = 60 * SECOND
 _MEASURES: Final = {"drift": m.DRIFT, "quality": m.QUALITY, "confidence": m.CONFIDENCE}
 
 
@@ -48,13 +50,16 @@ class Metrics:
         self._gauges: dict[m.Metric, Callable[[], float]] = {}
         self._histograms: dict[m.Metric, Distribution] = {}
         self._failed: set[str] = set()
-        self._closed = False
+        self._published = False
+        self._parting: tuple[int, Gauges] | None = None
+        """Once closed: the gauges' last values, and until when they are reported."""
         self._start()
         watch_forks(self)
         self._unsubscribe = regulator.subscribe(self._hear)
 
     def publish(self, meter_provider: MeterProvider) -> None:
         """Report through the provider, whenever it collects."""
+        self._published = True
         for metric, instrument in register(meter_provider, lambda: self.read().values).items():
             self._histograms[metric].instruments.append(instrument)
 
@@ -88,15 +93,21 @@ class Metrics:
             self._spend.release(None)
 
     def close(self) -> None:
-        """Stop listening and leave the store alone. Counters stay readable for a last export."""
-        if not self._closed:
-            self._closed = True
+        """Stop listening. A meter provider often exports once more, so everything stays readable for that."""
+        if self._parting is None:
+            # A store that was never used is not opened just for this.
+            gauges = self._read_gauges() if self._published and self._heard else {}
+            self._parting = (self._regulator.clock() + _PARTING, gauges)
             self._unsubscribe()
             self.flush()
 
     def read(self) -> Reading:
-        # The store is asked outside the lock, so that a slow one holds up no update.
-        values = {} if self._closed else self._read_gauges()
+        if self._parting is None:
+            # The store is asked outside the lock, so that a slow one holds up no update.
+            values = self._read_gauges()
+        else:
+            until, gauges = self._parting
+            values = dict(gauges) if self._regulator.clock() < until else {}
         with self._lock:
             self._spend.release(self._regulator.clock())
             totals = {
@@ -137,6 +148,7 @@ class Metrics:
                 table.key(key)
         for reason in BREAK_REASONS:
             self._counters[m.BREAKS].key((reason,))
+        self._heard = False
         self._services: set[str] = set()
         self._meet("")
 
@@ -147,6 +159,7 @@ class Metrics:
 
     def _hear(self, update: Update) -> None:
         with self._lock:
+            self._heard = True
             service, services = update.service, self._services
             if service not in services and len(services) < self._regulator.config.metrics.max_label_values:
                 self._meet(service)
@@ -166,15 +179,15 @@ class Metrics:
         self._counters[m.DECISIONS].add((update.service, decision.kind, decision.reason), 1)
         if isinstance(decision, CircuitBreak):
             self._counters[m.BREAKS].add((decision.reason,), 1)
-        if isinstance(decision, LoopWarn) or decision.reason == TOOL_LOOP:
-            tool = decision.evidence.get("tool", "")
+        if tool := decision.evidence.get("tool"):
             self._counters[m.TOOL_LOOPS].add((update.service, tool, decision.kind), 1)
 
     def _read_gauges(self) -> Gauges:
         gauges: Gauges = {m.STORE_UP: {(): 0}}
         try:
             self._regulator.flush()
-            gauges = read_ledger(self._regulator) | {m.STORE_UP: {(): 1}}
+            gauges |= read_ledger(self._regulator)
+            gauges[m.STORE_UP] = {(): 1}
         except StoreError:
             self.count(m.STORE_ERRORS)
         except Exception:

@@ -9,7 +9,6 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from ...semconv.metrics import METRICS, Metric
 from .hub import Metrics, Reading
@@ -55,7 +54,7 @@ class _Families(Collector):
         for metric in METRICS:
             if metric.kind == "histogram":
                 family = HistogramMetricFamily(metric.prometheus, metric.description, labels=metric.labels)
-                bounds = [*map(floatToGoString, metric.buckets), "+Inf"]
+                bounds = [*(str(float(bound)) for bound in metric.buckets), "+Inf"]
                 for key, (*counts, billionths) in self._reading.histograms[metric].items():
                     buckets = list(zip(bounds, accumulate(counts), strict=True))
                     family.add_metric(key, buckets, billionths / 1e9)

@@ -14,9 +14,10 @@ from .series import Distribution, Rows
 
 MAX_HELD: Final = 10_000
 _MAX_RATES: Final = 1000
-_TYPES: Final = len(m.TOKEN_TYPES)
+# A row holds the tokens of each type, then the cost of each type, then these.
 _PLAIN: Final = (m.CALLS, m.ATTRIBUTED, m.SAVED, m.ESTIMATED, m.UNPRICED, m.UNMETERED)
-"""A row's columns, after the tokens and then the cost of each type."""
+_TYPES: Final = len(m.TOKEN_TYPES)
+_CALLS, _ATTRIBUTED, _SAVED, _ESTIMATED, _UNPRICED, _UNMETERED = range(2 * _TYPES, 2 * _TYPES + len(_PLAIN))
 _PROBES: Final = (
     Usage(input_tokens=1000),
     Usage(input_tokens=1000, cache_read_tokens=1000),
@@ -108,14 +109,14 @@ class Spend:
                     pico -= share
             row[_TYPES] += sign * pico
         calls = sign * update.calls
-        row[10] += calls
+        row[_CALLS] += calls
         if update.user:
-            row[11] += calls
-        row[12] += sign * update.saved_pico
+            row[_ATTRIBUTED] += calls
+        row[_SAVED] += sign * update.saved_pico
         if update.unpriced or update.unmetered:
-            row[13] += sign * update.estimated_pico
-            row[14] += sign * update.unpriced
-            row[15] += sign * update.unmetered
+            row[_ESTIMATED] += sign * update.estimated_pico
+            row[_UNPRICED] += sign * update.unpriced
+            row[_UNMETERED] += sign * update.unmetered
         if update.error:
             self._errors.add((*key, update.error), calls)
         return key

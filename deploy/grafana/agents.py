@@ -48,7 +48,7 @@ ROWS = {
         ).no_value("None"),
         bars(
             "Looping tools",
-            "Loop warnings and loop breaks that name each tool.",
+            "Warnings and breaks for repeating each tool, or its failure.",
             "short",
             "{{service}}: {{tool}}",
             f"sort_desc(topk(10, round({total(m.TOOL_LOOPS, by='service, tool')}) > 0))",

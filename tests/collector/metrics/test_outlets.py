@@ -45,6 +45,21 @@ def test_a_meter_provider_and_the_exposition_give_the_same_series(bench_with):
     assert through_otel["spanbrake_breaks_total", ("reason", "cost_cap_reached")] == 1
 
 
+def test_an_export_just_after_closing_still_has_the_gauges(bench_with, tmp_path):
+    def stopped():
+        return [value for name, _, value in as_samples(collected(reader)) if name == m.STOPPED.prometheus]
+
+    bench = bench_with(f"sqlite:///{tmp_path}/ledger.sqlite", budgets=[{"name": "cap", "usd": 1}])
+    reader = InMemoryMetricReader()
+    bench.metrics.publish(MeterProvider([reader]))
+    bench.send(2_000_000)
+    bench.metrics.close()
+    bench.regulator.close()
+    assert sum(stopped()) == 1
+    bench.wait(60)
+    assert stopped() == []
+
+
 def test_one_collection_reads_the_store_once(bench):
     reader, reads = InMemoryMetricReader(), []
     bench.metrics.publish(MeterProvider([reader]))

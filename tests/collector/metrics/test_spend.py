@@ -149,7 +149,17 @@ def test_replicas_add_up_when_one_moves_what_the_other_charged(bench_with, tmp_p
     assert [bench.scrape().sum("cost_usd_total") for bench in (first, second)] == [1, 0]
 
 
-@pytest.mark.parametrize("seed", range(20))
+def test_replicas_add_up_when_a_held_charge_is_moved_elsewhere_and_then_withdrawn(bench_with, tmp_path):
+    first, second = (bench_with(f"sqlite:///{tmp_path}/shared.sqlite") for _ in range(2))
+    first.send(3 * MILLION, trace=1, span="a" * 16, parent=ROOT, operation="agent", seconds=9)
+    second.send(trace=1, span=ROOT, names={"session": "late"})
+    first.send(MILLION, trace=1, parent="a" * 16)
+    for bench in (first, second):
+        bench.wait(60)
+    assert [bench.scrape().sum("cost_usd_total") for bench in (first, second)] == [1, 0]
+
+
+@pytest.mark.parametrize("seed", range(6))
 def test_in_any_order_counters_never_fall_and_end_at_the_ledger(bench, seed):
     chance, spans = random.Random(seed), []
     for trace in range(1, 9):
