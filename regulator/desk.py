@@ -110,5 +110,5 @@ def _is_empty(session: Session) -> bool:
         or any(tally.calls for tally in session.tools.values())
         or session.decisions.head
         or session.decisions.pages
-        or session.conduct != Conduct()
+        or session.conduct.turns
     )

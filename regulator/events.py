@@ -170,3 +170,8 @@ class Observation(Struct):
     """What the telemetry leaves out, as keys of `semconv.GAPS`."""
     faults: Sequence[str] = ()
     """The fields that were malformed and so ignored, from a small fixed set of names."""
+
+    @property
+    def order(self) -> int:
+        """JavaScript's times are a millisecond out, which can put a tool before its ask."""
+        return self.end + 1_000_000 if self.tool else self.end

@@ -94,7 +94,7 @@ class Intake:
             arrivals.append((place, self._place(seen, trace)))
         if len(arrivals) > 1:
             # Exporters group spans by library, and the detectors need the order in which things happened.
-            arrivals.sort(key=lambda pair: pair[1].seen.end)
+            arrivals.sort(key=lambda pair: pair[1].seen.order)
         if self._tx.remote:
             self._tx.prefetch(self._owners([arrival.node for _, arrival in arrivals]))
         moved = {place: self._rename(arrival) for place, arrival in arrivals if arrival.renamed}

@@ -56,7 +56,7 @@ class Pairing:
         self._tx, self._ttl = tx, ttl
 
     def place(self, node: Node) -> list[Node]:
-        """Relate a span that has just come to its relatives. Returns the agents whose cover changed."""
+        """Relate a span that has just come to its relatives. Returns the others that must be booked again."""
         cost, covers = node.cost, node.covers
         lifted = () if node.tool else node.below
         if cost or node.tool:
@@ -71,15 +71,15 @@ class Pairing:
                     covers |= (
                         EMBEDDED if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
                     )
-        agents = self._lift(node, lifted, covers) if lifted or covers else []
+        affected = self._lift(node, lifted, covers) if lifted or covers else []
         if cost:
             for key in index_keys(cost):
                 self._index(node, cost, key)
-        return agents
+        return affected
 
     def _lift(self, node: Node, lifted: tuple[str, ...], covers: int) -> list[Node]:
         tx, trace = self._tx, node.trace
-        agents: list[Node] = []
+        affected: list[Node] = []
         for _ in range(MAX_DEPTH):
             if not node.parent:
                 break
@@ -90,11 +90,12 @@ class Pairing:
             if not lifted and not covers & ~node.covers:
                 break
             if node.cost and node.cost.operation == "agent":
-                agents.append(node)
+                affected.append(node)
             elif node.cost or node.tool:
                 for span in lifted:
                     if (inner := tx.get(NODES, trace + span)) and _wraps(node, inner):
                         self._link(node, inner)
+                        affected.append(node)
             node.below += lifted
             node.covers |= covers
             tx.put(NODES, key, node, self._ttl)
@@ -102,7 +103,7 @@ class Pairing:
                 break
             if node.tool:
                 lifted = ()
-        return agents
+        return affected
 
     def _index(self, node: Node, cost: Cost, key: str) -> None:
         tx = self._tx
@@ -142,7 +143,7 @@ class Pairing:
                 self._link(node, other)
 
     def _free(self, node: Node, other: Node) -> bool:
-        if node.source == other.source == "span" and node.scope == other.scope:
+        if node.source == other.source and node.scope == other.scope:
             return False
         twins = (self._tx.get(NODES, key) for key in node.twins)
         return not any(
@@ -193,7 +194,7 @@ def _close(first: Node, second: Node, by_id: bool) -> bool:
         return False
     if by_id:
         return _same_usage(a, b) or not (a.metered and b.metered)
-    return first.trace == second.trace and first.parent == second.parent and first.source != second.source
+    return first.trace == second.trace and first.parent == second.parent
 
 
 def _overlap(first: Node, second: Node) -> bool:

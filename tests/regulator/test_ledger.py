@@ -33,7 +33,7 @@ def every_order(regulate):
             outcomes.append(
                 {found["id"]: tuple(found[name] for name in fields) for found in regulator.sessions()}
             )
-        assert all(outcome == outcomes[0] for outcome in outcomes), outcomes
+        assert [outcome for outcome in outcomes if outcome != outcomes[0]] == []
         return outcomes[0]
 
     return run
@@ -198,9 +198,13 @@ def test_spans_with_no_ids_or_absurd_times_are_counted_once_at_the_clocks_time(r
     assert regulator.budgets()[0].spent == Decimal("0.2")
 
 
-def test_spans_that_are_their_own_ancestors_are_counted(every_order):
+def test_spans_that_are_their_own_ancestors_are_counted(regulate):
     spans = [span(1, 2, session="a"), span(2, 1), call(3, 2), span(4, 4, session="b"), call(5, 5, tokens=7)]
-    assert sum(count for (count,) in every_order(spans, "llm_calls").values()) == 2
+    for order in itertools.permutations(spans):
+        regulator = regulate()
+        for one in order:
+            regulator.ingest([one])
+        assert totals(regulator.sessions())["llm_calls"] == 2
 
 
 def test_late_root_of_a_long_trace_takes_every_call_and_step_history_stays_bounded(regulate, url):

@@ -1,0 +1,140 @@
+"""The processor in real processes: restarts, forks, exits and `opentelemetry-instrument`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rig.application import CALL, Application
+from spanbrake.regulator import Regulator
+
+MONTHLY = {"budgets": [{"name": "monthly", "per": "user", "usd": "0.25", "window": "month"}]}
+ATTRIBUTES = CALL | {"session.id": "s", "user.id": "u"}
+PRELUDE = f"""
+import os, sys
+from opentelemetry.sdk.trace import TracerProvider
+from spanbrake.collector import RegulatorSpanProcessor
+
+provider = TracerProvider(shutdown_on_exit=False)
+brake = RegulatorSpanProcessor({MONTHLY})
+provider.add_span_processor(brake)
+
+def call(times=1):
+    for _ in range(times):
+        provider.get_tracer("t").start_span("chat", attributes={ATTRIBUTES}).end()
+"""
+
+
+def run(folder, program, *launcher, name="app.py", **env):
+    (folder / name).write_text(program)
+    command = [*launcher, sys.executable, folder / name]
+    done = subprocess.run(
+        command, env=os.environ | env, capture_output=True, text=True, timeout=120, cwd=folder
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_months_spend_survives_a_restart_and_other_programs_do_not_share_it(tmp_path, state_directory):
+    program = PRELUDE + "print(brake.decide('new', user='u').kind); call(3)"
+    printed = [run(tmp_path, program, name=name).stdout for name in ("app.py", "app.py", "other.py")]
+    assert printed == ["continue\n", "circuit_break\n", "continue\n"]
+    assert {path.stat().st_mode & 0o077 for path in (state_directory / "spanbrake").iterdir()} == {0}
+
+
+def test_default_ledger_goes_by_the_service_name():
+    with Application(MONTHLY, None) as app:
+        app.emit(CALL | {"user.id": "u"}, "s", times=3)
+    for service, stopped in (("shop", True), ("billing", False)):
+        with Application(MONTHLY, None, service=service) as app:
+            assert app.brake.decide("s").stops is stopped
+
+
+@pytest.mark.parametrize(
+    "workers",
+    [
+        "for _ in range(4):\n    if not os.fork(): call(10); sys.exit()\nfor _ in range(4): os.wait()",
+        "import multiprocessing as m\n"
+        "ps = [m.get_context('fork').Process(target=call, args=(10,)) for _ in range(4)]\n"
+        "[p.start() for p in ps]; [p.join() for p in ps]",
+    ],
+    ids=["fork", "multiprocessing"],
+)
+def test_forked_workers_are_counted_once_and_flushed_at_exit(tmp_path, workers):
+    store = f"sqlite:///{tmp_path}/ledger"
+    run(tmp_path, f"{PRELUDE}call(5)\n{workers}\ncall(5)", SPANBRAKE_STORE=store)
+    regulator = Regulator(MONTHLY, store)
+    assert (regulator.session("s")["llm_calls"], regulator.budgets()[0].spent) == (50, 5)
+
+
+def test_state_directory_that_cannot_be_written_means_memory_and_a_clear_message(tmp_path):
+    (tmp_path / "a-file").touch()
+    program = PRELUDE + "call(3); print(brake.decide('s').kind)"
+    done = run(tmp_path, program, XDG_STATE_HOME=str(tmp_path / "a-file" / "state"))
+    assert done.stdout == "circuit_break\n"
+    assert "lost when this process ends" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_import_starts_no_thread_writes_no_file_and_loads_no_server(tmp_path, state_directory):
+    program = (
+        "import sys, threading\nfrom spanbrake.collector import RegulatorSpanProcessor\nimport spanbrake.guard\n"
+        "print(threading.active_count(), {'grpc', 'starlette', 'uvicorn', 'redis'} & set(sys.modules))"
+    )
+    assert (run(tmp_path, program).stdout, list(state_directory.iterdir())) == ("1 set()\n", [])
+
+
+@pytest.fixture
+def instrument(tmp_path):
+    """Runs a program under `opentelemetry-instrument`, with environment variables alone."""
+
+    def launch(program, config=MONTHLY, **env):
+        (tmp_path / "spanbrake.yaml").write_text(json.dumps(config))
+        exporters = {
+            "OTEL_TRACES_EXPORTER": "console",
+            "OTEL_METRICS_EXPORTER": "none",
+            "OTEL_LOGS_EXPORTER": "none",
+        }
+        calls = f"""
+from opentelemetry import trace
+for _ in range(20):
+    trace.get_tracer("t").start_span("chat", attributes={ATTRIBUTES}).end()
+"""
+        launcher = Path(sys.executable).with_name("opentelemetry-instrument")
+        return run(
+            tmp_path,
+            program.replace("CALLS", calls),
+            launcher,
+            SPANBRAKE_CONFIG="spanbrake.yaml",
+            **exporters,
+            **env,
+        )
+
+    return launch
+
+
+def test_zero_code_installs_the_processor_and_the_sampler(instrument):
+    program = "CALLS\nfrom spanbrake.collector import installed_processor\n"
+    program += "print('spent', installed_processor().regulator.session('s')['cost_usd'])"
+    printed = instrument(program, OTEL_TRACES_SAMPLER="spanbrake", OTEL_TRACES_SAMPLER_ARG="0").stdout
+    assert "spent 2\n" in printed
+    assert (printed.count('"circuit_break"'), printed.count('"name": "chat"')) == (1, 0)
+
+
+def test_processor_added_by_hand_replaces_the_automatic_one(instrument):
+    program = (
+        "from opentelemetry import trace\nfrom spanbrake.collector import RegulatorSpanProcessor\n"
+        "trace.get_tracer_provider().add_span_processor(RegulatorSpanProcessor(store='memory'))\nCALLS"
+    )
+    assert instrument(program).stdout.count('"circuit_break"') == 1
+
+
+def test_bad_config_under_zero_code_is_named_and_the_program_runs(instrument):
+    done = instrument("CALLS", {"budgetz": []})
+    assert (
+        'spanbrake is not running: spanbrake.yaml: budgetz: unknown key; did you mean "budgets"?'
+        in done.stderr
+    )
+    assert done.stdout.count('"name": "chat"') == 20

@@ -1,0 +1,245 @@
+"""The drop-in processor, with the real SDK."""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBasedTraceIdRatio
+from rig.application import CALL, FAILING_TOOL, Application
+from rig.ledger import STORES, store_url
+from rig.programs import wait_for
+from rig.valkey import Valkey
+from spanbrake.collector import RecordAllSampler, RegulatorLogProcessor, RegulatorSpanProcessor
+from spanbrake.regulator import CallRequest, ConfigError, Regulator
+
+CAP = {"budgets": [{"name": "cap", "usd": "0.25"}]}
+USER_CAP = {"budgets": [{"name": "cap", "per": "user", "usd": "0.35", "window": "month"}]}
+
+
+@pytest.mark.parametrize("brake_first", [True, False])
+@pytest.mark.parametrize("kind", STORES)
+def test_cost_and_the_break_land_on_their_spans_and_in_the_metrics(tmp_path, kind, brake_first):
+    with store_url(kind, tmp_path) as url, Application(CAP, url, brake_first=brake_first) as app:
+        app.emit(CALL, "s", times=4)
+        assert app.brake.decide("s").kind == "circuit_break"
+        assert app.provider.force_flush()
+        [(span, event)] = app.decisions()
+        assert (span, event["spanbrake.decision.spent"]) == (app.spans[2], "0.3")
+        assert [span.attributes["spanbrake.cost.usd"] for span in app.spans] == [0.1] * 4
+        assert app.metric("spanbrake.cost.usd", service="shop") == pytest.approx(0.4)
+        assert app.metric("spanbrake.sessions.stopped", reason="cost_cap_reached") == 1
+
+
+def test_decide_sees_a_sessions_spend_while_its_root_is_open():
+    with Application(CAP) as app, app.tracer.start_as_current_span("POST /chat") as root:
+        with app.tracer.start_as_current_span("step"):
+            app.emit(CALL, times=3)
+        root.set_attribute("session.id", "s")
+        assert app.brake.decide("s").kind == "circuit_break"
+        assert [found["id"] for found in app.brake.regulator.sessions()] == ["s"]
+
+
+def test_agent_is_not_charged_for_a_call_beneath_a_span_that_has_ended():
+    with Application() as app:
+        with app.tracer.start_as_current_span(
+            "agent", attributes=CALL | {"gen_ai.operation.name": "invoke_agent"}
+        ):
+            with app.tracer.start_as_current_span("queue", attributes={"http.route": "/"}) as step:
+                pass
+            app.tracer.start_span("chat", trace.set_span_in_context(step), attributes=CALL).end()
+        assert [found["cost_usd"] for found in app.brake.regulator.sessions()] == ["0.1"]
+
+
+def test_root_is_still_found_after_many_other_spans():
+    with Application(sampler=RecordAllSampler(0)) as app:
+        with app.tracer.start_as_current_span("job", attributes={"session.id": "s"}):
+            app.emit({}, times=21_000)
+            app.emit(CALL)
+            calls = app.brake.regulator.session("s")["llm_calls"]
+        assert calls == 1
+
+
+def test_plain_spans_are_left_as_they_are():
+    with Application() as app:
+        with app.tracer.start_as_current_span("GET /", attributes={"http.route": "/"}) as span:
+            span.add_event("cache miss")
+        assert (dict(app.spans[0].attributes), len(app.spans[0].events)) == ({"http.route": "/"}, 1)
+        assert app.brake.regulator.sessions() == []
+
+
+def test_full_span_loses_nothing_and_the_decision_rides_on_a_linked_span():
+    limits = SpanLimits(max_events=1, max_span_attributes=len(CALL))
+    with Application({"budgets": [{"name": "cap", "usd": 0}]}, span_limits=limits) as app:
+        with app.tracer.start_as_current_span("chat", attributes=CALL) as span:
+            span.add_event("the user's own")
+        [(carrier, _)], full = app.decisions(), app.spans[-1]
+        assert carrier.links[0].context.span_id == full.context.span_id
+        assert CALL.items() <= dict(full.attributes).items()
+        assert [event.name for event in full.events] == ["the user's own"]
+
+
+def test_sampler_counts_every_call_and_exports_a_tenth():
+    with Application(sampler=RecordAllSampler(0.1)) as app:
+        app.emit(CALL, "s", times=1000)
+        assert app.brake.regulator.session("s")["cost_usd"] == "100"
+        assert 40 < len(app.spans) < 180
+        assert app.metric("spanbrake.gaps", gap="sampled") == 0
+
+
+def test_decision_on_an_unsampled_span_is_still_exported():
+    with Application(CAP, sampler=RecordAllSampler(ALWAYS_OFF)) as app:
+        app.emit(CALL, "s", times=4)
+        assert [span.name for span in app.spans] == ["spanbrake.decision"]
+        assert len(app.decisions()) == 1
+
+
+def test_sampler_that_hides_spans_is_reported(caplog):
+    with Application(sampler=ParentBasedTraceIdRatio(0.5)) as app:
+        app.emit(CALL, "s", times=60)
+        assert app.metric("spanbrake.gaps", gap="sampled") == len(app.spans)
+    assert caplog.text.count("RecordAllSampler") == 1
+
+
+def test_stamp_puts_the_session_and_user_on_children():
+    with Application(stamp=True) as app:
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s", "user.id": "u"}):
+            app.emit(CALL)
+        stamps = [app.spans[0].attributes[f"spanbrake.{name}.id"] for name in ("session", "user")]
+        assert stamps == ["s", "u"]
+
+
+def test_check_knows_the_open_spans_and_its_refusal_is_exported():
+    with Application({"budgets": [{"name": "cap", "per": "service", "usd": 0}]}) as app:
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}) as span:
+            ids = {"trace_id": f"{span.context.trace_id:032x}", "span_id": f"{span.context.span_id:016x}"}
+            request = CallRequest(model="gpt-4o", input_tokens=10, **ids)
+            assert app.brake.regulator.would_exceed(request).stops
+            decision = app.brake.regulator.check(request).decision
+        assert (decision.session, decision.evidence["key"]) == ("s", "shop")
+        [(carrier, _)] = app.decisions()
+        assert carrier.links[0].context.span_id == span.context.span_id
+
+
+def test_log_records_give_turns_and_late_scores():
+    with Application() as app:
+        logs = LoggerProvider(shutdown_on_exit=False)
+        logs.add_log_record_processor(RegulatorLogProcessor(app.brake))
+        logger = logs.get_logger("application")
+        with app.tracer.start_as_current_span("chat", attributes=CALL | {"session.id": "s"}) as span:
+            for role, text in (("user", "Hello"), ("assistant", "Hi"), ("user", "Where is order 7?")):
+                logger.emit(event_name=f"gen_ai.{role}.message", body={"content": text})
+            logger.emit(body="an ordinary record")
+        score = {"gen_ai.evaluation.name": "judge", "gen_ai.evaluation.score.value": 0.25}
+        logger.emit(
+            event_name="gen_ai.evaluation.result", attributes=score, context=trace.set_span_in_context(span)
+        )
+        logs.shutdown()
+        assert app.brake.regulator.session("s")["turns"] == 1
+        assert app.brake.regulator.snapshot("s")["mean_quality"] == 0.25
+
+
+def test_processor_works_inside_a_wrapper_that_knows_only_the_public_hooks():
+    class Wrapper(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            brake.on_start(span, parent_context)
+
+        def on_end(self, span):
+            brake.on_end(span)
+
+    brake, provider = RegulatorSpanProcessor(store="memory"), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(Wrapper())
+    with provider.get_tracer("t").start_as_current_span("request", attributes={"session.id": "s"}):
+        provider.get_tracer("t").start_span("chat", attributes=CALL).end()
+        assert brake.regulator.session("s")["cost_usd"] == "0.1"
+    brake.shutdown()
+
+
+def test_malformed_fields_cost_only_themselves():
+    with Application(store=None) as app:
+        app.emit(CALL | {"gen_ai.input.messages": "[{broken", "gen_ai.usage.output_tokens": "many"}, "s")
+        app.emit(CALL | {"user.id": "\ud800", "gen_ai.response.id": "\udfff"}, "s")
+        assert app.brake.regulator.session("s")["input_tokens"] == 80_000
+        assert (len(app.spans), app.metric("spanbrake.malformed") >= 2) == (2, True)
+
+
+def test_fault_of_ours_never_reaches_the_application(monkeypatch, caplog):
+    with Application() as app:
+        for name in ("ingest", "decide"):
+            monkeypatch.setattr(app.brake.regulator, name, lambda *_, **__: 1 / 0)
+        app.emit(CALL, "s", times=2)
+        assert (len(app.spans), app.brake.decide("s").kind) == (2, "continue")
+        assert app.metric("spanbrake.internal.errors") == 3
+    assert caplog.text.count("spans are unharmed") == 1
+
+
+def test_bad_config_fails_at_start():
+    with pytest.raises(ConfigError, match=r"budgets\[0\]"):
+        RegulatorSpanProcessor({"budgets": [{"name": "no cap"}]})
+
+
+def test_threads_are_all_counted():
+    with Application(store=None) as app, ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: app.emit(CALL, "s", times=50), range(8)))
+        assert app.brake.regulator.session("s")["cost_usd"] == "40"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "valkey"])
+def test_two_processors_share_a_cap_and_no_decision_vanishes(tmp_path, kind):
+    with (
+        store_url(kind, tmp_path) as url,
+        Application(USER_CAP, url) as one,
+        Application(USER_CAP, url) as two,
+    ):
+        for app, session in ((one, "a"), (two, "b")):
+            app.emit(CALL | {"user.id": "u"}, session, times=2)
+        for app in (one, two):
+            app.provider.force_flush()
+        assert len(one.decisions() + two.decisions()) == 1
+        wait_for(lambda: one.brake.decide("a").stops and two.brake.decide("b").stops)
+
+
+def test_application_threads_never_touch_the_network_and_an_outage_loses_nothing(tmp_path, monkeypatch):
+    used_by = set()
+    sendall = socket.socket.sendall
+    with Valkey(tmp_path) as server, Application(store=server.url) as app:
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                socket.socket,
+                "sendall",
+                lambda *a: used_by.add(threading.current_thread().name) or sendall(*a),
+            )
+            app.emit(CALL, "s", times=3)
+            app.brake.decide("s")
+            assert app.provider.force_flush()
+        assert used_by == {"spanbrake"}
+        server.stop()
+        app.emit(CALL, "s", times=3)
+        app.emit(FAILING_TOOL, "s", times=8)
+        assert app.brake.decide("s").reason == "repeated_tool_call_loop"
+        assert not app.brake.force_flush()
+        server.start()
+        wait_for(app.brake.force_flush)
+        assert (Regulator(store=server.url).session("s")["cost_usd"], len(app.decisions())) == ("0.6", 1)
+        assert app.metric("spanbrake.cost.usd") == pytest.approx(0.6)
+
+
+def test_decision_log_has_usage_timings_and_ids(tmp_path):
+    path = tmp_path / "decisions.jsonl"
+    with Application(CAP | {"decision_log": path}, None) as app:
+        app.emit(CALL, "s", times=3)
+    [line] = map(json.loads, path.read_text().splitlines())
+    assert (line["version"], line["kind"], line["session"], line["usage"]["cost_usd"]) == (
+        1,
+        "circuit_break",
+        "s",
+        "0.3",
+    )
+    assert line["trace_id"] == f"{app.spans[2].context.trace_id:032x}"
+    assert (line["timings"]["latency_ms"] > 0, path.stat().st_mode & 0o077) == (True, 0)
+    with pytest.raises(ConfigError, match="decision_log: cannot write"):
+        RegulatorSpanProcessor({"decision_log": tmp_path / "no" / "folder"})
