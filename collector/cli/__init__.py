@@ -48,8 +48,8 @@ def options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(stdout := sys.stdout, TextIOWrapper):
+        stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="spanbrake")
     except Exception as error:

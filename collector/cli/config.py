@@ -1,6 +1,5 @@
 """`spanbrake init` and `spanbrake check`."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,7 @@ DEFAULT = Path("spanbrake.yaml")
 
 def init(file: ConfigPath = DEFAULT) -> None:
     """Write a commented config. An existing file is never overwritten."""
-    write_file(file, files(__package__).joinpath("starter.yaml").read_text("utf-8"), overwrite=False)
+    write_file(file, Path(__file__).with_name("starter.yaml").read_text("utf-8"), overwrite=False)
     print(plain(f"Wrote {file}. Edit it, then see what it means with: spanbrake check {file}"))
 
 

@@ -43,7 +43,7 @@ def tune(
         )
     (print_json if as_json else print_proposal)(proposal.report)
     if out:
-        heading = f"# Fitted by spanbrake tune to {proposal.report['runs']:,} runs, at a rate of {share * 100:g}%.\n"
+        heading = f"# Fitted by spanbrake tune to {proposal.report['runs']:,} runs, at a rate of {share:g}.\n"
         write_file(out, heading + yaml.safe_dump(proposal.config, sort_keys=False, allow_unicode=True))
         if not as_json:
             print(plain(f"Wrote {out}."))

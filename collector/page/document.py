@@ -3,7 +3,7 @@
 import json
 from base64 import b64encode
 from hashlib import sha256
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -55,7 +55,7 @@ def _document(report: dict[str, Any] | None) -> tuple[str, str]:
 
 
 def _asset(name: str) -> str:
-    return files(__package__).joinpath(name).read_text("utf-8")
+    return Path(__file__).with_name(name).read_text("utf-8")
 
 
 def _digest(source: str) -> str:

@@ -35,7 +35,7 @@ const fractions = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 }
 function dollars(amount) {
   const usd = Number(amount);
   const small = `$${fractions(usd)}`;
-  return usd >= 1 || small.length <= 5 ? cents(usd) : small;
+  return usd >= 0.1 || small.length <= 5 ? cents(usd) : small;
 }
 
 const amount = (value, unit) => (unit === "usd" ? dollars(value) : counted(Number(value), unit.slice(0, -1)));

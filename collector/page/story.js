@@ -34,6 +34,8 @@ function timeline(session, marks) {
   const totals = runningTotal(session, "usd");
   const earlier = Math.max(0, session.model_steps + session.tool_steps - session.steps.length);
   const headings = ["#", "Time", "Step", "Took", "Tokens in", "Tokens out", "Cost", "Total"];
+  const least = Math.min(1, ...session.steps.map((step) => Number(step.cost_usd) || 1));
+  const aligned = (usd) => `$${Number(usd).toFixed(2 - Math.floor(Math.log10(least)))}`;
   const whole = (content) => el("tr", "", fill(el("td", "whole", content), { colspan: headings.length }, []));
   const marksAt = (place) => marks.filter((mark) => mark.place === place).map((mark) => (mark.row = whole(decisionCard(mark))));
   const rows = marksAt(0);
@@ -44,7 +46,7 @@ function timeline(session, marks) {
     ];
     const unknown = !Number(step.cost_usd) && !step.error && unknownCalls(session.models[step.name] ?? session);
     const spend = step.kind === "model"
-      ? [count(step.input_tokens), count(step.output_tokens), unknown ? "unknown" : dollars(step.cost_usd), dollars(totals[index + 1])]
+      ? [count(step.input_tokens), count(step.output_tokens), unknown ? "unknown" : aligned(step.cost_usd), aligned(totals[index + 1])]
       : ["", "", "", ""];
     const when = [earlier + index + 1, clock(Date.parse(step.time))].map((text) => el("span", "soft", text));
     const row = tableRow("td", [...when, name, duration(step.latency_ms), ...spend], 2);

@@ -4,8 +4,7 @@ import codecs
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedReader
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import ijson  # pyright: ignore[reportMissingTypeStubs]
 import msgspec
@@ -27,7 +26,7 @@ class JsonError(ValueError):
     """Text that is not JSON, with the line at which that showed."""
 
 
-def documents(stream: BufferedReader) -> Iterator[tuple[int, Any]]:
+def documents(stream: IO[bytes]) -> Iterator[tuple[int, Any]]:
     """Each document, or part of a large one, with the line on which it begins.
 
     The values of a document that fills one line are left as `msgspec.Raw`.
@@ -114,7 +113,7 @@ class _Parser:
                 inner: Any = {} if event == "start_map" else [] if event == "start_array" else value
                 if not open_:
                     self.began = line
-                elif type(open_[-1]) is list:
+                elif hasattr(open_[-1], "append"):
                     open_[-1].append(inner)
                 else:
                     open_[-1][key] = inner

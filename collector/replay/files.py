@@ -80,9 +80,9 @@ class Recording:
             raise InputError(f"{name}: {error.strerror}") from None
 
 
-def _json_requests(stream: BufferedReader) -> Iterator[Request]:
+def _json_requests(stream: IO[bytes]) -> Iterator[Request]:
     for line, document in documents(stream):
-        keys = [key for key in SIGNALS if key in document] if type(document) is dict else []
+        keys = [key for key in SIGNALS if isinstance(document, dict) and key in document]
         if not keys and document != {}:
             raise JsonError(
                 f'line {line}: not OTLP/JSON, which is an object with "resourceSpans" or "resourceLogs"; '

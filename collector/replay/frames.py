@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedReader
-from typing import Any
+from typing import IO, Any
 
 from ..otlp import OtlpError, decode_protobuf
 
@@ -12,7 +11,7 @@ _RESOURCE_TAG = b"\n"
 _NOT_OTLP = "neither OTLP protobuf nor OTLP/JSON in UTF-8; save it as one of these, plain or with gzip"
 
 
-def requests(stream: BufferedReader) -> Iterator[Any]:
+def requests(stream: IO[bytes]) -> Iterator[Any]:
     """The trace and log requests of a stream."""
     offset = 0
     while head := stream.read(1):
@@ -33,14 +32,14 @@ def requests(stream: BufferedReader) -> Iterator[Any]:
         offset += size
 
 
-def _varint(stream: BufferedReader) -> bytes:
+def _varint(stream: IO[bytes]) -> bytes:
     found = _take(stream, 1)
     while found[-1] > 127 and len(found) < 5:
         found += _take(stream, 1)
     return found
 
 
-def _take(stream: BufferedReader, size: int) -> bytes:
+def _take(stream: IO[bytes], size: int) -> bytes:
     if size > MAX_BYTES:
         raise OtlpError(f"{_NOT_OTLP}, with at most {MAX_BYTES >> 20} MiB in one protobuf message")
     if len(data := stream.read(size)) < size:

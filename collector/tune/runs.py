@@ -12,7 +12,7 @@ UNITS: Final[tuple[Unit, ...]] = ("usd", "tokens", "calls")
 
 
 Spend = tuple[int, int, int]
-"""In each of the units, as budgets count it: `usd` is in picodollars, and an unknown cost is charged its estimate."""
+"""In each unit, as budgets count it: `usd` is in picodollars, and an unknown cost is its estimate."""
 
 
 class Run(NamedTuple):

@@ -43,7 +43,7 @@ def tune(
     unit: Unit | None = None,
     trying: Callable[[str], None] = lambda _: None,
 ) -> Proposal:
-    """Save the most while stopping at most `rate` of the healthy runs: those with no break and no trouble."""
+    """Save the most while stopping at most `rate` of the runs that had no break and no trouble."""
     with TemporaryFile() as spool:
         stream = iter(observations)
         while batch := list(islice(stream, 512)):

@@ -59,7 +59,7 @@ def test_file_needs_nothing_but_itself(page, saved):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     page.goto(saved[0])
-    expect(page.locator("#totals dd")).to_have_text(["$0.822+", "4", "2", "412", "618K"])
+    expect(page.locator("#totals dd")).to_have_text(["$0.82+", "4", "2", "412", "618K"])
     assert asked == [saved[0]]
 
 
