@@ -10,10 +10,10 @@ from ..detectors.tasks import task_of
 from ..events import QualityFeedback, UserCorrection
 from ..stores.table import Transaction
 from ..text import mask
-from .fingerprints import digest
+from .fingerprints import digest, short
 from .memory import EXAMPLE_CHARS, Correction, Kind, learn, recall
 from .notes import Notes
-from .state import Conduct, Lesson, Turn
+from .state import NAME_CHARS, Conduct, Lesson, Turn
 
 _EVALUATORS = 8
 _UNFILED = 8
@@ -31,12 +31,15 @@ class Feedback:
     def score(self, conduct: Conduct, event: QualityFeedback, time: int) -> float | None:
         """Take a score, and return it on the common scale. None if it is off its evaluator's scale."""
         scale = self._quality.evaluators.get(event.evaluator, _UNIT_SCALE)
-        evaluator = event.evaluator[:128]
+        evaluator = event.evaluator[:NAME_CHARS]
         if not scale.min <= event.score <= scale.max:
             _warn_of_scale(evaluator)
             return None
         value = (event.score - scale.min) / (scale.max - scale.min)
         value = round(value if scale.better == "higher" else 1 - value, 4)
+        if time < conduct.scored:
+            return value  # Scores that rose would look, out of order, like a decline.
+        conduct.scored = time
         self.add_scores(conduct, evaluator, value, [value])
         if turn := conduct.turn:
             # An evaluator that nobody described may be one, like toxicity, for which low is good.
@@ -70,7 +73,8 @@ class Feedback:
             return
         if not (turn.corrects or earlier.corrected):
             conduct.implicit_corrections += 1
-            self.queue(conduct, Lesson(earlier.task, turn.start, turn.key))
+            mark = short(f"{turn.text} {turn.index} {turn.trace}") if turn.trace and turn.index else 0
+            self.queue(conduct, Lesson(earlier.task, turn.start, turn.key, mark=mark))
         turn.corrects = True
         turn.task, turn.subject = earlier.task, earlier.subject
 
@@ -84,7 +88,7 @@ class Feedback:
             news = lesson.score
             if news is None:
                 said = self._notes.read(lesson.note).text if self._rule.examples else ""
-                news = Correction(max(0, lesson.time), _excerpt(said))
+                news = Correction(max(0, lesson.time), _excerpt(said), lesson.mark)
             learn(tx, user, lesson.task, news, max(0, lesson.time), self._rule)
         conduct.unfiled = []
         turn = conduct.turn
@@ -130,6 +134,6 @@ def _excerpt(text: str) -> str:
 @lru_cache(maxsize=256)
 def _warn_of_scale(evaluator: str) -> None:
     logging.getLogger("spanbrake").warning(
-        "ignored a score of evaluator %r that is off its scale; set min and max in detectors.quality.evaluators",
+        "Ignored a score of %r that is off its scale; set its min and max in detectors.quality.evaluators",
         evaluator,
     )

@@ -5,16 +5,22 @@ import re
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from ..events import ToolResult
+
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
-_ERROR_ENDS = 400
 _ERROR = re.compile(
-    r"""\s*(?:(?:\w*error|\w*exception): |traceback \(|\{\s*["']error["']: ?["'{]\s*["']?\w)""", re.I
+    r"""(?:[A-Z]\w*)?(?:Error|Exception): |(?:error|ERROR): |Traceback \(|\{"error": ?["{]"?\w"""
 )
-_WORD = re.compile(r"'[^\s']+'|[\w:.+/-]+|[^\x00-\x7f]+", re.ASCII)
-_NAME = re.compile(r"[\w.+/-]+")
-_NO_DIGITS = str.maketrans("", "", "0123456789")
+_MESSAGE_CHARS = 500
+"""A longer failure is a report, such as a test run's, and reports of different calls look much alike."""
+_REPORT_ENDS = 2000
+_VALUE = re.compile(r'(?:^|[:\[,])\s*"?([^\s"\[\]{},]{1,100})"?\s*(?=[,}\]]|$)')
+_BREAKS = bytes.maketrans(b"\"'`()[]{}<>,;=#\\", b" " * 16)
+_ASCII_RUN = re.compile(r"[!-~]+")
+_LABELS = (b"id", b"attempt", b"request", b"ref")
+_DIGITS = b"0123456789"
 
 
 def digest(text: str) -> int:
@@ -23,7 +29,7 @@ def digest(text: str) -> int:
 
 def short(text: str, seed: int = 0) -> int:
     """Wide enough to tell apart the few dozen values with which it is compared."""
-    return xxh3_64_intdigest(text.encode(errors="replace"), seed) >> 32 or 1
+    return xxh3_64_intdigest(text.encode(errors="replace"), seed) >> 32 or 1 if text or seed else 0
 
 
 def of_call(name: str, arguments: str | None) -> int:
@@ -31,35 +37,52 @@ def of_call(name: str, arguments: str | None) -> int:
     if arguments is None:
         return 0
     try:
-        return xxh3_64_intdigest(_encode_sorted(_decode(arguments)), short(name)) >> 32 or 1
+        return xxh3_64_intdigest(_encode_sorted(_decode(arguments)), digest(name)) >> 32 or 1
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return short(arguments.strip(), short(name))
+        return short(arguments.strip(), digest(name) or 1)
 
 
-def reads_as_error(result: str) -> bool:
-    """Many agents catch a tool's exception and hand the model its text as an ordinary result."""
-    return _ERROR.match(result, 0, 80) is not None
+def of_result(result: ToolResult, name: str, call: int) -> tuple[int, int]:
+    """The hash of a call together with its result, and that of its error if it failed."""
+    text = result.result
+    if result.failed and not text:
+        return call, call
+    # Many agents catch a tool's exception and hand the model its text as an ordinary result.
+    if text and (result.failed or _ERROR.match(text, 0, 80)):
+        return _of_error(name, call, text, result.arguments)
+    # A name alone proves nothing, so a call that is not seen whole is never a repeat.
+    return short(text, call) if call and text is not None else 0, 0
 
 
-def of_error(name: str, text: str, arguments: str | None) -> tuple[str, int]:
-    """An error's text without ids and times, and its kind: the hash of that without the echoed arguments."""
-    if len(text) > 2 * _ERROR_ENDS:
-        text = " ".join((*text[:_ERROR_ENDS].split()[:-1], *text[-_ERROR_ENDS:].split()[1:])) or text
-    words: list[str] = _WORD.findall(text)
+def _of_error(name: str, call: int, text: str, arguments: str | None) -> tuple[int, int]:
+    """Two hashes of a failure without its ids and times: with its call, and without the echoed arguments."""
+    head, tail = text[:_REPORT_ENDS], text[_REPORT_ENDS:][-_REPORT_ENDS:]
+    words = _words(head + tail)
     lasting = [
         word
-        for word, before in zip(words, ("", *words), strict=False)
+        for word, before in zip(words, [b"", *words], strict=False)
         if word.isalpha() or _lasts(word, before)
     ]
-    echoed: set[str] = set(_NAME.findall(arguments, 0, 2 * _ERROR_ENDS)) if arguments else set()
-    kind = [word for word in lasting if word[0] != "'" and word.rstrip(":.") not in echoed]
-    return " ".join(lasting), short(" ".join(kind), short(name))
+    whole = xxh3_64_intdigest(b" ".join(lasting), call) >> 32 or 1
+    if len(text) > _MESSAGE_CHARS and call:
+        return whole, whole
+    if arguments:
+        echoed = set(_words(" ".join(_VALUE.findall(arguments, 0, _MESSAGE_CHARS))))
+        lasting = [word for word in lasting if word.rstrip(b":.") not in echoed]
+    return whole if call else 0, xxh3_64_intdigest(b" ".join(lasting), short(name)) >> 32 or 1
 
 
-def _lasts(word: str, before: str) -> bool:
+def _words(text: str) -> list[bytes]:
+    if not text.isascii():
+        text = _ASCII_RUN.sub(r" \g<0> ", text)  # Some scripts put no space around an id.
+    return text.encode(errors="replace").replace(b'":', b":").translate(_BREAKS).split()
+
+
+def _lasts(word: bytes, before: bytes) -> bool:
     # Status codes and counts of failed tests last: when they change, something has happened.
-    digits = len(word) - len(word.translate(_NO_DIGITS))
+    digits = len(word) - len(word.translate(None, _DIGITS))
     if not digits:
         return True
-    labelled = before.rstrip(":'").lower().endswith(("id", "attempt", "request")) or word.startswith("req")
-    return not (labelled or (digits > 2 and len(word) > 4) or (digits > 1 and len(word) > 7))
+    if (digits > 2 and len(word.rstrip(b":.")) > 4) or (digits > 1 and len(word) > 7):
+        return False
+    return not (before.rstrip(b":").lower().endswith(_LABELS) or word.startswith(b"req"))

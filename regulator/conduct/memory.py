@@ -28,6 +28,8 @@ _Task = Annotated[list[int], Meta(min_length=1, max_length=TASK_TERMS)]
 class Correction(Struct, forbid_unknown_fields=True):
     time: _Time
     example: Annotated[str, Meta(max_length=EXAMPLE_CHARS)] = ""
+    mark: int = 0
+    """Where not 0, the same in two reports of one correction."""
 
 
 class Kind(Struct, forbid_unknown_fields=True):
@@ -80,7 +82,8 @@ def learn(
         kind.tasks = [kind.tasks[0], *[*kind.tasks[1:], task][1 - _TASKS :]]
     kind.updated = max(kind.updated, now)
     if isinstance(news, Correction):
-        kind.corrections = [*kind.corrections[1 - _CORRECTIONS :], news]
+        if not (news.mark and any(old.mark == news.mark for old in kind.corrections)):
+            kind.corrections = [*kind.corrections[1 - _CORRECTIONS :], news]
     else:
         kind.quality = (
             news if kind.quality is None else round(kind.quality + _SMOOTHING * (news - kind.quality), 4)
@@ -139,7 +142,9 @@ def _expire(memory: Memory, now: int, rule: CorrectionRule) -> bool:
     memory.kinds = kinds
     for kind in kinds:
         kept = [
-            old if rule.examples else Correction(old.time) for old in kind.corrections if old.time > oldest
+            old if rule.examples else Correction(old.time, "", old.mark)
+            for old in kind.corrections
+            if old.time > oldest
         ]
         changed = changed or kept != kind.corrections
         kind.corrections = kept

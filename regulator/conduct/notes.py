@@ -36,6 +36,9 @@ class Notes:
         self._size = 0
         self._lock = Lock()
 
+    def __contains__(self, key: int) -> bool:
+        return key in self._notes
+
     def read(self, key: int) -> Note:
         return self._notes.get(key) or Note()
 
@@ -51,12 +54,14 @@ class Notes:
         text = text[:_GROUNDING_CHARS]
         if (note := self._notes.get(key)) is None or text in note.grounding:
             return
+        size = len(text) + _OVERHEAD
         with self._lock:
-            dropped = next(iter(note.grounding)) if len(note.grounding) >= _GROUNDING_PIECES else None
-            if dropped is not None:
-                del note.grounding[dropped]
+            if len(note.grounding) >= _GROUNDING_PIECES:
+                del note.grounding[oldest := next(iter(note.grounding))]
+                size -= len(oldest) + _OVERHEAD
             note.grounding[text] = None
-        self._grow(key, len(text) - (0 if dropped is None else len(dropped) + _OVERHEAD))
+            if self._notes.get(key) is note:
+                self._account(key, note, size)
 
     def tokens(self, key: int, place: int, tokens: Sequence[Token]) -> None:
         if place < _TOKENS:
@@ -72,9 +77,12 @@ class Notes:
             if (note := self._notes.get(key)) is None:
                 note = self._notes[key] = Note()
                 size += 2 * _OVERHEAD
-            self._notes.move_to_end(key)
-            note.size += size
-            self._size += size
-            while self._size > _CAPACITY:
-                self._size -= self._notes.popitem(last=False)[1].size
+            self._account(key, note, size)
         return note
+
+    def _account(self, key: int, note: Note, size: int) -> None:
+        self._notes.move_to_end(key)
+        note.size += size
+        self._size += size
+        while self._size > _CAPACITY:
+            self._size -= self._notes.popitem(last=False)[1].size

@@ -3,10 +3,15 @@
 The inner records are stored as arrays, so a new field goes last and needs a default.
 """
 
+from typing import Final
+
 from msgspec import Struct
 
 from ..decisions import AnyDecision, CircuitBreak, GuardrailBlock
 from ..events import Cost
+
+NAME_CHARS: Final = 128
+_TOOL_NAMES = 256
 
 
 class Origin(Struct):
@@ -39,6 +44,18 @@ class Ask(Struct, array_like=True, gc=False):
     quoted: bool = False
 
 
+class Run(Struct, array_like=True, gc=False):
+    """One run of a tool."""
+
+    name: str
+    id: int
+    whole: int
+    """The hash of the call and its result; 0 where either is unknown."""
+    error: int
+    start: int
+    end: int
+
+
 class Lane(Struct, array_like=True):
     """The tool calls of one conversation, or of one agent whose conversation is not seen."""
 
@@ -66,6 +83,9 @@ class Lane(Struct, array_like=True):
     """When the latest round ended."""
     joined_late: bool = False
     """The first round was quoted, and its ask was not seen."""
+    trace: int = 0
+    concluded: bool = False
+    """In an agent's lane: the model has spoken since in that trace, so another trace is another task."""
 
     @property
     def identical(self) -> int:
@@ -124,6 +144,8 @@ class Lesson(Struct, array_like=True):
     note: int = 0
     """Finds the correction's text among the notes."""
     score: float | None = None
+    mark: int = 0
+    """The same in two reports of one correction."""
 
 
 class Conduct(Struct, omit_defaults=True):
@@ -143,6 +165,8 @@ class Conduct(Struct, omit_defaults=True):
     """Conversations; the one heard from last is last."""
     agents: dict[int, Lane] = {}
     """Tool results that no reply was seen to ask for, by agent."""
+    early: list[Run] = []
+    """The latest of those, in case their reply is still streaming."""
     quotes: list[int] = []
     quoted_results: int = 0
     own_results: int = 0
@@ -157,6 +181,8 @@ class Conduct(Struct, omit_defaults=True):
 
     scores: dict[str, tuple[float, list[float]]] = {}
     """By evaluator, its best and its latest scores; the one heard from last is last."""
+    scored: int = 0
+    """The time of the latest score."""
     unfiled: list[Lesson] = []
     tokens: int = 0
     """How many tokens of an unfinished answer are among the notes."""
@@ -183,3 +209,17 @@ class Conduct(Struct, omit_defaults=True):
 
     def count(self, role: str, messages: int = 1) -> None:
         self.messages[role] = self.messages.get(role, 0) + messages
+
+    def count_results(self, *, own: int = 0, quoted: int = 0) -> None:
+        self.own_results += own
+        self.quoted_results += quoted
+        if results := max(self.own_results, self.quoted_results):
+            self.messages["tool"] = results
+
+    def count_quotes(self, tool: str, results: int, errors: int) -> None:
+        self.count_results(quoted=results)
+        if counts := self.quoted.get(tool):
+            counts[0] += results
+            counts[1] += errors
+        elif len(self.quoted) < _TOOL_NAMES:
+            self.quoted[tool] = [results, int(errors)]

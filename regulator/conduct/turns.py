@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from ..events import TurnStart
-from .fingerprints import digest, short
-from .state import Conduct, Lane, Origin, Turn
+from .state import Conduct, Lane, Turn
 
 _LANES = 8
 _PROMPTS = 12
@@ -13,17 +11,15 @@ Place = Literal["new", "same", "earlier", "aside"]
 """`earlier` is a user turn that is reported after a later one; `aside` is no new user turn at all."""
 
 
-def turn_of(event: TurnStart, origin: Origin) -> Turn:
-    return Turn(
-        0,
-        digest(event.text) or 1,
-        event.index,
-        short(origin.trace_id) if origin.trace_id else 0,
-        origin.start,
-        short(event.history[-1]) if event.history else 0,
-        short(event.instructions) if event.instructions else 0,
-        event.opens,
-    )
+def unseen_text(index: int) -> int:
+    """What stands for the hash of a message whose text was not captured."""
+    return (index + 1) << 32
+
+
+def supply_text(conduct: Conduct, turn: Turn) -> None:
+    """The guard sees a message's text even where spans leave it out."""
+    if (current := conduct.turn) and turn.index and current.index in (0, turn.index):
+        turn.text = current.text
 
 
 def place(conduct: Conduct, turn: Turn) -> Place:
@@ -91,6 +87,8 @@ def begin(conduct: Conduct, turn: Turn, kept: int) -> None:
 def enter_lane(conduct: Conduct, prompt: int, *, opens: bool) -> bool:
     """Make the prompt's conversation the current one. True if no lane had this prompt."""
     lanes = conduct.lanes
+    if lanes and lanes[-1].prompt == prompt and not opens:
+        return False
     known = next((lane for lane in reversed(lanes) if lane.prompt == prompt), None)
     if known is None or (opens and _starts_over(conduct, known)):
         add_lane(conduct, Lane(prompt, known and known.blocked))

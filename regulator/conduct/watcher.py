@@ -1,18 +1,13 @@
 """Following a session's events, and running the detectors at the right moments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..config import Config
-from ..decisions import AnyDecision, CompressContext, GuardrailBlock, LoopWarn
-from ..detectors.context import large_context
-from ..detectors.correction import moves_on, objects
+from ..decisions import AnyDecision, GuardrailBlock, LoopWarn
 from ..detectors.guardrail import Guardrail
 from ..detectors.loop import FAILURES
-from ..detectors.tasks import task_of
 from ..events import (
     Cost,
     Event,
@@ -24,24 +19,20 @@ from ..events import (
     TurnStart,
     UserCorrection,
 )
+from ..prices import Prices
 from ..stores.table import Table, Transaction
 from ..updates import Measure
-from . import adoption, tools, turns
+from . import model_calls, tools
+from .adoption import Adoption
 from .answers import Answers, drop_answer
 from .feedback import Feedback
-from .fingerprints import digest, short
+from .fingerprints import short
 from .memory import MEMORY
 from .notes import Notes
+from .prompts import Prompts
 from .rounds import Rounds
 from .standing import Standing, end_stop
-from .state import Conduct, Origin, Turn
-
-if TYPE_CHECKING:
-    from ..prices import Prices
-
-_HISTORY = 6
-_WANTS_TOOLS = frozenset({"tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"})
-_NOT_FAILURES = ("CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
+from .state import Conduct, Lane, Origin
 
 
 class Watcher:
@@ -49,13 +40,14 @@ class Watcher:
 
     def __init__(self, config: Config, prices: Prices) -> None:
         self._rules, self._prices = config.detectors, prices
-        self._max_chars = config.content.max_chars
-        self._notes = Notes()
-        self._guardrail = Guardrail(config.guardrail)
+        self._notes, guardrail = Notes(), Guardrail(config.guardrail)
+        self._grounds = config.detectors.drift.enabled
         self._rounds = Rounds(config.detectors)
         self._standing = Standing(config, self._notes)
         self._feedback = Feedback(config.detectors, self._notes)
-        self._answers = Answers(config, self._guardrail, self._notes)
+        self._prompts = Prompts(config, guardrail, self._feedback, self._notes)
+        self._answers = Answers(config, guardrail, self._notes)
+        self._adoption = Adoption(config.detectors, self._rounds, self._standing, self._feedback)
 
     def observe(
         self,
@@ -75,9 +67,13 @@ class Watcher:
         tokens: list[Token] = []
         for event in events:
             if type(event) is ToolResult:
-                self._result(conduct, event, origin, arisen)
+                if event.result and conduct.recent and self._grounds:
+                    self._notes.ground(conduct.recent[-1].key, event.result)
+                if lane := tools.answer(conduct, self._rounds, event, origin):
+                    self._round(conduct, lane, origin, arisen)
             elif type(event) is TurnStart:
-                self._prompt(conduct, event, origin, arisen, alone=len(events) == 1)
+                if blocked := self._prompts.take(conduct, event, origin, alone=len(events) == 1):
+                    self._standing.block(conduct.lanes[-1], blocked, origin, arisen)
             elif type(event) is ToolCall:
                 calls.append(event)
             elif type(event) is Token:
@@ -110,10 +106,7 @@ class Watcher:
         origin = Origin(session, user, "", trace_id, span_id, time, time)
         if into.stop and stand_in.clock >= into.stop_until:
             end_stop(into)
-        adoption.add_counts(into, stand_in, self._feedback)
-        tools.count_results(into)
-        if adoption.add_turns(into, stand_in, self._feedback, self._rules.failure.turns):
-            adoption.add_present(into, stand_in, (self._rounds, self._standing), origin, arisen)
+        self._adoption.fold(into, stand_in, origin, arisen)
         if user:
             self._standing.hold(into, self._feedback.consult(tx, into, user), origin, arisen)
         return arisen
@@ -148,85 +141,29 @@ class Watcher:
     def prefetch(self, user: str) -> list[tuple[Table[Any], str]]:
         return [(MEMORY, user)] if user and self._rules.corrections.enabled else []
 
-    def _prompt(
-        self, conduct: Conduct, event: TurnStart, origin: Origin, arisen: list[AnyDecision], *, alone: bool
-    ) -> None:
-        turn = turns.turn_of(event, origin)
-        # A log record that comes by itself may be any old message of the history.
-        stray = alone and origin.span_id and origin.cost is None and not origin.asking and event.index
-        if stray and turn.text >> 32 in conduct.prompts:
-            turn.opens = False
-        where = turns.place(conduct, turn)
-        if where == "new":
-            self._begin(conduct, turn, event, origin)
-        elif where == "earlier":
-            turns.remember(conduct, turn)
-        elif where == "same":
-            current = conduct.recent[-1]
-            current.trace = current.trace or turn.trace
-            if not current.index:
-                current.index, current.instructions = turn.index, turn.instructions
-            if not self._notes.read(current.key).text:
-                self._note(current, event)
-        if turn.instructions:
-            turns.note_instructions(conduct, turn.instructions)
-        if not stray:
-            drop_answer(conduct, origin.start)
-        unseen = turns.enter_lane(conduct, turn.text, opens=turn.opens)
-        if unseen and (blocked := self._guardrail.judge(event.text, "input")):
-            self._standing.block(conduct.lanes[-1], blocked, origin, arisen)
-
-    def _begin(self, conduct: Conduct, turn: Turn, event: TurnStart, origin: Origin) -> None:
-        earlier = conduct.turn
-        turn.subject = turn.key = digest(f"{origin.session} {conduct.turns} {turn.start} {turn.text}")
-        turn.task = task_of(event.text)
-        if earlier or event.history or not origin.named:
-            turn.objects, turn.moves_on = objects(event.text), moves_on(event.text)
-        self._note(turn, event, earlier)
-        turns.begin(conduct, turn, self._rules.failure.turns)
-        conduct.tokens = 0
-        if earlier is None and turn.objects and len(event.history) > 1:
-            # Where each turn is a session to itself, only the prompt tells what is being corrected.
-            asked = next((text for text in event.history[-2::-2] if not objects(text)), event.history[-2])
-            earlier = Turn(0, 0, 0, 0, 0, task=task_of(asked), subject=digest(asked))
-            self._notes.prompt(earlier.subject, asked[: self._max_chars])
-        if earlier:
-            self._feedback.implicit(conduct, earlier, turn)
-
-    def _note(self, turn: Turn, event: TurnStart, earlier: Turn | None = None) -> None:
-        history, most = event.history, self._max_chars
-        if earlier and not event.index and not history:
-            before = self._notes.read(earlier.key)
-            history = [*before.history, *filter(None, (before.text, before.answer))][-_HISTORY:]
-        self._notes.prompt(
-            turn.key, event.text[:most], [text[:most] for text in history], event.instructions[:most]
-        )
-
     def _calls(
         self, conduct: Conduct, calls: list[ToolCall], origin: Origin, arisen: list[AnyDecision]
     ) -> None:
         conduct.tokens = 0
-        if lane := tools.ask(conduct, calls, origin):
-            self._standing.after_round(conduct, lane, origin, arisen)
-        if turn := conduct.turn:
-            if turn.progress is None:
+        if lane := tools.ask(conduct, self._rounds, calls, origin):
+            self._round(conduct, lane, origin, arisen)
+        if conduct.recent:
+            turn = conduct.recent[-1]
+            if turn.progress is None and origin.end >= turn.start:
                 turn.progress = origin.end
             for call in calls:
-                if call.arguments and self._rules.drift.enabled:
+                if call.arguments and self._grounds:
                     self._notes.ground(turn.key, call.arguments)
 
-    def _result(
-        self, conduct: Conduct, result: ToolResult, origin: Origin, arisen: list[AnyDecision]
-    ) -> None:
-        lane = tools.answer(conduct, self._rounds, result, origin)
-        tools.count_results(conduct)
-        turn = conduct.turn
-        if turn and result.result and self._rules.drift.enabled:
-            self._notes.ground(turn.key, result.result)
-        if lane:
-            if turn and lane.prompt in (0, turn.text) and origin.end >= turn.start:
-                turn.failure = "tool" if lane.rounds[-1] in FAILURES else ""
-            self._standing.after_round(conduct, lane, origin, arisen)
+    def _round(self, conduct: Conduct, lane: Lane, origin: Origin, arisen: list[AnyDecision]) -> None:
+        if (
+            (turn := conduct.turn)
+            and lane.rounds
+            and lane.prompt in (0, turn.text)
+            and origin.end >= turn.start
+        ):
+            turn.failure = "tool" if lane.rounds[-1] in FAILURES else ""
+        self._standing.after_round(conduct, lane, origin, arisen)
 
     def _answer(
         self,
@@ -237,7 +174,7 @@ class Watcher:
         measures: list[Measure],
         arisen: list[AnyDecision],
     ) -> None:
-        turn, answer = conduct.turn, short(text)
+        turn, answer = conduct.turn, short(text) or 1
         if turn and turn.answer == answer:
             return  # An agent's span, or the guard's settlement, repeats the answer.
         conduct.count("assistant")
@@ -246,7 +183,7 @@ class Watcher:
             self._standing.hold(conduct, decision, origin, arisen)
         if not conduct.in_user_turn:
             conduct.lanes.pop()
-        elif turn:
+        elif turn and origin.end >= turn.start:
             turn.answered, turn.answer = origin.end, answer
             turn.progress = origin.end if turn.progress is None else turn.progress
             turn.failure = "" if turn.failure == "model" else turn.failure
@@ -257,43 +194,9 @@ class Watcher:
     def _model_call(
         self, conduct: Conduct, cost: Cost, origin: Origin, arisen: list[AnyDecision], *, silent: bool
     ) -> None:
-        turn = conduct.turn
-        if cost.error:
-            # While a stop stands, the errors are the guard's own refusals.
-            refused = conduct.stop or (conduct.lanes and conduct.lanes[-1].blocked)
-            if refused or cost.error.endswith(_NOT_FAILURES) or origin.start < conduct.model_until:
-                return
-            conduct.model_errors += 1
-            conduct.model_error, conduct.model_until = cost.error[:128], origin.end
-            if turn:
-                turn.failure = turn.failure or "model"
+        if not cost.error:
+            model_calls.replied(conduct, cost, origin, silent=silent)
+            if large := model_calls.too_large(conduct, cost, self._prices, self._rules.context):
+                self._standing.hold(conduct, large, origin, arisen)
+        elif model_calls.failed(conduct, cost, origin):
             self._standing.after_setback(conduct, origin, arisen)
-            return
-        conduct.model_errors, conduct.model_replied = 0, True
-        conduct.model_until = max(conduct.model_until, origin.end)
-        conduct.thinking = origin.end - origin.start
-        if turn and turn.failure == "model":
-            turn.failure = ""
-        if turn and turn.progress is None:
-            turn.progress = origin.end
-        wants_tools = cost.finish_reason in _WANTS_TOOLS
-        if conduct.wanted_tools and cost.finish_reason and not wants_tools and silent:
-            # With content off, this is the only sign that a task has ended.
-            conduct.agents = {}
-        conduct.wanted_tools = wants_tools
-        if tokens := cost.usage.input_tokens if cost.usage else 0:
-            if conduct.lanes:
-                lane = conduct.lanes[-1]
-                lane.growth, lane.prompt_tokens = tokens - (lane.prompt_tokens or tokens), tokens
-            if self._rules.context.enabled:
-                self._context(conduct, cost, tokens, origin, arisen)
-
-    def _context(
-        self, conduct: Conduct, cost: Cost, tokens: int, origin: Origin, arisen: list[AnyDecision]
-    ) -> None:
-        window = self._prices.context_window(cost.model, cost.provider)
-        if large := large_context(tokens, cost.model[:128], window, self._rules.context):
-            self._standing.hold(conduct, large, origin, arisen)
-        elif (held := conduct.advice.get(CompressContext.kind)) and conduct.in_user_turn:
-            if held.evidence["model"] == cost.model[:128]:
-                del conduct.advice[CompressContext.kind]

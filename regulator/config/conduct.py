@@ -55,7 +55,7 @@ class QualityRule(Section):
     floor: Share = 0.5
     drop: Share = 0.15
     """The least change that counts as a fall, or as a recovery."""
-    evaluators: dict[str, Evaluator] = {}
+    evaluators: dict[str, Evaluator] = Field(default_factory=dict[str, Evaluator])
 
 
 class CorrectionRule(Section):

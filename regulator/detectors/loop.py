@@ -69,10 +69,11 @@ def _room_used(lane: Lane, rules: Detectors) -> float:
     for outcome in lane.rounds:
         waste = waste / 2 if outcome == NEW else waste + costs[outcome]
     # Long, healthy runs rerun their tests and reread their files, so progress earns room.
-    used = waste / min(2, 1 + max(0, lane.fruitful - 1) / _ROUNDS_TO_DOUBLE_THE_ROOM)
+    used = waste / min(2, 1 + lane.fruitful / _ROUNDS_TO_DOUBLE_THE_ROOM)
     if not loop.enabled:
         return used
-    if lane.identical > 2:
-        # No past progress excuses going round the same cycle a third time.
-        used = max(used, (len(lane.rounds) - len(lane.rounds.rstrip(_REPEATS))) * repeat)
+    repeats = lane.rounds[len(lane.rounds.rstrip(_REPEATS)) :]
+    if len(repeats) > 2 and lane.calls[-len(repeats) :].count(lane.calls[-1]) > 2:
+        # No past progress excuses going round the same cycle again and again.
+        used = max(used, sum(map(costs.__getitem__, repeats)))
     return max(used, lane.fruitless / loop.patient_repeats)
