@@ -2,7 +2,7 @@
 
 from .clients import guard
 from .error import BrakeError
-from .manual import GuardedCall, guarded_call
+from .manual import guarded_call
 from .sidecar import SidecarClient
 
-__all__ = ["BrakeError", "GuardedCall", "SidecarClient", "guard", "guarded_call"]
+__all__ = ["BrakeError", "SidecarClient", "guard", "guarded_call"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from .endpoints import MESSAGES
 from .exchange import Exchange
-from .prompt import objects
+from .prompt import fields_of
 from .relay import metered, metered_async
 from .ticket import Gate
 
@@ -23,9 +23,7 @@ class _Layer:
 
     def _exchange(self, request: Any) -> Exchange | None:
         guarded = request.method.upper() == "POST" and request.path.endswith("/v1/messages")
-        return next(
-            (Exchange(self._gate, MESSAGES, body) for body in objects([request.json]) if guarded), None
-        )
+        return Exchange(self._gate, MESSAGES, fields_of(request.json)) if guarded else None
 
 
 class _Middleware(_Layer):

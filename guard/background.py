@@ -43,7 +43,13 @@ class Background:
         self._streams = weakref.WeakSet[_Stream]()
 
     def run(self, work: Callable[[], _T]) -> Future[_T]:
-        return self._pool.submit(contextvars.copy_context().run, work)
+        try:
+            return self._pool.submit(contextvars.copy_context().run, work)
+        except RuntimeError:
+            # Pools shut down when the main thread ends, though other threads may work on for long.
+            done = Future[_T]()
+            done.set_result(work())
+            return done
 
     def borrow(self, link: Link, allowance: int) -> bool:
         """Count one more call that the engine does not know of, if there is room. Guards share the count."""
@@ -96,6 +102,7 @@ class Background:
                         waiting[link].popleft()
                     del waiting[link]
                 except UnreachableError:
+                    waiting[link].rotate(-1)  # One that always fails must not hold up the rest.
                     retry_at[link] = time.monotonic() + RETRY_SECONDS
             if exiting:
                 if lost := sum(map(len, waiting.values())):

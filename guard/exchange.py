@@ -15,7 +15,7 @@ from ..regulator.text import estimate_tokens
 from .background import log
 from .endpoints import CHAT, RESPONSES, Endpoint
 from .error import BrakeError
-from .prompt import Fields, Prompt, objects
+from .prompt import Fields, Prompt, fields_of, objects
 from .ticket import ASSUMED_OUTPUT, Gate, Outcome, Ticket, may_have_cost
 
 _ALSO_INPUT = ("tools", "functions", "response_format", "text", "output_config")
@@ -70,10 +70,16 @@ class Exchange:
             )
         if self._endpoint is CHAT and self.streams and not self._sealed:
             self._options = self.body.get("stream_options")
-            options = next(iter(objects([self._options])), {})
+            options = fields_of(self._options)
             if not options.get("include_usage"):
                 self.body["stream_options"] = {**options, "include_usage": True}
                 self.hides_usage = self.changed = True
+
+    @property
+    def awaits_usage(self) -> bool:
+        """A chat stream has finished its only choice, and its usage is the next event."""
+        answer = self.answer
+        return bool(answer.finish_reason) and not (answer.usage or answer.ended) and self._choices == 1
 
     def withdraw_usage(self, complaint: bytes) -> bool:
         """Stop asking for usage, if that is what the server complains of."""
@@ -128,7 +134,7 @@ class Exchange:
             service_tier=answer.service_tier,
             guess=None if answer.usage else self._guess(),
         )
-        if not answer.ended or cost.error:
+        if cost.error or not (answer.ended or answer.finish_reason):
             return cost, ()
         if self._endpoint is RESPONSES and answer.usage:
             with _stored_lock:
@@ -177,7 +183,7 @@ class Exchange:
             limit = admission.max_output_tokens // self._choices
             if limit < (_whole(self.body.get(self._limit_field())) or MAX_TOKENS):
                 changes[self._limit_field()] = limit
-                thinking = next(iter(objects([self.body.get("thinking")])), {})
+                thinking = fields_of(self.body.get("thinking"))
                 if (_whole(thinking.get("budget_tokens")) or 0) >= limit:
                     # Anthropic demands a thinking budget that is below the limit.
                     changes["thinking"] = {**thinking, "budget_tokens": max(limit // 2, _LEAST_THINKING)}

@@ -15,46 +15,34 @@ if TYPE_CHECKING:
     from .ticket import Brake
 
 
-def guarded_call(
-    brake: Brake,
-    model: str,
-    *,
-    messages: str | Sequence[Any] = (),
-    input_tokens: int | None = None,
-    max_output_tokens: int | None = None,
-    provider: str = "",
-    session: str | int | None = None,
-    user: str | int | None = None,
-    attributes: Mapping[str, object] | None = None,
-    offline_calls: int = OFFLINE_CALLS,
-) -> GuardedCall:
+class guarded_call:
     """Entering reserves the call or raises `BrakeError`; leaving settles it.
 
-    Give `messages` (text, or in OpenAI's or Anthropic's form), `input_tokens`, or both.
+    Give `messages` (text, or in OpenAI's or Anthropic's form), `input_tokens`, or both. In the block, call
+    with this object's `model`, `messages` and `max_output_tokens`, then `record` the usage.
     """
-    if not messages and input_tokens is None:
-        raise TypeError("give messages or input_tokens, so that the call's cost can be reserved")
-    Usage(input_tokens or 0, max_output_tokens or 0)
-    gate = Gate.of(brake, session, user, attributes, offline_calls)
-    return GuardedCall(gate, model, messages, input_tokens, max_output_tokens, provider)
-
-
-class GuardedCall:
-    """In the block, call with this `model`, `messages` and `max_output_tokens`, then `record` the usage."""
 
     def __init__(
         self,
-        gate: Gate,
+        brake: Brake,
         model: str,
-        messages: str | Sequence[Any],
-        input_tokens: int | None,
-        max_output_tokens: int | None,
-        provider: str,
+        *,
+        messages: str | Sequence[Any] = (),
+        input_tokens: int | None = None,
+        max_output_tokens: int | None = None,
+        provider: str = "",
+        session: str | int | None = None,
+        user: str | int | None = None,
+        attributes: Mapping[str, object] | None = None,
+        offline_calls: int = OFFLINE_CALLS,
     ) -> None:
+        if not messages and input_tokens is None:
+            raise TypeError("give messages or input_tokens, so that the call's cost can be reserved")
+        Usage(input_tokens or 0, max_output_tokens or 0)
         self.model = model
         self.messages: Any = messages
-        self.max_output_tokens = max_output_tokens
-        self._ticket = Ticket(gate)
+        self.max_output_tokens: int | None = max_output_tokens
+        self._ticket = Ticket(Gate.of(brake, session, user, attributes, offline_calls))
         self._counted = input_tokens
         self._provider = provider
         self._prompt: Prompt | None = None
@@ -79,6 +67,8 @@ class GuardedCall:
         events: Sequence[Event] = (),
     ) -> None:
         """Note what the call used. Input includes the cache; output includes reasoning. Never blocks."""
+        # If a figure is refused below, the call was still made.
+        self._recorded = [self._guessed()]
         cached = cache_read_tokens + cache_write_tokens
         input_tokens += cached if cached > input_tokens >= 0 else 0
         usage = Usage(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens)
@@ -90,7 +80,7 @@ class GuardedCall:
             model or self.model, usage, self._provider, self.model, response_id, price, firsthand=True
         )
         results = self._prompt.new_results() if self._prompt else []
-        self._recorded = [(cost, [*results, *events])] if cost.metered else []
+        self._recorded = [(cost if cost.metered else self._guessed()[0], [*results, *events])]
 
     def release(self) -> None:
         """Note that the call was not made, or cost nothing."""
@@ -112,18 +102,15 @@ class GuardedCall:
 
     def _open(self) -> None:
         if self._prompt is not None:
-            raise RuntimeError("a guarded call is entered once; make another with guarded_call")
+            raise RuntimeError("a guarded call is entered once; make another")
         text = isinstance(self.messages, str)
         self._prompt = prompt = Prompt(
             [{"role": "user", "content": self.messages}] if text else self.messages
         )
         self._tokens = prompt.tokens if self._counted is None else self._counted
-        # The caller's count cannot be divided among the messages, so what is left of them is judged by ours.
-        least = (
-            self._tokens
-            if prompt.least_tokens == prompt.tokens
-            else min(prompt.least_tokens + max(self._tokens - prompt.tokens, 0), self._tokens)
-        )
+        # What the caller counts beyond our estimate is in no message that could be dropped.
+        beyond = max(self._tokens - prompt.tokens, 0)
+        least = min(prompt.least_tokens + beyond, self._tokens)
         admission = self._ticket.open(
             model=self.model,
             provider=self._provider,
@@ -136,7 +123,7 @@ class GuardedCall:
         if admission.max_output_tokens is not None:
             self.max_output_tokens = admission.max_output_tokens
         if (room := admission.max_input_tokens) is not None and room < self._tokens:
-            self.messages = prompt.fit(room - max(self._tokens - prompt.tokens, 0))
+            self.messages = prompt.fit(room - beyond)
             self._tokens = room
 
     def _outcome(self, error: BaseException | None) -> Outcome:
@@ -144,7 +131,9 @@ class GuardedCall:
             return self._recorded[0]
         if error is not None and not may_have_cost(error):
             return None
+        return self._guessed(type(error).__name__ if isinstance(error, Exception) else "")
+
+    def _guessed(self, error: str = "") -> tuple[Cost, Sequence[Event]]:
         limit = self.max_output_tokens
         guess = Usage(self._tokens, ASSUMED_OUTPUT if limit is None else limit)
-        failure = type(error).__name__ if isinstance(error, Exception) else ""
-        return Cost(self.model, None, self._provider, self.model, error=failure, guess=guess), ()
+        return Cost(self.model, None, self._provider, self.model, error=error, guess=guess), ()

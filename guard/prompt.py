@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
 
+from ..regulator.cues import is_users_own, reads_as_error
 from ..regulator.events import ToolResult, TurnStart
 from ..regulator.text import estimate_tokens
 
@@ -16,6 +17,10 @@ def objects(value: object) -> list[Fields]:
     """The JSON objects in a list. Judging anything else is left to the provider."""
     items = cast("Sequence[object]", value) if isinstance(value, list | tuple) else ()
     return [cast("Fields", item) for item in items if isinstance(item, Mapping)]
+
+
+def fields_of(value: object) -> Fields:
+    return cast("Fields", value) if isinstance(value, Mapping) else {}
 
 
 def text_of(content: object) -> str:
@@ -38,11 +43,10 @@ class Prompt:
             "" if fields.get("role") in ("tool", "function") else text_of(fields.get("content"))
             for fields in self._fields
         ]
-        # A message of tool results may also carry the user's next words.
         self._users = [
             at
             for at, fields in enumerate(self._fields)
-            if self._roles[at] == "user" or (fields.get("role") == "user" and self._texts[at])
+            if fields.get("role") == "user" and is_users_own(self._texts[at], self._roles[at] == "result")
         ]
         self._instructions = text_of(instructions)
         self._sizes = [estimate_tokens(fields) for fields in self._fields]
@@ -53,12 +57,13 @@ class Prompt:
         if not self._users:
             return None
         last = self._users[-1]
-        spoken = list(zip(self._roles, self._texts, strict=True))
+        users = set(self._users)
+        earlier = (self._texts[at] for at in range(last) if at in users or self._roles[at] == "model")
         return TurnStart(
             self._texts[last],
             index=len(self._users),
-            opens=all(role == "system" for role in self._roles[last + 1 :]),
-            history=[text for role, text in spoken[:last] if text and role != "system"][-_HISTORY:],
+            opens=all(role in ("system", "user") for role in self._roles[last + 1 :]),
+            history=[text for text in earlier if text][-_HISTORY:],
             instructions=self._instructions or (self._texts[0] if self._roles[0] == "system" else ""),
         )
 
@@ -68,18 +73,15 @@ class Prompt:
         results = [result for fields in self._fields[spoke + 1 :] for result in _results(fields)]
         wanted = {call_id for call_id, _, _ in results}
         calls = {i: call for fields in self._fields for i, call in _calls(fields) if i in wanted}
-        return [
-            ToolResult(
-                str(calls[call_id].get("name", "")),
-                text_of(content) or as_json(content),
-                failed,
-                call_id,
-                as_json(calls[call_id].get("arguments", calls[call_id].get("input"))),
-                quoted=True,
-            )
-            for call_id, content, failed in results
-            if call_id in calls
-        ]
+        paired: list[ToolResult] = []
+        for call_id, content, failed in results:
+            if call := calls.get(call_id):
+                name, text = str(call.get("name", "")), text_of(content) or as_json(content)
+                arguments = as_json(call.get("arguments", call.get("input")))
+                paired.append(
+                    ToolResult(name, text, failed or reads_as_error(text), call_id, arguments, quoted=True)
+                )
+        return paired
 
     def fit(self, max_tokens: int) -> list[Any]:
         """The messages without as many of the oldest as must go."""
@@ -96,7 +98,7 @@ class Prompt:
         """Earlier turns, then this turn's earlier steps, oldest first. A call and its result share a unit."""
         current = max((at for at, role in enumerate(self._roles) if role == "user"), default=-1)
         units: list[list[int]] = []
-        previous: _Role = "system"
+        previous = "system"
         for at, role in enumerate(self._roles):
             if role == "system":
                 continue
@@ -112,7 +114,7 @@ class Prompt:
 def _fields(message: Any) -> Fields:
     if hasattr(message, "model_dump"):
         return message.model_dump(exclude_none=True)
-    return cast("Fields", message) if isinstance(message, Mapping) else {"content": message}
+    return fields_of(message) or {"content": message}
 
 
 def _role(fields: Fields) -> _Role:
@@ -140,8 +142,7 @@ def _calls(fields: Fields) -> Iterator[tuple[str, Fields]]:
     if "call_id" in fields and "name" in fields:
         yield str(fields["call_id"]), fields
     for call in objects(fields.get("tool_calls")):
-        for function in objects([call.get("function") or call.get("custom")]):
-            yield str(call.get("id")), function
+        yield str(call.get("id")), fields_of(call.get("function") or call.get("custom"))
     for block in objects(fields.get("content")):
         if block.get("type") == "tool_use":
             yield str(block.get("id")), block

@@ -70,6 +70,7 @@ class _Events:
         self._response = response
         self._exchange = exchange
         self._held = bytearray()
+        self._ready = bytearray()
 
     @property
     def elapsed(self) -> object:
@@ -79,18 +80,20 @@ class _Events:
         """The events that this chunk completes, as the caller should see them."""
         searched, start = max(len(self._held) - 3, 0), 0
         self._held += chunk
-        events: list[bytes] = []
         for end in [found.end() for found in _EVENT_END.finditer(self._held, searched)]:
-            events.append(self._hear(bytes(self._held[start:end])))
+            self._ready += self._hear(bytes(self._held[start:end]))
             start = end
         del self._held[:start]
-        return b"".join(events)
+        # Many callers leave at the finish reason, and the usage would then never be read.
+        return b"" if self._exchange.awaits_usage else self._take()
+
+    def _take(self) -> bytes:
+        ready, self._ready = bytes(self._ready), bytearray()
+        return ready
 
     def _rest(self) -> bytes:
         rest, self._held = self._hear(bytes(self._held)), bytearray()
-        # Some compatible servers close a finished stream without a last event.
-        self._exchange.answer.ended |= bool(self._exchange.answer.finish_reason)
-        return rest
+        return self._take() + rest
 
     def _hear(self, event: bytes) -> bytes:
         exchange = self._exchange
@@ -124,6 +127,7 @@ class _Body(_Events):
                 yield events
         except Exception as error:
             self._exchange.ticket.end(self._exchange.outcome(type(error).__name__))
+            yield self._take()
             raise
         yield self._rest()
 
@@ -150,6 +154,7 @@ class _AsyncBody(_Events):
                 yield events
         except Exception as error:
             await self._exchange.ticket.end_off_loop(self._exchange.outcome(type(error).__name__))
+            yield self._take()
             raise
         yield self._rest()
 

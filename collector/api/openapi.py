@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the same models that check each request."""
 
 from collections import defaultdict
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -16,6 +17,7 @@ _FAILURES = {
 }
 
 
+@cache
 def document() -> dict[str, Any]:
     models: list[type[BaseModel]] = [Failure, *(op.gives for op in OPERATIONS)]
     models += [op.takes for op in OPERATIONS if op.takes and op.method == "POST"]

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.decisions import Decision
-from . import inputs, replies
+from . import calls, inputs, replies
 
 if TYPE_CHECKING:
     from ...regulator import Regulator
@@ -62,8 +62,8 @@ def _known_budget(regulator: Regulator, field: str, name: str) -> None:
         raise Refusal(404, f"{field}: no such budget; the config has {', '.join(names) or 'none'}")
 
 
-@_operation("POST", "/v1/check", inputs.Check, replies.Admission)
-def check(regulator: Regulator, given: inputs.Check) -> object:
+@_operation("POST", "/v1/check", calls.Check, replies.Admission)
+def check(regulator: Regulator, given: calls.Check) -> object:
     """Ask before a model call, and reserve its worst case against every budget."""
     request = given.request(regulator.config)
     if given.reserve:
@@ -86,8 +86,8 @@ def check(regulator: Regulator, given: inputs.Check) -> object:
     }
 
 
-@_operation("POST", "/v1/settle", inputs.Settle, replies.Decided)
-def settle(regulator: Regulator, given: inputs.Settle) -> object:
+@_operation("POST", "/v1/settle", calls.Settle, replies.Decided)
+def settle(regulator: Regulator, given: calls.Settle) -> object:
     """Replace a reservation with what the call really used. Settling twice charges once."""
     try:
         return _decided(regulator.settle(given.reservation, given.cost(), given.events()))
@@ -95,8 +95,8 @@ def settle(regulator: Regulator, given: inputs.Settle) -> object:
         raise Refusal(404, "reservation: never made, or older than the store remembers") from None
 
 
-@_operation("POST", "/v1/charge", inputs.Charge, replies.Decided)
-def charge(regulator: Regulator, given: inputs.Charge) -> object:
+@_operation("POST", "/v1/charge", calls.Charge, replies.Decided)
+def charge(regulator: Regulator, given: calls.Charge) -> object:
     """Record a call that was made with no reservation, as while the sidecar was down. It is never refused."""
     assumed = regulator.config.pricing.unknown_input_tokens
     request = CallRequest(model=given.model, input_tokens=assumed, **given.caller(regulator.config))
@@ -104,15 +104,15 @@ def charge(regulator: Regulator, given: inputs.Charge) -> object:
     return _decided(regulator.charge(given.call, request, given.cost(), given.events(), start=start, end=end))
 
 
-@_operation("POST", "/v1/release", inputs.Release, replies.Document)
-def release(regulator: Regulator, given: inputs.Release) -> object:
+@_operation("POST", "/v1/release", calls.Release, replies.Document)
+def release(regulator: Regulator, given: calls.Release) -> object:
     """Free the reservation of a call that cost nothing."""
     regulator.release(given.reservation)
     return {}
 
 
-@_operation("POST", "/v1/feedback", inputs.Feedback, replies.Decided)
-def feedback(regulator: Regulator, given: inputs.Feedback) -> object:
+@_operation("POST", "/v1/feedback", calls.Feedback, replies.Decided)
+def feedback(regulator: Regulator, given: calls.Feedback) -> object:
     """Report a quality score, a user's correction, or both."""
     caller = given.caller(regulator.config)
     decisions = [regulator.on_event(event=event, **caller) for event in given.events()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import msgspec
@@ -27,11 +27,14 @@ MAX_IMPORT_MIB: Final = 64
 
 
 def routes(regulator: Regulator) -> list[Route]:
-    described = cache(document)
     return [
         *(Route(op.path, partial(_serve, regulator, op), methods=[op.method]) for op in OPERATIONS),
-        Route("/openapi.json", lambda _: _json(described())),
+        Route("/openapi.json", _document),
     ]
+
+
+def _document(_: Request) -> Response:
+    return _json(document())
 
 
 async def _serve(regulator: Regulator, operation: Operation, request: Request) -> Response:

@@ -296,3 +296,17 @@ def test_client_that_would_slip_past_the_guard_is_refused(bench):
     identity = openai.auth.x509_workload_identity(identity_provider_id="p", service_account_id="a")
     with pytest.raises(TypeError, match="guarded_call"):
         guard(openai.OpenAI(workload_identity=identity, base_url="https://127.0.0.1:1/v1"), bench.brake)
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_caller_who_leaves_at_the_finish_reason_gets_it_and_pays_the_real_price(bench, broken):
+    def events():
+        yield b'data: {"id":"c","choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}\n\n'
+        if broken:
+            raise httpx2.ReadError("reset")
+        yield b'data: {"id":"c","choices":[],"usage":{"prompt_tokens":100,"completion_tokens":20}}\n\n'
+
+    client = answering(bench, "chat", lambda _: httpx2.Response(200, content=events()))
+    with ask(client, "chat", stream=True) as stream:
+        assert next(stream).choices[0].finish_reason == "stop"
+    assert (bench.session["cost_usd"], bench.cap.reserved) == ("0" if broken else "0.003", 0)

@@ -188,3 +188,30 @@ def test_long_run_that_makes_progress_is_not_stopped(bench, api):
     for page in range(1, 21):
         messages += step(api, call_id(api, ask(client, api, messages)), f"Chapter {page}", {"page": page})
     assert (bench.session["decisions"], bench.session["tool_calls"], bench.session["turns"]) == ([], 20, 1)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_tool_that_keeps_failing_is_stopped_whatever_its_arguments(bench, api):
+    client, messages = bench.client(api), [user("Find it.")]
+    bench.model.script(lambda request: Reply(tools=[Tool("search", {"q": request.number})]))
+
+    def run():
+        for number in range(1, 30):
+            messages.extend(
+                step(api, call_id(api, ask(client, api, messages)), "Error: no access", {"q": number})
+            )
+
+    with pytest.raises(BrakeError, match="repeated_failure_pattern"):
+        run()
+    assert bench.session["tool_errors"] == len(bench.model.requests) - 1
+
+
+@pytest.mark.parametrize(
+    ("words", "turn"),
+    [("And in blue?", ("And in blue?", 2, True)), ("<note>3 left</note>", ("Find it.", 1, False))],
+)
+def test_text_beside_tool_results_is_a_turn_only_if_the_user_wrote_it(words, turn):
+    call, result = step("messages", "a")
+    result["content"].append({"type": "text", "text": words})
+    found = Prompt([user("Find it."), call, result]).turn()
+    assert (found.text, found.index, found.opens) == turn

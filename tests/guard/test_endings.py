@@ -215,3 +215,21 @@ stream = client.responses.create(model="big", input="Hello", stream=True)
     done = subprocess.run([sys.executable, "-c", program], env=os.environ | model.env, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     assert_guessed(Bench(model, Regulator(CONFIG, store)))
+
+
+def test_async_call_works_after_the_main_thread_has_ended():
+    program = """
+import asyncio, threading
+from spanbrake.guard import guarded_call
+from spanbrake.regulator import Regulator
+
+async def main(regulator=Regulator()):
+    threading.main_thread().join()
+    async with guarded_call(regulator, "any", input_tokens=1, session="s") as call:
+        call.record(usd="0.25")
+    print(regulator.session("s")["cost_usd"])
+
+threading.Thread(target=asyncio.run, args=[main()]).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("0.25\n", "")

@@ -1,0 +1,215 @@
+"""What agents send about their model calls, and its meaning to the engine."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+from ...regulator.admission import CallRequest
+from ...regulator.config import Config
+from ...regulator.events import (
+    MAX_TOKENS,
+    SESSION,
+    USER,
+    Cost,
+    Event,
+    QualityFeedback,
+    Token,
+    ToolCall,
+    ToolResult,
+    TurnComplete,
+    TurnStart,
+    Usage,
+    UserCorrection,
+)
+from ...semconv import Reader
+from .inputs import Id, Input, Name
+
+Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+TraceId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{32})?$", to_lower=True)]
+Time = Annotated[
+    AwareDatetime,
+    Field(strict=False, gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC)),
+]
+SpanId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{16})?$", to_lower=True)]
+
+
+class Message(Input):
+    """The user's latest message. The same text and index again is the same turn."""
+
+    text: str
+    index: int = Field(0, ge=0, le=MAX_TOKENS)
+    """How many user messages the prompt holds. 0 vouches that the turn is new."""
+    opens: bool = True
+    """Nothing follows the message in the prompt."""
+    history: list[str] = Field([], max_length=64)
+    """The latest few user and assistant messages before it, oldest first."""
+    instructions: str = ""
+    """The system prompt."""
+
+
+def _as_message(given: object) -> object:
+    return {"text": given} if isinstance(given, str) else given
+
+
+@lru_cache(maxsize=4)
+def _reader(session_keys: tuple[str, ...], user_keys: tuple[str, ...]) -> Reader:
+    return Reader(session_keys, user_keys)
+
+
+class Caller(Input):
+    session: Name = ""
+    user: Name = ""
+    service: Name = ""
+    attributes: dict[Name, Name] = Field({}, max_length=256)
+    """As on a span: budgets' keys and filters, and the session and user where those are left out."""
+    trace_id: TraceId = ""
+    span_id: SpanId = ""
+    """The span that is current as the call is made. With it, the call's own span is not charged again."""
+
+    def caller(self, config: Config) -> dict[str, Any]:
+        fields = self.model_dump(include=set(Caller.model_fields))
+        named = (
+            _reader(tuple(config.identity.session), tuple(config.identity.user)).names(self.attributes) or {}
+        )
+        return fields | {name: fields[name] or named.get(name, "") for name in (SESSION, USER)}
+
+
+class Check(Caller):
+    model: Id
+    input_tokens: Tokens
+    max_output_tokens: Tokens | None = None
+    min_input_tokens: Tokens | None = None
+    """The part of the prompt that `truncate` cannot drop."""
+    provider: Name = ""
+    message: Annotated[Message, BeforeValidator(_as_message, Message | str)] | None = None
+    """Plain text means a new turn, so send it only with the turn's first call."""
+    reserve: bool = True
+    """False asks what the decision would be, and reserves and records nothing."""
+
+    def request(self, config: Config) -> CallRequest:
+        turn = self.message and TurnStart(**self.message.model_dump())
+        return CallRequest(**self.model_dump(exclude={"message", "reserve"}) | self.caller(config), turn=turn)
+
+
+class Counts(Input):
+    input_tokens: Tokens = 0
+    """Includes cache reads and writes."""
+    output_tokens: Tokens = 0
+    """Includes reasoning."""
+    cache_read_tokens: Tokens = 0
+    cache_write_tokens: Tokens = 0
+    cache_write_1h_tokens: Tokens = 0
+    """The part of the cache writes that is kept for an hour."""
+    reasoning_tokens: Tokens = 0
+
+    def usage(self) -> Usage:
+        counts = {name: getattr(self, name) for name in Counts.model_fields}
+        if (cached := self.cache_read_tokens + self.cache_write_tokens) > self.input_tokens:
+            # Anthropic's own figure, passed on as it came.
+            counts["input_tokens"] = min(self.input_tokens + cached, MAX_TOKENS)
+        return Usage(**counts)
+
+
+class Logprob(Input):
+    text: str
+    logprob: float | None = None
+
+
+class ToolUse(Input):
+    name: Name
+    arguments: str | None = None
+    call_id: Name = ""
+
+
+class ToolOutput(ToolUse):
+    result: str | None = None
+    failed: bool = False
+
+
+class Outcome(Counts):
+    model: Name = ""
+    """The model that answered."""
+    request_model: Name = ""
+    provider: Name = ""
+    response_id: Name = ""
+    usd: Decimal | None = Field(None, ge=0, le=10**9, strict=False)
+    """The price, if you know it better than the price list does."""
+    operation: Literal["chat", "embeddings"] = "chat"
+    finish_reason: Name = ""
+    service_tier: Name = ""
+    error: Name = ""
+    """The kind of error, if the call failed. Never the error's text."""
+    guess: Counts | None = None
+    """What the call probably used, where the provider did not say."""
+    tool_results: list[ToolOutput] = Field([], fail_fast=True)
+    """The results that this call's prompt was the first to hold."""
+    tool_calls: list[ToolUse] = Field([], fail_fast=True)
+    """The tools that the model asked for."""
+    logprobs: list[Logprob] = Field([], fail_fast=True)
+    answer: str | None = None
+    """The final answer, if the model asked for no tool."""
+
+    def cost(self) -> Cost:
+        usage = self.usage()
+        metered = usage.input_tokens + usage.output_tokens > 0
+        return Cost(
+            **self.model_dump(include=set(Cost.__struct_fields__) - {"guess"}),
+            usage=usage if metered else None,
+            firsthand=metered,
+            guess=self.guess and self.guess.usage(),
+        )
+
+    def events(self) -> list[Event]:
+        return [
+            *(ToolResult(**output.model_dump(), quoted=True) for output in self.tool_results),
+            *(ToolCall(**use.model_dump()) for use in self.tool_calls),
+            *(Token(token.text, token.logprob) for token in self.logprobs),
+            *([] if self.answer is None else [TurnComplete(self.answer)]),
+        ]
+
+
+class Release(Input):
+    reservation: Id
+
+
+class Settle(Outcome, Release):
+    pass
+
+
+class Charge(Outcome, Caller):
+    call: Id
+    """Your own unique id for the call. Sending it again charges nothing more."""
+    model: Id  # pyright: ignore[reportGeneralTypeIssues]
+    start: Time
+    end: Time
+
+
+class Feedback(Caller):
+    session: Id  # pyright: ignore[reportGeneralTypeIssues]
+    score: float | None = None
+    """On the evaluator's own scale, which is 0 to 1 unless configured."""
+    evaluator: Name = ""
+    correction: str | None = Field(None, min_length=1)
+    task: str = ""
+    """What the corrected answer was for, if not the session's latest task."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.events():
+            raise ValueError("give a score, a correction or both")
+        return self
+
+    def events(self) -> list[Event]:
+        return [
+            *([] if self.score is None else [QualityFeedback(self.score, self.evaluator)]),
+            *([] if self.correction is None else [UserCorrection(self.correction, self.task)]),
+        ]

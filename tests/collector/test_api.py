@@ -1,0 +1,306 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import httpx
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rig.guarded import CONFIG, capped, served
+from spanbrake.collector.api import OPERATOR_PREFIX, routes
+from spanbrake.regulator import Regulator, StoreUnavailableError, ToolCall, ToolResult
+
+CALL = {"session": "s", "user": "u", "model": "big", "input_tokens": 100, "max_output_tokens": 100}
+USED = {"model": "big", "input_tokens": 100, "output_tokens": 20, "response_id": "r"}
+TIMES = {"start": "2026-01-01T00:00:00Z", "end": "2026-01-01T09:00:01+09:00"}
+
+
+class Api:
+    """Checks every reply, and every request that was accepted, against the OpenAPI document."""
+
+    def __init__(self, http, regulator):
+        self.http, self.regulator = http, regulator
+        self.document = http.get("/openapi.json").json()
+
+    def __call__(self, path, body=None, status=200, **query):
+        method = "get" if body is None else "post"
+        content = body if body is None or isinstance(body, str) else json.dumps(body)
+        reply = self.http.request(method, f"/v1/{path}", content=content, params=query)
+        assert reply.status_code == status, reply.text
+        paths = self.document["paths"]
+        described = (paths.get(f"/v1/{path}") or paths[f"/v1/{path.partition('/')[0]}/{{id}}"])[method]
+        self._conforms(reply.json(), described["responses"].get(str(status)) or described["responses"]["4XX"])
+        if status == 200 and body is not None:
+            self._conforms(
+                {k: v for k, v in json.loads(content).items() if v is not None}, described["requestBody"]
+            )
+        return reply.json()
+
+    def _conforms(self, value, described):
+        schema = {
+            **described["content"]["application/json"]["schema"],
+            "components": self.document["components"],
+        }
+        jsonschema.Draft202012Validator(schema).validate(value)
+
+    def spend(self, **call):
+        return self("settle", {"reservation": self("check", CALL | call)["reservation"], **USED})
+
+    def money(self):
+        (state,) = self("budgets", name="cap", key="u")["budgets"]
+        return state["spent"], state["reserved"], state["remaining"]
+
+
+def serve():
+    regulator = Regulator(CONFIG)
+    with served(regulator) as url, httpx.Client(base_url=url, timeout=60, verify=False) as http:
+        yield Api(http, regulator)
+
+
+api = pytest.fixture(serve, name="api")
+shared_api = pytest.fixture(serve, name="shared_api", scope="module")
+
+
+def test_reservation_is_replaced_by_the_real_cost_once(api):
+    admission = api("check", CALL)
+    assert (admission["decision"]["kind"], admission["model"]) == ("continue", "big")
+    assert api.money() == ("0", "0.011", "0.989")
+    for _ in range(2):
+        api("settle", {"reservation": admission["reservation"], **USED})
+    api("release", {"reservation": admission["reservation"]})
+    assert api.money() == ("0.003", "0", "0.997")
+    assert api("sessions/s")["cost_usd"] == "0.003"
+    assert api("snapshots/s") == json.loads(json.dumps(api.regulator.snapshot("s")))
+
+
+def test_release_frees_a_reservation(api):
+    reservation = api("check", CALL)["reservation"]
+    for name in (reservation, reservation, "never-made"):
+        api("release", {"reservation": name})
+    assert api.money() == ("0", "0", "1")
+    assert "reservation" in api("settle", {"reservation": "never-made", **USED}, 404)["error"]
+
+
+def test_refused_call_is_a_200_with_no_reservation(api):
+    admission = api("check", CALL | {"max_output_tokens": 10_000})
+    assert (admission["reservation"], admission["decision"]["reason"]) == (None, "cost_cap_reached")
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [
+        {"usd": 1},
+        {"usd": 0},
+        {"usd": "0.005", "on_exceed": "degrade_model", "degrade_to": {"big": "small"}},
+        {"tokens": 190, "on_exceed": "truncate"},
+    ],
+)
+def test_asking_without_reserving_gives_the_same_answer_and_records_nothing(api, budget):
+    api.regulator.reconfigure(capped(**budget))
+    asked = api("check", CALL | {"reserve": False})
+    assert (asked["reservation"], api.money()[1], api("sessions")["sessions"]) == (None, "0", [])
+    real = api("check", CALL)
+    assert asked["decision"]["kind"] == real["decision"]["kind"]
+    assert all(asked[name] == real[name] for name in ("model", "max_input_tokens", "max_output_tokens"))
+
+
+def test_null_is_the_same_as_absent(api):
+    reservation = api("check", CALL | {"trace_id": None, "message": None})["reservation"]
+    api("settle", {"reservation": reservation, **USED, "model": None, "cache_read_tokens": None})
+    assert api.money()[0] == "0.003"
+
+
+@pytest.mark.parametrize(
+    ("figures", "spent"),
+    [({"usd": 0.1}, "0.1"), ({}, "0.011"), ({"input_tokens": 100, "cache_read_tokens": 900}, "0.0019")],
+)
+def test_settlement_takes_a_price_no_figures_or_input_that_leaves_out_the_cache(api, figures, spent):
+    api("settle", {"reservation": api("check", CALL)["reservation"], **figures})
+    assert api.money()[0] == spent
+
+
+def test_charge_is_recorded_once_even_past_the_cap(api):
+    for call in ("a", "a", "b"):
+        reply = api(
+            "charge", {"call": call, "session": "s", "user": "u", "model": "big", "usd": "0.75", **TIMES}
+        )
+    assert (api.money()[0], reply["decision"]["kind"]) == ("1.5", "circuit_break")
+
+
+def loop(regulator):
+    for _ in range(8):
+        regulator.on_event("s", ToolCall("search", "{}"))
+        regulator.on_event("s", ToolResult("search", "nothing"))
+
+
+def test_loop_break_ends_with_a_new_message_or_an_operators_word(api):
+    loop(api.regulator)
+    assert api("check", CALL)["decision"]["reason"] == "repeated_tool_call_loop"
+    assert api("check", CALL | {"message": "Try another way."})["reservation"]
+    loop(api.regulator)
+    assert [api("admin/lift", {"session": "s"})["changed"] for _ in range(2)] == [True, False]
+    assert api("check", CALL)["reservation"]
+
+
+def test_operator_resets_a_session_or_a_budget(api):
+    api.regulator.reconfigure({**CONFIG, "budgets": [*CONFIG["budgets"], {"name": "run", "calls": 1}]})
+    api.spend()
+    assert api("check", CALL)["reservation"] is None
+    assert api("admin/reset", {"session": "s"}) == {"changed": True}
+    api.spend()
+    assert api.money()[0] == "0.006"
+    assert api("admin/reset", {"budget": "cap", "key": "u"}) == {"changed": True}
+    assert api.money()[0] == "0"
+    assert "has cap, run" in api("admin/reset", {"budget": "cpa", "key": "u"}, 404)["error"]
+    assert "has cap, run" in api("budgets", status=404, name="cpa")["error"]
+
+
+def test_sessions_come_in_pages_dearest_first(api):
+    for name, calls in (("a", 1), ("b/c ?#é%2F", 3), ("d", 2)):
+        for _ in range(calls):
+            api.spend(session=name)
+    first, second = api("sessions", limit=2), api("sessions", limit=2, offset=2, steps="true")
+    assert [session["id"] for session in first["sessions"] + second["sessions"]] == ["b/c ?#é%2F", "d", "a"]
+    assert (first["next_offset"], second["next_offset"], len(second["sessions"][0]["steps"])) == (2, None, 1)
+    assert api(f"sessions/{quote('b/c ?#é%2F')}")["llm_calls"] == 3
+    for path in ("sessions/nobody", "snapshots/nobody"):
+        assert "no such session" in api(path, status=404)["error"]
+
+
+def test_falling_scores_break_the_session(api):
+    replies = [api("feedback", {"session": "s", "score": score}) for score in (0.9, 0.9, 0.4, 0.3, 0.1)]
+    assert (replies[0]["decision"]["kind"], replies[-1]["decision"]["reason"]) == (
+        "continue",
+        "quality_decline_no_recovery",
+    )
+
+
+def test_corrections_warn_their_own_user_and_can_be_moved_and_erased(api):
+    task = "Refactor the payment module to use async handlers"
+
+    def warning(user, session):
+        return api("check", CALL | {"session": session, "user": user, "message": task})["decision"]
+
+    for number in range(3):
+        correction = f"Do not add logging to handler {number}"
+        api("feedback", {"session": f"s{number}", "user": "u", "correction": correction, "task": task})
+    assert "Do not add logging" in str(warning("u", "a")["content"])
+    assert warning("other", "b")["kind"] == "continue"
+    memory = api("admin/memory", user="u")
+    assert api("admin/forget", {"user": "u"}) == {"changed": True}
+    assert warning("u", "c")["kind"] == "continue"
+    assert api("admin/memory", memory) == {"imported": 1}
+    assert warning("u", "d")["kind"] == "procedural_warning"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "says"),
+    [
+        ("check", CALL | {"input_tokens": -1}, "input_tokens: input should be greater than or equal to 0"),
+        ("check", CALL | {"input_tokens": float("nan")}, "input_tokens"),
+        ("check", CALL | {"input_tokens": True}, "input_tokens"),
+        ("check", CALL | {"max_output_tokens": 10**30}, "max_output_tokens"),
+        ("check", CALL | {"sesion": "s"}, 'sesion: unknown field, did you mean "session"?'),
+        ("check", CALL | {"sesion": None}, "sesion: unknown field"),
+        ("check", CALL | {"message": {"text": "Hi", "role": "user"}}, "message.role: unknown field"),
+        ("check", CALL | {"trace_id": "xyz"}, "trace_id"),
+        ("check", CALL | {"session": "s" * 2000}, "session"),
+        ("check", {"input_tokens": 1}, "model: field required"),
+        ("check", "", "body: invalid JSON"),
+        ("check", "[]", "body: input should be"),
+        pytest.param("check", "[" * 100_000, "body: invalid JSON", id="deep"),
+        *(("settle", {"reservation": "r", "usd": usd}, "usd") for usd in (-1, "NaN", float("inf"), "lots")),
+        (
+            "settle",
+            {"reservation": "r", "logprobs": [{"text": "a", "logprob": float("nan")}]},
+            "logprobs[0].logprob",
+        ),
+        ("charge", {"call": "c", "model": "big", **TIMES, "end": "9999-01-01T00:00:00Z"}, "end"),
+        ("feedback", {"session": "s", "score": float("inf")}, "score: input should be a finite number"),
+        ("feedback", {"session": "s"}, "give a score, a correction or both"),
+        ("admin/reset", {"budget": "cap"}, "give either session, or budget and key"),
+        ("admin/reset", {"session": "s", "budget": "cap", "key": "u"}, "give either"),
+        ("admin/memory", '{"version": 1, "users": [', "not a correction memory"),
+    ],
+)
+def test_bad_request_is_refused_by_name(shared_api, path, body, says):
+    assert says in shared_api(path, body, 400)["error"]
+
+
+@pytest.mark.parametrize("query", [{"limit": 0}, {"offset": -1}, {"limit": "many"}, {"page": 2}])
+def test_bad_query_is_refused_by_name(shared_api, query):
+    assert shared_api("sessions", status=400, **query)["error"].startswith(next(iter(query)))
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["text", "name"]), inner),
+    max_leaves=3,
+)
+
+
+@given(data=st.data(), model=st.sampled_from(["Check", "Settle", "Charge", "Feedback"]))
+def test_no_value_in_any_field_is_a_server_error(shared_api, data, model):
+    valid = {
+        "Check": CALL,
+        "Settle": {
+            "reservation": shared_api(
+                "check", CALL | {"user": "fuzz", "input_tokens": 0, "max_output_tokens": 0}
+            )["reservation"]
+        },
+        "Charge": {"call": "c", **USED, **TIMES},
+        "Feedback": {"session": "s", "score": 1},
+    }[model]
+    field = data.draw(
+        st.sampled_from(sorted(shared_api.document["components"]["schemas"][model]["properties"]))
+    )
+    reply = shared_api.http.post(
+        f"/v1/{model.lower()}", content=json.dumps(valid | {field: data.draw(VALUES)})
+    )
+    assert reply.status_code in (200, 400, 404), reply.text
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_body_past_the_limit_is_refused(shared_api, chunked):
+    pieces = [b" " * 2**20] * 17
+    reply = shared_api.http.post("/v1/check", content=iter(pieces) if chunked else b"".join(pieces))
+    assert (reply.status_code, reply.json()) == (413, {"error": "body: larger than the limit of 16 MiB"})
+
+
+def test_unavailable_store_asks_for_a_retry(api):
+    def locked(_):
+        raise StoreUnavailableError("the store is locked")
+
+    api.regulator.check = locked
+    assert api("check", CALL, 503) == {"error": "the store is locked; try again"}
+    assert api.http.post("/v1/check", json=CALL).headers["retry-after"] == "1"
+
+
+def test_slow_engine_call_holds_up_no_other(api):
+    entered, leave = threading.Event(), threading.Event()
+    api.regulator.lift = lambda _: entered.set() or leave.wait(60)
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(api, "admin/lift", {"session": "s"})
+        assert entered.wait(60)
+        assert api("check", CALL)["reservation"]
+        assert not slow.done()
+        leave.set()
+
+
+def test_document_describes_every_route_and_marks_the_operators(shared_api):
+    document = shared_api.document
+    operations = {
+        (m.upper(), path): op for path, methods in document["paths"].items() for m, op in methods.items()
+    }
+    served_routes = {(m, r.path_format) for r in routes(shared_api.regulator) for m in r.methods - {"HEAD"}}
+    assert served_routes - operations.keys() == {("GET", "/openapi.json")}
+    for (_, path), operation in operations.items():
+        assert operation["security"] == [{"operator" if path.startswith(OPERATOR_PREFIX) else "token": []}]
+        in_path = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "path" and p["required"]]
+        assert in_path == ["id"] * path.count("{id}")
+    for schema in document["components"]["schemas"].values():
+        jsonschema.Draft202012Validator.check_schema(schema)
+    named = {part.partition('"')[0] for part in json.dumps(document).split('"$ref": "')[1:]}
+    assert named == {f"#/components/schemas/{name}" for name in document["components"]["schemas"]}

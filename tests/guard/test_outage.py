@@ -1,0 +1,189 @@
+import asyncio
+import os
+import socket
+import ssl
+import sys
+from decimal import Decimal
+
+import pytest
+import trustme
+from rig.guarded import CONFIG, Bench, ask, capped, heard, plain_client, served, usd
+from rig.model import Reply
+from rig.programs import free_port, wait_for
+from spanbrake.collector.sidecar import Sidecar
+from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
+from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
+
+
+def spend(brake, **options):
+    with guarded_call(
+        brake, "big", input_tokens=100, max_output_tokens=20, session="s", user="u", **options
+    ) as call:
+        call.record(100, 20)
+    return call.decision
+
+
+def unavailable(*_, **__):
+    raise StoreUnavailableError("the store is locked")
+
+
+def test_twenty_calls_go_ahead_without_the_sidecar_and_are_charged_when_it_returns(model, caplog):
+    port, regulator = free_port(), Regulator(capped(usd="0.01"))
+    bench = Bench(model, regulator, f"http://127.0.0.1:{port}")
+    for number in range(20):
+        heard(bench.client("chat", number == 1), "chat", stream=number == 2)
+    with pytest.raises(BrakeError, match=r"regulator_unreachable.*offline_calls"):
+        ask(bench.client("messages"), "messages")
+    assert (len(model.requests), "goes ahead unchecked" in caplog.text) == (20, True)
+    with served(regulator, port):
+        wait_for(lambda: bench.money == usd("0.06"))  # All twenty, though the cap had room for three.
+        assert spend_is_refused(bench.brake) == "cost_cap_reached"
+    assert wait_for(lambda: spend_is_refused(bench.brake, offline_calls=1) is None)
+    with served(regulator, port):
+        wait_for(lambda: bench.money == usd("0.063"))
+
+
+def spend_is_refused(brake, **options):
+    try:
+        spend(brake, **options)
+    except BrakeError as refusal:
+        return refusal.decision.reason
+    return None
+
+
+def test_no_allowance_means_no_call_even_if_the_sidecar_only_hangs(model):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        sidecar = SidecarClient(f"http://127.0.0.1:{deaf.getsockname()[1]}", timeout=0.1)
+        with pytest.raises(BrakeError, match="ReadTimeout"):
+            ask(guard(plain_client(model, "chat"), sidecar, offline_calls=0), "chat")
+    assert model.requests == []
+
+
+def test_unchecked_call_that_cost_nothing_gives_its_place_back(bench):
+    bench.regulator.check = unavailable
+    for _ in range(3):
+        with guarded_call(bench.brake, "big", input_tokens=1, offline_calls=1) as call:
+            assert call.decision.reason == "unchecked"
+            call.release()
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+def test_unavailable_store_is_an_outage_too(bench, monkeypatch, over_http):
+    with served(bench.regulator) as url:
+        brake = url if over_http else bench.regulator
+        for method in ("check", "charge"):
+            monkeypatch.setattr(bench.regulator, method, unavailable)
+        assert [spend_is_refused(brake, offline_calls=2) for _ in range(3)] == [
+            None,
+            None,
+            "regulator_unreachable",
+        ]
+        monkeypatch.undo()
+        wait_for(lambda: bench.money == usd("0.006"))
+
+
+@pytest.mark.parametrize("method", ["settle", "charge"])
+def test_settlement_whose_reply_was_lost_is_charged_once(bench, method):
+    real, attempts = getattr(bench.regulator, method), []
+
+    def lossy(*arguments, **options):
+        attempts.append(real(*arguments, **options))
+        return unavailable() if len(attempts) < 3 else attempts[-1]
+
+    setattr(bench.regulator, method, lossy)
+    if method == "charge":
+        bench.regulator.check = unavailable
+    with served(bench.regulator) as url:
+        spend(url)
+        wait_for(lambda: len(attempts) == 3)
+    assert bench.money == usd("0.003")
+
+
+def test_call_is_charged_though_a_restart_forgot_its_reservation(model):
+    port, restarted = free_port(), Regulator(CONFIG)
+    call = guarded_call(f"http://127.0.0.1:{port}", "big", input_tokens=100, session="s", user="u")
+    with served(Regulator(CONFIG), port):
+        call.__enter__().record(100, 20)
+    call.__exit__(None, None, None)
+    with served(restarted, port):
+        wait_for(lambda: Bench(model, restarted).money == usd("0.003"))
+
+
+def test_answer_too_large_for_the_sidecar_does_not_lose_its_cost(bench):
+    with served(bench.regulator) as url, guarded_call(url, "big", input_tokens=1, user="u") as call:
+        call.record(100, 20, events=[TurnComplete("word " * 4_000_000)])
+    assert bench.money == usd("0.003")
+
+
+def test_wrong_token_is_an_error_and_not_an_outage(monkeypatch, caplog):
+    with Sidecar(CONFIG, "memory", environment={"SPANBRAKE_TOKEN": "right-secret"}) as sidecar:
+        wrong = SidecarClient(sidecar.http_url, "wrong-secret")
+        with pytest.raises(BrakeError, match=r"check_rejected.*401.*SPANBRAKE_TOKEN") as refusal:
+            spend(wrong)
+        monkeypatch.setenv("SPANBRAKE_TOKEN", "right-secret\n")
+        assert spend(sidecar.http_url).kind == "continue"
+    assert "secret" not in f"{refusal.value!r} {wrong!r} {caplog.text}"
+
+
+def test_sidecar_is_reached_over_mutual_tls(tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context()
+    files = {name: tmp_path / name for name in ("cert", "key", "client_ca")}
+    server = authority.issue_cert("127.0.0.1")
+    for name, pem in zip(
+        files, (server.cert_chain_pems[0], server.private_key_pem, authority.cert_pem), strict=True
+    ):
+        pem.write_to_path(files[name])
+    authority.configure_trust(tls)
+    authority.issue_cert("agent").configure_cert(tls)
+    with Sidecar({**CONFIG, "sidecar": {"tls": files}}, "memory", environment={}) as sidecar:
+        spend(SidecarClient(sidecar.http_url, tls=tls), offline_calls=0)
+        assert sidecar.regulator.session("s")["cost_usd"] == "0.003"
+
+
+def test_url_of_another_service_is_an_error(model):
+    with pytest.raises(BrakeError, match=r"check_rejected.*404"):
+        spend(model.anthropic_url)
+
+
+@pytest.mark.parametrize("options", [{"timeout": 0}, {"timeout": float("nan")}, {"token": "a\nb"}])
+def test_bad_sidecar_option_is_refused_by_name(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        SidecarClient("http://127.0.0.1:1", **options)
+
+
+def test_decision_is_the_same_over_http_as_in_process(model):
+    config = capped(usd=Decimal("0.001"))
+    regulators = [Regulator(config, clock=lambda: 1_767_225_600_123_456_000) for _ in range(2)]
+    decisions = []
+    with served(regulators[1]) as url:
+        for brake in (regulators[0], url):
+            with pytest.raises(BrakeError) as refusal:
+                spend(brake)
+            decisions.append(refusal.value.decision)
+    assert decisions[0] == decisions[1]
+
+
+def test_confidence_is_measured_through_the_sidecar(bench):
+    bench.model.script(Reply(logprobs=[("It is", -0.01), (" 1887", -4.5)]))
+    with served(bench.regulator) as url:
+        heard(Bench(bench.model, bench.regulator, url).client("chat"), "chat", stream=True)
+    assert 0 < bench.regulator.snapshot("s")["confidence"] < 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_child_has_threads_and_connections_of_its_own(bench):
+    async def spend_async(url):
+        async with guarded_call(url, "big", input_tokens=100, session="s", user="u") as call:
+            call.record(100, 20)
+
+    with served(bench.regulator) as url:
+        asyncio.run(spend_async(url))
+        if (child := os.fork()) == 0:
+            try:
+                asyncio.run(asyncio.wait_for(spend_async(url), 60))
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        asyncio.run(spend_async(url))
+    assert bench.money == usd("0.009")
