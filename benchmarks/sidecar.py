@@ -64,7 +64,7 @@ def check_ratio(batches):
         def check():
             time.sleep(chance.uniform(0.002, 0.008))
             number = chance.randrange(100)
-            asked = {"session": f"s{number}", "user": f"u{number}", "model": "gpt-4o-mini"}
+            asked = {"session": f"asker-{number}", "user": f"asker-{number}", "model": "gpt-4o-mini"}
             body = json.dumps(asked | {"input_tokens": 2000, "max_output_tokens": 500})
             started = time.perf_counter()
             admitted = json.loads(_post(asker, "/v1/check", body, JSON))
@@ -239,9 +239,11 @@ def _sidecar(forward, config=None):
         env["XDG_STATE_HOME"] = folder
         with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as process:
             try:
-                line = process.stderr.readline()
-                if not (found := re.search(r"http=http://127.0.0.1:(\d+)", line)):
-                    raise RuntimeError(f"the sidecar did not start: {line}")
+                said = ""
+                while not (found := re.search(r"http=http://127.0.0.1:(\d+)", said)):
+                    if not (line := process.stderr.readline()):
+                        raise RuntimeError(f"the sidecar did not start: {said}")
+                    said += line
                 yield process, int(found[1])
             finally:
                 process.terminate()

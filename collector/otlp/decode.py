@@ -1,6 +1,7 @@
 """Bytes to OTLP requests. A bad value costs only that value; anything else refuses the request."""
 
 import json
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
 from typing import Any, cast
@@ -17,7 +18,8 @@ _ENUMS = frozenset({"kind", "code", "severityNumber", "aggregationTemporality"})
 _TOO_DEEP = "nested past the limit of 100 messages, which is about 30 levels of an attribute's value"
 
 
-def decode_protobuf(signal: Signal, data: bytes) -> Request:
+def decode_protobuf(signal: Signal, data: bytes, mended: Callable[[], None] = lambda: None) -> Request:
+    """`mended` is called if the request had to be repaired."""
     shape = SIGNALS[signal]
     try:
         try:
@@ -26,12 +28,16 @@ def decode_protobuf(signal: Signal, data: bytes) -> Request:
             # Senders that cut a long string by bytes leave half a character, which protobuf refuses.
             lenient = _with_bytes_for_strings(signal).FromString(data)
             _mend_text(lenient, shape.request.DESCRIPTOR)
+            mended()
             return shape.request.FromString(lenient.SerializeToString())
     except DecodeError:
         raise OtlpError(f"not OTLP protobuf {signal}: damaged, cut short, or {_TOO_DEEP}") from None
 
 
-def decode_json(signal: Signal, data: bytes | dict[str, Any]) -> Request:
+def decode_json(
+    signal: Signal, data: bytes | dict[str, Any], mended: Callable[[], None] = lambda: None
+) -> Request:
+    """`mended` is called if the request had to be repaired."""
     request = SIGNALS[signal].request
     try:
         text = _encode(data) if isinstance(data, dict) else data
@@ -41,6 +47,7 @@ def decode_json(signal: Signal, data: bytes | dict[str, Any]) -> Request:
             document = json.loads(text.decode("utf-8-sig", "replace"), parse_constant=str)
             _mend_values(document)
             wire = to_wire(request, _encode(document))
+            mended()
         return request.FromString(wire)
     except (RecursionError, DecodeError, EncodeError):
         raise OtlpError(f"not OTLP/JSON {signal}: {_TOO_DEEP}") from None

@@ -1,6 +1,7 @@
 """OTLP requests to observations. Of a span that is not about GenAI, only the ids and keys are read."""
 
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -15,6 +16,7 @@ from .signals import Request
 
 _NO_TRACE = frozenset({"", "0" * 32})
 _NO_SPAN = frozenset({"", "0" * 16})
+_key = attrgetter("key")
 
 
 def observations(request: Request, reader: Reader) -> list[Observation]:
@@ -35,7 +37,7 @@ def read_spans(
         resource = attributes(group.resource.attributes)
         for scoped in group.scope_spans:
             scope = scoped.scope.name
-            for span in scoped.spans:
+            for span in scoped.spans[:]:
                 trace_id, span_id = span.trace_id.hex(), span.span_id.hex()
                 if trace_id in _NO_TRACE or span_id in _NO_SPAN:
                     # Spans with no id would pass for resends of each other, and go uncharged.
@@ -46,7 +48,7 @@ def read_spans(
                 start, end = span.start_time_unix_nano, span.end_time_unix_nano
                 remote = bool(span.flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
                 pairs, events = span.attributes[:], span.events
-                if not events and is_plain(pair.key for pair in pairs):
+                if not events and is_plain(map(_key, pairs)):
                     root = remote or not parent_id
                     yield span, None, Observation(trace_id, span_id, parent_id, start, end, local_root=root)
                     continue

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from xxhash import xxh3_128_digest
@@ -31,9 +32,7 @@ class Additions:
             cost = span.attributes.add()
             cost.key, cost.value.double_value = names.COST, verdict.pico / PICO
             self.changed = True
-        for decision in verdict.decisions:
-            if had.get(names.JUDGED) and "budget" not in decision.evidence:
-                continue
+        for decision in _ours(verdict, judged=bool(had.get(names.JUDGED))):
             attributes = names.decision_attributes(decision, self._content)
             if raw and _carries(raw, attributes):
                 continue
@@ -42,6 +41,10 @@ class Additions:
                 self.changed = True
             else:
                 self.link(decision, observation.service)
+
+    def annotate_logs(self, observation: Observation, verdict: Verdict, *, judged: bool) -> None:
+        for decision in _ours(verdict, judged=judged):
+            self.link(decision, observation.service)
 
     def link(self, decision: Decision, service: str) -> None:
         cause = (decision.session, decision.trace_id, decision.span_id, decision.time)
@@ -64,6 +67,20 @@ class Additions:
             span.parent_span_id = cause_id
             span.links.add(trace_id=trace_id, span_id=cause_id)
         _add_event(span, decision.time, names.decision_attributes(decision, self._content))
+
+
+def judged_spans(request: ExportLogsServiceRequest) -> set[str]:
+    """The ids of the spans whose log records our processor has read."""
+    scopes = (scoped for group in request.resource_logs for scoped in group.scope_logs)
+    records = (record for scoped in scopes for record in scoped.log_records)
+    return {
+        each.span_id.hex() for each in records if any(pair.key == names.JUDGED for pair in each.attributes)
+    }
+
+
+def _ours(verdict: Verdict, *, judged: bool) -> list[Decision]:
+    """The processor has run the same detectors, but may not know this sidecar's budgets."""
+    return [decision for decision in verdict.decisions if not judged or "budget" in decision.evidence]
 
 
 def _carries(raw: RawSpan, attributes: Mapping[str, Any]) -> bool:

@@ -21,7 +21,9 @@ class Destination:
             parts = urlsplit(url.strip())
             self.host = (parts.hostname or "").encode("idna").decode()
             self.port = parts.port or _PORTS[parts.scheme]
-            if parts.scheme not in _PORTS or not re.fullmatch(r"[\w.:%-]+", self.host):
+            if parts.scheme not in _PORTS or not url.strip().isprintable():
+                raise ValueError
+            if not re.fullmatch(r"[\w.:%-]+", self.host):
                 raise ValueError
         except (ValueError, KeyError):
             # The URL is not repeated, as it may hold a password.

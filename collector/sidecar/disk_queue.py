@@ -43,7 +43,9 @@ class DiskQueue:
     def __init__(self, root: Path, capacity: int) -> None:
         self.capacity = capacity
         self.size = 0
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._emptied = threading.Condition(self._lock)
+        self._filled = {signal: threading.Condition(self._lock) for signal in SIGNALS}
         self._waiting: dict[Signal, deque[Entry]] = {signal: deque() for signal in SIGNALS}
         self._taken: set[Entry] = set()
         self._latest = 0
@@ -60,7 +62,7 @@ class DiskQueue:
 
     def put(self, signal: Signal, parts: Sequence[tuple[bytes, int]]) -> None:
         """Store every (request, number of items) durably, or none."""
-        with self._changed:
+        with self._lock:
             first = max(self._latest + 1, time.time_ns())
             entries = [
                 Entry(first + n, items, signal, _blocks(len(data))) for n, (data, items) in enumerate(parts)
@@ -81,14 +83,14 @@ class DiskQueue:
             for entry in entries:
                 self.remove(entry)
             raise RefusalError("disk", f"cannot write to the queue: {error.strerror}; try again") from None
-        with self._changed:
+        with self._lock:
             self._waiting[signal].extend(entries)
-            self._changed.notify_all()
+            self._filled[signal].notify(len(entries))
 
     def take(self, signal: Signal) -> Entry | None:
         """Wait for an entry, to be removed or put back. None means that the queue has closed."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._closed or self._waiting[signal])
+        with self._lock:
+            self._filled[signal].wait_for(lambda: self._closed or self._waiting[signal])
             if self._closed:
                 return None
             self._taken.add(entry := self._waiting[signal].popleft())
@@ -106,35 +108,36 @@ class DiskQueue:
         return data if checksum == _CHECKSUM.pack(xxh3_64_intdigest(data)) else None
 
     def put_back(self, entry: Entry, *, first: bool) -> None:
-        with self._changed:
+        with self._lock:
             self._taken.discard(entry)
             waiting = self._waiting[entry.signal]
             (waiting.appendleft if first else waiting.append)(entry)
-            self._changed.notify_all()
+            self._filled[entry.signal].notify()
 
     def remove(self, entry: Entry) -> None:
         with suppress(OSError):
             (self.folder / entry.name).unlink()
-        with self._changed:
+        with self._lock:
             self._taken.discard(entry)
             self.size -= entry.size
             if not self.size:
-                self._changed.notify_all()
+                self._emptied.notify_all()
 
     def age(self) -> float:
         """Seconds that the oldest entry has waited."""
-        with self._changed:
+        with self._lock:
             oldest = min((min(held) for held in (self._taken, *self._waiting.values()) if held), default=None)
         return max(0, time.time_ns() - oldest.time) / 1e9 if oldest else 0
 
     def wait_until_empty(self, seconds: float) -> bool:
-        with self._changed:
-            return self._changed.wait_for(lambda: not self.size, seconds)
+        with self._lock:
+            return self._emptied.wait_for(lambda: not self.size, seconds)
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            for filled in self._filled.values():
+                filled.notify_all()
         self._release()
 
     def _write(self, entry: Entry, data: bytes) -> None:
@@ -156,14 +159,14 @@ class DiskQueue:
             if not folder.exists():
                 folder.mkdir(0o700, exist_ok=True)
         numbered = (root / str(number) for number in count())
-        folder = next(folder for folder in numbered if _lock(folder, stack))
+        folder = next(folder for folder in numbered if _try_lock(folder, stack))
         folder.mkdir(0o700, exist_ok=True)
         return folder
 
     def _adopt(self, root: Path) -> None:
         """Take over what stopped sidecars left for this backend."""
         with ExitStack() as stack:
-            folders = [f for f in root.iterdir() if f.is_dir() and (f == self.folder or _lock(f, stack))]
+            folders = [f for f in root.iterdir() if f.is_dir() and (f == self.folder or _try_lock(f, stack))]
             files = [file for folder in folders for file in folder.iterdir()]
             named = [(file, found) for file in files if (found := _NAME.fullmatch(file.name))]
             for file, found in named:
@@ -191,12 +194,14 @@ def stranded(root: Path) -> list[Path]:
     with ExitStack() as stack, suppress(OSError):
         others = [folder for folder in root.parent.glob("*/*/") if folder.parent != root and folder.is_dir()]
         return [
-            f for f in others if any(_NAME.fullmatch(file.name) for file in f.iterdir()) and _lock(f, stack)
+            f
+            for f in others
+            if any(_NAME.fullmatch(file.name) for file in f.iterdir()) and _try_lock(f, stack)
         ]
     return []
 
 
-def _lock(folder: Path, stack: ExitStack) -> bool:
+def _try_lock(folder: Path, stack: ExitStack) -> bool:
     try:
         stack.enter_context(FileLock(f"{folder}.lock", timeout=0, mode=0o600, thread_local=False))
     except Timeout:

@@ -90,12 +90,12 @@ class Forwarder:
                 self._queue.remove(entry)
                 wait = _FIRST_WAIT
                 continue
-            # Going to the back keeps one request that always fails from holding up the rest.
-            # But backends drop metric points that come out of order.
-            self._queue.put_back(entry, first=signal == "metrics")
             if self._draining.wait(wait * random.uniform(0.5, 1)):
                 self._closed.wait(_FIRST_WAIT * random.uniform(1, 2))
             wait = min(2 * wait, _LONGEST_WAIT)
+            # Going to the back keeps one request that always fails from holding up the rest.
+            # But backends drop metric points that come out of order.
+            self._queue.put_back(entry, first=signal == "metrics")
 
     def _deliver(self, entry: Entry) -> bool:
         """Whether the entry is done with."""

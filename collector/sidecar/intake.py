@@ -3,7 +3,9 @@
 import threading
 import time
 from collections.abc import Sequence
+from functools import cache
 
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ...regulator import DecisionUpdate, Observation, Regulator, StoreError, Verdict
@@ -13,7 +15,6 @@ from ...semconv import metrics as m
 from ..metrics import Metrics
 from ..otlp import (
     OtlpError,
-    Request,
     Signal,
     count_items,
     decode_json,
@@ -21,7 +22,7 @@ from ..otlp import (
     observations,
     read_spans,
 )
-from .annotate import Additions
+from .annotate import Additions, judged_spans
 from .errors import RefusalError
 from .faults import Faults
 from .forwarder import Forwarder
@@ -30,6 +31,8 @@ from .right_of_way import RightOfWay
 
 _TURN_SECONDS = 5
 """How long a request may wait behind others. Exporters hang up after ten seconds."""
+_MAX_ITEMS = 1_000_000
+"""More than fit in 64 MiB, unless they are empty. Each takes far more memory than its bytes."""
 _Parts = list[tuple[Signal, list[tuple[bytes, int]]]]
 
 
@@ -87,18 +90,23 @@ class Intake:
 
     def _process(self, signal: Signal, data: bytes, as_json: bool) -> tuple[int, _Parts]:
         self._way.give_way()
-        request = decode_json(signal, data) if as_json else decode_protobuf(signal, data)
+        repairs: list[bool] = []
+        decode = decode_json if as_json else decode_protobuf
+        request = decode(signal, data, lambda: repairs.append(True))
+        if (items := count_items(signal, request)) > _MAX_ITEMS:
+            raise RefusalError("too_large", f"over the limit of {_MAX_ITEMS:,} items; send smaller batches")
+        if repairs:
+            self._metrics.count(m.MALFORMED, field="otlp_value")
         additions = Additions(content=self._quote)
         if isinstance(request, ExportTraceServiceRequest):
             self._judge_spans(request, additions)
-        else:
+        elif isinstance(request, ExportLogsServiceRequest):
             self._judge_logs(request, additions)
-        items = count_items(signal, request)
         if not (self._forwarder and items):
             return items, []
         if self._content != "keep":
             redact(request, strip=self._content == "strip", pause=self._way.give_way)
-        untouched = not (as_json or additions.changed) and self._content == "keep"
+        untouched = not (as_json or repairs or additions.changed) and self._content == "keep"
         outgoing: _Parts = [(signal, self._forwarder.parts(signal, request, data if untouched else None))]
         if additions.linked.resource_spans:
             outgoing.append(("traces", self._forwarder.parts("traces", additions.linked)))
@@ -107,19 +115,23 @@ class Intake:
     def _judge_spans(self, request: ExportTraceServiceRequest, additions: Additions) -> None:
         read = list(read_spans(request, self._reader, self._way.give_way))
         if len(read) > self._way.slice:
-            # Exporters group spans by library. Slices must see a trace's spans in the order they ended.
-            read.sort(key=lambda each: (each[2].trace_id, each[2].end))
+            # Exporters group spans by library, but detectors need the order of events, within a trace and
+            # across a session's traces. Keeping a trace together also makes each slice touch few records.
+            read.sort(key=lambda each: each[2].order)
+            places: dict[str, int] = {}
+            read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
         verdicts = self._ingest([observation for _, _, observation in read])
         if self._forwarder:
             for (span, raw, observation), verdict in zip(read, verdicts, strict=True):
                 if verdict.pico is not None or verdict.decisions:
                     additions.annotate(span, raw, observation, verdict)
 
-    def _judge_logs(self, request: Request, additions: Additions) -> None:
+    def _judge_logs(self, request: ExportLogsServiceRequest, additions: Additions) -> None:
         found = observations(request, self._reader)
+        judged = cache(lambda: judged_spans(request))
         for observation, verdict in zip(found, self._ingest(found), strict=True):
-            for decision in verdict.decisions:
-                additions.link(decision, observation.service)
+            if verdict.decisions:
+                additions.annotate_logs(observation, verdict, judged=observation.span_id in judged())
 
     def _ingest(self, found: Sequence[Observation]) -> list[Verdict]:
         verdicts: list[Verdict] = []

@@ -24,7 +24,7 @@ class Forwarding(Section):
     content: Literal["keep", "mask", "strip"] = "keep"
     compression: Literal["none", "gzip"] = "none"
     timeout: Seconds = 30
-    concurrency: int = Field(4, ge=1, le=64)
+    concurrency: int = Field(default=4, ge=1, le=64)
     """Requests in flight for traces, and as many for logs. Metrics go one at a time, in order."""
     request_size: Size = ByteSize(4 * _MIB)
     """Larger batches are split, since gRPC servers refuse more than this by default."""
@@ -47,7 +47,7 @@ class Queueing(Section):
 class Limits(Section):
     request_size: Annotated[Size, Field(le=1024 * _MIB)] = ByteSize(64 * _MIB)
     """Before and after decompression."""
-    requests_in_flight: int = Field(64, ge=1, le=1024)
+    requests_in_flight: int = Field(default=64, ge=1, le=1024)
     bytes_in_flight: Size = ByteSize(256 * _MIB)
     read_timeout: Seconds = 30
     """How long a sender may take over a request's body."""

@@ -84,6 +84,15 @@ def test_decision_from_a_log_rides_on_a_linked_span_that_a_resend_repeats(backen
     assert backend.requests("logs") == [message, message]
 
 
+def test_logs_that_our_processor_judged_gain_no_detectors_decision(backend):
+    body, name = {"content": "I want plutonium"}, "gen_ai.user.message"
+    judged, new = call(), call()
+    with sidecar(GUARDED, backend) as running:
+        marked = record(body, {"spanbrake.judged": True}, of=judged, event_name=name)
+        running.send(logs(marked, record(body, of=new, event_name=name)), "logs")
+    assert [carrier.trace_id for carrier, _ in backend.decisions()] == [new.trace_id]
+
+
 def test_decision_from_a_check_rides_on_a_sampled_span_linked_to_the_caller(backend):
     asked = {"session": "s", "model": "acme-1", "input_tokens": 200_000, "max_output_tokens": 1}
     with sidecar(capped(0.1), backend) as running:
@@ -115,6 +124,14 @@ def test_batch_in_short_slices_around_checks_is_counted_whole(backend):
         assert running.regulator.session("s")["cost_usd"] == "10"
     assert [attributes(each.attributes)["spanbrake.cost.usd"] for each in backend.spans()] == [0.1] * 100
     assert len(backend.decisions("circuit_break")) == 1
+
+
+def test_slices_keep_the_order_of_events_whatever_the_order_of_ids_or_of_the_batch(backend):
+    calls = [call(trace_id=(1000 - number).to_bytes(16)) for number in range(40)]
+    with sidecar(capped(1.95), backend) as running:
+        running.client.post("/v1/release", json={"reservation": "0" * 32})
+        running.send(traces(*calls[25:], *calls[:25]))
+    assert [carrier.span_id for carrier, _ in backend.decisions("circuit_break")] == [calls[19].span_id]
 
 
 def test_span_that_trips_the_engine_is_forwarded_and_costs_no_other_its_count(backend, monkeypatch):

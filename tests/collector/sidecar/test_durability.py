@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import httpx
 import pytest
-from rig.backend import DOWN
+from rig.backend import DOWN, Answer
 from rig.batches import PRICES, call, capped, span, traces
 from rig.programs import wait_for
 from rig.sidecar import SidecarProcess
@@ -65,7 +65,7 @@ def test_sigterm_finishes_the_request_under_way_and_drains_the_queue(tmp_path, b
             yield data[10:]
 
         assert sidecar.post(body()).status_code == 200
-        backend.answer = type(DOWN)()
+        backend.answer = Answer()
         assert sidecar.process.wait(60) == 0
     assert len(backend.spans()) == 11
     assert "Traceback" not in sidecar.log

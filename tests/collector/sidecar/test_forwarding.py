@@ -111,6 +111,7 @@ def test_unwilling_backend_is_counted_logged_once_and_retried_only_if_it_asks(tm
             sidecar.export(traces(span(), span(), span()))
             drained(sidecar)
         assert len(backend.attempts) == 7
+        assert backend.attempts[5].time - backend.attempts[4].time >= 0.125
         assert backend.attempts[6].time - backend.attempts[5].time >= 1
         counts = [
             sidecar.metric(f"spanbrake_forward_{name}_total") for name in ("rejected", "sent", "retries")

@@ -55,6 +55,7 @@ def test_64_mib_is_the_limit_before_and_after_decompression_under_a_memory_cap(t
         assert grpc_code(sidecar, bytes(64 * MIB + 1)) == "RESOURCE_EXHAUSTED"
         assert grpc_code(sidecar, bytes(400 * MIB), compression=grpc.Compression.Gzip) == "RESOURCE_EXHAUSTED"
         assert peak_mib(sidecar) - start < 300
+        assert "1,000,000 items" in Status.FromString(sidecar.post(traces(*[{}] * 1_000_001)).content).message
 
         largest = traces(*(span(name="x" * (MIB - 200)) for _ in range(64)))
         assert 63.9 * MIB < largest.ByteSize() <= 64 * MIB

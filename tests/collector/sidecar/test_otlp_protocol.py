@@ -242,6 +242,12 @@ def test_malformed_field_costs_only_that_field(sidecar, backend):
     assert sidecar.metric("spanbrake_internal_errors_total") == 0
 
 
+def test_value_that_had_to_be_repaired_is_forwarded_repaired_and_counted(sidecar, backend):
+    sidecar.export(traces(span(name="caf__")).SerializeToString().replace(b"caf__", b"caf\xe2\x82"))
+    assert [each.name for each in wait_for(backend.spans)] == ["caf\ufffd"]
+    assert sidecar.metric("spanbrake_malformed_total", field="otlp_value") == 1
+
+
 def test_probes_and_metrics_are_on_both_ports_but_the_api_is_on_one(sidecar):
     other = sidecar.metrics_url.removesuffix("/metrics")
     for base in (sidecar.http_url, other):
