@@ -24,12 +24,12 @@ _DIGITS = b"0123456789"
 
 
 def digest(text: str) -> int:
-    return xxh3_64_intdigest(text.encode(errors="replace")) if text else 0
+    return xxh3_64_intdigest(text.encode("utf-8", "replace")) if text else 0
 
 
 def short(text: str, seed: int = 0) -> int:
     """Wide enough to tell apart the few dozen values with which it is compared."""
-    return xxh3_64_intdigest(text.encode(errors="replace"), seed) >> 32 or 1 if text or seed else 0
+    return xxh3_64_intdigest(text.encode("utf-8", "replace"), seed) >> 32 or 1 if text or seed else 0
 
 
 def of_call(name: str, arguments: str | None) -> int:
@@ -75,7 +75,7 @@ def _of_error(name: str, call: int, text: str, arguments: str | None) -> tuple[i
 def _words(text: str) -> list[bytes]:
     if not text.isascii():
         text = _ASCII_RUN.sub(r" \g<0> ", text)  # Some scripts put no space around an id.
-    return text.encode(errors="replace").replace(b'":', b":").translate(_BREAKS).split()
+    return text.encode("utf-8", "replace").replace(b'":', b":").translate(_BREAKS).split()
 
 
 def _lasts(word: bytes, before: bytes) -> bool:

@@ -26,6 +26,8 @@ class Prompts:
     ) -> GuardrailBlock | None:
         """Find the prompt's turn and lane. Returns the block of a message that is new and has a keyword."""
         text = digest(event.text) or turns.unseen_text(event.index)
+        if not event.opens and event.index and self._goes_on(conduct, text):
+            return None
         context = short(event.history[-1]) if event.history else 0
         trace, instructions = short(origin.trace_id), short(event.instructions)
         turn = Turn(0, text, event.index, trace, origin.start, context, instructions, event.opens)
@@ -54,6 +56,14 @@ class Prompts:
             drop_answer(conduct, origin.start)
         unseen = turns.enter_lane(conduct, turn.text, opens=turn.opens)
         return self._guardrail.judge(event.text, "input") if unseen else None
+
+    def _goes_on(self, conduct: Conduct, text: int) -> bool:
+        """Most prompts only carry on the user's unanswered turn, and change nothing."""
+        if not (conduct.recent and conduct.lanes):
+            return False
+        turn = conduct.recent[-1]
+        unanswered = turn.answered is None and turn.index > 0
+        return turn.text == text == conduct.lanes[-1].prompt and unanswered and turn.key in self._notes
 
     def _begin(self, conduct: Conduct, turn: Turn, event: TurnStart, origin: Origin) -> None:
         earlier = conduct.turn

@@ -211,10 +211,10 @@ class Conduct(Struct, omit_defaults=True):
         self.messages[role] = self.messages.get(role, 0) + messages
 
     def count_results(self, *, own: int = 0, quoted: int = 0) -> None:
-        self.own_results += own
-        self.quoted_results += quoted
-        if results := max(self.own_results, self.quoted_results):
-            self.messages["tool"] = results
+        own = self.own_results = self.own_results + own
+        quoted = self.quoted_results = self.quoted_results + quoted
+        if own or quoted:
+            self.messages["tool"] = own if own > quoted else quoted
 
     def count_quotes(self, tool: str, results: int, errors: int) -> None:
         self.count_results(quoted=results)

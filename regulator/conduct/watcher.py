@@ -7,7 +7,7 @@ from typing import Any
 from ..config import Config
 from ..decisions import AnyDecision, GuardrailBlock, LoopWarn
 from ..detectors.guardrail import Guardrail
-from ..detectors.loop import FAILURES
+from ..detectors.loop import FAILURES, NEW
 from ..events import (
     Cost,
     Event,
@@ -156,14 +156,13 @@ class Watcher:
                     self._notes.ground(turn.key, call.arguments)
 
     def _round(self, conduct: Conduct, lane: Lane, origin: Origin, arisen: list[AnyDecision]) -> None:
-        if (
-            (turn := conduct.turn)
-            and lane.rounds
-            and lane.prompt in (0, turn.text)
-            and origin.end >= turn.start
-        ):
-            turn.failure = "tool" if lane.rounds[-1] in FAILURES else ""
-        self._standing.after_round(conduct, lane, origin, arisen)
+        if not lane.rounds:
+            return
+        outcome, turn = lane.rounds[-1], conduct.turn
+        if turn and lane.prompt in (0, turn.text) and origin.end >= turn.start:
+            turn.failure = "tool" if outcome in FAILURES else ""
+        if outcome != NEW or conduct.advice:
+            self._standing.after_round(conduct, lane, origin, arisen)
 
     def _answer(
         self,

@@ -12,12 +12,12 @@ class LoopRule(Section):
     """Each count is how many such rounds in a row stop a fresh run. Mixed rounds add up."""
 
     enabled: bool = True
-    repeats: int = Field(5, ge=2, le=100)
+    repeats: int = Field(default=5, ge=2, le=100)
     """The same calls with the same results."""
-    heavy_repeats: int = Field(3, ge=2, le=100)
+    heavy_repeats: int = Field(default=3, ge=2, le=100)
     """The same, where a round adds `heavy_tokens` to the prompt."""
-    heavy_tokens: int = Field(4000, ge=1)
-    patient_repeats: int = Field(100, ge=2)
+    heavy_tokens: int = Field(default=4000, ge=1)
+    patient_repeats: int = Field(default=100, ge=2)
     """The same, after a wait of `patience`, or with one of the `polling_tools`."""
     patience: Seconds = 10
     polling_tools: frozenset[str] = frozenset()
@@ -25,12 +25,12 @@ class LoopRule(Section):
 
 class FailureRule(Section):
     enabled: bool = True
-    same_errors: int = Field(4, ge=2, le=100)
+    same_errors: int = Field(default=4, ge=2, le=100)
     """Rounds that end in an error seen before, whatever the arguments."""
-    errors: int = Field(7, ge=2, le=100)
+    errors: int = Field(default=7, ge=2, le=100)
     """Rounds that end in a new error."""
-    model_errors: int = Field(5, ge=2)
-    turns: int = Field(3, ge=2, le=10)
+    model_errors: int = Field(default=5, ge=2)
+    turns: int = Field(default=3, ge=2, le=10)
     """Turns in a row that fail on similar tasks."""
 
 
@@ -50,7 +50,7 @@ class QualityRule(Section):
     """Scores are first brought to one scale, on which 0 is worst and 1 is best."""
 
     enabled: bool = True
-    scores: int = Field(3, ge=2, le=10)
+    scores: int = Field(default=3, ge=2, le=10)
     """How many of an evaluator's latest scores count as recent."""
     floor: Share = 0.5
     drop: Share = 0.15
@@ -64,7 +64,7 @@ class CorrectionRule(Section):
     """Count an objection, or the same question again, as a correction."""
     window: Seconds = 300
     """How soon after an answer the same question counts."""
-    warn_after: int = Field(3, ge=1, le=10)
+    warn_after: int = Field(default=3, ge=1, le=10)
     examples: bool = True
     """Keep a short, masked copy of each correction, to put in prompts."""
     keep: Seconds = 30 * 86400
@@ -72,9 +72,9 @@ class CorrectionRule(Section):
 
 class ContextRule(Section):
     enabled: bool = True
-    share: float = Field(0.8, gt=0, le=1)
+    share: float = Field(default=0.8, gt=0, le=1)
     """Of the model's context window."""
-    tokens: int | None = Field(None, ge=1)
+    tokens: int | None = Field(default=None, ge=1)
 
 
 class Detectors(Section):

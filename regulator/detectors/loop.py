@@ -61,7 +61,7 @@ def _room_used(lane: Lane, rules: Detectors) -> float:
         FAILED_WAIT: same_error / _FAILED_WAITS_PER_ERROR,
         NEW_ERROR: failure.enabled / failure.errors,
         REPEAT: repeat,
-        HEAVY_REPEAT: loop.enabled / loop.heavy_repeats,
+        HEAVY_REPEAT: max(repeat, loop.enabled / loop.heavy_repeats),
         SAME_ERROR: same_error,
         FAILED_REPEAT: max(repeat, same_error),
     }

@@ -8,12 +8,15 @@ from xxhash import xxh32_intdigest
 from ..text import terms
 
 TASK_TERMS: Final = 16
-_CHARS_READ = 2000
+_END_CHARS = 500
+"""A request stands before or after the material that comes with it."""
 
 
 def task_of(text: str) -> list[int]:
     """The lowest hashes of a text's terms. Two long texts thus keep the same sample of what they share."""
-    found = set(terms(text[:_CHARS_READ]))
+    if len(text) > 2 * _END_CHARS:
+        text = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}"
+    found = set(terms(text))
     return sorted([xxh32_intdigest(term.encode()) >> 8 for term in found])[:TASK_TERMS]
 
 
