@@ -10,6 +10,8 @@ from ..values import dig, first, first_label, label, parse
 from .official import Dialect, Kind
 
 _KIND = "openinference.span.kind"
+# Google ADK's summary of parallel calls, and a second name for a transfer that the model asked for as a tool.
+_NO_TOOL = ("(merged", "handoff to ")
 _LEADING_ID = re.compile(r'\{"id": ?"([^"\\]+)"')
 _ID_PATHS = (
     ("id",),
@@ -48,8 +50,8 @@ class OpenInference(Dialect):
 
     def kind(self, span: RawSpan) -> Kind:
         kind = label(span.attributes.get(_KIND)).upper()
-        if kind == "TOOL" and self.tool_named(span).startswith("(merged"):
-            return ""  # Google ADK's summary of parallel calls
+        if kind == "TOOL" and self.tool_named(span).startswith(_NO_TOOL):
+            return ""
         return self.kinds.get(kind, "agent") if kind else super().kind(span)
 
     def requested(self, span: RawSpan) -> str:
@@ -100,7 +102,7 @@ def _message(fields: dict[str, Any]) -> dict[str, Any]:
         {
             "id": call.get("tool_call.id"),
             "name": call.get("tool_call.function.name"),
-            "arguments": call.get("tool_call.function.arguments"),
+            "arguments": call.get("tool_call.function.arguments", "{}"),  # It omits empty ones.
         }
         for call in numbered(fields, "message.tool_calls.").values()
     ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..raw import RawSpan
+from ..results import read_result
 from ..values import first, first_label, label, parse
 from .official import Dialect, Kind
 
@@ -58,6 +59,11 @@ class Vercel(Dialect):
             return super().provider(span)
         # The last part names the API, as in `openai.chat` and `google.vertex.embedding`.
         return first_label(span.attributes, ("ai.model.provider", "gen_ai.system")).rsplit(".", 1)[0]
+
+    def outcome(self, span: RawSpan) -> tuple[str | None, bool]:
+        given = first(span.attributes, self.tool_result)
+        quoted = isinstance(given, str) and given.startswith('"')
+        return read_result((parse(given) or given) if quoted else given)
 
     def prompt(self, span: RawSpan) -> Any:
         return span.attributes.get("ai.prompt.messages") or super().prompt(span)

@@ -79,6 +79,10 @@ TOOL_SPANS = {
         },
         ToolResult("find", failed=True),
     ),
+    "Vercel string": (
+        {"ai.operationId": "ai.toolCall", "ai.toolCall.name": "find", "ai.toolCall.result": '"found"'},
+        ToolResult("find", "found"),
+    ),
     "Anthropic tool runner": (
         TOOL | {"anthropic.tool_result.content": '[{"type":"text","text":"found"}]'},
         ToolResult("find", "found"),
@@ -134,6 +138,7 @@ def test_mcp_call_is_a_tool_of_its_own_kind(attributes, more, arguments):
             id="LiteLLM cache hit",
         ),
         pytest.param(CHAT | {"gen_ai.operation.name": "embeddings"}, "gen_ai", id="Vercel embedMany"),
+        pytest.param(openinference("a", "b") | {"tool.name": "handoff to b"}, "", id="handoff"),
         pytest.param({"openinference.span.kind": "CHAIN", "llm.model_name": "m"}, "", id="chain"),
     ],
 )
@@ -198,6 +203,11 @@ def test_openinference_finds_id_tier_hour_cache_and_logprobs_in_the_recorded_res
     assert (seen.cost.response_id, seen.cost.service_tier) == ("r1", "priority")
     assert seen.cost.usage == Usage(100, 0, 0, 50, 0, 30)
     assert seen.events == [Token("Yes", -0.25), TurnComplete("Yes")]
+
+
+def test_openinference_call_without_arguments_has_empty_ones():
+    seen = read(LLM | {"llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "find"})
+    assert seen.events == [ToolCall("find", "{}")]
 
 
 def test_failed_openinference_call_takes_its_model_from_the_request():
