@@ -89,7 +89,7 @@ def test_bad_forward_url_is_refused_without_being_repeated(url):
 
 @pytest.mark.parametrize(
     "environment",
-    [{"SPANBRAKE_FORWARD_HEADERS": "Authorization: walrus"}, {"SPANBRAKE_FORWARD_HEADERS": "k=wal%0Arus walrus"},
+    [{"SPANBRAKE_FORWARD_HEADERS": "Authorization: walrus"}, {"SPANBRAKE_FORWARD_HEADERS": "k=a%0Awalrus"},
      {"SPANBRAKE_TOKEN": "walrus é"}, {"SPANBRAKE_ADMIN_TOKEN": "walrus", "SPANBRAKE_TOKEN": "walrus"}],
 )  # fmt: skip
 def test_bad_secret_is_named_but_not_repeated(environment, backend):
