@@ -1,13 +1,14 @@
 """Four agents through a real sidecar, and what became of them."""
 
+import json
 import os
 import tempfile
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import Any
+from urllib.request import urlopen
 
-import httpx
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -64,7 +65,7 @@ def run_demo() -> None:
 
 def _play(story: Story, tracer: Tracer, sidecar: Sidecar, arrivals: SimpleQueue[Arrival]) -> None:
     def record(session: str) -> dict[str, Any]:
-        return httpx.get(f"{sidecar.http_url}/v1/sessions/{session}").raise_for_status().json()
+        return json.loads(_get(f"{sidecar.http_url}/v1/sessions/{session}"))
 
     Agent(tracer, "healthy", "user-1").run(_HEALTHY)
     story.healthy(record("healthy"))
@@ -72,7 +73,7 @@ def _play(story: Story, tracer: Tracer, sidecar: Sidecar, arrivals: SimpleQueue[
     Agent(tracer, "looping", "user-2").run(_LOOPING)
     while (arrival := arrivals.get(timeout=15)).fields["kind"] != "circuit_break":
         pass
-    scraped = httpx.get(sidecar.metrics_url).text.splitlines()
+    scraped = _get(sidecar.metrics_url).splitlines()
     gauge = [
         line for line in scraped if line.startswith(STOPPED.prometheus) and arrival.fields["reason"] in line
     ]
@@ -86,6 +87,11 @@ def _play(story: Story, tracer: Tracer, sidecar: Sidecar, arrivals: SimpleQueue[
 
     Agent(tracer, "on-trial", "trial-4", brake).run(_LENGTHY)
     story.degraded(record("on-trial"))
+
+
+def _get(url: str) -> str:
+    with urlopen(url, timeout=15) as response:
+        return response.read().decode()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ _NOT_EVIDENCE = ("kind", "reason", "suggestion", "session")
 class Story:
     def __init__(self) -> None:
         self._console = Console(highlight=False)
-        self._console.width = min(self._console.width, 100)
+        self._console.width = min(self._console.width, 110)
 
     def open(self) -> None:
         self._console.print(
@@ -66,7 +66,7 @@ class Story:
 
     def close(self) -> None:
         self._console.print(
-            "\nTry it on your own traces with [bold]spanbrake replay FILE[/], or run [bold]spanbrake serve[/]."
+            "\nNext, with your own agents: [bold]spanbrake replay FILE[/], or [bold]spanbrake serve[/]."
         )
 
     def _scene(self, title: str, **rows: str | Text) -> None:

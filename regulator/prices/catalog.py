@@ -11,8 +11,8 @@ from .names import BEDROCK_PREFIX, routes, spellings
 
 _CLOUDS = {"azure": "azure", "az": "azure", "gcp": "google"}
 _SAME_MODEL = re.compile(
-    r"\d{3,}|(?:[-@:](?:\d{2,}k?|v\d+|latest|default|preview|exp|experimental|beta|thinking|instruct|customtools)"
-    r"|:\d|\[1m\])*"
+    r"\d{3,}|(?:[-@:](?:\d{2,}k?|v[\d.]+|latest|default|preview|exp|experimental|beta|thinking|instruct"
+    r"|customtools)|:\d|\[1m\])*"
 )
 """What may follow a listed name without making it another model's."""
 
@@ -56,6 +56,9 @@ class Catalog:
             yield from ((host.id, form) for host in hosts)
         for form in forms:
             yield from ((maker.id, form) for maker in self._makers(form))
+        # OpenAI's entry does not claim its names of other shapes, such as `text-embedding-3-small`.
+        if not hosts and "openai" in self._by_id:
+            yield from (("openai", form) for form in forms)
 
     def _makers(self, name: str) -> list[types.Provider]:
         # Some makers claim any name that holds theirs, but behind a route it may be served by another.

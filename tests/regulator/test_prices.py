@@ -168,6 +168,8 @@ BEDROCK = "anthropic.claude-sonnet-4-5-20250929-v1:0"
         ("litellm", "azure/gpt-4o", "azure", "gpt-4o"),
         ("litellm", "openrouter/openai/gpt-4o", "openrouter", "openai/gpt-4o"),
         ("groq.chat", "openai/gpt-oss-120b", "groq", "openai/gpt-oss-120b"),
+        ("strands-agents", "text-embedding-3-small", "openai", "text-embedding-3-small"),
+        ("mistral_ai", "mixtral-8x7b-instruct-v0.1", "mistral", "mixtral-8x7b"),
         ("unknown", " GPT-4o ", "openai", "gpt-4o"),
         ("openai", "gpt-4.1-20250414", "openai", "gpt-4.1"),
         ("openai", "ft:gpt-4o-mini-2024-07-18:acme::x1", "openai", "ft:gpt-4o-mini"),
