@@ -3,11 +3,15 @@
 from opentelemetry.sdk._logs import LogRecordProcessor, ReadWriteLogRecord
 
 from ...semconv import RawLog, Reader
+from .sdk import mark_judged
 from .spans import RegulatorSpanProcessor
 
 
 class RegulatorLogProcessor(LogRecordProcessor):
-    """Joins GenAI log records to the spans that `brake` sees. It changes no record."""
+    """Joins GenAI log records to the spans that `brake` sees.
+
+    Add it before the exporter's processor, so that a sidecar sees the mark that it puts on them.
+    """
 
     def __init__(self, brake: RegulatorSpanProcessor) -> None:
         self._brake = brake
@@ -27,6 +31,7 @@ def _raw(emitted: ReadWriteLogRecord, reader: Reader) -> RawLog | None:
     attributes, name = record.attributes or {}, record.event_name or ""
     if not reader.wants_log(name, attributes):
         return None
+    mark_judged(record.attributes)
     return RawLog(
         f"{record.trace_id:032x}" if record.trace_id else "",
         f"{record.span_id:016x}" if record.span_id else "",

@@ -13,10 +13,17 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
+from ...semconv.names import JUDGED
+
 
 def attributes_of(span: ReadableSpan) -> dict[str, Any]:
     """The span's own dict. What is written there pushes out none of the user's attributes."""
     return cast(Any, span._attributes)._dict
+
+
+def mark_judged(attributes: object) -> None:
+    """On a log record's attributes."""
+    cast(Any, attributes)._dict[JUDGED] = True
 
 
 def events_of(span: ReadableSpan) -> Sequence[Event]:

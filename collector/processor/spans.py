@@ -176,19 +176,19 @@ class RegulatorSpanProcessor(SpanProcessor):
             self._meet(span)
         _, resource, sampled = self._resource
         seen = self._reader.span(_raw(span, attributes, resource))
-        batch = [seen]
+        batch, above_a_call = [seen], kin is not None and kin.reported != UNREPORTED
         if kin:
             if kin.logs:
                 batch += self._reader.logs(kin.logs)
-            if not (seen.cost or seen.events or seen.names or kin.logs or kin.reported != UNREPORTED):
+            if not (seen.cost or seen.events or seen.names or kin.logs or above_a_call):
                 return
             kin.reported, kin.names, kin.logs = 0, seen.names, None
             if kin.parent and (news := self._ancestry.news(kin.parent)):
                 batch = news + batch
-        if seen.cost or seen.events:
+        if seen.cost or seen.events or (seen.names and above_a_call):
             attributes[names.JUDGED] = True
-            if sampled:
-                self._metrics.count(GAPS, gap="sampled")
+        if sampled and (seen.cost or seen.events):
+            self._metrics.count(GAPS, gap="sampled")
         if (pico := self._ingest(batch, span, seen)) is not None:
             attributes[names.COST] = pico / PICO
 

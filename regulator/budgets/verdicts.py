@@ -68,4 +68,7 @@ def _state(rule: Rule, key: str, spent: int) -> str:
 
 
 def _text(rule: Rule, amount: object) -> str:
-    return f"${amount}" if rule.unit == "usd" else f"{amount:,} {rule.unit}"
+    if rule.unit != "usd":
+        return f"{amount:,} {rule.unit}"
+    dollars, _, cents = str(amount).partition(".")
+    return f"${int(dollars):,}.{cents:0<2}"

@@ -1,5 +1,6 @@
 """A budget as the user writes it."""
 
+import unicodedata
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Annotated, Literal, Self
@@ -27,7 +28,8 @@ def _known_zone(name: str) -> str:
 
 def _not_a_slip(per: str) -> str:
     """Any attribute is allowed, so a mistyped scope would put every call under one key."""
-    if per not in SCOPES and "." not in per and (close := get_close_matches(per.lower(), SCOPES, 1, 0.85)):
+    plain = unicodedata.normalize("NFKC", per).strip(". ").lower()
+    if per not in SCOPES and "." not in plain and (close := get_close_matches(plain, SCOPES, 1, 0.85)):
         raise ValueError(f'did you mean "{close[0]}"?')
     return per
 

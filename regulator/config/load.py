@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from .budgets import Budget
 from .root import Config
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
@@ -34,11 +35,18 @@ class _Loader(yaml.BaseLoader):
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if key.value == "<<" and isinstance(value, yaml.MappingNode):
                 merged.update(self.construct_mapping(value))
-            elif not (
-                isinstance(value, yaml.ScalarNode) and not value.style and value.value in ("", "~", "null")
-            ):
+            elif not (_is_empty(value) and _may_be_empty(key.value, value)):
                 found[key.value] = self.construct_object(value)  # pyright: ignore[reportUnknownMemberType]
         return merged | found
+
+
+def _is_empty(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
+
+
+def _may_be_empty(key: str, value: yaml.Node) -> bool:
+    """A section may be left bare, but a half-written budget must not fall back on a default."""
+    return bool(value.value) or key not in Budget.model_fields
 
 
 def load_config(source: ConfigSource = None) -> Config:
@@ -60,7 +68,8 @@ def load_config(source: ConfigSource = None) -> Config:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise ConfigError(f"{source}: {place}{error.problem}") from None
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"{source}: {place}{error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{source}: not UTF-8 text: {str(error).splitlines()[0]}") from None
 

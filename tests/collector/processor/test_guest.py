@@ -80,7 +80,7 @@ def test_state_directory_that_cannot_be_written_means_memory_and_a_clear_message
 
 def test_import_starts_no_thread_writes_no_file_and_loads_no_server(tmp_path, state_directory):
     program = (
-        "import sys, threading\nfrom spanbrake.collector import RegulatorSpanProcessor\nimport spanbrake.guard\n"
+        "import sys, threading, spanbrake.guard\nfrom spanbrake.collector import RegulatorSpanProcessor\n"
         "print(threading.active_count(), {'grpc', 'starlette', 'uvicorn', 'redis'} & set(sys.modules))"
     )
     assert (run(tmp_path, program).stdout, list(state_directory.iterdir())) == ("1 set()\n", [])

@@ -1,0 +1,86 @@
+"""The CPU that the processor adds to a span, beside what batch export with OTLP encoding adds."""
+
+import tempfile
+import time
+
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.collector.otlp import attributes
+
+MONTHLY = {"budgets": [{"name": "month", "per": "global", "usd": 10**6, "window": "month"}]}
+_TURN = 2000
+_REQUEST = {
+    "http.request.method": "GET",
+    "http.route": "/orders/{id}",
+    "http.response.status_code": 200,
+    "server.address": "shop.internal",
+    "url.path": "/orders/1042",
+    "url.scheme": "https",
+}
+
+
+class _Encoding(SpanExporter):
+    """All that an OTLP exporter does short of sending."""
+
+    def export(self, spans):
+        encode_spans(spans).SerializeToString()
+        return SpanExportResult.SUCCESS
+
+
+def measure(requests):
+    """Microseconds of CPU a span, in every thread, for each set-up."""
+    spans = [
+        (
+            span.name,
+            _parent(span.trace_id),
+            attributes(span.attributes),
+            span.start_time_unix_nano,
+            span.end_time_unix_nano,
+            span.status.code == 2,
+        )
+        for request in requests
+        for group in request.resource_spans
+        for scoped in group.scope_spans
+        for span in scoped.spans
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        figures = _compare(
+            spans,
+            export=BatchSpanProcessor(_Encoding(), max_queue_size=2 * _TURN),
+            memory=RegulatorSpanProcessor(store="memory"),
+            default=RegulatorSpanProcessor(MONTHLY, f"sqlite:///{folder}/ledger.sqlite"),
+        )
+    plain = [("GET", None, _REQUEST, None, None, False)] * 40_000
+    plain = _compare(plain, memory=RegulatorSpanProcessor(store="memory"))
+    return figures | {"plain_bare": plain["bare"], "plain": plain["memory"]}
+
+
+def _parent(trace_id):
+    ids = trace.SpanContext(int.from_bytes(trace_id), 2**63, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
+    return trace.set_span_in_context(trace.NonRecordingSpan(ids))
+
+
+def _compare(spans, **processors):
+    """The bare SDK's cost, and what each processor adds. They take turns, to share any noise."""
+    providers = {name: TracerProvider(shutdown_on_exit=False) for name in ("bare", *processors)}
+    for name, processor in processors.items():
+        providers[name].add_span_processor(processor)
+    seconds = dict.fromkeys(providers, 0)
+    for first in range(0, len(spans), _TURN):
+        for name, provider in providers.items():
+            tracer, started = provider.get_tracer("benchmark"), time.process_time()
+            for title, parent, given, start, end, failed in spans[first : first + _TURN]:
+                span = tracer.start_span(title, parent, attributes=given, start_time=start)
+                if failed:
+                    span.set_status(trace.StatusCode.ERROR)
+                span.end(end)
+            provider.force_flush()
+            # The first turn only loads prices and fills caches.
+            seconds[name] += time.process_time() - started if first else 0
+    for provider in providers.values():
+        provider.shutdown()
+    each = {name: total / (len(spans) - _TURN) * 1e6 for name, total in seconds.items()}
+    return {name: cost - (each["bare"] if name != "bare" else 0) for name, cost in each.items()}
