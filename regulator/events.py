@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 SECOND: Final = 10**9
 MAX_TOKENS: Final = 100_000_000
 """No real call comes near this, so a larger count is a fault and is never charged."""
+MAX_USD: Final = 10**9
 
 SESSION: Final = "session"
 USER: Final = "user"
@@ -59,10 +60,9 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """What an unmetered call probably used, judged by its text."""
 
     def __post_init__(self) -> None:
-        if self.usd is not None and not (
-            isinstance(self.usd, Decimal) and self.usd.is_finite() and self.usd >= 0
-        ):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise ValueError(f"usd must be a finite Decimal, zero or more, not {self.usd!r}")
+        usd = self.usd
+        if usd is not None and not (type(usd) is Decimal and usd.is_finite() and 0 <= usd <= MAX_USD):
+            raise ValueError(f"usd must be a Decimal from 0 to {MAX_USD:,}, not {usd!r}")
 
     @property
     def metered(self) -> bool:

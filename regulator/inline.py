@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from .admission import Admission, CallRequest
 from .config import ConfigSource
-from .decisions import AnyDecision
+from .decisions import Any, castDecision
 from .desk import Desk
 from .engine import Regulator, T, decide, take
 from .events import Observation
@@ -106,8 +106,8 @@ class InlineRegulator(Regulator):
     def _opened(self) -> Store:
         if self._unopened:
             with self._starting:
-                if self._unopened:
-                    store = self._unopened()
+                if unopened := cast("Callable[[], Store] | None", self._unopened):
+                    store = unopened()
                     self._store = WriteBehind(store) if isinstance(store, DurableStore) else store
                     self._unopened = None
         return self._store

@@ -142,7 +142,7 @@ class Plan:
             }
             for claim in over:
                 self.found.append(
-                    (claim, exceeded(claim.rule, claim.key, claim.account.spent, self._desk.now, **sizes))
+                    (claim, exceeded(claim.rule, claim.key, claim.account.spent, self._desk.now, self.model, **sizes))
                 )
 
     def _over(self, action: str) -> Iterator[_Claim]:

@@ -23,13 +23,13 @@ def _otlp_url(url: str) -> str:
 
 
 class MetricsSettings(Section):
-    max_label_values: int = Field(100, ge=4, le=100_000)
+    max_label_values: int = Field(default=100, ge=4, le=100_000)
     """Distinct values of one label, such as `model`. Later ones read `other`."""
-    max_label_sets: int = Field(1000, ge=10, le=1_000_000)
+    max_label_sets: int = Field(default=1000, ge=10, le=1_000_000)
     """Distinct combinations of labels in one metric. Later ones read `other` throughout."""
-    top_spenders: int = Field(10, ge=0, le=100)
+    top_spenders: int = Field(default=10, ge=0, le=100)
     """How many of the dearest sessions are named."""
-    budget_keys: int = Field(20, ge=1, le=1000)
+    budget_keys: int = Field(default=20, ge=1, le=1000)
     """How many of each budget's fullest keys are shown."""
     name_budget_keys: bool = False
     """Name the keys of per-session and per-user budgets too."""

@@ -19,7 +19,7 @@ class Price(Section):
     cache_write: Rate | None = None
     cache_write_1h: Rate | None = None
     """For writes that are kept for an hour. Left out, it is the `cache_write` rate."""
-    context_window: int | None = Field(None, gt=0)
+    context_window: int | None = Field(default=None, gt=0)
 
 
 class Pricing(Section):
@@ -27,10 +27,10 @@ class Pricing(Section):
     """Your name for a model, such as an Azure deployment, to the name that it is priced under."""
     refresh: Seconds | None = None
     """How often to download the current price list. Off unless set."""
-    refresh_url: HttpUrl | None = Field(None, repr=False)
+    refresh_url: HttpUrl | None = Field(default=None, repr=False)
     """Where from, if not from the makers of genai-prices."""
     unknown_price: Price = Price(input=Decimal(15), output=Decimal(75))
     """What a USD budget is charged for a model with no known price."""
-    unknown_input_tokens: int = Field(8000, ge=1, le=10**7)
-    unknown_output_tokens: int = Field(4096, ge=1, le=10**7)
+    unknown_input_tokens: int = Field(default=8000, ge=1, le=10**7)
+    unknown_output_tokens: int = Field(default=4096, ge=1, le=10**7)
     """What is assumed of a call with no usage and no text, and of a request with no output limit."""

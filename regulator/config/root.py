@@ -25,7 +25,7 @@ class Identity(Section):
 class Content(Section):
     emit: bool = False
     """Let decisions that are stored, logged or exported quote masked text."""
-    max_chars: int = Field(65_536, ge=256)
+    max_chars: int = Field(default=65_536, ge=256)
     """How much of each message the drift and correction detectors read."""
 
 
@@ -40,7 +40,7 @@ class Retention(Section):
 
 
 class Config(Section):
-    store: str | None = Field(None, repr=False)
+    store: str | None = Field(default=None, repr=False)
     budgets: list[Budget] = []
     prices: dict[str, Price] = {}
     pricing: Pricing = Pricing()

@@ -14,7 +14,7 @@ class Table(Generic[R]):
 
     def __init__(self, prefix: str, record: type[R], *, capacity: int | None) -> None:
         self.prefix = prefix + ":"
-        self.decode = msgspec.json.Decoder(record).decode
+        self.decode: Callable[[bytes], R] = msgspec.json.Decoder(record).decode
         self.capacity = capacity
         """How many the memory store keeps. With None, only expiry removes one."""
 
