@@ -1,6 +1,6 @@
 """How often the detectors are wrong, beside the noos package on the same data.
 
-    python benchmarks/accuracy.py DATA [runs] [drift] [tune]
+    python benchmarks/accuracy.py DATA [runs] [drift]
 
 DATA holds runs/*.jsonl.gz and drift/*.jsonl.gz. Needs the `bench` extra. Prints Markdown tables.
 """
@@ -9,7 +9,6 @@ import argparse
 import json
 import subprocess
 import sys
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +20,6 @@ from labelled_spans import as_run, is_final, write
 
 BREAK, DRIFT = "circuit_break", "scope_drift_warn"
 KINDS = ("on_task", "follow_up", "swapped", "swapped_near", "appended", *PLACES)
-TUNE_RATE = "1%"
 
 Found = list[tuple[int, str]]
 """The step and the kind of each decision in one run."""
@@ -127,30 +125,13 @@ def score_drift(data: Path) -> None:
     table(["Drift warnings", *systems], lines)
 
 
-def score_tune(data: Path) -> None:
-    """Each source's tasks are halved. Each half is scored with what `tune` proposed from the other."""
-    runs = read(data / "runs")
-    halves: dict[tuple[str, int], list[dict]] = {}
-    for run in runs:
-        halves.setdefault((run["source"], zlib.crc32(str(run["task_id"]).encode()) % 2), []).append(run)
-    systems: dict[str, list[Found]] = {"fitted to successful runs": [], "fitted to all runs": []}
-    for (source, half), held_out in halves.items():
-        others = halves[source, 1 - half]
-        for found, seen in zip(systems.values(), ([r for r in others if r["success"]], others), strict=True):
-            with TemporaryDirectory() as folder:
-                config = Path(folder, "tuned.yaml")
-                spanbrake("tune", seen, "--rate", TUNE_RATE, "--out", config)
-                found += ours(held_out, "--config", config)
-    stops([run for held_out in halves.values() for run in held_out], systems)
-
-
 if __name__ == "__main__":
-    scores = {"runs": score_runs, "drift": score_drift, "tune": score_tune}
+    scores = {"runs": score_runs, "drift": score_drift}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="runs, drift or tune; by default all three")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="runs or drift; by default both")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - scores.keys():
-        parser.error(f"unknown part {min(unknown)!r}; choose from runs, drift and tune")
+        parser.error(f"unknown part {min(unknown)!r}; choose from runs and drift")
     for part in arguments.parts or scores:
         scores[part](arguments.data)

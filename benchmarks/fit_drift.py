@@ -18,7 +18,7 @@ FOLDS = 5
 GOOD_WEIGHT = 8
 """A good row counts as this many drifting ones, which are made in greater numbers."""
 FALSE_ALARMS = {"WHOLE": 0.002, "PART": 0.001}
-MARGIN = {"WHOLE": 0.6, "PART": 0.3}
+MARGIN = {"WHOLE": 0.4, "PART": 0.1}
 """Each intercept is moved until that share of the good rows is flagged, then by this much more, since
 the features were chosen on these rows and other traffic will hold good answers of kinds that they lack."""
 KINDS = {"WHOLE": ("swapped", "swapped_near"), "PART": ("appended", *PLACES)}

@@ -26,7 +26,7 @@ class ConfidenceRule(Section):
     enabled: bool = True
     floor: Share = 0.2
     """A token less probable than this is a guess."""
-    min_tokens: int = Field(3, ge=1)
+    min_tokens: int = Field(default=3, ge=1)
     """How many guesses must stand together to be reported."""
 
 

@@ -17,10 +17,14 @@ from ..text.words import content_words, stems
 Floats = NDArray[np.float64]
 
 HISTORY: Final = 4
-_MIN_ASKED, _MIN_ANSWER, _MIN_PART = 2, 5, 10
+_MIN_ASKED, _MIN_ANSWER, _MIN_PART, _MIN_REST = 2, 5, 10, 4
+_MIN_SHARE = 0.1
+"""Any long answer has some short passage in words of its own."""
 _OPENING = 12
 # However long the answer, it is cut into this many blocks at most, so that trying every run of them is cheap.
 _MAX_BLOCKS = 24
+# A heading, or a line that ends in a colon, often holds all the task's words, so it stays with what follows.
+_LEAD_IN = re.compile(r"^(#{1,6} .*+|\*\*[^*\n]++\*\*|.*+(?<=[:：]))\n\s*+", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 _FENCED = re.compile(r"```[^`\n]*+\n(?:[^`]++|`(?!``))*+```(?!\w)")
@@ -65,7 +69,8 @@ def _unescape(escape: re.Match[str]) -> str:
 class Answer:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.sentences = [content_words(sentence) for sentence in _SENTENCE_END.split(text)]
+        sentences = _SENTENCE_END.split(_LEAD_IN.sub(r"\1 ", text))
+        self.sentences = [content_words(sentence) for sentence in sentences]
         self.words = list(chain.from_iterable(self.sentences))
         self.terms = stems(self.words)
 
@@ -132,7 +137,8 @@ class Parts:
         total, sizes, shared = before[-1], before.sum(axis=1), before @ known
 
         spans = sizes[None, :] - sizes[:, None]
-        start, end = np.nonzero((spans >= _MIN_PART) & (spans <= sizes[-1] - 2))
+        least = max(_MIN_PART, _MIN_SHARE * sizes[-1])
+        start, end = np.nonzero((spans >= least) & (spans <= sizes[-1] - _MIN_REST))
         if not len(start):
             return
         self._ranges = np.take(edges, start), np.take(edges, end)

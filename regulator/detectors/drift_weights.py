@@ -11,16 +11,16 @@ WHOLE: Final = {
     "own_subject": 9.4,
     "conversation_size": 1.09,
     "invention": -4.03,
-    "intercept": 1.91,
+    "intercept": 2.11,
 }
 
 PART: Final = {
-    "shortness": -38.56,
-    "shared_terms": -2.06,
-    "likeness_to_rest": -8.95,
-    "own_subject": 5.81,
-    "rest_covered": 5.1,
-    "rest_shortness": -4.75,
-    "invention": -1.17,
-    "intercept": 4.15,
+    "shortness": -36.85,
+    "shared_terms": -2.04,
+    "likeness_to_rest": -8.23,
+    "own_subject": 5.75,
+    "rest_covered": 4.77,
+    "rest_shortness": -4.98,
+    "invention": -1.27,
+    "intercept": 4.13,
 }

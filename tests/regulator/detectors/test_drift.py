@@ -165,3 +165,10 @@ def test_any_text_gives_a_score_from_zero_to_one_or_none(task, answer, result):
 def test_numpy_is_not_imported_until_an_answer_is_judged():
     program = "import sys, spanbrake.regulator.detectors.drift; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("lead", ["# {}", "**{}**", "Here is {}:"])
+def test_body_under_a_heading_that_names_the_task_is_not_an_unasked_part(lead):
+    answer = lead.format("an easy weekend baking project") + "\n\n" + BREAD
+    found = warning("Suggest an easy weekend baking project.", answer)
+    assert found is None
