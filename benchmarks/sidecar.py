@@ -57,7 +57,7 @@ def check_ratio(batches):
     """`check`'s p99 while one sender posts batches back to back, over its p99 on the idle sidecar."""
     bodies = [batch.SerializeToString() for batch in batches]
     config = {"budgets": [{"name": "month", "per": "user", "usd": 10**6, "window": "month"}]}
-    chance, idle, loaded = random.Random(0), [], []
+    chance, idle, loaded, seconds = random.Random(0), [], [], 0
     with _sidecar(True, config) as (_, port):
         sender, asker = _connect(port), _connect(port)
 
@@ -82,9 +82,11 @@ def check_ratio(batches):
         # The two states take turns, so that whatever else the machine does weighs on both.
         for start in range(1, len(bodies), 10):
             load = threading.Thread(target=send, args=(bodies[start : start + 10],))
+            began = time.perf_counter()
             load.start()
             while load.is_alive():
                 loaded.append(check())
+            seconds += time.perf_counter() - began
             time.sleep(0.1)
             idle += [check() for _ in range(len(loaded) - len(idle))]
     (idle_p50, idle_p99), (p50, p99) = (statistics.quantiles(ms, n=100)[49::49] for ms in (idle, loaded))
@@ -95,6 +97,7 @@ def check_ratio(batches):
         "p50_ms": p50,
         "idle_p50_ms": idle_p50,
         "checks": len(loaded),
+        "spans_per_second": _spans(batches[1:]) / seconds,
     }
 
 

@@ -40,7 +40,10 @@ _SCALARS: dict[int, Any] = {
 def to_wire(message: type[Message], data: bytes) -> bytes:
     """Raises ValueError or TypeError where the JSON does not fit the message."""
     decoder, renamed = _mapping(message)
-    return renamed(**decoder.decode(data)).SerializeToString()
+    try:
+        return renamed(**decoder.decode(data)).SerializeToString()
+    except msgspec.DecodeError as error:
+        raise ValueError(error) from None
 
 
 @cache

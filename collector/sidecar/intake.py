@@ -114,9 +114,9 @@ class Intake:
 
     def _judge_spans(self, request: ExportTraceServiceRequest, additions: Additions) -> None:
         read = list(read_spans(request, self._reader, self._way.give_way))
-        if len(read) > self._way.slice:
-            # Exporters group spans by library, but detectors need the order of events, within a trace and
-            # across a session's traces. Keeping a trace together also makes each slice touch few records.
+        # Exporters group spans by library, but slices must keep the order of events, within a trace and
+        # across a session's traces. Keeping a trace together also makes each slice touch few records.
+        if any(raw for _, raw, _ in read):
             read.sort(key=lambda each: each[2].order)
             places: dict[str, int] = {}
             read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
@@ -134,10 +134,7 @@ class Intake:
                 additions.annotate_logs(observation, verdict, judged=observation.span_id in judged())
 
     def _ingest(self, found: Sequence[Observation]) -> list[Verdict]:
-        verdicts: list[Verdict] = []
-        while (done := len(verdicts)) < len(found):
-            self._way.give_way()
-            verdicts += self._commit(found[done : done + self._way.slice])
+        verdicts = [verdict for part in self._way.slices(found) for verdict in self._commit(part)]
         self._metrics.saw(found)
         return verdicts
 

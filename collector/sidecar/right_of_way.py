@@ -3,19 +3,25 @@
 import math
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+
+from ...regulator import Observation
 
 _ALERT_SECONDS = 60
 _LONGEST_WAIT = 0.005
 """Ingestion must get on under an endless stream of checks too."""
-_SHORT_SLICE, _LONG_SLICE = 16, 1024
+_LONG_SLICE = 1024
+_SHORTEST, _LONGEST = 0.002, 0.02
+_GENAI_SPAN, _PLAIN_SPAN = 100e-6, 5e-6
+"""Roughly the seconds that the engine computes for."""
 
 
 class RightOfWay:
     def __init__(self) -> None:
         self._urgent = 0
         self._last = -math.inf
+        self._commit_seconds = 0.0
         self._clear = threading.Event()
         self._clear.set()
 
@@ -36,7 +42,23 @@ class RightOfWay:
         if self._urgent:
             self._clear.wait(_LONGEST_WAIT)
 
-    @property
-    def slice(self) -> int:
-        """Spans for one transaction. Short ones cost more commits, so they are used only around checks."""
-        return _SHORT_SLICE if time.monotonic() - self._last < _ALERT_SECONDS else _LONG_SLICE
+    def slices(self, found: Sequence[Observation]) -> Iterator[Sequence[Observation]]:
+        """A batch in parts, each to be committed before the next is asked for.
+
+        A check may have to wait out one part, and each part waits for the disk or the network as a check does.
+        So around checks a part takes about as long to compute as to commit, and otherwise it is long.
+        """
+        start = 0
+        while start < len(found):
+            self.give_way()
+            end = start + _LONG_SLICE
+            if time.monotonic() - self._last < _ALERT_SECONDS:
+                seconds, end = min(max(self._commit_seconds, _SHORTEST), _LONGEST), start
+                while seconds > 0 and end < len(found):
+                    seconds -= _GENAI_SPAN if found[end].cost or found[end].events else _PLAIN_SPAN
+                    end += 1
+            before = time.monotonic() - time.thread_time()
+            yield found[start:end]
+            waited = time.monotonic() - time.thread_time() - before
+            self._commit_seconds += (min(waited, _LONGEST) - self._commit_seconds) / 8
+            start = end
