@@ -67,6 +67,7 @@ def test_request_with_no_answer_is_charged_its_worst_case(bench, hold, api, is_a
     bench.model.script(Reply("Hi", hold=hold) if ending == "timeout" else Reply("Hi", hang_up=True))
     with pytest.raises(CUT_OFF):
         heard(bench.client(api, is_async, timeout=httpx2.Timeout(60, read=0.05), max_retries=0), api)
+    wait_for(lambda: bench.model.requests)
     assert_guessed(bench, at_least="0.01")  # The limit of 100 tokens at $100 a million
 
 
