@@ -59,8 +59,7 @@ def scope_drift(
     if finding.score <= rule.threshold:
         return finding.score, None
 
-    # A secret is known by what stands around it, so texts are masked whole, before they are cut into words.
-    unmasked = set(content_words(mask(answer)))
+    unmasked = set(_without_secrets(answer, said.words))
     return finding.score, ScopeDriftWarn(
         reason=finding.reason,
         suggestion=_SUGGESTIONS[finding.reason],
@@ -70,7 +69,7 @@ def scope_drift(
             "share_of_answer": round(len(finding.words) / len(said.words), 2),
         },
         content={
-            "task_terms": _commonest(content_words(mask(task).replace(MASK, " ")), ()),
+            "task_terms": _commonest(_without_secrets(task, conversation.task_words), ()),
             "drift_terms": _commonest([w for w in finding.words if w in unmasked], conversation.terms),
         },
     )
@@ -91,6 +90,12 @@ def _judge(conversation: "Conversation", answer: "Answer") -> _Finding:
 
 def _score(logit: float) -> float:
     return round((1 + math.tanh(logit / 2)) / 2, 4)
+
+
+def _without_secrets(text: str, words: list[str]) -> list[str]:
+    """A secret is known by what stands around it, so the text is masked whole and cut into words again."""
+    masked = mask(text)
+    return words if masked == text else content_words(masked.replace(MASK, " "))
 
 
 def _commonest(words: Sequence[str], but: Collection[str]) -> list[str]:
