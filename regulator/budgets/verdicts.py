@@ -69,6 +69,6 @@ def _state(rule: Rule, key: str, spent: int) -> str:
 
 def _text(rule: Rule, amount: object) -> str:
     if rule.unit != "usd":
-        return f"{amount:,} {rule.unit}"
+        return f"{amount:,} {rule.unit[:-1] if amount == 1 else rule.unit}"
     dollars, _, cents = str(amount).partition(".")
     return f"${int(dollars):,}.{cents:0<2}"

@@ -1,10 +1,9 @@
 """Where the ledger lives."""
 
+import pkgutil
 import re
-from collections.abc import Callable
-from pathlib import Path
 
-from .backend import Backend, StoreError, StoreUnavailableError
+from .backend import StoreError, StoreUnavailableError
 from .durable import DurableStore
 from .memory import MemoryStore
 from .table import Store, Table, Transaction
@@ -20,27 +19,14 @@ __all__ = [
     "open_store",
 ]
 
-
-def _sqlite(url: str) -> Backend:
-    from .sqlite import SqliteBackend
-
-    return SqliteBackend(Path(url.removeprefix("sqlite:///")).expanduser())
-
-
-def _redis(url: str) -> Backend:
-    from .redis import RedisBackend
-
-    return RedisBackend(url)
-
-
-_BACKENDS: dict[str, Callable[[str], Backend]] = {
-    r"sqlite:///(?!:memory:).+": _sqlite,
-    r"rediss?://.+": _redis,
+_BACKENDS = {
+    r"sqlite:///(?!:memory:)(.+)": "sqlite:SqliteBackend",
+    r"(rediss?://.+)": "redis:RedisBackend",
 }
-# A URL may hold a password, so no error repeats it.
-STORE_FORMS = (
-    "unknown kind of store; use memory, sqlite:///FILE (four slashes for an absolute path) or redis://HOST"
-)
+"""Each form of URL, and the backend that takes its group. A backend is imported only when it is used."""
+
+STORE_FORMS = "unknown kind of store; use memory, sqlite:///FILE or redis://HOST"
+"""A URL may hold a password, so the error does not repeat it."""
 
 
 def is_store_url(url: str) -> bool:
@@ -52,6 +38,6 @@ def open_store(url: str, *, bounded: bool = True) -> Store:
     if url == "memory":
         return MemoryStore(bounded=bounded)
     for form, backend in _BACKENDS.items():
-        if re.fullmatch(form, url):
-            return DurableStore(backend(url))
+        if found := re.fullmatch(form, url):
+            return DurableStore(pkgutil.resolve_name(f"{__name__}.{backend}")(found[1]))
     raise StoreError(STORE_FORMS)

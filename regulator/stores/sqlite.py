@@ -38,8 +38,8 @@ _LARGEST = 2**62
 class SqliteBackend:
     remote = False
 
-    def __init__(self, path: Path) -> None:
-        self._file = SqliteFile(path, _SCHEMA)
+    def __init__(self, path: str | Path) -> None:
+        self._file = SqliteFile(Path(path).expanduser(), _SCHEMA)
         self._written = 0
 
     def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
