@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Generator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -88,10 +88,10 @@ class RemoteLedger:
 
 
 def _cause(reply: httpx.Response) -> str:
-    try:
-        return str(reply.json()["error"])
-    except (ValueError, KeyError, TypeError):
-        return f"answered {reply.status_code}; is this the sidecar's HTTP port?"
+    with suppress(ValueError, KeyError, TypeError):
+        if not (cause := str(reply.json()["error"])).startswith("no such path"):
+            return cause
+    return f"answered {reply.status_code}; is this the sidecar's HTTP port?"
 
 
 @contextmanager

@@ -51,6 +51,8 @@ def _budget(budget: Budget) -> str:
         )
     span = f" per calendar {budget.window} ({budget.timezone})" if budget.window else " in all"
     said = [f"{budget.name}: {who} may use {size(budget.cap)}{'' if budget.per == 'request' else span}."]
+    if budget.per not in ("global", "request", "session"):
+        said.append(f'Calls with no {budget.per} share the key "unattributed".')
     if budget.where:
         filters = " and ".join(f"{name} is {_quoted(values)}" for name, values in budget.where.items())
         said.append(f"Only calls whose {filters} count.")

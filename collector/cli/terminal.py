@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
+_HARMLESS = "\xa0\u3000\u200c\u200d"
+"""Spaces and joiners that ordinary text in several scripts needs."""
+
 
 class CommandError(Exception):
     """A command that cannot go on. The message names the cause and the way out."""
@@ -15,7 +18,7 @@ class CommandError(Exception):
 def plain(text: object) -> str:
     """Control and direction characters are spelt out, so that a span cannot drive the terminal."""
     return "".join(
-        char if char.isprintable() or char in "\xa0\u3000" else ascii(char)[1:-1] for char in str(text)
+        char if char.isprintable() or char in _HARMLESS else ascii(char)[1:-1] for char in str(text)
     )
 
 

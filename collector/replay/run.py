@@ -8,7 +8,7 @@ from itertools import count, islice
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...regulator import Config, Observation, Regulator, totals
+from ...regulator import Config, DecisionUpdate, Observation, Regulator, Update, totals
 from ...regulator.stores import open_store
 from ...semconv import GAPS
 
@@ -21,8 +21,12 @@ _ABSURD = 2**62  # The year 2116.
 Record = dict[str, Any]
 
 
-def nanoseconds(iso: str) -> int:
+def _nanoseconds(iso: str) -> int:
     return (datetime.fromisoformat(iso) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
+
+
+def _occasion(kind: str, evidence: Record) -> tuple[Any, ...]:
+    return kind, *map(evidence.get, ("budget", "key", "resets_at"))
 
 
 class Replay:
@@ -30,7 +34,12 @@ class Replay:
 
     def __init__(self, config: Config, store: str) -> None:
         self._now = 0
-        self.regulator = Regulator(config, open_store(store, bounded=False), lambda: self._now)
+        opened = open_store(store, bounded=False)
+        self.regulator = Regulator(config, opened, lambda: self._now)
+        own = [budget for budget in config.budgets if budget.per == "session"]
+        self._unshared = Regulator(config.model_copy(update={"budgets": own}), opened, lambda: self._now)
+        self._first_raised: dict[tuple[Any, ...], int] = {}
+        self.regulator.subscribe(self._note_shared_budget)
         self.spans = 0
         self._dialects: Counter[str] = Counter()
         self._gaps: Counter[str] = Counter()
@@ -53,10 +62,17 @@ class Replay:
     def sessions(self) -> Iterator[Record]:
         """Dearest first, each as it stood at its own last span."""
         for listed in self._listed():
-            latest, self._now = self._now, nanoseconds(listed["updated"])
-            record = self.regulator.session(listed["id"])
+            latest, self._now = self._now, _nanoseconds(listed["updated"])
+            record = self.regulator.session(listed["id"]) or listed
+            standing = record["standing"]
+            if (
+                self._first_raised.get(_occasion(standing["kind"], standing["evidence"]), 0) // 1000 * 1000
+                > self._now
+            ):
+                # Other sessions filled this budget only after this one had ended.
+                record = self._unshared.session(listed["id"]) or listed
             self._now = latest
-            yield record or listed
+            yield record
 
     def summary(self) -> Record:
         """All of the report but its sessions."""
@@ -91,6 +107,11 @@ class Replay:
 
     def close(self) -> None:
         self.regulator.close()
+
+    def _note_shared_budget(self, update: Update) -> None:
+        if type(update) is DecisionUpdate and update.decision.evidence.get("per", "session") != "session":
+            occasion, time = _occasion(update.decision.kind, update.decision.evidence), update.decision.time
+            self._first_raised[occasion] = min(time, self._first_raised.get(occasion, time))
 
     def _listed(self) -> Iterator[Record]:
         for offset in count(0, PAGE):

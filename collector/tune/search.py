@@ -63,8 +63,8 @@ def tune(
         healthy = {name for name, run in runs.items() if run.stop is None and not run.troubled}
         if not healthy:
             raise InputError(
-                f"none of the {len(runs):,} sessions with a model call ended well, so there is nothing to fit "
-                "a cap to; give traces of ordinary runs too"
+                f"none of the {len(runs):,} sessions with a model call ended well, so there is nothing "
+                "to fit a cap to; give traces of ordinary runs too"
             )
         unit = unit or ("usd" if all(run.priced for run in runs.values()) else "tokens")
         worth = _WORTH_A_CHANGE * sum(run.total(unit) for run in runs.values())

@@ -23,9 +23,11 @@ def test_every_commented_setting_works_once_switched_on(tmp_path):
     words = spanbrake("check", path).words
     for sentence in (
         "per-user: each user may use $50.00 per calendar month (Asia/Tokyo). "
+        'Calls with no user share the key "unattributed". '
         "An alert is raised at 50% and 80%. "
         "Past the cap, gpt-4o gives way to gpt-4o-mini",
         "each value of tenant.id may use 20,000,000 tokens per calendar day (UTC). "
+        'Calls with no tenant.id share the key "unattributed". '
         'Only calls whose model is "gpt-*" count. "acme" may use 90,000,000 tokens. '
         "Past the cap, calls are stopped.",
         'polls 10 seconds apart, or of "get_job_status"',

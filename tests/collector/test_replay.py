@@ -56,6 +56,13 @@ def test_later_sessions_neither_cool_a_break_down_nor_turn_its_window(tmp_path):
         assert states == {"stuck": "circuit_break", "spender": state, "later": "continue"}
 
 
+def test_a_shared_budget_stops_only_the_sessions_that_ran_once_it_was_spent(tmp_path):
+    rules = config(tmp_path, "budgets: [{name: all, per: global, calls: 2}]")
+    path = save(tmp_path / "t", [chat(name, second) for second, name in enumerate("abcd")])
+    sessions = spanbrake("replay", path, "--json", "--config", rules).json["sessions"]
+    assert {one["id"] for one in sessions if one["state"] == "circuit_break"} == {"c", "d"}
+
+
 def test_a_resend_is_recognised_however_late(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "BATCH", 1)
     path = save(tmp_path / "t", [chat("s")], [chat("other", YEAR)], [chat("s")])
