@@ -133,7 +133,7 @@ class Prices:
         keys = (*_keys(name, provider, host), *_keys(alias, provider, host))
         if own := next((key for key in keys if key in self._own), ""):
             rates, window = Rates.of(self._own[own]), self._own[own].context_window or window
-            return _Tariff(lambda _: rates, listing.provider if listing else host, own, window)
+            return _Tariff(rates.at, listing.provider if listing else host, own, window)
         return listing and _Tariff(Schedule(listing, tier).at, listing.provider, listing.model.id, window)
 
 

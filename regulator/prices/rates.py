@@ -30,6 +30,10 @@ class Rates:
     def of(cls, price: Price) -> "Rates":
         return cls({f"{key}_mtok": rate for key, rate in price if isinstance(rate, Decimal)})
 
+    def at(self, time: int) -> "Rates":
+        """As a schedule, they never change."""
+        return self
+
     def charge(self, usage: Usage) -> tuple[int, int]:
         """The cost, and what the cache reads saved, in picodollars."""
         tokens, reads, hourly = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_1h_tokens
