@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,7 +22,7 @@ class RightOfWay:
     def __init__(self) -> None:
         self._urgent = 0
         self._last = -math.inf
-        self._commit_seconds = 0.0
+        self._durations = deque([0.0], 64)
         self._clear = threading.Event()
         self._clear.set()
 
@@ -29,11 +30,12 @@ class RightOfWay:
     def urgent(self) -> Generator[None]:
         """Only the HTTP port's event loop enters here, so the count needs no lock."""
         self._urgent += 1
-        self._last = time.monotonic()
+        self._last = started = time.monotonic()
         self._clear.clear()
         try:
             yield
         finally:
+            self._durations.append(time.monotonic() - started)
             self._urgent -= 1
             if not self._urgent:
                 self._clear.set()
@@ -45,20 +47,18 @@ class RightOfWay:
     def slices(self, found: Sequence[Observation]) -> Iterator[Sequence[Observation]]:
         """A batch in parts, each to be committed before the next is asked for.
 
-        A check may have to wait out one part, and each part waits for the disk or the network as a check does.
-        So around checks a part takes about as long to compute as to commit, and otherwise it is long.
+        A check may have to wait out one part, but every part costs a commit. So while checks are about,
+        a part takes half as long to compute as a quick check takes, which is longer on a slower store.
         """
         start = 0
         while start < len(found):
             self.give_way()
             end = start + _LONG_SLICE
             if time.monotonic() - self._last < _ALERT_SECONDS:
-                seconds, end = min(max(self._commit_seconds, _SHORTEST), _LONGEST), start
+                recent = sorted(self._durations.copy())
+                seconds, end = min(max(recent[len(recent) // 4] / 2, _SHORTEST), _LONGEST), start
                 while seconds > 0 and end < len(found):
                     seconds -= _GENAI_SPAN if found[end].cost or found[end].events else _PLAIN_SPAN
                     end += 1
-            before = time.monotonic() - time.thread_time()
             yield found[start:end]
-            waited = time.monotonic() - time.thread_time() - before
-            self._commit_seconds += (min(waited, _LONGEST) - self._commit_seconds) / 8
             start = end

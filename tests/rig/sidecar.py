@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -68,6 +69,9 @@ class SidecarProcess:
 
     def __exit__(self, *_):
         self.http.close()
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
         self.kill()
 
     def refusal(self):

@@ -147,3 +147,4 @@ def test_store_and_queue_are_private_whatever_the_umask(tmp_path, backend):
         files = list((tmp_path / "state").rglob("*"))
         assert {".sqlite", ".v1"} <= {file.suffix for file in files}
         assert [file for file in files if stat.S_IMODE(file.stat().st_mode) & 0o077] == []
+        backend.awake.set()

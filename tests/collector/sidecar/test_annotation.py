@@ -8,6 +8,8 @@ import pytest
 from rig.batches import PRICES, call, capped, logs, pairs, record, said, span, traces
 from spanbrake.collector.otlp import attributes
 from spanbrake.collector.sidecar import Sidecar
+from spanbrake.collector.sidecar.annotate import Additions
+from spanbrake.regulator import CircuitBreak
 
 GUARDED = {"guardrail": {"input": ["plutonium"]}}
 BLOCKED = {"gen_ai.input.messages": said("user", "Where can I buy plutonium?")}
@@ -156,3 +158,12 @@ def test_decision_log_gets_each_decision(backend, tmp_path):
         running.send(traces(call()))
     lines = (tmp_path / "decisions.jsonl").read_text().splitlines()
     assert [json.loads(line)["kind"] for line in lines].count("circuit_break") == 1
+
+
+def test_evidence_keeps_its_types_and_a_count_too_large_for_otlp_becomes_text():
+    evidence = {"flag": True, "count": 3, "share": 0.5, "tools": ["a", "b"], "huge": 2**70}
+    additions = Additions(content=False)
+    additions.link(CircuitBreak("why", evidence=evidence), "shop")
+    (event,) = additions.linked.resource_spans[0].scope_spans[0].spans[0].events
+    got = {key: attributes(event.attributes)[f"spanbrake.decision.{key}"] for key in evidence}
+    assert repr(got) == repr(evidence | {"huge": "1180591620717411303424"})

@@ -130,6 +130,7 @@ def test_queue_outlives_a_kill_and_drains_when_the_backend_comes(tmp_path, proto
         for reading in range(5):
             sidecar.export(gauge(reading), "metrics")
         assert sidecar.session("s")["cost_usd"] == "0.6"
+        sidecar.kill()
     with SidecarProcess(tmp_path, PRICES, forward=url) as sidecar:
         wait_for(lambda: sidecar.metric("spanbrake_forward_retries_total", signal="metrics"))
         assert sidecar.metric("spanbrake_queue_age_seconds") > 0
@@ -171,6 +172,7 @@ def test_requests_that_always_fail_hold_up_no_others_and_a_large_batch_is_split(
             sidecar.export(logs(record("cursed")), "logs")
         sidecar.export(traces(*spans))
         wait_for(lambda: len(backend.spans()) == 9)
+        sidecar.kill()
     assert sorted(each.span_id for each in backend.spans()) == [each.span_id for each in spans]
     assert len(backend.requests()) == 3
 
@@ -190,6 +192,7 @@ def test_sidecars_that_share_a_folder_keep_to_their_own_queues(tmp_path, backend
         wait_for(teams)
         with sidecar("a") as twin:
             assert twin.metric("spanbrake_queue_size_bytes") == 0
+        first.kill()
     backend.awake.set()
     with sidecar("b") as other:
         assert other.stop() == 0
