@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from io import BufferedReader, RawIOBase
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import msgspec
 
@@ -90,7 +90,7 @@ def _json_requests(stream: IO[bytes]) -> Iterator[Request]:
             )
         for key in keys:
             if (signal := SIGNALS[key]) != "metrics":
-                part: Any = {key: document[key]}
+                part = {key: cast(Any, document)[key]}
                 try:
                     yield decode_json(
                         signal, msgspec.json.encode(part) if type(part[key]) is msgspec.Raw else part
