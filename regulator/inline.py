@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from .admission import Admission, CallRequest
 from .config import ConfigSource
-from .decisions import Any, castDecision
+from .decisions import AnyDecision
 from .desk import Desk
 from .engine import Regulator, T, decide, take
 from .events import Observation
