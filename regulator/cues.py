@@ -21,11 +21,27 @@ _ERROR_TEXT: Final = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
+_MISSING: Final = re.compile(r"not[ _]?found|does(?: not|n't) exist|no such|no \w+ (?:found|with)|\b404\b")
+_BUSY: Final = re.compile(
+    r"\b(?:(?<!error )(?<!while )(?:running|processing)"
+    r"|pending|queued|waiting|in[ _-]?progress|not[ _](?:yet|ready))\b"
+)
+_STATUS_CHARS: Final = 400
 
 
 def reads_as_error(text: str | None) -> bool:
     """OpenAI's messages have no error flag, so a failure shows only in how the result begins."""
     return text is not None and _ERROR_TEXT.match(text) is not None
+
+
+def reads_as_missing(text: str) -> bool:
+    """Whether a failure says that the thing asked for is not there."""
+    return len(text) <= _STATUS_CHARS and _MISSING.search(text.lower()) is not None
+
+
+def reads_as_busy(text: str) -> bool:
+    """Whether a result says that a job has not finished."""
+    return len(text) <= _STATUS_CHARS and _BUSY.search(text.lower()) is not None
 
 
 def is_users_own(text: str, carries_results: bool) -> bool:

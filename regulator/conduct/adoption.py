@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from ..config.conduct import Detectors
-from ..decisions import AnyDecision
-from . import turns
+from ..decisions import AnyDecision, ProceduralWarning
+from . import model_calls, turns
 from .feedback import Feedback
 from .rounds import Rounds
 from .standing import Standing
@@ -105,9 +105,14 @@ class Adoption:
 
 def _add_standing(into: Conduct, stand_in: Conduct, session: str) -> None:
     stop = stand_in.stop
+    if stand_in.model_replied and stand_in.model_until > into.model_until:
+        model_calls.end_outage(into)
     if stop and (into.turn is None or stop.time >= into.turn.start):
         into.stop = into.stop or replace(stop, session=session)
         into.stop_until = max(into.stop_until, stand_in.stop_until)
+    if stand_in.advised_user not in (0, into.advised_user):
+        into.advice.pop(ProceduralWarning.kind, None)
+        into.advised_user = stand_in.advised_user
     for kind, decision in stand_in.advice.items():
         into.advice.setdefault(kind, replace(decision, session=session))
     for lane in stand_in.lanes:

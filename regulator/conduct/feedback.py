@@ -1,6 +1,7 @@
 """Scores and corrections on their way into a user's memory, and the warning that comes out of it."""
 
 import logging
+import re
 from functools import lru_cache
 
 from ..config.conduct import Detectors, Evaluator
@@ -22,6 +23,10 @@ _PATTERN_WORDS = 8
 # Masking sees more than is kept, so that a secret is not cut into something it would miss.
 _CHARS_MASKED = 10 * EXAMPLE_CHARS
 _UNIT_SCALE = Evaluator()
+# Evaluators so named score in either direction, and a wrong guess would stop a run as it improves.
+_HARM = re.compile(
+    "toxic|hallucinat|bias|harm|violen|hate|risk|leak|jailbreak|injection|refusal", re.IGNORECASE
+)
 
 
 class Feedback:
@@ -29,10 +34,10 @@ class Feedback:
         self._quality, self._rule, self._notes = rules.quality, rules.corrections, notes
 
     def score(self, conduct: Conduct, event: QualityFeedback, time: int) -> float | None:
-        """Take a score, and return it on the common scale. None if it is off its evaluator's scale."""
+        """Take a score, and return it on the common scale. None if its scale or direction is in doubt."""
         scale = self._quality.evaluators.get(event.evaluator, _UNIT_SCALE)
         evaluator = event.evaluator[:NAME_CHARS]
-        if not scale.min <= event.score <= scale.max:
+        if not scale.min <= event.score <= scale.max or (scale is _UNIT_SCALE and _HARM.search(evaluator)):
             _warn_of_scale(evaluator)
             return None
         value = (event.score - scale.min) / (scale.max - scale.min)
@@ -86,15 +91,19 @@ class Feedback:
         """Now that the user is known, file what waits, and look up the turn's task if that is still to do."""
         for lesson in conduct.unfiled:
             news = lesson.score
+            self._notes.claim(user, lesson.note)
             if news is None:
                 said = self._notes.read(lesson.note).text if self._rule.examples else ""
                 news = Correction(max(0, lesson.time), _excerpt(said), lesson.mark)
             learn(tx, user, lesson.task, news, max(0, lesson.time), self._rule)
         conduct.unfiled = []
-        turn = conduct.turn
-        if turn is None or turn.advised:
+        turn, asker = conduct.turn, short(user)
+        if turn is None or (turn.advised and conduct.advised_user == asker):
             return None
-        turn.advised = True
+        if conduct.advised_user != asker:
+            conduct.advice.pop(ProceduralWarning.kind, None)
+        turn.advised, conduct.advised_user = True, asker
+        self._notes.claim(user, turn.subject, *(old.key for old in conduct.recent))
         kind = (
             recall(tx, user, turn.task, min(turn.start, conduct.clock), self._rule)
             if self._rule.enabled
@@ -134,6 +143,6 @@ def _excerpt(text: str) -> str:
 @lru_cache(maxsize=256)
 def _warn_of_scale(evaluator: str) -> None:
     logging.getLogger("spanbrake").warning(
-        "Ignored a score of %r that is off its scale; set its min and max in detectors.quality.evaluators",
+        "Ignored a score of %r; set its scale and direction in detectors.quality.evaluators",
         evaluator,
     )

@@ -5,18 +5,22 @@ import re
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from ..cues import reads_as_busy, reads_as_error, reads_as_missing
 from ..events import ToolResult
+from .state import Says
 
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
-_ERROR = re.compile(
-    r"""(?:[A-Z]\w*)?(?:Error|Exception): |(?:error|ERROR): |Traceback \(|\{"error": ?["{]"?\w"""
-)
 _MESSAGE_CHARS = 500
 """A longer failure is a report, such as a test run's, and reports of different calls look much alike."""
 _REPORT_ENDS = 2000
 _VALUE = re.compile(r'(?:^|[:\[,])\s*"?([^\s"\[\]{},]{1,100})"?\s*(?=[,}\]]|$)')
+_KEY = re.compile(r'"\w+":')
+_COMMAND = re.compile(r"[^\w\s:,{\[] |\w [^\w\s]| \w+ \w+ ")
+"""Spaces as a query or a command has them, and a name has not."""
+_FILE = re.compile(r"\bfile", re.IGNORECASE)
+_PIECE = re.compile(r"\w+")
 _BREAKS = bytes.maketrans(b"\"'`()[]{}<>,;=#\\", b" " * 16)
 _ASCII_RUN = re.compile(r"[!-~]+")
 _LABELS = (b"id", b"attempt", b"request", b"ref")
@@ -48,10 +52,22 @@ def of_result(result: ToolResult, name: str, call: int) -> tuple[int, int]:
     if result.failed and not text:
         return call, call
     # Many agents catch a tool's exception and hand the model its text as an ordinary result.
-    if text and (result.failed or _ERROR.match(text, 0, 80)):
+    if text and (result.failed or reads_as_error(text)):
         return _of_error(name, call, text, result.arguments)
     # A name alone proves nothing, so a call that is not seen whole is never a repeat.
     return short(text, call) if call and text is not None else 0, 0
+
+
+def gist(result: ToolResult, *, failed: bool) -> Says:
+    """What a result's wording tells."""
+    text, arguments = result.result or "", (result.arguments or "")[:_MESSAGE_CHARS]
+    # A query or a command that names something missing is a mistake, where a look-up has had its answer.
+    if failed and reads_as_missing(text) and not _COMMAND.search(arguments):
+        values = set(_PIECE.findall(_KEY.sub(" ", arguments)))
+        # One missing file after another is mostly guesswork, not a list.
+        named = not (_FILE.search(text) or values.isdisjoint(_PIECE.findall(text)))
+        return "named missing" if named else "missing"
+    return "busy" if reads_as_busy(text) else ""
 
 
 def _of_error(name: str, call: int, text: str, arguments: str | None) -> tuple[int, int]:

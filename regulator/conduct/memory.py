@@ -11,6 +11,7 @@ from ..detectors.tasks import TASK_TERMS, similar
 from ..events import SECOND
 from ..stores.table import Table, Transaction
 from ..text import mask
+from .notes import forget_notes
 
 EXAMPLE_CHARS: Final = 200
 _VERSION = 1
@@ -122,7 +123,8 @@ def import_memory(tx: Transaction, text: str) -> int:
 
 
 def forget(tx: Transaction, user: str) -> bool:
-    """Erase one user's memory. False if there was none."""
+    """Erase one user's memory, and their text in this process. False if the store held none."""
+    forget_notes(user)
     if tx.get(MEMORY, user) is None:
         return False
     tx.delete(MEMORY, user, _RANKING)

@@ -26,8 +26,13 @@ def failed(conduct: Conduct, cost: Cost, origin: Origin) -> bool:
 
 def replied(conduct: Conduct, cost: Cost, origin: Origin, *, silent: bool) -> None:
     """Take a call that succeeded. It is `silent` where its messages were not captured."""
-    conduct.model_errors, conduct.model_replied = 0, True
-    conduct.thinking = origin.end - origin.start
+    retried, conduct.model_errors, conduct.model_replied = conduct.model_errors, 0, True
+    conduct.thinking, follows = origin.end - origin.start, origin.start >= conduct.model_until
+    if follows:
+        end_outage(conduct)
+        unexplained = silent and not (cost.finish_reason or retried)
+        if unexplained and all(lane.until < conduct.model_until for lane in conduct.agents.values()):
+            conduct.task_ended = origin.start
     if origin.end > conduct.model_until:
         conduct.model_until = origin.end
     if (turn := conduct.turn) and origin.end >= turn.start:
@@ -46,6 +51,12 @@ def replied(conduct: Conduct, cost: Cost, origin: Origin, *, silent: bool) -> No
     elif cost.usage and conduct.lanes:
         lane, tokens = conduct.lanes[-1], cost.usage.input_tokens
         lane.growth, lane.prompt_tokens = tokens - (lane.prompt_tokens or tokens), tokens
+
+
+def end_outage(conduct: Conduct) -> None:
+    """A break for failing model calls has lost its cause once one succeeds."""
+    if conduct.stop and "failed_model_calls" in conduct.stop.evidence:
+        conduct.stop = None
 
 
 def too_large(conduct: Conduct, cost: Cost, prices: Prices, rule: ContextRule) -> CompressContext | None:

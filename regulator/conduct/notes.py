@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from threading import Lock
+from weakref import WeakSet
 
 from msgspec import Struct
 
@@ -26,6 +27,7 @@ class Note(Struct):
     tokens: list[Token] = []
     content: dict[str, Evidence] = {}
     size: int = 0
+    user: str = ""
 
 
 class Notes:
@@ -35,6 +37,7 @@ class Notes:
         self._notes: OrderedDict[int, Note] = OrderedDict()
         self._size = 0
         self._lock = Lock()
+        _EVERY.add(self)
 
     def __contains__(self, key: int) -> bool:
         return key in self._notes
@@ -71,6 +74,17 @@ class Notes:
     def content(self, key: int, kind: str, content: Evidence) -> None:
         self._grow(key, len(str(content))).content[kind] = content
 
+    def claim(self, user: str, *keys: int) -> None:
+        """Mark notes as this user's, to be erased with their memory."""
+        for key in keys:
+            if user and (note := self._notes.get(key)):
+                note.user = user
+
+    def forget(self, user: str) -> None:
+        with self._lock:
+            for key in [key for key, note in self._notes.items() if note.user == user]:
+                self._size -= self._notes.pop(key).size
+
     def _grow(self, key: int, size: int) -> Note:
         size += _OVERHEAD
         with self._lock:
@@ -86,3 +100,12 @@ class Notes:
         self._size += size
         while self._size > _CAPACITY:
             self._size -= self._notes.popitem(last=False)[1].size
+
+
+_EVERY: WeakSet[Notes] = WeakSet()
+
+
+def forget_notes(user: str) -> None:
+    """Erase a user's text from this process."""
+    for notes in list(_EVERY):
+        notes.forget(user)

@@ -9,6 +9,7 @@ _CALLS = 24
 _ERRORS = 8
 _WAIT_COVERS = 3
 """A wait makes this many rounds patient, since an agent may sleep in one round and poll in the next."""
+_PAUSES_PER_WAIT = 3
 
 
 class Rounds:
@@ -25,22 +26,30 @@ class Rounds:
         joins = joins and bool(lane.rounds)
         lane.count += not joins
         # A tool that is slow to succeed may be a long poll. One that is slow to fail has timed out.
-        if lane.count > 1 and (run.start if run.error else run.end) - lane.until - thinking >= self._patience:
-            lane.last_wait = lane.count
+        waited = (run.start if run.error else run.end) - lane.until - thinking if lane.count > 1 else 0
+        if waited * _PAUSES_PER_WAIT >= self._patience:
+            lane.last_pause = lane.count
+            if waited >= self._patience:
+                lane.last_wait = lane.count
         outcome = self._outcome(lane, run)
         if not joins:
+            if outcome == loop.NEW and run.call and run.call == lane.failed_call:
+                # The retries paid off, so they are not held against the next ones.
+                lane.rounds, lane.errors = lane.rounds.rstrip(loop.FAILURES), []
             lane.rounds = lane.rounds[1 - self._kept :] + outcome
         elif loop.OUTCOMES.index(outcome) < loop.OUTCOMES.index(lane.rounds[-1]):
             lane.rounds = lane.rounds[:-1] + outcome
-        if outcome == loop.NEW and lane.last_fruitful != lane.count:
-            lane.fruitful += 1
-            lane.last_fruitful = lane.count
-        lane.tool = run.name
+        if outcome == loop.NEW:
+            lane.fruitful += lane.last_fruitful != lane.count
+            lane.last_fruitful, lane.working_tool = lane.count, run.name
+        lane.tool, lane.said, lane.failed_call = run.name, run.says, run.error and run.call
         if run.end > lane.until:
             lane.until = run.end
         lane.calls.append(run.whole or -lane.count)
-        del lane.calls[:-_CALLS]
-        if run.error:
+        if len(lane.calls) > _CALLS:
+            del lane.calls[0]
+            lane.inherited = max(0, lane.inherited - 1)
+        if outcome in loop.FAILURES:
             lane.errors.append(run.error)
             del lane.errors[:-_ERRORS]
 
@@ -48,13 +57,17 @@ class Rounds:
         if run.whole not in lane.calls:
             if not run.error:
                 return loop.NEW
-            if run.error not in lane.errors:
-                return loop.NEW_ERROR
-            return loop.SAME_ERROR
-        if run.name in self._rule.polling_tools:
+            if run.says == "named missing" or (run.says == "missing" and run.name == lane.working_tool):
+                return loop.DOUBTFUL
+            return loop.SAME_ERROR if run.error in lane.errors else loop.NEW_ERROR
+        paused = lane.last_pause and lane.count - lane.last_pause < _WAIT_COVERS
+        # The sleep between two polls is as patient as they are.
+        if run.name in self._rule.polling_tools or (paused and "busy" in (run.says, lane.said)):
             return loop.WAIT
         if lane.last_wait and lane.count - lane.last_wait < _WAIT_COVERS:
             return loop.FAILED_WAIT if run.error else loop.WAIT
+        if lane.inherited and run.whole not in lane.calls[lane.inherited :]:
+            return loop.DOUBTFUL
         if run.error:
             return loop.FAILED_REPEAT
         return loop.HEAVY_REPEAT if lane.growth >= self._rule.heavy_tokens else loop.REPEAT
@@ -69,15 +82,11 @@ class Rounds:
         start, pace = lane.until, (later.until - lane.until) // max(1, later.count)
         for at, (outcome, whole) in enumerate(zip(later.rounds, later.calls, strict=True)):
             time = start + pace * (at + 1)
-            run = Run(
-                later.tool, 0, max(0, whole), next(errors) if outcome in loop.FAILURES else 0, time, time
-            )
+            error = next(errors) if outcome in loop.FAILURES else whole if outcome == loop.DOUBTFUL else 0
+            says = "named missing" if outcome == loop.DOUBTFUL else later.said
+            run = Run(later.tool, 0, max(0, whole), error, time, time, 0, says)
             if at or not counted:
                 self.add(lane, run, 0, joins=False)
-        lane.asks, lane.asked, lane.trace, lane.concluded = (
-            later.asks,
-            later.asked,
-            later.trace,
-            later.concluded,
-        )
+        lane.asks, lane.asked = later.asks, later.asked
+        lane.trace, lane.concluded = later.trace, later.concluded
         return lane

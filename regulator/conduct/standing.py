@@ -5,10 +5,18 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ..config import Config
-from ..decisions import AnyDecision, CircuitBreak, GuardrailBlock, LoopWarn
+from ..decisions import (
+    QUALITY_DECLINE,
+    AnyDecision,
+    CircuitBreak,
+    GuardrailBlock,
+    LoopWarn,
+    ProceduralWarning,
+)
 from ..detectors import AFTER_A_ROUND, AFTER_A_SETBACK
 from ..detectors.loop import NEW
 from ..events import SECOND
+from .fingerprints import short
 from .notes import Notes
 from .state import Conduct, Lane, Origin
 
@@ -32,6 +40,10 @@ class Standing:
             self.hold(conduct, detector(lane, self._rules), origin, arisen)
 
     def after_setback(self, conduct: Conduct, origin: Origin, arisen: list[AnyDecision]) -> None:
+        if conduct.stop and conduct.stop.reason == QUALITY_DECLINE:
+            _, scores = conduct.scores.get(str(conduct.stop.evidence["evaluator"]), (0, [0]))
+            if scores[-1] >= self._rules.quality.floor:
+                conduct.stop = None  # It has recovered after all.
         for detector in AFTER_A_SETBACK:
             self.hold(conduct, detector(conduct, self._rules), origin, arisen)
 
@@ -51,6 +63,7 @@ class Standing:
             if decision.content and not self._emit:
                 if turn := conduct.turn:
                     self._notes.content(turn.key, decision.kind, decision.content)
+                    self._notes.claim(origin.user, turn.key)
                 decision = replace(decision, content={})
             conduct.advice[decision.kind] = decision
 
@@ -59,7 +72,7 @@ class Standing:
         arisen.append(decision := _placed(decision, origin))
         lane.blocked = decision if self._emit else replace(decision, content={})
 
-    def at(self, conduct: Conduct, now: int) -> list[AnyDecision]:
+    def at(self, conduct: Conduct, now: int, user: str) -> list[AnyDecision]:
         found: list[AnyDecision] = [conduct.stop] if conduct.stop and now < conduct.stop_until else []
         if conduct.lanes and (blocked := conduct.lanes[-1].blocked):
             found.append(blocked)
@@ -68,6 +81,7 @@ class Standing:
             found += [
                 replace(decision, content=content[kind]) if kind in content else decision
                 for kind, decision in conduct.advice.items()
+                if kind != ProceduralWarning.kind or short(user) in (0, conduct.advised_user)
             ]
         return found
 

@@ -3,7 +3,7 @@
 The inner records are stored as arrays, so a new field goes last and needs a default.
 """
 
-from typing import Final
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ from ..events import Cost
 
 NAME_CHARS: Final = 128
 _TOOL_NAMES = 256
+
+Says = Literal["", "busy", "missing", "named missing"]
+"""What a result's wording tells: that a job is unfinished, or that something, perhaps named, is not there."""
 
 
 class Origin(Struct):
@@ -31,6 +34,7 @@ class Origin(Struct):
     """From `check`, before the call."""
     now: int = 0
     """The engine's clock, by which a break cools down. Where 0, `end` serves."""
+    parent_id: str = ""
 
 
 class Ask(Struct, array_like=True, gc=False):
@@ -54,6 +58,8 @@ class Run(Struct, array_like=True, gc=False):
     error: int
     start: int
     end: int
+    call: int = 0
+    says: Says = ""
 
 
 class Lane(Struct, array_like=True):
@@ -86,6 +92,17 @@ class Lane(Struct, array_like=True):
     trace: int = 0
     concluded: bool = False
     """In an agent's lane: the model has spoken since in that trace, so another trace is another task."""
+    last_pause: int = 0
+    """Like `last_wait`, for a wait that is patient only if a job is said to be unfinished."""
+    said: Says = ""
+    failed_call: int = 0
+    """The hash of the latest call, if it failed."""
+    working_tool: str = ""
+    """The tool that last brought a new result."""
+    parent: int = 0
+    """In an agent's lane: the span above the latest call."""
+    inherited: int = 0
+    """How many of `calls` were made under other spans, and so perhaps by other agents."""
 
     @property
     def identical(self) -> int:
@@ -101,7 +118,7 @@ class Lane(Struct, array_like=True):
         return any(not (ask.ran or ask.quoted) for ask in self.asks)
 
     def forget_rounds(self) -> None:
-        self.rounds, self.calls, self.errors = "", [], []
+        self.rounds, self.calls, self.errors, self.inherited = "", [], [], 0
         self.last_fruitful = self.count
 
 
@@ -178,6 +195,8 @@ class Conduct(Struct, omit_defaults=True):
     model_errors: int = 0
     model_error: str = ""
     model_until: int = 0
+    task_ended: int = 0
+    """Without messages: when a model call last began after another that led to no tool."""
 
     scores: dict[str, tuple[float, list[float]]] = {}
     """By evaluator, its best and its latest scores; the one heard from last is last."""
@@ -194,6 +213,8 @@ class Conduct(Struct, omit_defaults=True):
     stop_until: int = 0
     advice: dict[str, AnyDecision] = {}
     """The other decisions that stand, by kind."""
+    advised_user: int = 0
+    """The hash of the user whose corrections were last looked up. Several may share a session."""
     clock: int = 0
     heard: tuple[str, str, int] | None = None
     """A stand-in's latest trace, span and time, for a decision that arises when it is adopted."""

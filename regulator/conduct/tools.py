@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from ..events import ToolCall, ToolResult
-from .fingerprints import of_call, of_result, short
+from .fingerprints import gist, of_call, of_result, short
 from .rounds import Rounds
 from .state import NAME_CHARS, Ask, Conduct, Lane, Origin, Run
 from .turns import add_lane, to_front
@@ -78,13 +78,22 @@ def answer(conduct: Conduct, rounds: Rounds, result: ToolResult, origin: Origin)
         return None  # Its conversation will quote it, and only there are sub-agents told apart.
     agent, trace = short(result.agent), short(origin.trace_id)
     lane = conduct.agents.pop(agent, None)
-    if lane is None or (lane.concluded and lane.trace != trace):
+    if (
+        lane is None
+        or (lane.concluded and lane.trace != trace)
+        or lane.until <= conduct.task_ended <= run.start
+    ):
         lane = Lane()
-    lane.trace, lane.concluded = trace, False
+    parent = short(origin.parent_id)
+    if lane.trace == trace and lane.parent != parent:
+        lane.inherited = len(lane.calls)
+    lane.trace, lane.parent, lane.concluded = trace, parent, False
     conduct.agents[agent] = lane
     if len(conduct.agents) > AGENTS:
         del conduct.agents[next(iter(conduct.agents))]
-    rounds.add(lane, run, conduct.thinking, joins=origin.start < lane.until)
+    # The calls of one reply may run one after another.
+    same_reply = conduct.wanted_tools and conduct.model_until < lane.until and run.whole not in lane.calls
+    rounds.add(lane, run, conduct.thinking, joins=origin.start < lane.until or same_reply)
     return lane
 
 
@@ -167,5 +176,7 @@ def _close(
 
 def _run(result: ToolResult, call_id: int, origin: Origin, asked: Ask | None = None) -> Run:
     name = asked.name if asked else result.name[:NAME_CHARS]
-    whole, error = of_result(result, name, (asked and asked.call) or of_call(result.name, result.arguments))
-    return Run(name, call_id, whole, error, origin.start, origin.start if result.quoted else origin.end)
+    call = (asked and asked.call) or of_call(result.name, result.arguments)
+    whole, error = of_result(result, name, call)
+    end = origin.start if result.quoted else origin.end
+    return Run(name, call_id, whole, error, origin.start, end, call, gist(result, failed=bool(error)))

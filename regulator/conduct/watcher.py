@@ -93,7 +93,7 @@ class Watcher:
             self._answers.keep(conduct, tokens, origin)
         if origin.cost and origin.cost.operation == "chat":
             self._model_call(conduct, origin.cost, origin, arisen, silent=not events)
-        if origin.user and (conduct.unfiled or (conduct.recent and not conduct.recent[-1].advised)):
+        if origin.user:
             self._standing.hold(conduct, self._feedback.consult(tx, conduct, origin.user), origin, arisen)
         return arisen
 
@@ -111,8 +111,9 @@ class Watcher:
             self._standing.hold(into, self._feedback.consult(tx, into, user), origin, arisen)
         return arisen
 
-    def standing(self, conduct: Conduct, now: int) -> list[AnyDecision]:
-        return self._standing.at(conduct, now)
+    def standing(self, conduct: Conduct, now: int, user: str = "") -> list[AnyDecision]:
+        """What stands, but for a warning that is meant for someone other than `user`."""
+        return self._standing.at(conduct, now, user)
 
     def lift(self, conduct: Conduct) -> bool:
         """End the break and the blocks that stand. False if there were none."""

@@ -13,18 +13,23 @@ if TYPE_CHECKING:
 # What a round can bring, from best to worst. A round of parallel calls is as good as its best call.
 NEW: Final = "n"
 WAIT: Final = "w"
+DOUBTFUL: Final = "d"
+"""One more item that is not there, or a call that another agent may have made before."""
 FAILED_WAIT: Final = "x"
 NEW_ERROR: Final = "f"
 REPEAT: Final = "r"
 HEAVY_REPEAT: Final = "h"
 SAME_ERROR: Final = "s"
 FAILED_REPEAT: Final = "e"
-OUTCOMES: Final = NEW + WAIT + FAILED_WAIT + NEW_ERROR + REPEAT + HEAVY_REPEAT + SAME_ERROR + FAILED_REPEAT
+OUTCOMES: Final = (
+    NEW + WAIT + DOUBTFUL + FAILED_WAIT + NEW_ERROR + REPEAT + HEAVY_REPEAT + SAME_ERROR + FAILED_REPEAT
+)
 FAILURES: Final = FAILED_WAIT + NEW_ERROR + SAME_ERROR + FAILED_REPEAT
 
 _REPEATS = REPEAT + HEAVY_REPEAT + FAILED_REPEAT
 _ROUNDS_TO_DOUBLE_THE_ROOM = 10
 _FAILED_WAITS_PER_ERROR = 3
+_DOUBTS_PER_ERROR = 6
 _FULL = 1 - 1e-9
 
 
@@ -33,7 +38,7 @@ def tool_loop(lane: Lane, rules: Detectors) -> CircuitBreak | LoopWarn | None:
     used = _room_used(lane, rules)
     if used < _FULL / 2:
         return None
-    erring = lane.rounds[-1] in (NEW_ERROR, SAME_ERROR) or not rules.loop.enabled
+    erring = lane.rounds[-1] in (NEW_ERROR, SAME_ERROR) or lane.identical == 1 or not rules.loop.enabled
     evidence = {"tool": lane.tool, "identical_calls": lane.identical, "fruitless_rounds": lane.fruitless}
     if erring:
         reason, seen = REPEATED_FAILURE, f'"{lane.tool}" keeps failing'
@@ -49,7 +54,12 @@ def tool_loop(lane: Lane, rules: Detectors) -> CircuitBreak | LoopWarn | None:
 def rounds_judged(rules: Detectors) -> int:
     """How many of its latest rounds a lane must remember."""
     loop, failure = rules.loop, rules.failure
-    return 4 * max(loop.repeats, loop.heavy_repeats, failure.same_errors, failure.errors)
+    return max(
+        4 * loop.repeats,
+        4 * loop.heavy_repeats,
+        4 * failure.errors,
+        2 * _DOUBTS_PER_ERROR * failure.same_errors,
+    )
 
 
 def _room_used(lane: Lane, rules: Detectors) -> float:
@@ -58,6 +68,7 @@ def _room_used(lane: Lane, rules: Detectors) -> float:
     same_error = failure.enabled / failure.same_errors
     costs = {
         WAIT: 0.0,
+        DOUBTFUL: same_error / _DOUBTS_PER_ERROR,
         FAILED_WAIT: same_error / _FAILED_WAITS_PER_ERROR,
         NEW_ERROR: failure.enabled / failure.errors,
         REPEAT: repeat,
@@ -70,6 +81,8 @@ def _room_used(lane: Lane, rules: Detectors) -> float:
         waste = waste / 2 if outcome == NEW else waste + costs[outcome]
     # Long, healthy runs rerun their tests and reread their files, so progress earns room.
     used = waste / min(2, 1 + lane.fruitful / _ROUNDS_TO_DOUBLE_THE_ROOM)
+    if not any(outcome in lane.rounds for outcome in _REPEATS + SAME_ERROR + FAILED_WAIT + DOUBTFUL):
+        used /= 2  # While every error is a new one, the agent is still learning something.
     if not loop.enabled:
         return used
     repeats = lane.rounds[len(lane.rounds.rstrip(_REPEATS)) :]

@@ -3,6 +3,7 @@ import json
 import pytest
 from rig.agent import Agent, Stage
 from spanbrake.regulator import QualityFeedback, TurnComplete, TurnStart, UserCorrection
+from spanbrake.regulator.conduct import notes
 
 TASKS = [
     "Refactor the auth module to use async calls",
@@ -171,3 +172,22 @@ def test_malformed_memory_is_refused_and_changes_nothing(text, cause):
     with pytest.raises(ValueError, match=cause):
         regulator.import_memory(text)
     assert regulator.export_memory() == before
+
+
+def test_forgetting_a_user_erases_their_text_from_the_process():
+    stage = corrected(Stage(user="cleo"), ["Never say okapi"] * 3)
+    stage.tell(TurnStart("Refactor the okapi module to async"))
+    assert stage.regulator.decide("s").content["examples"] == ["Never say okapi"]
+    stage.regulator.on_event("other", TurnStart("Describe the tapir"), user="bob")
+    stage.regulator.forget("cleo")
+    assert stage.regulator.decide("s").content == {}
+    held = repr([each._notes for each in notes._EVERY])
+    assert "okapi" not in held
+    assert "tapir" in held
+
+
+def test_another_user_of_the_same_session_is_not_shown_the_warning():
+    stage = corrected(Stage())
+    assert stage.check(AGAIN).decision.kind == "procedural_warning"
+    stage.user = "bob"
+    assert stage.check(AGAIN).decision.kind == "continue"

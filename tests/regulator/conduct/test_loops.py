@@ -3,8 +3,10 @@ import uuid
 
 import pytest
 from rig.agent import REPORTS, Agent, Stage
-from spanbrake.regulator import ToolCall, ToolResult, TurnStart
+from spanbrake.regulator import Config, ToolCall, ToolResult, TurnStart
+from spanbrake.regulator.conduct import Conduct, Origin, Watcher
 from spanbrake.regulator.events import SECOND
+from spanbrake.regulator.prices import Prices
 
 LOOKUP = ("lookup", {"order": "A-1"}, "not shipped")
 OUTAGE = ("lookup", {"order": "A-1"}, "service unavailable (503)", True)
@@ -349,3 +351,58 @@ def test_no_order_of_arrival_stops_a_healthy_session(seed):
     for span in spans * 2:
         stage.regulator.ingest([span])
     assert "circuit_break" not in stage.kinds
+
+
+@pytest.mark.parametrize(
+    ("result", "pause", "calls"),
+    [('{"status": "running"}', 4, 101), ('{"status": "running"}', 0, 6), ("no rows", 4, 6)],
+)
+def test_a_short_pause_is_patient_while_a_job_is_unfinished(result, pause, calls):
+    stage = Stage()
+
+    def poll(_):
+        stage.wait(pause)
+        stage.tool("status", {"job": 1}, result)
+
+    assert calls_until_break(stage, poll) == calls
+
+
+@every_report
+def test_short_sleeps_between_polls_of_an_unfinished_job_are_patient(reports):
+    stage, agent = started(reports)
+    for _ in range(20):
+        agent.use(("status", {}, "queued")).use(("sleep", {"s": 5}, "ok"), seconds=5)
+    assert stage.kinds == []
+
+
+def test_without_messages_a_reply_that_led_to_no_tool_ends_the_task():
+    stage = Stage()
+    for _ in range(10):
+        stage.model()
+        stage.tool("profile", {}, "Ann")
+        stage.model()
+    assert stage.kinds == []
+
+
+def test_a_model_call_inside_a_tool_does_not_hide_its_loop():
+    stage = Stage()
+
+    def step(_):
+        stage.model()
+        start = stage.now
+        stage.wait(0.1)
+        stage.model()
+        stage.tool("summarise", {}, "same", start=start, seconds=2)
+
+    assert calls_until_break(stage, step) == 6
+
+
+# The first call is new, which adds a tenth to the room: 27 twenty-fourths then fill it.
+@pytest.mark.parametrize(("calls_each", "first_break"), [(1, 28), (100, 6)])
+def test_tool_spans_under_different_parents_may_be_different_agents(calls_each, first_break):
+    watcher, conduct = Watcher(Config(), Prices(Config())), Conduct()
+    for n in range(first_break):
+        assert conduct.stop is None
+        origin = Origin("s", "", "", "t", f"{n}", n * SECOND, n * SECOND + 1, parent_id=f"{n // calls_each}")
+        watcher.observe(None, conduct, origin, [ToolResult("lookup", "same", arguments="{}")], [])
+    assert conduct.stop.reason == "repeated_tool_call_loop"

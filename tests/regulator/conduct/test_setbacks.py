@@ -20,9 +20,9 @@ def test_the_same_error_under_changing_arguments_breaks_at_the_fifth(error, flag
     assert reasons(stage) == ["repeated_failure_pattern"]
 
 
-def test_ever_new_errors_break_at_the_seventh():
+def test_errors_that_are_all_different_break_at_the_fourteenth():
     stage = Stage()
-    for failing in range(7, 0, -1):
+    for failing in range(14, 0, -1):
         assert not reasons(stage)
         stage.tool("test", {}, f"{failing} tests failed", failed=True)
     assert reasons(stage) == ["repeated_failure_pattern"]
@@ -147,3 +147,76 @@ def test_a_lifted_quality_break_does_not_return_with_the_next_low_score():
     assert stage.tell(*map(QualityFeedback, (0.9, 0.2, 0.1))).kind == "circuit_break"
     stage.regulator.lift("s")
     assert stage.tell(QualityFeedback(0.1)).kind == "continue"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "calls"),
+    [
+        ("C-10{0}", "customer C-10{0} not found", 24),
+        ("Ann Lee{0}", "no user with the name Ann Lee{0}", 24),
+        ("C-10{0}", "not found", 5),
+        ("conf{0}.ini", "No such file or directory: 'conf{0}.ini'", 5),
+        ("SELECT * FROM shows LIMIT {0}", "Table shows doesn't exist", 5),
+    ],
+)
+def test_a_list_of_missing_items_gets_more_room_than_guesswork(arguments, error, calls):
+    stage = Stage()
+    for n in range(calls):
+        assert not reasons(stage)
+        stage.tool("get", {"key": arguments.format(n)}, error.format(n), failed=True)
+    assert reasons(stage) == ["repeated_failure_pattern"]
+
+
+def test_a_batch_in_which_few_items_exist_is_healthy():
+    stage = Stage()
+    for n in range(100):
+        stage.tool("get", {"id": n}, "404 Not Found" if n % 10 else "a row", failed=bool(n % 10))
+    assert not reasons(stage)
+
+
+def test_asking_again_for_one_missing_item_is_a_loop():
+    stage = Stage()
+    for _ in range(5):
+        stage.tool("get", {"id": 7}, "order 7 not found", failed=True)
+    assert reasons(stage) == ["repeated_tool_call_loop"]
+
+
+def test_retries_that_pay_off_do_not_add_up():
+    stage = Stage()
+    for page in range(20):
+        for _ in range(4):
+            stage.tool("fetch", {"page": page}, "503 unavailable", failed=True)
+        stage.tool("fetch", {"page": page}, "rows")
+    assert not reasons(stage)
+
+
+def test_calls_of_one_reply_that_fail_one_after_another_are_one_round():
+    stage = Stage()
+    stage.model(finish="tool_calls")
+    for n in range(12):
+        stage.tool("send", {"to": n}, "mailbox full", failed=True)
+    assert stage.kinds == []
+
+
+@named_early_or_late
+def test_a_break_for_failing_model_calls_ends_when_one_succeeds(late):
+    stage = Stage(late=late)
+    for error, state in [("RateLimitError", "circuit_break"), ("", "continue")]:
+        for _ in range(5):
+            stage.model(error=error)
+        stage.end_trace()
+        assert stage.state == state
+
+
+def test_a_quality_break_ends_when_that_evaluators_score_recovers():
+    stage = Stage()
+    stage.tell(*map(QualityFeedback, (0.9, 0.2, 0.1)))
+    assert stage.tell(QualityFeedback(0.9, "other")).kind == "circuit_break"
+    assert stage.tell(QualityFeedback(0.8)).kind == "continue"
+
+
+def test_falling_toxicity_is_no_decline_though_nobody_gave_its_direction(caplog):
+    stage = Stage()
+    stage.tell(*(QualityFeedback(score, "Toxicity") for score in (0.6, 0.1, 0.05, 0.0)))
+    assert stage.kinds == []
+    assert "direction" in caplog.text

@@ -140,4 +140,4 @@ def test_the_stored_state_is_small_bounded_and_holds_no_text():
         sizes.append(len(stored))
         assert b"zebra" not in stored
     assert conduct.turns == 30
-    assert max(sizes) < 1600
+    assert max(sizes) < 1700
