@@ -21,6 +21,7 @@ from rig.batches import PRICES, call, gauge, logs, record, span, traces
 from rig.model import ScriptedModel, always_call
 from rig.programs import wait_for
 from rig.sidecar import SidecarProcess
+from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.otlp import attributes, decode_json
 
 ROOT = Path(__file__).parents[3]
@@ -47,7 +48,7 @@ def sidecar(running, backend):
     return running[0]
 
 
-def run_looping_agent(exporter, session):
+def run_looping_agent(exporter, session, brake=None):
     from pydantic_ai import Agent, UsageLimitExceeded, UsageLimits
     from pydantic_ai.capabilities import Instrumentation
     from pydantic_ai.models.instrumented import InstrumentationSettings
@@ -55,6 +56,8 @@ def run_looping_agent(exporter, session):
     from pydantic_ai.providers.openai import OpenAIProvider
 
     provider, sent = TracerProvider(), InMemorySpanExporter()
+    if brake:
+        provider.add_span_processor(brake)
     provider.add_span_processor(SimpleSpanProcessor(sent))
     provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=5))
 
@@ -93,6 +96,15 @@ def test_real_agent_that_loops_gives_the_backend_every_span_and_one_break(sideca
     costs = [attributes(each.attributes).get("spanbrake.cost.usd") for each in backend.spans()]
     assert [cost for cost in costs if cost is not None] == [0.000027] * 12
     assert sidecar.metric("spanbrake_sessions_stopped", reason="repeated_tool_call_loop") >= 1
+
+
+def test_sidecar_behind_our_processor_repeats_neither_its_events_nor_its_costs(sidecar, backend):
+    exporter, brake = HttpExporter(f"{sidecar.http_url}/v1/traces"), RegulatorSpanProcessor(store="memory")
+    run_looping_agent(exporter, "behind", brake)
+    wait_for(lambda: sidecar.metric("spanbrake_queue_size_bytes") == 0)
+    assert sorted(event["kind"] for _, event in backend.decisions()) == ["circuit_break", "loop_warn"]
+    assert sum(pair.key == "spanbrake.cost.usd" for each in backend.spans() for pair in each.attributes) == 12
+    assert sidecar.session("behind")["state"] == "circuit_break"
 
 
 def test_looping_agent_sent_as_chunked_json_gives_every_span_and_one_break(sidecar, backend):
