@@ -1,6 +1,6 @@
 """What `spanbrake tune` halts and saves on tasks that it has not seen.
 
-    python benchmarks/tuning.py DATA [--splits 5] [--rate 1%]
+    python benchmarks/tuning.py DATA [--splits 10] [--rate 2%]
 
 DATA holds runs/*.jsonl.gz. Each source's tasks are halved at random, and each half is replayed with the
 config that `tune` wrote from the other. `tune` sees the spans of failed and successful runs, and no label.
@@ -9,6 +9,7 @@ Needs the `bench` extra. Prints a Markdown table in which every run counts once 
 
 import argparse
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,15 +34,17 @@ def tuned(seen: list[dict], unseen: list[dict], *options: str) -> list[Found]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--rate", help="by default, that of `spanbrake tune`")
     arguments = parser.parse_args()
     options = ("--rate", arguments.rate) if arguments.rate else ()
-    runs, scored, found = read(arguments.data / "runs"), [], []
-    for seed in range(arguments.splits):
-        for source in sorted({run["source"] for run in runs}):
-            pair = halves([run for run in runs if run["source"] == source], seed)
-            for seen, unseen in (pair, pair[::-1]):
-                scored += unseen
-                found += tuned(seen, unseen, *options)
-    stops(scored, {"tuned": found})
+    runs = read(arguments.data / "runs")
+    pairs = [
+        halves([run for run in runs if run["source"] == source], seed)
+        for seed in range(arguments.splits)
+        for source in sorted({run["source"] for run in runs})
+    ]
+    pairs += [pair[::-1] for pair in pairs]
+    with ThreadPoolExecutor() as pool:
+        found = [each for half in pool.map(lambda pair: tuned(*pair, *options), pairs) for each in half]
+    stops([run for _, unseen in pairs for run in unseen], {"tuned": found})

@@ -8,7 +8,7 @@ from typer import Option
 from .replay import AsJson, ConfigFile, Files
 from .terminal import CommandError, plain, print_json, status, write_file
 
-RATE = "0.5%"
+RATE = "1%"
 
 
 def tune(

@@ -62,7 +62,10 @@ def test_tuning_its_own_output_replaces_the_cap_and_overwrites_nothing(tmp_path,
     assert "Proposed: 7,500 tokens a session 3 2" in words
     assert "Healthy runs that the proposal stops: " in words
     assert "already exists" in spanbrake("tune", traces, "--out", first).err
-    assert "takes 199 healthy runs" in spanbrake("tune", traces, "--config", first, "--out", second).words
+    assert (
+        "takes 199 healthy runs"
+        in spanbrake("tune", traces, "--rate", "0.5%", "--config", first, "--out", second).words
+    )
     assert [budget.tokens for budget in load_config(second).budgets] == [450_000]
 
 
