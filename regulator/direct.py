@@ -6,7 +6,7 @@ from .conduct import Origin
 from .decisions import AnyDecision, strictest
 from .desk import Desk
 from .events import SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult
-from .ledger.intake import Intake
+from .ledger.intake import take
 from .sessions.report import standing
 
 
@@ -16,12 +16,8 @@ def tell(desk: Desk, seen: Observation, event: Event, *, traced: bool) -> AnyDec
     session = desk.session(names[SESSION])
     desk.visit(session, names.get(USER, ""), seen.service, seen.start, seen.end)
     if isinstance(event, Cost):
-        intake = Intake(desk)
         # A session's user need be given only once.
-        intake.take(
-            [replace(seen, cost=event, names={USER: session.user} | names if session.user else names)]
-        )
-        intake.lineage.save()
+        take(desk, [replace(seen, cost=event, names={USER: session.user} | names if session.user else names)])
     else:
         trace_id = seen.trace_id if traced else ""
         where = (trace_id, seen.parent_id, seen.start, seen.end)
@@ -34,5 +30,5 @@ def tell(desk: Desk, seen: Observation, event: Event, *, traced: bool) -> AnyDec
                 tally.ran += 1
                 tally.failed += event.failed
             desk.count_tools(session, (event.name,))
-    desk.save()
+        desk.save()
     return strictest(standing(desk, session), session.id)

@@ -17,7 +17,7 @@ from .decisions import AnyDecision, CircuitBreak, strictest
 from .desk import STOP_MEMORY, Desk
 from .direct import tell
 from .events import SECOND, Cost, Event, Observation, Usage
-from .ledger.intake import Intake, Verdict
+from .ledger.intake import Verdict, close_silent, take
 from .money import to_usd
 from .policy import Policy
 from .prices import Prices
@@ -243,13 +243,7 @@ class Regulator:
             self.sweep()
 
     def _close_silent(self, before: int) -> None:
-        def close(desk: Desk) -> int:
-            intake = Intake(desk)
-            closed = intake.close_silent(before)
-            intake.save()
-            return closed
-
-        while self._policy.rules and self._write(close):
+        while self._policy.rules and self._write(lambda desk: close_silent(desk, before)):
             pass
 
     def _read(self, work: Callable[[Desk], T]) -> T:
@@ -275,13 +269,6 @@ class Regulator:
                     if id(callback) not in self._failed:
                         self._failed.add(id(callback))
                         _log.exception("A subscriber failed; it stays subscribed, and this is logged once")
-
-
-def take(desk: Desk, observations: Sequence[Observation]) -> list[Verdict]:
-    intake = Intake(desk)
-    verdicts = intake.take(observations)
-    intake.save()
-    return verdicts
 
 
 def decide(desk: Desk, session: str, user: str) -> AnyDecision:

@@ -1,5 +1,6 @@
 """The spans above a model call, which often name its session long before they end."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -13,7 +14,6 @@ from .sdk import attributes_of
 
 _GENERATION = 10_000
 _MAX_DEPTH = 256
-UNREPORTED = -1
 
 
 class Kin(Struct, gc=False):
@@ -22,14 +22,16 @@ class Kin(Struct, gc=False):
     trace_id: int
     span_id: int
     parent_id: int
-    local_root: bool
     start: int
-    parent: "Kin | None"
     attributes: dict[str, Any] | None
     """None once the span has ended."""
-    reported: int = UNREPORTED
-    """How many attributes it had when the ledger last heard of it."""
+    parent: "Kin | None" = None
+    depth: int = 0
+    reported: bool = False
+    """The ledger has heard of it, and of `names`."""
     names: dict[str, str] | None = None
+    carried: dict[str, str] | None = None
+    """What its ancestors named, where the chain is cut above it."""
     logs: list[RawLog] | None = None
 
 
@@ -42,21 +44,23 @@ class Ancestry:
         self._old: dict[int, Kin] = {}
 
     def started(self, span: ReadableSpan, context: Context | None) -> None:
-        ids, above, parent = span.context, span.parent, None
+        ids, above = span.get_span_context(), span.parent
         if ids is None:
             return
-        if above is not None:
-            parent = self.find(above.span_id) or getattr(trace.get_current_span(context), "_spanbrake", None)
         kin = self._new[ids.span_id] = Kin(
-            ids.trace_id,
-            ids.span_id,
-            above.span_id if above else 0,
-            above is None or above.is_remote,
-            span.start_time or 0,
-            parent,
-            attributes_of(span),
+            ids.trace_id, ids.span_id, 0, span.start_time or 0, attributes_of(span)
         )
         span._spanbrake = kin  # pyright: ignore[reportAttributeAccessIssue]
+        if above is not None:
+            kin.parent_id = above.span_id
+            parent = self.find(kin.parent_id)
+            if parent is None and not above.is_remote:
+                parent = getattr(trace.get_current_span(context), "_spanbrake", None)
+            if parent and parent.depth < _MAX_DEPTH:
+                kin.parent, kin.depth = parent, parent.depth + 1
+            elif parent:
+                # A job that schedules its next run inside its own span would grow the chain for ever.
+                kin.carried = self.inherited(parent)
         if len(self._new) > _GENERATION:
             self._old, self._new = self._new, {}
 
@@ -66,35 +70,25 @@ class Ancestry:
     def news(self, kin: Kin | None) -> list[Observation]:
         """What the ledger has not heard of `kin` and the spans above it, outermost first."""
         found: list[Observation] = []
-        for _ in range(_MAX_DEPTH):
-            if kin is None:
-                break
-            attributes, unreported = kin.attributes, kin.reported == UNREPORTED
-            if unreported or (attributes is not None and len(attributes) != kin.reported):
-                kin.reported = len(attributes or ())
-                # Another thread may be writing to an open span.
-                names = kin.names if attributes is None else self._reader.names(attributes.copy())
-                if unreported or names != kin.names:
-                    kin.names = names
-                    found.append(_observation(kin))
-            kin = kin.parent
+        for each, names in self._upwards(kin):
+            if not each.reported or names != each.names:
+                each.reported, each.names = True, names
+                parent = f"{each.parent_id:016x}" if each.parent_id else ""
+                where = (f"{each.trace_id:032x}", f"{each.span_id:016x}", parent, each.start, each.start)
+                found.append(Observation(*where, names, "span" if each.attributes is None else "open"))
         return found[::-1]
 
-    def inherited(self, kin: Kin | None) -> dict[str, str]:
+    def inherited(self, kin: Kin) -> dict[str, str]:
         """What the nearest spans from `kin` upwards name."""
-        names: dict[str, str] = {}
-        for _ in range(_MAX_DEPTH):
-            if kin is None:
-                break
+        inherited: dict[str, str] = {}
+        for _, names in self._upwards(kin):
+            inherited = (names or {}) | inherited
+        return inherited
+
+    def _upwards(self, kin: Kin | None) -> Iterator[tuple[Kin, dict[str, str] | None]]:
+        while kin:
             attributes = kin.attributes
-            names = (
-                (kin.names if attributes is None else self._reader.names(attributes.copy())) or {}
-            ) | names
+            # Another thread may be writing to an open span.
+            names = kin.names if attributes is None else self._reader.names(attributes.copy())
+            yield kin, kin.carried | (names or {}) if kin.carried else names
             kin = kin.parent
-        return names
-
-
-def _observation(kin: Kin) -> Observation:
-    ids = (f"{kin.trace_id:032x}", f"{kin.span_id:016x}", f"{kin.parent_id:016x}" if kin.parent_id else "")
-    source = "span" if kin.attributes is None else "open"
-    return Observation(*ids, kin.start, kin.start, kin.names, source, kin.local_root)

@@ -6,19 +6,19 @@ hook. The span's own containers, which its exporters are about to read, are the 
 """
 
 import gc
-from collections.abc import Sequence
 from typing import Any, cast
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
+from ...semconv import RawSpan
 from ...semconv.names import JUDGED
 
 
-def attributes_of(span: ReadableSpan) -> dict[str, Any]:
+def attributes_of(span: Any) -> dict[str, Any]:
     """The span's own dict. What is written there pushes out none of the user's attributes."""
-    return cast(Any, span._attributes)._dict
+    return span._attributes._dict
 
 
 def mark_judged(attributes: object) -> None:
@@ -26,14 +26,37 @@ def mark_judged(attributes: object) -> None:
     cast(Any, attributes)._dict[JUDGED] = True
 
 
-def events_of(span: ReadableSpan) -> Sequence[Event]:
-    return cast(Any, span._events)._dq
+def id_of(span: ReadableSpan) -> int:
+    return span._context.span_id if span._context else 0
 
 
-def add_event(span: ReadableSpan, name: str, attributes: dict[str, Any]) -> bool:
-    """False if the span is full, since adding would push out one of the user's events."""
-    events = cast(Any, span._events)
-    if len(events) == events._dq.maxlen:
+def is_plain(span: Any, markers: frozenset[str]) -> bool:
+    return not span._events._dq and markers.isdisjoint(span._attributes._dict)
+
+
+def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:
+    ids, parent, status, scope = span._context, span._parent, span._status, span._instrumentation_scope
+    events = span._events._dq
+    return RawSpan(
+        f"{ids.trace_id:032x}",
+        f"{ids.span_id:016x}",
+        f"{parent.span_id:016x}" if parent else "",
+        span._name,
+        span._start_time,
+        span._end_time,
+        span._attributes._dict,
+        resource,
+        scope.name if scope else "",
+        [(event.name, event.attributes or {}) for event in events] if events else (),
+        status.status_code is trace.StatusCode.ERROR,
+        status.description or "",
+    )
+
+
+def add_event(span: Any, name: str, attributes: dict[str, Any]) -> bool:
+    """False if the span will not be exported, or if the event would push out one of the user's."""
+    events = span._events
+    if not span._context.trace_flags.sampled or len(events) == events._dq.maxlen:
         return False
     events.append(Event(name, attributes, span.end_time))
     return True

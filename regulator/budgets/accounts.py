@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from ..events import SECOND
 from ..stores import Table
+from .rule import Place
 
 _BURN_MEMORY = 900 * SECOND
 _SHORTEST_BURN = 60 * SECOND
+_EMPTY_TTL = 60
 
 
 class Account(Struct, omit_defaults=True):
@@ -45,59 +47,65 @@ def _fade(age: int) -> float:
 ACCOUNTS = Table("a", Account, capacity=None)
 
 
-@dataclass(slots=True)
-class _Change:
-    ttl: int | None
-    ranking: str | None
-    limit: int
-
-    def blank(self) -> Account:
-        return Account()
-
-    def rank(self, record: Account) -> float:
-        return record.spent / max(self.limit, 1)
-
-
-@dataclass(slots=True)
-class Charge(_Change):
-    """Adds one call's amount, or with `sign` -1 takes it back."""
+class Call(NamedTuple):
+    """One call's amount, to add or with `sign` -1 to take back."""
 
     sign: int
     amount: int
     estimated: bool
     time: int
-    alerts: tuple[tuple[str, int], ...]
-    """Each alert's name and the spend that raises it."""
-    raised: tuple[str, ...] = ()
+    model: str = ""
+
+
+class _Change:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.ttl: int | None = place.ttl
+        self.ranking: str | None = place.ranking
+
+    def blank(self) -> Account:
+        return Account()
+
+    def rank(self, record: Account) -> float:
+        return record.spent / max(self._place.limit, 1)
+
+
+class Charge(_Change):
+    def __init__(self, place: Place, call: Call, alerts: tuple[tuple[str, int], ...]) -> None:
+        """`alerts` has each alert's name and the spend that raises it."""
+        super().__init__(place)
+        self._call, self._alerts = call, alerts
+        self.raised: tuple[str, ...] = ()
 
     def apply(self, record: Account) -> Hashable:
-        change = self.sign * self.amount
+        sign, amount, estimated, time, _ = self._call
+        change, age = sign * amount, record.last_at - time
         # An operator may have reset the account since the charge that is now taken back.
         record.spent = max(0, record.spent + change)
-        record.requests = max(0, record.requests + self.sign)
-        if self.estimated:
+        record.requests = max(0, record.requests + sign)
+        if estimated:
             record.estimated = max(0, record.estimated + change)
-        age = record.last_at - self.time
         record.recent = max(0, int(record.recent * _fade(-age) + change * _fade(age)))
-        record.first_at = min(record.first_at or self.time, self.time)
-        if age <= 0:
-            record.last_at = self.time
-        if self.sign < 0:
+        record.first_at = min(record.first_at or time, time)
+        record.last_at = max(record.last_at, time)
+        if sign < 0:
+            # Each trace that is named late leaves an empty account behind.
+            self.ttl = self._place.ttl if record.requests or record.holds else _EMPTY_TTL
             return None
         if age <= 0:
-            record.last = self.amount
-        if self.alerts:
-            self.raised = tuple(
-                name for name, at in self.alerts if record.spent >= at and name not in record.alerted
-            )
+            record.last = amount
+        if self._alerts:
+            passed = (name for name, at in self._alerts if record.spent >= at)
+            self.raised = tuple(name for name in passed if name not in record.alerted)
             record.alerted += self.raised
-        return record.spent > self.limit, self.raised
+        return record.spent > self._place.limit, self.raised
 
 
-@dataclass(slots=True)
 class Release(_Change):
-    reservation: str
+    def __init__(self, place: Place, reservation: str) -> None:
+        super().__init__(place)
+        self._reservation = reservation
 
     def apply(self, record: Account) -> Hashable:
-        record.holds.pop(self.reservation, None)
+        record.holds.pop(self._reservation, None)
         return None

@@ -10,7 +10,7 @@ from ..admission import CallRequest
 from ..decisions import AnyDecision, DegradeModel
 from ..desk import Desk
 from ..events import SECOND, Cost, Usage
-from ..sessions.session import Session
+from ..sessions.session import Session, Want
 from ..stores import Table
 from .accounts import ACCOUNTS, Account, Release
 from .rule import UNATTRIBUTED, Place, Rule
@@ -31,7 +31,7 @@ class Reservation(Struct, array_like=True):
     trace_id: str
     span_id: str
     time: int
-    holds: list[Place]
+    holds: list[Place] = []
 
 
 RESERVATIONS = Table("r", Reservation, capacity=100_000)
@@ -69,11 +69,10 @@ class Plan:
             self._truncate()
         for claim in self._claims:
             rule = claim.rule
-            if not claim.fits and rule.enforces and not (rule.budget.degrade_to and rule.cheaper(self.model)):
+            if not claim.fits and rule.enforces and not self._is_cheap(rule):
                 self.found.append(
                     (claim, halted(rule, claim.key, claim.account.spent, desk.now, **_need(claim)))
                 )
-        self.refused = any(decision.stops for _, decision in self.found)
 
     def hold(self, reservation: str) -> list[Place]:
         desk = self._desk
@@ -97,10 +96,22 @@ class Plan:
             if rule.per != "request":
                 note_key(session, rule, claim.key, 0)
                 if decision.stops or isinstance(decision, DegradeModel):
-                    session.wanting[rule.name] = (claim.amount, self._request.model)
-            if is_news(session, rule, claim.place, claim.account, decision):
+                    session.wanting[rule.name] = Want(
+                        claim.amount, self._request.model, decision.stops, self._desk.now
+                    )
+            if is_news(session, rule, claim.place, claim.account, decision.kind):
                 fresh.append(decision)
         return fresh
+
+    def _is_cheap(self, rule: Rule) -> bool:
+        """Whether a budget that degrades lets this model by: it is, or costs no more than, a last resort."""
+        desk, models = self._desk, rule.budget.degrade_to
+
+        def price(model: str) -> int:
+            return desk.policy.worst(Cost(model), self.usage, desk.now)
+
+        resorts = (rule.cheaper(model) or model for model in models)
+        return bool(rule.cheaper(self.model)) or any(price(self.model) <= price(model) for model in resorts)
 
     def _degrade(self) -> None:
         tried = {self.model}
@@ -142,7 +153,12 @@ class Plan:
             }
             for claim in over:
                 self.found.append(
-                    (claim, exceeded(claim.rule, claim.key, claim.account.spent, self._desk.now, self.model, **sizes))
+                    (
+                        claim,
+                        exceeded(
+                            claim.rule, claim.key, claim.account.spent, self._desk.now, self.model, **sizes
+                        ),
+                    )
                 )
 
     def _over(self, action: str) -> Iterator[_Claim]:
@@ -174,6 +190,6 @@ def _need(claim: _Claim) -> dict[str, object]:
 
 def free(desk: Desk, name: str, reservation: Reservation) -> None:
     for place in reservation.holds:
-        desk.tx.amend(ACCOUNTS, place.account, Release(place.ttl, place.ranking, place.limit, name))
+        desk.tx.amend(ACCOUNTS, place.account, Release(place, name))
     reservation.holds = []
     desk.tx.put(RESERVATIONS, name, reservation, desk.policy.reservation_ttl)

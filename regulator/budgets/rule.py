@@ -33,6 +33,7 @@ class Rule:
         self.enforces = not budget.shadow and budget.on_exceed != "warn"
         self._limit = self._whole(budget.cap)
         self._overrides = {key: self._whole(cap) for key, cap in budget.overrides.items()}
+        self.highest = max([self._limit, *self._overrides.values()])
         self._filters = [(name, _matcher(patterns)) for name, patterns in budget.where.items()]
         self._alerts = {
             limit: self._alerts_under(limit) for limit in (self._limit, *self._overrides.values())

@@ -26,7 +26,8 @@ def exceeded(rule: Rule, key: str, spent: int, time: int, model: str = "", **evi
         return BudgetAlert(COST_CAP, f"{state}; it only warns.", facts)
     if action == "truncate":
         return Truncate(COST_CAP, f"{state}. Drop the oldest turns and shorten the answer.", facts)
-    if action == "degrade_model" and (cheaper := rule.cheaper(model or next(iter(rule.budget.degrade_to)))):
+    if action == "degrade_model":
+        cheaper = rule.cheaper(model) or rule.cheaper(next(iter(rule.budget.degrade_to)))
         return DegradeModel(COST_CAP, f"{state}. Go on with {cheaper}.", facts | {"model": cheaper})
     return halted(rule, key, spent, time, **evidence)
 

@@ -1,79 +1,107 @@
 """Whose a span is: the nearest span that names a session, user or attribute decides, else its trace."""
 
+from collections.abc import Sequence
+
 from ..stores import Transaction
 from ..stores.roll import Roll
-from .pairing import MAX_DEPTH
-from .records import AWAITED, ENDED, HEIRS, NODES, TRACES, Node, Trace
+from .records import AWAITED, ENDED, HEIRS, MAX_DEPTH, NODES, TRACES, Node, Trace
 
 
 class Lineage:
     def __init__(self, tx: Transaction, dimensions: tuple[str, ...], ttl: int) -> None:
         self._tx, self._dimensions, self._ttl = tx, dimensions, ttl
-        self.traces: dict[str, Trace] = {}
+        self._traces: dict[str, Trace] = {}
 
     def trace(self, trace_id: str) -> Trace:
         """The trace, which is created if it is new and stored by `save`."""
-        trace = self.traces.get(trace_id)
+        trace = self._traces.get(trace_id)
         if trace is None:
-            trace = self.traces[trace_id] = self._tx.get(TRACES, trace_id) or Trace([])
+            trace = self._traces[trace_id] = self._tx.get(TRACES, trace_id) or Trace([])
         return trace
 
     def save(self) -> None:
-        for trace_id, trace in self.traces.items():
+        for trace_id, trace in self._traces.items():
             self._tx.put(TRACES, trace_id, trace, self._ttl)
 
     def name(self, node: Node, trace: Trace, names: dict[str, str]) -> list[str]:
         """Record what a span names. Returns the dimensions in which other spans may now differ."""
         changed: list[str] = []
-        start = node.start or 2**63
+        start, doubts = node.start or 2**63, trace.doubts
         for dimension, value in names.items():
             first = trace.names.get(dimension)
-            if first is None:
-                changed.append(dimension)
-            elif dimension in trace.latest or value != first[1]:
-                if dimension not in trace.latest or (value != first[1] and (start, value) < first):
-                    changed.append(dimension)
-                trace.latest[dimension] = value
             if first is None or (start, value) < first:
                 trace.names[dimension] = (start, value)
+            if first is None:
+                changed.append(dimension)
+                if node.covers and node.parent and node.state == ENDED:
+                    doubts[dimension] = node.end
+            elif value != first[1]:
+                if doubts.get(dimension) != 0 or (start, value) < first:
+                    changed.append(dimension)
+                doubts[dimension] = 0
+            elif doubts and doubts.get(dimension):
+                del doubts[dimension]
+                changed.append(dimension)
         return changed
 
-    def enrol(self, node: Node) -> None:
-        """List a span under each dimension that a later span could still decide for it."""
-        node.enrolled = True
-        trace, own = self.trace(node.trace), node.names or ()
-        for dimension in self._dimensions:
+    def named(self, node: Node, trace: Trace) -> dict[str, str]:
+        """All that is named for a span."""
+        names = {dimension: first[1] for dimension, first in trace.names.items()}
+        own = node.names or {}
+        for dimension in trace.doubts:
             if dimension not in own:
-                roll = trace.heirs.get(dimension) or trace.heirs.setdefault(dimension, Roll())
-                HEIRS.append(self._tx, node.trace + dimension, roll, node.span, self._ttl)
+                names[dimension] = self._nearest(node, dimension)[0] or names[dimension]
+        names.update(own)
+        return names
 
-    def heirs(self, trace_id: str, dimension: str) -> list[str]:
-        roll = self.trace(trace_id).heirs.get(dimension)
-        return HEIRS.read(self._tx, trace_id + dimension, roll) if roll else []
+    def resolve(self, node: Node, trace: Trace) -> dict[str, str]:
+        """As `named`, and see to it that the span is looked at again if a later one decides otherwise."""
+        own = node.names or ()
+        if not node.enrolled:
+            node.enrolled = True
+            for dimension in self._dimensions:
+                if dimension not in own:
+                    roll = trace.heirs.get(dimension) or trace.heirs.setdefault(dimension, Roll())
+                    HEIRS.append(self._tx, node.trace + dimension, roll, node.span, self._ttl)
+        for dimension in trace.doubts:
+            if dimension not in own and (blocker := self._nearest(node, dimension)[1]):
+                self._wait(node, blocker)
+        return self.named(node, trace)
 
-    def release(self, node: Node) -> list[str]:
+    def is_guess(self, node: Node, dimension: str) -> bool:
+        """Whether a span has only a sibling's name for now, and an ancestor may well give it another."""
+        trace = self.trace(node.trace)
+        since = trace.doubts.get(dimension)
+        if since is None or node.start < since or trace.ended or dimension in (node.names or ()):
+            return False
+        value, blocker = self._nearest(node, dimension)
+        return value is None and blocker is not None
+
+    def heirs(self, trace_id: str, dimensions: Sequence[str]) -> list[Node]:
+        """The spans that may go by the trace's name in these dimensions."""
+        trace, found = self.trace(trace_id), dict[str, Node]()
+        for dimension in dimensions:
+            if (roll := trace.heirs.get(dimension)) is None:
+                continue
+            nodes = self._nodes(trace_id, HEIRS.read(self._tx, trace_id + dimension, roll))
+            found.update((node.span, node) for node in nodes)
+            if trace.doubts.get(dimension) == 0:
+                # Those that an ancestor has decided are struck off, or many names would take quadratic time.
+                roll = trace.heirs[dimension] = Roll[str]()
+                for node in nodes:
+                    value, blocker = self._nearest(node, dimension)
+                    if blocker or not value:
+                        HEIRS.append(self._tx, trace_id + dimension, roll, node.span, self._ttl)
+        return list(found.values())
+
+    def release(self, node: Node) -> list[Node]:
         """The spans that waited for this one to end."""
         roll, node.waiters = node.waiters, None
-        return HEIRS.read(self._tx, node.trace + node.span, roll) if roll else []
+        return self._nodes(node.trace, HEIRS.read(self._tx, node.trace + node.span, roll)) if roll else []
 
-    def resolve(self, node: Node, *, settle: bool = True) -> dict[str, str]:
-        """All that is named for a span.
-
-        With `settle`, the span is looked at again when an ancestor that might decide it ends. Without,
-        the caller cannot wait, and gets the likeliest name.
-        """
-        trace = self.trace(node.trace)
-        names = {dimension: value for dimension, (_, value) in trace.names.items()}
-        own = node.names
-        for dimension, latest in trace.latest.items():
-            if not own or dimension not in own:
-                value, blocker = self._nearest(node, dimension)
-                names[dimension] = value or (latest if blocker and not settle else names[dimension])
-                if blocker and settle:
-                    self._wait(node, blocker)
-        if own:
-            names.update(own)
-        return names
+    def _nodes(self, trace_id: str, spans: Sequence[str]) -> list[Node]:
+        self._tx.prefetch((NODES, trace_id + span) for span in spans)
+        return [node for span in spans if (node := self._tx.get(NODES, trace_id + span))]
 
     def _nearest(self, node: Node, dimension: str) -> tuple[str | None, Node | None]:
         """The nearest ancestor's name, and the first ancestor on the way to it that has not ended."""

@@ -1,153 +1,136 @@
-"""Which reports are of the same call, and which of them is believed.
-
-Every rule looks at two reports alone and gives the same answer whichever came first.
-"""
+"""Finding the other reports of a span's call: above it, beneath it, or by what they have in common."""
 
 from ..events import SECOND, Cost
-from ..prices import canonical_model
 from ..stores import Transaction
-from .records import AWAITED, ENDED, INDEXES, NODES, Index, Mention, Node
+from .likeness import BY_ID, BY_PARENT, BY_USAGE, is_twin, overlap, rank, wraps
+from .records import AWAITED, EMBEDDED, INDEXES, MAX_DEPTH, METERED, NODES, UNMETERED, Index, Mention, Node
 
-UNMETERED, METERED, EMBEDDED = 1, 2, 4
-MAX_DEPTH = 256
-_MAX_BELOW = 8
+_MAX_BELOW = 32
 _MAX_TWINS = 8
-_MAX_MENTIONS = 64
+_MAX_SPANS = 64
+_MAX_WITNESSES = 512
+"""An exporter's whole batch of calls may be settled before the first of their spans comes."""
 _SLACK = 60 * SECOND
 """How far the time of a settlement or a log record may lie from that of its span."""
 
 
-def rank(node: Node) -> tuple[bool, bool, bool, bool, int, bool, str, str]:
-    """Higher is believed: figures over none, the provider's over a library's, the inner over the outer."""
-    cost, source = node.cost, node.source
-    if cost is None:
-        # Of two spans for one tool, the outer has the name that the model used.
-        return (False, False, False, node.tool == "tool", node.end - node.start, False, node.trace, node.span)
-    inner, leaf = node.start - node.end, not node.below
-    return (
-        cost.metered,
-        source == "settlement",
-        cost.firsthand,
-        source != "log",
-        inner,
-        leaf,
-        node.trace,
-        node.span,
-    )
-
-
-def is_covered(node: Node, cost: Cost) -> bool:
-    """Whether an agent's usage only repeats that of the calls beneath it."""
-    embeds_only = not (cost.usage and cost.usage.output_tokens)
-    return bool(node.covers & METERED or (node.covers & EMBEDDED and embeds_only))
-
-
-def index_keys(cost: Cost) -> list[str]:
+def index_keys(cost: Cost, trace: str, parent: str) -> list[str]:
     if cost.operation == "agent":
         return []
-    keys = ["=" + cost.response_id] if cost.response_id else []
+    keys = [BY_ID + cost.response_id] if cost.response_id else []
+    if parent:
+        keys.append(BY_PARENT + trace + parent)
     if (usage := cost.usage) and usage.input_tokens:
-        keys.append(f"{usage.input_tokens}+{usage.output_tokens}")
+        keys.append(f"{BY_USAGE}{usage.input_tokens}:{usage.output_tokens}")
     return keys
+
+
+def expect_settlement(tx: Transaction, trace: str, parent: str, ttl: int) -> None:
+    """Have the calls beneath a span listed from now on, as one of them is about to be settled."""
+    key = BY_PARENT + trace + parent
+    if tx.get(INDEXES, key) is None:
+        tx.put(INDEXES, key, Index(), ttl)
 
 
 class Pairing:
     def __init__(self, tx: Transaction, ttl: int) -> None:
         self._tx, self._ttl = tx, ttl
+        self._affected: list[Node] = []
 
     def place(self, node: Node) -> list[Node]:
         """Relate a span that has just come to its relatives. Returns the others that must be booked again."""
-        cost, covers = node.cost, node.covers
-        lifted = () if node.tool else node.below
+        cost, covers, lifted = node.cost, node.covers, node.below
+        self._affected = []
         if cost or node.tool:
-            for span in node.below:
-                if (inner := self._tx.get(NODES, node.trace + span)) and _wraps(node, inner):
-                    self._link(node, inner)
-            if cost and cost.operation == "agent":
+            if lifted:
+                self._meet(node, lifted)
+            if not cost:
+                lifted = (node.span,)
+            elif cost.operation == "agent":
                 covers |= METERED
             else:
-                lifted = (*lifted, node.span)
-                if cost:
-                    covers |= (
-                        EMBEDDED if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
-                    )
-        affected = self._lift(node, lifted, covers) if lifted or covers else []
+                lifted += (node.span,)
+                covers |= (
+                    EMBEDDED if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
+                )
+        if node.parent and (lifted or covers):
+            self._lift(node, lifted, covers)
         if cost:
-            for key in index_keys(cost):
+            for key in index_keys(cost, node.trace, node.parent):
                 self._index(node, cost, key)
-        return affected
+        return self._affected
 
-    def _lift(self, node: Node, lifted: tuple[str, ...], covers: int) -> list[Node]:
+    def _meet(self, outer: Node, spans: tuple[str, ...]) -> None:
+        self._tx.prefetch((NODES, outer.trace + span) for span in spans)
+        for span in spans:
+            if (inner := self._tx.get(NODES, outer.trace + span)) and wraps(outer, inner):
+                self._link(outer, inner)
+
+    def _lift(self, node: Node, lifted: tuple[str, ...], covers: int) -> None:
         tx, trace = self._tx, node.trace
-        affected: list[Node] = []
         for _ in range(MAX_DEPTH):
             if not node.parent:
                 break
             key = trace + node.parent
             node = tx.get(NODES, key) or Node(trace, node.parent)
             below = node.below
-            lifted = () if len(below) >= _MAX_BELOW else tuple(span for span in lifted if span not in below)
+            lifted = () if len(below) >= _MAX_BELOW else tuple([span for span in lifted if span not in below])
             if not lifted and not covers & ~node.covers:
                 break
-            if node.cost and node.cost.operation == "agent":
-                affected.append(node)
-            elif node.cost or node.tool:
-                for span in lifted:
-                    if (inner := tx.get(NODES, trace + span)) and _wraps(node, inner):
-                        self._link(node, inner)
-                        affected.append(node)
             node.below += lifted
             node.covers |= covers
             tx.put(NODES, key, node, self._ttl)
             if node.state == AWAITED:
                 break
+            if node.cost or node.tool:
+                self._affected.append(node)
+                self._meet(node, lifted)
             if node.tool:
                 lifted = ()
-        return affected
 
     def _index(self, node: Node, cost: Cost, key: str) -> None:
-        tx = self._tx
-        witness, by_id = cost.firsthand or node.source != "span", key[0] == "="
-        if (index := tx.get(INDEXES, key)) is None:
+        by, index = key[0], self._tx.get(INDEXES, key)
+        witness = node.source == "settlement" if by == BY_PARENT else cost.firsthand or node.source != "span"
+        if index is None:
+            if by == BY_PARENT and not witness:
+                return
             index = Index()
-        elif candidates := index.witnesses + index.spans if by_id or witness else index.witnesses:
-            self._match(node, cost, candidates, by_id)
+        elif candidates := index.witnesses + index.spans if witness or by == BY_ID else index.witnesses:
+            self._match(node, candidates, by)
         mentions = index.witnesses if witness else index.spans
         mentions.append((node.trace + node.span, node.start, node.end))
-        del mentions[:-_MAX_MENTIONS]
-        tx.put(INDEXES, key, index, self._ttl)
+        del mentions[: -(_MAX_WITNESSES if witness else _MAX_SPANS)]
+        self._tx.put(INDEXES, key, index, self._ttl)
 
-    def _match(self, node: Node, cost: Cost, candidates: list[Mention], by_id: bool) -> None:
+    def _match(self, node: Node, candidates: list[Mention], by: str) -> None:
+        """Try the nearest in time first."""
+        slack = 2**63 if by == BY_PARENT else _SLACK if by == BY_ID else 1
+        earliest, latest = node.start - slack, node.end + slack
         near = sorted(
-            (max(start - node.end, node.start - end), abs(start - node.start), key, start, end)
+            (abs(start - node.start) + abs(end - node.end), key)
             for key, start, end in candidates
-            if key.startswith(node.trace) or (start - _SLACK < node.end and node.start - _SLACK < end)
+            if start < latest and earliest < end
         )
-        if node.source == "span" and not cost.firsthand and by_id:
-            near = near[:_MAX_TWINS]
-        self._tx.prefetch((NODES, key) for _, _, key, _, _ in near)
-        for _, _, key, _, _ in near:
-            other = self._tx.get(NODES, key)
-            if other is None or other.cost is None or not _alike(node, cost, other, other.cost):
-                continue
-            overlap = _overlap(node, other)
-            if by_id and overlap:
-                if node.scope != other.scope or not node.scope or _same_input(cost, other.cost):
+        for first in range(0, len(near), _MAX_TWINS):
+            keys = [key for _, key in near[first : first + _MAX_TWINS]]
+            self._tx.prefetch((NODES, key) for key in keys)
+            for key in keys:
+                other = self._tx.get(NODES, key)
+                # Weaker evidence than an id and a shared time pairs with one twin of each kind at most.
+                if (other and is_twin(node, other, by)) and (
+                    (by == BY_ID and overlap(node, other))
+                    or (self._free(node, other) and self._free(other, node))
+                ):
                     self._link(node, other)
-            # Likeness alone is weak evidence, so it pairs a report with one twin of each kind at most.
-            elif (
-                (overlap or _close(node, other, by_id))
-                and self._free(node, other)
-                and self._free(other, node)
-            ):
-                self._link(node, other)
+            if node.twins or node.source != "span":
+                break
 
     def _free(self, node: Node, other: Node) -> bool:
         if node.source == other.source and node.scope == other.scope:
             return False
         twins = (self._tx.get(NODES, key) for key in node.twins)
         return not any(
-            twin and twin.source == other.source and (twin.scope == other.scope or not _overlap(node, other))
+            twin and twin.source == other.source and (twin.scope == other.scope or not overlap(node, other))
             for twin in twins
         )
 
@@ -155,70 +138,9 @@ class Pairing:
         loser, winner = sorted((first, second), key=rank)
         for node, twin in ((loser, winner), (winner, loser)):
             key = twin.trace + twin.span
-            if key not in node.twins:
-                # However many twins there are, a loser must know of one that beats it.
-                kept = node.twins[: _MAX_TWINS - 1]
-                if node is loser or len(node.twins) < _MAX_TWINS:
-                    node.twins = (*kept, key)
-                    self._tx.put(NODES, node.trace + node.span, node, self._ttl)
-
-
-def _wraps(outer: Node, inner: Node) -> bool:
-    """Whether a span reports the same call as one beneath it, and not a call that it only led to."""
-    if inner.state != ENDED or inner is outer:
-        return False
-    if outer.tool and inner.tool:
-        if inner.tool == "mcp":
-            return inner.parent == outer.span or outer.tool_name.endswith(inner.tool_name)
-        return inner.tool_name == outer.tool_name and inner.scope != outer.scope
-    a, b = outer.cost, inner.cost
-    if not a or not b or a.operation != b.operation:
-        return False
-    if _same_usage(a, b):
-        return True
-    if a.metered and (_ids_differ(a, b) if b.metered else b.error and not a.error):
-        return False
-    return b.firsthand or not a.metered or _same_model(a, b)
-
-
-def _alike(first: Node, a: Cost, second: Node, b: Cost) -> bool:
-    if first.source == second.source == "settlement":
-        return False
-    return a.operation == b.operation and not _ids_differ(a, b) and _same_model(a, b)
-
-
-def _close(first: Node, second: Node, by_id: bool) -> bool:
-    """Whether reports that do not overlap are still one call, as one of them has no span's exact times."""
-    a, b = first.cost, second.cost
-    if not a or not b or first.source == second.source == "span":
-        return False
-    if by_id:
-        return _same_usage(a, b) or not (a.metered and b.metered)
-    return first.trace == second.trace and first.parent == second.parent
-
-
-def _overlap(first: Node, second: Node) -> bool:
-    start, end = max(first.start, second.start), min(first.end, second.end)
-    return start < end or (start == end and (first.start == first.end or second.start == second.end))
-
-
-def _ids_differ(a: Cost, b: Cost) -> bool:
-    return bool(a.response_id and b.response_id and a.response_id != b.response_id)
-
-
-def _same_input(a: Cost, b: Cost) -> bool:
-    return (
-        not (a.metered and b.metered and a.usage and b.usage) or a.usage.input_tokens == b.usage.input_tokens
-    )
-
-
-def _same_usage(a: Cost, b: Cost) -> bool:
-    x, y = a.usage, b.usage
-    return bool(
-        x and y and a.metered and (x.input_tokens, x.output_tokens) == (y.input_tokens, y.output_tokens)
-    )
-
-
-def _same_model(a: Cost, b: Cost) -> bool:
-    first, second = ({canonical_model(name) for name in (c.model, c.request_model) if name} for c in (a, b))
-    return not first or not second or not first.isdisjoint(second)
+            # However many twins there are, a loser must know of one that beats it.
+            if key not in node.twins and (node is loser or len(node.twins) < _MAX_TWINS):
+                node.twins = (*node.twins[: _MAX_TWINS - 1], key)
+                self._tx.put(NODES, node.trace + node.span, node, self._ttl)
+        if loser.cost and winner.cost and winner.cost.metered and not loser.cost.metered:
+            self._lift(loser, (), METERED)

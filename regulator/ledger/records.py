@@ -15,6 +15,13 @@ AWAITED: Final = 0
 OPEN: Final = 1
 ENDED: Final = 2
 
+UNMETERED: Final = 1
+METERED: Final = 2
+EMBEDDED: Final = 4
+"""With the two before it, the kinds of call that can lie beneath a span."""
+
+MAX_DEPTH: Final = 256
+
 
 class Posting(Struct, frozen=True, array_like=True, gc=False):
     """What one call added to one budget."""
@@ -78,9 +85,14 @@ class Node(Struct, array_like=True, gc=False):
     log_decisions: tuple[AnyDecision, ...] = ()
     """With `pico` and `decisions`, what was answered, so that a resend gets the same."""
 
+    @property
+    def cause(self) -> str:
+        """The span that a decision on this report points to. A settlement or a log record is none."""
+        return self.span if self.source == "span" else self.parent or self.span
 
-Plain = tuple[str, str, int, bool, dict[str, str] | None]
-"""A span with no GenAI in it: its id, parent, start, whether it is a local root, and its names."""
+
+Plain = tuple[str, str, int, dict[str, str] | None]
+"""A span with no GenAI in it: its id, parent, start and names."""
 
 
 class Trace(Struct, array_like=True, gc=False):
@@ -89,12 +101,15 @@ class Trace(Struct, array_like=True, gc=False):
     ended: bool = False
     names: dict[str, tuple[int, str]] = {}
     """For each dimension, the start and the value of the earliest span that names it."""
-    latest: dict[str, str] = {}
-    """The value last seen, for each dimension that has more than one. Only then does ancestry matter."""
+    doubts: dict[str, int] = {}
+    """The dimensions in which ancestry matters, and for spans that start from when.
+
+    That is 0 where the trace has several values, and the end of its only namer where that held calls.
+    """
     heirs: dict[str, Roll[str]] = {}
     """For each dimension, the spans that do not name it themselves."""
-    waiting: bool = False
-    """A budget's key is still unknown."""
+    waiting: int = 0
+    """Since when a charge has waited for its budget's key."""
 
 
 Mention = tuple[str, int, int]
@@ -102,7 +117,7 @@ Mention = tuple[str, int, int]
 
 
 class Index(Struct, array_like=True, gc=False):
-    """The latest reports with one response id, or with one count of tokens."""
+    """The latest reports with one response id, one count of tokens or one parent."""
 
     spans: list[Mention] = []
     witnesses: list[Mention] = []

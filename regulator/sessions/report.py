@@ -23,7 +23,7 @@ _AMOUNTS = ["cost_usd", "estimated_usd"]
 def standing(desk: Desk, session: Session, user: str = "") -> list[AnyDecision]:
     """Every decision that holds for a session now."""
     decisions = desk.policy.watcher.standing(session.conduct, desk.now)
-    for found in spending.standing(desk.tx, desk.policy.rules, session, user, desk.now):
+    for found in spending.standing(desk, session, user):
         found = spending.with_quality(desk, session, found)
         facts = (found.kind, found.evidence["budget"])
         first = next(

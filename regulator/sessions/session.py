@@ -85,6 +85,15 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     finish_reason: str = ""
 
 
+class Want(Struct, frozen=True, array_like=True, gc=False):
+    """A call that did not fit a budget, and was refused or sent to a cheaper model."""
+
+    amount: int
+    model: str
+    refused: bool
+    time: int
+
+
 class Session(Struct, omit_defaults=True):
     id: str
     named: bool
@@ -104,8 +113,8 @@ class Session(Struct, omit_defaults=True):
     """The model's replies are captured, so a tool call in a later prompt is only history."""
     accounts: dict[str, dict[str, int]] = {}
     """For each budget, the keys that this session's calls went to, and how many."""
-    wanting: dict[str, tuple[int, str]] = {}
-    """For each budget that the latest `check` did not fit, the amount and model asked for."""
+    wanting: dict[str, Want] = {}
+    """The budgets that the latest `check` did not fit."""
     raised: list[str] = []
     """The caps that this session has been told of."""
 

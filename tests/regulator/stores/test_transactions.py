@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 from rig.ledger import NOON, store_url
 from rig.valkey import Valkey
-from spanbrake.regulator.budgets.accounts import ACCOUNTS, Charge
+from spanbrake.regulator.budgets.accounts import ACCOUNTS, Call, Charge
+from spanbrake.regulator.budgets.rule import Place
 from spanbrake.regulator.stores import StoreError, Table, behind, open_store
 from spanbrake.regulator.stores.behind import WriteBehind
 
@@ -24,7 +25,7 @@ def count(tx):
 
 
 def pay(tx, limit=10**6):
-    return tx.amend(ACCOUNTS, "a", Charge(None, None, limit, 1, 1, False, NOON, ())).spent
+    return tx.amend(ACCOUNTS, "a", Charge(Place("a", None, "r", limit), Call(1, 1, False, NOON), ())).spent
 
 
 @pytest.fixture(params=["sqlite", "valkey"])

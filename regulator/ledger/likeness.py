@@ -1,0 +1,103 @@
+"""Whether two reports are of one call, and which of them is believed.
+
+Every rule gives the same answer whichever report came first.
+"""
+
+from ..events import SESSION, USER, Cost
+from ..prices import canonical_model
+from .records import ENDED, Node
+
+BY_ID, BY_USAGE, BY_PARENT = "=", "+", "^"
+"""What two reports have in common. Each is also the first character of its index's key."""
+
+
+def rank(node: Node) -> tuple[bool, bool, bool, bool, bool, int, str, str]:
+    """Higher is believed: figures over none, the provider's over a library's, the inner over the outer."""
+    cost, source, duration = node.cost, node.source, node.end - node.start
+    if cost is None:
+        # Of two spans for one tool, the outer has the name that the model used.
+        return (False, False, False, False, node.tool == "tool", duration, node.trace, node.span)
+    trust = (cost.metered, source == "settlement", cost.firsthand, source != "log")
+    return (*trust, not node.covers, -duration, node.trace, node.span)
+
+
+def wraps(outer: Node, inner: Node) -> bool:
+    """Whether a span reports the same call as one beneath it, and not a call that it only led to."""
+    if inner.state != ENDED or inner is outer:
+        return False
+    if outer.tool and inner.tool:
+        if inner.tool == "mcp":
+            return inner.parent == outer.span or outer.tool_name.endswith(inner.tool_name)
+        return inner.tool_name == outer.tool_name and inner.scope != outer.scope
+    a, b = outer.cost, inner.cost
+    if not a or not b or a.operation == "agent":
+        return False
+    if a.operation != b.operation:
+        # A caller of `settle` need not say that its call was an embedding.
+        return inner.source == "settlement" and (_same_usage(a, b) or _same_model(a, b))
+    if _same_usage(a, b):
+        return True
+    if a.metered and (_ids_differ(a, b) if b.metered else b.error and not a.error):
+        return False
+    return b.firsthand or not a.metered or _same_model(a, b)
+
+
+def is_twin(first: Node, second: Node, by: str) -> bool:
+    """Whether two reports that are not above one another, and share `by`, can be of one call."""
+    a, b = first.cost, second.cost
+    settlements = (first.source == "settlement") + (second.source == "settlement")
+    if not a or not b or settlements == 2 or _ids_differ(a, b):
+        return False
+    same_usage, unsure = _same_usage(a, b), not (a.metered and b.metered)
+    if not settlements and a.operation != b.operation:
+        return False
+    if not (_same_model(a, b) or (settlements and same_usage and by != BY_USAGE)):
+        return False
+    spans, alike = first.source == second.source == "span", first.scope == second.scope
+    if first.trace != second.trace and (by != BY_ID or alike or not spans) and _owners_differ(first, second):
+        return False
+    if by == BY_PARENT:
+        return unsure or _near_usage(a, b)
+    if not overlap(first, second):
+        # A settlement or a log record does not have its span's exact times.
+        return by == BY_ID and not spans and (same_usage or unsure)
+    if by == BY_ID:
+        return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
+    return first.trace == second.trace or not any(
+        n.source == "settlement" and n.parent for n in (first, second)
+    )
+
+
+def overlap(first: Node, second: Node) -> bool:
+    start, end = max(first.start, second.start), min(first.end, second.end)
+    return start < end or (start == end and (first.start == first.end or second.start == second.end))
+
+
+def _owners_differ(first: Node, second: Node) -> bool:
+    a, b = first.names or {}, second.names or {}
+    return any(name in a and name in b and a[name] != b[name] for name in (SESSION, USER))
+
+
+def _ids_differ(a: Cost, b: Cost) -> bool:
+    return bool(a.response_id and b.response_id and a.response_id != b.response_id)
+
+
+def _same_usage(a: Cost, b: Cost) -> bool:
+    x, y = a.usage, b.usage
+    return bool(
+        x and y and a.metered and (x.input_tokens, x.output_tokens) == (y.input_tokens, y.output_tokens)
+    )
+
+
+def _near_usage(a: Cost, b: Cost) -> bool:
+    """Some instrumentors count a stream's tokens one or two out."""
+    x, y = a.usage, b.usage
+    return (
+        not (x and y)
+        or max(abs(x.input_tokens - y.input_tokens), abs(x.output_tokens - y.output_tokens)) <= 2
+    )
+
+
+def _same_model(a: Cost, b: Cost) -> bool:
+    first, second = ({canonical_model(name) for name in (c.model, c.request_model) if name} for c in (a, b))
+    return not first or not second or not first.isdisjoint(second)
