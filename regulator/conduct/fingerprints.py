@@ -61,12 +61,14 @@ def of_result(result: ToolResult, name: str, call: int) -> tuple[int, int]:
 def gist(result: ToolResult, *, failed: bool) -> Says:
     """What a result's wording tells."""
     text, arguments = result.result or "", (result.arguments or "")[:_MESSAGE_CHARS]
+    if failed and result.arguments is None and (" " not in text or reads_as_missing(text)):
+        return "one item"  # With content off, each failure may well be another item's.
     # A query or a command that names something missing is a mistake, where a look-up has had its answer.
     if failed and reads_as_missing(text) and not _COMMAND.search(arguments):
         values = set(_PIECE.findall(_KEY.sub(" ", arguments)))
         # One missing file after another is mostly guesswork, not a list.
         named = not (_FILE.search(text) or values.isdisjoint(_PIECE.findall(text)))
-        return "named missing" if named else "missing"
+        return "one item" if named else "missing"
     return "busy" if reads_as_busy(text) else ""
 
 

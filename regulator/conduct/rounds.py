@@ -57,10 +57,12 @@ class Rounds:
         if run.whole not in lane.calls:
             if not run.error:
                 return loop.NEW
-            if run.says == "named missing" or (run.says == "missing" and run.name == lane.working_tool):
+            if run.says == "one item" or (run.says == "missing" and run.name == lane.working_tool):
                 return loop.DOUBTFUL
             return loop.SAME_ERROR if run.error in lane.errors else loop.NEW_ERROR
-        paused = lane.last_pause and lane.count - lane.last_pause < _WAIT_COVERS
+        # Several jobs may be polled in turn, with one pause for them all.
+        since_last_poll = lane.calls[::-1].index(run.whole) + 1
+        paused = lane.last_pause and lane.count - lane.last_pause < max(_WAIT_COVERS, since_last_poll)
         # The sleep between two polls is as patient as they are.
         if run.name in self._rule.polling_tools or (paused and "busy" in (run.says, lane.said)):
             return loop.WAIT
@@ -83,7 +85,7 @@ class Rounds:
         for at, (outcome, whole) in enumerate(zip(later.rounds, later.calls, strict=True)):
             time = start + pace * (at + 1)
             error = next(errors) if outcome in loop.FAILURES else whole if outcome == loop.DOUBTFUL else 0
-            says = "named missing" if outcome == loop.DOUBTFUL else later.said
+            says = "one item" if outcome == loop.DOUBTFUL else later.said
             run = Run(later.tool, 0, max(0, whole), error, time, time, 0, says)
             if at or not counted:
                 self.add(lane, run, 0, joins=False)

@@ -13,8 +13,8 @@ from ..events import Cost
 NAME_CHARS: Final = 128
 _TOOL_NAMES = 256
 
-Says = Literal["", "busy", "missing", "named missing"]
-"""What a result's wording tells: that a job is unfinished, or that something, perhaps named, is not there."""
+Says = Literal["", "busy", "missing", "one item"]
+"""What a result's wording tells: a job is unfinished, something is not there, or just one item failed."""
 
 
 class Origin(Struct):
@@ -59,6 +59,7 @@ class Run(Struct, array_like=True, gc=False):
     start: int
     end: int
     call: int = 0
+    """The hash of the name and arguments, or of the name alone where they are unknown."""
     says: Says = ""
 
 

@@ -179,4 +179,6 @@ def _run(result: ToolResult, call_id: int, origin: Origin, asked: Ask | None = N
     call = (asked and asked.call) or of_call(result.name, result.arguments)
     whole, error = of_result(result, name, call)
     end = origin.start if result.quoted else origin.end
-    return Run(name, call_id, whole, error, origin.start, end, call, gist(result, failed=bool(error)))
+    return Run(
+        name, call_id, whole, error, origin.start, end, call or short(name), gist(result, failed=bool(error))
+    )

@@ -27,8 +27,8 @@ class FailureRule(Section):
     enabled: bool = True
     same_errors: int = Field(default=4, ge=2, le=100)
     """Rounds that end in an error seen before, whatever the arguments."""
-    errors: int = Field(default=7, ge=2, le=100)
-    """Rounds that end in a new error; twice as many while nothing has repeated."""
+    errors: int = Field(default=14, ge=2, le=100)
+    """Rounds that end in a new error; half as many once something has repeated."""
     model_errors: int = Field(default=5, ge=2)
     turns: int = Field(default=3, ge=2, le=10)
     """Turns in a row that fail on similar tasks."""

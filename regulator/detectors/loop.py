@@ -57,7 +57,7 @@ def rounds_judged(rules: Detectors) -> int:
     return max(
         4 * loop.repeats,
         4 * loop.heavy_repeats,
-        4 * failure.errors,
+        2 * failure.errors,
         2 * _DOUBTS_PER_ERROR * failure.same_errors,
     )
 
@@ -66,11 +66,13 @@ def _room_used(lane: Lane, rules: Detectors) -> float:
     loop, failure = rules.loop, rules.failure
     repeat = loop.enabled / loop.repeats
     same_error = failure.enabled / failure.same_errors
+    # While every error is a new one, the agent is still learning something.
+    learning = not lane.rounds.strip(NEW + WAIT + NEW_ERROR)
     costs = {
         WAIT: 0.0,
         DOUBTFUL: same_error / _DOUBTS_PER_ERROR,
         FAILED_WAIT: same_error / _FAILED_WAITS_PER_ERROR,
-        NEW_ERROR: failure.enabled / failure.errors,
+        NEW_ERROR: failure.enabled / failure.errors * (1 if learning else 2),
         REPEAT: repeat,
         HEAVY_REPEAT: max(repeat, loop.enabled / loop.heavy_repeats),
         SAME_ERROR: same_error,
@@ -81,8 +83,6 @@ def _room_used(lane: Lane, rules: Detectors) -> float:
         waste = waste / 2 if outcome == NEW else waste + costs[outcome]
     # Long, healthy runs rerun their tests and reread their files, so progress earns room.
     used = waste / min(2, 1 + lane.fruitful / _ROUNDS_TO_DOUBLE_THE_ROOM)
-    if not any(outcome in lane.rounds for outcome in _REPEATS + SAME_ERROR + FAILED_WAIT + DOUBTFUL):
-        used /= 2  # While every error is a new one, the agent is still learning something.
     if not loop.enabled:
         return used
     repeats = lane.rounds[len(lane.rounds.rstrip(_REPEATS)) :]

@@ -406,3 +406,12 @@ def test_tool_spans_under_different_parents_may_be_different_agents(calls_each, 
         origin = Origin("s", "", "", "t", f"{n}", n * SECOND, n * SECOND + 1, parent_id=f"{n // calls_each}")
         watcher.observe(None, conduct, origin, [ToolResult("lookup", "same", arguments="{}")], [])
     assert conduct.stop.reason == "repeated_tool_call_loop"
+
+
+def test_jobs_polled_in_turn_share_one_pause():
+    stage = Stage()
+    for _ in range(8):
+        for job in range(6):
+            stage.tool("status", {"job": job}, "running")
+        stage.wait(60)
+    assert stage.kinds == []

@@ -181,12 +181,23 @@ def test_asking_again_for_one_missing_item_is_a_loop():
     assert reasons(stage) == ["repeated_tool_call_loop"]
 
 
-def test_retries_that_pay_off_do_not_add_up():
+@pytest.mark.parametrize("error", ["customer C-10{0} not found", "ToolRetryError"])
+def test_failures_whose_arguments_were_not_captured_may_be_different_items(error):
+    stage = Stage()
+    for n in range(24):
+        assert not reasons(stage)
+        stage.tool("get", None, error.format(n), failed=True)
+    assert reasons(stage) == ["repeated_failure_pattern"]
+
+
+@pytest.mark.parametrize("captured", [True, False])
+def test_retries_that_pay_off_do_not_add_up(captured):
     stage = Stage()
     for page in range(20):
+        arguments = {"page": page} if captured else None
         for _ in range(4):
-            stage.tool("fetch", {"page": page}, "503 unavailable", failed=True)
-        stage.tool("fetch", {"page": page}, "rows")
+            stage.tool("fetch", arguments, "503 unavailable", failed=True)
+        stage.tool("fetch", arguments, "rows")
     assert not reasons(stage)
 
 
