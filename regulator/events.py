@@ -155,8 +155,6 @@ class Observation(Struct):
     names: dict[str, str] | None = None
     """What the span itself names: `session`, `user` and any attribute that a budget uses."""
     source: Source = "span"
-    local_root: bool = False
-    """It has no parent, or its parent is in another process."""
     service: str = ""
     scope: str = ""
     """The instrumentation that reported it."""

@@ -24,7 +24,6 @@ class RawSpan(Struct):
     events: Sequence[tuple[str, Attributes]] = ()
     failed: bool = False
     status_message: str = ""
-    remote_parent: bool = False
     trace_state: str = ""
 
 

@@ -55,7 +55,7 @@ class Reader:
         found = [self._read(span, logged=True) for span in as_spans(records)]
         for seen in found:
             # The span itself says whether there was a call, and what it lacks.
-            seen.source, seen.local_root, seen.gaps = "log", False, ()
+            seen.source, seen.gaps = "log", ()
             if seen.cost and not seen.cost.metered:
                 seen.cost = None
         return found
@@ -69,7 +69,6 @@ class Reader:
             end = end if _EARLIEST <= end < _LATEST else 0
             start = min(start, end or start) if _EARLIEST <= start < _LATEST else 0
         seen = Observation(span.trace_id, span.span_id, span.parent_id, start, end)
-        seen.local_root = span.remote_parent or not span.parent_id
         try:
             self._name(span, seen)
             self._tell(span, seen, faults, logged)

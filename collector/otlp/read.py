@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span, Status
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from xxhash import xxh3_128_hexdigest
 
 from ...regulator.events import Observation
@@ -46,11 +46,9 @@ def read_spans(
                 if (parent_id := span.parent_span_id.hex()) in _NO_SPAN:
                     parent_id = ""
                 start, end = span.start_time_unix_nano, span.end_time_unix_nano
-                remote = bool(span.flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK)
                 pairs, events = span.attributes[:], span.events
                 if not events and is_plain(map(_key, pairs)):
-                    root = remote or not parent_id
-                    yield span, None, Observation(trace_id, span_id, parent_id, start, end, local_root=root)
+                    yield span, None, Observation(trace_id, span_id, parent_id, start, end)
                     continue
                 pause()
                 status = span.status
@@ -67,7 +65,6 @@ def read_spans(
                     [(event.name, attributes(event.attributes)) for event in events[:]],
                     status.code == Status.STATUS_CODE_ERROR,
                     status.message,
-                    remote,
                     span.trace_state,
                 )
                 yield span, raw, reader.span(raw)

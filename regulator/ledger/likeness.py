@@ -60,7 +60,7 @@ def is_twin(first: Node, second: Node, by: str) -> bool:
         return unsure or _near_usage(a, b)
     if not overlap(first, second):
         # A settlement or a log record does not have its span's exact times.
-        return by == BY_ID and not spans and (same_usage or unsure)
+        return by == BY_ID and not spans and (unsure or _near_usage(a, b))
     if by == BY_ID:
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
     return first.trace == second.trace or not any(

@@ -1,6 +1,6 @@
 """Finding the other reports of a span's call: above it, beneath it, or by what they have in common."""
 
-from ..events import SECOND, Cost
+from ..events import Cost
 from ..stores import Transaction
 from .likeness import BY_ID, BY_PARENT, BY_USAGE, is_twin, overlap, rank, wraps
 from .records import AWAITED, EMBEDDED, INDEXES, MAX_DEPTH, METERED, NODES, UNMETERED, Index, Mention, Node
@@ -10,8 +10,7 @@ _MAX_TWINS = 8
 _MAX_SPANS = 64
 _MAX_WITNESSES = 512
 """An exporter's whole batch of calls may be settled before the first of their spans comes."""
-_SLACK = 60 * SECOND
-"""How far the time of a settlement or a log record may lie from that of its span."""
+_MAX_TRIES = 32
 
 
 def index_keys(cost: Cost, trace: str, parent: str) -> list[str]:
@@ -104,14 +103,12 @@ class Pairing:
 
     def _match(self, node: Node, candidates: list[Mention], by: str) -> None:
         """Try the nearest in time first."""
-        slack = 2**63 if by == BY_PARENT else _SLACK if by == BY_ID else 1
-        earliest, latest = node.start - slack, node.end + slack
         near = sorted(
             (abs(start - node.start) + abs(end - node.end), key)
             for key, start, end in candidates
-            if start < latest and earliest < end
+            if by != BY_USAGE or (start <= node.end and node.start <= end)
         )
-        for first in range(0, len(near), _MAX_TWINS):
+        for first in range(0, min(len(near), _MAX_TRIES), _MAX_TWINS):
             keys = [key for _, key in near[first : first + _MAX_TWINS]]
             self._tx.prefetch((NODES, key) for key in keys)
             for key in keys:

@@ -3,8 +3,8 @@
 from decimal import Decimal
 
 import pytest
-from rig.ledger import PRICES, SECOND, at, call, cost, span
-from spanbrake.regulator import QualityFeedback
+from rig.ledger import PRICES, SECOND, agent, at, call, cost, span
+from spanbrake.regulator import QualityFeedback, totals
 from spanbrake.regulator.budgets.windows import window_at
 
 
@@ -161,6 +161,39 @@ def test_session_cap_runs_on_the_trace_until_the_root_names_it(regulate):
     raised += regulator.ingest([span(1, session="s", seconds=9)])[0].decisions
     assert [d.kind for d in raised] == ["circuit_break"]
     assert [(s["id"], s["state"]) for s in regulator.sessions()] == [("s", "circuit_break")]
+
+
+@pytest.mark.parametrize(
+    ("budget", "spans"),
+    [
+        ({}, [agent(1, session="s"), call(2, 1)]),
+        ({}, [call(3, 2), span(2, 1, session="a"), call(5, 4, start=2), span(4, 1, start=2, session="b")]),
+        ({"overrides": {"vip": 5}}, [call(2, 1), call(3, 1, start=2), span(1, session="vip")]),
+    ],
+    ids=["agent before its call", "two sessions in a trace", "a higher cap named late"],
+)
+def test_charge_that_will_be_corrected_breaks_no_cap(regulate, budget, spans):
+    regulator = regulate({"usd": "0.15", **budget})
+    assert [d for one in spans for d in regulator.ingest([one])[0].decisions] == []
+    assert sum(state.spent for state in regulator.budgets()) == Decimal(
+        totals(regulator.sessions())["cost_usd"]
+    )
+
+
+def test_alert_and_per_request_break_are_not_repeated_when_a_charge_moves(regulate):
+    regulator = regulate({"usd": "0.15", "alert_at": 0.5}, {"per": "request", "usd": "0.05"})
+    spans = [call(2, 1, seconds=5), call(3, 2), span(1, session="s", seconds=9)]
+    raised = [d.kind for one in spans for d in regulator.ingest([one])[0].decisions]
+    assert raised == ["budget_alert", "circuit_break"]
+
+
+def test_trace_that_never_falls_silent_is_charged_before_its_spans_are_forgotten(regulate, clock):
+    regulator = regulate({"per": "user", "usd": 100})
+    for number in range(2, 122):
+        regulator.ingest([call(number, 1, time=clock.now, session="s")])
+        clock.advance(300)
+        regulator.sweep()
+    assert [(state.key, state.spent) for state in regulator.budgets()] == [("unattributed", 12)]
 
 
 def test_calls_that_wait_for_a_user_never_stop_anyone_as_unattributed(regulate):

@@ -111,8 +111,24 @@ def test_calls_that_only_look_alike_are_both_charged(every_order, second):
     assert every_order(spans, "llm_calls") == {"s": (2,)}
 
 
+def test_wrapper_that_adds_up_other_models_calls_is_not_charged(every_order):
+    spans = [call(1, tokens=3000, model="router", id="own", seconds=9, session="s"), call(2, 1, id="a")]
+    spans.append(call(3, 1, tokens=2000, id="b", start=2))
+    assert every_order(spans, *SPEND) == {"s": (2, 3000, "0.3")}
+
+
+def test_inner_report_wins_even_if_it_outlasts_its_wrapper(every_order):
+    spans = [call(1, tokens=1001, session="s"), call(2, 1, seconds=5)]
+    assert every_order(spans, *SPEND) == {"s": (1, 1000, "0.1")}
+
+
+def test_two_sessions_on_a_server_with_one_response_id_each_pay(every_order):
+    spans = [call(n, trace=n, id="same", session=f"s{n}") for n in (1, 2)]
+    assert every_order(spans, "llm_calls") == {"s1": (1,), "s2": (1,)}
+
+
 def test_log_record_is_charged_only_where_its_span_has_no_usage(every_order):
-    record = replace(call(1, start=1, seconds=0, user="u"), source="log", local_root=False)
+    record = replace(call(1, start=1, seconds=0, user="u"), source="log")
     for tokens in (0, 1000):
         spans = [call(1, tokens=tokens, session="s"), record]
         assert every_order(spans, "user", *SPEND, "unmetered_calls") == {"s": ("u", 1, 1000, "0.1", 0)}

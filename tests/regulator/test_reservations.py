@@ -87,9 +87,19 @@ def test_settlement_with_no_usage_is_charged_what_was_reserved(regulate):
         ({}, "r", call(2, id="r", session="s", start=20)),
         ({"trace_id": TRACE, "span_id": SPAN}, "r", call(1, tokens=0)),
         ({"trace_id": TRACE, "span_id": SPAN}, "", call(2, 1, id="r", start=3000)),
+        ({"trace_id": TRACE, "span_id": SPAN}, "r", call(2, 1, tokens=0)),
         ({}, "r", call(2, scope="library")),
+        ({}, "r", span(2, cost=cost(operation="embeddings", response_id="r"))),
     ],
-    ids=["by id", "by id, clocks apart", "its own span", "a child of the current span", "by usage"],
+    ids=[
+        "by id",
+        "by id, clocks apart",
+        "its own span",
+        "a child",
+        "an unmetered child",
+        "by usage",
+        "an embedding",
+    ],
 )
 def test_settled_call_is_not_charged_again_by_its_span(regulate, clock, given, settled, reported, span_first):
     regulator = regulate({"usd": 1})
@@ -113,6 +123,47 @@ def test_server_that_reuses_one_response_id_is_charged_for_each_call(regulate, c
         regulator.settle(reservation, cost(response_id="same"))
     regulator.ingest([*reports, call(99, trace=99, id="same", time=clock.now + SECOND, session="s")])
     assert regulator.session("s")["llm_calls"] == 21
+
+
+def test_hundred_calls_that_look_alike_are_settled_before_any_span_comes(regulate, clock):
+    regulator, reports = regulate(), []
+    for number in range(2, 102):
+        reservation = regulator.check(ask(trace_id=TRACE, span_id=SPAN)).reservation
+        reports.append(call(number, 1, time=clock.now))
+        clock.advance(1)
+        regulator.settle(reservation, cost())
+    regulator.ingest(reports)
+    assert regulator.session("s")["cost_usd"] == "10"
+
+
+def test_settlement_does_not_swallow_another_users_call_that_looks_alike(regulate, clock):
+    regulator = regulate()
+    reservation = regulator.check(ask()).reservation
+    clock.advance(1)
+    regulator.settle(reservation, cost())
+    regulator.ingest([call(2, session="other")])
+    assert [found["llm_calls"] for found in regulator.sessions()] == [1, 1]
+
+
+def test_check_counts_what_its_trace_spent_before_it_had_a_name(regulate):
+    regulator = regulate({"usd": "0.15"})
+    regulator.ingest([call(2, 1)])
+    assert regulator.check(ask(trace_id=TRACE, span_id=SPAN)).reservation is None
+
+
+@pytest.mark.parametrize("per", ["service", "tenant.id"])
+def test_check_takes_the_service_and_attributes_from_the_sessions_spans(regulate, per):
+    regulator = regulate({"per": per, "usd": "0.15"})
+    regulator.ingest([call(1, session="s", service="shop", names={"tenant.id": "acme"})])
+    assert regulator.check(ask()).reservation is None
+
+
+def test_refusal_of_an_oversized_call_stops_standing_after_the_cool_down(regulate, clock):
+    regulator = regulate({"usd": "0.05"})
+    regulator.check(ask())
+    assert regulator.decide("s").stops
+    clock.advance(301)
+    assert not regulator.decide("s").stops
 
 
 def test_call_made_without_a_reservation_is_charged_once(regulate, clock):
@@ -144,6 +195,7 @@ def test_degrade_goes_down_the_chain_and_other_caps_still_hold(regulate):
 def test_model_with_nothing_cheaper_listed_is_halted(regulate):
     regulator = regulate({"usd": 0, "on_exceed": "degrade_model", "degrade_to": {"other": "cheap"}})
     assert regulator.check(ask()).decision.kind == "circuit_break"
+    assert regulator.check(ask(model="text-embedding-3-small")).reservation
 
 
 def test_truncate_gives_sizes_that_fit_or_halts(regulate):

@@ -47,9 +47,7 @@ class Stage:
 
     def end_trace(self):
         if self.trace:
-            self.send(
-                Observation(self.trace, self.root, "", self.opened, self.now, self.names(), local_root=True)
-            )
+            self.send(Observation(self.trace, self.root, "", self.opened, self.now, self.names()))
         self.trace = ""
 
     def span(self, events, *, seconds=1, start=None, **fields):

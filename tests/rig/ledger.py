@@ -56,7 +56,6 @@ def span(
         begin,
         begin + int(seconds * SECOND),
         {key: value for key, value in given.items() if value} or None,
-        local_root=not parent,
         **more,
     )
 

@@ -29,7 +29,7 @@ SCORE = {"gen_ai.evaluation.name": "relevance", "gen_ai.evaluation.score.value":
 )
 def test_message_records_of_a_span_are_one_conversation(records):
     (seen,) = Reader().logs(records)
-    assert (seen.source, seen.events, seen.cost, seen.local_root) == ("log", TOLD, None, False)
+    assert (seen.source, seen.events, seen.cost) == ("log", TOLD, None)
 
 
 def test_message_events_on_a_span_read_like_records():

@@ -34,7 +34,6 @@ class Bench:
             self.now - seconds * SECOND,
             self.now,
             names,
-            local_root=not parent,
             service=service,
             cost=Cost(**{"model": "acme-1", "provider": "acme", **cost}, usage=usage)
             if usage or cost

@@ -15,14 +15,10 @@ def test_plain_span_tells_only_its_ids_and_times():
     ]
 
 
-def test_root_has_no_parent_a_zero_one_or_a_remote_one():
-    parent = b"\x01" * 8
+def test_root_has_no_parent_or_a_zero_one():
     for make in (span, call):
-        found = read(
-            make(), make(parent_span_id=bytes(8)), make(parent_span_id=parent, flags=0x301),
-            make(parent_span_id=parent, flags=0x101),
-        )  # fmt: skip
-        assert [each.local_root for each in found] == [True, True, True, False]
+        found = read(make(), make(parent_span_id=bytes(8)), make(parent_span_id=b"\x01" * 8))
+        assert [each.parent_id for each in found] == ["", "", "01" * 8]
 
 
 def test_model_call_gives_its_usage_session_and_service():

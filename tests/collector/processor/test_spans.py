@@ -42,6 +42,7 @@ def test_decide_sees_a_sessions_spend_while_its_root_is_open():
         root.set_attribute("session.id", "s")
         assert app.brake.decide("s").kind == "circuit_break"
         assert [found["id"] for found in app.brake.regulator.sessions()] == ["s"]
+        assert len(app.decisions()) == 1
 
 
 def test_agent_is_not_charged_for_a_call_beneath_a_span_that_has_ended():
@@ -175,6 +176,38 @@ def test_fault_of_ours_never_reaches_the_application(monkeypatch, caplog):
         assert (len(app.spans), app.brake.decide("s").kind) == (2, "continue")
         assert app.metric("spanbrake.internal.errors") == 3
     assert caplog.text.count("spans are unharmed") == 1
+
+
+@pytest.mark.parametrize("store", ["memory", None])
+def test_span_that_the_garbage_collector_ends_under_our_lock_is_counted(store, monkeypatch):
+    with Application(CAP, store) as app:
+        abandoned = [app.tracer.start_span("stream", attributes=CALL | {"session.id": "s"}) for _ in range(2)]
+        prices, quote = app.brake.regulator.prices, app.brake.regulator.prices.quote
+
+        def quote_and_collect(*given):
+            while abandoned:
+                abandoned.pop().end()
+            return quote(*given)
+
+        monkeypatch.setattr(prices, "quote", quote_and_collect)
+        app.emit(CALL, "s")
+        assert app.provider.force_flush()
+        assert (app.brake.regulator.session("s")["cost_usd"], len(app.decisions())) == ("0.3", 1)
+
+
+def test_endless_chain_of_spans_keeps_its_session():
+    with Application(sampler=RecordAllSampler(0)) as app:
+        span = app.tracer.start_span("job", attributes={"session.id": "s"})
+        for _ in range(600):
+            span = app.tracer.start_span("job", trace.set_span_in_context(span))
+        app.tracer.start_span("chat", trace.set_span_in_context(span), attributes=CALL).end()
+        assert app.brake.regulator.session("s")["llm_calls"] == 1
+
+
+def test_decide_still_answers_after_shutdown():
+    with Application(CAP, None) as app:
+        app.emit(CALL, "s", times=3)
+    assert app.brake.decide("s").stops
 
 
 def test_bad_config_fails_at_start():
