@@ -111,4 +111,5 @@ def _is_empty(session: Session) -> bool:
         or session.decisions.head
         or session.decisions.pages
         or session.conduct.turns
+        or session.conduct.scores
     )

@@ -110,7 +110,7 @@ def _book(
 
 def _held(desk: Desk, session: Session, request: CallRequest) -> list[AnyDecision]:
     """What the detectors hold against a session. A block covers one text, so it needs that text."""
-    found = desk.policy.watcher.standing(session.conduct, desk.now)
+    found = desk.policy.watcher.standing(session.conduct, desk.now, request.user or session.user)
     return [decision for decision in found if request.turn or not isinstance(decision, GuardrailBlock)]
 
 

@@ -181,7 +181,9 @@ class Intake:
         session = desk.session(name or node.trace, bool(name))
         desk.visit(session, names.get(USER, ""), seen.service, seen.start, seen.end)
         where = (node.trace, node.span if logged else node.cause, seen.start, seen.end)
-        origin = Origin(session.id, session.user, seen.service, *where, session.named, cost, False, desk.now)
+        origin = Origin(
+            session.id, session.user, seen.service, *where, session.named, cost, False, desk.now, node.parent
+        )
         return desk.observe(session, origin, events)
 
     def _owners(self, arrivals: list[Arrival]) -> Iterator[tuple[Table[Any], str]]:

@@ -22,7 +22,7 @@ _AMOUNTS = ["cost_usd", "estimated_usd"]
 
 def standing(desk: Desk, session: Session, user: str = "") -> list[AnyDecision]:
     """Every decision that holds for a session now."""
-    decisions = desk.policy.watcher.standing(session.conduct, desk.now)
+    decisions = desk.policy.watcher.standing(session.conduct, desk.now, user or session.user)
     for found in spending.standing(desk, session, user):
         found = spending.with_quality(desk, session, found)
         facts = (found.kind, found.evidence["budget"])
