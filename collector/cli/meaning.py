@@ -90,7 +90,7 @@ def _detectors(config: Config) -> Iterator[str]:
     }
     for name, meaning in meanings.items():
         yield f"{name}: {meaning if getattr(rules, name).enabled else 'off'}."
-    yield "A run that has made progress gets up to twice as many rounds."
+    yield "A run gets more rounds than that if it has made progress, or if each error is new."
     yield f"A loop, failure or quality break ends with a new user turn, or after {duration(rules.cooldown)}."
     for side, words in (("A user's message", config.guardrail.input), ("An answer", config.guardrail.output)):
         if words:
