@@ -80,7 +80,7 @@ def _detectors(config: Config) -> Iterator[str]:
         f"at {loop.heavy_repeats} if each adds {loop.heavy_tokens:,} tokens; "
         f"at {loop.patient_repeats} polls {duration(loop.patience)} apart{polling}",
         "failure": f"stop at {failure.same_errors} rounds with the same error, "
-        f"{failure.errors} with any error, {failure.model_errors} failed model calls, "
+        f"{failure.errors} with a new one each time, {failure.model_errors} failed model calls, "
         f"or {failure.turns} failed turns on similar tasks",
         "quality": f"stop when the latest {quality.scores} scores fall below {quality.floor:g} and stay low",
         "context": f"warn when a prompt passes {context.share:.0%} of the model's window{large}",
@@ -90,7 +90,7 @@ def _detectors(config: Config) -> Iterator[str]:
     }
     for name, meaning in meanings.items():
         yield f"{name}: {meaning if getattr(rules, name).enabled else 'off'}."
-    yield "A run gets more rounds than that if it has made progress, or if each error is new."
+    yield "A run that has made progress gets up to twice as many rounds."
     yield f"A loop, failure or quality break ends with a new user turn, or after {duration(rules.cooldown)}."
     for side, words in (("A user's message", config.guardrail.input), ("An answer", config.guardrail.output)):
         if words:
