@@ -26,7 +26,12 @@ _BUSY: Final = re.compile(
     r"\b(?:(?<!error )(?<!while )(?:running|processing)"
     r"|pending|queued|waiting|in[ _-]?progress|not[ _](?:yet|ready))\b"
 )
+_BUSY_WORDS: Final = ("running", "processing", "pending", "queued", "waiting", "progress", "yet", "ready")
+"""Most results hold none of these, which is far quicker to find out than to search with `_BUSY`."""
 _STATUS_CHARS: Final = 400
+
+ASKS_FOR_TOOL: Final = frozenset({"tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"})
+"""The finish reasons of a reply that asks for a tool."""
 
 
 def reads_as_error(text: str | None) -> bool:
@@ -41,7 +46,10 @@ def reads_as_missing(text: str) -> bool:
 
 def reads_as_busy(text: str) -> bool:
     """Whether a result says that a job has not finished."""
-    return len(text) <= _STATUS_CHARS and _BUSY.search(text.lower()) is not None
+    if len(text) > _STATUS_CHARS:
+        return False
+    text = text.lower()
+    return any(map(text.__contains__, _BUSY_WORDS)) and _BUSY.search(text) is not None
 
 
 def is_users_own(text: str, carries_results: bool) -> bool:

@@ -3,17 +3,17 @@
 import re
 from typing import Final, Literal
 
+from ..regulator.cues import ASKS_FOR_TOOL
 from ..regulator.events import Cost, Event, Observation, TurnComplete, TurnStart, Usage
 from .conversation import guess_usage, prompt_events, read_reply
 from .dialects import Dialect
 from .logprobs import read_tokens
 from .messages import Message
-from .prompts import Prompt, Prompts
+from .prompts import Prompts
 from .raw import RawSpan
 from .usage import convert, count
 from .values import first_label
 
-_ASKS_FOR_TOOL: Final = frozenset({"tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"})
 # Only the provider's own response holds these two, which some libraries record as JSON or a Python repr.
 _TIER: Final = re.compile(r"""["']service_?[tT]ier["']: ?["'](\w{1,32})["']""")
 _HOUR_WRITES: Final = re.compile(r"""["']ephemeral_1h_input_tokens["']: ?(\d+)""")
@@ -51,11 +51,14 @@ def read_call(
     gaps: list[str] = []
     guess = None
     if operation == "chat":
-        prompt, reply = _read_messages(dialect, span, response_id, prompts, faults)
-        instructions = dialect.instructions(span)
+        asked, answered, instructions = dialect.prompt(span), dialect.reply(span), dialect.instructions(span)
+        prompt = prompts.read(asked, span.trace_id) if asked else None
+        if asked and prompt is None:
+            faults.append("messages")
+        reply = read_reply(answered, response_id, faults) if answered else Message()
         events = prompt_events(prompt, instructions) if prompt else []
         events += [call for call in reply.calls if call.name]
-        if reply.text and not (reply.calls or error or finish_reason in _ASKS_FOR_TOOL):
+        if reply.text and not (reply.calls or error or finish_reason in ASKS_FOR_TOOL):
             events += read_tokens(response or attributes.get("gen_ai.output.messages"))
             events.append(TurnComplete(reply.text))
         seen.events = events
@@ -80,16 +83,6 @@ def read_call(
         service_tier=tier,
         guess=guess,
     )
-
-
-def _read_messages(
-    dialect: Dialect, span: RawSpan, response_id: str, prompts: Prompts, faults: list[str]
-) -> tuple[Prompt | None, Message]:
-    asked, answered = dialect.prompt(span), dialect.reply(span)
-    prompt = prompts.read(asked, span.trace_id) if asked else None
-    if asked and prompt is None:
-        faults.append("messages")
-    return prompt, read_reply(answered, response_id, faults) if answered else Message()
 
 
 def _has_text(event: Event) -> bool:

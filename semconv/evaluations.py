@@ -3,7 +3,7 @@
 from typing import Final
 
 from ..regulator.events import QualityFeedback
-from .raw import Attributes
+from .raw import Attributes, RawSpan
 from .values import label, number
 
 EVALUATION: Final = "gen_ai.evaluation.result"
@@ -14,7 +14,14 @@ _VERDICTS: Final = {
 }
 
 
-def read_evaluation(fields: Attributes, faults: list[str]) -> list[QualityFeedback]:
+def read_scores(span: RawSpan, faults: list[str]) -> list[QualityFeedback]:
+    """The scores in a span's own attributes and in its events."""
+    results = [span.attributes] if SCORE in span.attributes else []
+    results += [fields for name, fields in span.events if name == EVALUATION]
+    return [score for fields in results for score in _read(fields, faults)]
+
+
+def _read(fields: Attributes, faults: list[str]) -> list[QualityFeedback]:
     """The score, if there is one. An evaluator that itself failed says nothing of the answer."""
     if fields.get("error.type"):
         return []

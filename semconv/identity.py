@@ -16,12 +16,11 @@ class Identity:
         sessions = [*session_keys, *(key for dialect in dialects for key in dialect.outer_session)]
         sessions += [*(key for dialect in dialects for key in dialect.session), STAMP_SESSION]
         users = [*user_keys, *(key for dialect in dialects for key in dialect.user), STAMP_USER]
-        self._meanings: dict[str, list[str]] = {}
-        self._rank: dict[tuple[str, str], int] = {}
+        self._meanings: dict[str, list[tuple[str, int]]] = {}
+        """What each key names, and its rank among the keys that name the same."""
         for name, keys in ((SESSION, sessions), (USER, users), *((key, [key]) for key in attributes)):
             for rank, key in enumerate(dict.fromkeys(keys)):
-                self._meanings.setdefault(key, []).append(name)
-                self._rank[name, key] = rank
+                self._meanings.setdefault(key, []).append((name, rank))
         self.keys = frozenset(self._meanings)
 
     def read(self, attributes: Attributes) -> dict[str, str] | None:
@@ -29,8 +28,7 @@ class Identity:
         ranks: dict[str, int] = {}
         for key in self.keys.intersection(attributes):
             if value := label(attributes[key]):
-                for name in self._meanings[key]:
-                    rank = self._rank[name, key]
-                    if rank <= ranks.get(name, rank):
+                for name, rank in self._meanings[key]:
+                    if name not in ranks or rank <= ranks[name]:
                         names[name], ranks[name] = value, rank
         return names or None

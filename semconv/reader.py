@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from ..regulator.events import SECOND, Observation
 from .calls import read_call
-from .dialects import MARKERS, Dialect, recognise
-from .evaluations import EVALUATION, SCORE, read_evaluation
+from .dialects import MARKERS, recognise
+from .evaluations import SCORE, read_scores
 from .identity import Identity
 from .logs import LOG_EVENTS, LOG_MARKERS, as_spans
 from .message_events import WHOLE
@@ -71,7 +71,12 @@ class Reader:
         seen = Observation(span.trace_id, span.span_id, span.parent_id, start, end)
         try:
             self._name(span, seen)
-            self._tell(span, seen, faults, logged)
+            if span.events:
+                span = _with_event_attributes(span)
+            if logged or not MARKERS.isdisjoint(span.attributes):
+                self._tell(span, seen, faults, logged)
+            if (span.events or SCORE in span.attributes) and (scores := read_scores(span, faults)):
+                seen.events = [*seen.events, *scores]
         except Exception as error:
             faults.append("span")
             if not self._warned:
@@ -92,20 +97,7 @@ class Reader:
         seen.service, seen.scope = service, label(span.scope)
 
     def _tell(self, span: RawSpan, seen: Observation, faults: list[str], logged: bool) -> None:
-        if span.events:
-            span = _with_event_attributes(span)
-        if logged or not MARKERS.isdisjoint(span.attributes):
-            self._read_dialect(recognise(span), span, seen, faults, logged)
-        scores = read_evaluation(span.attributes, faults) if SCORE in span.attributes else []
-        for name, fields in span.events:
-            if name == EVALUATION:
-                scores += read_evaluation(fields, faults)
-        if scores:
-            seen.events = [*seen.events, *scores]
-
-    def _read_dialect(
-        self, dialect: Dialect, span: RawSpan, seen: Observation, faults: list[str], logged: bool
-    ) -> None:
+        dialect = recognise(span)
         kind = dialect.logged_kind(span) if logged else dialect.kind(span)
         # The guard refused the call, so none was made, and a stop must not feed the failure that keeps it up.
         refused = span.failed and dialect.error(span).endswith("BrakeError")

@@ -163,16 +163,16 @@ class Metrics:
             service, services = update.service, self._services
             if service not in services and len(services) < self._regulator.config.metrics.max_label_values:
                 self._meet(service)
-            match update:
-                case CostUpdate():
-                    self._spend.take(update)
-                case ToolUpdate():
-                    self._counters[m.TOOL_CALLS].add((service, update.tool), update.calls)
-                    self._counters[m.TOOL_ERRORS].add((service, update.tool), update.errors)
-                case Measure():
-                    self._histograms[_MEASURES[update.name]].record((service,), update.value)
-                case DecisionUpdate():
-                    self._decided(update)
+            if isinstance(update, CostUpdate):
+                self._spend.take(update)
+            elif isinstance(update, ToolUpdate):
+                tool = (service, update.tool)
+                self._counters[m.TOOL_CALLS].add(tool, update.calls)
+                self._counters[m.TOOL_ERRORS].add(tool, update.errors)
+            elif isinstance(update, Measure):
+                self._histograms[_MEASURES[update.name]].record((service,), update.value)
+            else:
+                self._decided(update)
 
     def _decided(self, update: DecisionUpdate) -> None:
         decision = update.decision

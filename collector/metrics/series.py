@@ -60,7 +60,7 @@ class Rows:
         return key
 
     def add(self, values: Key, amount: int) -> None:
-        self.rows[self.key(values)][0] += amount
+        (self.rows.get(values) or self.rows[self.key(values)])[0] += amount
 
 
 class Distribution(Rows):
@@ -71,11 +71,14 @@ class Distribution(Rows):
         self._bounds = metric.buckets
         self.instruments: list[Histogram] = []
         """OpenTelemetry has no observable histogram, so these are told each value."""
+        self._attributes: dict[Key, dict[str, str]] = {}
 
     def record(self, values: Key, value: float) -> None:
         key = self.key(values)
         row = self.rows[key]
         row[bisect_left(self._bounds, value)] += 1
         row[-1] += round(value * 1e9)
+        if key not in self._attributes:
+            self._attributes[key] = dict(zip(self.labels, key, strict=True))
         for instrument in self.instruments:
-            instrument.record(value, dict(zip(self.labels, key, strict=True)))
+            instrument.record(value, self._attributes[key])

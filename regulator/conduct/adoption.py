@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from ..config.conduct import Detectors
 from ..decisions import AnyDecision, ProceduralWarning
+from ..detectors.state import Conduct, Lane, Turn
 from . import model_calls, turns
 from .feedback import Feedback
+from .origin import Origin
 from .rounds import Rounds
 from .standing import Standing
-from .state import Conduct, Lane, Origin, Turn
 from .tools import AGENTS
 
 

@@ -7,11 +7,12 @@ from ..decisions import AnyDecision, GuardrailBlock, LowConfidenceSpans, ScopeDr
 from ..detectors.confidence import confidence
 from ..detectors.drift import scope_drift
 from ..detectors.guardrail import Guardrail
+from ..detectors.state import Conduct
 from ..events import Token
 from ..updates import Measure
 from .fingerprints import digest
 from .notes import Notes
-from .state import Conduct, Origin
+from .origin import Origin
 
 _OF_AN_ANSWER = (GuardrailBlock.kind, ScopeDriftWarn.kind, LowConfidenceSpans.kind)
 
@@ -50,7 +51,7 @@ class Answers:
                 text,
                 self._rules.drift,
                 instructions=note.instructions,
-                grounding=list(note.grounding),
+                grounding=note.grounding,
             )
             found.append(drifted)
             if turn.index == 0:

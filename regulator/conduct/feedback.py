@@ -7,6 +7,7 @@ from functools import lru_cache
 from ..config.conduct import Detectors, Evaluator
 from ..decisions import ProceduralWarning
 from ..detectors.correction import corrects
+from ..detectors.state import NAME_CHARS, Conduct, Lesson, Turn
 from ..detectors.tasks import task_of
 from ..events import QualityFeedback, UserCorrection
 from ..stores.table import Transaction
@@ -14,7 +15,6 @@ from ..text import mask
 from .fingerprints import digest, short
 from .memory import EXAMPLE_CHARS, Correction, Kind, learn, recall
 from .notes import Notes
-from .state import NAME_CHARS, Conduct, Lesson, Turn
 
 _EVALUATORS = 8
 _UNFILED = 8

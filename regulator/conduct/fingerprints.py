@@ -6,8 +6,8 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from ..cues import reads_as_busy, reads_as_error, reads_as_missing
+from ..detectors.state import Says
 from ..events import ToolResult
-from .state import Says
 
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -15,7 +15,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _MESSAGE_CHARS = 500
 """A longer failure is a report, such as a test run's, and reports of different calls look much alike."""
 _REPORT_ENDS = 2000
-_VALUE = re.compile(r'(?:^|[:\[,])\s*"?([^\s"\[\]{},]{1,100})"?\s*(?=[,}\]]|$)')
+_VALUE = re.compile(r'[:\[,]\s*"?([^\s"\[\]{},]{1,100})"?\s*(?=[,}\]]|$)')
 _KEY = re.compile(r'"\w+":')
 _COMMAND = re.compile(r"[^\w\s:,{\[] |\w [^\w\s]| \w+ \w+ ")
 """Spaces as a query or a command has them, and a name has not."""
@@ -60,11 +60,12 @@ def of_result(result: ToolResult, name: str, call: int) -> tuple[int, int]:
 
 def gist(result: ToolResult, *, failed: bool) -> Says:
     """What a result's wording tells."""
-    text, arguments = result.result or "", (result.arguments or "")[:_MESSAGE_CHARS]
-    if failed and result.arguments is None and (" " not in text or reads_as_missing(text)):
+    text = result.result or ""
+    missing = failed and reads_as_missing(text)
+    if failed and result.arguments is None and (missing or " " not in text):
         return "one item"  # With content off, each failure may well be another item's.
     # A query or a command that names something missing is a mistake, where a look-up has had its answer.
-    if failed and reads_as_missing(text) and not _COMMAND.search(arguments):
+    if missing and not _COMMAND.search(arguments := (result.arguments or "")[:_MESSAGE_CHARS]):
         values = set(_PIECE.findall(_KEY.sub(" ", arguments)))
         # One missing file after another is mostly guesswork, not a list.
         named = not (_FILE.search(text) or values.isdisjoint(_PIECE.findall(text)))
@@ -85,7 +86,7 @@ def _of_error(name: str, call: int, text: str, arguments: str | None) -> tuple[i
     if len(text) > _MESSAGE_CHARS and call:
         return whole, whole
     if arguments:
-        echoed = set(_words(" ".join(_VALUE.findall(arguments, 0, _MESSAGE_CHARS))))
+        echoed = set(_words(" ".join(_VALUE.findall("," + arguments[:_MESSAGE_CHARS]))))
         lasting = [word for word in lasting if word.rstrip(b":.") not in echoed]
     return whole if call else 0, xxh3_64_intdigest(b" ".join(lasting), short(name)) >> 32 or 1
 

@@ -1,14 +1,15 @@
 """What a model call shows apart from its messages: that it failed, how it ended, and its size."""
 
 from ..config.conduct import ContextRule
+from ..cues import ASKS_FOR_TOOL
 from ..decisions import CompressContext
 from ..detectors.context import large_context
+from ..detectors.state import NAME_CHARS, Conduct
 from ..events import Cost
 from ..prices import Prices
 from .fingerprints import short
-from .state import NAME_CHARS, Conduct, Origin
+from .origin import Origin
 
-_WANTS_TOOLS = frozenset({"tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"})
 _NOT_FAILURES = ("BrakeError", "CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
 
 
@@ -42,7 +43,7 @@ def replied(conduct: Conduct, cost: Cost, origin: Origin, *, silent: bool) -> No
             turn.progress = origin.end
     if silent:
         # Without messages, these are the only signs that a task has ended and its calls may come again.
-        wants_tools = cost.finish_reason in _WANTS_TOOLS
+        wants_tools = cost.finish_reason in ASKS_FOR_TOOL
         if conduct.wanted_tools and cost.finish_reason and not wants_tools:
             conduct.agents = {}
         conduct.wanted_tools = wants_tools

@@ -23,7 +23,8 @@ class Note(Struct):
     history: Sequence[str] = ()
     instructions: str = ""
     answer: str = ""
-    grounding: dict[str, None] = {}
+    grounding: list[str] = []
+    """A list, since comparing a text with a few others costs less than hashing it."""
     tokens: list[Token] = []
     content: dict[str, Evidence] = {}
     size: int = 0
@@ -60,9 +61,8 @@ class Notes:
         size = len(text) + _OVERHEAD
         with self._lock:
             if len(note.grounding) >= _GROUNDING_PIECES:
-                del note.grounding[oldest := next(iter(note.grounding))]
-                size -= len(oldest) + _OVERHEAD
-            note.grounding[text] = None
+                size -= len(note.grounding.pop(0)) + _OVERHEAD
+            note.grounding.append(text)
             if self._notes.get(key) is note:
                 self._account(key, note, size)
 

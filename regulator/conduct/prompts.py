@@ -4,6 +4,7 @@ from ..config import Config
 from ..decisions import GuardrailBlock
 from ..detectors.correction import moves_on, objects
 from ..detectors.guardrail import Guardrail
+from ..detectors.state import Conduct, Turn
 from ..detectors.tasks import task_of
 from ..events import TurnStart
 from . import turns
@@ -11,7 +12,7 @@ from .answers import drop_answer
 from .feedback import Feedback
 from .fingerprints import digest, short
 from .notes import Notes
-from .state import Conduct, Origin, Turn
+from .origin import Origin
 
 _HISTORY = 6
 

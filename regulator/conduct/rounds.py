@@ -2,8 +2,8 @@
 
 from ..config.conduct import Detectors
 from ..detectors import loop
+from ..detectors.state import Lane, Run
 from ..events import SECOND
-from .state import Lane, Run
 
 _CALLS = 24
 _ERRORS = 8

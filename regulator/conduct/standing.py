@@ -15,10 +15,11 @@ from ..decisions import (
 )
 from ..detectors import AFTER_A_ROUND, AFTER_A_SETBACK
 from ..detectors.loop import NEW
+from ..detectors.state import Conduct, Lane
 from ..events import SECOND
 from .fingerprints import short
 from .notes import Notes
-from .state import Conduct, Lane, Origin
+from .origin import Origin
 
 D = TypeVar("D", bound=AnyDecision)
 

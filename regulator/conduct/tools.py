@@ -8,10 +8,11 @@ to a lane of its agent, apart from the conversations, so no lane sees a run twic
 from collections.abc import Sequence
 from typing import Final
 
+from ..detectors.state import NAME_CHARS, Ask, Conduct, Lane, Run
 from ..events import ToolCall, ToolResult
 from .fingerprints import gist, of_call, of_result, short
+from .origin import Origin
 from .rounds import Rounds
-from .state import NAME_CHARS, Ask, Conduct, Lane, Origin, Run
 from .turns import add_lane, to_front
 
 AGENTS: Final = 8

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .state import Conduct, Lane, Turn
+from ..detectors.state import Conduct, Lane, Turn
 
 _LANES = 8
 _PROMPTS = 12

@@ -8,6 +8,7 @@ from ..config import Config
 from ..decisions import AnyDecision, GuardrailBlock, LoopWarn
 from ..detectors.guardrail import Guardrail
 from ..detectors.loop import FAILURES, NEW
+from ..detectors.state import Conduct, Lane
 from ..events import (
     Cost,
     Event,
@@ -29,10 +30,10 @@ from .feedback import Feedback
 from .fingerprints import short
 from .memory import MEMORY
 from .notes import Notes
+from .origin import Origin
 from .prompts import Prompts
 from .rounds import Rounds
 from .standing import Standing, end_stop
-from .state import Conduct, Lane, Origin
 
 
 class Watcher:

@@ -1,19 +1,14 @@
 """Whether a user's message corrects the answer before it."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
-from typing import TYPE_CHECKING
 
 from ..config.conduct import CorrectionRule
 from ..events import SECOND
 from ..text.words import fold
 from .correction_phrases import MOVING_ON, OBJECTIONS, RETRACTIONS
+from .state import Turn
 from .tasks import TASK_TERMS
-
-if TYPE_CHECKING:
-    from ..conduct.state import Turn
 
 # People object first and explain afterwards; further in, the same words are mostly pasted material.
 _OPENING = 160
@@ -53,4 +48,5 @@ def _opening(text: str) -> str:
 
 @cache
 def _pattern(phrases: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(phrases))
+    # Trying every phrase at every letter would take four times as long.
+    return re.compile(rf"(?! |\B[a-z](?!'t))(?:{'|'.join(phrases)})")

@@ -1,6 +1,7 @@
 """How people object and move on, as patterns over lower-case text.
 
 An objection must be about the answer or its author: "what is wrong with my code?" is a task.
+In Latin script a pattern starts with a word, a punctuation mark or "n't".
 """
 
 from typing import Final

@@ -1,15 +1,9 @@
 """Failures that keep coming back: of model calls, and of whole turns."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from ..config.conduct import Detectors
 from ..decisions import REPEATED_FAILURE, CircuitBreak
+from .state import Conduct
 from .tasks import similar
-
-if TYPE_CHECKING:
-    from ..conduct.state import Conduct
 
 
 def failing_model(conduct: Conduct, rules: Detectors) -> CircuitBreak | None:

@@ -1,14 +1,10 @@
 """Whether an agent's tool calls have stopped getting anywhere."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from ..config.conduct import Detectors
 from ..decisions import REPEATED_FAILURE, TOOL_LOOP, CircuitBreak, LoopWarn
-
-if TYPE_CHECKING:
-    from ..conduct.state import Lane
+from .state import Lane
 
 # What a round can bring, from best to worst. A round of parallel calls is as good as its best call.
 NEW: Final = "n"

@@ -1,15 +1,10 @@
 """Whether the scores of a session's answers have fallen and stayed down."""
 
-from __future__ import annotations
-
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from ..config.conduct import Detectors
 from ..decisions import QUALITY_DECLINE, CircuitBreak
-
-if TYPE_CHECKING:
-    from ..conduct.state import Conduct
+from .state import Conduct
 
 
 def quality_decline(conduct: Conduct, rules: Detectors) -> CircuitBreak | None:

@@ -189,7 +189,10 @@ class Dialect:
 
 
 def _exception(span: RawSpan, key: str) -> Any:
-    return next((fields.get(key) for name, fields in reversed(span.events) if name == "exception"), None)
+    for name, fields in span.events[::-1]:
+        if name == "exception":
+            return fields.get(key)
+    return None
 
 
 def _unless_withheld(messages: Any) -> Any:

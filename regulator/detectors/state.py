@@ -8,33 +8,12 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from ..decisions import AnyDecision, CircuitBreak, GuardrailBlock
-from ..events import Cost
 
 NAME_CHARS: Final = 128
 _TOOL_NAMES = 256
 
 Says = Literal["", "busy", "missing", "one item"]
 """What a result's wording tells: a job is unfinished, something is not there, or just one item failed."""
-
-
-class Origin(Struct):
-    """Where some events came from."""
-
-    session: str
-    user: str = ""
-    service: str = ""
-    trace_id: str = ""
-    span_id: str = ""
-    start: int = 0
-    end: int = 0
-    named: bool = True
-    """False where the session stands in for a trace that has named none yet."""
-    cost: Cost | None = None
-    asking: bool = False
-    """From `check`, before the call."""
-    now: int = 0
-    """The engine's clock, by which a break cools down. Where 0, `end` serves."""
-    parent_id: str = ""
 
 
 class Ask(Struct, array_like=True, gc=False):
@@ -75,7 +54,7 @@ class Lane(Struct, array_like=True):
     growth: int = 0
     """How many tokens the last round added to the prompt."""
     rounds: str = ""
-    """What each of the latest rounds brought, in the letters of `detectors.loop`."""
+    """What each of the latest rounds brought, in the letters of `loop`."""
     calls: list[int] = []
     """The hashes of the latest calls, each with its result."""
     errors: list[int] = []
