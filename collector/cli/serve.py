@@ -41,8 +41,7 @@ def serve(
     from .terminal import CommandError
 
     try:
-        sidecar.serve(
-            config, store, forward, grpc, http, metrics, allow_unauthenticated=allow_unauthenticated
-        )
+        given = (config, store, forward, grpc, http, metrics)
+        sidecar.serve(sidecar.Sidecar(*given, allow_unauthenticated=allow_unauthenticated))
     except sidecar.StartError as error:
         raise CommandError(str(error)) from None

@@ -1,7 +1,7 @@
 """OTLP's messages: decoding them, reading them into observations, and dividing them."""
 
 from .decode import decode_json, decode_protobuf
-from .read import attributes, observations, read_spans
+from .read import all_plain, attributes, observations, read_spans
 from .signals import SIGNALS, OtlpError, Request, Signal
 from .split import count_items, split
 
@@ -10,6 +10,7 @@ __all__ = [
     "OtlpError",
     "Request",
     "Signal",
+    "all_plain",
     "attributes",
     "count_items",
     "decode_json",

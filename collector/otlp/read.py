@@ -1,9 +1,11 @@
 """OTLP requests to observations. Of a span that is not about GenAI, only the ids and keys are read."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -13,6 +15,7 @@ from xxhash import xxh3_128_hexdigest
 from ...regulator.events import Observation
 from ...semconv import RawLog, RawSpan, Reader
 from .signals import Request
+from .variant import variant
 
 _NO_TRACE = frozenset({"", "0" * 32})
 _NO_SPAN = frozenset({"", "0" * 16})
@@ -28,10 +31,36 @@ def observations(request: Request, reader: Reader) -> list[Observation]:
     return []
 
 
+def all_plain(data: bytes, reader: Reader) -> bool:
+    """Whether no span of a sound protobuf request says more than its ids. Runs no Python code for a span."""
+    spans = _merged_traces().FromString(data).resource_spans.scope_spans.spans
+    return not spans.HasField("events") and reader.markers.isdisjoint(spans.attributes.key[:])
+
+
+@cache
+def _merged_traces() -> Any:
+    """Protobuf merges the repeats of a field that is declared single, so all keys end up in one list."""
+
+    def edit(field: FieldDescriptorProto) -> None:
+        if field.name in ("resource_spans", "scope_spans", "spans", "attributes", "events"):
+            field.label = field.LABEL_OPTIONAL
+        elif field.name == "key":
+            field.label = field.LABEL_REPEATED
+
+    return variant(ExportTraceServiceRequest, edit)
+
+
 def read_spans(
-    request: ExportTraceServiceRequest, reader: Reader, pause: Callable[[], None] = lambda: None
+    request: ExportTraceServiceRequest,
+    reader: Reader,
+    pause: Callable[[], None] = lambda: None,
+    *,
+    plain: bool = False,
 ) -> Iterator[tuple[Span, RawSpan | None, Observation]]:
-    """Each span, its decoded form unless it is plain, and what it tells. `pause` precedes each decoding."""
+    """Each span, its decoded form unless it is plain, and what it tells.
+
+    `pause` precedes each decoding. `plain` is what `all_plain` said of the request.
+    """
     is_plain = reader.markers.isdisjoint
     for group in request.resource_spans:
         resource = attributes(group.resource.attributes)
@@ -46,8 +75,8 @@ def read_spans(
                 if (parent_id := span.parent_span_id.hex()) in _NO_SPAN:
                     parent_id = ""
                 start, end = span.start_time_unix_nano, span.end_time_unix_nano
-                pairs, events = span.attributes[:], span.events
-                if not events and is_plain(map(_key, pairs)):
+                pairs = () if plain else span.attributes[:]
+                if plain or (not span.events and is_plain(map(_key, pairs))):
                     yield span, None, Observation(trace_id, span_id, parent_id, start, end)
                     continue
                 pause()
@@ -62,7 +91,7 @@ def read_spans(
                     attributes(pairs),
                     resource,
                     scope,
-                    [(event.name, attributes(event.attributes)) for event in events[:]],
+                    [(event.name, attributes(event.attributes)) for event in span.events[:]],
                     status.code == Status.STATUS_CODE_ERROR,
                     status.message,
                     span.trace_state,

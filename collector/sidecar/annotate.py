@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from xxhash import xxh3_128_digest
 
-from ...regulator import Decision, Observation, Verdict
+from ...regulator import Decision, Observation
 from ...regulator.money import PICO
-from ...semconv import RawSpan, names
+from ...semconv import names
 
-_IDENTITY = tuple(f"{names.DECISION_EVENT}.{field}" for field in ("kind", "reason", "budget"))
 _SAMPLED = 1
 
 
@@ -26,24 +24,17 @@ class Additions:
         self.linked = ExportTraceServiceRequest()
         """A small span for each decision whose own span is not in hand."""
 
-    def annotate(self, span: Span, raw: RawSpan | None, observation: Observation, verdict: Verdict) -> None:
-        had: Mapping[str, Any] = raw.attributes if raw else {}
-        if verdict.pico is not None and names.COST not in had:
-            cost = span.attributes.add()
-            cost.key, cost.value.double_value = names.COST, verdict.pico / PICO
-            self.changed = True
-        for decision in _ours(verdict, judged=bool(had.get(names.JUDGED))):
-            attributes = names.decision_attributes(decision, self._content)
-            if raw and _carries(raw, attributes):
-                continue
-            if decision.span_id == observation.span_id:
-                _add_event(span, decision.time or observation.end, attributes)
-                self.changed = True
-            else:
-                self.link(decision, observation.service)
+    def add_cost(self, span: Span, pico: int) -> None:
+        cost = span.attributes.add()
+        cost.key, cost.value.double_value = names.COST, pico / PICO
+        self.changed = True
 
-    def annotate_logs(self, observation: Observation, verdict: Verdict, *, judged: bool) -> None:
-        for decision in _ours(verdict, judged=judged):
+    def add_decision(self, span: Span, observation: Observation, decision: Decision) -> None:
+        if decision.span_id == observation.span_id:
+            attributes = names.decision_attributes(decision, self._content)
+            _add_event(span, decision.time or observation.end, attributes)
+            self.changed = True
+        else:
             self.link(decision, observation.service)
 
     def link(self, decision: Decision, service: str) -> None:
@@ -67,27 +58,6 @@ class Additions:
             span.parent_span_id = cause_id
             span.links.add(trace_id=trace_id, span_id=cause_id)
         _add_event(span, decision.time, names.decision_attributes(decision, self._content))
-
-
-def judged_spans(request: ExportLogsServiceRequest) -> set[str]:
-    """The ids of the spans whose log records our processor has read."""
-    scopes = (scoped for group in request.resource_logs for scoped in group.scope_logs)
-    records = (record for scoped in scopes for record in scoped.log_records)
-    return {
-        each.span_id.hex() for each in records if any(pair.key == names.JUDGED for pair in each.attributes)
-    }
-
-
-def _ours(verdict: Verdict, *, judged: bool) -> list[Decision]:
-    """The processor has run the same detectors, but may not know this sidecar's budgets."""
-    return [decision for decision in verdict.decisions if not judged or "budget" in decision.evidence]
-
-
-def _carries(raw: RawSpan, attributes: Mapping[str, Any]) -> bool:
-    return any(
-        name == names.DECISION_EVENT and all(event.get(key) == attributes.get(key) for key in _IDENTITY)
-        for name, event in raw.events
-    )
 
 
 def _add_event(span: Span, time: int, attributes: Mapping[str, Any]) -> None:

@@ -8,21 +8,23 @@ from functools import cache
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ...regulator import DecisionUpdate, Observation, Regulator, StoreError, Verdict
+from ...regulator import Decision, DecisionUpdate, Observation, Regulator, StoreError, Verdict
 from ...regulator.updates import Update
-from ...semconv import Reader
+from ...semconv import Reader, names
 from ...semconv import metrics as m
 from ..metrics import Metrics
 from ..otlp import (
     OtlpError,
     Signal,
+    all_plain,
     count_items,
     decode_json,
     decode_protobuf,
     observations,
     read_spans,
 )
-from .annotate import Additions, judged_spans
+from .annotate import Additions
+from .echoes import Echoes, judged_spans
 from .errors import RefusalError
 from .faults import Faults
 from .forwarder import Forwarder
@@ -49,6 +51,7 @@ class Intake:
         self._metrics, self._faults = metrics, faults
         # Two at once would finish no sooner under the GIL, and would hold two decoded requests in memory.
         self._turn = threading.Lock()
+        self._echoes = Echoes()
         self.reconfigure()
         regulator.subscribe(self._hear)
 
@@ -88,6 +91,11 @@ class Intake:
         self._metrics.count(m.RECEIVED, items, signal=signal)
         self._metrics.record(m.INGEST_DURATION, time.monotonic() - started, signal=signal)
 
+    def release_held(self, now: float) -> None:
+        """Emit the decisions that have waited for their span until `now`, on the monotonic clock."""
+        for held in self._echoes.release(now=now):
+            self._emit(held.decision, held.service)
+
     def _process(self, signal: Signal, data: bytes, as_json: bool) -> tuple[int, _Parts]:
         self._way.give_way()
         repairs: list[bool] = []
@@ -97,41 +105,51 @@ class Intake:
             raise RefusalError("too_large", f"over the limit of {_MAX_ITEMS:,} items; send smaller batches")
         if repairs:
             self._metrics.count(m.MALFORMED, field="otlp_value")
-        additions = Additions(content=self._quote)
+        additions, as_sent = Additions(content=self._quote), not (as_json or repairs)
         if isinstance(request, ExportTraceServiceRequest):
-            self._judge_spans(request, additions)
+            self._judge_spans(request, additions, plain=as_sent and all_plain(data, self._reader))
         elif isinstance(request, ExportLogsServiceRequest):
             self._judge_logs(request, additions)
         if not (self._forwarder and items):
             return items, []
         if self._content != "keep":
-            redact(request, strip=self._content == "strip", pause=self._way.give_way)
-        untouched = not (as_json or repairs or additions.changed) and self._content == "keep"
+            redact(signal, request, strip=self._content == "strip", pause=self._way.give_way)
+        untouched = as_sent and not additions.changed and self._content == "keep"
         outgoing: _Parts = [(signal, self._forwarder.parts(signal, request, data if untouched else None))]
         if additions.linked.resource_spans:
             outgoing.append(("traces", self._forwarder.parts("traces", additions.linked)))
         return items, outgoing
 
-    def _judge_spans(self, request: ExportTraceServiceRequest, additions: Additions) -> None:
-        read = list(read_spans(request, self._reader, self._way.give_way))
+    def _judge_spans(self, request: ExportTraceServiceRequest, additions: Additions, *, plain: bool) -> None:
+        read = list(read_spans(request, self._reader, self._way.give_way, plain=plain))
         # Exporters group spans by library, but slices must keep the order of events, within a trace and
         # across a session's traces. Keeping a trace together also makes each slice touch few records.
-        if any(raw for _, raw, _ in read):
+        if decoded := [raw for _, raw, _ in read if raw]:
             read.sort(key=lambda each: each[2].order)
             places: dict[str, int] = {}
             read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
         verdicts = self._ingest([observation for _, _, observation in read])
-        if self._forwarder:
-            for (span, raw, observation), verdict in zip(read, verdicts, strict=True):
-                if verdict.pico is not None or verdict.decisions:
-                    additions.annotate(span, raw, observation, verdict)
+        if not self._forwarder:
+            return
+        self._echoes.listen(decoded)
+        for (span, raw, observation), verdict in zip(read, verdicts, strict=True):
+            if verdict.pico is not None and not (raw and names.COST in raw.attributes):
+                additions.add_cost(span, verdict.pico)
+            for decision in verdict.decisions:
+                if self._echoes.is_news(decision, judged=bool(raw and raw.attributes.get(names.JUDGED))):
+                    additions.add_decision(span, observation, decision)
+        for held in self._echoes.release({raw.span_id for raw in decoded}):
+            self._emit(held.decision, held.service)
 
     def _judge_logs(self, request: ExportLogsServiceRequest, additions: Additions) -> None:
         found = observations(request, self._reader)
         judged = cache(lambda: judged_spans(request))
         for observation, verdict in zip(found, self._ingest(found), strict=True):
-            if verdict.decisions:
-                additions.annotate_logs(observation, verdict, judged=observation.span_id in judged())
+            for decision in verdict.decisions:
+                if observation.span_id in judged():
+                    self._echoes.hold(decision, observation.service)
+                elif self._echoes.is_news(decision, judged=False):
+                    additions.link(decision, observation.service)
 
     def _ingest(self, found: Sequence[Observation]) -> list[Verdict]:
         verdicts = [verdict for part in self._way.slices(found) for verdict in self._commit(part)]
@@ -152,9 +170,13 @@ class Intake:
         return self._commit(found[:half]) + self._commit(found[half:])
 
     def _hear(self, update: Update) -> None:
-        if self._forwarder and isinstance(update, DecisionUpdate) and not update.carried:
+        if isinstance(update, DecisionUpdate) and not update.carried:
+            self._emit(update.decision, update.service)
+
+    def _emit(self, decision: Decision, service: str) -> None:
+        if self._forwarder:
             additions = Additions(content=self._quote)
-            additions.link(update.decision, update.service)
+            additions.link(decision, service)
             try:
                 self._forwarder.put("traces", self._forwarder.parts("traces", additions.linked))
             except RefusalError as refusal:

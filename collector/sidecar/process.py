@@ -4,7 +4,6 @@ import gc
 import logging
 import signal
 import sys
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from .faults import log
@@ -14,16 +13,7 @@ _SWITCH_SECONDS = 0.0002
 """A check lets go of the GIL a dozen times, and by default waits 5 ms for it each time during ingestion."""
 
 
-def serve(
-    config_path: Path | None = None,
-    store: str | None = None,
-    forward: str | None = None,
-    grpc: str = "127.0.0.1:4317",
-    http: str = "127.0.0.1:4318",
-    metrics: str = "127.0.0.1:9464",
-    *,
-    allow_unauthenticated: bool = False,
-) -> None:
+def serve(sidecar: Sidecar) -> None:
     """Run until SIGTERM or SIGINT, and then drain. SIGHUP reloads the config."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("spanbrake").setLevel(logging.INFO)
@@ -33,9 +23,6 @@ def serve(
     heard: SimpleQueue[int] = SimpleQueue()
     for number in (*stops, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, lambda number, _: heard.put(number))
-    sidecar = Sidecar(
-        config_path, store, forward, grpc, http, metrics, allow_unauthenticated=allow_unauthenticated
-    )
     with sidecar:
         sys.setswitchinterval(_SWITCH_SECONDS)
         # A batch makes thousands of short-lived objects, and collecting among them would stall a check.

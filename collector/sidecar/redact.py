@@ -6,14 +6,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ...regulator import mask
-from ..otlp import Request
+from ..otlp import SIGNALS, Request, Signal
 
 # Libraries keep adding places for text. So within their namespaces, text goes unless its key marks a label.
 _GENAI = re.compile(
@@ -39,24 +37,18 @@ _ANYWHERE = re.compile(r"^(?:exception|error)\.(?:message|stack)|(?:^|[._])(?:pr
 _NUMBERS = ("int_value", "double_value", "bool_value")
 
 
-def redact(request: Request, *, strip: bool, pause: Callable[[], None]) -> None:
+def redact(signal: Signal, request: Request, *, strip: bool, pause: Callable[[], None]) -> None:
     """Change traces or logs in place. What is not stripped is masked. `pause` is called between items."""
-    if isinstance(request, ExportTraceServiceRequest):
-        for group in request.resource_spans:
-            _mask_pairs(group.resource.attributes)
-            for scoped in group.scope_spans:
-                _mask_pairs(scoped.scope.attributes)
-                for span in scoped.spans:
-                    pause()
-                    _redact_span(span, strip)
-    elif isinstance(request, ExportLogsServiceRequest):
-        for logs in request.resource_logs:
-            _mask_pairs(logs.resource.attributes)
-            for scope_logs in logs.scope_logs:
-                _mask_pairs(scope_logs.scope.attributes)
-                for record in scope_logs.log_records:
-                    pause()
-                    _redact_log(record, strip)
+    if signal == "metrics":
+        return
+    groups, scopes, items = SIGNALS[signal].levels
+    for group in getattr(request, groups):
+        _mask_pairs(group.resource.attributes)
+        for scoped in getattr(group, scopes):
+            _mask_pairs(scoped.scope.attributes)
+            for item in getattr(scoped, items):
+                pause()
+                (_redact_span if signal == "traces" else _redact_log)(item, strip)
 
 
 def _redact_span(span: Span, strip: bool) -> None:

@@ -11,7 +11,6 @@ from ...regulator import Observation
 
 _ALERT_SECONDS = 60
 _LONGEST_WAIT = 0.005
-"""Ingestion must get on under an endless stream of checks too."""
 _LONG_SLICE = 1024
 _SHORTEST, _LONGEST = 0.002, 0.02
 _GENAI_SPAN, _PLAIN_SPAN = 100e-6, 5e-6
@@ -21,7 +20,7 @@ _GENAI_SPAN, _PLAIN_SPAN = 100e-6, 5e-6
 class RightOfWay:
     def __init__(self) -> None:
         self._urgent = 0
-        self._last = -math.inf
+        self._last = self._busy_until = -math.inf
         self._durations = deque([0.0], 64)
         self._clear = threading.Event()
         self._clear.set()
@@ -41,8 +40,10 @@ class RightOfWay:
                 self._clear.set()
 
     def give_way(self) -> None:
-        if self._urgent:
+        """Ingestion then works for as long as it waited, so endless checks take half its time at most."""
+        if self._urgent and (started := time.monotonic()) >= self._busy_until:
             self._clear.wait(_LONGEST_WAIT)
+            self._busy_until = time.monotonic() + min(time.monotonic() - started, _LONGEST_WAIT)
 
     def slices(self, found: Sequence[Observation]) -> Iterator[Sequence[Observation]]:
         """A batch in parts, each to be committed before the next is asked for.

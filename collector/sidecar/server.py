@@ -1,5 +1,6 @@
 """Putting the sidecar's parts together, and taking them apart in an order that loses nothing."""
 
+import math
 import os
 import threading
 import time
@@ -129,6 +130,7 @@ class Sidecar:
         if forwarder:
             stack.callback(lambda: forwarder.close(self._deadline - time.monotonic()))
         self._intake = intake = Intake(regulator, forwarder, way, metrics, faults)
+        stack.callback(intake.release_held, math.inf)
 
         stopping = threading.Event()
         sweeper = threading.Thread(
@@ -158,6 +160,7 @@ class Sidecar:
     def _sweep(self, stopping: threading.Event, faults: Faults) -> None:
         while not stopping.wait(_SWEEP_SECONDS):
             try:
+                self._intake.release_held(time.monotonic())
                 self.regulator.sweep()
             except StoreError as error:
                 self._metrics.count(m.STORE_ERRORS)

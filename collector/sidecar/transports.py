@@ -59,16 +59,19 @@ class HttpTransport:
         )
 
     def send(self, signal: Signal, data: bytes) -> Taken | Failed:
-        body = bytearray()
+        body, content = bytearray(), [gzip.compress(data, 1) if self._compress else data]
+        length = {"content-length": str(len(content[0]))}
         try:
-            content = gzip.compress(data, 1) if self._compress else data
-            with self._client.stream("POST", self._urls[signal], content=content) as reply:
+            with self._client.stream("POST", self._urls[signal], content=content, headers=length) as reply:
                 for chunk in reply.iter_raw():
                     body += chunk
                     if len(body) > _MAX_REPLY:
                         break
         except httpx.HTTPError as error:
             return Failed(type(error).__name__, str(error), retry=True)
+        finally:
+            # httpx leaves its request in a cycle, and hundreds can pile up before the collector runs.
+            content.clear()
         as_json = "json" in reply.headers.get("content-type", "")
         if reply.is_success:
             return _taken(signal, _parse(SIGNALS[signal].response(), bytes(body), as_json))

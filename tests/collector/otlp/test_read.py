@@ -1,5 +1,5 @@
-from rig.batches import call, gauge, logs, record, span, traces
-from spanbrake.collector.otlp import observations
+from rig.batches import call, gauge, logs, pairs, record, span, traces
+from spanbrake.collector.otlp import all_plain, observations
 from spanbrake.regulator import Observation
 from spanbrake.semconv import Reader
 
@@ -13,6 +13,16 @@ def test_plain_span_tells_only_its_ids_and_times():
     assert read(span(**ids, start_time_unix_nano=1, end_time_unix_nano=2)) == [
         Observation("aa" * 16, "bb" * 8, "cc" * 8, 1, 2)
     ]
+
+
+def test_request_is_all_plain_unless_any_span_anywhere_has_a_marker_or_an_event():
+    def plain(odd):
+        request = traces(span(), odd, span())
+        request.resource_spans.extend(traces(span()).resource_spans)
+        return all_plain(request.SerializeToString(), Reader())
+
+    assert plain(span({"note": "session.id"}, links=[{"attributes": pairs({"session.id": "s"})}]))
+    assert not any(map(plain, (call(), span({"a": 1, "session.id": "s", "z": 1}), span(events=[{}]))))
 
 
 def test_root_has_no_parent_or_a_zero_one():

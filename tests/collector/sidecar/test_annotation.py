@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 from rig.batches import PRICES, call, capped, logs, pairs, record, said, span, traces
+from rig.programs import wait_for
 from spanbrake.collector.otlp import attributes
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.collector.sidecar.annotate import Additions
@@ -50,11 +51,22 @@ def test_cost_that_a_span_has_already_is_left_alone(backend):
     assert [pair.value.double_value for pair in got.attributes if pair.key == "spanbrake.cost.usd"] == [7.0]
 
 
-def test_span_that_our_processor_judged_gains_a_budgets_decision_but_no_detectors(backend):
+def test_span_that_our_processor_judged_gains_the_decisions_of_our_rules_but_no_detectors(backend):
+    tool = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "f",
+        "gen_ai.tool.call.arguments": "{}",
+        "gen_ai.tool.call.result": "none",
+    }
     with sidecar(capped(0.05) | GUARDED, backend) as running:
-        running.send(traces(call("judged", BLOCKED | {"spanbrake.judged": True}), call("new", BLOCKED)))
-    found = {(event["session"], event["kind"]) for _, event in backend.decisions()}
-    assert found == {("judged", "circuit_break"), ("new", "circuit_break"), ("new", "guardrail_block")}
+        for session in ("judged", "new"):
+            named = {"gen_ai.conversation.id": session, "spanbrake.judged": session == "judged"}
+            running.send(traces(call(session, BLOCKED | named), *(span(tool | named) for _ in range(8))))
+    judged, new = (
+        {e["reason"] for _, e in backend.decisions() if e["session"] == s} for s in ("judged", "new")
+    )
+    assert judged == {"cost_cap_reached", "blocked_keyword"}
+    assert new == judged | {"repeated_tool_call_loop"}
 
 
 @pytest.mark.parametrize(("budget", "breaks"), [("cap", ["cap"]), ("another", ["another", "cap"])])
@@ -86,13 +98,15 @@ def test_decision_from_a_log_rides_on_a_linked_span_that_a_resend_repeats(backen
     assert backend.requests("logs") == [message, message]
 
 
-def test_logs_that_our_processor_judged_gain_no_detectors_decision(backend):
+def test_decision_from_a_judged_log_waits_for_its_span_and_is_not_lost_if_none_comes(backend):
     body, name = {"content": "I want plutonium"}, "gen_ai.user.message"
-    judged, new = call(), call()
+    followed, alone = call("a"), call("b")
+    marked = [record(body, {"spanbrake.judged": True}, of=of, event_name=name) for of in (alone, followed)]
     with sidecar(GUARDED, backend) as running:
-        marked = record(body, {"spanbrake.judged": True}, of=judged, event_name=name)
-        running.send(logs(marked, record(body, of=new, event_name=name)), "logs")
-    assert [carrier.trace_id for carrier, _ in backend.decisions()] == [new.trace_id]
+        running.send(logs(*marked), "logs")
+        running.send(traces(followed))
+        assert [carrier.trace_id for carrier, _ in wait_for(backend.decisions)] == [followed.trace_id]
+    assert [carrier.trace_id for carrier, _ in backend.decisions()] == [followed.trace_id, alone.trace_id]
 
 
 def test_decision_from_a_check_rides_on_a_sampled_span_linked_to_the_caller(backend):

@@ -1,6 +1,8 @@
 """The forwarder against the OTLP specification, with a backend that is down, slow or unwilling."""
 
 import base64
+import gc
+import sys
 import time
 from email.utils import formatdate
 
@@ -58,6 +60,20 @@ def test_grpc_codes_are_retried_as_the_specification_lists_them(backend):
     }
     backend.answer = Answer(grpc="RESOURCE_EXHAUSTED", message="later", delay=7)
     assert transport.send("traces", DATA) == Failed("RESOURCE_EXHAUSTED", "later", True, 7)
+
+
+def test_sent_request_is_freed_without_the_garbage_collector(backend):
+    transport, data = (
+        HttpTransport(Destination(backend.http_url, {}), Forwarding()),
+        traces(span()).SerializeToString(),
+    )
+    holders = sys.getrefcount(data)
+    gc.disable()
+    try:
+        assert transport.send("traces", data) == Taken()
+        assert sys.getrefcount(data) == holders
+    finally:
+        gc.enable()
 
 
 def test_retry_after_is_seconds_or_a_date(backend):

@@ -23,10 +23,10 @@ def peak_mib(sidecar):
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def begin_upload(sidecar, size, sent=b"", path="/v1/traces"):
+def begin_upload(sidecar, size, sent=b"", path="/v1/traces", headers=""):
     connection = socket.create_connection(("127.0.0.1", sidecar.http.base_url.port), timeout=60)
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf\r\n"
-    connection.sendall(f"{head}Content-Length: {size}\r\n\r\n".encode() + sent)
+    connection.sendall(f"{head}{headers}Content-Length: {size}\r\n\r\n".encode() + sent)
     return connection
 
 
@@ -55,7 +55,9 @@ def test_64_mib_is_the_limit_before_and_after_decompression_under_a_memory_cap(t
         assert grpc_code(sidecar, bytes(64 * MIB + 1)) == "RESOURCE_EXHAUSTED"
         assert grpc_code(sidecar, bytes(400 * MIB), compression=grpc.Compression.Gzip) == "RESOURCE_EXHAUSTED"
         assert peak_mib(sidecar) - start < 300
-        assert "1,000,000 items" in Status.FromString(sidecar.post(traces(*[{}] * 1_000_001)).content).message
+        many = traces()
+        many.resource_spans[0].scope_spans[0].MergeFromString(b"\x12\x00" * 1_000_001)
+        assert "1,000,000 items" in Status.FromString(sidecar.post(many).content).message
 
         largest = traces(*(span(name="x" * (MIB - 200)) for _ in range(64)))
         assert 63.9 * MIB < largest.ByteSize() <= 64 * MIB
@@ -78,7 +80,8 @@ def test_requests_and_bytes_in_flight_are_bounded_but_checks_go_on(tight, upload
     wait_for(lambda: tight.post(batch).status_code == 200)
     with ExitStack() as stack:
         for _ in range(uploads):
-            stack.enter_context(begin_upload(tight, 10_001, bytes(sent)))
+            upload = begin_upload(tight, 10_001, bytes(sent), headers="Expect: 100-continue\r\n")
+            assert stack.enter_context(upload).recv(99).startswith(b"HTTP/1.1 100")
         assert (
             tight.http.post(
                 "/v1/check", json={"session": "s", "model": "gpt-4o", "input_tokens": 9}

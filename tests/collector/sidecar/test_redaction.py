@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from rig.batches import PRICES, call, logs, pairs, record, said, span, traces
 from rig.sidecar import SidecarProcess
-from spanbrake.collector.otlp import attributes, decode_json, observations
+from spanbrake.collector.otlp import SIGNALS, attributes, decode_json, observations
 from spanbrake.collector.sidecar.redact import redact
 from spanbrake.semconv import Reader
 
@@ -13,7 +13,8 @@ KEY = "sk-" + "Ab1" * 12
 
 
 def redacted(request, strip):
-    redact(request, strip=strip, pause=lambda: None)
+    signal = next(signal for signal, shape in SIGNALS.items() if isinstance(request, shape.request))
+    redact(signal, request, strip=strip, pause=lambda: None)
     return request
 
 
