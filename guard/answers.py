@@ -64,6 +64,13 @@ class Answer:
         self._other += (text for text in texts if isinstance(text, str))
 
 
+def whole_usage(inputs: int, outputs: int, read: int, written: int, reasoning: int) -> Usage:
+    """A part that exceeds its whole was left out of it."""
+    inputs += read + written if read + written > inputs >= 0 else 0
+    outputs += reasoning if reasoning > outputs >= 0 else 0
+    return Usage(inputs, outputs, read, written, reasoning)
+
+
 def _count(fields: Any, name: str) -> int:
     return int(fields.get(name) or 0) if fields else 0
 
@@ -74,9 +81,8 @@ def _openai_usage(usage: Fields, sent: str, received: str) -> Usage | None:
     outputs = max(outputs, _count(usage, "total_tokens") - inputs)
     details = usage.get(f"{sent}_tokens_details")
     read, written = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
-    inputs += read + written if read + written > inputs else 0
     reasoning = _count(usage.get(f"{received}_tokens_details"), "reasoning_tokens")
-    return Usage(inputs, outputs, read, written, reasoning) if inputs + outputs else None
+    return whole_usage(inputs, outputs, read, written, reasoning) if inputs + outputs else None
 
 
 class ChatAnswer(Answer):

@@ -29,7 +29,9 @@ class Identity(NamedTuple):
         # The API's spans are write-only; the SDK's can be read.
         on_span: Mapping[str, object] = getattr(span, "attributes", None) or {}
         resource: Mapping[str, object] = getattr(getattr(span, "resource", None), "attributes", {})
-        named = _short(baggage.get_all()) | _short(on_span) | {k: str(v) for k, v in self.attributes.items()}
+        named = (
+            _short(baggage.get_all()) | _short(on_span) | {k: _text(v) for k, v in self.attributes.items()}
+        )
         context = span.get_span_context()
         return {
             "session": self.session or _first(named, session_keys),
@@ -44,11 +46,16 @@ class Identity(NamedTuple):
 def _short(attributes: Mapping[str, object]) -> dict[str, str]:
     """Any of these may be a budget's key, and a sidecar's budgets are not known here."""
     scalars = (
-        (key, str(value))
+        (key, _text(value))
         for key, value in attributes.items()
-        if isinstance(value, str | int) and not key.startswith(_CONTENT)
+        if isinstance(value, str | int | float) and not key.startswith(_CONTENT)
     )
     return dict(islice(((k, v) for k, v in scalars if len(k) + len(v) <= _MAX_CHARS), _MAX_ATTRIBUTES))
+
+
+def _text(value: object) -> str:
+    """As a span's attribute is read, so that a call and its span have the same key."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _first(named: Mapping[str, str], keys: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..regulator.decisions import Decision
 from ..regulator.events import Cost, Event, Usage
+from .answers import whole_usage
 from .prompt import Prompt
 from .ticket import ASSUMED_OUTPUT, OFFLINE_CALLS, Gate, Outcome, Ticket, may_have_cost
 
@@ -69,9 +70,9 @@ class guarded_call:
         """Note what the call used. Input includes the cache; output includes reasoning. Never blocks."""
         # If a figure is refused below, the call was still made.
         self._recorded = [self._guessed()]
-        cached = cache_read_tokens + cache_write_tokens
-        input_tokens += cached if cached > input_tokens >= 0 else 0
-        usage = Usage(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens)
+        usage = whole_usage(
+            input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens
+        )
         try:
             price = None if usd is None else Decimal(str(usd))
         except InvalidOperation:

@@ -1,17 +1,12 @@
 """What agents send about their model calls, and its meaning to the engine."""
 
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AwareDatetime,
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    model_validator,
-)
+from pydantic import AliasChoices, AwareDatetime, BeforeValidator, Field, StringConstraints, model_validator
 
 from ...regulator.admission import CallRequest
 from ...regulator.config import Config
@@ -33,7 +28,18 @@ from ...regulator.events import (
 from ...semconv import Reader
 from .inputs import Id, Input, Name
 
-Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+
+def _whole(given: object) -> object:
+    """JSON has one kind of number, so 500.0 is an integer."""
+    return int(given) if type(given) is float and given.is_integer() else given
+
+
+def _spelt(given: object) -> object:
+    return json.dumps(given) if isinstance(given, bool | float) else given
+
+
+Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS), BeforeValidator(_whole)]
+Value = Annotated[Name, BeforeValidator(_spelt, str | float | bool)]
 TraceId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{32})?$", to_lower=True)]
 Time = Annotated[
     AwareDatetime,
@@ -69,7 +75,7 @@ class Caller(Input):
     session: Name = ""
     user: Name = ""
     service: Name = ""
-    attributes: dict[Name, Name] = Field({}, max_length=256)
+    attributes: dict[Name, Value] = Field({}, max_length=256)
     """As on a span: budgets' keys and filters, and the session and user where those are left out."""
     trace_id: TraceId = ""
     span_id: SpanId = ""
@@ -90,7 +96,9 @@ class Check(Caller):
     min_input_tokens: Tokens | None = None
     """The part of the prompt that `truncate` cannot drop."""
     provider: Name = ""
-    message: Annotated[Message, BeforeValidator(_as_message, Message | str)] | None = None
+    message: Annotated[Message, BeforeValidator(_as_message, Message | str)] | None = Field(
+        None, validation_alias=AliasChoices("message", "user_message")
+    )
     """Plain text means a new turn, so send it only with the turn's first call."""
     reserve: bool = True
     """False asks what the decision would be, and reserves and records nothing."""
@@ -116,6 +124,8 @@ class Counts(Input):
         if (cached := self.cache_read_tokens + self.cache_write_tokens) > self.input_tokens:
             # Anthropic's own figure, passed on as it came.
             counts["input_tokens"] = min(self.input_tokens + cached, MAX_TOKENS)
+        if self.reasoning_tokens > self.output_tokens:
+            counts["output_tokens"] = min(self.output_tokens + self.reasoning_tokens, MAX_TOKENS)
         return Usage(**counts)
 
 
@@ -195,7 +205,7 @@ class Charge(Outcome, Caller):
 
 class Feedback(Caller):
     session: Id  # pyright: ignore[reportGeneralTypeIssues]
-    score: float | None = None
+    score: float | None = Field(None, validation_alias=AliasChoices("score", "quality"))
     """On the evaluator's own scale, which is 0 to 1 unless configured."""
     evaluator: Name = ""
     correction: str | None = Field(None, min_length=1)

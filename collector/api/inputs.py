@@ -2,15 +2,12 @@
 
 from typing import Annotated, Any, Self, cast
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Name = Annotated[str, Field(max_length=1024)]
-Id = Annotated[str, Field(min_length=1, max_length=1024)]
+# Users and tenants are often numbered, and a span's number is read as its text too.
+_NUMBERED = BeforeValidator(lambda given: str(given) if type(given) is int else given, str | int)
+Name = Annotated[str, Field(max_length=1024), _NUMBERED]
+Id = Annotated[str, Field(min_length=1, max_length=1024), _NUMBERED]
 
 
 class Input(BaseModel):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeVar
 from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
+from ...regulator.config.conduct import Evaluator
 from ...regulator.decisions import Decision
 from . import calls, inputs, replies
 
@@ -114,6 +115,13 @@ def release(regulator: Regulator, given: calls.Release) -> object:
 @_operation("POST", "/v1/feedback", calls.Feedback, replies.Decided)
 def feedback(regulator: Regulator, given: calls.Feedback) -> object:
     """Report a quality score, a user's correction, or both."""
+    scale = regulator.config.detectors.quality.evaluators.get(given.evaluator) or Evaluator()
+    if given.score is not None and not scale.min <= given.score <= scale.max:
+        raise Refusal(
+            400,
+            f"score: outside the evaluator's scale of {scale.min:g} to {scale.max:g}; "
+            "set another in detectors.quality.evaluators",
+        )
     caller = given.caller(regulator.config)
     decisions = [regulator.on_event(event=event, **caller) for event in given.events()]
     return _decided(decisions[-1])

@@ -106,6 +106,13 @@ def test_asking_without_reserving_gives_the_same_answer_and_records_nothing(api,
     assert all(asked[name] == real[name] for name in ("model", "max_input_tokens", "max_output_tokens"))
 
 
+def test_numbered_user_and_tenant_are_the_same_as_their_text(api):
+    api.regulator.reconfigure({**CONFIG, "budgets": [{"name": "tenant", "per": "tenant.id", "calls": 1}]})
+    api.spend(user=42, input_tokens=100.0, attributes={"tenant.id": 7, "trial": True, "share": 0.5})
+    assert api("sessions/s")["user"] == "42"
+    assert api("check", CALL | {"attributes": {"tenant.id": "7"}})["reservation"] is None
+
+
 def test_null_is_the_same_as_absent(api):
     reservation = api("check", CALL | {"trace_id": None, "message": None})["reservation"]
     api("settle", {"reservation": reservation, **USED, "model": None, "cache_read_tokens": None})
@@ -119,6 +126,11 @@ def test_null_is_the_same_as_absent(api):
 def test_settlement_takes_a_price_no_figures_or_input_that_leaves_out_the_cache(api, figures, spent):
     api("settle", {"reservation": api("check", CALL)["reservation"], **figures})
     assert api.money()[0] == spent
+
+
+def test_reasoning_that_exceeds_the_output_is_added_to_it(api):
+    api("settle", {"reservation": api("check", CALL)["reservation"], **USED, "reasoning_tokens": 30})
+    assert (api("sessions/s")["output_tokens"], api.money()[0]) == (50, "0.006")
 
 
 def test_charge_is_recorded_once_even_past_the_cap(api):
@@ -135,10 +147,11 @@ def loop(regulator):
         regulator.on_event("s", ToolResult("search", "nothing"))
 
 
-def test_loop_break_ends_with_a_new_message_or_an_operators_word(api):
+@pytest.mark.parametrize("field", ["message", "user_message"])
+def test_loop_break_ends_with_a_new_message_or_an_operators_word(api, field):
     loop(api.regulator)
     assert api("check", CALL)["decision"]["reason"] == "repeated_tool_call_loop"
-    assert api("check", CALL | {"message": "Try another way."})["reservation"]
+    assert api.http.post("/v1/check", json=CALL | {field: "Try another way."}).json()["reservation"]
     loop(api.regulator)
     assert [api("admin/lift", {"session": "s"})["changed"] for _ in range(2)] == [True, False]
     assert api("check", CALL)["reservation"]
@@ -169,8 +182,12 @@ def test_sessions_come_in_pages_dearest_first(api):
         assert "no such session" in api(path, status=404)["error"]
 
 
-def test_falling_scores_break_the_session(api):
-    replies = [api("feedback", {"session": "s", "score": score}) for score in (0.9, 0.9, 0.4, 0.3, 0.1)]
+@pytest.mark.parametrize("field", ["score", "quality"])
+def test_falling_scores_break_the_session(api, field):
+    replies = [
+        api.http.post("/v1/feedback", json={"session": "s", field: score}).json()
+        for score in (0.9, 0.9, 0.4, 0.3, 0.1)
+    ]
     assert (replies[0]["decision"]["kind"], replies[-1]["decision"]["reason"]) == (
         "continue",
         "quality_decline_no_recovery",
@@ -219,6 +236,8 @@ def test_corrections_warn_their_own_user_and_can_be_moved_and_erased(api):
         ),
         ("charge", {"call": "c", "model": "big", **TIMES, "end": "9999-01-01T00:00:00Z"}, "end"),
         ("feedback", {"session": "s", "score": float("inf")}, "score: input should be a finite number"),
+        ("feedback", {"session": "s", "score": 5}, "score: outside the evaluator's scale of 0 to 1"),
+        ("check", CALL | {"input_tokens": 1.5}, "input_tokens"),
         ("feedback", {"session": "s"}, "give a score, a correction or both"),
         ("admin/reset", {"budget": "cap"}, "give either session, or budget and key"),
         ("admin/reset", {"session": "s", "budget": "cap", "key": "u"}, "give either"),

@@ -41,6 +41,19 @@ def test_worst_case_is_held_and_then_replaced_by_the_real_cost(bench, inside):
     assert bench.money == usd("0.00255")
 
 
+def test_reasoning_that_exceeds_the_output_is_added_to_it(bench):
+    with call_on(bench) as call:
+        call.record(100, 20, reasoning_tokens=30)
+    assert (bench.regulator.session("s")["output_tokens"], bench.money) == (50, usd("0.006"))
+
+
+def test_flag_has_the_key_that_it_has_on_a_span(bench):
+    bench.regulator.reconfigure({**CONFIG, "budgets": [{"name": "plans", "per": "trial", "calls": 9}]})
+    with call_on(bench, attributes={"trial": True}):
+        pass
+    assert [state.key for state in bench.regulator.budgets()] == ["true"]
+
+
 def test_refused_call_never_enters_its_block(bench, inside):
     with pytest.raises(BrakeError, match="cost_cap_reached"):
         inside(call_on(bench, max_output_tokens=20_000), pytest.fail)
