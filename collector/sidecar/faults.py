@@ -23,9 +23,14 @@ class Faults:
         if self._is_news(kind):
             log.warning("%s (further cases are counted in /metrics, not logged)", _printable(message))
 
-    def refused(self, refusal: RefusalError) -> None:
-        self._metrics.count(m.REFUSED, reason=refusal.reason)
-        self.note(refusal.reason, f"refused a request: {refusal}")
+    def refused(self, error: Exception) -> RefusalError:
+        """Call while handling whatever ended a request. Returns what to tell its sender."""
+        if not isinstance(error, RefusalError):
+            self.contained("answering a request")
+            error = RefusalError("internal", "an internal error, which the sidecar's log describes")
+        self._metrics.count(m.REFUSED, reason=error.reason)
+        self.note(error.reason, f"refused a request: {error}")
+        return error
 
     def contained(self, doing: str) -> None:
         """Call while handling an exception that is a fault of ours."""

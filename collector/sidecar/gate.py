@@ -50,13 +50,10 @@ class Gate:
                 with self._way.urgent() if path in _URGENT else nullcontext():
                     await self._call(route, scope, receive, send)
             return
-        except RefusalError as error:
-            refusal = error
-        except Exception:
-            self._faults.contained("answering an HTTP call")
-            refusal = RefusalError("internal", "an internal error, which the sidecar's log describes")
-        self._faults.refused(refusal)
-        await _reply(request, path, refusal)(scope, receive, send)
+        except Exception as error:
+            # Kept in a variable, the error would form a cycle with this frame and pin the request's body.
+            response = _reply(request, path, self._faults.refused(error))
+        await response(scope, receive, send)
 
     def _admit(self, request: Request, path: str) -> None:
         headers = request.headers

@@ -62,7 +62,7 @@ class Intake:
         self._quote = config.content.emit and self._content != "strip"
 
     def accept(self, signal: Signal, data: bytes, *, as_json: bool = False) -> None:
-        """Returns once the request is safe, or raises RefusalError."""
+        """Returns once the request is safe, or raises."""
         started = time.monotonic()
         try:
             if signal == "metrics":
@@ -78,16 +78,11 @@ class Intake:
             if self._forwarder:
                 for each in outgoing:
                     self._forwarder.put(*each)
-        except RefusalError:
-            raise
         except OtlpError as error:
             raise RefusalError("malformed", str(error)) from None
         except StoreError as error:
             self._metrics.count(m.STORE_ERRORS)
             raise RefusalError("store", f"{error}; try again") from None
-        except Exception:
-            self._faults.contained("taking a request")
-            raise RefusalError("internal", "an internal error, which the sidecar's log describes") from None
         self._metrics.count(m.RECEIVED, items, signal=signal)
         self._metrics.record(m.INGEST_DURATION, time.monotonic() - started, signal=signal)
 

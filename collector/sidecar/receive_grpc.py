@@ -88,9 +88,14 @@ class GrpcReceiver:
                     )
                 hold.grow(len(data))
                 self._intake.accept(signal, data)
-        except RefusalError as refusal:
-            self._faults.refused(refusal)
-            context.set_trailing_metadata([("grpc-status-details-bin", refusal.status().SerializeToString())])
-            context.set_code(refusal.reply.grpc)
-            context.set_details(str(refusal))
+        except grpc.RpcError:
+            raise  # The sender hung up, or stalled and was cut off.
+        except Exception as error:
+            _refuse(context, self._faults.refused(error))
         return b""
+
+
+def _refuse(context: Any, refusal: RefusalError) -> None:
+    context.set_trailing_metadata([("grpc-status-details-bin", refusal.status().SerializeToString())])
+    context.set_code(refusal.reply.grpc)
+    context.set_details(str(refusal))

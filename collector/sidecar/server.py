@@ -90,7 +90,7 @@ class Sidecar:
                 web.stop()
             self._grpc.stop(seconds / 2)
 
-    def reload(self) -> bool:
+    def reload(self) -> None:
         """Read the config again. A bad one leaves the old one in force."""
         try:
             config = load_config(self._source)
@@ -98,13 +98,12 @@ class Sidecar:
         except (ConfigError, StoreError) as error:
             self._metrics.count(m.CONFIG_RELOADS, result="failed")
             log.error("the config was not reloaded, and the old one stays in force: %s", error)
-            return False
+            return
         self._intake.reconfigure()
         self._metrics.count(m.CONFIG_RELOADS, result="ok")
         started, now = _fixed_at_start(self._config), _fixed_at_start(config)
         waiting = ", ".join(key for key in now if now[key] != started[key])
         log.info("reloaded the config%s", waiting and f"; changes to {waiting} need a restart")
-        return True
 
     def _start(self, stack: ExitStack) -> None:
         config, settings = self._config, self._config.sidecar

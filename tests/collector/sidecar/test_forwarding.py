@@ -62,16 +62,16 @@ def test_grpc_codes_are_retried_as_the_specification_lists_them(backend):
     assert transport.send("traces", DATA) == Failed("RESOURCE_EXHAUSTED", "later", True, 7)
 
 
-def test_sent_request_is_freed_without_the_garbage_collector(backend):
-    transport, data = (
-        HttpTransport(Destination(backend.http_url, {}), Forwarding()),
-        traces(span()).SerializeToString(),
-    )
-    holders = sys.getrefcount(data)
+@both
+@pytest.mark.parametrize("backend_is", ["up", "unwilling", "gone"])
+def test_sent_request_is_freed_without_the_garbage_collector(backend, protocol, backend_is):
+    backend.answer = Answer() if backend_is == "up" else DOWN
+    url = f"{protocol}://127.0.0.1:{free_port()}" if backend_is == "gone" else backend.url(protocol)
+    holders = sys.getrefcount(DATA)
     gc.disable()
     try:
-        assert transport.send("traces", data) == Taken()
-        assert sys.getrefcount(data) == holders
+        assert isinstance(send_once(url), Taken if backend_is == "up" else Failed)
+        assert sys.getrefcount(DATA) <= holders
     finally:
         gc.enable()
 

@@ -48,7 +48,7 @@ def test_64_mib_is_the_limit_before_and_after_decompression_under_a_memory_cap(t
         four_gib = gzip.compress(bytes(16 * MIB)) * 256
         for reply in (
             sidecar.post(bytes(MIB) for _ in range(65)),
-            sidecar.post(four_gib, content_encoding="gzip"),
+            *(sidecar.post(four_gib, content_encoding="gzip") for _ in range(6)),
         ):
             assert reply.status_code == 413
             assert "64.0MiB" in Status.FromString(reply.content).message
