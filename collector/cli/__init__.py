@@ -27,7 +27,7 @@ def demo() -> None:
 
 for command in (config.init, config.check, replay.replay, tune.tune, serve.serve):
     app.command()(command)
-for command in (operate.budgets, operate.session, operate.lift, operate.reset):
+for command in (operate.budgets, operate.sessions, operate.session, operate.lift, operate.reset):
     app.command(rich_help_panel="Operating")(command)
 app.add_typer(operate.memory, name="memory", rich_help_panel="Operating")
 

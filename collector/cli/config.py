@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from .terminal import plain, write_file
+from .terminal import plain, refuse_existing, write_file
 
 ConfigPath = Annotated[Path, Argument(metavar="[FILE]")]
 DEFAULT = Path("spanbrake.yaml")
@@ -13,21 +13,20 @@ DEFAULT = Path("spanbrake.yaml")
 
 def init(file: ConfigPath = DEFAULT) -> None:
     """Write a commented config. An existing file is never overwritten."""
-    write_file(file, Path(__file__).with_name("starter.yaml").read_text("utf-8"), overwrite=False)
+    refuse_existing(file)
+    write_file(file, Path(__file__).with_name("starter.yaml").read_text("utf-8"))
     print(plain(f"Wrote {file}. Edit it, then see what it means with: spanbrake check {file}"))
 
 
 def check(file: ConfigPath = DEFAULT) -> None:
     """Validate a config and say in plain words what it means."""
-    from rich.padding import Padding
-
     from ...regulator import load_config
     from .meaning import explain
-    from .tables import cell, console
+    from .tables import cell, console, indented
 
     out, sections = console(), explain(load_config(file))
     out.print(cell(f"{file} is valid.", "green"))
     for heading, sentences in sections.items():
         out.print(f"\n{heading}", style="bold")
         for sentence in sentences:
-            out.print(Padding(cell(sentence), (0, 0, 0, 2), expand=False))
+            out.print(indented(cell(sentence)))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Generator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -9,12 +10,14 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
+from platformdirs import user_state_path
 
 from ...regulator import Regulator, load_config
 from .terminal import CommandError
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 _ADMIN = "/v1/admin/"
+_WRONG_PORT = "is this the sidecar's HTTP port? Give it with no path"
 
 
 class RemoteLedger:
@@ -35,6 +38,9 @@ class RemoteLedger:
         query = {"name": name, "key": key, "limit": limit}
         given = {field: value for field, value in query.items() if value is not None}
         return self._call("GET", "/v1/budgets", params=given)["budgets"]
+
+    def sessions(self, offset: int, limit: int) -> list[dict[str, Any]]:
+        return self._call("GET", "/v1/sessions", params={"offset": offset, "limit": limit})["sessions"]
 
     def session(self, session: str) -> dict[str, Any] | None:
         return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}")
@@ -73,13 +79,15 @@ class RemoteLedger:
             headers["Authorization"] = f"Bearer {token}"
         try:
             reply = self._client.request(method, path, headers=headers, **request)
+        except httpx.RemoteProtocolError:
+            raise CommandError(f"{self._name}: did not answer in HTTP; {_WRONG_PORT}") from None
         except httpx.TransportError as error:
             raise CommandError(
                 f"{self._name}: cannot reach a sidecar ({error}); "
-                f"start `spanbrake serve`, or give --url or --store"
+                f"start `spanbrake serve`, or give --url or --store{_default_ledgers()}"
             ) from None
         if reply.status_code in (401, 403):
-            raise CommandError(f"{self._name}: refused ({_cause(reply)}); set {variable} to the sidecar's")
+            raise CommandError(f"{self._name}: refused ({_cause(reply)}). Set the same {variable} here")
         if reply.status_code == 404 and "no such session" in reply.text:
             return None
         if not reply.is_success or "json" not in reply.headers.get("content-type", ""):
@@ -91,12 +99,24 @@ def _cause(reply: httpx.Response) -> str:
     with suppress(ValueError, KeyError, TypeError):
         if not (cause := str(reply.json()["error"])).startswith("no such path"):
             return cause
-    return f"answered {reply.status_code}; is this the sidecar's HTTP port?"
+    return f"answered {reply.status_code}; {_WRONG_PORT}"
+
+
+def _default_ledgers() -> str:
+    """Their names hold a hash, so nobody could guess them."""
+    files = sorted(user_state_path("spanbrake").glob("*.sqlite"), key=os.path.getmtime, reverse=True)[:10]
+    lines = "".join(f"\n  --store sqlite:///{file}" for file in files)
+    return lines and f"\nThe latest default ledgers on this machine:{lines}"
 
 
 @contextmanager
 def open_ledger(
-    url: str | None, store: str | None, config: Path | None, *, budget: str | None = None
+    url: str | None,
+    store: str | None,
+    config: str | Path | None,
+    *,
+    needs_budgets: bool = False,
+    budget: str | None = None,
 ) -> Generator[Regulator | RemoteLedger]:
     if store is None and config is None:
         with closing(RemoteLedger(url or os.environ.get("SPANBRAKE_URL") or DEFAULT_URL)) as remote:
@@ -106,12 +126,18 @@ def open_ledger(
         raise CommandError(
             "give either --url, or --store and --config; a sidecar has its own store and config"
         )
+    # In the order of the processor and the sidecar, so that all three open the same ledger.
+    config = config or os.environ.get("SPANBRAKE_CONFIG") or None
+    if needs_budgets and not config:
+        raise CommandError("a store holds the spend but not the caps; give --config too")
     rules = load_config(config)
     if budget not in (None, *(names := [known.name for known in rules.budgets])):
         raise CommandError(f'no budget "{budget}"; {config} has {", ".join(names) or "none"}')
-    store = store or rules.store
+    store = store or os.environ.get("SPANBRAKE_STORE") or rules.store
     if store in (None, "memory"):
-        raise CommandError("no store to open; give --store sqlite:///FILE or --store redis://HOST")
+        raise CommandError(
+            f"no store to open; give --store sqlite:///FILE or redis://HOST{_default_ledgers()}"
+        )
     # Opening would create the file, and a mistyped path would then pass for an empty ledger.
     if (
         store.startswith("sqlite:///")
@@ -121,4 +147,6 @@ def open_ledger(
             f"{file}: no such store; an absolute path takes four slashes, as in sqlite:////var/ledger"
         )
     with closing(Regulator(rules, store)) as regulator:
+        if not config:
+            print("No --config was given, so budgets and their breaks are left out.", file=sys.stderr)
         yield regulator

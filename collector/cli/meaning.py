@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from ...regulator import Config
-from ...regulator.config import Budget
-from .terminal import counted, duration
+from ...regulator.config.budgets import SCOPES, Budget
+from .figures import amount, counted, duration
 
 _ACTIONS = {
     "halt": "calls are stopped",
@@ -34,21 +34,16 @@ def _usd(value: Decimal) -> str:
     return f"${value:,.2f}" if value == round(value, 2) else f"${value.normalize():,f}"
 
 
-def _quoted(words: Iterable[str], joint: str = " or ") -> str:
-    return joint.join(f'"{word}"' for word in words)
+def _quoted(words: Iterable[str]) -> str:
+    return " or ".join(f'"{word}"' for word in words)
 
 
 def _budget(budget: Budget) -> str:
     def size(value: Decimal) -> str:
-        return _usd(value) if budget.unit == "usd" else counted(int(value), budget.unit[:-1])
+        return _usd(value) if budget.unit == "usd" else amount(value, budget.unit)
 
-    who = {"global": "everything together", "request": "one model call"}.get(budget.per)
-    if who is None:
-        who = (
-            f"each {budget.per}"
-            if budget.per in ("session", "user", "service")
-            else f"each value of {budget.per}"
-        )
+    plain_names = {"global": "everything together", "request": "one model call"}
+    who = plain_names.get(budget.per, f"each {'' if budget.per in SCOPES else 'value of '}{budget.per}")
     span = f" per calendar {budget.window} ({budget.timezone})" if budget.window else " in all"
     said = [f"{budget.name}: {who} may use {size(budget.cap)}{'' if budget.per == 'request' else span}."]
     if budget.per not in ("global", "request", "session"):
@@ -61,7 +56,9 @@ def _budget(budget: Budget) -> str:
         shares = " and ".join(f"{(share * 100).normalize():f}%" for share in sorted(set(budget.alert_at)))
         said.append(f"An alert is raised at {shares}.")
     moves = ", ".join(f"{dear} gives way to {cheap}" for dear, cheap in budget.degrade_to.items())
-    action = _ACTIONS.get(budget.on_exceed) or f"{moves}, and calls to any other model are stopped"
+    action = (
+        _ACTIONS.get(budget.on_exceed) or f"{moves}, and other models are stopped unless they are as cheap"
+    )
     if budget.shadow:
         return " ".join(
             [*said, f"It is in shadow mode and only reports; without that, past the cap {action}."]
@@ -76,13 +73,14 @@ def _detectors(config: Config) -> Iterator[str]:
     large = f", or {context.tokens:,} tokens" if context.tokens else ""
     drift, corrections, confidence = rules.drift, rules.corrections, rules.confidence
     meanings = {
-        "loop": f"stop at {loop.repeats} rounds of the same tool calls and results; "
-        f"at {loop.heavy_repeats} if each adds {loop.heavy_tokens:,} tokens; "
-        f"at {loop.patient_repeats} polls {duration(loop.patience)} apart{polling}",
-        "failure": f"stop at {failure.same_errors} rounds with the same error, "
-        f"{failure.errors} with a new one each time, {failure.model_errors} failed model calls, "
-        f"or {failure.turns} failed turns on similar tasks",
-        "quality": f"stop when the latest {quality.scores} scores fall below {quality.floor:g} and stay low",
+        "loop": f"stop when a tool call and its result come back {loop.repeats} more times; "
+        f"{loop.heavy_repeats} if each adds {loop.heavy_tokens:,} tokens; "
+        f"{loop.patient_repeats} for polls {duration(loop.patience)} apart{polling}",
+        "failure": f"stop when a tool's error comes back {failure.same_errors} more times, "
+        f"or at {failure.errors} different errors, {failure.model_errors} failed model calls in a row, "
+        f"or {failure.turns} failed turns in a row on similar tasks",
+        "quality": f"stop when scores were good, and the latest {quality.scores} average under "
+        f"{quality.floor:g} and are not recovering",
         "context": f"warn when a prompt passes {context.share:.0%} of the model's window{large}",
         "drift": f"warn when an answer's drift score is above {drift.threshold:g}",
         "corrections": f"warn after {counted(corrections.warn_after, 'correction')} on similar tasks",
@@ -90,8 +88,12 @@ def _detectors(config: Config) -> Iterator[str]:
     }
     for name, meaning in meanings.items():
         yield f"{name}: {meaning if getattr(rules, name).enabled else 'off'}."
-    yield "A run that has made progress gets up to twice as many rounds."
-    yield f"A loop, failure or quality break ends with a new user turn, or after {duration(rules.cooldown)}."
+    if loop.enabled or failure.enabled:
+        yield "Repeats and tool errors add up, and a run that has made progress gets up to twice the room."
+    yield (
+        "A loop, failure or quality break ends with a new user turn, "
+        f"or {duration(rules.cooldown)} after its last cause."
+    )
     for side, words in (("A user's message", config.guardrail.input), ("An answer", config.guardrail.output)):
         if words:
             yield f"{side} is blocked if it holds {_quoted(words)}."
@@ -115,7 +117,7 @@ def _prices(config: Config) -> Iterator[str]:
 
 
 def _data(config: Config) -> Iterator[str]:
-    yield f"The ledger is kept {_store(config.store)}."
+    yield f"The ledger is kept {_store(config.store)}, unless SPANBRAKE_STORE or an argument names a store."
     yield f"An idle session is kept for {duration(config.retention.sessions)}."
     for what, keys in (("session", config.identity.session), ("user", config.identity.user)):
         if keys:

@@ -1,22 +1,27 @@
-"""An operator's commands: `budgets`, `session`, `lift`, `reset` and `memory`."""
+"""An operator's commands: `budgets`, `sessions`, `session`, `lift`, `reset` and `memory`."""
 
 import json
+import shlex
+from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, FileText, Option, Typer
 
+from .figures import counted
 from .replay import AsJson
-from .terminal import CommandError, counted, plain, print_json
+from .terminal import CommandError, plain, print_json
 
 Url = Annotated[
     str | None, Option(help="The sidecar; else SPANBRAKE_URL, else http://127.0.0.1:4318.", metavar="URL")
 ]
 Store = Annotated[str | None, Option(help="Open this store instead of asking a sidecar.", metavar="URL")]
 StoreConfig = Annotated[
-    Path | None, Option("--config", help="The config that goes with --store.", metavar="FILE")
+    Path | None,
+    Option("--config", help="The config that goes with --store, or names the store.", metavar="FILE"),
 ]
 SessionId = Annotated[str, Argument(metavar="SESSION")]
+_PAGE = 1000
 
 memory = Typer(help="Export, import or erase what is remembered of users' corrections.", no_args_is_help=True)
 
@@ -34,15 +39,36 @@ def budgets(
     from .ledger import open_ledger
     from .state import print_budgets
 
-    if store and not config:
-        raise CommandError("a store holds the spend but not the caps; give --config too")
-    with open_ledger(url, store, config, budget=name) as ledger:
+    with open_ledger(url, store, config, needs_budgets=True, budget=name) as ledger:
         found = ledger.budgets(name, key, limit=top)
     states = [state if isinstance(state, dict) else state.to_dict() for state in found]
     if as_json:
         print_json({"budgets": states})
     else:
         print_budgets(states)
+
+
+def sessions(
+    stopped: Annotated[bool, Option("--stopped", help="Only those under a circuit break now.")] = False,
+    top: Annotated[int, Option(min=1, max=_PAGE, help="How many sessions.")] = 20,
+    as_json: AsJson = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """List sessions, the dearest first."""
+    from .ledger import open_ledger
+    from .state import print_sessions
+
+    size = _PAGE if stopped else top
+    with open_ledger(url, store, config) as ledger:
+        pages = takewhile(len, (ledger.sessions(offset, size) for offset in count(0, size)))
+        wanted = (each for page in pages for each in page if not stopped or each["state"] == "circuit_break")
+        found = list(islice(wanted, top))
+    if as_json:
+        print_json({"sessions": found})
+    else:
+        print_sessions(found)
 
 
 def session(
@@ -57,11 +83,7 @@ def session(
     from .state import print_session
 
     with open_ledger(url, store, config) as ledger:
-        record = ledger.session(session)
-    if record is None:
-        raise CommandError(
-            f'no session "{plain(session)}"; it has sent no model or tool span, or has expired'
-        )
+        record = _known(session, ledger.session(session))
     (print_json if as_json else print_session)(record)
 
 
@@ -70,14 +92,12 @@ def lift(session: SessionId, url: Url = None, store: Store = None, config: Store
     from .ledger import open_ledger
 
     with open_ledger(url, store, config) as ledger:
-        lifted, record = ledger.lift(session), ledger.session(session)
-    if record is None:
-        raise CommandError(f'no session "{plain(session)}"')
-    print(
-        f'Lifted the break on "{plain(session)}".' if lifted else f'"{plain(session)}" has no break to lift.'
-    )
-    if record["state"] == "circuit_break":
-        print("A budget still stops it. Raise the cap, or use `spanbrake reset`.")
+        lifted, record = ledger.lift(session), _known(session, ledger.session(session))
+    if lifted:
+        print(plain(f'Lifted the break on "{session}".'))
+    elif record["state"] != "circuit_break":
+        print(plain(f'"{session}" has no break to lift.'))
+    _say_what_still_stops(record)
 
 
 def reset(
@@ -93,15 +113,27 @@ def reset(
 
     if (session is None) == (budget is None) or (budget is None) != (key is None):
         raise CommandError("give either a session, or --budget and --key")
-    if store and not config:
-        raise CommandError("only the config says which budgets there are to reset; give --config too")
     what = plain(f'session "{session}"' if session is not None else f'key "{key}" of budget "{budget}"')
-    with open_ledger(url, store, config, budget=budget) as ledger:
-        if not (
-            ledger.reset(session) if session is not None else ledger.reset_budget(budget or "", key or "")
-        ):
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
+        done = ledger.reset(session) if session is not None else ledger.reset_budget(budget or "", key or "")
+        if not done:
             raise CommandError(f"nothing is recorded for {what}")
-    print(f"Reset {what}.")
+        print(f"Reset {what}.")
+        if session is not None:
+            _say_what_still_stops(_known(session, ledger.session(session)))
+
+
+def _known(session: str, record: dict[str, Any] | None) -> dict[str, Any]:
+    if record is None:
+        raise CommandError(f'no session "{plain(session)}"; `spanbrake sessions` lists those that are kept')
+    return record
+
+
+def _say_what_still_stops(record: dict[str, Any]) -> None:
+    evidence = record["standing"]["evidence"]
+    if record["state"] == "circuit_break" and "budget" in evidence:
+        options = shlex.join(["--budget", evidence["budget"], "--key", evidence["key"]])
+        print(plain(f"A budget still stops it. Raise the cap, or run: spanbrake reset {options}"))
 
 
 @memory.command("export")

@@ -3,9 +3,9 @@
 import math
 from decimal import Decimal
 
+from .figures import amount, counted
 from .report import Record
 from .tables import cell, console, table
-from .terminal import amount, counted
 
 NAMED = 5
 

@@ -6,12 +6,12 @@ from decimal import Decimal
 from typing import Any
 
 from rich.console import Console
-from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from ...regulator.decisions import KINDS
-from .tables import cell, console, kind, table
-from .terminal import counted, dollars
+from .figures import counted, dollars
+from .tables import cell, console, indented, kind, table
 
 Record = dict[str, Any]
 
@@ -42,10 +42,15 @@ def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
     _print_gaps(out, summary)
 
 
-def _print_sessions(out: Console, dearest: list[Record], count: int, totals: Record) -> None:
+def session_table(records: list[Record]) -> Table:
     rows = table("Session", "User", "State", "Turns>", "Calls>", "Tools>", "Errors>", "Tokens>", "Cost>")
-    for record in dearest:
+    for record in records:
         rows.add_row(cell(record["id"]), cell(record["user"] or ""), kind(record["state"]), *_figures(record))
+    return rows
+
+
+def _print_sessions(out: Console, dearest: list[Record], count: int, totals: Record) -> None:
+    rows = session_table(dearest)
     if count > len(dearest):
         rows.add_row(f"and {count - len(dearest):,} more", style="dim")
     if count > 1:
@@ -79,11 +84,11 @@ def print_decision(out: Console, decision: Record, session: str = "") -> None:
     heading = Text("  ").join(
         [kind(decision["kind"]), cell(decision["reason"]), cell("  ".join(filter(None, where)), "dim")]
     )
-    out.print(Padding(heading, (0, 0, 0, 2), expand=False))
+    out.print(indented(heading))
     evidence = ", ".join(f"{key}={value}" for key, value in decision["evidence"].items())
     for line in (cell(decision["suggestion"]), cell(evidence, "dim")):
         if line:
-            out.print(Padding(line, (0, 0, 0, 4), expand=False))
+            out.print(indented(line, 2))
 
 
 def _print_gaps(out: Console, summary: Record) -> None:
@@ -92,7 +97,7 @@ def _print_gaps(out: Console, summary: Record) -> None:
     out.print(Text.assemble(("Missing from the telemetry:", "bold"), "" if summary["gaps"] else " nothing"))
     for gap in summary["gaps"]:
         models = f" ({', '.join(summary['unpriced_models'])})" if gap["gap"] == "unpriced" else ""
-        out.print(Padding(cell(gap["what"] + models, "yellow"), (0, 0, 0, 2), expand=False))
-        out.print(Padding(cell(f"Fix: {gap['fix']}"), (0, 0, 0, 4), expand=False))
+        out.print(indented(cell(gap["what"] + models, "yellow")))
+        out.print(indented(cell(f"Fix: {gap['fix']}"), 2))
     if faults := ", ".join(f"{name} ({count:,})" for name, count in summary["faults"].items()):
         out.print(Text.assemble(("Malformed, and so ignored: ", "bold"), cell(faults)))

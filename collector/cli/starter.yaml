@@ -6,7 +6,7 @@ budgets:
   # Shadow mode reports what a cap would stop, and stops nothing. Remove that line
   # once the cap suits you. `spanbrake tune TRACES` proposes one from your own runs.
   - name: per-session
-    per: session              # request, session, user, service, global, or an attribute
+    per: session              # request, session, user, service, model, provider, global or an attribute
     usd: 1.00                 # or tokens, or calls
     on_exceed: halt           # halt, truncate, degrade_model or warn
     shadow: true
@@ -42,12 +42,12 @@ budgets:
 
 # The detectors are all on. These are the settings most worth knowing.
 # detectors:
-#   cooldown: 5m              # how long a loop, failure or quality break stands
+#   cooldown: 5m              # how long a loop, failure or quality break outlasts its cause
 #   loop:
-#     repeats: 5              # the same calls with the same results
+#     repeats: 5              # stop when a call and its result come back this often
 #     polling_tools: [get_job_status]
 #   failure:
-#     same_errors: 4
+#     same_errors: 4          # or a tool's error this often
 #   drift:
 #     enabled: false
 #   corrections:

@@ -1,12 +1,12 @@
-"""Budgets and one session, for a person to read."""
+"""Budgets and sessions, for a person to read."""
 
 from decimal import Decimal
 
 from rich.text import Text
 
-from .report import Record, print_decision, unknown_cost
+from .figures import amount, counted, dollars, duration
+from .report import Record, print_decision, session_table, unknown_cost
 from .tables import cell, console, kind, table
-from .terminal import amount, counted, dollars, duration
 
 STEPS = 15
 
@@ -40,6 +40,10 @@ def print_budgets(states: list[Record]) -> None:
             "" if state["seconds_left"] is None else duration(state["seconds_left"]),
         )
     out.print(rows)
+
+
+def print_sessions(records: list[Record]) -> None:
+    console().print(session_table(records) if records else "No such sessions.")
 
 
 def print_session(record: Record) -> None:
@@ -80,6 +84,7 @@ def print_session(record: Record) -> None:
         for decision in record["decisions"]:
             print_decision(out, decision)
     # A cap that another session filled stops this one too, with no decision of its own.
-    if record["state"] != "continue" and record["standing"] not in record["decisions"][-1:]:
+    told = [decision["suggestion"] for decision in record["decisions"][-1:]]
+    if record["state"] != "continue" and record["standing"]["suggestion"] not in told:
         out.print("\nStanding now", style="bold")
         print_decision(out, record["standing"])

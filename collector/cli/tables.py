@@ -4,6 +4,7 @@ import sys
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -18,6 +19,10 @@ def cell(text: object, style: str = "") -> Text:
 
 def kind(name: str) -> Text:
     return cell(name, _STYLES.get(name, "yellow"))
+
+
+def indented(text: Text, depth: int = 1) -> Padding:
+    return Padding(text, (0, 0, 0, 2 * depth), expand=False)
 
 
 def console() -> Console:

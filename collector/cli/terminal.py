@@ -1,10 +1,9 @@
-"""Putting users' text and figures on a terminal."""
+"""A command's output: users' text, files, progress and errors."""
 
 import json
 import sys
 from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
 
 _HARMLESS = "\xa0\u3000\u200c\u200d"
@@ -22,34 +21,6 @@ def plain(text: object) -> str:
     )
 
 
-def dollars(amount: Decimal | str) -> str:
-    usd = Decimal(amount)
-    if usd == round(usd, 2) or abs(usd) >= 100:
-        return f"${usd:,.2f}"
-    return (
-        f"${usd:,.4f}"
-        if abs(usd) >= Decimal("0.001")
-        else f"${usd:.2g}"
-        if abs(usd) >= 1e-6
-        else "<$0.000001"
-    )
-
-
-def counted(number: int | Decimal, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def amount(value: Decimal | str, unit: str) -> str:
-    return dollars(value) if unit == "usd" else counted(int(Decimal(value)), unit.removesuffix("s"))
-
-
-def duration(seconds: float) -> str:
-    for size, noun in ((86400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= 2 * size or seconds == size:
-            return counted(round(seconds / size), noun)
-    return counted(round(seconds), "second")
-
-
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
@@ -59,12 +30,14 @@ def refuse_overwriting(output: Path | None, inputs: Iterable[Path | None]) -> No
         raise CommandError(f"{output}: is also an input, and would be overwritten; give another name")
 
 
-def write_file(path: Path, text: str, *, overwrite: bool = True) -> None:
+def refuse_existing(output: Path | None) -> None:
+    if output and output.exists():
+        raise CommandError(f"{output}: already exists, and was left as it is; give another name")
+
+
+def write_file(path: Path, text: str) -> None:
     try:
-        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise CommandError(f"{path}: already exists, and was left as it is; give another name") from None
+        path.write_text(text, "utf-8")
     except OSError as error:
         raise CommandError(f"{path}: {error.strerror}") from None
 

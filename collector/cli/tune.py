@@ -6,16 +6,14 @@ from typing import Annotated, Literal
 from typer import Option
 
 from .replay import AsJson, ConfigFile, Files
-from .terminal import CommandError, plain, print_json, status, write_file
-
-RATE = "1%"
+from .terminal import CommandError, plain, print_json, refuse_existing, status, write_file
 
 
 def tune(
     files: Files,
     rate: Annotated[
         str, Option(help="The most healthy runs to stop, as in 2% or 0.02.", metavar="SHARE")
-    ] = RATE,
+    ] = "1%",
     unit: Annotated[
         Literal["usd", "tokens", "calls"] | None,
         Option(help="The cap's unit. By default usd, or tokens if a model has no price."),
@@ -35,8 +33,7 @@ def tune(
     from .proposal import print_proposal
 
     share, rules, recording = _share(rate), load_config(config), Recording(files)
-    if out and out.exists():
-        raise CommandError(f"{out}: already exists, and was left as it is; give another name")
+    refuse_existing(out)
     with status("Reading") as say:
         proposal = tuning.tune(
             recording.observations(rules), rules, share, unit, lambda what: say(f"Trying {what}")

@@ -33,11 +33,12 @@ class InputError(ValueError):
 
 
 class Recording:
-    """Files of OTLP traces and logs. `-` is standard input; `advance` hears how many bytes were read."""
+    """Files of OTLP traces and logs. `-` is standard input."""
 
-    def __init__(self, paths: Sequence[Path], advance: Callable[[int], None] = lambda _: None) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
-        self.advance = advance
+        self.advance: Callable[[int], None] = lambda _: None
+        """Hears how many bytes were read."""
         self.size: int | None = 0
         """The bytes to read; None where a pipe is among the files."""
         self.unpacked_size: float = 0
@@ -86,7 +87,8 @@ def _json_requests(stream: IO[bytes]) -> Iterator[Request]:
         if not keys and document != {}:
             raise JsonError(
                 f'line {line}: not OTLP/JSON, which is an object with "resourceSpans" or "resourceLogs"; '
-                "the Collector's file exporter writes that"
+                "the Collector's file exporter and the SDKs' OTLP file exporters write that, "
+                "but ConsoleSpanExporter does not"
             )
         for key in keys:
             if (signal := SIGNALS[key]) != "metrics":

@@ -62,10 +62,8 @@ def tune(
         runs = present = measure({})
         healthy = {name for name, run in runs.items() if run.stop is None and not run.troubled}
         if not healthy:
-            raise InputError(
-                f"none of the {len(runs):,} sessions with a model call ended well, so there is nothing "
-                "to fit a cap to; give traces of ordinary runs too"
-            )
+            found = "no session ended well" if runs else "these files hold no model call"
+            raise InputError(f"{found}, so there is nothing to fit a cap to; give traces of ordinary runs")
         unit = unit or ("usd" if all(run.priced for run in runs.values()) else "tokens")
         worth = _WORTH_A_CHANGE * sum(run.total(unit) for run in runs.values())
         best, changes = outcome(runs, fit(runs, healthy, unit, rate)).saved[unit], Changes()

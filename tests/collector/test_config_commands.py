@@ -1,13 +1,31 @@
 import re
 
 from rig.saved import config, spanbrake
-from spanbrake.regulator import load_config
+from spanbrake.regulator import Regulator, ToolResult, load_config
 
 
 def test_init_writes_a_valid_config_that_stops_nothing_by_surprise(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "Wrote spanbrake.yaml" in spanbrake("init").words
     assert "per-session: each session may use $1.00 in all. It is in shadow mode" in spanbrake("check").words
+
+
+def test_the_starters_detector_figures_are_the_defaults_and_check_tells_them_truly(tmp_path):
+    spanbrake("init", path := tmp_path / "all.yaml")
+    words = spanbrake("check", path).words
+    for key, figure, said, result in (
+        ("repeats", 5, "its result come back 5 more times", ToolResult("t", "same", arguments="{}")),
+        (
+            "same_errors",
+            4,
+            "error comes back 4 more times",
+            ToolResult("t", "down", failed=True, arguments="{}"),
+        ),
+    ):
+        assert f"{key}: {figure} " in path.read_text()
+        assert said in words
+        regulator = Regulator(path)
+        assert [regulator.on_event("s", result).stops for _ in range(figure + 1)] == [False] * figure + [True]
 
 
 def test_init_never_overwrites(tmp_path):

@@ -4,8 +4,11 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
 from rig.programs import free_port
 from rig.saved import config, spanbrake
+from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import CallRequest, Cost, Regulator, ToolResult, Usage, UserCorrection
 
@@ -72,6 +75,55 @@ def test_session_says_why_it_was_stopped(operate):
     assert operate("session", "nobody").err.startswith('no session "nobody"')
 
 
+def test_sessions_are_listed_dearest_first_or_only_the_stopped(operate):
+    def listed(*options):
+        return [record["id"] for record in operate("sessions", "--json", *options).json["sessions"]]
+
+    assert listed("--top", 1) == ["dear"]
+    assert {"dear", ODD, ".."} <= set(listed())
+    assert listed("--stopped") == ["dear", ODD]
+    assert "dear ann circuit_break 0 2 0 0 30 $1.25" in operate("sessions").words
+
+
+def test_a_refused_call_is_explained_once_and_its_budget_is_named(tmp_path):
+    rules = config(tmp_path, "budgets: [{name: per tenant, per: tenant.id, tokens: 1}]")
+    direct = ("--store", store := f"sqlite:///{tmp_path}/ledger.sqlite", "--config", rules)
+    with closing(Regulator(rules, store)) as regulator:
+        regulator.check(CallRequest(model="m", input_tokens=2, session="s", attributes={"tenant.id": "acme"}))
+    assert spanbrake("session", "s", *direct).words.count("cost_cap_reached") == 1
+    assert spanbrake("lift", "s", *direct).words.endswith("reset --budget 'per tenant' --key acme")
+    assert "budgets and their breaks are left out" in spanbrake("session", "s", "--store", store).err
+
+
+def test_reset_of_a_session_says_when_its_users_budget_still_stops_it(tmp_path):
+    store = f"sqlite:///{tmp_path}/ledger.sqlite"
+    rules = config(tmp_path, f"store: {store}\nbudgets: [{{name: b, per: user, tokens: 1}}]")
+    with closing(Regulator(rules, store)) as regulator:
+        regulator.on_event("s", Cost("acme-1", Usage(10, 5)), user="ann")
+    assert spanbrake("reset", "s", "--config", rules).words.endswith("reset --budget b --key ann")
+
+
+def test_the_variables_name_the_same_ledger_as_they_do_for_the_processor(tmp_path, monkeypatch):
+    rules, store = config(tmp_path, f"store: memory{BUDGETS}"), f"sqlite:///{tmp_path}/ledger.sqlite"
+    with closing(Regulator(rules, store)) as regulator:
+        fill(regulator)
+    monkeypatch.setenv("SPANBRAKE_STORE", store)
+    monkeypatch.setenv("SPANBRAKE_CONFIG", str(rules))
+    assert "each dear $1.25" in spanbrake("budgets", "--config", rules).words
+    assert "each dear $1.25" in spanbrake("budgets", "--store", store).words
+
+
+def test_a_processors_default_ledger_is_offered_when_no_store_is_named(tmp_path):
+    tracing = TracerProvider(resource=Resource({"service.name": "shop"}))
+    tracing.add_span_processor(RegulatorSpanProcessor())
+    call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o", "session.id": "mine"}
+    tracing.get_tracer("test").start_span("chat", attributes=call).end()
+    tracing.shutdown()
+    for options in (("--config", config(tmp_path, BUDGETS)), ("--url", f"http://127.0.0.1:{free_port()}")):
+        (offer,) = [line for line in spanbrake("sessions", *options).err.splitlines() if "shop-" in line]
+        assert "mine" in spanbrake("sessions", *offer.split(maxsplit=1)).words
+
+
 def test_lift_ends_a_loop_break_but_not_a_budget_break(operate):
     assert operate("lift", ODD).out.startswith("Lifted")
     assert operate("session", ODD, "--json").json["state"] == "continue"
@@ -127,6 +179,7 @@ def test_the_wrong_port_is_not_mistaken_for_an_empty_ledger():
         for command in (["budgets"], ["session", "s"]):
             wrong = spanbrake(*command, "--url", sidecar.metrics_url.removesuffix("/metrics"))
             assert "is this the sidecar's HTTP port?" in wrong.err
+        assert "HTTP port?" in spanbrake("budgets", "--url", f"http://{sidecar.grpc_address}").err
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,27 @@
+"""Money, counts and lengths of time, rounded for a person to read."""
+
+from decimal import Decimal
+
+
+def dollars(value: Decimal | str) -> str:
+    usd = Decimal(value)
+    if usd == round(usd, 2) or abs(usd) >= 100:
+        return f"${usd:,.2f}"
+    if abs(usd) >= Decimal("0.001"):
+        return f"${usd:,.4f}"
+    return f"${usd:.2g}" if abs(usd) >= 1e-6 else "<$0.000001"
+
+
+def counted(number: int | Decimal, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def amount(value: Decimal | str, unit: str) -> str:
+    return dollars(value) if unit == "usd" else counted(int(Decimal(value)), unit.removesuffix("s"))
+
+
+def duration(seconds: float) -> str:
+    for size, noun in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= 2 * size or seconds == size:
+            return counted(round(seconds / size), noun)
+    return counted(round(seconds), "second")
