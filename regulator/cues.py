@@ -30,6 +30,8 @@ _BUSY_WORDS: Final = ("running", "processing", "pending", "queued", "waiting", "
 """Most results hold none of these, which is far quicker to find out than to search with `_BUSY`."""
 _STATUS_CHARS: Final = 400
 
+HISTORY: Final = 6
+"""How many earlier messages a `TurnStart` carries."""
 ASKS_FOR_TOOL: Final = frozenset({"tool_call", "tool_calls", "tool-calls", "tool_use", "function_call"})
 """The finish reasons of a reply that asks for a tool."""
 

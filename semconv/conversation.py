@@ -5,12 +5,12 @@ from typing import Any, Final
 
 from pydantic_core import from_json
 
+from ..regulator.cues import HISTORY
 from ..regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
 from .messages import Message, read_message, spelled_out
 from .prompts import Prompt
 from .values import dig, is_list, is_map, parse
 
-HISTORY: Final = 6
 _LOOK_BACK: Final = 64
 """How many messages are searched for earlier answers, which tool exchanges may bury."""
 
@@ -72,23 +72,18 @@ def _instructions(prompt: Prompt, given: Any) -> str:
 
 def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult]:
     """Each result with its call's name and arguments."""
+    by_id = {call.call_id: call for call in calls if call.call_id}
+    found = [by_id.get(result.call_id) for result in results]
+    if len(by_id) < len(calls) or not any(found):
+        found = _without_ids(results, calls)
     paired: list[ToolResult] = []
-    for result, call in zip(results, _by_id(results, calls) or _without_ids(results, calls), strict=True):
+    for result, call in zip(results, found, strict=True):
         if call is not None:
             call_id = call.call_id or result.call_id
             paired.append(ToolResult(call.name, result.result, result.failed, call_id, call.arguments, True))
         elif result.name or result.call_id:  # With neither, nothing can tell which tool answered.
             paired.append(result)
     return paired
-
-
-def _by_id(results: list[ToolResult], calls: list[ToolCall]) -> Sequence[ToolCall | None]:
-    """Each result's call, or nothing if the ids cannot tell."""
-    if len(calls) == len(results) == 1 and calls[0].call_id == results[0].call_id != "":
-        return calls
-    by_id = {call.call_id: call for call in calls if call.call_id}
-    found = [by_id.get(result.call_id) for result in results]
-    return found if len(by_id) == len(calls) and any(found) else ()
 
 
 def _without_ids(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolCall | None]:

@@ -33,7 +33,7 @@ class Prompt(Struct):
                     asks.append((len(roles), message.text))
                     joined = bool(message.results)
             roles.append(role)
-        return Prompt([*self.items, *items] if self.items else items, roles, asks, joined)
+        return Prompt([*self.items, *items], roles, asks, joined)
 
 
 _EMPTY: Final = Prompt()

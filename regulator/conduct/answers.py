@@ -51,7 +51,7 @@ class Answers:
                 text,
                 self._rules.drift,
                 instructions=note.instructions,
-                grounding=note.grounding,
+                grounding=list(note.grounding),
             )
             found.append(drifted)
             if turn.index == 0:

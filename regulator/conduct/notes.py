@@ -23,8 +23,7 @@ class Note(Struct):
     history: Sequence[str] = ()
     instructions: str = ""
     answer: str = ""
-    grounding: list[str] = []
-    """A list, since comparing a text with a few others costs less than hashing it."""
+    grounding: dict[str, None] = {}
     tokens: list[Token] = []
     content: dict[str, Evidence] = {}
     size: int = 0
@@ -61,8 +60,9 @@ class Notes:
         size = len(text) + _OVERHEAD
         with self._lock:
             if len(note.grounding) >= _GROUNDING_PIECES:
-                size -= len(note.grounding.pop(0)) + _OVERHEAD
-            note.grounding.append(text)
+                del note.grounding[oldest := next(iter(note.grounding))]
+                size -= len(oldest) + _OVERHEAD
+            note.grounding[text] = None
             if self._notes.get(key) is note:
                 self._account(key, note, size)
 

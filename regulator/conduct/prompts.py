@@ -1,6 +1,7 @@
 """Taking in the user message that a prompt ends in."""
 
 from ..config import Config
+from ..cues import HISTORY
 from ..decisions import GuardrailBlock
 from ..detectors.correction import moves_on, objects
 from ..detectors.guardrail import Guardrail
@@ -13,8 +14,6 @@ from .feedback import Feedback
 from .fingerprints import digest, short
 from .notes import Notes
 from .origin import Origin
-
-_HISTORY = 6
 
 
 class Prompts:
@@ -88,7 +87,7 @@ class Prompts:
         history, most = event.history, self._max_chars
         if earlier and not event.index and not history:
             before = self._notes.read(earlier.key)
-            history = [*before.history, *filter(None, (before.text, before.answer))][-_HISTORY:]
+            history = [*before.history, *filter(None, (before.text, before.answer))][-HISTORY:]
         self._notes.prompt(
             turn.key, event.text[:most], [text[:most] for text in history], event.instructions[:most]
         )
