@@ -43,7 +43,7 @@ def print_budgets(states: list[Record]) -> None:
 
 
 def print_sessions(records: list[Record]) -> None:
-    console().print(session_table(records) if records else "No such sessions.")
+    console().print(session_table(records) if records else "No sessions to list.")
 
 
 def print_session(record: Record) -> None:
