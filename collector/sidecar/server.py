@@ -147,7 +147,7 @@ class Sidecar:
         receiver = HttpReceiver(intake, batches)
         stack.callback(receiver.close)
         health = health_routes(regulator, metrics)
-        routes = [*receiver.routes, *api.routes(regulator), *page.routes(regulator), *health]
+        routes = [*receiver.routes, *api.routes(regulator), *page.routes(), *health]
         self._webs: list[WebServer] = []
         for served, address, listener in zip((routes, health), (http, scraped), listeners, strict=True):
             gate = Gate(served, address, self._access, calls, way, faults)
