@@ -25,7 +25,7 @@ def render(report: dict[str, Any]) -> str:
     return _document(report | {"sessions": kept, "left_out": place - len(kept)})[0]
 
 
-def routes(regulator: object = None) -> list[Route]:
+def routes() -> list[Route]:
     """The page with no data. It reads the API from the browser, so the API's own token guards the ledger."""
     html, policy = _document(None)
     headers = {
