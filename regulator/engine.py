@@ -17,6 +17,7 @@ from .decisions import AnyDecision, CircuitBreak, strictest
 from .desk import STOP_MEMORY, Desk
 from .direct import tell
 from .events import SECOND, Cost, Event, Observation, Usage
+from .ids import bounded
 from .ledger.intake import Verdict, close_silent, take
 from .money import to_usd
 from .policy import Policy
@@ -80,7 +81,7 @@ class Regulator:
         if not isinstance(event, Event):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise TypeError(f"{type(event).__name__} is not one of the regulator's events")
         given = {**(attributes or {}), "session": session, "user": user}
-        names = {key: str(given[key]) for key in self._policy.dimensions if given.get(key)}
+        names = {key: bounded(str(given[key])) for key in self._policy.dimensions if given.get(key)}
         fresh, time = secrets.token_hex(16), time or self.clock()
         seen = Observation(
             trace_id or fresh, fresh[:16], span_id, time, time, names, "direct", service=service
@@ -134,7 +135,9 @@ class Regulator:
 
     def session(self, session: str) -> dict[str, Any] | None:
         return self._read(
-            lambda desk: (found := desk.tx.get(SESSIONS, session)) and report.record(desk, found, steps=True)
+            lambda desk: (
+                (found := desk.tx.get(SESSIONS, bounded(session))) and report.record(desk, found, steps=True)
+            )
         )
 
     def sessions(self, offset: int = 0, limit: int = 100, *, steps: bool = False) -> list[dict[str, Any]]:
@@ -148,7 +151,7 @@ class Regulator:
 
     def snapshot(self, session: str) -> dict[str, Any] | None:
         return self._read(
-            lambda desk: (found := desk.tx.get(SESSIONS, session)) and report.snapshot(desk, found)
+            lambda desk: (found := desk.tx.get(SESSIONS, bounded(session))) and report.snapshot(desk, found)
         )
 
     def stopped(self) -> dict[str, int]:
@@ -176,9 +179,9 @@ class Regulator:
         """End a loop, failure or quality break. False if none stood."""
 
         def lift(desk: Desk) -> bool:
-            if desk.tx.get(SESSIONS, session) is None:
+            if desk.tx.get(SESSIONS, bounded(session)) is None:
                 return False
-            lifted = desk.policy.watcher.lift(desk.session(session).conduct)
+            lifted = desk.policy.watcher.lift(desk.session(bounded(session)).conduct)
             desk.save()
             return lifted
 
@@ -186,7 +189,7 @@ class Regulator:
 
     def reset(self, session: str) -> bool:
         """Lift a session's breaks and start its own budgets from zero. False if it is not known."""
-        return self._write(lambda desk: reset_session(desk, session))
+        return self._write(lambda desk: reset_session(desk, bounded(session)))
 
     def reset_budget(self, name: str, key: str) -> bool:
         """Start one key of a budget from zero in the current window. False if it had spent nothing."""
@@ -272,4 +275,4 @@ class Regulator:
 
 
 def decide(desk: Desk, session: str, user: str) -> AnyDecision:
-    return strictest(report.standing(desk, desk.session(session), user), session)
+    return strictest(report.standing(desk, desk.session(bounded(session)), bounded(user)), session)

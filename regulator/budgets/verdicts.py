@@ -38,7 +38,12 @@ def halted(rule: Rule, key: str, spent: int, time: int, **evidence: object) -> C
         f"until {facts['resets_at']}, or raise the cap" if "resets_at" in facts else "here, or raise the cap"
     )
     need = f", and this call may need {_text(rule, facts['needed'])}" if "needed" in facts else ""
-    return CircuitBreak(COST_CAP, f"{_state(rule, key, spent)}{need}. Stop {until}.", facts)
+    held = (
+        f", with {_text(rule, facts['reserved'])} reserved"
+        if facts.get("reserved", 0) not in (0, "0")
+        else ""
+    )
+    return CircuitBreak(COST_CAP, f"{_state(rule, key, spent)}{held}{need}. Stop {until}.", facts)
 
 
 def alert(rule: Rule, key: str, spent: int, time: int, name: str) -> AnyDecision:

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from rig.ledger import SECOND, call, cost, span, tool
 from spanbrake.regulator import CallRequest, Cost, TurnStart, UnknownReservationError, Usage
+from spanbrake.semconv import Reader
 
 TRACE, SPAN = f"{1:032x}", f"{1:016x}"
 
@@ -51,7 +52,8 @@ def test_refusal_is_recorded_once_and_stands_until_a_call_fits(regulate):
 def test_release_and_the_time_limit_free_a_reservation(regulate, clock, url):
     regulator = regulate({"usd": "0.1"}, store=url)
     first = regulator.check(ask()).reservation
-    assert regulator.check(ask()).reservation is None
+    refusal = regulator.check(ask()).decision.suggestion
+    assert "has used $0.00 of $0.10, with $0.10 reserved, and this call may need $0.10" in refusal
     for name in (first, first, "never made"):
         regulator.release(name)
     second = regulator.check(ask()).reservation
@@ -209,6 +211,13 @@ def test_truncate_gives_sizes_that_fit_or_halts(regulate):
     assert (admission.decision.max_input_tokens, admission.decision.max_output_tokens) == (300, 200)
     assert regulator.check(ask(min_input_tokens=400)).max_output_tokens == 100
     assert regulator.check(ask(min_input_tokens=450)).reservation is None
+
+
+def test_very_long_session_id_is_one_session_on_spans_and_in_checks(regulate):
+    regulator, name = regulate({"usd": "0.15"}), "x" * 500
+    regulator.ingest([call(1, session=Reader().names({"session.id": name})["session"])])
+    assert regulator.check(ask(session=name)).reservation is None
+    assert (regulator.decide(name).stops, regulator.session(name)["llm_calls"]) == (True, 1)
 
 
 def test_shadow_budget_never_refuses(regulate):

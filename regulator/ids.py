@@ -1,0 +1,14 @@
+"""Names and ids of bounded length."""
+
+from typing import Final
+
+from xxhash import xxh3_64_hexdigest
+
+MAX_LENGTH: Final = 200
+
+
+def bounded(name: str) -> str:
+    """Long ones stay distinct, and read the same whether they come on a span or from a caller."""
+    if len(name) <= MAX_LENGTH:
+        return name
+    return f"{name[: MAX_LENGTH - 17]}~{xxh3_64_hexdigest(name.encode(errors='replace'))}"
