@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
 
-from ..regulator.cues import is_users_own, reads_as_error
+from ..regulator.cues import HISTORY, is_users_own, reads_as_error
 from ..regulator.events import ToolResult, TurnStart
 from ..regulator.text import estimate_tokens
 
 Fields = Mapping[str, Any]
 _Role = Literal["system", "user", "result", "model"]
-_HISTORY = 6
 
 
 def objects(value: object) -> list[Fields]:
@@ -63,7 +62,7 @@ class Prompt:
             self._texts[last],
             index=len(self._users),
             opens=all(role in ("system", "user") for role in self._roles[last + 1 :]),
-            history=[text for text in earlier if text][-_HISTORY:],
+            history=[text for text in earlier if text][-HISTORY:],
             instructions=self._instructions or (self._texts[0] if self._roles[0] == "system" else ""),
         )
 

@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeGuard, cast
 
 import msgspec
-import xxhash
 
+from ..regulator.ids import MAX_LENGTH, bounded
 from .raw import Attributes
-
-MAX_LABEL: Final = 200
 
 WITHHELD: Final = frozenset(
     {"__REDACTED__", "[REDACTED]", "redacted-by-litellm", "<elided>", "<not specified>", "<not serializable>"}
@@ -75,14 +73,11 @@ def content(value: Any) -> str | None:
 
 def label(value: Any) -> str:
     """A name or id of bounded length, or "". Long ones stay distinct."""
-    if type(value) is str and len(value) <= MAX_LABEL and value.isascii():
+    if type(value) is str and len(value) <= MAX_LENGTH and value.isascii():
         return "" if value in WITHHELD else value
     if not isinstance(value, (str, int, float)):
         return ""
-    text = content(value) or ""
-    if len(text) <= MAX_LABEL:
-        return text
-    return f"{text[: MAX_LABEL - 17]}~{xxhash.xxh3_64_hexdigest(text.encode())}"
+    return bounded(content(value) or "")
 
 
 def first_label(attributes: Attributes, keys: Sequence[str]) -> str:
@@ -92,7 +87,7 @@ def first_label(attributes: Attributes, keys: Sequence[str]) -> str:
             # The usual case is tested here too, as a call costs more than the test.
             if (
                 type(value) is str
-                and 0 < len(value) <= MAX_LABEL
+                and 0 < len(value) <= MAX_LENGTH
                 and value.isascii()
                 and value not in WITHHELD
             ):
