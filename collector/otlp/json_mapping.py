@@ -76,9 +76,12 @@ def _field_type(field: Any, known: dict[str, Any]) -> Any:
     return list[one] if field.is_repeated else one
 
 
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
 def _bytes(kind: Any, text: Any) -> bytes:
     if kind is _Base64:
-        return kind(base64.b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True))
+        return kind(base64.b64decode(text.translate(_URL_SAFE) + "=" * (-len(text) % 4), validate=True))
     try:
         if len(found := kind.fromhex(text)) in (0, kind.size):
             return found

@@ -22,8 +22,8 @@ class RegulatorLogProcessor(LogRecordProcessor):
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return self._brake.force_flush(timeout_millis)
 
-    def shutdown(self) -> None:
-        self._brake.force_flush()
+    def shutdown(self, timeout_millis: float = 30000) -> None:
+        self._brake.force_flush(int(timeout_millis))
 
 
 def _raw(emitted: ReadWriteLogRecord, reader: Reader) -> RawLog | None:

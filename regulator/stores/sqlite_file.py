@@ -156,7 +156,7 @@ class SqliteFile:
             raise StoreError(f"{self._path}: {self._refusal}")
         return sqlite3.connect(
             f"{self._path.as_uri()}?mode={mode}",
-            timeout,
+            timeout=timeout,
             uri=True,
             isolation_level=None,
             check_same_thread=False,
