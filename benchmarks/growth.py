@@ -59,7 +59,7 @@ def replicas(sessions=1000):
             time.sleep(1)
             figures, client = {}, redis.Redis("127.0.0.1", port)
             for count in (1, 2):
-                client.flushall()
+                client.execute_command("FLUSHALL SYNC")
                 before = client.info()
                 shapes = [{"sessions": sessions, "first": 1 + place * sessions} for place in range(count)]
                 runs = _apart([(shape, f"redis://127.0.0.1:{port}") for shape in shapes])

@@ -36,8 +36,9 @@ def main(path=None):
     row("Sidecar, OTLP/JSON / protobuf", as_json["us_per_span"], as_json["protobuf_us_per_span"], 2)
     row("check, p99 under load / idle", check["p99_ms"], check["idle_p99_ms"], 5, "ms")
 
-    turns = turn.measure()
-    row("A whole turn / noos", turns["spanbrake"], turns["noos"], 2)
+    for name, text in (("English", turn.english), ("made-up words", workload.prose)):
+        turns = turn.measure(text)
+        row(f"A whole turn, {name} / noos", turns["spanbrake"], turns["noos"], 2)
 
     print()
     for name, figures in (("GenAI", genai), ("plain", plain)):

@@ -2,14 +2,22 @@
 
 import random
 import time
+from pydoc_data.topics import topics
 
 import noos
 from spanbrake.regulator import Cost, Regulator, TurnComplete, TurnStart, Usage
-from workload import prose
+
+_MANUAL = " ".join(" ".join(topics.values()).split())
 
 
-def measure(turns=2000, size=2000):
-    """Microseconds a turn. Each has a new session and new text, so that no cache can help."""
+def english(chance, size):
+    """A passage of Python's reference manual."""
+    start = chance.randrange(len(_MANUAL) - size)
+    return _MANUAL[start : start + size]
+
+
+def measure(text, turns=2000, size=2000):
+    """Microseconds a turn. Each has a new session, and a task and an answer that `text` draws apart."""
     chance, ours, event = random.Random(0), Regulator(), noos.LLMEvent
 
     def spanbrake(name, task, answer):
@@ -26,10 +34,10 @@ def measure(turns=2000, size=2000):
 
     seconds = {spanbrake: 0, peer: 0}
     for first in range(0, turns + 100, 100):
-        texts = [(f"s{first + place}", prose(chance, size), prose(chance, size)) for place in range(100)]
+        texts = [(f"s{first + place}", text(chance, size), text(chance, size)) for place in range(100)]
         for system in seconds:
             started = time.process_time()
-            for text in texts:
-                system(*text)
+            for given in texts:
+                system(*given)
             seconds[system] += time.process_time() - started if first else 0
     return {"spanbrake": seconds[spanbrake] / turns * 1e6, "noos": seconds[peer] / turns * 1e6}

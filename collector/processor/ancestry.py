@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
-from opentelemetry import trace
-from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import SpanContext
 
 from ...regulator import Observation
 from ...semconv import RawLog, Reader
-from .sdk import attributes_of
+from .sdk import opening
 
 _GENERATION = 10_000
 _MAX_DEPTH = 256
@@ -19,9 +18,8 @@ _MAX_DEPTH = 256
 class Kin(Struct, gc=False):
     """One span. It holds the span's dict and not the span, so that an ended span is freed."""
 
-    trace_id: int
-    span_id: int
-    parent_id: int
+    ids: SpanContext
+    above: SpanContext | None
     start: int
     attributes: dict[str, Any] | None
     """None once the span has ended."""
@@ -43,26 +41,21 @@ class Ancestry:
         self._new: dict[int, Kin] = {}
         self._old: dict[int, Kin] = {}
 
-    def started(self, span: ReadableSpan, context: Context | None) -> None:
-        ids, above = span.get_span_context(), span.parent
-        if ids is None:
-            return
-        kin = self._new[ids.span_id] = Kin(
-            ids.trace_id, ids.span_id, 0, span.start_time or 0, attributes_of(span)
-        )
-        span._spanbrake = kin  # pyright: ignore[reportAttributeAccessIssue]
-        if above is not None:
-            kin.parent_id = above.span_id
-            parent = self.find(kin.parent_id)
-            if parent is None and not above.is_remote:
-                parent = getattr(trace.get_current_span(context), "_spanbrake", None)
-            if parent and parent.depth < _MAX_DEPTH:
+    def started(self, span: ReadableSpan) -> None:
+        ids, above, start, attributes = opening(span)
+        new = self._new
+        kin = new[ids.span_id] = Kin(ids, above, start, attributes)
+        if above is not None and (parent := self.find(above.span_id)):
+            if parent.depth < _MAX_DEPTH:
                 kin.parent, kin.depth = parent, parent.depth + 1
-            elif parent:
+            else:
                 # A job that schedules its next run inside its own span would grow the chain for ever.
                 kin.carried = self.inherited(parent)
-        if len(self._new) > _GENERATION:
-            self._old, self._new = self._new, {}
+        if len(new) > _GENERATION:
+            self._old, self._new = new, {}
+            # Some spans are never ended, so not all that are open can be kept.
+            still_open = [item for item in new.copy().items() if item[1].attributes is not None]
+            self._new.update(still_open[-_GENERATION // 2 :])
 
     def find(self, span_id: int) -> Kin | None:
         return self._new.get(span_id) or self._old.get(span_id)
@@ -73,8 +66,8 @@ class Ancestry:
         for each, names in self._upwards(kin):
             if not each.reported or names != each.names:
                 each.reported, each.names = True, names
-                parent = f"{each.parent_id:016x}" if each.parent_id else ""
-                where = (f"{each.trace_id:032x}", f"{each.span_id:016x}", parent, each.start, each.start)
+                ids, parent = each.ids, f"{each.above.span_id:016x}" if each.above else ""
+                where = (f"{ids.trace_id:032x}", f"{ids.span_id:016x}", parent, each.start, each.start)
                 found.append(Observation(*where, names, "span" if each.attributes is None else "open"))
         return found[::-1]
 

@@ -26,12 +26,14 @@ def mark_judged(attributes: object) -> None:
     cast(Any, attributes)._dict[JUDGED] = True
 
 
-def id_of(span: ReadableSpan) -> int:
-    return span._context.span_id if span._context else 0
+def opening(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, int, dict[str, Any]]:
+    """A span's ids, its parent's, its start and its dict, in one call, as every span pays for it."""
+    return span._context, span._parent, span._start_time, span._attributes._dict
 
 
-def is_plain(span: Any, markers: frozenset[str]) -> bool:
-    return not span._events._dq and markers.isdisjoint(span._attributes._dict)
+def ending(span: Any, markers: frozenset[str]) -> tuple[int, bool]:
+    """A span's id, and whether it has no event and none of the attributes that we read."""
+    return span._context.span_id, not span._events._dq and markers.isdisjoint(span._attributes._dict)
 
 
 def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:

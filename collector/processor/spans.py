@@ -89,7 +89,7 @@ class RegulatorSpanProcessor(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            self._ancestry.started(span, parent_context)
+            self._ancestry.started(span)
         except Exception as error:
             self._contain(error)
 
@@ -104,8 +104,9 @@ class RegulatorSpanProcessor(SpanProcessor):
 
     def _end(self, span: ReadableSpan) -> None:
         try:
-            kin: Kin | None = getattr(span, "_spanbrake", None) or self._ancestry.find(sdk.id_of(span))
-            if not kin or kin.reported or not sdk.is_plain(span, self._reader.markers):
+            span_id, plain = sdk.ending(span, self._reader.markers)
+            kin = self._ancestry.find(span_id)
+            if not kin or kin.reported or not plain:
                 self._take(span, kin)
             if kin:
                 kin.attributes = None

@@ -86,14 +86,11 @@ def whole_features(conversation: Conversation, answer: Answer) -> dict[str, floa
     shared = sum(map(counts.__getitem__, counts.keys() & known))
     repeats = size - shared - len(counts.keys() - known)
     length = math.hypot(*counts.values())
-    asked, said = _grams(conversation.task_words), _grams(answer.words)
-    marked = np.zeros(1 << 18, np.bool_)
-    marked[said] = True
-    found = marked[np.unique(asked)]
+    asked, said = set(_grams(conversation.task_words).tolist()), _grams(answer.words)
     only_code = _FENCED.fullmatch(answer.text.strip()) is not None and conversation.asks_for_code
     return {
         "likeness": math.sqrt(shared / (length * math.sqrt(len(known)))),
-        "task_covered": math.sqrt(np.count_nonzero(found) / (len(found) + 1)),
+        "task_covered": math.sqrt(len(asked.intersection(said.tolist())) / (len(asked) + 1)),
         "answer_covered": math.sqrt(shared / (size + 1)),
         "shared_pairs": math.log1p(len(conversation.pairs.intersection(pairwise(answer.terms)))),
         "opens_on_task": math.log1p(len(set(answer.terms[:_OPENING]).intersection(conversation.task_terms))),

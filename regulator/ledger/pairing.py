@@ -88,7 +88,10 @@ class Pairing:
                 lifted = ()
 
     def _index(self, node: Node, cost: Cost, key: str) -> None:
-        by, index = key[0], self._tx.get(INDEXES, key)
+        by = key[0]
+        if by == BY_USAGE and node.source == "direct":
+            return
+        index = self._tx.get(INDEXES, key)
         witness = node.source == "settlement" if by == BY_PARENT else cost.firsthand or node.source != "span"
         if index is None:
             if by == BY_PARENT and not witness:

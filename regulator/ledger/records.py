@@ -124,9 +124,9 @@ class Index(Struct, array_like=True, gc=False):
     """Reports that usually have a twin: the guard's, a provider SDK's and log records."""
 
 
-NODES = Table("n", Node, capacity=50_000)
-TRACES = Table("t", Trace, capacity=20_000)
-INDEXES = Table("i", Index, capacity=20_000)
+NODES = Table("n", Node, capacity=25_000)
+TRACES = Table("t", Trace, capacity=10_000)
+INDEXES = Table("i", Index, capacity=10_000)
 HEIRS = Pages(Table("h", list[str], capacity=4_000), size=64)
 WAITING = Table("w", int, capacity=20_000)
 """When each trace with an unknown budget key was last heard from."""

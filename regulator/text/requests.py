@@ -13,12 +13,13 @@ class Cues:
 
     def __init__(self, cues: str) -> None:
         self._cues = [cue if cue >= "\u3000" else " " + cue.replace("_", " ") for cue in cues.split()]
+        self._ascii = re.compile("|".join(cue for cue in self._cues if cue.isascii()))
 
     def found_in(self, text: str) -> bool:
         text = f" {unpunctuated(text)} "
-        if not text.isascii():
-            text = _WORD_FOLLOWS.sub(r"\g<0> ", text)
-        return any(map(text.__contains__, self._cues))
+        if text.isascii():
+            return bool(self._ascii.search(text))
+        return any(map(_WORD_FOLLOWS.sub(r"\g<0> ", text).__contains__, self._cues))
 
 
 TRANSLATION: Final = Cues(

@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections.abc import Iterable
+from itertools import filterfalse
+from string import ascii_lowercase
 from typing import Final
 
 import regex
@@ -51,8 +53,11 @@ def stems(words: Iterable[str]) -> list[str]:
 
 
 def content_words(text: str) -> list[str]:
+    text = unpunctuated(text)
+    if text.isascii():
+        return list(filterfalse(_NO_CONTENT.__contains__, text.split()))
     found: list[str] = []
-    for word in unpunctuated(text).split():
+    for word in text.split():
         if word.isascii() or (word.isalpha() and max(word) < _FIRST_UNSPACED):
             if _has_content(word):
                 found.append(word)
@@ -68,3 +73,8 @@ def content_words(text: str) -> list[str]:
 
 def _has_content(word: str) -> bool:
     return word not in _IGNORED if len(word) > 2 else not word.isalpha()
+
+
+_SHORT = (first + second for first in ascii_lowercase for second in ("", *ascii_lowercase))
+_NO_CONTENT = frozenset(filterfalse(_has_content, (*_IGNORED, *_SHORT)))
+"""Every ASCII word for which `_has_content` is false."""
