@@ -4,10 +4,12 @@ import multiprocessing
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import redis
@@ -42,9 +44,13 @@ def ever_new_ids(spans=1_000_000):
 
 
 def stored_bytes(sessions=1000):
+    """The file's bytes for each span, and those of each session's own records, which are kept longer."""
     with tempfile.TemporaryDirectory() as folder:
         run = _apart([({"sessions": sessions}, f"sqlite:///{folder}/ledger")])[0]
-        return sum(file.stat().st_size for file in Path(folder).iterdir()) / run["spans"]
+        size = sum(file.stat().st_size for file in Path(folder).iterdir())
+        with closing(sqlite3.connect(f"{folder}/ledger")) as db:
+            [(own,)] = db.execute("SELECT sum(length(value)) FROM records WHERE key GLOB 's*'")
+        return size / run["spans"], own / sessions
 
 
 def replicas(sessions=1000):

@@ -48,7 +48,9 @@ def main(path=None):
         print(f"Ten times the {name}: {cpu:.1f} times the CPU, {memory:.1f} times the added memory")
     print("One session of 100,000 steps, µs a span by tenth:", *(f"{us:.0f}" for us in growth.long_session()))
     print("A million spans with new ids, MiB by tenth:", *(f"{mib:.0f}" for mib in growth.ever_new_ids()))
-    print(f"SQLite: {growth.stored_bytes():.0f} bytes a span")
+    print(
+        "SQLite: {:.0f} bytes a span, which includes {:.0f} for each session".format(*growth.stored_bytes())
+    )
     for count, figures in (growth.replicas() or {}).items():
         print(
             f"{count} on one Valkey: {figures['spans_a_second']:,.0f} spans a second; "

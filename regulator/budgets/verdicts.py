@@ -11,6 +11,7 @@ from ..decisions import (
     iso_time,
 )
 from ..events import SECOND
+from ..text import mask
 from .rule import Rule
 
 
@@ -61,7 +62,7 @@ def figure(rule: Rule, amount: int) -> str | int:
 
 
 def _evidence(rule: Rule, key: str, spent: int, time: int) -> Evidence:
-    facts: Evidence = {"budget": rule.name, "per": rule.per, "key": key, "unit": rule.unit}
+    facts: Evidence = {"budget": rule.name, "per": rule.per, "key": mask(key), "unit": rule.unit}
     facts |= {"limit": figure(rule, rule.limit(key)), "spent": figure(rule, spent)}
     if window := rule.window(time):
         facts["resets_at"] = iso_time(window[1] * SECOND)

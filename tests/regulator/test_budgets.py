@@ -100,6 +100,12 @@ def test_user_service_and_global_caps_reach_other_sessions(regulate):
     assert regulator.decide("early").evidence["key"] == "shop"
 
 
+def test_key_that_is_a_secret_is_masked_in_the_decision(regulate):
+    secret = "sk-proj-" + "a1B2" * 10
+    [[decision]] = spend(regulate({"per": "api.key", "usd": 0}), [1], names={"api.key": secret})
+    assert secret not in str(decision.to_dict())
+
+
 def test_per_request_cap_reports_the_call_and_does_not_stand(regulate):
     regulator = regulate({"per": "request", "usd": "0.1"})
     raised = spend(regulator, [1]) + spend(regulator, [2], tokens=1001)
