@@ -1,10 +1,22 @@
 """The log-record processor, for libraries that put messages and usage in logs."""
 
-from opentelemetry.sdk._logs import LogRecordProcessor, ReadWriteLogRecord
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from ...semconv import RawLog, Reader
 from .sdk import mark_judged
 from .spans import RegulatorSpanProcessor
+
+# SDK 1.46 gave these modules their public names, and warns of the old ones.
+if TYPE_CHECKING:
+    from opentelemetry._logs import get_logger_provider
+    from opentelemetry.sdk._logs import LoggerProvider, LogRecordProcessor, ReadWriteLogRecord
+elif find_spec("opentelemetry.sdk.logs"):
+    from opentelemetry.logs import get_logger_provider
+    from opentelemetry.sdk.logs import LoggerProvider, LogRecordProcessor, ReadWriteLogRecord
+else:
+    from opentelemetry._logs import get_logger_provider
+    from opentelemetry.sdk._logs import LoggerProvider, LogRecordProcessor, ReadWriteLogRecord
 
 
 class RegulatorLogProcessor(LogRecordProcessor):
@@ -24,6 +36,11 @@ class RegulatorLogProcessor(LogRecordProcessor):
 
     def shutdown(self, timeout_millis: float = 30000) -> None:
         self._brake.force_flush(int(timeout_millis))
+
+
+def join_global_logs(brake: RegulatorSpanProcessor) -> None:
+    if isinstance(provider := get_logger_provider(), LoggerProvider):
+        provider.add_log_record_processor(RegulatorLogProcessor(brake))
 
 
 def _raw(emitted: ReadWriteLogRecord, reader: Reader) -> RawLog | None:

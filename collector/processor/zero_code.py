@@ -3,12 +3,11 @@
 import logging
 import os
 
-from opentelemetry import _logs, trace
-from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
 from ...regulator import ConfigError, StoreError
-from .logs import RegulatorLogProcessor
+from .logs import join_global_logs
 from .spans import RegulatorSpanProcessor
 
 _log = logging.getLogger("spanbrake")
@@ -21,7 +20,7 @@ def installed_processor() -> RegulatorSpanProcessor | None:
 
 class Instrumentor:
     def instrument(self, **_: object) -> None:
-        tracers, loggers = trace.get_tracer_provider(), _logs.get_logger_provider()
+        tracers = trace.get_tracer_provider()
         if not isinstance(tracers, TracerProvider):
             _log.error("spanbrake is not running: no SDK was set up. Install opentelemetry-distro.")
             return
@@ -35,5 +34,4 @@ class Instrumentor:
             return
         RegulatorSpanProcessor.automatic = brake
         tracers.add_span_processor(brake)
-        if isinstance(loggers, LoggerProvider):
-            loggers.add_log_record_processor(RegulatorLogProcessor(brake))
+        join_global_logs(brake)
