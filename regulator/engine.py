@@ -80,8 +80,7 @@ class Regulator:
             raise ValueError("session must not be empty")
         if not isinstance(event, Event):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise TypeError(f"{type(event).__name__} is not one of the regulator's events")
-        given = {**(attributes or {}), "session": session, "user": user}
-        names = {key: bounded(str(given[key])) for key in self._policy.dimensions if given.get(key)}
+        names = self._policy.names(attributes or {}, session, user)
         fresh, time = secrets.token_hex(16), time or self.clock()
         seen = Observation(
             trace_id or fresh, fresh[:16], span_id, time, time, names, "direct", service=service

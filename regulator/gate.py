@@ -13,7 +13,6 @@ from .conduct import Origin
 from .decisions import AnyDecision, BudgetAlert, GuardrailBlock, strictest
 from .desk import Desk
 from .events import SERVICE, SESSION, USER, Cost, Event, Observation, Usage
-from .ids import bounded
 from .ledger.intake import take
 from .ledger.lineage import Lineage
 from .ledger.pairing import expect_settlement
@@ -162,5 +161,4 @@ def _given(desk: Desk, request: CallRequest) -> dict[str, str]:
     session, user = (
         next(filter(None, map(attributes.get, keys)), "") for keys in (identity.session, identity.user)
     )
-    given = attributes | {SESSION: request.session or session, USER: request.user or user}
-    return {key: bounded(given[key]) for key in desk.policy.dimensions if given.get(key)}
+    return desk.policy.names(attributes, request.session or session, request.user or user)

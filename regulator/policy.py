@@ -1,9 +1,12 @@
 """A config, made ready for use."""
 
+from collections.abc import Mapping
+
 from .budgets.rule import Rule
 from .conduct import Watcher
 from .config import Config
 from .events import SESSION, USER, Cost, Usage
+from .ids import bounded
 from .prices import Prices
 from .sessions.session import Entry
 
@@ -23,6 +26,11 @@ class Policy:
         self.reservation_ttl = self.span_ttl + int(config.retention.reservations)
         self.session_ttl = max(1, int(config.retention.sessions))
         self.assumed = Usage(config.pricing.unknown_input_tokens, config.pricing.unknown_output_tokens)
+
+    def names(self, attributes: Mapping[str, str], session: str, user: str) -> dict[str, str]:
+        """What a caller gives, as a span would name it."""
+        given = {**attributes, SESSION: session, USER: user}
+        return {key: bounded(str(given[key])) for key in self.dimensions if given.get(key)}
 
     def entry(self, cost: Cost, start: int, end: int, calls: int) -> Entry:
         quote, metered = self.prices.quote(cost, start), cost.metered

@@ -159,11 +159,8 @@ class RegulatorSpanProcessor(SpanProcessor):
                 kin.reported = True
             self._engine.worker.postpone(partial(self._feed.span, span, kin, gone=True))
             return
-        inside.depth = 1
-        try:
+        with inside:
             self._feed.span(span, kin)
-        finally:
-            inside.depth = 0
 
     def _safely(self, work: Callable[[T], None], given: T) -> None:
         worker = self._engine.worker
