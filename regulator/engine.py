@@ -169,6 +169,7 @@ class Regulator:
         self, name: str | None = None, key: str | None = None, *, limit: int = 20
     ) -> list[BudgetState]:
         """Each budget's fullest keys in its current window, or the one `key`."""
+        key = key and bounded(key)
         rules = [rule for rule in self._policy.rules if name in (None, rule.name)]
         return self._read(
             lambda desk: [state for rule in rules for state in states(desk.tx, rule, key, limit, desk.now)]
@@ -193,12 +194,14 @@ class Regulator:
     def reset_budget(self, name: str, key: str) -> bool:
         """Start one key of a budget from zero in the current window. False if it had spent nothing."""
         return self._write(
-            lambda desk: bool(rule := desk.policy.rule_named.get(name)) and reset_account(desk, rule, key)
+            lambda desk: (
+                bool(rule := desk.policy.rule_named.get(name)) and reset_account(desk, rule, bounded(key))
+            )
         )
 
     def export_memory(self, user: str | None = None) -> str:
         """The correction memory of one user, or of all, as versioned JSON."""
-        return self._read(lambda desk: conduct.export_memory(desk.tx, user))
+        return self._read(lambda desk: conduct.export_memory(desk.tx, user and bounded(user)))
 
     def import_memory(self, text: str) -> int:
         """Take what `export_memory` gave, or raise `ValueError`. Returns how much was imported."""
@@ -206,7 +209,7 @@ class Regulator:
 
     def forget(self, user: str) -> bool:
         """Erase one user's correction memory."""
-        return self._write(lambda desk: conduct.forget(desk.tx, user))
+        return self._write(lambda desk: conduct.forget(desk.tx, bounded(user)))
 
     def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
         """Hear of each cost and decision once it is committed. Returns the function that unsubscribes."""

@@ -19,6 +19,7 @@ from spanbrake.regulator import (
     TurnComplete,
     TurnStart,
     Usage,
+    UserCorrection,
 )
 from spanbrake.regulator.ledger.records import NODES
 from spanbrake.regulator.sessions.session import SESSIONS
@@ -64,6 +65,15 @@ def test_many_threads_lose_no_call(regulate, url):
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda _: regulator.on_event("s", cost()), range(160)))
     assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].spent) == ("16", 16)
+
+
+def test_user_with_a_very_long_id_can_be_read_reset_and_forgotten(regulate):
+    regulator, user = regulate({"per": "user", "usd": 1}), "u" * 500
+    for event in (TurnStart("Summarise the sales report"), cost(), UserCorrection("Use a table")):
+        regulator.on_event("s", event, user=user)
+    assert regulator.budgets(key=user)[0].spent == Decimal("0.1")
+    assert "Use a table" in regulator.export_memory(user)
+    assert (regulator.reset_budget("b0", user), regulator.forget(user)) == (True, True)
 
 
 def test_what_is_not_an_event_is_refused(regulate):
