@@ -11,7 +11,7 @@ import msgspec
 
 from ..regulator import ConfigError, DecisionUpdate, Regulator, StoreError, Update
 from ..regulator.decisions import iso_time
-from ..regulator.forks import watch_forks
+from ..regulator.runtime import watch_forks
 
 FORMAT = 1
 _USAGE = ("turns", "llm_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "estimated_usd")

@@ -16,6 +16,7 @@ MAX_USD: Final = 10**9
 SESSION: Final = "session"
 USER: Final = "user"
 SERVICE: Final = "service"
+AGENT: Final = "gen_ai.agent.name"
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):

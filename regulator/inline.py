@@ -13,8 +13,8 @@ from .decisions import AnyDecision
 from .desk import Desk
 from .engine import Regulator, T, decide
 from .events import Observation
-from .forks import watch_forks
 from .ledger.intake import Verdict, take
+from .runtime import watch_forks
 from .stores import Store, StoreError, Transaction
 from .stores.behind import WriteBehind
 from .stores.durable import DurableStore

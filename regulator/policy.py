@@ -33,30 +33,9 @@ class Policy:
         return {key: bounded(str(given[key])) for key in self.dimensions if given.get(key)}
 
     def entry(self, cost: Cost, start: int, end: int, calls: int) -> Entry:
-        quote, metered = self.prices.quote(cost, start), cost.metered
-        # A call that timed out may still have been billed, which its reporter says with a guess.
-        unmetered = not metered and (not cost.error or (cost.firsthand and cost.guess is not None))
-        estimate = 0
-        if unmetered:
-            estimate = self.worst(cost, cost.guess or self.assumed, start)
-        elif metered and not quote:
-            estimate = self.prices.fallback(cost.usage or _NO_USAGE)
-        return Entry(
-            cost.model or cost.request_model or "unknown",
-            quote.provider if quote else cost.provider,
-            cost.usage or _NO_USAGE,
-            quote.pico if quote and metered else 0,
-            estimate,
-            quote.saved_pico if quote else 0,
-            calls,
-            not quote and (metered or unmetered),
-            unmetered,
-            cost.error,
-            end - start,
-        )
+        bill, model = self.prices.bill(cost, start), cost.model or cost.request_model or "unknown"
+        amounts = (bill.pico, bill.estimated_pico, bill.saved_pico, calls, bill.unpriced, bill.unmetered)
+        return Entry(model, bill.provider, cost.usage or _NO_USAGE, *amounts, cost.error, end - start)
 
     def worst(self, cost: Cost, usage: Usage, time: int) -> int:
-        """The price of `usage` on this call's model, or the cautious stand-in for it."""
-        like = Cost(cost.model, usage, cost.provider, cost.request_model, service_tier=cost.service_tier)
-        quote = self.prices.quote(like, time)
-        return quote.pico if quote else self.prices.fallback(usage)
+        return self.prices.worst_case(cost, usage, time)

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from .forks import watch_forks
+from .runtime import watch_forks
 from .stores import StoreUnavailableError
 
 T = TypeVar("T")

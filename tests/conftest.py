@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from spanbrake.regulator.runtime import log
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -13,3 +14,8 @@ def state_directory(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_fault_logged_yet():
+    log.last_seen.clear()

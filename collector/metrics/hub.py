@@ -20,8 +20,8 @@ from ...regulator import (
 )
 from ...regulator.decisions import BREAK_REASONS, CircuitBreak
 from ...regulator.events import SECOND
-from ...regulator.forks import watch_forks
 from ...regulator.money import PICO
+from ...regulator.runtime import watch_forks
 from ...semconv import metrics as m
 from .instruments import register
 from .labels import Key, Vocabulary

@@ -1,6 +1,6 @@
 """What a model call costs: the user's own prices, else those of genai-prices."""
 
 from .names import canonical_model
-from .quotes import Prices, Quote
+from .quotes import Bill, Prices, Quote
 
-__all__ = ["Prices", "Quote", "canonical_model"]
+__all__ = ["Bill", "Prices", "Quote", "canonical_model"]

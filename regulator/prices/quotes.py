@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..config import Config
 from ..events import SECOND, Cost, Usage
@@ -26,6 +27,19 @@ class Quote(Struct, frozen=True, gc=False):
     provider: str
     model: str
     """The name that the price is listed or configured under."""
+
+
+class Bill(Struct, frozen=True, gc=False):
+    """What one call is charged, in picodollars."""
+
+    provider: str
+    pico: int
+    """0 for an unpriced or unmetered call."""
+    estimated_pico: int
+    """What budgets are charged on top, in place of a cost that is not known."""
+    saved_pico: int
+    unpriced: bool
+    unmetered: bool
 
 
 class _Tariff(NamedTuple):
@@ -50,6 +64,8 @@ class Prices:
         self._aliases = {
             name.strip().lower(): to.strip().lower() for name, to in self._pricing.aliases.items()
         }
+        self.assumed = Usage(self._pricing.unknown_input_tokens, self._pricing.unknown_output_tokens)
+        """The size of a call of which nothing is known."""
         self._unknown = Rates.of(self._pricing.unknown_price)
         self._catalog = Catalog(providers)
         self._tariffs: dict[_Names, _Tariff | None] = {}
@@ -65,6 +81,30 @@ class Prices:
             return None
         pico, saved = rates.charge(cost.usage or _NO_USAGE)
         return Quote(pico, saved, tariff.provider, tariff.model)
+
+    def bill(self, cost: Cost, time: int) -> Bill:
+        """What a call made at `time` is charged. What is unknown gets an estimate."""
+        quote, metered = self.quote(cost, time), cost.metered
+        if quote and metered:
+            return Bill(quote.provider, quote.pico, 0, quote.saved_pico, False, False)
+        # A call that timed out may still have been billed, which its reporter says with a guess.
+        unmetered = not metered and (not cost.error or (cost.firsthand and cost.guess is not None))
+        estimate = 0
+        if unmetered:
+            estimate = self.worst_case(cost, cost.guess or self.assumed, time)
+        elif metered:
+            estimate = self.fallback(cost.usage or _NO_USAGE)
+        unpriced = not quote and (metered or unmetered)
+        return Bill(quote.provider if quote else cost.provider, 0, estimate, 0, unpriced, unmetered)
+
+    def worst_case(self, cost: Cost, usage: Usage, time: int) -> int:
+        """The price of `usage` on this call's model, or the cautious stand-in for it."""
+        quote = self.quote(replace(cost, usage=usage, usd=None), time)
+        return quote.pico if quote else self.fallback(usage)
+
+    def canonical(self, model: str) -> str:
+        """The one name under which budgets know a model, whatever its alias, route or date."""
+        return canonical_model(self._aliases.get(model.lower(), model) if self._aliases else model)
 
     def fallback(self, usage: Usage) -> int:
         """What a budget is charged, in picodollars, where no price is known."""

@@ -12,7 +12,7 @@ from typing import Any, Generic, cast
 
 from cachetools import LRUCache
 
-from ..forks import watch_forks
+from ..runtime import watch_forks
 from .backend import ABSENT, StoreError, StoreUnavailableError
 from .draft import Draft, Rows
 from .durable import DurableStore

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..events import SECOND
-from ..forks import watch_forks
+from ..runtime import watch_forks
 from .table import Amendment, R, T, Table, Transaction
 
 _Row = tuple[Any, int | None, int, str | None]

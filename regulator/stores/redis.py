@@ -17,7 +17,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ..forks import watch_forks
+from ..runtime import watch_forks
 from .backend import FORMAT, StoreError, StoreUnavailableError, Write
 
 LEASE_SECONDS = 2.0

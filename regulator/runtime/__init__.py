@@ -1,0 +1,7 @@
+"""What every part needs of its process: a background thread, safety across `fork`, and a quiet log."""
+
+from .forks import pause_for_forks, watch_forks
+from .log import log_once
+from .worker import Worker
+
+__all__ = ["Worker", "log_once", "pause_for_forks", "watch_forks"]
