@@ -6,12 +6,12 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from .conduct import Conduct, Origin
 from .decisions import AnyDecision, CircuitBreak
-from .events import Event, ToolCall, ToolResult, TurnComplete
+from .detectors import DetectorState, Origin, UserMemory
+from .events import SECOND, Event, ToolCall, ToolResult, TurnComplete
 from .policy import Policy
 from .sessions.session import BY_COST, BY_STOP, DECISIONS, SESSIONS, STEPS, STOPS, Session
-from .stores import StoreError, Transaction
+from .stores import StoreError, Table, Transaction
 from .stores.roll import Roll
 from .updates import DecisionUpdate, Measure, ToolUpdate, Update
 
@@ -24,18 +24,52 @@ def _warn_once(fault: str) -> None:
     _log.exception("A detector failed with %s and was skipped; spend is still counted", fault)
 
 
+MEMORY = Table("memory", UserMemory, capacity=10_000)
+
+
+class StoredMemories(dict[str, UserMemory]):
+    """Users' memories, read from the store on first use."""
+
+    def __init__(self, tx: Transaction, users: dict[str, UserMemory] | None = None) -> None:
+        super().__init__(users or {})
+        self._tx = tx
+
+    def __missing__(self, user: str) -> UserMemory:
+        return self.setdefault(user, self._tx.get(MEMORY, user) or UserMemory())
+
+    def stored(self, user: str | None) -> dict[str, UserMemory]:
+        if user is not None:
+            return {user: self[user]} if self[user].kinds else {}
+        while page := self._tx.top(MEMORY, "memory", len(self), 500):
+            self.update(page)
+        return dict(self)
+
+    def save(self) -> None:
+        for user, memory in self.items():
+            if memory.kinds:
+                self._tx.put(MEMORY, user, memory, memory.keep_seconds, "memory", memory.updated // SECOND)
+            else:
+                self.erase(user)
+
+    def erase(self, user: str) -> bool:
+        if known := self._tx.get(MEMORY, user) is not None:
+            self._tx.delete(MEMORY, user, "memory")
+        return known
+
+
 class Desk:
     def __init__(self, tx: Transaction, policy: Policy, now: int, *, carried: bool = False) -> None:
         self.tx, self.policy, self.now = tx, policy, now
         self.updates: list[Update] = []
         self._carried = carried
+        self.memories = StoredMemories(tx)
         self._sessions: dict[str, Session] = {}
 
     def session(self, name: str, named: bool = True) -> Session:
         """The session, which is created if it is new and stored by `save`."""
         session = self._sessions.get(name)
         if session is None:
-            session = self.tx.get(SESSIONS, name) or Session(name, named, Conduct(), Roll(), Roll())
+            session = self.tx.get(SESSIONS, name) or Session(name, named, DetectorState(), Roll(), Roll())
             self._sessions[name] = session
         return session
 
@@ -51,7 +85,9 @@ class Desk:
         """Show events to the detectors, and record what they decide."""
         measures: list[Measure] = []
         try:
-            decisions = self.policy.watcher.observe(self.tx, session.conduct, origin, events, measures)
+            decisions = self.policy.detectors.observe(
+                session.conduct, origin, events, self.memories, measures
+            )
         except StoreError:
             raise
         except Exception as error:
@@ -95,6 +131,7 @@ class Desk:
 
     def save(self) -> None:
         tx, ttl = self.tx, self.policy.session_ttl
+        self.memories.save()
         for name, session in self._sessions.items():
             if session.named or not _is_empty(session):
                 tx.put(SESSIONS, name, session, ttl, BY_COST, session.pico / 1e12)
@@ -110,6 +147,5 @@ def _is_empty(session: Session) -> bool:
         or any(tally.calls for tally in session.tools.values())
         or session.decisions.head
         or session.decisions.pages
-        or session.conduct.turns
-        or session.conduct.scores
+        or not session.conduct.is_empty
     )

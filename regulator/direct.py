@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from .conduct import Origin
 from .decisions import AnyDecision, strictest
 from .desk import Desk
+from .detectors import Origin
 from .events import SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult
 from .ledger.intake import take
 from .sessions.report import standing

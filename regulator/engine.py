@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from . import conduct, gate
+from . import gate
 from .admission import Admission, CallRequest
 from .budgets.resets import reset_account, reset_session
 from .budgets.state import BudgetState, states
 from .config import Config, ConfigSource, load_config
 from .decisions import AnyDecision, CircuitBreak, strictest
-from .desk import STOP_MEMORY, Desk
+from .desk import STOP_MEMORY, Desk, StoredMemories
+from .detectors import TextCache, decode_export, encode_export
 from .direct import tell
 from .events import SECOND, Cost, Event, Observation, Usage
 from .ids import bounded
@@ -43,7 +44,8 @@ class Regulator:
         store: str | Store | None = None,
         clock: Callable[[], int] = time.time_ns,
     ) -> None:
-        self._policy = Policy(load_config(config))
+        self._texts = TextCache()
+        self._policy = Policy(load_config(config), self._texts)
         store = store or self.config.store or "memory"
         self._store = open_store(store) if isinstance(store, str) else store
         self.clock = clock
@@ -61,7 +63,7 @@ class Regulator:
 
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""
-        self._policy = Policy(load_config(config))
+        self._policy = Policy(load_config(config), self._texts)
 
     def on_event(
         self,
@@ -181,7 +183,7 @@ class Regulator:
         def lift(desk: Desk) -> bool:
             if desk.tx.get(SESSIONS, bounded(session)) is None:
                 return False
-            lifted = desk.policy.watcher.lift(desk.session(bounded(session)).conduct)
+            lifted = desk.policy.detectors.lift(desk.session(bounded(session)).conduct)
             desk.save()
             return lifted
 
@@ -201,15 +203,18 @@ class Regulator:
 
     def export_memory(self, user: str | None = None) -> str:
         """The correction memory of one user, or of all, as versioned JSON."""
-        return self._read(lambda desk: conduct.export_memory(desk.tx, user and bounded(user)))
+        return self._read(lambda desk: encode_export(StoredMemories(desk.tx).stored(user and bounded(user))))
 
     def import_memory(self, text: str) -> int:
         """Take what `export_memory` gave, or raise `ValueError`. Returns how much was imported."""
-        return self._write(lambda desk: conduct.import_memory(desk.tx, text))
+        users = decode_export(text)
+        self._write(lambda desk: StoredMemories(desk.tx, users).save())
+        return len(users)
 
     def forget(self, user: str) -> bool:
         """Erase one user's correction memory."""
-        return self._write(lambda desk: conduct.forget(desk.tx, bounded(user)))
+        self._texts.forget(bounded(user))
+        return self._write(lambda desk: StoredMemories(desk.tx).erase(bounded(user)))
 
     def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
         """Hear of each cost and decision once it is committed. Returns the function that unsubscribes."""

@@ -9,9 +9,9 @@ from .admission import Admission, CallRequest, UnknownReservationError
 from .budgets.reservations import RESERVATIONS, Plan, Reservation, free
 from .budgets.rule import UNATTRIBUTED
 from .budgets.spending import with_quality
-from .conduct import Origin
 from .decisions import AnyDecision, BudgetAlert, GuardrailBlock, strictest
 from .desk import Desk
+from .detectors import Origin
 from .events import SERVICE, SESSION, USER, Cost, Event, Observation, Usage
 from .ledger.intake import take
 from .ledger.lineage import Lineage
@@ -110,7 +110,7 @@ def _book(
 
 def _held(desk: Desk, session: Session, request: CallRequest) -> list[AnyDecision]:
     """What the detectors hold against a session. A block covers one text, so it needs that text."""
-    found = desk.policy.watcher.standing(session.conduct, desk.now, request.user or session.user)
+    found = desk.policy.detectors.active(session.conduct, desk.now, request.user or session.user)
     return [decision for decision in found if request.turn or not isinstance(decision, GuardrailBlock)]
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from .budgets.rule import Rule
-from .conduct import Watcher
 from .config import Config
+from .detectors import Detectors, TextCache
 from .events import SESSION, USER, Cost, Usage
 from .ids import bounded
 from .prices import Prices
@@ -14,10 +14,10 @@ _NO_USAGE = Usage()
 
 
 class Policy:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, texts: TextCache) -> None:
         self.config = config
         self.prices = Prices(config)
-        self.watcher = Watcher(config, self.prices)
+        self.detectors = Detectors(config, self.prices, texts)
         self.rules = [Rule(budget) for budget in config.budgets]
         self.rule_named = {rule.name: rule for rule in self.rules}
         self.dimensions = (SESSION, USER, *config.attributes)

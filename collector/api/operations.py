@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeVar
 from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
-from ...regulator.config.conduct import Evaluator
+from ...regulator.config.detectors import Evaluator
 from ...regulator.decisions import Decision
 from . import calls, inputs, replies
 

@@ -21,7 +21,7 @@ def reset_session(desk: Desk, name: str) -> bool:
     if desk.tx.get(SESSIONS, name) is None:
         return False
     session = desk.session(name)
-    desk.policy.watcher.lift(session.conduct)
+    desk.policy.detectors.lift(session.conduct)
     session.wanting = {}
     for rule in desk.policy.rules:
         if rule.per == SESSION:

@@ -65,7 +65,7 @@ def is_news(session: Session, rule: Rule, place: Place, account: Account, what: 
 
 def with_quality(desk: Desk, session: Session, decision: AnyDecision) -> AnyDecision:
     """A cost break says how good the recent answers were, to help judge whether to raise the cap."""
-    quality = desk.policy.watcher.mean_quality(session.conduct) if decision.stops else None
+    quality = desk.policy.detectors.mean_quality(session.conduct) if decision.stops else None
     if quality is None:
         return decision
     return replace(decision, evidence=decision.evidence | {"mean_quality": quality})

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from ..stores import STORE_FORMS, is_store_url
 from .budgets import SCOPES, Budget
-from .conduct import Detectors
+from .detectors import DetectorSettings
 from .metrics import MetricsSettings
 from .prices import Price, Pricing
 from .section import Seconds, Section
@@ -45,7 +45,7 @@ class Config(Section):
     prices: dict[str, Price] = {}
     pricing: Pricing = Pricing()
     identity: Identity = Identity()
-    detectors: Detectors = Detectors()
+    detectors: DetectorSettings = DetectorSettings()
     guardrail: GuardrailRule = GuardrailRule()
     content: Content = Content()
     retention: Retention = Retention()

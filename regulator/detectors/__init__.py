@@ -1,18 +1,17 @@
-"""Detectors: pure functions that know no span, store, clock or lock.
+"""How a session is behaving: its turns, tool calls, answers and corrections, and what follows from them."""
 
-A detector that can stop a run is one file here and one line in one of these lists.
-"""
+from .dispatch import Detectors
+from .memory import UserMemory, decode_export, encode_export
+from .origin import Origin
+from .state import DetectorState
+from .text_cache import TextCache
 
-from .failure import failing_model, failing_turns
-from .loop import tool_loop
-from .quality import quality_decline
-
-AFTER_A_ROUND = (tool_loop,)
-"""Each takes `(lane, rules)`, after a round of tool calls that failed or brought nothing new."""
-
-AFTER_A_SETBACK = (
-    failing_model,
-    quality_decline,
-    failing_turns,
-)
-"""Each takes `(conduct, rules)`, after a failed model call, a score or the answer of a failed turn."""
+__all__ = [
+    "DetectorState",
+    "Detectors",
+    "Origin",
+    "TextCache",
+    "UserMemory",
+    "decode_export",
+    "encode_export",
+]

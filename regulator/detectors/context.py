@@ -1,6 +1,6 @@
 """Whether a prompt has grown too large."""
 
-from ..config.conduct import ContextRule
+from ..config.detectors import ContextRule
 from ..decisions import CompressContext
 
 

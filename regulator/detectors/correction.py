@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from ..config.conduct import CorrectionRule
+from ..config.detectors import CorrectionRule
 from ..events import SECOND
 from ..text.words import fold
 from .correction_phrases import MOVING_ON, OBJECTIONS, RETRACTIONS

@@ -1,12 +1,12 @@
 """Failures that keep coming back: of model calls, and of whole turns."""
 
-from ..config.conduct import Detectors
+from ..config.detectors import DetectorSettings
 from ..decisions import REPEATED_FAILURE, CircuitBreak
-from .state import Conduct
+from .state import DetectorState
 from .tasks import similar
 
 
-def failing_model(conduct: Conduct, rules: Detectors) -> CircuitBreak | None:
+def failing_model(conduct: DetectorState, rules: DetectorSettings) -> CircuitBreak | None:
     """Break when one model call after another fails."""
     if not rules.failure.enabled or conduct.model_errors < rules.failure.model_errors:
         return None
@@ -17,7 +17,7 @@ def failing_model(conduct: Conduct, rules: Detectors) -> CircuitBreak | None:
     )
 
 
-def failing_turns(conduct: Conduct, rules: Detectors) -> CircuitBreak | None:
+def failing_turns(conduct: DetectorState, rules: DetectorSettings) -> CircuitBreak | None:
     """Break when the latest turns all asked for much the same, and all failed."""
     count = rules.failure.turns
     recent = conduct.recent[-count:]

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from ..config.conduct import Detectors
+from ..config.detectors import DetectorSettings
 from ..decisions import REPEATED_FAILURE, TOOL_LOOP, CircuitBreak, LoopWarn
 from .state import Lane
 
@@ -29,7 +29,7 @@ _DOUBTS_PER_ERROR = 6
 _FULL = 1 - 1e-9
 
 
-def tool_loop(lane: Lane, rules: Detectors) -> CircuitBreak | LoopWarn | None:
+def tool_loop(lane: Lane, rules: DetectorSettings) -> CircuitBreak | LoopWarn | None:
     """Warn when fruitless rounds have used half of the run's room, and break when they have used it all."""
     used = _room_used(lane, rules)
     if used < _FULL / 2:
@@ -47,7 +47,7 @@ def tool_loop(lane: Lane, rules: Detectors) -> CircuitBreak | LoopWarn | None:
     return LoopWarn(reason=reason, suggestion=f"{seen}. {advice}", evidence=evidence)
 
 
-def rounds_judged(rules: Detectors) -> int:
+def rounds_judged(rules: DetectorSettings) -> int:
     """How many of its latest rounds a lane must remember."""
     loop, failure = rules.loop, rules.failure
     return max(
@@ -58,7 +58,7 @@ def rounds_judged(rules: Detectors) -> int:
     )
 
 
-def _room_used(lane: Lane, rules: Detectors) -> float:
+def _room_used(lane: Lane, rules: DetectorSettings) -> float:
     loop, failure = rules.loop, rules.failure
     repeat = loop.enabled / loop.repeats
     same_error = failure.enabled / failure.same_errors

@@ -2,12 +2,12 @@
 
 from statistics import fmean
 
-from ..config.conduct import Detectors
+from ..config.detectors import DetectorSettings
 from ..decisions import QUALITY_DECLINE, CircuitBreak
-from .state import Conduct
+from .state import DetectorState
 
 
-def quality_decline(conduct: Conduct, rules: Detectors) -> CircuitBreak | None:
+def quality_decline(conduct: DetectorState, rules: DetectorSettings) -> CircuitBreak | None:
     """Break when the latest evaluator's scores were good, fell, and have not come back."""
     rule = rules.quality
     if not rule.enabled or not conduct.scores:

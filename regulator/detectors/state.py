@@ -145,7 +145,7 @@ class Lesson(Struct, array_like=True):
     """The same in two reports of one correction."""
 
 
-class Conduct(Struct, omit_defaults=True):
+class DetectorState(Struct, omit_defaults=True):
     turns: int = 0
     messages: dict[str, int] = {}
     """By role, each counted once however many prompts repeat it."""
@@ -198,6 +198,11 @@ class Conduct(Struct, omit_defaults=True):
     clock: int = 0
     heard: tuple[str, str, int] | None = None
     """A stand-in's latest trace, span and time, for a decision that arises when it is adopted."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no turn and no score."""
+        return not (self.turns or self.scores)
 
     @property
     def turn(self) -> Turn | None:

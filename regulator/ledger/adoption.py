@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from ..conduct import Conduct
 from ..decisions import AnyDecision
 from ..desk import Desk
+from ..detectors import DetectorState
 from ..sessions.session import BY_STOP, DECISIONS, STOPS
 
 
@@ -23,8 +23,8 @@ def adopt(desk: Desk, trace_id: str, name: str, user: str) -> list[AnyDecision]:
         tx.delete(STOPS, trace_id, BY_STOP)
     session.raised += [mark for mark in stand_in.raised if mark not in session.raised]
     session.has_replies |= stand_in.has_replies
-    conduct, stand_in.conduct = stand_in.conduct, Conduct()
-    decisions = desk.policy.watcher.adopt(tx, session.conduct, conduct, name, session.user)
+    conduct, stand_in.conduct = stand_in.conduct, DetectorState()
+    decisions = desk.policy.detectors.merge(session.conduct, conduct, name, session.user, desk.memories)
     desk.count_tools(stand_in, conduct.quoted)
     desk.count_tools(session, session.conduct.quoted)
     for decision in decisions:

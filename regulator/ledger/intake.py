@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
 from ..budgets.accounts import ACCOUNTS
-from ..conduct import Origin
 from ..decisions import AnyDecision
-from ..desk import Desk
+from ..desk import MEMORY, Desk
+from ..detectors import Origin
 from ..events import (
     SECOND,
     SERVICE,
@@ -193,7 +193,8 @@ class Intake:
             node = arrival.node
             names = {SESSION: node.trace, SERVICE: node.service} | self._lineage.named(node, arrival.trace)
             yield SESSIONS, names[SESSION]
-            yield from policy.watcher.prefetch(names.get(USER, ""))
+            if user := names.get(USER):
+                yield MEMORY, user
             if arrival.renamed:
                 yield from ((SESSIONS, node.trace), (STOPS, node.trace))
             for rule in policy.rules if node.cost or arrival.renamed else ():

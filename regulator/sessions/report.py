@@ -22,7 +22,7 @@ _AMOUNTS = ["cost_usd", "estimated_usd"]
 
 def standing(desk: Desk, session: Session, user: str = "") -> list[AnyDecision]:
     """Every decision that holds for a session now."""
-    decisions = desk.policy.watcher.standing(session.conduct, desk.now, user or session.user)
+    decisions = desk.policy.detectors.active(session.conduct, desk.now, user or session.user)
     for found in spending.standing(desk, session, user):
         found = spending.with_quality(desk, session, found)
         facts = (found.kind, found.evidence["budget"])
@@ -89,7 +89,7 @@ def snapshot(desk: Desk, session: Session) -> dict[str, Any]:
     tools = session.tools.values()
     return {
         "session": session.id,
-        **desk.policy.watcher.snapshot(session.conduct),
+        **desk.policy.detectors.snapshot(session.conduct),
         "output_tokens": sum(tally.output_tokens for tally in session.models.values()),
         "cost_usd": usd_text(session.pico),
         "cap": _cap(desk, session),

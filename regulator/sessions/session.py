@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from ..conduct import Conduct
 from ..decisions import AnyDecision
+from ..detectors import DetectorState
 from ..events import Usage
 from ..stores import Table
 from ..stores.roll import Pages, Roll
@@ -98,7 +98,7 @@ class Session(Struct, omit_defaults=True):
     id: str
     named: bool
     """False for the stand-in of a trace that has named no session."""
-    conduct: Conduct
+    conduct: DetectorState
     steps: Roll[Step]
     decisions: Roll[AnyDecision]
     user: str = ""

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from rig.agent import Agent, Stage
 from spanbrake.regulator import Config, Observation, ToolCall, ToolResult, TurnComplete, TurnStart
-from spanbrake.regulator.conduct import Conduct, Origin, Watcher
+from spanbrake.regulator.detectors import Detectors, DetectorState, Origin, TextCache
 from spanbrake.regulator.events import SECOND
 from spanbrake.regulator.prices import Prices
 
@@ -126,7 +126,7 @@ def test_a_loop_whose_every_step_is_its_own_unnamed_trace(reports, times, breaks
 
 
 def test_the_stored_state_is_small_bounded_and_holds_no_text():
-    watcher, conduct, sizes = Watcher(Config(), Prices(Config())), Conduct(), []
+    watcher, conduct, sizes = Detectors(Config(), Prices(Config()), TextCache()), DetectorState(), []
     for n in range(3000):
         origin = Origin("s", trace_id="t", span_id=f"{n}", start=n * SECOND, end=n * SECOND + 1)
         events = [
@@ -134,9 +134,9 @@ def test_the_stored_state_is_small_bounded_and_holds_no_text():
             ToolResult("read", f"zebra page {n}", n % 7 == 0, f"c{n - 1}", None, True),
             ToolCall("read", f'{{"zebra": {n}}}', f"c{n}"),
         ]
-        watcher.observe(None, conduct, origin, events, [])
+        watcher.observe(conduct, origin, events, {}, [])
         stored = msgspec.json.encode(conduct)
-        conduct = msgspec.json.decode(stored, type=Conduct)
+        conduct = msgspec.json.decode(stored, type=DetectorState)
         sizes.append(len(stored))
         assert b"zebra" not in stored
     assert conduct.turns == 30

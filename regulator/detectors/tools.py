@@ -8,11 +8,11 @@ to a lane of its agent, apart from the conversations, so no lane sees a run twic
 from collections.abc import Sequence
 from typing import Final
 
-from ..detectors.state import NAME_CHARS, Ask, Conduct, Lane, Run
 from ..events import ToolCall, ToolResult
 from .fingerprints import gist, of_call, of_result, short
 from .origin import Origin
 from .rounds import Rounds
+from .state import NAME_CHARS, Ask, DetectorState, Lane, Run
 from .turns import add_lane, to_front
 
 AGENTS: Final = 8
@@ -21,7 +21,7 @@ _QUOTES = 8
 _EARLY = 4
 
 
-def ask(conduct: Conduct, rounds: Rounds, calls: Sequence[ToolCall], origin: Origin) -> Lane | None:
+def ask(conduct: DetectorState, rounds: Rounds, calls: Sequence[ToolCall], origin: Origin) -> Lane | None:
     """Take a reply's tool calls. Returns the lane if it now has a round to judge."""
     lane = conduct.lanes[-1] if conduct.lanes else add_lane(conduct, Lane())
     asks = [
@@ -49,7 +49,7 @@ def ask(conduct: Conduct, rounds: Rounds, calls: Sequence[ToolCall], origin: Ori
     return lane if unfinished else None
 
 
-def _claim_early(conduct: Conduct, rounds: Rounds, lane: Lane, origin: Origin) -> bool:
+def _claim_early(conduct: DetectorState, rounds: Rounds, lane: Lane, origin: Origin) -> bool:
     """A tool can finish before the streamed reply that asked for it does."""
     early, conduct.early = conduct.early, []
     claimed = False
@@ -62,7 +62,7 @@ def _claim_early(conduct: Conduct, rounds: Rounds, lane: Lane, origin: Origin) -
     return claimed
 
 
-def answer(conduct: Conduct, rounds: Rounds, result: ToolResult, origin: Origin) -> Lane | None:
+def answer(conduct: DetectorState, rounds: Rounds, result: ToolResult, origin: Origin) -> Lane | None:
     """Take a result. Returns its lane if it was news, and no call of its round is still awaited."""
     call_id = short(result.call_id)
     found = _find(conduct, result, call_id, origin)
@@ -99,7 +99,7 @@ def answer(conduct: Conduct, rounds: Rounds, result: ToolResult, origin: Origin)
 
 
 def _quote(
-    conduct: Conduct,
+    conduct: DetectorState,
     rounds: Rounds,
     found: tuple[Lane, Ask] | None,
     result: ToolResult,
@@ -137,7 +137,9 @@ def _quote(
     return lane
 
 
-def _find(conduct: Conduct, result: ToolResult, call_id: int, origin: Origin) -> tuple[Lane, Ask] | None:
+def _find(
+    conduct: DetectorState, result: ToolResult, call_id: int, origin: Origin
+) -> tuple[Lane, Ask] | None:
     """The ask that a result answers: by id, else by name, and then by arguments if several fit."""
     first, call = None, None
     for lane in reversed(conduct.lanes):
@@ -160,7 +162,7 @@ def _find(conduct: Conduct, result: ToolResult, call_id: int, origin: Origin) ->
 
 
 def _close(
-    conduct: Conduct, rounds: Rounds, found: tuple[Lane, Ask], result: ToolResult, origin: Origin
+    conduct: DetectorState, rounds: Rounds, found: tuple[Lane, Ask], result: ToolResult, origin: Origin
 ) -> Lane | None:
     lane, asked = found
     if asked.ran or asked.quoted:

@@ -77,7 +77,7 @@ class ContextRule(Section):
     tokens: int | None = Field(default=None, ge=1)
 
 
-class Detectors(Section):
+class DetectorSettings(Section):
     cooldown: Seconds = 300
     """How long a loop, failure or quality break stands after its last cause."""
     loop: LoopRule = LoopRule()

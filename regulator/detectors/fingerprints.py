@@ -6,8 +6,8 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from ..cues import reads_as_busy, reads_as_error, reads_as_missing
-from ..detectors.state import Says
 from ..events import ToolResult
+from .state import Says
 
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode

@@ -2,19 +2,19 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
-from ..config.conduct import Detectors, Evaluator
+from ..config.detectors import DetectorSettings, Evaluator
 from ..decisions import ProceduralWarning
-from ..detectors.correction import corrects
-from ..detectors.state import NAME_CHARS, Conduct, Lesson, Turn
-from ..detectors.tasks import task_of
 from ..events import QualityFeedback, UserCorrection
-from ..stores.table import Transaction
 from ..text import mask
+from .correction import corrects
 from .fingerprints import digest, short
-from .memory import EXAMPLE_CHARS, Correction, Kind, learn, recall
-from .notes import Notes
+from .memory import EXAMPLE_CHARS, Correction, Kind, UserMemory, learn, recall
+from .state import NAME_CHARS, DetectorState, Lesson, Turn
+from .tasks import task_of
+from .text_cache import TextCache
 
 _EVALUATORS = 8
 _UNFILED = 8
@@ -30,10 +30,10 @@ _HARM = re.compile(
 
 
 class Feedback:
-    def __init__(self, rules: Detectors, notes: Notes) -> None:
+    def __init__(self, rules: DetectorSettings, notes: TextCache) -> None:
         self._quality, self._rule, self._notes = rules.quality, rules.corrections, notes
 
-    def score(self, conduct: Conduct, event: QualityFeedback, time: int) -> float | None:
+    def score(self, conduct: DetectorState, event: QualityFeedback, time: int) -> float | None:
         """Take a score, and return it on the common scale. None if its scale or direction is in doubt."""
         scale = self._quality.evaluators.get(event.evaluator, _UNIT_SCALE)
         evaluator = event.evaluator[:NAME_CHARS]
@@ -56,13 +56,13 @@ class Feedback:
             self.queue(conduct, Lesson(turn.task, time, score=value))
         return value
 
-    def add_scores(self, conduct: Conduct, evaluator: str, best: float, scores: list[float]) -> None:
+    def add_scores(self, conduct: DetectorState, evaluator: str, best: float, scores: list[float]) -> None:
         best_before, before = conduct.scores.pop(evaluator, (best, []))
         conduct.scores[evaluator] = (max(best, best_before), (before + scores)[-self._quality.scores :])
         if len(conduct.scores) > _EVALUATORS:
             del conduct.scores[next(iter(conduct.scores))]
 
-    def explicit(self, conduct: Conduct, event: UserCorrection, time: int) -> None:
+    def explicit(self, conduct: DetectorState, event: UserCorrection, time: int) -> None:
         turn, said = conduct.turn, digest(event.text)
         conduct.explicit_corrections += 1
         if turn and turn.corrects and turn.text == said:
@@ -72,7 +72,7 @@ class Feedback:
         self._notes.prompt(said, event.text[:_CHARS_MASKED])
         self.queue(conduct, Lesson(task_of(event.task) if event.task or not turn else turn.task, time, said))
 
-    def implicit(self, conduct: Conduct, earlier: Turn, turn: Turn) -> None:
+    def implicit(self, conduct: DetectorState, earlier: Turn, turn: Turn) -> None:
         """See whether a new turn corrects the one before."""
         if not (self._rule.enabled and self._rule.implicit and corrects(earlier, turn, self._rule)):
             return
@@ -83,11 +83,13 @@ class Feedback:
         turn.corrects = True
         turn.task, turn.subject = earlier.task, earlier.subject
 
-    def queue(self, conduct: Conduct, lesson: Lesson) -> None:
+    def queue(self, conduct: DetectorState, lesson: Lesson) -> None:
         if self._rule.enabled and lesson.task:
             conduct.unfiled = [*conduct.unfiled[1 - _UNFILED :], lesson]
 
-    def consult(self, tx: Transaction, conduct: Conduct, user: str) -> ProceduralWarning | None:
+    def consult(
+        self, memories: Mapping[str, UserMemory], conduct: DetectorState, user: str
+    ) -> ProceduralWarning | None:
         """Now that the user is known, file what waits, and look up the turn's task if that is still to do."""
         for lesson in conduct.unfiled:
             news = lesson.score
@@ -95,7 +97,7 @@ class Feedback:
             if news is None:
                 said = self._notes.read(lesson.note).text if self._rule.examples else ""
                 news = Correction(max(0, lesson.time), _excerpt(said), lesson.mark)
-            learn(tx, user, lesson.task, news, max(0, lesson.time), self._rule)
+            learn(memories[user], lesson.task, news, max(0, lesson.time), self._rule)
         conduct.unfiled = []
         turn, asker = conduct.turn, short(user)
         if turn is None or (turn.advised and conduct.advised_user == asker):
@@ -105,7 +107,7 @@ class Feedback:
         turn.advised, conduct.advised_user = True, asker
         self._notes.claim(user, turn.subject, *(old.key for old in conduct.recent))
         kind = (
-            recall(tx, user, turn.task, min(turn.start, conduct.clock), self._rule)
+            recall(memories[user], turn.task, min(turn.start, conduct.clock), self._rule)
             if self._rule.enabled
             else None
         )

@@ -1,9 +1,9 @@
 """What each round of tool calls brought."""
 
-from ..config.conduct import Detectors
-from ..detectors import loop
-from ..detectors.state import Lane, Run
+from ..config.detectors import DetectorSettings
 from ..events import SECOND
+from . import loop
+from .state import Lane, Run
 
 _CALLS = 24
 _ERRORS = 8
@@ -13,7 +13,7 @@ _PAUSES_PER_WAIT = 3
 
 
 class Rounds:
-    def __init__(self, rules: Detectors) -> None:
+    def __init__(self, rules: DetectorSettings) -> None:
         self._rule = rules.loop
         self._patience = rules.loop.patience * SECOND
         self._kept = loop.rounds_judged(rules)

@@ -13,25 +13,30 @@ from ..decisions import (
     LoopWarn,
     ProceduralWarning,
 )
-from ..detectors import AFTER_A_ROUND, AFTER_A_SETBACK
-from ..detectors.loop import NEW
-from ..detectors.state import Conduct, Lane
 from ..events import SECOND
+from .failure import failing_model, failing_turns
 from .fingerprints import short
-from .notes import Notes
+from .loop import NEW, tool_loop
 from .origin import Origin
+from .quality import quality_decline
+from .state import DetectorState, Lane
+from .text_cache import TextCache
 
+AFTER_A_ROUND = (tool_loop,)
+AFTER_A_SETBACK = (failing_model, quality_decline, failing_turns)
 D = TypeVar("D", bound=AnyDecision)
 
 
 class Standing:
     """Each method that takes `arisen` appends to it the decisions that did not stand already."""
 
-    def __init__(self, config: Config, notes: Notes) -> None:
+    def __init__(self, config: Config, notes: TextCache) -> None:
         self._rules, self._emit, self._notes = config.detectors, config.content.emit, notes
         self._cooldown = int(config.detectors.cooldown * SECOND)
 
-    def after_round(self, conduct: Conduct, lane: Lane, origin: Origin, arisen: list[AnyDecision]) -> None:
+    def after_round(
+        self, conduct: DetectorState, lane: Lane, origin: Origin, arisen: list[AnyDecision]
+    ) -> None:
         if lane.rounds[-1:] in (NEW, ""):
             warning = conduct.advice.get(LoopWarn.kind)
             if warning and not any(other.fruitless for other in (*conduct.lanes, *conduct.agents.values())):
@@ -40,7 +45,7 @@ class Standing:
         for detector in AFTER_A_ROUND:
             self.hold(conduct, detector(lane, self._rules), origin, arisen)
 
-    def after_setback(self, conduct: Conduct, origin: Origin, arisen: list[AnyDecision]) -> None:
+    def after_setback(self, conduct: DetectorState, origin: Origin, arisen: list[AnyDecision]) -> None:
         if conduct.stop and conduct.stop.reason == QUALITY_DECLINE:
             _, scores = conduct.scores.get(str(conduct.stop.evidence["evaluator"]), (0, [0]))
             if scores[-1] >= self._rules.quality.floor:
@@ -49,7 +54,7 @@ class Standing:
             self.hold(conduct, detector(conduct, self._rules), origin, arisen)
 
     def hold(
-        self, conduct: Conduct, decision: AnyDecision | None, origin: Origin, arisen: list[AnyDecision]
+        self, conduct: DetectorState, decision: AnyDecision | None, origin: Origin, arisen: list[AnyDecision]
     ) -> None:
         if decision is None:
             return
@@ -73,7 +78,7 @@ class Standing:
         arisen.append(decision := _placed(decision, origin))
         lane.blocked = decision if self._emit else replace(decision, content={})
 
-    def at(self, conduct: Conduct, now: int, user: str) -> list[AnyDecision]:
+    def at(self, conduct: DetectorState, now: int, user: str) -> list[AnyDecision]:
         found: list[AnyDecision] = [conduct.stop] if conduct.stop and now < conduct.stop_until else []
         if conduct.lanes and (blocked := conduct.lanes[-1].blocked):
             found.append(blocked)
@@ -87,7 +92,7 @@ class Standing:
         return found
 
 
-def end_stop(conduct: Conduct) -> None:
+def end_stop(conduct: DetectorState) -> None:
     """End a break, so that it takes fresh evidence to raise another."""
     conduct.stop, conduct.model_errors = None, 0
     for lane in (*conduct.lanes, *conduct.agents.values()):

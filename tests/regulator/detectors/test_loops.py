@@ -4,7 +4,7 @@ import uuid
 import pytest
 from rig.agent import REPORTS, Agent, Stage
 from spanbrake.regulator import Config, ToolCall, ToolResult, TurnStart
-from spanbrake.regulator.conduct import Conduct, Origin, Watcher
+from spanbrake.regulator.detectors import Detectors, DetectorState, Origin, TextCache
 from spanbrake.regulator.events import SECOND
 from spanbrake.regulator.prices import Prices
 
@@ -400,11 +400,11 @@ def test_a_model_call_inside_a_tool_does_not_hide_its_loop():
 # The first call is new, which adds a tenth to the room: 27 twenty-fourths then fill it.
 @pytest.mark.parametrize(("calls_each", "first_break"), [(1, 28), (100, 6)])
 def test_tool_spans_under_different_parents_may_be_different_agents(calls_each, first_break):
-    watcher, conduct = Watcher(Config(), Prices(Config())), Conduct()
+    watcher, conduct = Detectors(Config(), Prices(Config()), TextCache()), DetectorState()
     for n in range(first_break):
         assert conduct.stop is None
         origin = Origin("s", "", "", "t", f"{n}", n * SECOND, n * SECOND + 1, parent_id=f"{n // calls_each}")
-        watcher.observe(None, conduct, origin, [ToolResult("lookup", "same", arguments="{}")], [])
+        watcher.observe(conduct, origin, [ToolResult("lookup", "same", arguments="{}")], {}, [])
     assert conduct.stop.reason == "repeated_tool_call_loop"
 
 

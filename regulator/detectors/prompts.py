@@ -3,26 +3,26 @@
 from ..config import Config
 from ..cues import HISTORY
 from ..decisions import GuardrailBlock
-from ..detectors.correction import moves_on, objects
-from ..detectors.guardrail import Guardrail
-from ..detectors.state import Conduct, Turn
-from ..detectors.tasks import task_of
 from ..events import TurnStart
 from . import turns
 from .answers import drop_answer
+from .correction import moves_on, objects
 from .feedback import Feedback
 from .fingerprints import digest, short
-from .notes import Notes
+from .guardrail import Guardrail
 from .origin import Origin
+from .state import DetectorState, Turn
+from .tasks import task_of
+from .text_cache import TextCache
 
 
 class Prompts:
-    def __init__(self, config: Config, guardrail: Guardrail, feedback: Feedback, notes: Notes) -> None:
+    def __init__(self, config: Config, guardrail: Guardrail, feedback: Feedback, notes: TextCache) -> None:
         self._max_chars, self._kept = config.content.max_chars, config.detectors.failure.turns
         self._guardrail, self._feedback, self._notes = guardrail, feedback, notes
 
     def take(
-        self, conduct: Conduct, event: TurnStart, origin: Origin, *, alone: bool
+        self, conduct: DetectorState, event: TurnStart, origin: Origin, *, alone: bool
     ) -> GuardrailBlock | None:
         """Find the prompt's turn and lane. Returns the block of a message that is new and has a keyword."""
         text = digest(event.text) or turns.unseen_text(event.index)
@@ -57,7 +57,7 @@ class Prompts:
         unseen = turns.enter_lane(conduct, turn.text, opens=turn.opens)
         return self._guardrail.judge(event.text, "input") if unseen else None
 
-    def _goes_on(self, conduct: Conduct, text: int) -> bool:
+    def _goes_on(self, conduct: DetectorState, text: int) -> bool:
         """Most prompts only carry on the user's unanswered turn, and change nothing."""
         if not (conduct.recent and conduct.lanes):
             return False
@@ -65,7 +65,7 @@ class Prompts:
         unanswered = turn.answered is None and turn.index > 0
         return turn.text == text == conduct.lanes[-1].prompt and unanswered and turn.key in self._notes
 
-    def _begin(self, conduct: Conduct, turn: Turn, event: TurnStart, origin: Origin) -> None:
+    def _begin(self, conduct: DetectorState, turn: Turn, event: TurnStart, origin: Origin) -> None:
         earlier = conduct.turn
         turn.subject = turn.key = digest(f"{origin.session} {conduct.turns} {turn.start} {turn.text}")
         turn.task = task_of(event.text)

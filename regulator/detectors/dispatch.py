@@ -1,14 +1,11 @@
 """Following a session's events, and running the detectors at the right moments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from ..config import Config
-from ..decisions import AnyDecision, GuardrailBlock, LoopWarn
-from ..detectors.guardrail import Guardrail
-from ..detectors.loop import FAILURES, NEW
-from ..detectors.state import Conduct, Lane
+from ..decisions import COST_CAP, AnyDecision, CircuitBreak, GuardrailBlock, LoopWarn
 from ..events import (
     Cost,
     Event,
@@ -21,27 +18,29 @@ from ..events import (
     UserCorrection,
 )
 from ..prices import Prices
-from ..stores.table import Table, Transaction
 from ..updates import Measure
 from . import model_calls, tools
 from .adoption import Adoption
 from .answers import Answers, drop_answer
 from .feedback import Feedback
 from .fingerprints import short
-from .memory import MEMORY
-from .notes import Notes
+from .guardrail import Guardrail
+from .loop import FAILURES, NEW
+from .memory import UserMemory
 from .origin import Origin
 from .prompts import Prompts
 from .rounds import Rounds
 from .standing import Standing, end_stop
+from .state import DetectorState, Lane, Turn
+from .text_cache import TextCache
 
 
-class Watcher:
-    """Changes nothing but the `Conduct` and the transaction that it is given, and its own notes."""
+class Detectors:
+    """Changes nothing but the `DetectorState` and the memories that it is given, and the text cache."""
 
-    def __init__(self, config: Config, prices: Prices) -> None:
+    def __init__(self, config: Config, prices: Prices, texts: TextCache) -> None:
         self._rules, self._prices = config.detectors, prices
-        self._notes, guardrail = Notes(), Guardrail(config.guardrail)
+        self._notes, guardrail = texts, Guardrail(config.guardrail)
         self._grounds = config.detectors.drift.enabled
         self._rounds = Rounds(config.detectors)
         self._standing = Standing(config, self._notes)
@@ -52,10 +51,10 @@ class Watcher:
 
     def observe(
         self,
-        tx: Transaction,
-        conduct: Conduct,
+        conduct: DetectorState,
         origin: Origin,
         events: Sequence[Event],
+        memories: Mapping[str, UserMemory],
         measures: list[Measure],
     ) -> list[AnyDecision]:
         """Take the events of one span or call, and return the decisions that arise from them."""
@@ -95,11 +94,18 @@ class Watcher:
         if origin.cost and origin.cost.operation == "chat":
             self._model_call(conduct, origin.cost, origin, arisen, silent=not events)
         if origin.user:
-            self._standing.hold(conduct, self._feedback.consult(tx, conduct, origin.user), origin, arisen)
+            self._standing.hold(
+                conduct, self._feedback.consult(memories, conduct, origin.user), origin, arisen
+            )
         return arisen
 
-    def adopt(
-        self, tx: Transaction, into: Conduct, stand_in: Conduct, session: str, user: str
+    def merge(
+        self,
+        into: DetectorState,
+        stand_in: DetectorState,
+        session: str,
+        user: str,
+        memories: Mapping[str, UserMemory],
     ) -> list[AnyDecision]:
         """Fold a stand-in into its session, and return the decisions that neither had raised."""
         arisen: list[AnyDecision] = []
@@ -109,14 +115,30 @@ class Watcher:
             end_stop(into)
         self._adoption.fold(into, stand_in, origin, arisen)
         if user:
-            self._standing.hold(into, self._feedback.consult(tx, into, user), origin, arisen)
+            self._standing.hold(into, self._feedback.consult(memories, into, user), origin, arisen)
         return arisen
 
-    def standing(self, conduct: Conduct, now: int, user: str = "") -> list[AnyDecision]:
+    def restore(self, conduct: DetectorState, turns: int, decisions: Sequence[AnyDecision], now: int) -> None:
+        """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
+        conduct.clock = now
+        if turns:
+            conduct.turns += turns
+            conduct.count("user", turns)
+            end_stop(conduct)
+            conduct.advice, conduct.lanes, conduct.agents = {}, [], {}
+            conduct.recent = [Turn(0, 0, 0, 0, 0)]
+        for decision in decisions:
+            if isinstance(decision, CircuitBreak) and decision.reason != COST_CAP:
+                origin = Origin(
+                    decision.session, "", "", decision.trace_id, decision.span_id, 0, decision.time
+                )
+                self._standing.hold(conduct, decision, origin, [])
+
+    def active(self, conduct: DetectorState, now: int, user: str = "") -> list[AnyDecision]:
         """What stands, but for a warning that is meant for someone other than `user`."""
         return self._standing.at(conduct, now, user)
 
-    def lift(self, conduct: Conduct) -> bool:
+    def lift(self, conduct: DetectorState) -> bool:
         """End the break and the blocks that stand. False if there were none."""
         stood = conduct.advice.pop(GuardrailBlock.kind, None) or conduct.stop
         for lane in conduct.lanes:
@@ -125,11 +147,11 @@ class Watcher:
             end_stop(conduct)
         return stood is not None
 
-    def mean_quality(self, conduct: Conduct) -> float | None:
+    def mean_quality(self, conduct: DetectorState) -> float | None:
         recent = [score for _, scores in conduct.scores.values() for score in scores]
         return round(fmean(recent), 4) if recent else None
 
-    def snapshot(self, conduct: Conduct) -> dict[str, Any]:
+    def snapshot(self, conduct: DetectorState) -> dict[str, Any]:
         return {
             "turns": conduct.turns,
             "confidence": conduct.confidence,
@@ -140,11 +162,8 @@ class Watcher:
             "explicit_corrections": conduct.explicit_corrections,
         }
 
-    def prefetch(self, user: str) -> list[tuple[Table[Any], str]]:
-        return [(MEMORY, user)] if user and self._rules.corrections.enabled else []
-
     def _calls(
-        self, conduct: Conduct, calls: list[ToolCall], origin: Origin, arisen: list[AnyDecision]
+        self, conduct: DetectorState, calls: list[ToolCall], origin: Origin, arisen: list[AnyDecision]
     ) -> None:
         conduct.tokens = 0
         if lane := tools.ask(conduct, self._rounds, calls, origin):
@@ -157,7 +176,7 @@ class Watcher:
                 if call.arguments and self._grounds:
                     self._notes.ground(turn.key, call.arguments)
 
-    def _round(self, conduct: Conduct, lane: Lane, origin: Origin, arisen: list[AnyDecision]) -> None:
+    def _round(self, conduct: DetectorState, lane: Lane, origin: Origin, arisen: list[AnyDecision]) -> None:
         if not lane.rounds:
             return
         outcome, turn = lane.rounds[-1], conduct.turn
@@ -168,7 +187,7 @@ class Watcher:
 
     def _answer(
         self,
-        conduct: Conduct,
+        conduct: DetectorState,
         text: str,
         tokens: list[Token],
         origin: Origin,
@@ -193,7 +212,7 @@ class Watcher:
                 self._standing.after_setback(conduct, origin, arisen)
 
     def _model_call(
-        self, conduct: Conduct, cost: Cost, origin: Origin, arisen: list[AnyDecision], *, silent: bool
+        self, conduct: DetectorState, cost: Cost, origin: Origin, arisen: list[AnyDecision], *, silent: bool
     ) -> None:
         if not cost.error:
             model_calls.replied(conduct, cost, origin, silent=silent)

@@ -1,19 +1,19 @@
 """What a model call shows apart from its messages: that it failed, how it ended, and its size."""
 
-from ..config.conduct import ContextRule
+from ..config.detectors import ContextRule
 from ..cues import ASKS_FOR_TOOL
 from ..decisions import CompressContext
-from ..detectors.context import large_context
-from ..detectors.state import NAME_CHARS, Conduct
 from ..events import Cost
 from ..prices import Prices
+from .context import large_context
 from .fingerprints import short
 from .origin import Origin
+from .state import NAME_CHARS, DetectorState
 
 _NOT_FAILURES = ("BrakeError", "CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
 
 
-def failed(conduct: Conduct, cost: Cost, origin: Origin) -> bool:
+def failed(conduct: DetectorState, cost: Cost, origin: Origin) -> bool:
     """Count a failed call, unless it was refused, was called off or ran beside one that is counted."""
     refused = conduct.stop or (conduct.lanes and conduct.lanes[-1].blocked)
     if refused or cost.error.endswith(_NOT_FAILURES) or origin.start < conduct.model_until:
@@ -25,7 +25,7 @@ def failed(conduct: Conduct, cost: Cost, origin: Origin) -> bool:
     return True
 
 
-def replied(conduct: Conduct, cost: Cost, origin: Origin, *, silent: bool) -> None:
+def replied(conduct: DetectorState, cost: Cost, origin: Origin, *, silent: bool) -> None:
     """Take a call that succeeded. It is `silent` where its messages were not captured."""
     retried, conduct.model_errors, conduct.model_replied = conduct.model_errors, 0, True
     conduct.thinking, follows = origin.end - origin.start, origin.start >= conduct.model_until
@@ -54,13 +54,15 @@ def replied(conduct: Conduct, cost: Cost, origin: Origin, *, silent: bool) -> No
         lane.growth, lane.prompt_tokens = tokens - (lane.prompt_tokens or tokens), tokens
 
 
-def end_outage(conduct: Conduct) -> None:
+def end_outage(conduct: DetectorState) -> None:
     """A break for failing model calls has lost its cause once one succeeds."""
     if conduct.stop and "failed_model_calls" in conduct.stop.evidence:
         conduct.stop = None
 
 
-def too_large(conduct: Conduct, cost: Cost, prices: Prices, rule: ContextRule) -> CompressContext | None:
+def too_large(
+    conduct: DetectorState, cost: Cost, prices: Prices, rule: ContextRule
+) -> CompressContext | None:
     """The advice for a large prompt. A smaller one to the same model, in the user's conversation, ends it."""
     if not (rule.enabled and cost.usage and cost.usage.input_tokens):
         return None

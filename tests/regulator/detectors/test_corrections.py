@@ -3,7 +3,6 @@ import json
 import pytest
 from rig.agent import Agent, Stage
 from spanbrake.regulator import QualityFeedback, TurnComplete, TurnStart, UserCorrection
-from spanbrake.regulator.conduct import notes
 
 TASKS = [
     "Refactor the auth module to use async calls",
@@ -181,7 +180,7 @@ def test_forgetting_a_user_erases_their_text_from_the_process():
     stage.regulator.on_event("other", TurnStart("Describe the tapir"), user="bob")
     stage.regulator.forget("cleo")
     assert stage.regulator.decide("s").content == {}
-    held = repr([each._notes for each in notes._EVERY])
+    held = repr(stage.regulator._texts._notes)
     assert "okapi" not in held
     assert "tapir" in held
 

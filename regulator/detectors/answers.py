@@ -4,31 +4,36 @@ from collections.abc import Sequence
 
 from ..config import Config
 from ..decisions import AnyDecision, GuardrailBlock, LowConfidenceSpans, ScopeDriftWarn
-from ..detectors.confidence import confidence
-from ..detectors.drift import scope_drift
-from ..detectors.guardrail import Guardrail
-from ..detectors.state import Conduct
 from ..events import Token
 from ..updates import Measure
+from .confidence import confidence
+from .drift import scope_drift
 from .fingerprints import digest
-from .notes import Notes
+from .guardrail import Guardrail
 from .origin import Origin
+from .state import DetectorState
+from .text_cache import TextCache
 
 _OF_AN_ANSWER = (GuardrailBlock.kind, ScopeDriftWarn.kind, LowConfidenceSpans.kind)
 
 
 class Answers:
-    def __init__(self, config: Config, guardrail: Guardrail, notes: Notes) -> None:
+    def __init__(self, config: Config, guardrail: Guardrail, notes: TextCache) -> None:
         self._rules, self._max_chars = config.detectors, config.content.max_chars
         self._guardrail, self._notes = guardrail, notes
 
-    def keep(self, conduct: Conduct, tokens: Sequence[Token], origin: Origin) -> None:
+    def keep(self, conduct: DetectorState, tokens: Sequence[Token], origin: Origin) -> None:
         """Hold the tokens of an answer that is reported piece by piece."""
         self._notes.tokens(_tokens_key(origin), conduct.tokens, tokens)
         conduct.tokens += len(tokens)
 
     def judge(
-        self, conduct: Conduct, text: str, tokens: Sequence[Token], origin: Origin, measures: list[Measure]
+        self,
+        conduct: DetectorState,
+        text: str,
+        tokens: Sequence[Token],
+        origin: Origin,
+        measures: list[Measure],
     ) -> list[AnyDecision | None]:
         found: list[AnyDecision | None] = [self._guardrail.judge(text, "output")]
         if conduct.tokens:
@@ -63,7 +68,7 @@ class Answers:
         return found
 
 
-def drop_answer(conduct: Conduct, time: int) -> None:
+def drop_answer(conduct: DetectorState, time: int) -> None:
     """End what stood against an answer given before `time`."""
     if (turn := conduct.turn) and turn.answered is not None and turn.answered <= time:
         turn.answer = 0

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from threading import Lock
-from weakref import WeakSet
 
 from msgspec import Struct
 
@@ -30,14 +29,13 @@ class Note(Struct):
     user: str = ""
 
 
-class Notes:
+class TextCache:
     """The oldest notes give way. Every write can be repeated, since a transaction may run again."""
 
     def __init__(self) -> None:
         self._notes: OrderedDict[int, Note] = OrderedDict()
         self._size = 0
         self._lock = Lock()
-        _EVERY.add(self)
 
     def __contains__(self, key: int) -> bool:
         return key in self._notes
@@ -81,6 +79,7 @@ class Notes:
                 note.user = user
 
     def forget(self, user: str) -> None:
+        """Erase a user's text."""
         with self._lock:
             for key in [key for key, note in self._notes.items() if note.user == user]:
                 self._size -= self._notes.pop(key).size
@@ -100,12 +99,3 @@ class Notes:
         self._size += size
         while self._size > _CAPACITY:
             self._size -= self._notes.popitem(last=False)[1].size
-
-
-_EVERY: WeakSet[Notes] = WeakSet()
-
-
-def forget_notes(user: str) -> None:
-    """Erase a user's text from this process."""
-    for notes in list(_EVERY):
-        notes.forget(user)

@@ -2,23 +2,27 @@
 
 from msgspec.structs import replace
 
-from ..config.conduct import Detectors
+from ..config.detectors import DetectorSettings
 from ..decisions import AnyDecision, ProceduralWarning
-from ..detectors.state import Conduct, Lane, Turn
 from . import model_calls, turns
 from .feedback import Feedback
 from .origin import Origin
 from .rounds import Rounds
 from .standing import Standing
+from .state import DetectorState, Lane, Turn
 from .tools import AGENTS
 
 
 class Adoption:
-    def __init__(self, rules: Detectors, rounds: Rounds, standing: Standing, feedback: Feedback) -> None:
+    def __init__(
+        self, rules: DetectorSettings, rounds: Rounds, standing: Standing, feedback: Feedback
+    ) -> None:
         self._kept = rules.failure.turns
         self._rounds, self._standing, self._feedback = rounds, standing, feedback
 
-    def fold(self, into: Conduct, stand_in: Conduct, origin: Origin, arisen: list[AnyDecision]) -> None:
+    def fold(
+        self, into: DetectorState, stand_in: DetectorState, origin: Origin, arisen: list[AnyDecision]
+    ) -> None:
         """Add the stand-in, which is used up, and judge what only the two together show."""
         self._add_counts(into, stand_in)
         if not self._add_turns(into, stand_in):
@@ -30,7 +34,7 @@ class Adoption:
         if stand_in.scores or stand_in.model_errors or (turn and turn.failure and turn.answered is not None):
             self._standing.after_setback(into, origin, arisen)
 
-    def _add_counts(self, into: Conduct, stand_in: Conduct) -> None:
+    def _add_counts(self, into: DetectorState, stand_in: DetectorState) -> None:
         if replies := stand_in.messages.get("assistant"):
             into.count("assistant", replies)
         for instructions in stand_in.instructions:
@@ -49,7 +53,7 @@ class Adoption:
         for lesson in stand_in.unfiled:
             self._feedback.queue(into, lesson)
 
-    def _add_turns(self, into: Conduct, stand_in: Conduct) -> bool:
+    def _add_turns(self, into: DetectorState, stand_in: DetectorState) -> bool:
         """Place the stand-in's turns. False if the session has moved on to a later one."""
         if older := stand_in.turns - len(stand_in.recent):
             if any(turn.trace == stand_in.recent[-1].trace for turn in into.recent):
@@ -76,7 +80,7 @@ class Adoption:
             current = where == "new" or known is latest or (latest is not None and turn.start >= latest.start)
         return current
 
-    def _add_lanes(self, into: Conduct, stand_in: Conduct) -> list[Lane]:
+    def _add_lanes(self, into: DetectorState, stand_in: DetectorState) -> list[Lane]:
         """Returns the lanes whose rounds now span both."""
         joined: list[Lane] = []
         prompt = into.turn.text if into.turn else 0
@@ -104,7 +108,7 @@ class Adoption:
         return both
 
 
-def _add_standing(into: Conduct, stand_in: Conduct, session: str) -> None:
+def _add_standing(into: DetectorState, stand_in: DetectorState, session: str) -> None:
     stop = stand_in.stop
     if stand_in.model_replied and stand_in.model_until > into.model_until:
         model_calls.end_outage(into)

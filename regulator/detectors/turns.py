@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..detectors.state import Conduct, Lane, Turn
+from .state import DetectorState, Lane, Turn
 
 _LANES = 8
 _PROMPTS = 12
@@ -16,17 +16,19 @@ def unseen_text(index: int) -> int:
     return (index + 1) << 32
 
 
-def supply_text(conduct: Conduct, turn: Turn) -> None:
+def supply_text(conduct: DetectorState, turn: Turn) -> None:
     """The guard sees a message's text even where spans leave it out."""
     if (current := conduct.turn) and turn.index and current.index in (0, turn.index):
         turn.text = current.text
 
 
-def place(conduct: Conduct, turn: Turn) -> Place:
+def place(conduct: DetectorState, turn: Turn) -> Place:
     """Where a prompt belongs among the session's turns."""
     current = conduct.turn
     if current is None or turn.index == 0:
         return "new"
+    if not (current.text or turn.opens):
+        current.text = turn.text  # The turn was restored from the journal, which holds no text.
     if turn.text == current.text:
         return "new" if turn.opens and _asks_again(current, turn) else "same"
     if _is_sub_agent(conduct, current, turn):
@@ -49,7 +51,7 @@ def _asks_again(current: Turn, turn: Turn) -> bool:
     return current.index > 0 and (turn.index != current.index or slid)
 
 
-def _is_sub_agent(conduct: Conduct, current: Turn, turn: Turn) -> bool:
+def _is_sub_agent(conduct: DetectorState, current: Turn, turn: Turn) -> bool:
     other_agent = turn.instructions != current.instructions and current.index > 0
     pending = any(lane.pending for lane in conduct.lanes)
     if turn.trace and turn.trace == current.trace:
@@ -58,19 +60,19 @@ def _is_sub_agent(conduct: Conduct, current: Turn, turn: Turn) -> bool:
     return turn.index == 1 and other_agent and pending and not conduct.stop
 
 
-def remember(conduct: Conduct, turn: Turn) -> None:
+def remember(conduct: DetectorState, turn: Turn) -> None:
     conduct.turns += 1
     conduct.count("user")
     conduct.prompts = [*conduct.prompts[1 - _PROMPTS :], turn.text >> 32]
 
 
-def note_instructions(conduct: Conduct, instructions: int) -> None:
+def note_instructions(conduct: DetectorState, instructions: int) -> None:
     if instructions not in conduct.instructions:
         conduct.count("system")
         conduct.instructions = [*conduct.instructions[1 - _LANES :], instructions]
 
 
-def begin(conduct: Conduct, turn: Turn, kept: int) -> None:
+def begin(conduct: DetectorState, turn: Turn, kept: int) -> None:
     """Start a turn. Whatever stood against the one before ends here."""
     remember(conduct, turn)
     if earlier := conduct.turn:
@@ -84,7 +86,7 @@ def begin(conduct: Conduct, turn: Turn, kept: int) -> None:
     conduct.recent = [*conduct.recent[1 - kept :], turn]
 
 
-def enter_lane(conduct: Conduct, prompt: int, *, opens: bool) -> bool:
+def enter_lane(conduct: DetectorState, prompt: int, *, opens: bool) -> bool:
     """Make the prompt's conversation the current one. True if no lane had this prompt."""
     lanes = conduct.lanes
     if lanes and lanes[-1].prompt == prompt and not opens:
@@ -97,14 +99,14 @@ def enter_lane(conduct: Conduct, prompt: int, *, opens: bool) -> bool:
     return known is None
 
 
-def _starts_over(conduct: Conduct, lane: Lane) -> bool:
+def _starts_over(conduct: DetectorState, lane: Lane) -> bool:
     """Whether a prompt that opens is another conversation on the same text, as in a fan-out."""
     turn = conduct.turn
     finished = turn is None or turn.text != lane.prompt or turn.answered is not None
     return bool(lane.asks) and (finished or lane.pending)
 
 
-def add_lane(conduct: Conduct, lane: Lane) -> Lane:
+def add_lane(conduct: DetectorState, lane: Lane) -> Lane:
     lanes, turn = conduct.lanes, conduct.turn
     if len(lanes) >= _LANES:
         del lanes[next((at for at, old in enumerate(lanes) if not turn or old.prompt != turn.text), 0)]
@@ -112,6 +114,6 @@ def add_lane(conduct: Conduct, lane: Lane) -> Lane:
     return lane
 
 
-def to_front(conduct: Conduct, lane: Lane) -> None:
+def to_front(conduct: DetectorState, lane: Lane) -> None:
     if conduct.lanes[-1] is not lane:
         conduct.lanes = [*(other for other in conduct.lanes if other is not lane), lane]
