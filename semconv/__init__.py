@@ -1,8 +1,24 @@
 """Each library's spans and log records as the regulator's events, and the names of what we emit."""
 
 from . import names
+from .conversation import read_prompt, read_reply
 from .gaps import GAPS, Gap
+from .identity import Identity
+from .messages import Message, read_message, role_of
 from .raw import RawLog, RawSpan
 from .reader import Reader
 
-__all__ = ["GAPS", "Gap", "RawLog", "RawSpan", "Reader", "names"]
+__all__ = [
+    "GAPS",
+    "Gap",
+    "Identity",
+    "Message",
+    "RawLog",
+    "RawSpan",
+    "Reader",
+    "names",
+    "read_message",
+    "read_prompt",
+    "read_reply",
+    "role_of",
+]

@@ -15,6 +15,15 @@ _LOOK_BACK: Final = 64
 """How many messages are searched for earlier answers, which tool exchanges may bury."""
 
 
+def read_prompt(messages: Sequence[Any], instructions: Any = None) -> list[Event]:
+    """A prompt's `TurnStart`, then a `ToolResult` for each result that came after the model last spoke.
+
+    `messages` are plain dicts in the shape of any provider's API or of the conventions. `instructions` is
+    the system prompt, as text or parts, where the API keeps it apart.
+    """
+    return prompt_events(Prompt().extended(messages), instructions) if messages else []
+
+
 def prompt_events(prompt: Prompt, instructions: Any) -> list[Event]:
     """The user's latest message, then the results that came after the model last spoke."""
     events: list[Event] = []
@@ -96,13 +105,18 @@ def _without_ids(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolC
     return [by_name[result.name].pop() if by_name.get(result.name) else None for result in results]
 
 
-def read_reply(value: Any, response_id: str, faults: list[str]) -> Message:
-    """The model's first choice. Streams and the Responses API spread one choice over several messages."""
+def read_reply(value: Any, response_id: str = "", faults: list[str] | None = None) -> Message:
+    """The text and tool calls of the model's first choice.
+
+    `value` is one message, or a list of them such as the Responses API's `output`, as dicts or as JSON.
+    Streams and the Responses API spread one choice over several messages; `response_id` helps to tell.
+    """
     items = parse(value)
     if not is_list(items):
         if is_map(items):
             return read_message(items, "assistant")
-        faults.append("messages")
+        if faults is not None:
+            faults.append("messages")
         return _cut_reply(value)
     if len(items) == 1:
         return read_message(items[0], "assistant")
@@ -113,7 +127,9 @@ def read_reply(value: Any, response_id: str, faults: list[str]) -> Message:
             dig(item, "finish_reason") and not response_id.startswith("resp_")
         ):
             break
-    calls = [call for part in parts for call in part.calls]
+    # A tool that the provider ran has its result in the same reply.
+    answered = {result.call_id for part in parts for result in part.results if result.call_id}
+    calls = [call for part in parts for call in part.calls if call.call_id not in answered]
     return Message("assistant", "".join(part.text for part in parts), calls)
 
 

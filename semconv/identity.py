@@ -10,7 +10,11 @@ from .values import label
 
 
 class Identity:
-    def __init__(self, session_keys: Sequence[str], user_keys: Sequence[str], attributes: Sequence[str]):
+    """The one list of attributes that name a session, a user or an agent. The given keys come first."""
+
+    def __init__(
+        self, session_keys: Sequence[str] = (), user_keys: Sequence[str] = (), attributes: Sequence[str] = ()
+    ) -> None:
         # The conventions' own names go before each library's. A stamp is only what an ancestor said.
         dialects = DIALECTS[::-1]
         sessions = [*session_keys, *(key for dialect in dialects for key in dialect.outer_session)]
@@ -24,6 +28,7 @@ class Identity:
         self.keys = frozenset(self._meanings)
 
     def read(self, attributes: Attributes) -> dict[str, str] | None:
+        """What the attributes name, under `SESSION`, `USER` and each configured attribute's own key."""
         names: dict[str, str] = {}
         ranks: dict[str, int] = {}
         for key in self.keys.intersection(attributes):

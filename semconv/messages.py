@@ -25,9 +25,14 @@ ROLES: Final = {
     "function": "tool",
 }
 _TEXT: Final = frozenset({"text", "input_text", "output_text", "refusal"})
-_CALL: Final = frozenset({"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"})
+_BUILT_IN: Final = {f"{name}_call": name for name in ("shell", "local_shell", "apply_patch", "computer")}
+"""OpenAI's built-in tools that the application runs. Their calls have a type in place of a name."""
+_CALL: Final = frozenset(
+    {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", *_BUILT_IN}
+)
 _RESULT: Final = frozenset(
     {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
+    | {f"{kind}_output" for kind in _BUILT_IN}
 )
 _OTHER: Final = frozenset({"image", "image_url", "document", "thinking", "reasoning"})
 # Bedrock and Gemini tell a part's kind by its one key.
@@ -37,11 +42,13 @@ _PART_KEYS: Final = frozenset({"text", "image", "document", "reasoningContent", 
 
 _ID: Final = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 _NAME: Final = ("name", "toolName")
-_ARGUMENTS: Final = ("arguments", "input", "args")
+_ARGUMENTS: Final = ("arguments", "input", "args", "action", "actions", "operation")
 _OUTCOME: Final = ("response", "result", "output", "content", "parts")
 
 
 class Message(Struct, gc=False):
+    """What one message says. `role` is `system`, `user`, `assistant`, `tool`, or "" for any other."""
+
     role: str = ""
     text: str = ""
     calls: Sequence[ToolCall] = ()
@@ -49,6 +56,7 @@ class Message(Struct, gc=False):
 
 
 def role_of(item: Any) -> str:
+    """The role of a message in any provider's shape, as `Message.role` spells it."""
     if not is_map(item):
         return ""
     role = item.get("role")
@@ -61,6 +69,7 @@ def role_of(item: Any) -> str:
 
 
 def read_message(item: Any, role: str) -> Message:
+    """The text, tool calls and tool results of a message whose role `role_of` gave."""
     if not is_map(item):
         return Message(role)
     parts: Any = item.get("parts") or item.get("content")
@@ -120,13 +129,16 @@ def _call(part: dict[str, Any]) -> ToolCall:
     function = part if "name" in part else part.get("function") or part.get("custom")
     if not is_map(function):
         function = part
-    return ToolCall(
-        first_label(function, _NAME), content(first(function, _ARGUMENTS)), first_label(part, _ID)
-    )
+    name = first_label(function, _NAME) or _BUILT_IN.get(first_label(part, ("type",)), "")
+    return ToolCall(name, content(first(function, _ARGUMENTS)), first_label(part, _ID))
 
 
 def _result(part: dict[str, Any]) -> ToolResult:
     outcome = first(part, _OUTCOME)
     text, failed = (content(outcome), False) if type(outcome) is str else unwrap(outcome)
-    failed = failed or flagged(part) or reads_as_error(text)
+    failed = failed or flagged(part) or _patch_failed(part) or reads_as_error(text)
     return ToolResult(first_label(part, _NAME), text, failed, first_label(part, _ID), quoted=True)
+
+
+def _patch_failed(part: dict[str, Any]) -> bool:
+    return part.get("status") == "failed" and part.get("type") == "apply_patch_call_output"

@@ -3,10 +3,15 @@
 import re
 from typing import Any, Final
 
-from .values import content, dig, is_list, is_map, parse
+from xxhash import xxh3_64_hexdigest
+
+from .values import content, dig, first, is_list, is_map, parse
 
 _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
 _WRAPPED: Final = re.compile(r'\[?\{ ?"(?:type|text|json|lc|content|result|_?meta|isError)"')
+_IMAGES: Final = ("image", "image_url", "input_image", "computer_screenshot", "image-data", "media", "blob")
+_IMAGE_DATA: Final = ("source", "image_url", "image", "data", "content", "file_id")
+_AS_LETTERS: Final = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 
 def flagged(wrapper: dict[str, Any]) -> bool:
@@ -35,11 +40,29 @@ def unwrap(value: Any) -> tuple[str | None, bool]:
                 return "null", failed
         else:
             break
-    if is_list(value) and value:
-        texts = [_block_text(block) for block in value]
-        if None not in texts:
-            return "\n".join(filter(None, texts)), failed
+    blocks = value if is_list(value) else (value,) if _is_image(value) else ()
+    texts = [_block_text(block) for block in blocks]
+    if texts and None not in texts:
+        return "\n".join(filter(None, texts)), failed or any(map(_command_failed, blocks))
+    if any(text is None and _is_image(block) for text, block in zip(texts, blocks, strict=True)):
+        return None, failed  # The image was not captured, so it may well have changed.
     return content(value), failed
+
+
+def _is_image(block: Any) -> bool:
+    return is_map(block) and (block.get("type") in _IMAGES or block.keys() == {"image"})
+
+
+def _image_text(block: dict[str, Any]) -> str | None:
+    """A hash in letters alone, because the loop rule overlooks what looks like an id or a number."""
+    data = content(first(block, _IMAGE_DATA))
+    if not data or (len(data) < 200 and "REDACTED" in data):
+        return None
+    return f"[image {xxh3_64_hexdigest(data.encode()).translate(_AS_LETTERS)}]"
+
+
+def _command_failed(block: Any) -> bool:
+    return dig(block, "outcome", "type") == "timeout" or bool(dig(block, "outcome", "exit_code"))
 
 
 def _block_text(block: Any) -> str | None:
@@ -47,6 +70,10 @@ def _block_text(block: Any) -> str | None:
         return None
     if block.get("type") == "text":
         return content(block.get("text", block.get("content")))
+    if _is_image(block):
+        return _image_text(block)
+    if "stdout" in block and "outcome" in block:  # One command of OpenAI's shell tool
+        return "\n".join(filter(None, (content(block["stdout"]), content(block.get("stderr")))))
     return content(dig(block, "text") or dig(block, "json")) if len(block) == 1 else None
 
 

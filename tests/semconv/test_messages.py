@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.telemetry import CHAT, answers, asks, chat, events, read, said, span
 from spanbrake.regulator.events import Token, ToolCall, ToolResult, TurnComplete, TurnStart, Usage
-from spanbrake.semconv import Reader
+from spanbrake.semconv import Reader, read_prompt, read_reply
 
 QUESTION = {"role": "user", "content": "Why?"}
 ARGUMENTS = '{"q":1}'
@@ -55,6 +55,13 @@ EXCHANGES = {
         {"role": "model", "parts": [{"function_call": {"id": "c", "name": "find", "args": {"q": 1}}}]},
         {"role": "user", "parts": [{"function_response": {"name": "find", "response": {"result": "found"}}}]},
     ],
+    "Bedrock": [
+        {
+            "role": "assistant",
+            "content": [{"toolUse": {"toolUseId": "c", "name": "find", "input": {"q": 1}}}],
+        },
+        {"role": "user", "content": [{"toolResult": {"toolUseId": "c", "content": [{"text": "found"}]}}]},
+    ],
     "ids that do not match": [
         said("assistant", asks("c", "find", q=1)),
         said("tool", answers("other", "found")),
@@ -70,6 +77,63 @@ def test_every_shape_of_tool_exchange_reads_the_same(shape, encode):
         TurnStart("Why?", 1, False),
         ToolResult("find", "found", False, "c", ARGUMENTS, True),
     ]
+
+
+@pytest.mark.parametrize("shape", EXCHANGES)
+def test_messages_of_a_request_read_as_those_of_a_span(shape):
+    assert read_prompt([QUESTION, *EXCHANGES[shape]], [{"text": "Be brief."}]) == [
+        TurnStart("Why?", 1, False, (), "Be brief."),
+        ToolResult("find", "found", False, "c", ARGUMENTS, True),
+    ]
+    assert read_reply(EXCHANGES[shape][0]).calls == [ToolCall("find", ARGUMENTS, "c")]
+
+
+def ran(code):
+    return [{"stdout": "out", "stderr": "err", "outcome": {"type": "exit", "exit_code": code}}]
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "output", "result", "failed"),
+    [
+        ("shell", "action", {"output": ran(0)}, "out\nerr", False),
+        ("shell", "action", {"output": ran(2)}, "out\nerr", True),
+        ("local_shell", "action", {"output": "out"}, "out", False),
+        ("apply_patch", "operation", {"status": "failed", "output": "no match"}, "no match", True),
+        ("computer", "actions", {"output": {"type": "computer_screenshot"}}, None, False),
+    ],
+)
+def test_built_in_tools_of_openai_are_calls_and_results(name, field, output, result, failed):
+    call = {"type": f"{name}_call", "id": "item", "call_id": "c", field: {"q": 1}}
+    prompt = [call, {"type": f"{name}_call_output", "call_id": "c", **output}]
+    assert read_reply([call]).calls == [ToolCall(name, ARGUMENTS, "c")]
+    assert read_prompt(prompt) == [ToolResult(name, result, failed, "c", ARGUMENTS, True)]
+
+
+def test_tool_that_the_provider_ran_leaves_the_reply_a_final_answer():
+    call = {"type": "shell_call", "call_id": "c", "action": {}}
+    output = [
+        call,
+        {"type": "shell_call_output", "call_id": "c", "output": ran(0)},
+        said("assistant", "Done"),
+    ]
+    reply = read_reply(output, "resp_1")
+    assert (reply.text, list(reply.calls)) == ("Done", [])
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        lambda data: {"type": "computer_screenshot", "image_url": f"data:image/png;base64,{data}"},
+        lambda data: [{"type": "image", "source": {"type": "base64", "data": data}}],
+        lambda data: [{"text": "Clicked"}, {"image": {"source": {"bytes": data}}}],
+    ],
+)
+def test_image_result_is_short_and_changes_only_with_the_image(image):
+    first, again, other = (
+        read_prompt([said("tool", answers("c", image("A" * 9999 + end)))])[0].result for end in "AAB"
+    )
+    assert first == again != other
+    assert len(first) < 40
 
 
 def test_turn_is_the_last_user_message_with_six_texts_before_it():
