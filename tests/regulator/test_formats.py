@@ -1,54 +1,59 @@
-"""What each release stored must open, whole, in this one. The samples are never rewritten."""
+"""What each release stored must open, whole, in this one. rig/samples.py says what the samples hold."""
 
-import gzip
 import json
+from contextlib import closing
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
-from rig.ledger import NOON, PRICES, call, cost, span, tool
-from spanbrake.regulator import CallRequest, Regulator, TurnComplete, TurnStart, UserCorrection
-
-SAMPLES = Path(__file__).parents[1] / "data" / "formats"
-CONFIG = {
-    "prices": PRICES,
-    "budgets": [
-        {"name": "session", "usd": 5},
-        {"name": "month", "per": "user", "usd": 10, "window": "month", "alert_at": [0.3]},
-    ],
-}
-TASK = "Summarise the quarterly sales report for the board"
+from rig.ledger import NOON, agent, call, cost, span, tool
+from rig.samples import CONFIGS, TASK, busy_spans, long_session, owner, readings, recorded, restored, samples
+from spanbrake.regulator import Regulator, ToolCall, TurnStart
 
 
-def long_session():
-    return [call(n, 1, start=n, id=f"r{n}", session="long", user="u") for n in range(2, 42)]
+def opened(sample, folder):
+    config = CONFIGS[sample.partition("-")[0]]
+    with restored(sample, folder) as url, closing(Regulator(config, url, lambda: NOON)) as regulator:
+        yield regulator, recorded(sample)
 
 
-def fill(regulator):
-    """How a sample is made. Returns an open reservation."""
-    regulator.ingest(long_session())
-    regulator.ingest([tool(n, trace=2, start=n, failed=True, session="looping") for n in range(1, 9)])
-    regulator.ingest([call(2, 1, trace=3), span(9, 1, trace=4)])
-    for number in range(3):
-        for event in (TurnStart(TASK), TurnComplete("Sales rose."), UserCorrection("Use a table")):
-            regulator.on_event(f"corrected-{number}", event, user="v")
-    request = CallRequest(model="dear", input_tokens=1000, max_output_tokens=0, session="long", user="u")
-    return regulator.check(request).reservation
-
-
-@pytest.fixture(params=sorted(SAMPLES.glob("ledger-*.sqlite.gz")), ids=lambda path: path.name)
+@pytest.fixture(params=samples("ledger"))
 def released(request, tmp_path):
-    (tmp_path / "ledger").write_bytes(gzip.decompress(request.param.read_bytes()))
-    regulator = Regulator(CONFIG, f"sqlite:///{tmp_path}/ledger", lambda: NOON)
-    yield regulator, json.loads(request.param.with_suffix("").with_suffix(".json").read_text())
-    regulator.close()
+    yield from opened(request.param, tmp_path)
+
+
+@pytest.fixture(params=samples("busy"))
+def busy(request, tmp_path):
+    yield from opened(request.param, tmp_path)
+
+
+def assert_holds(now, then):
+    """Later releases may add fields."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        assert len(now) == len(then)
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == then
+
+
+def spent(regulator, name):
+    """What `owner(name)` has spent, on which its session and its three budgets must agree."""
+    states = [regulator.budgets(budget, name)[0] for budget in ("session", "month", "tenant")]
+    [amount] = {Decimal(regulator.session(name)["cost_usd"]), *(state.spent for state in states)}
+    return str(amount.normalize())
+
+
+def calls(regulator):
+    return regulator.budgets("calls")[0].spent
 
 
 def test_sessions_budgets_and_breaks_read_as_they_did(released):
     regulator, then = released
     for before in then["sessions"]:
-        now = regulator.session(before["id"])
-        assert {key: now[key] for key in before} == before
+        assert_holds(regulator.session(before["id"]), before)
     [state] = regulator.budgets("month", "u")
     assert (state.spent, state.reserved, state.requests) == (4, Decimal("0.1"), 40)
     assert regulator.stopped() == {"repeated_tool_call_loop": 1}
@@ -68,3 +73,99 @@ def test_corrections_are_remembered_and_their_export_imports(released):
     imported.import_memory(json.dumps(then["memory"]))
     for regulator in (stored, imported):
         assert regulator.on_event("new", TurnStart(TASK), user="v").kind == "procedural_warning"
+
+
+def test_a_busy_ledger_reads_as_it_did_and_a_resend_of_every_span_changes_nothing(busy):
+    regulator, then = busy
+    now = readings(regulator)
+    regulator.ingest(busy_spans())
+    assert readings(regulator) == now
+    assert calls(regulator) == 530
+    del then["reservations"]
+    for found in (now, then):
+        found["budgets"] = [state for state in found["budgets"] if state["budget"] != "model"]
+    assert_holds(now, then)
+
+
+def test_dated_names_of_a_model_keep_their_spend_and_their_reservation(busy):
+    regulator, then = busy
+
+    def totals():
+        states = regulator.budgets("model")
+        return sum(state.spent for state in states), sum(state.reserved for state in states)
+
+    assert totals() == (Decimal("0.4"), Decimal("0.1"))
+    regulator.ingest([span(1, trace=2, seconds=20, **owner("dated"))])
+    regulator.settle(then["reservations"]["open"], cost(20_000, "gpt-4o-2024-11-20"))
+    assert totals() == (Decimal("0.45"), 0)
+    assert (spent(regulator, "dated"), spent(regulator, "open")) == ("0.4", "0.05")
+
+
+def test_late_roots_and_ancestors_take_the_spend_beneath_them(busy):
+    regulator, _ = busy
+    regulator.ingest([span(1, trace=3, seconds=9, **owner("waiting"))])
+    regulator.ingest([span(4, 1, trace=4, start=40, seconds=5, **owner("agent-4"))])
+    regulator.ingest([span(1, trace=5, seconds=4000, **owner("large"))])
+    regulator.ingest([span(1, trace=9, seconds=9, **owner("pairs"))])
+    regulator.ingest([call(3, 2, trace=17, start=1, tokens=700), call(3, 2, trace=18, tokens=800)])
+    regulator.ingest([span(1, trace=18, seconds=9, **owner("plain-late"))])
+    expected = {"waiting": "0.202", "large": "2", "pairs": "0.209", "plain": "0.07", "plain-late": "0.08"}
+    expected |= dict.fromkeys(("agent-2", "agent-3", "agent-4"), "0.102")
+    assert {name: spent(regulator, name) for name in expected} == expected
+    assert regulator.session("large")["tool_calls"] == 200
+    assert regulator.session(f"{5:032x}") is None
+    assert calls(regulator) == 532
+
+
+def test_spend_whose_root_never_comes_ends_up_unattributed(busy):
+    regulator, _ = busy
+    regulator.finish()
+    # Traces 2, 3, 5 and 9 name no tenant, and the third agent of trace 4 goes by the first one's name.
+    assert regulator.budgets("tenant", "unattributed")[0].spent == Decimal("2.511")
+    assert spent(regulator, "agent-2") == "0.204"
+
+
+def test_duplicates_that_come_after_the_upgrade_are_charged_once(busy):
+    regulator, then = busy
+    held = then["reservations"]
+    for duplicate in (
+        call(1, trace=40, tokens=1060, id="alone", scope="sdk", firsthand=True),
+        call(1, trace=41, tokens=1070, scope="sdk", firsthand=True),
+        call(1, trace=42, tokens=1080, scope="framework"),
+        call(1, trace=43, tokens=1030, id="paired", scope="gateway"),
+        call(1, trace=44, start=3 * 1100, tokens=100, id="large-1100", scope="sdk", firsthand=True),
+        agent(2, 1, trace=13, tokens=2180),
+        call(3, 2, trace=14, start=1, tokens=2200),
+        call(1, trace=15, tokens=1110, id="log-1", events=[ToolCall("search", "{}", "call-1")]),
+        call(2, 1, trace=30, tokens=1170),
+    ):
+        regulator.ingest([duplicate])
+    regulator.settle(held["span-first"], cost(1190))
+    regulator.settle(held["settled-with-span"], cost(1180))
+    expected = {
+        "by-id": "0.106",
+        "by-usage": "0.107",
+        "by-usage-sdk": "0.108",
+        "paired": "0.103",
+        "under-agent": "0.218",
+        "agent-first": "0.22",
+        "logged": "0.111",
+        "settled": "0.117",
+        "settled-with-span": "0.118",
+        "span-first": "0.119",
+    }
+    assert {name: spent(regulator, name) for name in expected} == expected
+    assert regulator.session("logged")["tool_calls"] == 1
+    assert regulator.budgets("month", "span-first")[0].reserved == 0
+    assert calls(regulator) == 530
+
+
+def test_a_loop_that_began_before_the_upgrade_is_stopped_at_the_same_step(busy):
+    def first_stop(regulator, steps):
+        for n in steps:
+            regulator.ingest([tool(n, trace=21, start=n, failed=True, session="about-to-loop")])
+            if regulator.decide("about-to-loop").stops:
+                return n
+        raise AssertionError("never stopped")
+
+    assert first_stop(busy[0], range(3, 20)) == first_stop(Regulator(clock=lambda: NOON), range(1, 20))
