@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from ..regulator.admission import Admission, CallRequest, UnknownReservationError
 from ..regulator.decisions import AnyDecision, iso_time
-from ..regulator.events import Token, ToolCall, ToolResult, TurnComplete
+from ..regulator.events import Token, ToolCall, ToolResult, TurnComplete, Usage
 from .link import Charge, RejectedError, UnreachableError
 
 if TYPE_CHECKING:
@@ -116,12 +117,17 @@ def _http(_process: int, tls: SSLContext | None) -> httpx.Client:
     return httpx.Client(verify=tls or ssl.create_default_context(), trust_env=False, limits=limits)
 
 
+def _counts(usage: Usage) -> dict[str, Any]:
+    return asdict(usage) | {"extras": to_builtins(usage.extras)}
+
+
 def _outcome(charge: Charge) -> dict[str, Any]:
     cost, events = charge.cost, charge.events
     return {
         **{name: value for name, value in asdict(cost).items() if name not in ("usage", "firsthand")},
-        **(asdict(cost.usage) if cost.usage else {}),
-        "guess": cost.guess and asdict(cost.guess),
+        **(_counts(cost.usage) if cost.usage else {}),
+        "guess": cost.guess and _counts(cost.guess),
+        "side_calls": [{"model": call.model, **_counts(call.usage)} for call in cost.side_calls],
         "tool_results": [
             {name: value for name, value in asdict(event).items() if name not in ("quoted", "agent")}
             for event in events

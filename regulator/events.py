@@ -19,8 +19,44 @@ SERVICE: Final = "service"
 AGENT: Final = "gen_ai.agent.name"
 
 
+class Extras(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """The billed units that most calls do not have. Each token count is a part of a count in `Usage`."""
+
+    input_audio_tokens: int = 0
+    """The part of the input that is audio, whether or not it was read from the cache."""
+    input_image_tokens: int = 0
+    input_video_tokens: int = 0
+    cache_audio_read_tokens: int = 0
+    """The part of the cache reads that is audio. It is a part of `input_audio_tokens` too."""
+    cache_image_read_tokens: int = 0
+    cache_video_read_tokens: int = 0
+    output_audio_tokens: int = 0
+    output_image_tokens: int = 0
+    output_video_tokens: int = 0
+    cache_write_12h_tokens: int = 0
+    """The part of the cache writes that is kept for 12 hours."""
+    web_searches: int = 0
+    """Searches that the provider ran for the model and bills one by one."""
+    file_searches: int = 0
+    code_executions: int = 0
+    """Containers or runs of the provider's code tool that are billed one by one."""
+    images: int = 0
+    """Generated images for which no tokens were reported."""
+    audio_seconds: int = 0
+    """Audio that is billed by its length, rounded up."""
+    input_characters: int = 0
+    """Text that is billed by its length, as speech synthesis is."""
+    pages: int = 0
+    """Document pages that are billed one by one, as OCR is."""
+
+    def __post_init__(self) -> None:
+        for count in astuple(self):
+            if type(count) is not int or not 0 <= count <= MAX_TOKENS:
+                raise _bad_count(self, count)
+
+
 class Usage(Struct, frozen=True, array_like=True, gc=False):
-    """Input includes cache reads and writes; output includes reasoning."""
+    """What a call used. Input includes cache reads and writes; output includes reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -29,16 +65,33 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     reasoning_tokens: int = 0
     cache_write_1h_tokens: int = 0
     """The part of the cache writes that is kept for an hour, which costs more."""
+    extras: Extras | None = None
+    """Audio, images, searches and the like. None, not an empty `Extras`, for a call of plain text."""
 
     def __post_init__(self) -> None:
-        for count in astuple(self):
+        for count in astuple(self)[:-1]:
             if type(count) is not int or not 0 <= count <= MAX_TOKENS:
-                name = next(name for name in self.__struct_fields__ if getattr(self, name) is count)
-                raise ValueError(f"{name} must be a whole number from 0 to {MAX_TOKENS:,}, not {count!r}")
+                raise _bad_count(self, count)
+
+
+def _bad_count(counts: Struct, count: object) -> ValueError:
+    name = next(name for name in counts.__struct_fields__ if getattr(counts, name) is count)
+    return ValueError(f"{name} must be a whole number from 0 to {MAX_TOKENS:,}, not {count!r}")
+
+
+class SideCall(Struct, frozen=True, array_like=True, gc=False):
+    """What another model used within a call, such as an advisor or an image generation tool."""
+
+    model: str
+    usage: Usage
 
 
 class Cost(Struct, frozen=True, array_like=True, gc=False):
-    """One report of a model call. Several reports of the same call are charged once."""
+    """One report of a model call. Several reports of the same call are charged once.
+
+    The price is the first of these that exists: `usd`, the user's own price for the model,
+    `billed_usd`, the listed price, `library_usd`.
+    """
 
     model: str = ""
     """The response model, else the request model."""
@@ -48,7 +101,7 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     request_model: str = ""
     response_id: str = ""
     usd: Decimal | None = None
-    """The price, for a caller who knows it better than the price list does."""
+    """The price, for a caller who knows it better than the price list does. Never read from telemetry."""
     operation: Literal["chat", "embeddings", "agent"] = "chat"
     """`agent` is usage that may only repeat that of the calls beneath it."""
     firsthand: bool = False
@@ -57,18 +110,35 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """The kind of error, such as `RateLimitError`, if the call failed. Never the error's text."""
     finish_reason: str = ""
     service_tier: str = ""
+    """Such as `flex`, `priority` or `batch`. Anthropic's fast mode (`speed`) is the tier `fast`."""
     guess: Usage | None = None
     """What an unmetered call probably used, judged by its text."""
+    host: str = ""
+    """The server's name, from `server.address` or the client's base URL, with no credential or query."""
+    region: str = ""
+    """Where the provider was told to run the call, such as Anthropic's `inference_geo`."""
+    billed_usd: Decimal | None = None
+    """A charge stated by whoever bills it or knows more than the counts show: OpenRouter, Claude Code."""
+    library_usd: Decimal | None = None
+    """What a library such as LiteLLM worked out from its own price table."""
+    side_calls: tuple[SideCall, ...] = ()
+    """Billed with this call, each at its own model's price. Their tokens are not in `usage`."""
 
     def __post_init__(self) -> None:
-        usd = self.usd
-        if usd is not None and not (type(usd) is Decimal and usd.is_finite() and 0 <= usd <= MAX_USD):
-            raise ValueError(f"usd must be a Decimal from 0 to {MAX_USD:,}, not {usd!r}")
+        if self.usd is None and self.billed_usd is None and self.library_usd is None:
+            return
+        for name in ("usd", "billed_usd", "library_usd"):
+            usd = getattr(self, name)
+            if usd is not None and not (type(usd) is Decimal and usd.is_finite() and 0 <= usd <= MAX_USD):
+                raise ValueError(f"{name} must be a Decimal from 0 to {MAX_USD:,}, not {usd!r}")
 
     @property
     def metered(self) -> bool:
+        """Whether the report says what the call used or cost."""
         usage = self.usage
-        return self.usd is not None or (usage is not None and usage.input_tokens + usage.output_tokens > 0)
+        if usage is not None and (usage.input_tokens or usage.output_tokens or usage.extras):
+            return True
+        return self.usd is not None or bool(self.billed_usd or self.library_usd or self.side_calls)
 
 
 class TurnStart(Struct, frozen=True):

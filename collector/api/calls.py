@@ -16,7 +16,9 @@ from ...regulator.events import (
     USER,
     Cost,
     Event,
+    Extras,
     QualityFeedback,
+    SideCall,
     Token,
     ToolCall,
     ToolResult,
@@ -39,6 +41,7 @@ def _spelt(given: object) -> object:
 
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS), BeforeValidator(_whole)]
+ExtraUnit = Annotated[str, StringConstraints(pattern=f"^({'|'.join(Extras.__struct_fields__)})$")]
 Value = Annotated[Name, BeforeValidator(_spelt, str | float | bool)]
 TraceId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{32})?$", to_lower=True)]
 Time = Annotated[
@@ -118,6 +121,8 @@ class Counts(Input):
     cache_write_1h_tokens: Tokens = 0
     """The part of the cache writes that is kept for an hour."""
     reasoning_tokens: Tokens = 0
+    extras: dict[ExtraUnit, Tokens] | None = None
+    """Audio, images, searches and the other units that few calls have."""
 
     def usage(self) -> Usage:
         counts = {name: getattr(self, name) for name in Counts.model_fields}
@@ -126,7 +131,12 @@ class Counts(Input):
             counts["input_tokens"] = min(self.input_tokens + cached, MAX_TOKENS)
         if self.reasoning_tokens > self.output_tokens:
             counts["output_tokens"] = min(self.output_tokens + self.reasoning_tokens, MAX_TOKENS)
+        counts["extras"] = Extras(**self.extras) if self.extras and any(self.extras.values()) else None
         return Usage(**counts)
+
+
+class SideCounts(Counts):
+    model: Name
 
 
 class Logprob(Input):
@@ -153,6 +163,14 @@ class Outcome(Counts):
     response_id: Name = ""
     usd: Decimal | None = Field(None, ge=0, le=10**9, strict=False)
     """The price, if you know it better than the price list does."""
+    billed_usd: Decimal | None = Field(None, ge=0, le=10**9, strict=False)
+    """The charge that the provider stated. Your own price for the model comes before it."""
+    library_usd: Decimal | None = Field(None, ge=0, le=10**9, strict=False)
+    """A library's estimate, which only stands in for a model with no known price."""
+    side_calls: list[SideCounts] = Field([], fail_fast=True, max_length=100)
+    """What other models used within the call, such as an advisor."""
+    host: Name = ""
+    region: Name = ""
     operation: Literal["chat", "embeddings"] = "chat"
     finish_reason: Name = ""
     service_tier: Name = ""
@@ -170,9 +188,10 @@ class Outcome(Counts):
 
     def cost(self) -> Cost:
         usage = self.usage()
-        metered = usage.input_tokens + usage.output_tokens > 0
+        metered = usage.input_tokens + usage.output_tokens > 0 or usage.extras is not None
         return Cost(
-            **self.model_dump(include=set(Cost.__struct_fields__) - {"guess"}),
+            **self.model_dump(include=set(Cost.__struct_fields__) - {"guess", "side_calls"}),
+            side_calls=tuple(SideCall(call.model, call.usage()) for call in self.side_calls),
             usage=usage if metered else None,
             firsthand=metered,
             guess=self.guess and self.guess.usage(),
