@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from rig.model import ScriptedModel
-from spanbrake.regulator import Config, load_config
+from spanbrake.collector.config import load_whole_config
+from spanbrake.regulator import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"])
@@ -40,7 +41,7 @@ def test_program_runs(code, tmp_path):
 @pytest.mark.parametrize("code", blocks("yaml"))
 def test_config_loads(code, tmp_path):
     (tmp_path / "spanbrake.yaml").write_text(code)
-    assert load_config(tmp_path / "spanbrake.yaml").model_fields_set
+    assert load_whole_config(tmp_path / "spanbrake.yaml").model_fields_set
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

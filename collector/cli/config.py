@@ -20,11 +20,11 @@ def init(file: ConfigPath = DEFAULT) -> None:
 
 def check(file: ConfigPath = DEFAULT) -> None:
     """Validate a config and say in plain words what it means."""
-    from ...regulator import load_config
-    from .meaning import explain
+    from ..config import load_whole_config
+    from .explain_config import explain
     from .tables import cell, console, indented
 
-    out, sections = console(), explain(load_config(file))
+    out, sections = console(), explain(load_whole_config(file))
     out.print(cell(f"{file} is valid.", "green"))
     for heading, sentences in sections.items():
         out.print(f"\n{heading}", style="bold")

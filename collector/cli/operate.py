@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, FileText, Option, Typer
 
-from .figures import counted
+from .formatting import counted
 from .replay import AsJson
 from .terminal import CommandError, plain, print_json
 
@@ -37,7 +37,7 @@ def budgets(
 ) -> None:
     """Show what each budget has spent, reserved and left."""
     from .ledger import open_ledger
-    from .state import print_budgets
+    from .print_ledger import print_budgets
 
     with open_ledger(url, store, config, needs_budgets=True, budget=name) as ledger:
         found = ledger.budgets(name, key, limit=top)
@@ -56,9 +56,9 @@ def sessions(
     store: Store = None,
     config: StoreConfig = None,
 ) -> None:
-    """List sessions, the dearest first."""
+    """List sessions, the most_expensive first."""
     from .ledger import open_ledger
-    from .state import print_sessions
+    from .print_ledger import print_sessions
 
     size = _PAGE if stopped else top
     with open_ledger(url, store, config) as ledger:
@@ -80,7 +80,7 @@ def session(
 ) -> None:
     """Show one session: its spend, its latest steps, and why it was stopped."""
     from .ledger import open_ledger
-    from .state import print_session
+    from .print_ledger import print_session
 
     with open_ledger(url, store, config) as ledger:
         record = _known(session, ledger.session(session))

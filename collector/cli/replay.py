@@ -26,11 +26,11 @@ def replay(
     top: Annotated[int, Option(min=1, help="How many sessions and decisions the tables show.")] = 20,
 ) -> None:
     """Show what saved traces cost, and what would have been stopped. No live store is touched."""
-    from ...regulator import load_config
+    from ..config import load_whole_config
     from ..replay import Recording, open_replay
-    from .report import print_report
+    from .print_replay import print_report
 
-    rules = load_config(config)
+    rules = load_whole_config(config)
     refuse_overwriting(html, [*files, config])
     recording = Recording(files)
     with open_replay(rules, recording.unpacked_size) as done:

@@ -27,12 +27,12 @@ def tune(
     """Propose a per-session cap and detector thresholds from your own traces."""
     import yaml
 
-    from ...regulator import load_config
     from .. import tune as tuning
+    from ..config import load_whole_config
     from ..replay import Recording
-    from .proposal import print_proposal
+    from .print_proposal import print_proposal
 
-    share, rules, recording = _share(rate), load_config(config), Recording(files)
+    share, rules, recording = _share(rate), load_whole_config(config), Recording(files)
     refuse_existing(out)
     with status("Reading") as say:
         proposal = tuning.tune(

@@ -14,7 +14,7 @@ _MODEL = "gpt-4o"
 _MAX_OUTPUT = 200
 
 
-class Step(NamedTuple):
+class ToolStep(NamedTuple):
     """The tool that the model asks for, and what comes back."""
 
     tool: str
@@ -23,13 +23,13 @@ class Step(NamedTuple):
     failed: bool = False
 
 
-class Script(NamedTuple):
+class AgentScript(NamedTuple):
     task: str
-    steps: Sequence[Step]
+    steps: Sequence[ToolStep]
     answer: str
 
 
-class Agent:
+class ScriptedAgent:
     """With a `brake`, it asks before each model call, and `run` may raise `BrakeError`."""
 
     def __init__(self, tracer: Tracer, session: str, user: str, brake: SidecarClient | None = None) -> None:
@@ -37,7 +37,7 @@ class Agent:
         self._session, self._user = session, user
         self._messages: list[dict[str, Any]] = []
 
-    def run(self, script: Script) -> None:
+    def run(self, script: AgentScript) -> None:
         with self._span("invoke_agent", "support", {}):
             self._messages = [_message("user", type="text", content=script.task)]
             for number, step in enumerate(script.steps):
@@ -68,7 +68,7 @@ class Agent:
             if call:
                 call.record(tokens_in, tokens_out, response_id=response_id)
 
-    def _use_tool(self, step: Step, call_id: str) -> None:
+    def _use_tool(self, step: ToolStep, call_id: str) -> None:
         attributes = {
             "gen_ai.tool.name": step.tool,
             "gen_ai.tool.call.id": call_id,

@@ -1,4 +1,4 @@
-"""The least that can stand where a tracing backend would: it keeps the decision events that reach it."""
+"""A minimal tracing backend, which keeps the decision events that reach it."""
 
 import threading
 from collections.abc import Generator
@@ -14,14 +14,14 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from ...semconv.names import DECISION_EVENT
 
 
-class Arrival(NamedTuple):
+class ReceivedDecision(NamedTuple):
     span: str
     fields: dict[str, Any]
     """The event's attributes, less the prefix that they share."""
 
 
 @contextmanager
-def backend(arrivals: SimpleQueue[Arrival]) -> Generator[str]:
+def backend(decisions: SimpleQueue[ReceivedDecision]) -> Generator[str]:
     """Gives its OTLP/HTTP URL."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -29,8 +29,8 @@ def backend(arrivals: SimpleQueue[Arrival]) -> Generator[str]:
             request = ExportTraceServiceRequest.FromString(
                 self.rfile.read(int(self.headers["content-length"]))
             )
-            for arrival in _decisions(request):
-                arrivals.put(arrival)
+            for received in _decisions(request):
+                decisions.put(received)
             self.send_response(200)
             self.send_header("content-type", "application/x-protobuf")
             self.end_headers()
@@ -47,12 +47,12 @@ def backend(arrivals: SimpleQueue[Arrival]) -> Generator[str]:
             server.shutdown()
 
 
-def _decisions(request: ExportTraceServiceRequest) -> list[Arrival]:
+def _decisions(request: ExportTraceServiceRequest) -> list[ReceivedDecision]:
     spans = (
         span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans
     )
     return [
-        Arrival(
+        ReceivedDecision(
             span.name,
             {each.key.removeprefix(f"{DECISION_EVENT}."): _plain(each.value) for each in event.attributes},
         )

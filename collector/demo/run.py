@@ -18,26 +18,29 @@ from opentelemetry.trace import Tracer
 from ...guard import BrakeError, SidecarClient
 from ...semconv.metrics import STOPPED
 from ..sidecar import Sidecar
-from .agent import Agent, Script, Step
-from .backend import Arrival, backend
-from .story import Story
+from .agent import AgentScript, ScriptedAgent, ToolStep
+from .backend import ReceivedDecision, backend
+from .narration import Narration
 
-_HEALTHY = Script(
+_HEALTHY = AgentScript(
     "Where is my order A-1042?",
     [
-        Step("lookup_order", {"order": "A-1042"}, "shipped as parcel P-77"),
-        Step("track_parcel", {"parcel": "P-77"}, "out for delivery"),
+        ToolStep("lookup_order", {"order": "A-1042"}, "shipped as parcel P-77"),
+        ToolStep("track_parcel", {"parcel": "P-77"}, "out for delivery"),
     ],
     "Your order A-1042 has shipped and is out for delivery.",
 )
-_LOOPING = Script(
+_LOOPING = AgentScript(
     "Where is my order B-2077?",
-    [Step("lookup_order", {"order": "B-2077"}, "order service unavailable (503)", failed=True)] * 19,
+    [ToolStep("lookup_order", {"order": "B-2077"}, "order service unavailable (503)", failed=True)] * 19,
     "I could not find out where your order B-2077 is.",
 )
-_LENGTHY = Script(
+_LENGTHY = AgentScript(
     "Have my seven orders shipped?",
-    [Step("lookup_order", {"order": f"C-{number}"}, f"shipped as parcel P-{number}") for number in range(7)],
+    [
+        ToolStep("lookup_order", {"order": f"C-{number}"}, f"shipped as parcel P-{number}")
+        for number in range(7)
+    ],
     "All seven of your orders have shipped.",
 )
 _TRIAL = {
@@ -51,42 +54,44 @@ _TRIAL = {
 
 
 def run_demo() -> None:
-    story, arrivals = Story(), SimpleQueue[Arrival]()
-    story.open()
+    narration, decisions = Narration(), SimpleQueue[ReceivedDecision]()
+    narration.open()
     with ExitStack() as stack:
         stack.enter_context(_no_settings())
         queue = stack.enter_context(tempfile.TemporaryDirectory(prefix="spanbrake-demo-"))
         config = {"budgets": [_TRIAL], "sidecar": {"queue": {"directory": queue}}}
-        sidecar = stack.enter_context(Sidecar(config, "memory", stack.enter_context(backend(arrivals))))
+        sidecar = stack.enter_context(Sidecar(config, "memory", stack.enter_context(backend(decisions))))
         tracer = stack.enter_context(_tracer(sidecar))
-        _play(story, tracer, sidecar, arrivals)
-    story.close()
+        _play(narration, tracer, sidecar, decisions)
+    narration.close()
 
 
-def _play(story: Story, tracer: Tracer, sidecar: Sidecar, arrivals: SimpleQueue[Arrival]) -> None:
+def _play(
+    narration: Narration, tracer: Tracer, sidecar: Sidecar, decisions: SimpleQueue[ReceivedDecision]
+) -> None:
     def record(session: str) -> dict[str, Any]:
         return json.loads(_get(f"{sidecar.http_url}/v1/sessions/{session}"))
 
-    Agent(tracer, "healthy", "user-1").run(_HEALTHY)
-    story.healthy(record("healthy"))
+    ScriptedAgent(tracer, "healthy", "user-1").run(_HEALTHY)
+    narration.healthy(record("healthy"))
 
-    Agent(tracer, "looping", "user-2").run(_LOOPING)
-    while (arrival := arrivals.get(timeout=15)).fields["kind"] != "circuit_break":
+    ScriptedAgent(tracer, "looping", "user-2").run(_LOOPING)
+    while (received := decisions.get(timeout=15)).fields["kind"] != "circuit_break":
         pass
     scraped = _get(sidecar.metrics_url).splitlines()
     gauge = [
-        line for line in scraped if line.startswith(STOPPED.prometheus) and arrival.fields["reason"] in line
+        line for line in scraped if line.startswith(STOPPED.prometheus) and received.fields["reason"] in line
     ]
-    story.looping(record("looping"), arrival, gauge[0])
+    narration.looping(record("looping"), received, gauge[0])
 
     brake = SidecarClient(sidecar.http_url)
     try:
-        Agent(tracer, "guarded", "user-3", brake).run(_LOOPING)
+        ScriptedAgent(tracer, "guarded", "user-3", brake).run(_LOOPING)
     except BrakeError as refusal:
-        story.stopped(record("guarded"), refusal.decision, record("looping"))
+        narration.stopped(record("guarded"), refusal.decision, record("looping"))
 
-    Agent(tracer, "on-trial", "trial-4", brake).run(_LENGTHY)
-    story.degraded(record("on-trial"))
+    ScriptedAgent(tracer, "on-trial", "trial-4", brake).run(_LENGTHY)
+    narration.degraded(record("on-trial"))
 
 
 def _get(url: str) -> str:

@@ -23,6 +23,7 @@ from ...regulator.events import SECOND
 from ...regulator.money import PICO
 from ...regulator.runtime import watch_forks
 from ...semconv import metrics as m
+from .config import MetricsSettings
 from .instruments import register
 from .labels import Key, Vocabulary
 from .ledger import Gauges, read_ledger
@@ -129,7 +130,7 @@ class Metrics:
         self._start()
 
     def _start(self) -> None:
-        settings = self._regulator.config.metrics
+        settings = self._regulator.config.metrics.read(MetricsSettings)
         vocabulary, limit = Vocabulary(settings.max_label_values), settings.max_label_sets
         self._lock = threading.RLock()
         self._ratchets = {metric: Ratchet() for metric in m.METRICS if metric.kind == "counter"}
@@ -161,7 +162,10 @@ class Metrics:
         with self._lock:
             self._heard = True
             service, services = update.service, self._services
-            if service not in services and len(services) < self._regulator.config.metrics.max_label_values:
+            if (
+                service not in services
+                and len(services) < self._regulator.config.metrics.read(MetricsSettings).max_label_values
+            ):
                 self._meet(service)
             if isinstance(update, CostUpdate):
                 self._spend.take(update)

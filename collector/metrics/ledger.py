@@ -8,6 +8,7 @@ from ...regulator.budgets.rule import UNATTRIBUTED
 from ...regulator.decisions import BREAK_REASONS
 from ...regulator.events import SECOND
 from ...semconv import metrics as m
+from .config import MetricsSettings
 from .labels import Key, clean
 
 Gauges = dict[m.Metric, dict[Key, float]]
@@ -26,7 +27,7 @@ def read_ledger(regulator: Regulator) -> Gauges:
 
 
 def _top_spenders(regulator: Regulator) -> dict[Key, float]:
-    limit = regulator.config.metrics.top_spenders
+    limit = regulator.config.metrics.read(MetricsSettings).top_spenders
     top: dict[Key, float] = {}
     for record in regulator.sessions(limit=limit) if limit else ():
         if cost := float(record["cost_usd"]):
@@ -43,8 +44,9 @@ def _budgets(regulator: Regulator) -> Gauges:
     config = regulator.config
     gauges: Gauges = {}
     seen: set[Key] = set()
-    for state in regulator.budgets(limit=config.metrics.budget_keys):
-        named = config.metrics.name_budget_keys or not _is_personal(state.per, config)
+    settings = config.metrics.read(MetricsSettings)
+    for state in regulator.budgets(limit=settings.budget_keys):
+        named = settings.name_budget_keys or not _is_personal(state.per, config)
         shown = clean(state.key) if named or state.key == UNATTRIBUTED else FULLEST
         key = (clean(state.budget), clean(state.per), shown, state.unit, str(state.shadow).lower())
         # The fullest comes first, and speaks for all the keys that are shown alike.

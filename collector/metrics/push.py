@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExporter, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
-from ...regulator.config.metrics import MetricsSettings
+from .config import MetricsSettings
 from .hub import Metrics
 
 _TIMEOUT_SECONDS = 5

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ...regulator import Cost, CostUpdate, Regulator, Usage
 from ...regulator.events import SECOND
 from ...semconv import metrics as m
+from .config import MetricsSettings
 from .labels import Key, Vocabulary
 from .series import Distribution, Rows
 
@@ -31,7 +32,7 @@ class Spend:
         self, regulator: Regulator, vocabulary: Vocabulary, errors: Rows, durations: Distribution
     ) -> None:
         self._regulator = regulator
-        limit = regulator.config.metrics.max_label_sets
+        limit = regulator.config.metrics.read(MetricsSettings).max_label_sets
         self._table = Rows(m.CALLS.labels, 2 * _TYPES + len(_PLAIN), vocabulary, limit)
         self._errors = errors
         self._durations = durations
@@ -51,7 +52,8 @@ class Spend:
         elif update.doubtful and update.call not in self._held:
             now = self._regulator.clock()
             self.release(now)
-            self._held[update.call] = (now + int(self._regulator.config.metrics.hold * SECOND), update)
+            hold = self._regulator.config.metrics.read(MetricsSettings).hold
+            self._held[update.call] = (now + int(hold * SECOND), update)
         else:
             self._publish(update)
 

@@ -18,8 +18,8 @@ _ENUMS = frozenset({"kind", "code", "severityNumber", "aggregationTemporality"})
 _TOO_DEEP = "nested past the limit of 100 messages, which is about 30 levels of an attribute's value"
 
 
-def decode_protobuf(signal: Signal, data: bytes, mended: Callable[[], None] = lambda: None) -> Request:
-    """`mended` is called if the request had to be repaired."""
+def decode_protobuf(signal: Signal, data: bytes, on_repair: Callable[[], None] = lambda: None) -> Request:
+    """`on_repair` is called if the request had to be repaired."""
     shape = SIGNALS[signal]
     try:
         try:
@@ -27,17 +27,17 @@ def decode_protobuf(signal: Signal, data: bytes, mended: Callable[[], None] = la
         except DecodeError:
             # Senders that cut a long string by bytes leave half a character, which protobuf refuses.
             lenient = _with_bytes_for_strings(signal).FromString(data)
-            _mend_text(lenient, shape.request.DESCRIPTOR)
-            mended()
+            _repair_text(lenient, shape.request.DESCRIPTOR)
+            on_repair()
             return shape.request.FromString(lenient.SerializeToString())
     except DecodeError:
         raise OtlpError(f"not OTLP protobuf {signal}: damaged, cut short, or {_TOO_DEEP}") from None
 
 
 def decode_json(
-    signal: Signal, data: bytes | dict[str, Any], mended: Callable[[], None] = lambda: None
+    signal: Signal, data: bytes | dict[str, Any], on_repair: Callable[[], None] = lambda: None
 ) -> Request:
-    """`mended` is called if the request had to be repaired."""
+    """`on_repair` is called if the request had to be repaired."""
     request = SIGNALS[signal].request
     try:
         text = _encode(data) if isinstance(data, dict) else data
@@ -45,9 +45,9 @@ def decode_json(
             wire = to_wire(request, text)
         except (ValueError, TypeError):
             document = json.loads(text.decode("utf-8-sig", "replace"), parse_constant=str)
-            _mend_values(document)
+            _repair_values(document)
             wire = to_wire(request, _encode(document))
-            mended()
+            on_repair()
         return request.FromString(wire)
     except (RecursionError, DecodeError, EncodeError):
         raise OtlpError(f"not OTLP/JSON {signal}: {_TOO_DEEP}") from None
@@ -60,22 +60,22 @@ def _encode(document: object) -> bytes:
     return json.dumps(document, ensure_ascii=False).encode(errors="replace")
 
 
-def _mend_values(node: Any) -> None:
+def _repair_values(node: Any) -> None:
     """A value that does not fit its declared type becomes text, and an impossible time becomes unknown."""
     if isinstance(node, list):
         for item in cast(list[Any], node):
-            _mend_values(item)
+            _repair_values(item)
     elif isinstance(node, dict):
         fields = cast(dict[str, Any], node)
         for key, value in fields.items():
             if key == "body" or (key == "value" and "key" in fields):
-                fields[key] = _mended(value)
+                fields[key] = _repaired(value)
             elif key.endswith("UnixNano"):
                 fields[key] = _time(value)
             elif key in _ENUMS and isinstance(value, str) and value.isdecimal():
                 fields[key] = int(value)
             else:
-                _mend_values(value)
+                _repair_values(value)
 
 
 def _time(value: object) -> int:
@@ -86,7 +86,7 @@ def _time(value: object) -> int:
         return 0
 
 
-def _mended(value: Any) -> Any:
+def _repaired(value: Any) -> Any:
     try:
         if value is not None:
             to_wire(AnyValue, _encode(value))
@@ -106,11 +106,11 @@ def _with_bytes_for_strings(signal: Signal) -> type[Message]:
     return variant(SIGNALS[signal].request, edit)
 
 
-def _mend_text(message: Any, descriptor: Any) -> None:
+def _repair_text(message: Any, descriptor: Any) -> None:
     for field, value in message.ListFields():
         declared = descriptor.fields_by_number[field.number]
         if declared.message_type:
             for inner in value if field.is_repeated else [value]:
-                _mend_text(inner, declared.message_type)
+                _repair_text(inner, declared.message_type)
         elif declared.type == declared.TYPE_STRING and not field.is_repeated:
             setattr(message, field.name, value.decode(errors="replace").encode())

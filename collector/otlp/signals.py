@@ -24,7 +24,7 @@ class OtlpError(ValueError):
     """The data is not an OTLP request, so sending it again cannot help."""
 
 
-class Shape(NamedTuple):
+class SignalSpec(NamedTuple):
     request: type[Request]
     response: type[Response]
     service: str
@@ -34,22 +34,22 @@ class Shape(NamedTuple):
     """The count in a partial success."""
 
 
-SIGNALS: Final[dict[Signal, Shape]] = {
-    "traces": Shape(
+SIGNALS: Final[dict[Signal, SignalSpec]] = {
+    "traces": SignalSpec(
         ExportTraceServiceRequest,
         ExportTraceServiceResponse,
         "opentelemetry.proto.collector.trace.v1.TraceService",
         ("resource_spans", "scope_spans", "spans"),
         "rejected_spans",
     ),
-    "logs": Shape(
+    "logs": SignalSpec(
         ExportLogsServiceRequest,
         ExportLogsServiceResponse,
         "opentelemetry.proto.collector.logs.v1.LogsService",
         ("resource_logs", "scope_logs", "log_records"),
         "rejected_log_records",
     ),
-    "metrics": Shape(
+    "metrics": SignalSpec(
         ExportMetricsServiceRequest,
         ExportMetricsServiceResponse,
         "opentelemetry.proto.collector.metrics.v1.MetricsService",

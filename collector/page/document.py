@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
-DEAREST = 10_000
-_SCRIPTS = ("format.js", "chart.js", "story.js", "list.js", "source.js")
+MAX_SESSIONS = 10_000
+_SCRIPTS = ("format.js", "chart.js", "session.js", "list.js", "source.js")
 
 
 def render(report: dict[str, Any]) -> str:
@@ -20,7 +20,7 @@ def render(report: dict[str, Any]) -> str:
     kept: list[dict[str, Any]] = []
     place = 0
     for place, record in enumerate(report["sessions"], 1):
-        if place <= DEAREST or (record["decisions"] and len(kept) < 2 * DEAREST):
+        if place <= MAX_SESSIONS or (record["decisions"] and len(kept) < 2 * MAX_SESSIONS):
             kept.append(record)
     return _document(report | {"sessions": kept, "left_out": place - len(kept)})[0]
 

@@ -50,14 +50,14 @@ async function openSession() {
   const session = report ? report.sessions.find((one) => one.id === id) : await get(`v1/sessions/${encodeURIComponent(id)}`);
   // Drawing again what has not changed would drop the user's selection.
   if (id !== list.current || (session && JSON.stringify(session) === JSON.stringify(shown))) return;
-  if (shown?.id !== id) byId("story").scrollTop = 0;
+  if (shown?.id !== id) byId("session").scrollTop = 0;
   shown = session;
-  if (session) showStory(session);
+  if (session) showSession(session);
   else showNotice(`There is no session "${id}" here.`);
 }
 
 async function loadList() {
-  // A session that grows dearer between two pages can be on both.
+  // A session that spends more between two pages can be on both.
   const found = new Map();
   let offset = 0;
   while (offset !== null && offset < MOST) {
@@ -86,7 +86,7 @@ async function keepFresh(load, pause) {
 }
 
 addEventListener("hashchange", () => openSession().catch(lost));
-addEventListener("resize", () => shown && showStory(shown));
+addEventListener("resize", () => shown && showSession(shown));
 if (report) {
   setStatus(`Replay of ${counted(report.spans, "span")}${report.left_out ? `, less ${counted(report.left_out, "cheaper session")}` : ""}`);
   setSessions(report.sessions, report.totals, report.left_out > 0);

@@ -13,12 +13,13 @@ from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from ...regulator import AnyDecision, CallRequest, ConfigSource, Continue, Regulator, StoreError, load_config
+from ...regulator import AnyDecision, CallRequest, ConfigSource, Continue, Regulator, StoreError
 from ...regulator.events import SESSION, USER
 from ...regulator.inline import InlineRegulator
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names
 from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
+from ..config import load_whole_config
 from ..decision_log import DecisionLog
 from ..metrics import Metrics
 from . import sdk
@@ -50,7 +51,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         *,
         stamp: bool = False,
     ) -> None:
-        config = load_config(os.environ.get("SPANBRAKE_CONFIG") or None if config is None else config)
+        config = load_whole_config(os.environ.get("SPANBRAKE_CONFIG") or None if config is None else config)
         url = store or os.environ.get("SPANBRAKE_STORE") or config.store
         self._stamp = stamp
         self._logged: set[str] = set()

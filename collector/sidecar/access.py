@@ -7,12 +7,12 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ...regulator.config.sidecar import SidecarSettings
 from .address import Address
+from .config import SidecarSettings
 from .errors import RefusalError, StartError
 
 
-class Access:
+class AccessControl:
     def __init__(self, settings: SidecarSettings, environment: Mapping[str, str]) -> None:
         self._token = _token(environment, "SPANBRAKE_TOKEN")
         self._admin_token = _token(environment, "SPANBRAKE_ADMIN_TOKEN")
@@ -21,19 +21,19 @@ class Access:
                 "SPANBRAKE_ADMIN_TOKEN equals SPANBRAKE_TOKEN, so any sender could reset a budget"
             )
         self._hosts = {host.lower() for host in settings.allowed_hosts}
-        self._closed = bool(self._token or (settings.tls and settings.tls.client_ca))
+        self._authenticated = bool(self._token or (settings.tls and settings.tls.client_ca))
         if tls := settings.tls:
             tls_context("sidecar.tls", ssl.Purpose.CLIENT_AUTH, tls.client_ca, tls.cert, tls.key)
 
-    def require_closed(self, flag: str, address: Address) -> None:
-        if not (self._closed or address.ip.is_loopback):
+    def require_protected(self, flag: str, address: Address) -> None:
+        if not (self._authenticated or address.ip.is_loopback):
             raise StartError(
                 f"{flag}: {address} is open to other machines; set SPANBRAKE_TOKEN, or sidecar.tls.client_ca "
                 "for mutual TLS, or pass --allow-unauthenticated"
             )
 
     def admit_sender(self, authorization: str) -> None:
-        if self._token and not _bears(authorization, self._token, self._admin_token):
+        if self._token and not _has_bearer(authorization, self._token, self._admin_token):
             raise RefusalError("unauthenticated", 'send SPANBRAKE_TOKEN in an "Authorization: Bearer" header')
 
     def admit_operator(self, authorization: str) -> None:
@@ -41,12 +41,12 @@ class Access:
             raise RefusalError(
                 "forbidden", "operator calls are off; start the sidecar with SPANBRAKE_ADMIN_TOKEN"
             )
-        if not _bears(authorization, self._admin_token):
-            reason = "forbidden" if _bears(authorization, self._token) else "unauthenticated"
+        if not _has_bearer(authorization, self._admin_token):
+            reason = "forbidden" if _has_bearer(authorization, self._token) else "unauthenticated"
             raise RefusalError(reason, "an operator call needs SPANBRAKE_ADMIN_TOKEN as its bearer token")
 
     def admit_site(self, host: str, origin: str | None, listener: Address) -> None:
-        """A page on another site gives its own Origin; one whose DNS points here gives its own Host."""
+        """Refuse web pages: the Origin header shows a cross-site request, and Host shows DNS rebinding."""
         if (listener.ip.is_loopback or self._hosts) and not self._is_our_name(host):
             raise RefusalError(
                 "forbidden", "the Host header is not ours; add the name to sidecar.allowed_hosts"
@@ -85,7 +85,7 @@ def _token(environment: Mapping[str, str], name: str) -> bytes:
     return token.encode()
 
 
-def _bears(authorization: str, *tokens: bytes) -> bool:
+def _has_bearer(authorization: str, *tokens: bytes) -> bool:
     scheme, _, given = authorization.partition(" ")
     return scheme.lower() == "bearer" and any(
         token and hmac.compare_digest(given.strip().encode(), token) for token in tokens

@@ -1,4 +1,4 @@
-"""Our additions to what is forwarded: a span's cost, and the events of decisions."""
+"""What the sidecar adds to the spans that it forwards: their cost, and the events of decisions."""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -14,15 +14,15 @@ from ...semconv import names
 _SAMPLED = 1
 
 
-class Additions:
-    """Those of one request. A resend gives the same ones, as they depend on the verdicts alone."""
+class Annotations:
+    """What is added to one request. It depends on the verdicts alone, so a resend gets the same."""
 
     def __init__(self, *, content: bool) -> None:
         self._content = content
         self.changed = False
         """Whether any span of the request was added to."""
         self.linked = ExportTraceServiceRequest()
-        """A small span for each decision whose own span is not in hand."""
+        """A small span for each decision whose own span is not in the request."""
 
     def add_cost(self, span: Span, pico: int) -> None:
         cost = span.attributes.add()

@@ -11,7 +11,7 @@ class StartError(Exception):
     """A setting that the sidecar cannot run with. The message names the cause and the way out."""
 
 
-class Reply(NamedTuple):
+class RefusalStatus(NamedTuple):
     http: int
     grpc: StatusCode
     retry_seconds: int = 0
@@ -23,21 +23,21 @@ Reason = Literal[
     "slow_sender", "busy", "queue_full", "disk", "store", "internal",
 ]  # fmt: skip
 
-_REPLIES: Final[dict[Reason, Reply]] = {
-    "malformed": Reply(400, StatusCode.INVALID_ARGUMENT),
-    "unauthenticated": Reply(401, StatusCode.UNAUTHENTICATED),
-    "forbidden": Reply(403, StatusCode.PERMISSION_DENIED),
-    "unknown_path": Reply(404, StatusCode.UNIMPLEMENTED),
-    "wrong_method": Reply(405, StatusCode.UNIMPLEMENTED),
-    "too_large": Reply(413, StatusCode.RESOURCE_EXHAUSTED),
-    "unsupported": Reply(415, StatusCode.UNIMPLEMENTED),
+_REPLIES: Final[dict[Reason, RefusalStatus]] = {
+    "malformed": RefusalStatus(400, StatusCode.INVALID_ARGUMENT),
+    "unauthenticated": RefusalStatus(401, StatusCode.UNAUTHENTICATED),
+    "forbidden": RefusalStatus(403, StatusCode.PERMISSION_DENIED),
+    "unknown_path": RefusalStatus(404, StatusCode.UNIMPLEMENTED),
+    "wrong_method": RefusalStatus(405, StatusCode.UNIMPLEMENTED),
+    "too_large": RefusalStatus(413, StatusCode.RESOURCE_EXHAUSTED),
+    "unsupported": RefusalStatus(415, StatusCode.UNIMPLEMENTED),
     # Not 408, 429 or 507: 503 is the one status that every OTLP exporter retries.
-    "slow_sender": Reply(503, StatusCode.UNAVAILABLE, 1),
-    "busy": Reply(503, StatusCode.UNAVAILABLE, 1),
-    "queue_full": Reply(503, StatusCode.UNAVAILABLE, 2),
-    "disk": Reply(503, StatusCode.UNAVAILABLE, 2),
-    "store": Reply(503, StatusCode.UNAVAILABLE, 1),
-    "internal": Reply(503, StatusCode.UNAVAILABLE, 2),
+    "slow_sender": RefusalStatus(503, StatusCode.UNAVAILABLE, 1),
+    "busy": RefusalStatus(503, StatusCode.UNAVAILABLE, 1),
+    "queue_full": RefusalStatus(503, StatusCode.UNAVAILABLE, 2),
+    "disk": RefusalStatus(503, StatusCode.UNAVAILABLE, 2),
+    "store": RefusalStatus(503, StatusCode.UNAVAILABLE, 1),
+    "internal": RefusalStatus(503, StatusCode.UNAVAILABLE, 2),
 }
 
 

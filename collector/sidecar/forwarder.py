@@ -6,13 +6,13 @@ import time
 
 from platformdirs import user_state_path
 
-from ...regulator.config.sidecar import SidecarSettings
 from ...semconv import metrics as m
 from ..metrics import Metrics
 from ..otlp import SIGNALS, Request, Signal, count_items, split
+from .config import SidecarSettings
 from .destination import Destination
 from .disk_queue import DiskQueue, Entry, stranded
-from .faults import Faults, log
+from .fault_log import FaultLog, log
 from .transports import Failed, GrpcTransport, HttpTransport, Taken
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_THROTTLE = 0.25, 10, 300
@@ -20,7 +20,7 @@ _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_THROTTLE = 0.25, 10, 300
 
 class Forwarder:
     def __init__(
-        self, destination: Destination, settings: SidecarSettings, metrics: Metrics, faults: Faults
+        self, destination: Destination, settings: SidecarSettings, metrics: Metrics, faults: FaultLog
     ) -> None:
         self._destination, self._metrics, self._faults = destination, metrics, faults
         self._request_size = settings.forward.request_size
@@ -82,10 +82,10 @@ class Forwarder:
                     return
             try:
                 done = self._deliver(entry)
-            except Exception:
+            except Exception as error:
                 done = False
                 if not self._closed.is_set():
-                    self._faults.contained("forwarding")
+                    self._faults.internal_error("forwarding", error)
             if done:
                 self._queue.remove(entry)
                 wait = _FIRST_WAIT
@@ -99,7 +99,7 @@ class Forwarder:
 
     def _deliver(self, entry: Entry) -> bool:
         """Whether the entry is done with."""
-        signal, count, note = entry.signal, self._metrics.count, self._faults.note
+        signal, count, note = entry.signal, self._metrics.count, self._faults.warn
         if (data := self._queue.read(entry)) is None:
             count(m.REJECTED, entry.items, signal=signal)
             note("damaged", f"{self._queue.folder / entry.name} is damaged or gone, so its {signal} are lost")

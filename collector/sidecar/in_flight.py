@@ -4,36 +4,36 @@ import threading
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ...regulator.config.sidecar import Limits
+from .config import RequestLimits
 from .errors import RefusalError
 
 
-class Hold:
-    """One request's share."""
+class Allocation:
+    """The bytes that one request holds."""
 
-    def __init__(self, flight: "InFlight") -> None:
-        self._flight = flight
+    def __init__(self, limiter: "InFlightLimiter") -> None:
+        self._limiter = limiter
         self.size = 0
 
     def grow(self, size: int) -> None:
-        self._flight.take(0, size)
+        self._limiter.take(0, size)
         self.size += size
 
 
-class InFlight:
-    def __init__(self, limits: Limits) -> None:
+class InFlightLimiter:
+    def __init__(self, limits: RequestLimits) -> None:
         self.limits = limits
         self._lock = threading.Lock()
         self._requests = self._bytes = 0
 
     @contextmanager
-    def hold(self) -> Generator[Hold]:
+    def allocate(self) -> Generator[Allocation]:
         self.take(1, 0)
-        hold = Hold(self)
+        allocation = Allocation(self)
         try:
-            yield hold
+            yield allocation
         finally:
-            self.take(-1, -hold.size)
+            self.take(-1, -allocation.size)
 
     def take(self, requests: int, size: int) -> None:
         with self._lock:

@@ -8,14 +8,14 @@ from typing import Any
 
 import grpc
 
-from ...regulator.config.sidecar import Tls
 from ..otlp import SIGNALS, Signal
-from .access import Access
+from .access import AccessControl
 from .address import Address
+from .config import Tls
 from .errors import RefusalError, StartError
-from .faults import Faults
-from .in_flight import InFlight
-from .intake import Intake
+from .fault_log import FaultLog
+from .in_flight import InFlightLimiter
+from .ingest import Ingester
 
 _READERS = 4
 """gRPC tells a message's size only once it holds all of it, so few may be read at a time."""
@@ -24,8 +24,10 @@ _SPARE_THREADS = 4
 
 
 class GrpcReceiver:
-    def __init__(self, intake: Intake, access: Access, flight: InFlight, faults: Faults) -> None:
-        self._intake, self._access, self._flight, self._faults = intake, access, flight, faults
+    def __init__(
+        self, ingester: Ingester, access: AccessControl, limiter: InFlightLimiter, faults: FaultLog
+    ) -> None:
+        self._ingester, self._access, self._limiter, self._faults = ingester, access, limiter, faults
         self._readers = threading.Semaphore(_READERS)
         # The same on the wire as a unary call, but the handler runs before the message is read.
         handlers = [
@@ -35,13 +37,13 @@ class GrpcReceiver:
             for signal, shape in SIGNALS.items()
         ]
         options = [
-            ("grpc.max_receive_message_length", int(flight.limits.request_size)),
+            ("grpc.max_receive_message_length", int(limiter.limits.request_size)),
             # Otherwise a second sidecar on this port would silently take half of the connections.
             ("grpc.so_reuseport", 0),
             ("grpc.keepalive_permit_without_calls", 1),
             ("grpc.http2.min_ping_interval_without_data_ms", 5000),
         ]
-        self._pool = ThreadPoolExecutor(flight.limits.requests_in_flight + _SPARE_THREADS, "spanbrake-grpc")
+        self._pool = ThreadPoolExecutor(limiter.limits.requests_in_flight + _SPARE_THREADS, "spanbrake-grpc")
         self._server = grpc.server(self._pool, handlers, options=options)
 
     def start(self, address: Address, tls: Tls | None) -> Address:
@@ -72,10 +74,10 @@ class GrpcReceiver:
     def _export(self, signal: Signal, messages: Iterator[bytes], context: Any) -> bytes:
         try:
             self._access.admit_sender(dict(context.invocation_metadata()).get("authorization", ""))
-            with self._flight.hold() as hold:
+            with self._limiter.allocate() as allocation:
                 if not self._readers.acquire(timeout=2):
                     raise RefusalError("busy", "other requests are still being read; try again")
-                deadline = threading.Timer(self._flight.limits.read_timeout, context.cancel)
+                deadline = threading.Timer(self._limiter.limits.read_timeout, context.cancel)
                 try:
                     deadline.start()
                     data = next(messages, None)
@@ -86,8 +88,8 @@ class GrpcReceiver:
                     raise RefusalError(
                         "too_large", "no message came, or one over sidecar.limits.request_size"
                     )
-                hold.grow(len(data))
-                self._intake.accept(signal, data)
+                allocation.grow(len(data))
+                self._ingester.accept(signal, data)
         except grpc.RpcError:
             raise  # The sender hung up, or stalled and was cut off.
         except Exception as error:

@@ -13,8 +13,8 @@ from starlette.routing import Route
 
 from ..otlp import SIGNALS, Signal
 from .errors import RefusalError
-from .in_flight import Hold, InFlight
-from .intake import Intake
+from .in_flight import Allocation, InFlightLimiter
+from .ingest import Ingester
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -23,10 +23,10 @@ _STEP = 8192
 
 
 class HttpReceiver:
-    def __init__(self, intake: Intake, flight: InFlight) -> None:
-        self._intake, self._flight = intake, flight
+    def __init__(self, ingester: Ingester, limiter: InFlightLimiter) -> None:
+        self._ingester, self._limiter = ingester, limiter
         # A pool of its own, so that batches never take the threads that `check` runs on.
-        self._pool = ThreadPoolExecutor(flight.limits.requests_in_flight, "spanbrake-http")
+        self._pool = ThreadPoolExecutor(limiter.limits.requests_in_flight, "spanbrake-http")
         self.routes = [
             Route(f"/v1/{signal}", partial(self._export, signal), methods=["POST"]) for signal in SIGNALS
         ]
@@ -42,30 +42,30 @@ class HttpReceiver:
         compressed = encoding in ("gzip", "deflate")
         if not compressed and encoding not in ("", "identity"):
             raise RefusalError("unsupported", "Content-Encoding must be gzip or deflate, or be left out")
-        self._flight.check_size(int(request.headers.get("content-length", 0)))
-        with self._flight.hold() as hold:
-            body = await self._read(request, hold)
+        self._limiter.check_size(int(request.headers.get("content-length", 0)))
+        with self._limiter.allocate() as allocation:
+            body = await self._read(request, allocation)
 
             def accept() -> None:
-                data = self._inflate(body, hold) if compressed and body else body
-                self._intake.accept(signal, data, as_json=kind == JSON)
+                data = self._inflate(body, allocation) if compressed and body else body
+                self._ingester.accept(signal, data, as_json=kind == JSON)
 
             await asyncio.get_running_loop().run_in_executor(self._pool, accept)
         return Response(b"{}" if kind == JSON else b"", media_type=kind)
 
-    async def _read(self, request: Request, hold: Hold) -> bytes:
+    async def _read(self, request: Request, allocation: Allocation) -> bytes:
         body = BytesIO()
         try:
-            async with asyncio.timeout(self._flight.limits.read_timeout):
+            async with asyncio.timeout(self._limiter.limits.read_timeout):
                 async for chunk in request.stream():
-                    self._keep(chunk, body, hold)
+                    self._keep(chunk, body, allocation)
         except (TimeoutError, ClientDisconnect):
             raise RefusalError(
                 "slow_sender", "the body did not come in sidecar.limits.read_timeout"
             ) from None
         return body.getvalue()
 
-    def _inflate(self, body: bytes, hold: Hold) -> bytes:
+    def _inflate(self, body: bytes, allocation: Allocation) -> bytes:
         data = BytesIO()
         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         try:
@@ -74,7 +74,7 @@ class HttpReceiver:
                 while rest:
                     if inflater.eof:  # A gzip stream may have several members.
                         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-                    self._keep(inflater.decompress(rest), data, hold)
+                    self._keep(inflater.decompress(rest), data, allocation)
                     rest = inflater.unused_data
         except zlib.error:
             raise RefusalError("malformed", "the body is not compressed as Content-Encoding says") from None
@@ -82,9 +82,9 @@ class HttpReceiver:
             raise RefusalError("malformed", "the compressed body is cut short")
         return data.getvalue()
 
-    def _keep(self, chunk: bytes, buffer: BytesIO, hold: Hold) -> None:
-        self._flight.check_size(buffer.tell() + len(chunk))
-        hold.grow(len(chunk))
+    def _keep(self, chunk: bytes, buffer: BytesIO, allocation: Allocation) -> None:
+        self._limiter.check_size(buffer.tell() + len(chunk))
+        allocation.grow(len(chunk))
         buffer.write(chunk)
 
 

@@ -1,8 +1,7 @@
-"""Putting the sidecar's parts together, and taking them apart in an order that loses nothing."""
+"""Starting the sidecar's components, and stopping them in an order that loses nothing."""
 
 import math
 import os
-import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,24 +9,28 @@ from typing import Self
 
 from platformdirs import user_state_path
 
-from ...regulator import Config, ConfigError, Regulator, StoreError, load_config
+from ...regulator import Config, ConfigError, Regulator, StoreError
 from ...regulator.config import ConfigSource
+from ...regulator.runtime import Worker
 from ...semconv import metrics as m
 from .. import api, page
+from ..config import load_whole_config
 from ..decision_log import DecisionLog
 from ..metrics import Metrics, push
-from .access import Access
+from ..metrics.config import MetricsSettings
+from .access import AccessControl
 from .address import Address
+from .config import SidecarSettings
 from .destination import Destination
 from .errors import StartError
-from .faults import Faults, log
+from .fault_log import FaultLog, log
 from .forwarder import Forwarder
-from .gate import Gate
-from .in_flight import InFlight
-from .intake import Intake
+from .in_flight import InFlightLimiter
+from .ingest import Ingester
+from .middleware import RequestMiddleware
 from .receive_grpc import GrpcReceiver
 from .receive_http import HttpReceiver
-from .right_of_way import RightOfWay
+from .throttle import IngestThrottle
 from .web import WebServer, health_routes
 
 _SWEEP_SECONDS = 2
@@ -58,17 +61,18 @@ class Sidecar:
         allow_unauthenticated: bool = False,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self._source, self._config = config, load_config(config)
+        self._source, self._config = config, load_whole_config(config)
+        self._settings = self._config.sidecar.read(SidecarSettings)
         self._store = (
             store or self._config.store or f"sqlite:///{user_state_path('spanbrake') / 'sidecar.sqlite'}"
         )
-        self._access = Access(self._config.sidecar, environment)
+        self._access = AccessControl(self._settings, environment)
         self.destination = Destination(forward, environment) if forward else None
         given = {"--grpc": grpc, "--http": http, "--metrics": metrics}
         self._addresses = {flag: Address.parse(flag, text) for flag, text in given.items()}
         for flag, address in self._addresses.items():
             if not allow_unauthenticated:
-                self._access.require_closed(flag, address)
+                self._access.require_protected(flag, address)
             if self.destination and address.is_reached_by(self.destination.host, self.destination.port):
                 raise StartError(
                     f"--forward: {self.destination} is this sidecar's own {flag} address, so spans would go "
@@ -83,7 +87,7 @@ class Sidecar:
         return self
 
     def __exit__(self, *_: object) -> None:
-        seconds = self._config.sidecar.drain
+        seconds = self._settings.drain
         self._deadline = time.monotonic() + seconds
         with self._stack:
             for web in self._webs:
@@ -93,20 +97,20 @@ class Sidecar:
     def reload(self) -> None:
         """Read the config again. A bad one leaves the old one in force."""
         try:
-            config = load_config(self._source)
+            config = load_whole_config(self._source)
             self.regulator.reconfigure(config)
         except (ConfigError, StoreError) as error:
             self._metrics.count(m.CONFIG_RELOADS, result="failed")
             log.error("the config was not reloaded, and the old one stays in force: %s", error)
             return
-        self._intake.reconfigure()
+        self._ingester.reconfigure()
         self._metrics.count(m.CONFIG_RELOADS, result="ok")
         started, now = _fixed_at_start(self._config), _fixed_at_start(config)
         waiting = ", ".join(key for key in now if now[key] != started[key])
         log.info("reloaded the config%s", waiting and f"; changes to {waiting} need a restart")
 
     def _start(self, stack: ExitStack) -> None:
-        config, settings = self._config, self._config.sidecar
+        config, settings = self._config, self._settings
         # A port that is taken is the commonest failure, and should leave no new files behind.
         self._addresses["--grpc"].listen("--grpc").close()
         listeners = [
@@ -121,54 +125,52 @@ class Sidecar:
         stack.callback(regulator.close)
         self._metrics = metrics = Metrics(regulator)
         stack.callback(metrics.close)
-        stack.callback(push.start(metrics, config.metrics))
+        stack.callback(push.start(metrics, config.metrics.read(MetricsSettings)))
         if config.decision_log:
             stack.callback(DecisionLog(config.decision_log, regulator).close)
-        faults, way = Faults(metrics), RightOfWay()
+        self._faults = faults = FaultLog(metrics)
+        throttle = IngestThrottle()
         forwarder = self.destination and Forwarder(self.destination, settings, metrics, faults)
         if forwarder:
             stack.callback(lambda: forwarder.close(self._deadline - time.monotonic()))
-        self._intake = intake = Intake(regulator, forwarder, way, metrics, faults)
-        stack.callback(intake.release_held, math.inf)
+        self._ingester = ingester = Ingester(regulator, forwarder, throttle, metrics, faults)
+        stack.callback(ingester.emit_deferred, math.inf)
 
-        stopping = threading.Event()
-        sweeper = threading.Thread(
-            target=self._sweep, args=(stopping, faults), name="spanbrake-sweep", daemon=True
-        )
+        sweeper = Worker(self._sweep, self._sweep_failed, _SWEEP_SECONDS, "spanbrake-sweep")
         sweeper.start()
-        stack.callback(sweeper.join)
-        stack.callback(stopping.set)
+        stack.callback(sweeper.stop)
 
-        batches = InFlight(settings.limits)
-        calls = InFlight(settings.limits.model_copy(update={"requests_in_flight": _CALLS_IN_FLIGHT}))
-        self._grpc = GrpcReceiver(intake, self._access, batches, faults)
+        batches = InFlightLimiter(settings.limits)
+        calls = InFlightLimiter(settings.limits.model_copy(update={"requests_in_flight": _CALLS_IN_FLIGHT}))
+        self._grpc = GrpcReceiver(ingester, self._access, batches, faults)
         self.grpc_address = str(self._grpc.start(self._addresses["--grpc"], settings.tls))
         stack.callback(self._grpc.join)
-        receiver = HttpReceiver(intake, batches)
+        receiver = HttpReceiver(ingester, batches)
         stack.callback(receiver.close)
         health = health_routes(regulator, metrics)
         routes = [*receiver.routes, *api.routes(regulator), *page.routes(), *health]
         self._webs: list[WebServer] = []
         for served, address, listener in zip((routes, health), (http, scraped), listeners, strict=True):
-            gate = Gate(served, address, self._access, calls, way, faults)
-            self._webs.append(WebServer(gate, listener, settings))
+            app = RequestMiddleware(served, address, self._access, calls, throttle, faults)
+            self._webs.append(WebServer(app, listener, settings))
             stack.callback(self._webs[-1].join)
         scheme = "https" if settings.tls else "http"
         self.http_url, self.metrics_url = f"{scheme}://{http}", f"{scheme}://{scraped}/metrics"
 
-    def _sweep(self, stopping: threading.Event, faults: Faults) -> None:
-        while not stopping.wait(_SWEEP_SECONDS):
-            try:
-                self._intake.release_held(time.monotonic())
-                self.regulator.sweep()
-            except StoreError as error:
-                self._metrics.count(m.STORE_ERRORS)
-                faults.note("sweep", f"could not expire old records: {error}")
-            except Exception:
-                faults.contained("expiring old records")
+    def _sweep(self) -> None:
+        self._ingester.emit_deferred(time.monotonic())
+        self.regulator.sweep()
+
+    def _sweep_failed(self, error: Exception) -> None:
+        if isinstance(error, StoreError):
+            self._metrics.count(m.STORE_ERRORS)
+            self._faults.warn("sweep", f"could not expire old records: {error}")
+        else:
+            self._faults.internal_error("expiring old records", error)
 
 
 def _fixed_at_start(config: Config) -> dict[str, object]:
-    sidecar = config.sidecar.model_dump(exclude={"forward": {"content"}})
-    others = config.model_dump(include={"store", "decision_log", "metrics"})
+    sidecar = config.sidecar.read(SidecarSettings).model_dump(exclude={"forward": {"content"}})
+    others = config.model_dump(include={"store", "decision_log"})
+    others["metrics"] = config.metrics.read(MetricsSettings)
     return others | {f"sidecar.{key}": value for key, value in sidecar.items()}

@@ -15,9 +15,9 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from ...regulator.config.sidecar import Forwarding
 from ..otlp import SIGNALS, Signal
 from .access import tls_context
+from .config import Forwarding
 from .destination import Destination
 
 _MAX_REPLY = 4 * 2**20

@@ -12,9 +12,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from ...regulator import Regulator, StoreError
-from ...regulator.config.sidecar import SidecarSettings
 from ..metrics import Metrics
 from ..metrics.prometheus import CONTENT_TYPE, SCRAPER_HEADER, exposition
+from .config import SidecarSettings
 
 _KEEP_ALIVE_SECONDS = 120
 """Longer than clients keep an idle connection, so that none sends on one that we are closing."""

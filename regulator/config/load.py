@@ -1,24 +1,18 @@
-"""Reading a config, with errors that name the file, the place and the cause."""
+"""Reading a config from a YAML file or a mapping."""
 
-import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
 from .budgets import Budget
+from .errors import ConfigError, validate
 from .root import Config
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
 MAX_BYTES = 2**20
-
-
-class ConfigError(ValueError):
-    """A config that cannot be used."""
 
 
 class _Loader(yaml.BaseLoader):
@@ -50,17 +44,20 @@ def _may_be_empty(key: str, value: yaml.Node) -> bool:
 
 
 def load_config(source: ConfigSource = None) -> Config:
-    """Take a file's path, a mapping of the same shape, or nothing for the defaults."""
+    """Take a file's path, a mapping of the same shape, or nothing for the defaults.
+
+    Sections that belong to other packages, such as `sidecar`, are left for their owners to validate.
+    """
     if isinstance(source, Config):
         return source
     if source is None or isinstance(source, Mapping):
-        return _validate(source or {}, "config")
+        return validate(Config, source or {}, "config")
     try:
         with Path(source).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ConfigError(f"{source}: larger than the limit of 1 MiB")
-        return _validate(yaml.load(data, _Loader) or {}, str(source))
+        return validate(Config, yaml.load(data, _Loader) or {}, str(source))
     except OSError as error:
         raise ConfigError(f"{source}: {error.strerror}") from None
     except RecursionError:
@@ -72,41 +69,3 @@ def load_config(source: ConfigSource = None) -> Config:
         raise ConfigError(f"{source}: {place}{error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{source}: not UTF-8 text: {str(error).splitlines()[0]}") from None
-
-
-def _validate(data: object, name: str) -> Config:
-    try:
-        return Config.model_validate(data)
-    except ValidationError as error:
-        raise ConfigError("\n".join(f"{name}: {_describe(fault)}" for fault in error.errors()[:20])) from None
-
-
-def _describe(fault: ErrorDetails) -> str:
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
-    cause = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "extra_forbidden":
-        known = _keys_at(fault["loc"][:-1])
-        close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
-        cause = (
-            f'unknown key; did you mean "{close[0]}"?' if close else f"unknown key; use {', '.join(known)}"
-        )
-    elif fault["type"] in ("model_type", "dict_type"):
-        cause = "expected lines of the form key: value"
-    elif fault["type"].endswith("_parsing") or fault["type"] in ("literal_error", "finite_number"):
-        cause += f', not "{str(fault["input"])[:40]}"'
-    return f"{place}: {cause[0].lower()}{cause[1:]}" if place else cause
-
-
-def _keys_at(place: tuple[int | str, ...]) -> list[str]:
-    model: type[BaseModel] = Config
-    for part in place:
-        if part in model.model_fields:
-            model = next(_sections(model.model_fields[str(part)].annotation), model)
-    return list(model.model_fields)
-
-
-def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
-    for inner in get_args(annotation):
-        yield from _sections(inner)
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation

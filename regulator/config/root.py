@@ -8,10 +8,8 @@ from pydantic import Field, field_validator, model_validator
 from ..stores import STORE_FORMS, is_store_url
 from .budgets import SCOPES, Budget
 from .detectors import DetectorSettings
-from .metrics import MetricsSettings
 from .prices import Price, Pricing
-from .section import Seconds, Section
-from .sidecar import SidecarSettings
+from .section import RawSection, Seconds, Section
 from .text import GuardrailRule
 
 
@@ -40,6 +38,8 @@ class Retention(Section):
 
 
 class Config(Section):
+    """The settings that `docs/configuration.md` describes. `load_config` makes one."""
+
     store: str | None = Field(default=None, repr=False)
     budgets: list[Budget] = []
     prices: dict[str, Price] = {}
@@ -50,8 +50,9 @@ class Config(Section):
     content: Content = Content()
     retention: Retention = Retention()
     decision_log: Path | None = None
-    metrics: MetricsSettings = MetricsSettings()
-    sidecar: SidecarSettings = SidecarSettings()
+    # Other packages own these. `collector/config.py` validates them all at start.
+    metrics: RawSection = RawSection({})
+    sidecar: RawSection = RawSection({})
 
     @property
     def attributes(self) -> tuple[str, ...]:

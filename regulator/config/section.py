@@ -1,10 +1,15 @@
 """What every part of the config shares."""
 
 import re
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic_core import core_schema
 
+from .errors import validate
+
+T = TypeVar("T")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -21,4 +26,36 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
+    """The base of every config model: immutable, and strict about unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+@dataclass(frozen=True)
+class RawSection:
+    """A top-level section whose model lives in another package. It is kept as it was written."""
+
+    data: object = field(repr=False)
+    key: str = field(default="", compare=False)
+    source: str = field(default="config", compare=False)
+    _validated: dict[object, Any] = field(default_factory=dict[object, Any], compare=False, repr=False)
+
+    def read(self, shape: type[T]) -> T:
+        """The section as its owner's model, or `ConfigError`. It is validated once, so calls are cheap."""
+        if shape not in self._validated:
+            self._validated[shape] = validate(shape, self.data, self.source, self.key)
+        return self._validated[shape]
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        def keep(data: object, info: ValidationInfo) -> RawSection:
+            if isinstance(data, RawSection):
+                return data
+            return cls(data, info.field_name or "", info.context or "config")
+
+        def dump(section: RawSection) -> object:
+            return section.data
+
+        return core_schema.with_info_plain_validator_function(
+            keep, serialization=core_schema.plain_serializer_function_ser_schema(dump)
+        )

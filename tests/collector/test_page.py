@@ -85,7 +85,7 @@ def test_span_text_stays_text_and_each_decision_follows_its_step(page, saved):
     page.goto(saved[0])
     listed(page).nth(1).click()
     page.reload()
-    expect(page.locator("#story h2 bdi")).to_have_text(SCRIPT)
+    expect(page.locator("#session h2 bdi")).to_have_text(SCRIPT)
     expect(page.locator("#timeline .dot.tool")).to_have_text([IMAGE] * 10)
     assert (page.title(), page.locator("img").count(), page.locator("script").count()) == (
         "spanbrake sessions",
@@ -121,7 +121,7 @@ def test_curve_starts_at_what_the_dropped_steps_cost_and_crosses_the_cap_at_the_
 def test_an_unpriced_call_is_not_shown_as_free(page, saved):
     page.goto(saved[0] + "#session=odd")
     expect(page.locator("#timeline")).to_contain_text("unknown")
-    expect(page.locator("#story")).to_contain_text("The cost leaves out 1 unpriced call")
+    expect(page.locator("#session")).to_contain_text("The cost leaves out 1 unpriced call")
 
 
 def test_dark_mode_follows_the_system(page, saved):
@@ -172,11 +172,11 @@ def test_live_page_asks_for_the_token_and_then_follows_the_ledger(page, monkeypa
         expect(page.locator("#refusal")).to_contain_text("refused")
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
-        expect(page.locator("#story")).to_contain_text("No sessions yet")
+        expect(page.locator("#session")).to_contain_text("No sessions yet")
         for total in ("$0.25", "$0.50"):
             sidecar.regulator.on_event(SCRIPT, cost)
-            expect(page.locator("#story .figures dd").first).to_have_text(total)
+            expect(page.locator("#session .figures dd").first).to_have_text(total)
             expect(page.locator("#totals dd").first).to_have_text(total)
-        expect(page.locator("#story h2 bdi")).to_have_text(SCRIPT)
+        expect(page.locator("#session h2 bdi")).to_have_text(SCRIPT)
         assert token not in page.url
     expect(page.locator("#status")).to_contain_text("Cannot read the sidecar")

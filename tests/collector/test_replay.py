@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
-from spanbrake.collector.cli.figures import dollars, duration
+from spanbrake.collector.cli.formatting import dollars, duration
 from spanbrake.collector.replay import run
 from spanbrake.semconv import GAPS
 

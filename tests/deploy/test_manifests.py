@@ -15,7 +15,7 @@ import yaml
 from rig.programs import free_port, need, wait_for
 from rig.sidecar import SidecarProcess
 from rig.valkey import Valkey
-from spanbrake.regulator import load_config
+from spanbrake.collector.config import load_whole_config
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -50,7 +50,7 @@ def test_compose_resolves_with_one_token_real_files_and_loopback_ports():
         )
     settings = services["spanbrake"]["environment"]
     assert {httpx.URL(settings[f"SPANBRAKE_{name}"]).host for name in ("STORE", "FORWARD")} <= set(services)
-    assert load_config(DEPLOY / "spanbrake.yaml").budgets
+    assert load_whole_config(DEPLOY / "spanbrake.yaml").budgets
 
 
 def test_the_collectors_pipelines_use_what_it_defines_and_do_not_loop():

@@ -6,8 +6,10 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from rig.backend import Backend
 from rig.metrics import collected
 from rig.programs import wait_for
+from spanbrake.collector.config import load_whole_config
 from spanbrake.collector.metrics import push
-from spanbrake.regulator import ConfigError, QualityFeedback, ToolResult, Usage, load_config
+from spanbrake.collector.metrics.config import MetricsSettings
+from spanbrake.regulator import ConfigError, QualityFeedback, ToolResult, Usage
 from spanbrake.semconv import metrics as m
 
 DECLARED = {metric.name: metric for metric in m.METRICS}
@@ -87,7 +89,9 @@ def test_metrics_are_pushed_in_time_and_once_more_on_stopping(bench, protocol, m
 
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_HEADERS", "x-key=opensesame")
     with Backend() as backend:
-        settings = load_config({"metrics": {"push": backend.url(protocol), "push_interval": 0.1}}).metrics
+        settings = load_whole_config(
+            {"metrics": {"push": backend.url(protocol), "push_interval": 0.1}}
+        ).metrics.read(MetricsSettings)
         stop = push.start(bench.metrics, settings)
         try:
             bench.send(1_000_000)
@@ -104,5 +108,5 @@ def test_metrics_are_pushed_in_time_and_once_more_on_stopping(bench, protocol, m
 @pytest.mark.parametrize("url", ["otel:4318", "ftp://otel", "http://otel:port", "https://me:hunter2@otel"])
 def test_a_bad_push_address_is_refused_by_name_without_repeating_it(url):
     with pytest.raises(ConfigError, match=r"metrics\.push: ") as refusal:
-        load_config({"metrics": {"push": url}})
+        load_whole_config({"metrics": {"push": url}})
     assert url not in str(refusal.value)

@@ -14,9 +14,9 @@ from rig.backend import BAD_DATA, DOWN, Answer, Backend
 from rig.batches import PRICES, call, gauge, logs, record, span, traces
 from rig.programs import free_port, wait_for
 from rig.sidecar import SidecarProcess
+from spanbrake.collector.sidecar.config import Forwarding
 from spanbrake.collector.sidecar.destination import Destination
 from spanbrake.collector.sidecar.transports import Failed, GrpcTransport, HttpTransport, Taken
-from spanbrake.regulator.config.sidecar import Forwarding
 
 both = pytest.mark.parametrize("protocol", ["http", "grpc"])
 DATA = traces(span()).SerializeToString()

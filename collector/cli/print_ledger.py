@@ -4,8 +4,8 @@ from decimal import Decimal
 
 from rich.text import Text
 
-from .figures import amount, counted, dollars, duration
-from .report import Record, print_decision, session_table, unknown_cost
+from .formatting import amount, counted, dollars, duration
+from .print_replay import Record, print_decision, session_table, unknown_cost
 from .tables import cell, console, kind, table
 
 STEPS = 15

@@ -71,8 +71,8 @@ function breakdowns({ models, tools }) {
   );
 }
 
-function showStory(session) {
-  const story = byId("story");
+function showSession(session) {
+  const pane = byId("session");
   const marks = placeDecisions(session);
   const about = [
     session.user && `user ${session.user}`,
@@ -98,14 +98,14 @@ function showStory(session) {
     timeline(session, marks),
     breakdowns(session),
   ];
-  const scrolled = story.scrollTop;
-  story.replaceChildren(...parts.filter(Boolean));
+  const scrolled = pane.scrollTop;
+  pane.replaceChildren(...parts.filter(Boolean));
   overview.append(...chart(session, marks, Math.max(overview.clientWidth - 32, 280), (mark) => mark.row.scrollIntoView({ block: "center" })));
   if (unknownCalls(session)) {
     const calls = `${counted(session.unpriced_calls, "unpriced call")} and ${counted(session.unmetered_calls, "unmetered call")}`;
     overview.append(el("p", "soft", `The cost leaves out ${calls}, for which a USD budget is charged ${dollars(session.estimated_usd)}.`));
   }
-  story.scrollTop = scrolled;
+  pane.scrollTop = scrolled;
 }
 
-const showNotice = (text) => byId("story").replaceChildren(el("p", "empty", text));
+const showNotice = (text) => byId("session").replaceChildren(el("p", "empty", text));

@@ -1,4 +1,4 @@
-"""What every HTTP request passes before its route: who sent it, and whether there is room for it."""
+"""Authentication, routing, limits and error replies for every HTTP request."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,33 +11,33 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..api import OPERATOR_PREFIX
 from ..otlp import SIGNALS
-from .access import Access
+from .access import AccessControl
 from .address import Address
 from .errors import RefusalError
-from .faults import Faults
-from .in_flight import InFlight
+from .fault_log import FaultLog
+from .in_flight import InFlightLimiter
 from .receive_http import status_reply
-from .right_of_way import RightOfWay
+from .throttle import IngestThrottle
 
 _PUBLIC = frozenset({"/", "/healthz", "/readyz"})
-_URGENT = frozenset({"/v1/check", "/v1/settle", "/v1/release"})
+_GUARD_CALLS = frozenset({"/v1/check", "/v1/settle", "/v1/release"})
 _OTLP = tuple(f"/v1/{signal}" for signal in SIGNALS)
 
 
-class Gate:
+class RequestMiddleware:
     """The ASGI application of one port."""
 
     def __init__(
         self,
         routes: Sequence[Route],
         listener: Address,
-        access: Access,
-        calls: InFlight,
-        way: RightOfWay,
-        faults: Faults,
+        access: AccessControl,
+        calls: InFlightLimiter,
+        throttle: IngestThrottle,
+        faults: FaultLog,
     ) -> None:
         self._routes, self._listener, self._access = routes, listener, access
-        self._calls, self._way, self._faults = calls, way, faults
+        self._calls, self._throttle, self._faults = calls, throttle, faults
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = Request(scope), scope["path"]
@@ -47,7 +47,7 @@ class Gate:
             if path in _OTLP:
                 await route.handle(scope, receive, send)
             else:
-                with self._way.urgent() if path in _URGENT else nullcontext():
+                with self._throttle.serving_check() if path in _GUARD_CALLS else nullcontext():
                     await self._call(route, scope, receive, send)
             return
         except Exception as error:
@@ -80,7 +80,7 @@ class Gate:
 
     async def _call(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         """Calls have their own allowance, so that a flood of batches cannot shut `check` out."""
-        with self._calls.hold() as hold:
+        with self._calls.allocate() as allocation:
 
             async def counted() -> Message:
                 try:
@@ -88,7 +88,7 @@ class Gate:
                         message = await receive()
                 except TimeoutError:
                     raise RefusalError("slow_sender", "the body did not come in time") from None
-                hold.grow(len(message.get("body", b"")))
+                allocation.grow(len(message.get("body", b"")))
                 return message
 
             await route.handle(scope, counted, send)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from .section import Seconds, Section
+from ...regulator.config import Seconds, Section
 
 
 def _otlp_url(url: str) -> str:
@@ -28,7 +28,7 @@ class MetricsSettings(Section):
     max_label_sets: int = Field(default=1000, ge=10, le=1_000_000)
     """Distinct combinations of labels in one metric. Later ones read `other` throughout."""
     top_spenders: int = Field(default=10, ge=0, le=100)
-    """How many of the dearest sessions are named."""
+    """How many of the most expensive sessions are named."""
     budget_keys: int = Field(default=20, ge=1, le=1000)
     """How many of each budget's fullest keys are shown."""
     name_budget_keys: bool = False

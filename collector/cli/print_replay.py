@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...regulator.decisions import KINDS
-from .figures import counted, dollars
+from .formatting import counted, dollars
 from .tables import cell, console, indented, kind, table
 
 Record = dict[str, Any]
@@ -18,13 +18,13 @@ Record = dict[str, Any]
 
 def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
     out = console()
-    dearest: list[Record] = []
+    most_expensive: list[Record] = []
     shown: dict[str, list[tuple[str, Record]]] = {name: [] for name in KINDS}
     kinds: Counter[str] = Counter()
     count = 0
     for count, record in enumerate(sessions, 1):
         if count <= top:
-            dearest.append(record)
+            most_expensive.append(record)
         for decision in record["decisions"]:
             kinds[decision["kind"]] += 1
             if kinds[decision["kind"]] <= top:
@@ -32,7 +32,7 @@ def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
     if not count:
         out.print(f"No model or tool calls among {counted(summary['spans'], 'span')}.")
         return
-    _print_sessions(out, dearest, count, summary["totals"])
+    _print_sessions(out, most_expensive, count, summary["totals"])
     tally = ", ".join(f"{kinds[name]:,} {name}" for name in KINDS if kinds[name])
     out.print(Text.assemble(("\nDecisions: ", "bold"), tally or "none"))
     for session, decision in [found for group in shown.values() for found in group][:top]:
@@ -49,10 +49,10 @@ def session_table(records: list[Record]) -> Table:
     return rows
 
 
-def _print_sessions(out: Console, dearest: list[Record], count: int, totals: Record) -> None:
-    rows = session_table(dearest)
-    if count > len(dearest):
-        rows.add_row(f"and {count - len(dearest):,} more", style="dim")
+def _print_sessions(out: Console, most_expensive: list[Record], count: int, totals: Record) -> None:
+    rows = session_table(most_expensive)
+    if count > len(most_expensive):
+        rows.add_row(f"and {count - len(most_expensive):,} more", style="dim")
     if count > 1:
         rows.add_section()
         rows.add_row(counted(count, "session"), "", "", *_figures(totals), style="bold")

@@ -1,11 +1,12 @@
-"""A config in plain words."""
+"""What `spanbrake check` prints: a config in plain words."""
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from ...regulator import Config
 from ...regulator.config.budgets import SCOPES, Budget
-from .figures import amount, counted, duration
+from ..sidecar.config import SidecarSettings
+from .formatting import amount, counted, duration
 
 _ACTIONS = {
     "halt": "calls are stopped",
@@ -55,7 +56,7 @@ def _budget(budget: Budget) -> str:
     if budget.alert_at:
         shares = " and ".join(f"{(share * 100).normalize():f}%" for share in sorted(set(budget.alert_at)))
         said.append(f"An alert is raised at {shares}.")
-    moves = ", ".join(f"{dear} gives way to {cheap}" for dear, cheap in budget.degrade_to.items())
+    moves = ", ".join(f"{model} gives way to {cheap}" for model, cheap in budget.degrade_to.items())
     action = (
         _ACTIONS.get(budget.on_exceed) or f"{moves}, and other models are stopped unless they are as cheap"
     )
@@ -128,7 +129,8 @@ def _data(config: Config) -> Iterator[str]:
         yield f"Masked examples of a named user's corrections are kept for {duration(corrections.keep)}."
     if config.decision_log:
         yield f"Decisions are logged to {config.decision_log}."
-    yield f"A sidecar that forwards sends telemetry {_FORWARDED[config.sidecar.forward.content]}."
+    content = config.sidecar.read(SidecarSettings).forward.content
+    yield f"A sidecar that forwards sends telemetry {_FORWARDED[content]}."
 
 
 def _store(url: str | None) -> str:

@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from ...regulator import Decision
-from .backend import Arrival
+from .backend import ReceivedDecision
 
 Record = dict[str, Any]
 _NOT_EVIDENCE = ("kind", "reason", "suggestion", "session")
 
 
-class Story:
+class Narration:
     def __init__(self) -> None:
         self._console = Console(highlight=False)
         self._console.width = min(self._console.width, 110)
@@ -34,12 +34,12 @@ class Story:
             spend=_spend(session),
         )
 
-    def looping(self, session: Record, arrival: Arrival, gauge: str) -> None:
-        fields = arrival.fields
+    def looping(self, session: Record, received: ReceivedDecision, gauge: str) -> None:
+        fields = received.fields
         self._scene(
             "2. An agent loops on a failing tool, and its spans alone give it away",
-            decision=_verdict(fields["kind"], fields["reason"], "red"),
-            backend=f'got it as an event on the span "{arrival.span}"',
+            decision=_decision_label(fields["kind"], fields["reason"], "red"),
+            backend=f'got it as an event on the span "{received.span}"',
             evidence="  ".join(f"{key}={value}" for key, value in fields.items() if key not in _NOT_EVIDENCE),
             advice=fields["suggestion"],
             gauge=gauge,
@@ -50,7 +50,7 @@ class Story:
         saved = 1 - Decimal(session["cost_usd"]) / Decimal(unguarded["cost_usd"])
         self._scene(
             "3. The same agent with the guard is stopped",
-            decision=_verdict(decision.kind, decision.reason, "red"),
+            decision=_decision_label(decision.kind, decision.reason, "red"),
             guard=f"raised BrakeError in place of model call {session['llm_calls'] + 1}",
             spend=f"{_spend(session)}, which is {saved:.0%} less",
         )
@@ -59,7 +59,7 @@ class Story:
         decision = next(each for each in session["decisions"] if each["kind"] == "degrade_model")
         self._scene(
             "4. A guarded agent nears its user's budget, and finishes on a cheaper model",
-            decision=_verdict(decision["kind"], decision["reason"], "yellow"),
+            decision=_decision_label(decision["kind"], decision["reason"], "yellow"),
             advice=decision["suggestion"],
             spend="\n".join(f"{_spend(used)} to {model}" for model, used in session["models"].items()),
         )
@@ -78,7 +78,7 @@ class Story:
         self._console.print(f"\n[bold]{title}[/]", Padding(table, (0, 0, 0, 3), expand=False))
 
 
-def _verdict(kind: str, reason: str, colour: str) -> Text:
+def _decision_label(kind: str, reason: str, colour: str) -> Text:
     return Text.assemble((kind, f"bold {colour}"), f" ({reason})")
 
 

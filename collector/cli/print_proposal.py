@@ -3,8 +3,8 @@
 import math
 from decimal import Decimal
 
-from .figures import amount, counted
-from .report import Record
+from .formatting import amount, counted
+from .print_replay import Record
 from .tables import cell, console, table
 
 NAMED = 5

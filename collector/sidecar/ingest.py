@@ -23,42 +23,43 @@ from ..otlp import (
     observations,
     read_spans,
 )
-from .annotate import Additions
-from .echoes import Echoes, judged_spans
+from .annotate import Annotations
+from .config import SidecarSettings
+from .decision_dedup import DecisionDedup, judged_spans
 from .errors import RefusalError
-from .faults import Faults
+from .fault_log import FaultLog
 from .forwarder import Forwarder
 from .redact import redact
-from .right_of_way import RightOfWay
+from .throttle import IngestThrottle
 
-_TURN_SECONDS = 5
+_MAX_WAIT_SECONDS = 5
 """How long a request may wait behind others. Exporters hang up after ten seconds."""
 _MAX_ITEMS = 1_000_000
 """More than fit in 64 MiB, unless they are empty. Each takes far more memory than its bytes."""
 _Parts = list[tuple[Signal, list[tuple[bytes, int]]]]
 
 
-class Intake:
+class Ingester:
     def __init__(
         self,
         regulator: Regulator,
         forwarder: Forwarder | None,
-        way: RightOfWay,
+        throttle: IngestThrottle,
         metrics: Metrics,
-        faults: Faults,
+        faults: FaultLog,
     ) -> None:
-        self._regulator, self._forwarder, self._way = regulator, forwarder, way
+        self._regulator, self._forwarder, self._throttle = regulator, forwarder, throttle
         self._metrics, self._faults = metrics, faults
         # Two at once would finish no sooner under the GIL, and would hold two decoded requests in memory.
-        self._turn = threading.Lock()
-        self._echoes = Echoes()
+        self._decoding = threading.Lock()
+        self._dedup = DecisionDedup()
         self.reconfigure()
-        regulator.subscribe(self._hear)
+        regulator.subscribe(self._on_update)
 
     def reconfigure(self) -> None:
         config = self._regulator.config
         self._reader = Reader(config.identity.session, config.identity.user, config.attributes)
-        self._content = config.sidecar.forward.content
+        self._content = config.sidecar.read(SidecarSettings).forward.content
         self._quote = config.content.emit and self._content != "strip"
 
     def accept(self, signal: Signal, data: bytes, *, as_json: bool = False) -> None:
@@ -67,11 +68,11 @@ class Intake:
         try:
             if signal == "metrics":
                 items, outgoing = self._process(signal, data, as_json)
-            elif self._turn.acquire(timeout=_TURN_SECONDS):
+            elif self._decoding.acquire(timeout=_MAX_WAIT_SECONDS):
                 try:
                     items, outgoing = self._process(signal, data, as_json)
                 finally:
-                    self._turn.release()
+                    self._decoding.release()
             else:
                 raise RefusalError("busy", "earlier requests are still being counted; try again")
             # The ledger goes first, so that budgets keep counting even while the queue is full.
@@ -86,13 +87,13 @@ class Intake:
         self._metrics.count(m.RECEIVED, items, signal=signal)
         self._metrics.record(m.INGEST_DURATION, time.monotonic() - started, signal=signal)
 
-    def release_held(self, now: float) -> None:
+    def emit_deferred(self, now: float) -> None:
         """Emit the decisions that have waited for their span until `now`, on the monotonic clock."""
-        for held in self._echoes.release(now=now):
-            self._emit(held.decision, held.service)
+        for deferred in self._dedup.release(now=now):
+            self._emit(deferred.decision, deferred.service)
 
     def _process(self, signal: Signal, data: bytes, as_json: bool) -> tuple[int, _Parts]:
-        self._way.give_way()
+        self._throttle.yield_to_checks()
         repairs: list[bool] = []
         decode = decode_json if as_json else decode_protobuf
         request = decode(signal, data, lambda: repairs.append(True))
@@ -100,23 +101,25 @@ class Intake:
             raise RefusalError("too_large", f"over the limit of {_MAX_ITEMS:,} items; send smaller batches")
         if repairs:
             self._metrics.count(m.MALFORMED, field="otlp_value")
-        additions, as_sent = Additions(content=self._quote), not (as_json or repairs)
+        annotations, as_sent = Annotations(content=self._quote), not (as_json or repairs)
         if isinstance(request, ExportTraceServiceRequest):
-            self._judge_spans(request, additions, plain=as_sent and all_plain(data, self._reader))
+            self._judge_spans(request, annotations, plain=as_sent and all_plain(data, self._reader))
         elif isinstance(request, ExportLogsServiceRequest):
-            self._judge_logs(request, additions)
+            self._judge_logs(request, annotations)
         if not (self._forwarder and items):
             return items, []
         if self._content != "keep":
-            redact(signal, request, strip=self._content == "strip", pause=self._way.give_way)
-        untouched = as_sent and not additions.changed and self._content == "keep"
+            redact(signal, request, strip=self._content == "strip", pause=self._throttle.yield_to_checks)
+        untouched = as_sent and not annotations.changed and self._content == "keep"
         outgoing: _Parts = [(signal, self._forwarder.parts(signal, request, data if untouched else None))]
-        if additions.linked.resource_spans:
-            outgoing.append(("traces", self._forwarder.parts("traces", additions.linked)))
+        if annotations.linked.resource_spans:
+            outgoing.append(("traces", self._forwarder.parts("traces", annotations.linked)))
         return items, outgoing
 
-    def _judge_spans(self, request: ExportTraceServiceRequest, additions: Additions, *, plain: bool) -> None:
-        read = list(read_spans(request, self._reader, self._way.give_way, plain=plain))
+    def _judge_spans(
+        self, request: ExportTraceServiceRequest, annotations: Annotations, *, plain: bool
+    ) -> None:
+        read = list(read_spans(request, self._reader, self._throttle.yield_to_checks, plain=plain))
         # Exporters group spans by library, but slices must keep the order of events, within a trace and
         # across a session's traces. Keeping a trace together also makes each slice touch few records.
         if decoded := [raw for _, raw, _ in read if raw]:
@@ -126,54 +129,54 @@ class Intake:
         verdicts = self._ingest([observation for _, _, observation in read])
         if not self._forwarder:
             return
-        self._echoes.listen(decoded)
+        self._dedup.record_emitted(decoded)
         for (span, raw, observation), verdict in zip(read, verdicts, strict=True):
             if verdict.pico is not None and not (raw and names.COST in raw.attributes):
-                additions.add_cost(span, verdict.pico)
+                annotations.add_cost(span, verdict.pico)
             for decision in verdict.decisions:
-                if self._echoes.is_news(decision, judged=bool(raw and raw.attributes.get(names.JUDGED))):
-                    additions.add_decision(span, observation, decision)
-        for held in self._echoes.release({raw.span_id for raw in decoded}):
-            self._emit(held.decision, held.service)
+                if self._dedup.is_new(decision, judged=bool(raw and raw.attributes.get(names.JUDGED))):
+                    annotations.add_decision(span, observation, decision)
+        for deferred in self._dedup.release({raw.span_id for raw in decoded}):
+            self._emit(deferred.decision, deferred.service)
 
-    def _judge_logs(self, request: ExportLogsServiceRequest, additions: Additions) -> None:
+    def _judge_logs(self, request: ExportLogsServiceRequest, annotations: Annotations) -> None:
         found = observations(request, self._reader)
         judged = cache(lambda: judged_spans(request))
         for observation, verdict in zip(found, self._ingest(found), strict=True):
             for decision in verdict.decisions:
                 if observation.span_id in judged():
-                    self._echoes.hold(decision, observation.service)
-                elif self._echoes.is_news(decision, judged=False):
-                    additions.link(decision, observation.service)
+                    self._dedup.defer(decision, observation.service)
+                elif self._dedup.is_new(decision, judged=False):
+                    annotations.link(decision, observation.service)
 
     def _ingest(self, found: Sequence[Observation]) -> list[Verdict]:
-        verdicts = [verdict for part in self._way.slices(found) for verdict in self._commit(part)]
+        verdicts = [verdict for part in self._throttle.chunks(found) for verdict in self._commit(part)]
         self._metrics.saw(found)
         return verdicts
 
     def _commit(self, found: Sequence[Observation]) -> list[Verdict]:
-        """A span that trips a fault of ours is still forwarded, and costs no other span its count."""
+        """A span that triggers a bug is still forwarded, and the other spans are still counted."""
         try:
             return self._regulator.ingest(found)
         except (StoreError, MemoryError):
             raise
-        except Exception:
+        except Exception as error:
             if len(found) == 1:
-                self._faults.contained("counting a span")
+                self._faults.internal_error("counting a span", error)
                 return [Verdict(None, ())]
         half = len(found) // 2
         return self._commit(found[:half]) + self._commit(found[half:])
 
-    def _hear(self, update: Update) -> None:
+    def _on_update(self, update: Update) -> None:
         if isinstance(update, DecisionUpdate) and not update.carried:
             self._emit(update.decision, update.service)
 
     def _emit(self, decision: Decision, service: str) -> None:
         if self._forwarder:
-            additions = Additions(content=self._quote)
-            additions.link(decision, service)
+            annotations = Annotations(content=self._quote)
+            annotations.link(decision, service)
             try:
-                self._forwarder.put("traces", self._forwarder.parts("traces", additions.linked))
+                self._forwarder.put("traces", self._forwarder.parts("traces", annotations.linked))
             except RefusalError as refusal:
                 self._metrics.count(m.REJECTED, signal="traces")
-                self._faults.note("lost event", f"a decision is in the ledger but gets no span: {refusal}")
+                self._faults.warn("lost event", f"a decision is in the ledger but gets no span: {refusal}")

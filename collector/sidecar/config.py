@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ByteSize, Field, model_validator
 
-from .section import Seconds, Section
+from ...regulator.config import Seconds, Section
 
 _MIB = 2**20
 Size = Annotated[ByteSize, Field(ge=1024)]
@@ -44,7 +44,7 @@ class Queueing(Section):
     size: Size = ByteSize(1024 * _MIB)
 
 
-class Limits(Section):
+class RequestLimits(Section):
     request_size: Annotated[Size, Field(le=1024 * _MIB)] = ByteSize(64 * _MIB)
     """Before and after decompression."""
     requests_in_flight: int = Field(default=64, ge=1, le=1024)
@@ -67,6 +67,6 @@ class SidecarSettings(Section):
     """Names that a request's Host may have, besides localhost and IP addresses."""
     forward: Forwarding = Forwarding()
     queue: Queueing = Queueing()
-    limits: Limits = Limits()
+    limits: RequestLimits = RequestLimits()
     drain: Seconds = 8
     """How long shutting down may take. Docker allows ten seconds."""

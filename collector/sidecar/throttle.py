@@ -1,0 +1,69 @@
+"""Pausing ingestion while a `check` is served. An agent waits for each check, but not for its spans."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+
+from ...regulator import Observation
+
+_RECENT_SECONDS = 60
+"""How long after a check batches are still cut into short chunks."""
+_LONGEST_WAIT = 0.005
+_MAX_CHUNK = 1024
+_MIN_CHUNK_SECONDS, _MAX_CHUNK_SECONDS = 0.002, 0.02
+_GENAI_SPAN, _PLAIN_SPAN = 100e-6, 5e-6
+"""Roughly the seconds that the engine computes for."""
+
+
+class IngestThrottle:
+    def __init__(self) -> None:
+        self._checks = 0
+        self._last_check = self._busy_until = -math.inf
+        self._durations = deque([0.0], 64)
+        self._no_checks = threading.Event()
+        self._no_checks.set()
+
+    @contextmanager
+    def serving_check(self) -> Generator[None]:
+        """Only the HTTP port's event loop enters here, so the count needs no lock."""
+        self._checks += 1
+        self._last_check = started = time.monotonic()
+        self._no_checks.clear()
+        try:
+            yield
+        finally:
+            self._durations.append(time.monotonic() - started)
+            self._checks -= 1
+            if not self._checks:
+                self._no_checks.set()
+
+    def yield_to_checks(self) -> None:
+        """Wait for checks, then work for as long again, so they take half of ingestion's time at most."""
+        if self._checks and (started := time.monotonic()) >= self._busy_until:
+            self._no_checks.wait(_LONGEST_WAIT)
+            self._busy_until = time.monotonic() + min(time.monotonic() - started, _LONGEST_WAIT)
+
+    def chunks(self, found: Sequence[Observation]) -> Iterator[Sequence[Observation]]:
+        """A batch in chunks, each to be committed before the next is asked for.
+
+        A check may have to wait for one chunk, but every chunk costs a commit. So while checks keep coming,
+        a chunk takes half as long to compute as a quick check takes, which is longer on a slower store.
+        """
+        start = 0
+        while start < len(found):
+            self.yield_to_checks()
+            end = start + _MAX_CHUNK
+            if time.monotonic() - self._last_check < _RECENT_SECONDS:
+                recent = sorted(self._durations.copy())
+                seconds, end = (
+                    min(max(recent[len(recent) // 4] / 2, _MIN_CHUNK_SECONDS), _MAX_CHUNK_SECONDS),
+                    start,
+                )
+                while seconds > 0 and end < len(found):
+                    seconds -= _GENAI_SPAN if found[end].cost or found[end].events else _PLAIN_SPAN
+                    end += 1
+            yield found[start:end]
+            start = end
