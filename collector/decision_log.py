@@ -2,8 +2,8 @@
 
 import logging
 import os
-import queue
 import threading
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,63 +11,58 @@ import msgspec
 
 from ..regulator import ConfigError, DecisionUpdate, Regulator, StoreError, Update
 from ..regulator.decisions import iso_time
-from ..regulator.runtime import watch_forks
+from ..regulator.runtime import Worker, log_once, watch_forks
 
 FORMAT = 1
+MAX_WAITING = 10_000
 _USAGE = ("turns", "llm_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "estimated_usd")
 _TIMINGS = ("started", "updated", "latency_ms")
-_log = logging.getLogger("spanbrake")
 
 
 class DecisionLog:
-    """Appends from a thread of its own, so that a slow disk holds up no span."""
+    """Appends from a background thread, so that a slow disk holds up no span."""
 
     def __init__(self, path: Path, regulator: Regulator) -> None:
         self._path, self._regulator = path.expanduser().resolve(), regulator
-        self._warned = False
         try:
             self._append(b"")
         except OSError as error:
             raise ConfigError(f"decision_log: cannot write to {path}: {error.strerror}") from None
         self.after_fork()
         watch_forks(self)
-        self._unsubscribe = regulator.subscribe(self._hear)
+        self._worker = Worker(self._write_waiting, self._warn, name="spanbrake-decision-log")
+        self._unsubscribe = regulator.subscribe(self._on_update)
 
     def after_fork(self) -> None:
-        self._waiting: queue.Queue[DecisionUpdate | None] = queue.Queue(10_000)
-        self._thread: threading.Thread | None = None
-        self._starting = threading.Lock()
+        """The parent writes what was waiting."""
+        self._waiting: deque[DecisionUpdate] = deque()
+        self._writing = threading.RLock()
 
     def close(self) -> None:
+        """Unsubscribe, and write what waits."""
         self._unsubscribe()
-        if self._thread:
-            self._waiting.put(None)
-            self._thread.join()
+        self._worker.stop()
+        self._write_waiting()
 
-    def _hear(self, update: Update) -> None:
+    def _on_update(self, update: Update) -> None:
         if type(update) is not DecisionUpdate:
             return
-        try:
-            self._waiting.put_nowait(update)
-        except queue.Full:
-            self._warn("it is 10,000 decisions behind")
-        with self._starting:
-            if self._thread is None:
-                thread = threading.Thread(target=self._run, name="spanbrake-decision-log", daemon=True)
-                try:
-                    thread.start()
-                    self._thread = thread
-                except RuntimeError:
-                    # The interpreter is exiting.
-                    self._waiting.put(None)
-                    self._run()
+        if len(self._waiting) >= MAX_WAITING:
+            self._warn(f"it is {MAX_WAITING:,} decisions behind")
+            return
+        self._waiting.append(update)
+        if threading.main_thread().is_alive():
+            self._worker.submit(self._write_waiting)
+        else:
+            self._write_waiting()  # The interpreter is exiting, and may start no thread.
 
-    def _run(self) -> None:
-        while update := self._waiting.get():
-            try:
-                self._append(self._line(update))
-            except OSError as error:
-                self._warn(str(error.strerror))
+    def _write_waiting(self) -> None:
+        with self._writing:
+            while self._waiting:
+                try:
+                    self._append(self._line(self._waiting.popleft()))
+                except OSError as error:
+                    self._warn(error.strerror)
 
     def _line(self, update: DecisionUpdate) -> bytes:
         regulator, decision = self._regulator, update.decision
@@ -87,7 +82,5 @@ class DecisionLog:
         ) as file:
             file.write(line)
 
-    def _warn(self, cause: str) -> None:
-        if not self._warned:
-            self._warned = True
-            _log.warning("Decisions are missing from %s: %s", self._path, cause)
+    def _warn(self, cause: object) -> None:
+        log_once("decision log", logging.WARNING, "Decisions are missing from %s: %s", self._path, cause)

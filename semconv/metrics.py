@@ -83,7 +83,7 @@ CONFIDENCE = _declare("histogram", "answer.confidence", "{score}",
     "Confidence of answers that have logprobs, from 0 to 1.", "service", buckets=_TENTHS)
 
 STOPPED = _declare("gauge", "sessions.stopped", "{session}", "Sessions under a circuit break now.", "reason")
-TOP_SPENDERS = _declare("gauge", "top_session.cost.usd", USD, "Cost so far of the few dearest sessions.",
+TOP_SPENDERS = _declare("gauge", "top_session.cost.usd", USD, "Cost so far of the most expensive sessions.",
     "session", "user", "service", "state")
 BUDGET_LIMIT = _declare("gauge", "budget.limit", "", "The cap, in the budget's unit.", *_BUDGET)
 BUDGET_SPENT = _declare("gauge", "budget.spent", "", "Spent in the current window.", *_BUDGET)

@@ -1,5 +1,5 @@
 """The regulator's updates and state as metrics."""
 
-from .hub import Metrics
+from .recorder import Metrics
 
 __all__ = ["Metrics"]

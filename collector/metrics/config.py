@@ -34,7 +34,7 @@ class MetricsSettings(Section):
     name_budget_keys: bool = False
     """Name the keys of per-session and per-user budgets too."""
     hold: Seconds = 10
-    """How long a doubtful charge waits for a better report before it is published."""
+    """How long a provisional charge waits for a better report before it is counted."""
     push: Annotated[str, AfterValidator(_otlp_url)] | None = None
     """Where the sidecar pushes its metrics over OTLP."""
     push_interval: Seconds = 60

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from ...semconv.metrics import METRICS, Metric
-from .labels import Key
+from .labels import LabelSet
 
-Values = dict[Metric, dict[Key, float]]
+Values = dict[Metric, dict[LabelSet, float]]
 
 _registrations: WeakKeyDictionary[MeterProvider, int] = WeakKeyDictionary()
 

@@ -11,23 +11,25 @@ MAX_LENGTH: Final = 128
 # Masking reads past the cut, so that a secret which straddles it is still recognised.
 _READ: Final = 8 * MAX_LENGTH
 
-Key = tuple[str, ...]
+LabelSet = tuple[str, ...]
+"""The values of a metric's labels, in the order of its declaration."""
 
 
 def clean(value: str) -> str:
+    """The value with secrets masked, cut to length and printable."""
     shown = mask(value[:_READ])[:MAX_LENGTH]
     return "".join(letter if letter.isprintable() else "?" for letter in shown) or UNKNOWN
 
 
-class Vocabulary:
-    """The first values seen of each label."""
+class LabelValues:
+    """The first `limit` values seen of each label. Later ones read `other`."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._values: defaultdict[str, dict[str, str]] = defaultdict(dict)
 
     def admit(self, label: str, value: str, *, suspect: bool = False) -> str:
-        """Suspect values get only the first quarter of the room, so that they cannot crowd out sound ones."""
+        """The value to show. Those that may be typos are `suspect`, and get only a quarter of the limit."""
         known = self._values[label]
         value = value[:_READ]
         if shown := known.get(value):

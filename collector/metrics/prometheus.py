@@ -11,14 +11,14 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from ...semconv.metrics import METRICS, Metric
-from .hub import Metrics, Reading
-from .labels import Key
+from .labels import LabelSet
+from .recorder import Metrics, MetricValues
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPER_HEADER: Final = "x-prometheus-scrape-timeout-seconds"
 """Sent by Prometheus and by the agents that are built on its scraper."""
 
-_scraped: WeakKeyDictionary[Metrics, set[tuple[Metric, Key]]] = WeakKeyDictionary()
+_scraped: WeakKeyDictionary[Metrics, set[tuple[Metric, LabelSet]]] = WeakKeyDictionary()
 
 
 def exposition(metrics: Metrics, *, scraper: bool = False) -> bytes:
@@ -29,12 +29,12 @@ def exposition(metrics: Metrics, *, scraper: bool = False) -> bytes:
     """
     reading = metrics.read()
     if scraper:
-        _zero_the_new(reading, _scraped.setdefault(metrics, set()))
+        _zero_new_series(reading, _scraped.setdefault(metrics, set()))
     return generate_latest(_Families(reading))
 
 
-def _zero_the_new(reading: Reading, seen: set[tuple[Metric, Key]]) -> None:
-    def new(metric: Metric, keys: Iterable[Key]) -> list[Key]:
+def _zero_new_series(reading: MetricValues, seen: set[tuple[Metric, LabelSet]]) -> None:
+    def new(metric: Metric, keys: Iterable[LabelSet]) -> list[LabelSet]:
         found = [key for key in keys if (metric, key) not in seen]
         seen.update((metric, key) for key in found)
         return found
@@ -47,7 +47,7 @@ def _zero_the_new(reading: Reading, seen: set[tuple[Metric, Key]]) -> None:
 
 
 class _Families(Collector):
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: MetricValues) -> None:
         self._reading = reading
 
     def collect(self) -> Iterator[Family]:

@@ -9,7 +9,7 @@ from opentelemetry.sdk.metrics.export import MetricExporter, PeriodicExportingMe
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from .config import MetricsSettings
-from .hub import Metrics
+from .recorder import Metrics
 
 _TIMEOUT_SECONDS = 5
 

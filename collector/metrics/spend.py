@@ -1,7 +1,8 @@
 """Charges as running totals, each call counted once. The caller holds the lock."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Final
 
 from msgspec.structs import replace
@@ -10,126 +11,139 @@ from ...regulator import Cost, CostUpdate, Regulator, Usage
 from ...regulator.events import SECOND
 from ...semconv import metrics as m
 from .config import MetricsSettings
-from .labels import Key, Vocabulary
-from .series import Distribution, Rows
+from .labels import LabelSet, LabelValues
+from .series import HistogramTable, SeriesTable
 
 MAX_HELD: Final = 10_000
 _MAX_RATES: Final = 1000
 # A row holds the tokens of each type, then the cost of each type, then these.
-_PLAIN: Final = (m.CALLS, m.ATTRIBUTED, m.SAVED, m.ESTIMATED, m.UNPRICED, m.UNMETERED)
+_UNTYPED: Final = (m.CALLS, m.ATTRIBUTED, m.SAVED, m.ESTIMATED, m.UNPRICED, m.UNMETERED)
 _TYPES: Final = len(m.TOKEN_TYPES)
-_CALLS, _ATTRIBUTED, _SAVED, _ESTIMATED, _UNPRICED, _UNMETERED = range(2 * _TYPES, 2 * _TYPES + len(_PLAIN))
-_PROBES: Final = (
+_AMOUNTS: Final = attrgetter("pico", "calls", "saved_pico", "estimated_pico", "unpriced", "unmetered")
+# A thousand tokens of each type, to learn its list price.
+_SAMPLES: Final = (
     Usage(input_tokens=1000),
     Usage(input_tokens=1000, cache_read_tokens=1000),
     Usage(input_tokens=1000, cache_write_tokens=1000),
     Usage(output_tokens=1000),
+    Usage(output_tokens=1000, reasoning_tokens=1000),
 )
 
 
-class Spend:
-    def __init__(
-        self, regulator: Regulator, vocabulary: Vocabulary, errors: Rows, durations: Distribution
-    ) -> None:
-        self._regulator = regulator
-        limit = regulator.config.metrics.read(MetricsSettings).max_label_sets
-        self._table = Rows(m.CALLS.labels, 2 * _TYPES + len(_PLAIN), vocabulary, limit)
-        self._errors = errors
-        self._durations = durations
-        self._held: OrderedDict[str, tuple[int, CostUpdate]] = OrderedDict()
-        self._withdrawn = 0
-        """Published calls that were withdrawn. The charges that come next replace them."""
-        self._rates: dict[tuple[str, str], list[int]] = {}
-        self._prices = regulator.prices
+class SpendTotals:
+    """Cost, tokens and calls by service, provider and model.
 
-    def take(self, update: CostUpdate) -> None:
-        if update.sign < 0:
-            self._withdraw(update)
-        elif update.calls and self._withdrawn:
-            # Its duration is in the histogram already, and holding it would make a move look like a pause.
-            self._withdrawn -= 1
-            self._add(update)
-        elif update.doubtful and update.call not in self._held:
-            now = self._regulator.clock()
-            self.release(now)
-            hold = self._regulator.config.metrics.read(MetricsSettings).hold
-            self._held[update.call] = (now + int(hold * SECOND), update)
-        else:
-            self._publish(update)
+    A provisional charge, which a better report may soon replace, is held back for `settings.hold`.
+    """
+
+    def __init__(
+        self,
+        regulator: Regulator,
+        settings: MetricsSettings,
+        label_values: LabelValues,
+        errors: SeriesTable,
+        durations: HistogramTable,
+    ) -> None:
+        width = 2 * _TYPES + len(_UNTYPED)
+        self._table = SeriesTable(m.CALLS.labels, width, label_values, settings.max_label_sets)
+        self._regulator, self._errors, self._durations = regulator, errors, durations
+        self._hold = int(settings.hold * SECOND)
+        self._held: OrderedDict[str, tuple[int, CostUpdate]] = OrderedDict()
+        """Provisional charges by call, each with the time at which it is due."""
+        self._withdrawn = 0
+        """Counted calls that were withdrawn. The charges that come next replace them."""
+        self._rates: dict[tuple[str, str], list[int]] = {}
+        self.prices = regulator.prices
+        """The prices by which costs are split into types."""
+
+    def add(self, updates: Iterable[tuple[CostUpdate, int]]) -> None:
+        """Take updates in order. A provisional one comes with the time at which it arrived."""
+        new: list[CostUpdate] = []
+        corrections: list[CostUpdate] = []
+        for update, arrived in updates:
+            if update.sign < 0:
+                corrections += self._withdraw(update)
+            elif self._withdrawn and update.calls:
+                # Its duration is counted already, and holding it would make a move look like a pause.
+                self._withdrawn -= 1
+                corrections.append(update)
+            elif update.doubtful and update.call not in self._held:
+                new += self._pop_due(arrived)
+                self._held[update.call] = (arrived + self._hold, update)
+            else:
+                new.append(update)
+        self._count(new, timed=True)
+        self._count(corrections, timed=False)
+        if self._regulator.prices is not self.prices or len(self._rates) > _MAX_RATES:
+            self.prices, self._rates = self._regulator.prices, {}
 
     def release(self, now: int | None) -> None:
-        """Publish the held charges that are due, or with None all of them."""
-        held = self._held
-        while held and (now is None or len(held) >= MAX_HELD or next(iter(held.values()))[0] <= now):
-            self._publish(held.popitem(last=False)[1][1])
+        """Count the held charges that are due, or with None all of them."""
+        self._count(self._pop_due(now), timed=True)
 
-    def totals(self) -> Iterator[tuple[m.Metric, dict[Key, int]]]:
+    def totals(self) -> Iterator[tuple[m.Metric, dict[LabelSet, int]]]:
+        """The true total of each series of each metric. Money is in picodollars."""
         rows = self._table.rows.items()
         for metric, first in ((m.TOKENS, 0), (m.COST, _TYPES)):
             types = list(enumerate(m.TOKEN_TYPES, first))
             yield metric, {(*key, name): row[column] for key, row in rows for column, name in types}
-        for column, metric in enumerate(_PLAIN, 2 * _TYPES):
+        for column, metric in enumerate(_UNTYPED, 2 * _TYPES):
             yield metric, {key: row[column] for key, row in rows}
 
-    def _withdraw(self, update: CostUpdate) -> None:
+    def _pop_due(self, now: int | None) -> Iterator[CostUpdate]:
+        held = self._held
+        while held and (now is None or len(held) >= MAX_HELD or next(iter(held.values()))[0] <= now):
+            yield held.popitem(last=False)[1][1]
+
+    def _withdraw(self, update: CostUpdate) -> list[CostUpdate]:
+        """What to count for a withdrawal: nothing, if it cancels a held charge."""
         _, held = self._held.pop(update.call, (0, None))
         if held is None:
             self._withdrawn += update.calls
-            self._add(update)
-        elif replace(held, sign=-1) != update:
-            # Another replica corrected the charge meanwhile, and published the difference.
-            self._add(held)
-            self._add(update)
+            return [update]
+        # They differ if another replica corrected the charge meanwhile, and counted the difference.
+        return [] if replace(held, sign=-1) == update else [held, update]
 
-    def _publish(self, update: CostUpdate) -> None:
-        key = self._add(update)
-        if update.calls and update.seconds > 0:
-            self._durations.record(key, update.seconds)
+    def _count(self, updates: Iterable[CostUpdate], *, timed: bool) -> None:
+        groups: defaultdict[tuple[str, str, str, str, int, bool, bool], list[CostUpdate]] = defaultdict(list)
+        for u in updates:
+            groups[u.service, u.provider, u.model, u.error, u.sign, not u.user, not u.pico].append(u)
+        for group in groups.values():
+            first = group[0]
+            # A mistyped model is refused or unpriced, so it costs nothing.
+            key = self._table.key((first.service, first.provider, first.model), suspect_model=not first.pico)
+            row = self._table.rows[key]
+            for column, amount in enumerate(self._sum(group)):
+                row[column] += first.sign * amount
+            if first.error:
+                self._errors.add((*key, first.error), first.sign * sum(u.calls for u in group))
+            if timed and (seconds := [u.seconds for u in group if u.calls and u.seconds > 0]):
+                self._durations.record(key, seconds)
 
-    def _add(self, update: CostUpdate) -> Key:
-        sign, usage, pico = update.sign, update.usage, update.pico
-        # A mistyped model is refused or unpriced, so it costs nothing.
-        key = self._table.key((update.service, update.provider, update.model), suspect=not pico)
-        row = self._table.rows[key]
-        read, written, reasoning = usage.cache_read_tokens, usage.cache_write_tokens, usage.reasoning_tokens
-        fresh = max(0, usage.input_tokens - read - written)
-        answer = max(0, usage.output_tokens - reasoning)
-        row[0] += sign * fresh
-        row[1] += sign * read
-        row[2] += sign * written
-        row[3] += sign * answer
-        row[4] += sign * reasoning
-        if pico:
-            # The ledger keeps one exact cost per call. It is shared out in proportion to the list prices.
-            rates = self._list_rates(update.provider, update.model)
-            parts = (read * rates[1], written * rates[2], answer * rates[3], reasoning * rates[3])
-            whole = fresh * rates[0] + sum(parts)
-            for column, part in enumerate(parts, _TYPES + 1):
-                if part:
-                    share = update.pico * part // whole
-                    row[column] += sign * share
-                    pico -= share
-            row[_TYPES] += sign * pico
-        calls = sign * update.calls
-        row[_CALLS] += calls
-        if update.user:
-            row[_ATTRIBUTED] += calls
-        row[_SAVED] += sign * update.saved_pico
-        if update.unpriced or update.unmetered:
-            row[_ESTIMATED] += sign * update.estimated_pico
-            row[_UNPRICED] += sign * update.unpriced
-            row[_UNMETERED] += sign * update.unmetered
-        if update.error:
-            self._errors.add((*key, update.error), calls)
-        return key
+    def _sum(self, group: list[CostUpdate]) -> list[int]:
+        """The row for updates that share their labels, and that all have a user or all have none."""
+        first, usages = group[0], [update.usage for update in group]
+        uncached = [u.input_tokens - u.cache_read_tokens - u.cache_write_tokens for u in usages]
+        answers = [u.output_tokens - u.reasoning_tokens for u in usages]
+        tokens = [
+            sum([count for count in uncached if count > 0]),
+            sum([u.cache_read_tokens for u in usages]),
+            sum([u.cache_write_tokens for u in usages]),
+            sum([count for count in answers if count > 0]),
+            sum([u.reasoning_tokens for u in usages]),
+        ]
+        pico, calls, *others = map(sum, zip(*map(_AMOUNTS, group), strict=True))
+        return [*tokens, *self._split(pico, tokens, first), calls, calls if first.user else 0, *others]
 
-    def _list_rates(self, provider: str, model: str) -> list[int]:
-        prices = self._regulator.prices
-        if prices is not self._prices or len(self._rates) > _MAX_RATES:
-            self._prices, self._rates = prices, {}
-        rates = self._rates.get((provider, model))
+    def _split(self, pico: int, tokens: list[int], call: CostUpdate) -> list[int]:
+        """Share an exact cost out among the token types, in proportion to the list prices of the model."""
+        if not pico:
+            return [0] * _TYPES
+        rates = self._rates.get((call.provider, call.model))
         if rates is None:
             now = self._regulator.clock()
-            quotes = [prices.quote(Cost(model, usage, provider), now) for usage in _PROBES]
-            rates = self._rates[provider, model] = [quote.pico if quote else 1 for quote in quotes]
-        return rates
+            quotes = [self.prices.quote(Cost(call.model, usage, call.provider), now) for usage in _SAMPLES]
+            rates = self._rates[call.provider, call.model] = [quote.pico if quote else 1 for quote in quotes]
+        weights = [count * rate for count, rate in zip(tokens, rates, strict=True)]
+        shares = [weight and pico * weight // sum(weights) for weight in weights[1:]]
+        return [pico - sum(shares), *shares]

@@ -52,8 +52,8 @@ ROWS = {
     ],
     "Who is spending, and what was stopped": [
         listing(
-            "Dearest sessions",
-            "Cost so far of the dearest sessions that the store still holds. The "
+            "Most expensive sessions",
+            "Cost so far of the most expensive sessions that the store still holds. The "
             "sidecar's own page tells each one's story.",
             USD,
             "cost",

@@ -9,15 +9,15 @@ from ...regulator.decisions import BREAK_REASONS
 from ...regulator.events import SECOND
 from ...semconv import metrics as m
 from .config import MetricsSettings
-from .labels import Key, clean
+from .labels import LabelSet, clean
 
-Gauges = dict[m.Metric, dict[Key, float]]
+Gauges = dict[m.Metric, dict[LabelSet, float]]
 
 FULLEST: Final = "fullest"
 _PERSONAL: Final = re.compile("user|session|conversation|thread|email", re.IGNORECASE)
 
 
-def read_ledger(regulator: Regulator) -> Gauges:
+def read_store_gauges(regulator: Regulator) -> Gauges:
     stopped = dict.fromkeys(BREAK_REASONS, 0) | regulator.stopped()
     return {
         m.STOPPED: {(reason,): count for reason, count in stopped.items()},
@@ -26,9 +26,9 @@ def read_ledger(regulator: Regulator) -> Gauges:
     }
 
 
-def _top_spenders(regulator: Regulator) -> dict[Key, float]:
+def _top_spenders(regulator: Regulator) -> dict[LabelSet, float]:
     limit = regulator.config.metrics.read(MetricsSettings).top_spenders
-    top: dict[Key, float] = {}
+    top: dict[LabelSet, float] = {}
     for record in regulator.sessions(limit=limit) if limit else ():
         if cost := float(record["cost_usd"]):
             key = tuple(clean(record[field] or "") for field in ("id", "user", "service", "state"))
@@ -43,7 +43,7 @@ def _is_personal(per: str, config: Config) -> bool:
 def _budgets(regulator: Regulator) -> Gauges:
     config = regulator.config
     gauges: Gauges = {}
-    seen: set[Key] = set()
+    seen: set[LabelSet] = set()
     settings = config.metrics.read(MetricsSettings)
     for state in regulator.budgets(limit=settings.budget_keys):
         named = settings.name_budget_keys or not _is_personal(state.per, config)

@@ -2,6 +2,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from spanbrake.collector.metrics.recorder import BATCH
 from spanbrake.regulator import Observation, QualityFeedback, Token, ToolResult, TurnComplete, TurnStart
 from spanbrake.semconv import metrics as m
 
@@ -107,7 +108,7 @@ def test_no_count_is_lost_between_threads_and_scrapes(bench):
     assert (seen.sum("requests_refused_total"), seen.sum("cost_usd_total")) == (8000, 16)
 
 
-def test_after_closing_counters_stay_and_nothing_more_is_heard(bench):
+def test_after_closing_counters_stay_and_nothing_more_is_counted(bench):
     bench.send(1_000_000)
     bench.metrics.close()
     bench.send(1_000_000)
@@ -127,3 +128,30 @@ def test_a_forked_child_does_not_repeat_its_parents_counts(bench):
             os._exit(dollars)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
     assert bench.scrape().sum("cost_usd_total") == 5
+
+
+def test_little_waits_in_memory_when_nobody_reads_and_nothing_is_lost(bench):
+    def waiting():
+        return sum(len(value) for value in vars(bench.metrics).values() if isinstance(value, list))
+
+    most = 0
+    for number in range(3 * BATCH + 7):
+        bench.send(1000, seconds=1 + number % 2)
+        bench.regulator.on_event(f"s{number}", ToolResult("search", "found"))
+        bench.metrics.saw([Observation("t", "1", dialect="genai")])
+        most = max(most, waiting())
+    assert most < 3 * BATCH
+    seen = bench.scrape()
+    assert {seen.sum(f"{name}_total") for name in ("calls", "tool_calls", "read")} == {3 * BATCH + 7}
+    assert seen.sum("call_duration_seconds_bucket", le="1.0") == (3 * BATCH + 8) / 2
+
+
+def test_what_threads_report_at_once_is_all_counted(bench):
+    def work(_):
+        for _ in range(20 * BATCH):
+            bench.metrics.saw([Observation("t", "1", dialect="genai", gaps=["sampled"])])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    seen = bench.scrape()
+    assert seen.sum("read_total") == seen.sum("gaps_total") == 80 * BATCH
