@@ -20,6 +20,8 @@ class StoreUnavailableError(StoreError):
 
 
 class Write(NamedTuple):
+    """One change to one key. A plain tuple in this order will do."""
+
     key: str
     value: bytes | None
     """None deletes the key."""
@@ -28,6 +30,9 @@ class Write(NamedTuple):
     ranking: str | None
     """The ranking that lists this key, if any. It is the same in every write of one key."""
     rank: float
+
+
+WriteTuple = tuple[str, bytes | None, int | None, str | None, float]
 
 
 class Backend(Protocol):
@@ -41,7 +46,7 @@ class Backend(Protocol):
         ...
 
     def commit(
-        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int
+        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
     ) -> list[str]:
         """Store all of `writes` under `version`, or, if a key is not at its expected version, nothing.
 
@@ -56,6 +61,10 @@ class Backend(Protocol):
 
     def top(self, ranking: str, offset: int, limit: int) -> list[str]:
         """The keys of a ranking, highest rank first."""
+        ...
+
+    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
+        """The keys of a ranking whose rank is from `low` to `high`, both included, lowest rank first."""
         ...
 
     def sweep(self, now: int) -> None:

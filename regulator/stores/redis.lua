@@ -91,6 +91,11 @@ function operations.top(ranking, first, last)
   return operations.sweep() and redis.call('ZREVRANGE', prefix .. 'ranking:' .. ranking, first, last)
 end
 
+function operations.between(ranking, low, high, offset, limit)
+  return operations.sweep()
+    and redis.call('ZRANGEBYSCORE', prefix .. 'ranking:' .. ranking, low, high, 'LIMIT', offset, limit)
+end
+
 function operations.acquire(token, milliseconds)
   local lease = prefix .. 'lease'
   return redis.call('GET', lease) == token or redis.call('SET', lease, token, 'NX', 'PX', milliseconds)

@@ -18,7 +18,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ..runtime import watch_forks
-from .backend import FORMAT, StoreError, StoreUnavailableError, Write
+from .backend import FORMAT, StoreError, StoreUnavailableError, WriteTuple
 
 LEASE_SECONDS = 2.0
 _SOCKET_SECONDS = 2.0
@@ -57,7 +57,7 @@ class RedisBackend:
             ) from None
 
     def commit(
-        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int
+        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
     ) -> list[str]:
         """The server's own clock, not `now`, times expiry."""
         # Three arguments hold the whole batch, as the client spends microseconds on each argument.
@@ -73,7 +73,7 @@ class RedisBackend:
             )
             for key, value, ttl, ranking, rank in writes
         ]
-        values = b"".join([write.value for write in writes if write.value])
+        values = b"".join([write[1] for write in writes if write[1]])
         stale = self._run("commit", f"{version:016x}", _encode(versions), _encode(plan), values)
         return [key.decode() for key in stale]
 
@@ -102,6 +102,13 @@ class RedisBackend:
             keys = self._run("top", ranking, *page)
         return [key.decode() for key in keys]
 
+    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
+        page = min(max(offset, 0), _LARGEST), min(limit, _LARGEST)
+        keys: list[bytes] | None = None if limit > 0 else []
+        while keys is None:
+            keys = self._run("between", ranking, str(low), str(high), *page)
+        return [key.decode() for key in keys]
+
     def sweep(self, now: int) -> None:
         """Records expire by themselves. This takes them off their rankings."""
         while not self._run("sweep"):
@@ -128,7 +135,7 @@ class RedisBackend:
                 socket_connect_timeout=_SOCKET_SECONDS,
                 # Every operation can be repeated, and one more try hides a restart or a lost reply.
                 retry=Retry(NoBackoff(), 1),
-                retry_on_error=[redis.ConnectionError, redis.TimeoutError],
+                retry_on_error=[redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError],
             )
             options: dict[str, Any] = pool.connection_kwargs
             self._prefix: str = options.pop("prefix", "spanbrake") + ":"

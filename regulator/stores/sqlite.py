@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..events import SECOND
-from .backend import ABSENT, Write
+from .backend import ABSENT, WriteTuple
 from .sqlite_file import SqliteFile
 
 _SCHEMA = (
@@ -28,6 +28,10 @@ _PUT = (
     " expires = excluded.expires, ranking = excluded.ranking, rank = excluded.rank, value = excluded.value"
 )
 _TOP = "SELECT key FROM records WHERE ranking = ? ORDER BY rank DESC, rowid LIMIT ? OFFSET ?"
+_BETWEEN = (
+    "SELECT key FROM records WHERE ranking = ? AND rank BETWEEN ? AND ? ORDER BY rank, rowid DESC"
+    " LIMIT ? OFFSET ?"
+)
 _EXPIRED = "SELECT rowid FROM records WHERE expires <= ? LIMIT ?"
 _RECEIPT_SECONDS = 300
 _SWEEP_STEP = 1000
@@ -47,7 +51,7 @@ class SqliteBackend:
         return {key: (version, value) for key, version, value in rows}
 
     def commit(
-        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int
+        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
     ) -> list[str]:
         # The receipt, a record like any other, is how a repeated commit is known.
         receipt, second = f"\0{version}", -(-now // SECOND)
@@ -80,8 +84,10 @@ class SqliteBackend:
         return self._file.writing()
 
     def top(self, ranking: str, offset: int, limit: int) -> list[str]:
-        page = (ranking, min(max(limit, 0), _LARGEST), min(offset, _LARGEST))
-        return [key for (key,) in self._file.read(lambda db: db.execute(_TOP, page).fetchall())]
+        return self._page(_TOP, (ranking,), offset, limit)
+
+    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
+        return self._page(_BETWEEN, (ranking, float(low), float(high)), offset, limit)
 
     def sweep(self, now: int) -> None:
         """Outpaces the writes, and leaves a long backlog to later calls."""
@@ -95,6 +101,10 @@ class SqliteBackend:
 
     def close(self) -> None:
         self._file.close()
+
+    def _page(self, query: str, where: tuple[Any, ...], offset: int, limit: int) -> list[str]:
+        values = (*where, min(max(limit, 0), _LARGEST), min(offset, _LARGEST))
+        return [key for (key,) in self._file.read(lambda db: db.execute(query, values).fetchall())]
 
 
 def _snapshot(db: sqlite3.Connection, keys: Sequence[str]) -> list[Any]:

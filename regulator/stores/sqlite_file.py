@@ -1,16 +1,15 @@
 """Opening a SQLite file safely, and sharing it between threads, processes and forks."""
 
-import functools
 import os
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from ..runtime import pause_for_forks
 from .backend import FORMAT, StoreError, StoreUnavailableError
 
 T = TypeVar("T")
@@ -30,6 +29,8 @@ _WRITER_SETTINGS = (
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _ELSEWHERE = "it was left as it is; move it away, or choose another store"
+_creating = threading.Lock()
+"""Keeps one thread from locking a new file while another still has to close its descriptor of it."""
 
 
 class SqliteFile:
@@ -37,15 +38,14 @@ class SqliteFile:
 
     def __init__(self, path: Path, schema: Sequence[str]) -> None:
         self._path = path.absolute()
-        self.write_lock, self.read_lock = threading.RLock(), threading.RLock()
+        self._write_lock, self._read_lock = threading.RLock(), threading.RLock()
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._owner: int | None = None
         self._refusal = ""
+        pause_for_forks(self)
         try:
-            with _opening:
-                _watch_forks()
-                _files.add(self)
+            with self._write_lock, _creating:
                 blank = self._inspect()
             if blank:
                 self._create(schema)
@@ -57,7 +57,7 @@ class SqliteFile:
         try:
             if self._owner == threading.get_ident():
                 return query(self._transaction())
-            with self.read_lock:
+            with self._read_lock:
                 self._reader = self._reader or self._connect("rw", BUSY_SECONDS)
                 return query(self._reader)
         except sqlite3.Error as error:
@@ -67,7 +67,7 @@ class SqliteFile:
     def writing(self) -> Generator[sqlite3.Connection]:
         """A write transaction. One inside another joins it, and dooms it by failing."""
         deadline = time.monotonic() + BUSY_SECONDS
-        if not self.write_lock.acquire(timeout=BUSY_SECONDS):
+        if not self._write_lock.acquire(timeout=BUSY_SECONDS):
             raise StoreUnavailableError(f"{self._path}: locked by another thread; try again")
         outermost = self._owner is None
         try:
@@ -87,11 +87,22 @@ class SqliteFile:
         finally:
             if outermost:
                 self._owner = None
-            self.write_lock.release()
+            self._write_lock.release()
+
+    @contextmanager
+    def paused(self) -> Generator[None]:
+        """Hold no connection during a fork.
+
+        A child that inherits one believes that it holds the parent's file locks, even on connections that
+        it opens later, and its commits can then be lost.
+        """
+        with self._write_lock, self._read_lock:
+            self.disconnect()
+            yield
 
     def disconnect(self) -> None:
         """The next use connects again."""
-        with self.write_lock, self.read_lock:
+        with self._write_lock, self._read_lock:
             for connection in filter(None, (self._reader, self._writer)):
                 connection.close()
             self._reader = self._writer = None
@@ -205,32 +216,3 @@ class SqliteFile:
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-# A child that inherits a connection believes that it holds the parent's file locks, even on connections that
-# it opens later, and its commits can then be lost. So all are closed before a fork, and opened again on use.
-_files: weakref.WeakSet[SqliteFile] = weakref.WeakSet()
-_opening = threading.Lock()
-_paused: "list[threading.RLock]" = []
-
-
-@functools.cache
-def _watch_forks() -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
-
-
-def _pause() -> None:
-    _opening.acquire()
-    files = list(_files)
-    for lock in [file.write_lock for file in files] + [file.read_lock for file in files]:
-        lock.acquire()
-        _paused.append(lock)
-    for file in files:
-        file.disconnect()
-
-
-def _resume() -> None:
-    while _paused:
-        _paused.pop().release()
-    _opening.release()

@@ -1,17 +1,19 @@
 """What SQLite and Valkey must do alike."""
 
 import itertools
+import math
 import multiprocessing
 import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from rig.programs import wait_for
 from rig.valkey import Valkey
 from spanbrake.regulator.events import SECOND
-from spanbrake.regulator.stores.backend import ABSENT, Write
+from spanbrake.regulator.stores.backend import ABSENT
 from spanbrake.regulator.stores.redis import RedisBackend
 from spanbrake.regulator.stores.sqlite import SqliteBackend
 
@@ -46,7 +48,7 @@ def backend(connect):
 
 
 def put(key, value=b"x", ttl=None, ranking=None, rank=0):
-    return Write(key, value, ttl, ranking, rank)
+    return key, value, ttl, ranking, rank
 
 
 def new_version():
@@ -122,12 +124,29 @@ def test_ranking_pages_from_the_highest_and_follows_changes(backend):
     assert backend.top("r", 0, 9) == ["e", "b", "c", "a"]
 
 
+def test_range_of_a_ranking_includes_both_ends_and_pages_from_the_lowest(backend):
+    ranks = {"a": 1_800_000_000.5, "b": 1_800_000_000, "c": -1, "d": 1_800_000_001, "e": 0}
+    writes = [put(key, ranking="r", rank=rank) for key, rank in ranks.items()]
+    backend.commit({}, [*writes, put("other", ranking="r2"), put("plain")], 1, NOW)
+    assert backend.between("r", -math.inf, math.inf, 0, 10**30) == ["c", "e", "b", "a", "d"]
+    assert backend.between("r", 0, 1_800_000_000.5, 0, 9) == ["e", "b", "a"]
+    assert backend.between("r", 0, 10**30, 1, 2) == ["b", "a"]
+    assert backend.between("r", 0, 9, 0, 0) == backend.between("r", 9, 0, 0, 9) == []
+
+
+def test_pages_of_equal_ranks_miss_and_repeat_no_key(backend):
+    keys = [f"k{number}" for number in range(50)]
+    backend.commit({}, [put(key, ranking="r", rank=5) for key in keys], 1, NOW)
+    for page in (partial(backend.top, "r"), partial(backend.between, "r", 5, 5)):
+        assert sorted(key for offset in range(0, 50, 7) for key in page(offset, 7)) == sorted(keys)
+
+
 def test_only_records_past_their_latest_time_to_live_expire(backend):
     brief = [put(f"brief{number}", ttl=1, ranking="1:r") for number in range(1200)]
     kept = [put("renewed", b"x", 600, "1:r", 2), put("for ever", b"x", None, "1:r", 1)]
-    backend.commit({}, brief + [write._replace(ttl=1) for write in kept], 1, time.time_ns())
+    backend.commit({}, brief + [put(key, ttl=1, ranking="1:r") for key, *_ in kept], 1, time.time_ns())
     backend.commit({}, kept, 2, time.time_ns())
-    keys = [write.key for write in brief + kept]
+    keys = [key for key, *_ in brief + kept]
     wait_for(lambda: backend.sweep(time.time_ns()) or len(backend.read(keys)) <= 2)
     wait_for(lambda: backend.top("1:r", 0, 9) == ["renewed", "for ever"])
     assert list(backend.read(keys)) == ["renewed", "for ever"]
