@@ -24,7 +24,9 @@ def test_endless_checks_take_half_of_ingestions_time_at_most(monkeypatch):
     def spend(seconds):
         clock.now += seconds
 
-    monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(
+        "spanbrake.collector.sidecar.throttle.time", SimpleNamespace(monotonic=lambda: clock.now)
+    )
     monkeypatch.setattr(throttle._no_checks, "wait", spend)
     with throttle.serving_check():
         for _ in range(1000):
