@@ -1,8 +1,11 @@
 """Each application's own ledger in the user's state directory."""
 
 import logging
+import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +15,8 @@ from xxhash import xxh3_64_hexdigest
 from ...regulator.stores import Store, StoreError, open_store
 
 _log = logging.getLogger("spanbrake")
+_VERSION = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*(?:[._-][0-9a-f]*[0-9][0-9a-f]*)*")
+"""The part of a release folder's name that changes: a number, a version, a date or a commit."""
 
 
 def open_default(resource: Resource) -> Store:
@@ -30,11 +35,74 @@ def default_path(resource: Resource) -> Path:
     """Named after the service, so that it outlives a release; failing that, after the program."""
     keys = ("service.name", "service.namespace", "deployment.environment.name")
     name, *more = (str(resource.attributes.get(key, "")) for key in keys)
-    if not name or name.startswith("unknown_service"):
-        script = Path(sys.argv[0] if sys.argv else "").resolve()
-        # `gunicorn`, `python -m` and `python -c` start many programs, which their folders tell apart.
-        own = script.suffix == ".py" and script.stem != "__main__"
-        name, more = (script.stem, [str(script)]) if own else (Path.cwd().name, [str(Path.cwd())])
+    if name and not name.startswith("unknown_service"):
+        return _ledger(name, *more)
+    script = Path(sys.argv[0] if sys.argv else "")
+    real = script.resolve()
+    # `gunicorn`, `python -m` and `python -c` start many programs, which their folders tell apart.
+    program = script if real.suffix == ".py" and real.stem != "__main__" else Path()
+    return _program_ledger(program if program.is_absolute() else _working_directory() / program)
+
+
+def _working_directory() -> Path:
+    """Only the shell's variable still has the symlinks through which it was entered."""
+    entered = Path(os.environ.get("PWD", ""))
+    return entered if entered.is_absolute() and entered.resolve() == Path.cwd() else Path.cwd()
+
+
+def _program_ledger(program: Path) -> Path:
+    """A program behind a symlink keeps its ledger when the symlink moves on to a new release.
+
+    For each such path to a program, a `.link` in the state directory points at the ledger.
+    """
+    real = program.resolve()
+    aliases = [path for path in dict.fromkeys([program, *_aliases(real)]) if path != real]
+    links = [_ledger_of(alias).with_suffix(".link") for alias in aliases]
+    linked = next((link.parent / link.readlink() for link in links if link.is_symlink()), None)
+    ledger = linked or _ledger_of(real)
+    if not (linked or ledger.exists()):
+        # Version 0.1 made no links, so its ledger goes by the folder of an earlier release.
+        earlier = (_ledger_of(other) for alias in aliases for other in _releases(real, alias))
+        ledger = max(filter(Path.exists, earlier), key=_last_written, default=ledger)
+    for link in links:
+        link.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # Another process may have made it, and Windows may allow none.
+        with suppress(OSError):
+            link.symlink_to(ledger.name)
+    return ledger
+
+
+def _aliases(real: Path) -> Iterator[Path]:
+    """The paths that lead to `real` through a symlink in a folder above it, such as `current`."""
+    for folder in real.parents:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for link in sorted(entry.path for entry in entries if entry.is_symlink()):
+                target = Path(os.path.normpath(folder / os.readlink(link)))
+                if target != folder and target.is_relative_to(folder) and real.is_relative_to(target):
+                    yield link / real.relative_to(target)
+
+
+def _releases(real: Path, alias: Path) -> Iterator[Path]:
+    """Where the same program lies in the release folders beside the one that `alias` leads to."""
+    for release in (real, *real.parents):
+        if release.name and release.name not in alias.parts:
+            pattern = _VERSION.sub("*", release.name)
+            with suppress(OSError):
+                for other in release.parent.iterdir():
+                    if "current" in alias.parts or _VERSION.sub("*", other.name) == pattern:
+                        yield other / real.relative_to(release)
+
+
+def _last_written(ledger: Path) -> float:
+    log = Path(f"{ledger}-wal")
+    return max(path.stat().st_mtime for path in (ledger, log) if path.exists())
+
+
+def _ledger_of(program: Path) -> Path:
+    return _ledger(program.stem if program.is_file() else program.name, str(program))
+
+
+def _ledger(name: str, *more: str) -> Path:
     digest = xxh3_64_hexdigest(ascii([name, *more]).encode())[:8]
     return (
         platformdirs.user_state_path("spanbrake")
