@@ -3,6 +3,10 @@
 #   applications -> otlp -> spanbrake -> otlp/judged -> your processors -> your backend
 #
 # Start spanbrake with SPANBRAKE_FORWARD=http://<this collector>:14318.
+# Needs the contrib or k8s distribution, 0.144 or later, and a volume at /var/lib/otelcol.
+extensions:
+  file_storage: {directory: /var/lib/otelcol/queue, create_directory: true, fsync: true}
+
 receivers:
   otlp:
     protocols:
@@ -12,25 +16,30 @@ receivers:
     protocols:
       http: {endpoint: "0.0.0.0:14318", max_request_body_size: 134217728}
 
+# There is no `batch` processor: it acknowledges data that it holds only in memory, and drops it on a failure.
 processors:
   memory_limiter: {check_interval: 1s, limit_percentage: 80, spike_limit_percentage: 20}
-  batch: {send_batch_size: 512, send_batch_max_size: 512}
 
+# Each exporter retries without end from a queue on disk. A full queue makes senders wait.
 exporters:
-  otlp/spanbrake:
+  otlp_grpc/spanbrake:
     endpoint: spanbrake:4317
     tls: {insecure: true}
     headers: {authorization: "Bearer ${env:SPANBRAKE_TOKEN}"}
-    # A resent span is charged once, so retry without end.
+    timeout: 30s
     retry_on_failure: {max_elapsed_time: 0s}
-  otlphttp/backend:
+    sending_queue: {storage: file_storage, queue_size: 100000, block_on_overflow: true}
+  otlp_http/backend:
     endpoint: ${env:BACKEND_URL}
+    retry_on_failure: {max_elapsed_time: 0s}
+    sending_queue: {storage: file_storage, queue_size: 100000, block_on_overflow: true}
 
 service:
+  extensions: [file_storage]
   pipelines:
     # Put sampling, filtering and redaction in the judged pipelines: spanbrake must see every span.
-    traces: {receivers: [otlp], processors: [memory_limiter, batch], exporters: [otlp/spanbrake]}
-    logs: {receivers: [otlp], processors: [memory_limiter, batch], exporters: [otlp/spanbrake]}
-    traces/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlphttp/backend]}
-    logs/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlphttp/backend]}
-    metrics: {receivers: [otlp], processors: [memory_limiter, batch], exporters: [otlphttp/backend]}
+    traces: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/spanbrake]}
+    logs: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/spanbrake]}
+    traces/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlp_http/backend]}
+    logs/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlp_http/backend]}
+    metrics: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_http/backend]}

@@ -23,3 +23,6 @@ budgets:
 retention:
   sessions: 1h
   spans: 1h
+sidecar:
+  forward:
+    signals: [traces]  # Jaeger takes no logs or metrics.

@@ -107,13 +107,21 @@ INGEST_DURATION = _declare("histogram", "ingest.duration", "s",
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10))
 FORWARDED = _declare("counter", "forward.sent", "{item}", "Items that the backend took.",
     "signal", zeros=_SIGNALS)
-REJECTED = _declare("counter", "forward.rejected", "{item}", "Items that the backend refused for good.",
+REJECTED = _declare("counter", "forward.rejected", "{item}",
+    "Items that became dead letters, or that the backend rejected in a partial success.",
+    "signal", zeros=_SIGNALS)
+LOST = _declare("counter", "forward.lost", "{item}",
+    "Items that will never be sent: evicted dead letters, damaged files, and decisions that found no room.",
     "signal", zeros=_SIGNALS)
 RETRIED = _declare("counter", "forward.retries", "{request}", "Failed deliveries that will be tried again.",
     "signal", zeros=_SIGNALS)
 QUEUE_SIZE = _declare("gauge", "queue.size", "By", "What waits on disk for the backend.")
 QUEUE_CAPACITY = _declare("gauge", "queue.capacity", "By", "The size at which senders are told to retry.")
 QUEUE_AGE = _declare("gauge", "queue.age", "s", "How long the oldest queued request has waited.")
+QUEUE_LEFT_BEHIND = _declare("gauge", "queue.left_behind", "By",
+    "What stopped sidecars left in the queue directory, and no running one will send.")
+DEAD_LETTERS_SIZE = _declare("gauge", "dead_letters.size", "By",
+    "Requests that the backend would not take, kept on disk.")
 STORE_UP = _declare("gauge", "store.up", "", "1 if the store answered this collection, else 0.")
 STORE_ERRORS = _declare("counter", "store.errors", "{error}", "Store operations that failed.")
 DROPPED = _declare("counter", "dropped", "{item}", "Spans and logs that the processor could not count.")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import config, operate, replay, serve, tune
+from . import config, operate, queue, replay, serve, tune
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -30,6 +30,7 @@ for command in (config.init, config.check, replay.replay, tune.tune, serve.serve
 for command in (operate.budgets, operate.sessions, operate.session, operate.lift, operate.reset):
     app.command(rich_help_panel="Operating")(command)
 app.add_typer(operate.memory, name="memory", rich_help_panel="Operating")
+app.add_typer(queue.queue, name="queue", rich_help_panel="Operating")
 
 
 def _version(wanted: bool) -> None:

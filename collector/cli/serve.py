@@ -10,15 +10,19 @@ def _option(name: str, metavar: str, text: str) -> Any:
     return Option(f"--{name}", envvar=f"SPANBRAKE_{name.upper()}", metavar=metavar, help=text)
 
 
+ConfigOption = Annotated[Path | None, _option("config", "FILE", "The sidecar's YAML config.")]
+ForwardOption = Annotated[
+    str | None, _option("forward", "URL", "The backend: http://, https://, grpc:// or grpcs://.")
+]
+
+
 def serve(
-    config: Annotated[Path | None, _option("config", "FILE", "A YAML config. SIGHUP reloads it.")] = None,
+    config: ConfigOption = None,
     store: Annotated[
         str | None,
         _option("store", "URL", "memory, sqlite:///FILE or redis://HOST. By default, a file of yours."),
     ] = None,
-    forward: Annotated[
-        str | None, _option("forward", "URL", "The backend: http://, https://, grpc:// or grpcs://.")
-    ] = None,
+    forward: ForwardOption = None,
     grpc: Annotated[str, _option("grpc", "HOST:PORT", "OTLP/gRPC.")] = "127.0.0.1:4317",
     http: Annotated[
         str, _option("http", "HOST:PORT", "OTLP/HTTP, the API and the live page.")
@@ -36,6 +40,7 @@ def serve(
     """Run the sidecar: take OTLP, count and judge it, and forward it.
 
     Secrets come from SPANBRAKE_TOKEN, SPANBRAKE_ADMIN_TOKEN and SPANBRAKE_FORWARD_HEADERS.
+    SIGHUP reloads the config.
     """
     from .. import sidecar
     from .terminal import CommandError

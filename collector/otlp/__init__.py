@@ -3,11 +3,12 @@
 from .decode import decode_json, decode_protobuf
 from .read import all_plain, attributes, observations, read_spans
 from .signals import SIGNALS, OtlpError, Request, Signal
-from .split import count_items, split
+from .split import Part, count_items, encode_parts, halve, split
 
 __all__ = [
     "SIGNALS",
     "OtlpError",
+    "Part",
     "Request",
     "Signal",
     "all_plain",
@@ -15,6 +16,8 @@ __all__ = [
     "count_items",
     "decode_json",
     "decode_protobuf",
+    "encode_parts",
+    "halve",
     "observations",
     "read_spans",
     "split",

@@ -1,12 +1,34 @@
 """Counting a request's items, and dividing a request that is too large for its receiver."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .signals import SIGNALS, Request, Signal
 
 _FRAMING = 6
 """The most that a tag and a length add to a nested message."""
+
+
+class Part(NamedTuple):
+    """An encoded request."""
+
+    data: bytes
+    items: int
+
+
+def encode_parts(signal: Signal, request: Request, limit: int, data: bytes | None = None) -> list[Part]:
+    """The request in parts of `limit` bytes at most. `data` is its own encoding, if that is at hand."""
+    data = data or request.SerializeToString()
+    if len(data) <= limit:
+        return [Part(data, count_items(signal, request))]
+    return [
+        Part(part.SerializeToString(), count_items(signal, part)) for part in split(signal, request, limit)
+    ]
+
+
+def halve(signal: Signal, data: bytes) -> list[Part]:
+    """An encoded request in smaller parts: two or three, unless its items are of very different sizes."""
+    return encode_parts(signal, SIGNALS[signal].request.FromString(data), len(data) // 2, data)
 
 
 def count_items(signal: Signal, request: Request) -> int:

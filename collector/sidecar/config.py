@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+from platformdirs import user_state_path
 from pydantic import ByteSize, Field, model_validator
 
 from ...regulator.config import Seconds, Section
@@ -21,6 +22,8 @@ class Tls(Section):
 
 
 class Forwarding(Section):
+    signals: tuple[Literal["traces", "logs", "metrics"], ...] = ("traces", "logs", "metrics")
+    """What the backend takes. The others are still counted and judged, but go no further."""
     content: Literal["keep", "mask", "strip"] = "keep"
     compression: Literal["none", "gzip"] = "none"
     timeout: Seconds = 30
@@ -42,6 +45,11 @@ class Forwarding(Section):
 class Queueing(Section):
     directory: Path | None = None
     size: Size = ByteSize(1024 * _MIB)
+    dead_letter_size: Size = ByteSize(256 * _MIB)
+
+    @property
+    def path(self) -> Path:
+        return (self.directory or user_state_path("spanbrake") / "queue").expanduser()
 
 
 class RequestLimits(Section):

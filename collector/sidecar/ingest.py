@@ -15,11 +15,14 @@ from ...semconv import metrics as m
 from ..metrics import Metrics
 from ..otlp import (
     OtlpError,
+    Part,
+    Request,
     Signal,
     all_plain,
     count_items,
     decode_json,
     decode_protobuf,
+    encode_parts,
     observations,
     read_spans,
 )
@@ -28,7 +31,7 @@ from .config import SidecarSettings
 from .decision_dedup import DecisionDedup, judged_spans
 from .errors import RefusalError
 from .fault_log import FaultLog
-from .forwarder import Forwarder
+from .forwarding import Forwarder
 from .redact import redact
 from .throttle import IngestThrottle
 
@@ -36,7 +39,7 @@ _MAX_WAIT_SECONDS = 5
 """How long a request may wait behind others. Exporters hang up after ten seconds."""
 _MAX_ITEMS = 1_000_000
 """More than fit in 64 MiB, unless they are empty. Each takes far more memory than its bytes."""
-_Parts = list[tuple[Signal, list[tuple[bytes, int]]]]
+_Parts = list[tuple[Signal, list[Part]]]
 
 
 class Ingester:
@@ -53,6 +56,7 @@ class Ingester:
         # Two at once would finish no sooner under the GIL, and would hold two decoded requests in memory.
         self._decoding = threading.Lock()
         self._dedup = DecisionDedup()
+        self._forwarding = regulator.config.sidecar.read(SidecarSettings).forward
         self.reconfigure()
         regulator.subscribe(self._on_update)
 
@@ -111,10 +115,15 @@ class Ingester:
         if self._content != "keep":
             redact(signal, request, strip=self._content == "strip", pause=self._throttle.yield_to_checks)
         untouched = as_sent and not annotations.changed and self._content == "keep"
-        outgoing: _Parts = [(signal, self._forwarder.parts(signal, request, data if untouched else None))]
+        outgoing: _Parts = [(signal, self._encode(signal, request, data if untouched else None))]
         if annotations.linked.resource_spans:
-            outgoing.append(("traces", self._forwarder.parts("traces", annotations.linked)))
+            outgoing.append(("traces", self._encode("traces", annotations.linked)))
         return items, outgoing
+
+    def _encode(self, signal: Signal, request: Request, data: bytes | None = None) -> list[Part]:
+        if signal not in self._forwarding.signals:
+            return []
+        return encode_parts(signal, request, self._forwarding.request_size, data)
 
     def _judge_spans(
         self, request: ExportTraceServiceRequest, annotations: Annotations, *, plain: bool
@@ -176,7 +185,7 @@ class Ingester:
             annotations = Annotations(content=self._quote)
             annotations.link(decision, service)
             try:
-                self._forwarder.put("traces", self._forwarder.parts("traces", annotations.linked))
+                self._forwarder.put("traces", self._encode("traces", annotations.linked))
             except RefusalError as refusal:
-                self._metrics.count(m.REJECTED, signal="traces")
+                self._metrics.count(m.LOST, signal="traces")
                 self._faults.warn("lost event", f"a decision is in the ledger but gets no span: {refusal}")

@@ -1,7 +1,7 @@
 """OTLP/HTTP."""
 
 import asyncio
-import zlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from io import BytesIO
@@ -12,14 +12,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ..otlp import SIGNALS, Signal
+from .decompress import DECOMPRESSORS
 from .errors import RefusalError
 from .in_flight import Allocation, InFlightLimiter
 from .ingest import Ingester
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_STEP = 8192
-"""Deflate expands by a thousand at most, so a step overshoots the limit by 8 MiB at most."""
 
 
 class HttpReceiver:
@@ -39,15 +37,17 @@ class HttpReceiver:
         if kind not in (PROTOBUF, JSON):
             raise RefusalError("unsupported", f"Content-Type must be {PROTOBUF} or {JSON}")
         encoding = request.headers.get("content-encoding", "").lower()
-        compressed = encoding in ("gzip", "deflate")
-        if not compressed and encoding not in ("", "identity"):
-            raise RefusalError("unsupported", "Content-Encoding must be gzip or deflate, or be left out")
+        decompress = DECOMPRESSORS.get(encoding)
+        if not decompress and encoding not in ("", "identity"):
+            raise RefusalError(
+                "unsupported", "Content-Encoding must be gzip, deflate or zstd, or be left out"
+            )
         self._limiter.check_size(int(request.headers.get("content-length", 0)))
         with self._limiter.allocate() as allocation:
             body = await self._read(request, allocation)
 
             def accept() -> None:
-                data = self._inflate(body, allocation) if compressed and body else body
+                data = self._join(decompress(body), allocation) if decompress and body else body
                 self._ingester.accept(signal, data, as_json=kind == JSON)
 
             await asyncio.get_running_loop().run_in_executor(self._pool, accept)
@@ -65,21 +65,10 @@ class HttpReceiver:
             ) from None
         return body.getvalue()
 
-    def _inflate(self, body: bytes, allocation: Allocation) -> bytes:
+    def _join(self, chunks: Iterable[bytes], allocation: Allocation) -> bytes:
         data = BytesIO()
-        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-        try:
-            for start in range(0, len(body), _STEP):
-                rest = body[start : start + _STEP]
-                while rest:
-                    if inflater.eof:  # A gzip stream may have several members.
-                        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-                    self._keep(inflater.decompress(rest), data, allocation)
-                    rest = inflater.unused_data
-        except zlib.error:
-            raise RefusalError("malformed", "the body is not compressed as Content-Encoding says") from None
-        if not inflater.eof:
-            raise RefusalError("malformed", "the compressed body is cut short")
+        for chunk in chunks:
+            self._keep(chunk, data, allocation)
         return data.getvalue()
 
     def _keep(self, chunk: bytes, buffer: BytesIO, allocation: Allocation) -> None:

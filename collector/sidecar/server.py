@@ -21,10 +21,9 @@ from ..metrics.config import MetricsSettings
 from .access import AccessControl
 from .address import Address
 from .config import SidecarSettings
-from .destination import Destination
 from .errors import StartError
 from .fault_log import FaultLog, log
-from .forwarder import Forwarder
+from .forwarding import Destination, Forwarder, QueueOwner, report_left_behind
 from .in_flight import InFlightLimiter
 from .ingest import Ingester
 from .middleware import RequestMiddleware
@@ -130,9 +129,12 @@ class Sidecar:
             stack.callback(DecisionLog(config.decision_log, regulator).close)
         self._faults = faults = FaultLog(metrics)
         throttle = IngestThrottle()
-        forwarder = self.destination and Forwarder(self.destination, settings, metrics, faults)
-        if forwarder:
+        forwarder = None
+        if self.destination:
+            owner = QueueOwner(self.destination.identity_with(self._store), str(http))
+            forwarder = Forwarder(self.destination, owner, settings, metrics, faults)
             stack.callback(lambda: forwarder.close(self._deadline - time.monotonic()))
+        report_left_behind(settings.queue.path, forwarder and forwarder.folder, metrics, faults)
         self._ingester = ingester = Ingester(regulator, forwarder, throttle, metrics, faults)
         stack.callback(ingester.emit_deferred, math.inf)
 

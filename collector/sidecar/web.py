@@ -30,7 +30,8 @@ class WebServer:
         config = uvicorn.Config(
             app,
             loop="asyncio",
-            http="httptools",
+            # httptools drops the body of a request with `Upgrade: h2c`, which Java's client always sends.
+            http="h11",
             ws="none",
             lifespan="off",
             interface="asgi3",

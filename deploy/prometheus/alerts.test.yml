@@ -106,8 +106,40 @@ tests:
         eval_time: 7m
         exp_alerts:
           - exp_labels: {severity: warning, signal: logs}
-            exp_annotations: {summary: The backend refuses logs for good. The sidecar's log gives its answer.}
+            exp_annotations: {summary: The backend rejects logs. The sidecar's log gives its answer.}
       - {alertname: SpanbrakeForwardingRejected, eval_time: 20m}
+
+  - name: dead letters and a queue left behind fire once they stay; a restart does not
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_dead_letters_size_bytes{instance="a"}', values: 4096x20}
+      - {series: 'spanbrake_dead_letters_size_bytes{instance="b"}', values: 0x20}
+      - {series: 'spanbrake_queue_left_behind_bytes{instance="a"}', values: 8192x20}
+      - {series: 'spanbrake_queue_left_behind_bytes{instance="b"}', values: 0x14 8192x3 0x2}
+    alert_rule_test:
+      - alertname: SpanbrakeDeadLetters
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a keeps 4kiB of dead letters. See spanbrake queue list.}
+      - alertname: SpanbrakeQueueLeftBehind
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: No sidecar sends 8kiB of telemetry beside a. See spanbrake queue list.}
+
+  - name: the first loss fires
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_forward_lost_total{signal="traces"}', values: 0x5 1x20}
+      - {series: 'spanbrake_forward_lost_total{signal="logs"}', values: 0x25}
+    alert_rule_test:
+      - alertname: SpanbrakeTelemetryLost
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, signal: traces}
+            exp_annotations: {summary: Some traces will never reach the backend. The sidecar's log says why.}
+      - {alertname: SpanbrakeTelemetryLost, eval_time: 20m}
 
   - name: a store outage fires; a blip does not
     interval: 1m

@@ -53,7 +53,27 @@ groups:
         expr: sum by (signal) (increase(spanbrake_forward_rejected_total[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The backend refuses {{ $labels.signal }} for good. The sidecar's log gives its answer."
+          summary: "The backend rejects {{ $labels.signal }}. The sidecar's log gives its answer."
+
+      - alert: SpanbrakeDeadLetters
+        expr: spanbrake_dead_letters_size_bytes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} keeps {{ $value | humanize1024 }}B of dead letters. See spanbrake queue list.'
+
+      - alert: SpanbrakeQueueLeftBehind
+        expr: spanbrake_queue_left_behind_bytes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'No sidecar sends {{ $value | humanize1024 }}B of telemetry beside {{ $labels.instance }}. See spanbrake queue list.'
+
+      - alert: SpanbrakeTelemetryLost
+        expr: sum by (signal) (increase(spanbrake_forward_lost_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Some {{ $labels.signal }} will never reach the backend. The sidecar's log says why."
 
       - alert: SpanbrakeQueueNearlyFull
         expr: spanbrake_queue_size_bytes / spanbrake_queue_capacity_bytes > 0.8

@@ -25,6 +25,11 @@ from spanbrake.collector.otlp import SIGNALS
 from .programs import wait_for
 
 _MAIN = "from spanbrake.collector.cli import main; main()"
+QUICK_RETRIES = (
+    "from spanbrake.collector.sidecar.forwarding import retry\n"
+    "retry._FIRST_WAIT, retry._LONGEST_WAIT = 0.005, 0.02"
+)
+"""A `prelude` that shortens the forwarder's pauses."""
 
 
 class SidecarProcess:
@@ -135,6 +140,15 @@ class SidecarProcess:
         families = text_string_to_metric_families(self.http.get(self.metrics_url).raise_for_status().text)
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def drain(self):
+        """Wait until the queue is empty."""
+        wait_for(lambda: self.metric("spanbrake_queue_size_bytes") == 0)
+
+    def command(self, *arguments):
+        """Run another `spanbrake` command with this sidecar's state and variables."""
+        command = [sys.executable, "-c", _MAIN, *arguments]
+        return subprocess.run(command, env=self._env, cwd=self.folder, capture_output=True, text=True)
 
     def _spawn(self):
         with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".log", delete=False) as log:

@@ -15,51 +15,45 @@ from rig.batches import PRICES, call, gauge, logs, record, span, traces
 from rig.programs import free_port, wait_for
 from rig.sidecar import SidecarProcess
 from spanbrake.collector.sidecar.config import Forwarding
-from spanbrake.collector.sidecar.destination import Destination
-from spanbrake.collector.sidecar.transports import Failed, GrpcTransport, HttpTransport, Taken
+from spanbrake.collector.sidecar.forwarding import Destination
+from spanbrake.collector.sidecar.forwarding.transports import Delivered, Failed, open_transport
 
 both = pytest.mark.parametrize("protocol", ["http", "grpc"])
 DATA = traces(span()).SerializeToString()
 
 
-def drained(sidecar):
-    return wait_for(lambda: sidecar.metric("spanbrake_queue_size_bytes") == 0)
-
-
 def send_once(url, environment=None, **settings):
     destination = Destination(url, environment or {})
-    transport = (GrpcTransport if destination.grpc else HttpTransport)(destination, Forwarding(**settings))
+    transport = open_transport(destination, Forwarding(**settings))
     try:
         return transport.send("traces", DATA)
     finally:
         transport.close()
 
 
-def test_http_statuses_are_retried_as_the_specification_lists_them(backend):
-    transport, retried = HttpTransport(Destination(backend.http_url, {}), Forwarding()), set()
-    for status in (307, 400, 401, 403, 404, 408, 413, 429, 500, 501, 502, 503, 504):
+def test_only_a_status_about_the_data_is_blamed_on_the_request(backend):
+    transport, causes = open_transport(Destination(backend.http_url, {}), Forwarding()), {}
+    for status in (307, 400, 401, 403, 404, 408, 413, 415, 422, 429, 500, 501, 502, 503, 504):
         backend.answer = Answer(status)
-        if transport.send("traces", DATA).retry:
-            retried.add(status)
-    assert retried == {307, 429, 502, 503, 504}
-
-
-def test_grpc_codes_are_retried_as_the_specification_lists_them(backend):
-    transport, retried = GrpcTransport(Destination(backend.grpc_url, {}), Forwarding()), set()
-    for code in set(grpc.StatusCode) - {grpc.StatusCode.OK}:
-        backend.answer = Answer(grpc=code.name)
-        if transport.send("traces", DATA).retry:
-            retried.add(code.name)
-    assert retried == {
-        "CANCELLED",
-        "DEADLINE_EXCEEDED",
-        "ABORTED",
-        "OUT_OF_RANGE",
-        "UNAVAILABLE",
-        "DATA_LOSS",
+        causes.setdefault(transport.send("traces", DATA).cause, []).append(status)
+    assert causes == {
+        "data": [400, 422],
+        "size": [413],
+        "busy": [429, 502, 503],
+        "destination": [307, 401, 403, 404, 408, 415, 500, 501, 504],
     }
+
+
+def test_only_a_grpc_code_about_the_data_is_blamed_on_the_request(backend):
+    transport, causes = open_transport(Destination(backend.grpc_url, {}), Forwarding()), {}
+    for code in grpc.StatusCode:
+        backend.answer = Answer(grpc=code.name)
+        if code.name != "OK" and (cause := transport.send("traces", DATA).cause) != "destination":
+            causes[code.name] = cause
+    assert causes == {"INVALID_ARGUMENT": "data", "RESOURCE_EXHAUSTED": "busy", "UNAVAILABLE": "busy"}
     backend.answer = Answer(grpc="RESOURCE_EXHAUSTED", message="later", delay=7)
-    assert transport.send("traces", DATA) == Failed("RESOURCE_EXHAUSTED", "later", True, 7)
+    assert transport.send("traces", DATA) == Failed("RESOURCE_EXHAUSTED", "later", "busy", 7)
+    assert transport.send("traces", bytes(5 * 2**20)).cause == "size"
 
 
 @both
@@ -70,7 +64,7 @@ def test_sent_request_is_freed_without_the_garbage_collector(backend, protocol, 
     holders = sys.getrefcount(DATA)
     gc.disable()
     try:
-        assert isinstance(send_once(url), Taken if backend_is == "up" else Failed)
+        assert isinstance(send_once(url), Delivered if backend_is == "up" else Failed)
         assert sys.getrefcount(DATA) <= holders
     finally:
         gc.enable()
@@ -86,13 +80,13 @@ def test_retry_after_is_seconds_or_a_date(backend):
 @both
 def test_backend_that_never_answers_is_retried(backend, protocol):
     backend.awake.clear()
-    assert send_once(backend.url(protocol), timeout=0.1).retry
+    assert send_once(backend.url(protocol), timeout=0.1).cause == "destination"
 
 
 @both
 def test_headers_and_compression_reach_the_backend(backend, protocol):
     environment = {"SPANBRAKE_FORWARD_HEADERS": "X-Team=a%2Cb, Authorization=Bearer%20t=="}
-    assert send_once(backend.url(protocol), environment, compression="gzip") == Taken()
+    assert send_once(backend.url(protocol), environment, compression="gzip") == Delivered()
     (got,) = backend.attempts
     assert (got.data, got.headers["x-team"], got.headers["authorization"]) == (DATA, "a,b", "Bearer t==")
     assert got.headers["user-agent"].startswith("spanbrake/")
@@ -110,14 +104,14 @@ def test_signals_path_follows_the_base_url(backend, given, path):
 def test_tls_checks_the_backend_and_presents_our_certificate(pem, protocol):
     with Backend(tls={"cert": pem["cert"], "key": pem["key"], "client_ca": pem["ca"]}) as backend:
         ours = {"cert": pem["client_cert"], "key": pem["client_key"]}
-        assert send_once(backend.url(protocol), **ours).retry
-        assert send_once(backend.url(protocol), ca=pem["ca"]).retry
+        assert isinstance(send_once(backend.url(protocol), **ours), Failed)
+        assert isinstance(send_once(backend.url(protocol), ca=pem["ca"]), Failed)
         assert backend.attempts == []
-        assert send_once(backend.url(protocol), ca=pem["ca"], **ours) == Taken()
+        assert send_once(backend.url(protocol), ca=pem["ca"], **ours) == Delivered()
 
 
 @both
-def test_unwilling_backend_is_counted_logged_once_and_retried_only_if_it_asks(tmp_path, backend, protocol):
+def test_unwilling_backend_is_counted_logged_once_and_given_the_delay_it_asks(tmp_path, backend, protocol):
     backend.script.extend(
         [BAD_DATA, BAD_DATA, Answer(rejected=1, message="too old"), Answer(message="slow down")]
     )
@@ -125,7 +119,7 @@ def test_unwilling_backend_is_counted_logged_once_and_retried_only_if_it_asks(tm
     with SidecarProcess(tmp_path, forward=backend.url(protocol)) as sidecar:
         for _ in range(5):
             sidecar.export(traces(span(), span(), span()))
-            drained(sidecar)
+            sidecar.drain()
         assert len(backend.attempts) == 7
         assert backend.attempts[5].time - backend.attempts[4].time >= 0.125
         assert backend.attempts[6].time - backend.attempts[5].time >= 1
@@ -151,7 +145,7 @@ def test_queue_outlives_a_kill_and_drains_when_the_backend_comes(tmp_path, proto
         wait_for(lambda: sidecar.metric("spanbrake_forward_retries_total", signal="metrics"))
         assert sidecar.metric("spanbrake_queue_age_seconds") > 0
         with Backend(**{f"{protocol}_port": port}) as backend:
-            drained(sidecar)
+            sidecar.drain()
     assert sorted(each.span_id for each in backend.spans()) == [each.span_id for each in calls]
     assert backend.requests("metrics") == [gauge(reading) for reading in range(5)]
 
@@ -173,9 +167,9 @@ def test_slow_backend_holds_up_no_sender_until_the_queue_is_full(tmp_path, backe
         assert sidecar.session("s")["cost_usd"] == "0.4"
         wait_for(lambda: len(backend.attempts) == 3)
         backend.awake.set()
-        drained(sidecar)
+        sidecar.drain()
         sidecar.export(batches[3])
-        drained(sidecar)
+        sidecar.drain()
         assert (sidecar.session("s")["cost_usd"], len(backend.spans())) == ("0.4", 4)
 
 
@@ -193,29 +187,6 @@ def test_requests_that_always_fail_hold_up_no_others_and_a_large_batch_is_split(
     assert len(backend.requests()) == 3
 
 
-def test_sidecars_that_share_a_folder_keep_to_their_own_queues(tmp_path, backend):
-    def sidecar(team):
-        return SidecarProcess(
-            tmp_path, forward=backend.http_url, env={"SPANBRAKE_FORWARD_HEADERS": f"team={team}"}
-        )
-
-    def teams():
-        return [attempt.headers["team"] for attempt in backend.attempts if b"owed" in attempt.data]
-
-    backend.awake.clear()
-    with sidecar("a") as first:
-        first.export(traces(span(name="owed")))
-        wait_for(teams)
-        with sidecar("a") as twin:
-            assert twin.metric("spanbrake_queue_size_bytes") == 0
-        first.kill()
-    backend.awake.set()
-    with sidecar("b") as other:
-        assert other.stop() == 0
-    assert "holds requests for another backend" in other.log
-    assert teams() == ["a"]
-
-
 def test_without_forward_nothing_is_queued(tmp_path):
     with SidecarProcess(tmp_path, PRICES) as sidecar:
         sidecar.export(traces(call()))
@@ -224,7 +195,7 @@ def test_without_forward_nothing_is_queued(tmp_path):
 
 
 def test_credentials_reach_the_backend_but_no_log_error_metric_or_file(tmp_path, backend):
-    backend.answer = lambda attempt: Answer(401, message=f"bad {attempt.headers}, {attempt.path}, walrus")
+    backend.answer = lambda attempt: Answer(400, message=f"bad {attempt.headers}, {attempt.path}, walrus")
     secrets = {
         "SPANBRAKE_TOKEN": "ocelot",
         "SPANBRAKE_ADMIN_TOKEN": "narwhal",
@@ -233,11 +204,11 @@ def test_credentials_reach_the_backend_but_no_log_error_metric_or_file(tmp_path,
     url = backend.http_url.replace("//", "//me:walrus@") + "/?k=tapir"
     with SidecarProcess(tmp_path, forward=url, env=secrets) as sidecar:
         sidecar.post(traces(span())).raise_for_status()
-        drained(sidecar)
+        sidecar.drain()
         seen = sidecar.post(b"", authorization="Bearer wombat").text + sidecar.http.get("/metrics").text
     basic = base64.b64encode(b"me:walrus").decode()
     assert backend.attempts[0].headers["authorization"] == f"Basic {basic}"
-    assert "HTTP 401" in sidecar.log
+    assert "HTTP 400" in sidecar.log
     seen += "".join(f"{file}{file.read_text('latin-1')}" for file in tmp_path.rglob("*") if file.is_file())
     assert [
         word for word in ("ocelot", "narwhal", "gibbon", "walrus", "tapir", "wombat", basic) if word in seen

@@ -11,6 +11,7 @@ import grpc
 import pytest
 from google.rpc.status_pb2 import Status
 from rig.batches import span, traces
+from rig.compression import zstd
 from rig.programs import wait_for
 from rig.sidecar import SidecarProcess
 from spanbrake.collector.otlp import SIGNALS
@@ -49,6 +50,7 @@ def test_64_mib_is_the_limit_before_and_after_decompression_under_a_memory_cap(t
         for reply in (
             sidecar.post(bytes(MIB) for _ in range(65)),
             *(sidecar.post(four_gib, content_encoding="gzip") for _ in range(6)),
+            sidecar.post(zstd.compress(bytes(16 * MIB)) * 256, content_encoding="zstd"),
         ):
             assert reply.status_code == 413
             assert "64.0MiB" in Status.FromString(reply.content).message

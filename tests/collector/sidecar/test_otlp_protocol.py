@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from rig.backend import Backend
 from rig.batches import PRICES, call, gauge, logs, record, span, traces
+from rig.compression import zstd
 from rig.model import ScriptedModel, always_call
-from rig.programs import wait_for
+from rig.programs import need, wait_for
 from rig.sidecar import SidecarProcess
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.otlp import attributes, decode_json
@@ -177,6 +179,26 @@ def test_empty_request_succeeds_and_is_not_forwarded(sidecar, backend):
     assert backend.attempts == []
 
 
+def test_zstd_of_several_frames_is_decompressed(sidecar, backend):
+    data = traces(sent := span()).SerializeToString()
+    sidecar.post(
+        zstd.compress(data[:50]) + zstd.compress(data[50:]), content_encoding="zstd"
+    ).raise_for_status()
+    wait_for(lambda: sent in backend.spans())
+
+
+def test_jdks_http_client_is_counted_though_it_asks_for_an_upgrade(sidecar, backend, tmp_path):
+    calls = [call("java"), call("java", name="x" * 300_000)]
+    files = [tmp_path / "small", tmp_path / "large"]
+    for file, each in zip(files, calls, strict=True):
+        file.write_bytes(traces(each).SerializeToString())
+    program = Path(__file__).with_name("PostFile.java")
+    command = [need("java"), "-XX:TieredStopAtLevel=1", program, f"{sidecar.http_url}/v1/traces", *files]
+    assert subprocess.check_output(command, text=True).split() == ["200", "200"]
+    assert sidecar.session("java")["llm_calls"] == 2
+    wait_for(lambda: {each.span_id for each in calls} <= {each.span_id for each in backend.spans()})
+
+
 def test_gzip_of_several_members_and_deflate_are_inflated(sidecar, backend):
     data = traces(span(name="x" * 100_000)).SerializeToString()
     sidecar.post(
@@ -193,6 +215,8 @@ def test_gzip_of_several_members_and_deflate_are_inflated(sidecar, backend):
         (b"\x0a\x7fcut", {}, 400, "not OTLP protobuf"),
         (b"plain", {"content_encoding": "gzip"}, 400, "not compressed"),
         (gzip.compress(b"", mtime=0)[:-4], {"content_encoding": "gzip"}, 400, "cut short"),
+        (b"plain", {"content_encoding": "zstd"}, 400, "not compressed"),
+        (zstd.compress(b"request")[:-2], {"content_encoding": "zstd"}, 400, "cut short"),
         (b"", {"content_encoding": "br"}, 415, "gzip"),
     ],
 )

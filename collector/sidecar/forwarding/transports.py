@@ -1,12 +1,13 @@
 """One attempt to hand a request to the backend, over OTLP/HTTP or OTLP/gRPC."""
 
 import gzip
+import re
 import ssl
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import grpc
 import httpx
@@ -15,19 +16,31 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from ..otlp import SIGNALS, Signal
-from .access import tls_context
-from .config import Forwarding
+from ...otlp import SIGNALS, Signal
+from ..access import tls_context
+from ..config import Forwarding
 from .destination import Destination
 
 _MAX_REPLY = 4 * 2**20
-_RETRYABLE_HTTP = frozenset({429, 502, 503, 504})
-_RETRYABLE_GRPC = frozenset(
-    {"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"}
-)
+
+Cause = Literal["busy", "destination", "data", "size"]
+"""Why a request failed: the backend is out of reach or overloaded, it answered with another fault of its own
+or of our credentials, it rejected the data, or it found the request too large."""
+
+_CAUSES: dict[str, Cause] = {
+    "HTTP 400": "data",
+    "HTTP 422": "data",
+    "INVALID_ARGUMENT": "data",
+    "HTTP 413": "size",
+    **dict.fromkeys(("HTTP 429", "HTTP 502", "HTTP 503", "RESOURCE_EXHAUSTED", "UNAVAILABLE"), "busy"),
+    **dict.fromkeys(("ConnectError", "ConnectTimeout"), "busy"),
+}
+"""Any other failure is the destination's."""
+_TOO_LARGE = re.compile("larger than max|exceeds maximum size|too large", re.IGNORECASE)
+"""gRPC has one code for an exhausted quota and for a message over the limit. Only its text tells which."""
 
 
-class Taken(NamedTuple):
+class Delivered(NamedTuple):
     """A success, or with either field set a partial one."""
 
     rejected: int = 0
@@ -35,10 +48,10 @@ class Taken(NamedTuple):
 
 
 class Failed(NamedTuple):
-    kind: str
+    status: str
     """A status or a kind of error, from a small set."""
     message: str
-    retry: bool
+    cause: Cause
     delay: float = 0
     """Seconds that the backend asked us to wait."""
 
@@ -58,7 +71,7 @@ class HttpTransport:
             limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
         )
 
-    def send(self, signal: Signal, data: bytes) -> Taken | Failed:
+    def send(self, signal: Signal, data: bytes) -> Delivered | Failed:
         body, content = bytearray(), [gzip.compress(data, 1) if self._compress else data]
         length = {"content-length": str(len(content[0]))}
         try:
@@ -68,20 +81,20 @@ class HttpTransport:
                     if len(body) > _MAX_REPLY:
                         break
         except httpx.HTTPError as error:
-            return Failed(type(error).__name__, str(error), retry=True)
+            return _failed(type(error).__name__, str(error))
         finally:
             # httpx leaves its request in a cycle, and hundreds can pile up before the collector runs.
             content.clear()
         as_json = "json" in reply.headers.get("content-type", "")
         if reply.is_success:
-            return _taken(signal, _parse(SIGNALS[signal].response(), bytes(body), as_json))
+            return _delivered(signal, _parse(SIGNALS[signal].response(), bytes(body), as_json))
         status = reply.status_code
         if status < 400:
             # Following it would hand our headers to another server, and dropping the request would lose it.
-            return Failed(f"HTTP {status}", "a redirect, which is not followed", retry=True)
+            return _failed(f"HTTP {status}", "a redirect, which is not followed")
         message = _parse(Status(), bytes(body), as_json).message
         delay = _retry_after(reply.headers.get("retry-after", ""))
-        return Failed(f"HTTP {status}", message, status in _RETRYABLE_HTTP, delay)
+        return _failed(f"HTTP {status}", message, delay)
 
     def close(self) -> None:
         self._client.close()
@@ -109,17 +122,27 @@ class GrpcTransport:
         self._metadata = tuple(destination.headers.items())
         self._timeout = settings.timeout
 
-    def send(self, signal: Signal, data: bytes) -> Taken | Failed:
+    def send(self, signal: Signal, data: bytes) -> Delivered | Failed:
         try:
             reply = self._calls[signal](data, timeout=self._timeout, metadata=self._metadata)
         except grpc.RpcError as error:
-            code, delay = error.code().name, _retry_info(error)
-            retry = code in _RETRYABLE_GRPC or (code == "RESOURCE_EXHAUSTED" and delay is not None)
-            return Failed(code, error.details() or "", retry, delay or 0)
-        return _taken(signal, _parse(SIGNALS[signal].response(), reply))
+            return _failed(error.code().name, error.details() or "", _retry_info(error))
+        return _delivered(signal, _parse(SIGNALS[signal].response(), reply))
 
     def close(self) -> None:
         self._channel.close()
+
+
+Transport = HttpTransport | GrpcTransport
+
+
+def open_transport(destination: Destination, settings: Forwarding) -> Transport:
+    return (GrpcTransport if destination.grpc else HttpTransport)(destination, settings)
+
+
+def _failed(status: str, message: str, delay: float = 0) -> Failed:
+    too_large = status == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(message)
+    return Failed(status, message, "size" if too_large else _CAUSES.get(status, "destination"), delay)
 
 
 def _user_agent() -> str:
@@ -140,9 +163,9 @@ def _parse(message: Message, body: bytes, as_json: bool = False) -> Any:
     return message
 
 
-def _taken(signal: Signal, response: Any) -> Taken:
+def _delivered(signal: Signal, response: Any) -> Delivered:
     partial = response.partial_success
-    return Taken(max(0, getattr(partial, SIGNALS[signal].rejected)), partial.error_message)
+    return Delivered(max(0, getattr(partial, SIGNALS[signal].rejected)), partial.error_message)
 
 
 def _retry_after(header: str) -> float:
@@ -154,9 +177,9 @@ def _retry_after(header: str) -> float:
         return 0
 
 
-def _retry_info(error: Any) -> float | None:
+def _retry_info(error: Any) -> float:
     trailers: dict[str, bytes] = dict(error.trailing_metadata() or ())
     for detail in _parse(Status(), trailers.get("grpc-status-details-bin", b"")).details:
         if detail.Is(RetryInfo.DESCRIPTOR):
             return _parse(RetryInfo(), detail.value).retry_delay.ToNanoseconds() / 1e9
-    return None
+    return 0

@@ -5,11 +5,12 @@ import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ...regulator import mask
-from ..otlp import Signal
-from .errors import StartError
+from ....regulator import mask
+from ...otlp import Signal
+from ..errors import StartError
 
 _PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}
 _HEADERS = "SPANBRAKE_FORWARD_HEADERS"
@@ -61,15 +62,28 @@ class Destination:
 
     def folder_name(self) -> str:
         """Headers count, since at a hosted backend the key alone says whose account the data goes to."""
-        identity = repr((self.url("traces"), sorted(self.headers.items()))).encode()
-        digest = hashlib.pbkdf2_hmac("sha256", identity, b"spanbrake queue", 50_000).hex()[:16]
+        digest = _digest(self.url("traces"), sorted(self.headers.items()))
         return re.sub(r"[^\w.]+", "-", f"{self.host[:100]}-{self.port}-{digest}")
+
+    def identity_with(self, store: str) -> str:
+        """A digest of the backend's address and a store's, which a new key or password for either keeps."""
+        if store.startswith("sqlite:///"):
+            store = str(Path(store.removeprefix("sqlite:///")).expanduser().resolve())
+        else:
+            parts = urlsplit(store)
+            store = parts.netloc.rpartition("@")[2] + parts.path
+        return _digest(self._origin + self._path, store)
 
     def scrub(self, text: str) -> str:
         """A backend's error may quote the credentials that it was sent."""
         for secret in self._secrets:
             text = text.replace(secret, "[masked]")
         return mask(text[:2000])[:300]
+
+
+def _digest(*parts: object) -> str:
+    """Slow to compute, so that a weak password cannot be guessed from a folder's name."""
+    return hashlib.pbkdf2_hmac("sha256", repr(parts).encode(), b"spanbrake queue", 50_000).hex()[:16]
 
 
 def _headers(text: str) -> dict[str, str]:
