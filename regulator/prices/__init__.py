@@ -1,6 +1,6 @@
-"""What a model call costs: the user's own prices, else those of genai-prices."""
+"""What a model call costs: the user's own prices, a stated charge, or the list of genai-prices."""
 
+from .billing import Bill, Prices, Quote
 from .names import canonical_model
-from .quotes import Bill, Prices, Quote
 
 __all__ = ["Bill", "Prices", "Quote", "canonical_model"]

@@ -42,6 +42,7 @@ def spellings(name: str) -> list[str]:
 
 
 def undated(name: str) -> str:
+    """The name without its snapshot's date or label."""
     return _SNAPSHOT.sub("", name)
 
 

@@ -1,41 +1,87 @@
-"""One model's prices at one moment, as whole numbers."""
+"""One model's prices at one moment, as whole numbers, and the arithmetic of a charge."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import Final, NamedTuple
 
 from ..config.prices import Price
-from ..events import Usage
+from ..events import Extras, Usage
 from ..money import PICO, to_pico
 
-if TYPE_CHECKING:
-    from genai_prices.types import TieredPrices
+Steps = tuple[tuple[int, Decimal], ...]
+"""A price by prompt size. Each pair is a number of tokens, and the USD for prompts longer than that."""
+Figures = Mapping[str, Steps]
+"""Prices under the keys of genai-prices, such as `input_mtok`."""
 
-Figures = Mapping[str, "Decimal | TieredPrices | None"]
-"""USD under the keys of genai-prices, such as `input_mtok`."""
+_MILLION: Final = 10**6
+
+
+class Unit(NamedTuple):
+    """Something that is billed apart from tokens."""
+
+    keys: tuple[str, ...]
+    """The price keys that can hold its rate. The first that a model has counts."""
+    per: int
+    """How many of it a rate is for."""
+    estimate: str
+    """USD for one where no rate is known: about the highest that a large provider asks."""
+
+
+UNITS: Final = {
+    "web_searches": Unit(("web_searches_kcount",), 1000, "0.035"),
+    "file_searches": Unit(("storage_searches_kcount",), 1000, "0.0025"),
+    "code_executions": Unit(("code_executions_kcount",), 1000, "0.03"),
+    "images": Unit(("images_kcount",), 1000, "0.25"),
+    "audio_seconds": Unit(("input_audio_hours", "audio_hours"), 3600, "0.001"),
+    "input_characters": Unit(("input_mchars",), _MILLION, "0.0001"),
+    "pages": Unit(("input_document_kpages",), 1000, "0.005"),
+}
+"""By their fields in `Extras`."""
+_MEDIA: Final = ("audio", "image", "video")
+
+
+def flat(usd: Decimal) -> Steps:
+    """A price that is the same for a prompt of any size."""
+    return ((-1, usd),)
+
+
+def configured(price: Price, *, estimating: bool = False) -> Figures:
+    """A price from the config. `estimating` fills in the units for which it has no rate."""
+    figures = {f"{key}_mtok": flat(usd) for key, usd in price if isinstance(usd, Decimal)}
+    for name, unit in UNITS.items():
+        if (usd := getattr(price.each, name)) is not None or estimating:
+            figures[unit.keys[0]] = flat((Decimal(unit.estimate) if usd is None else usd) * unit.per)
+    return figures
+
+
+class _Band(NamedTuple):
+    """The rates for prompts of one size. The rate of a part is what it costs on top of its whole."""
+
+    call: int
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+    reasoning: int
+    extras: dict[str, int]
+    """By their fields in `Extras`. A unit with no known rate is absent."""
 
 
 class Rates:
     """Held in trillionths of a picodollar, as some prices have 18 decimals. Only a total is rounded."""
 
-    __slots__ = ("_bands", "_starts")
+    __slots__ = ("_bands", "_starts", "prices_tokens")
 
     def __init__(self, figures: Figures) -> None:
-        tiered = [each for each in figures.values() if not isinstance(each, Decimal | None)]
-        self._starts = sorted({tier.start for each in tiered for tier in each.tiers})
+        self._starts = sorted({start for steps in figures.values() for start, _ in steps[1:]})
         self._bands = [_band(figures, tokens) for tokens in (0, *(start + 1 for start in self._starts))]
-
-    @classmethod
-    def of(cls, price: Price) -> "Rates":
-        return cls({f"{key}_mtok": rate for key, rate in price if isinstance(rate, Decimal)})
-
-    def at(self, time: int) -> "Rates":
-        """As a schedule, they never change."""
-        return self
+        self.prices_tokens = not figures or any(key.endswith(("_mtok", "requests_kcount")) for key in figures)
+        """False for a model that is billed only by the hour, character or page."""
 
     def charge(self, usage: Usage) -> tuple[int, int]:
-        """The cost, and what the cache reads saved, in picodollars."""
+        """The cost of all that has a rate, and what the cache reads saved, in picodollars."""
         tokens, reads, hourly = usage.input_tokens, usage.cache_read_tokens, usage.cache_write_1h_tokens
         writes = usage.cache_write_tokens if usage.cache_write_tokens > hourly else hourly
         output, reasoning = usage.output_tokens, usage.reasoning_tokens
@@ -44,34 +90,82 @@ class Rates:
             tokens += reads + writes
         if reasoning > output:
             output += reasoning
-        per_call, per_input, per_output, read, write, hour, think = self._bands[
-            bisect_left(self._starts, tokens)
+        per_call, per_input, per_output, read, write, hour, think, extra = self._bands[
+            bisect_left(self._starts, tokens) if self._starts else 0
         ]
         total = per_call + tokens * per_input + output * per_output + reads * read
         if writes or think:
             total += writes * write + hourly * hour + reasoning * think
-        return -(-total // PICO), -read * reads // PICO if read < 0 else 0
+        if usage.extras:
+            counts = _within_wholes(usage.extras, tokens, output, reads, writes - hourly)
+            total += sum(count * extra.get(name, 0) for name, count in counts.items())
+        return -(-total // PICO), -read * reads // PICO if reads and read < 0 else 0
+
+    def covers(self, usage: Usage) -> bool:
+        """Whether these rates can price the call at all. A price by the hour says nothing of tokens."""
+        known = self._bands[0].extras
+        return self.prices_tokens or any(getattr(usage.extras, name, 0) for name in UNITS if name in known)
+
+    def left_out(self, extras: Extras) -> Usage:
+        """The units for which `charge` has no rate."""
+        unknown = UNITS.keys() - self._bands[0].extras.keys()
+        return Usage(extras=Extras(**{name: getattr(extras, name) for name in unknown}))
 
 
-def _band(figures: Figures, tokens: int) -> tuple[int, int, int, int, int, int, int]:
-    """The rates for a prompt of this size. That of a part is what it costs on top of its whole."""
+class Period(NamedTuple):
+    """The rates that hold from one time until just before another. None if they are not known."""
 
-    def rate(key: str, otherwise: int = 0, per: int = 10**6) -> int:
-        figure = figures.get(key)
-        if figure is None:
+    since: float
+    until: float
+    rates: Rates | None
+
+
+def _within_wholes(extras: Extras, inputs: int, outputs: int, reads: int, writes: int) -> dict[str, int]:
+    """The extra counts, with each part cut down to what is left of its whole."""
+    counts = {name: getattr(extras, name) for name in UNITS}
+    counts["cache_write_12h_tokens"] = min(extras.cache_write_12h_tokens, writes)
+    uncached = inputs - reads
+    for medium in _MEDIA:
+        whole, read, made = f"input_{medium}_tokens", f"cache_{medium}_read_tokens", f"output_{medium}_tokens"
+        # Where the cache reads are not split by medium, what the uncached input cannot hold was cached.
+        cached = counts[read] = min(max(getattr(extras, read), getattr(extras, whole) - uncached), reads)
+        fresh = min(max(getattr(extras, whole) - cached, 0), uncached)
+        counts[whole], counts[made] = cached + fresh, min(getattr(extras, made), outputs)
+        uncached, reads, outputs = uncached - fresh, reads - cached, outputs - counts[made]
+    return counts
+
+
+def _band(figures: Figures, tokens: int) -> _Band:
+    def rate(key: str, otherwise: int = 0, per: int = _MILLION) -> int:
+        if key not in figures:
             return otherwise
-        if not isinstance(figure, Decimal):
-            figure = next((tier.price for tier in reversed(figure.tiers) if tokens > tier.start), figure.base)
-        return to_pico(figure * (PICO // per))
+        usd = next(usd for start, usd in reversed(figures[key]) if tokens > start)
+        return to_pico(usd.scaleb(12)) // per
 
     per_input, per_output = rate("input_mtok"), rate("output_mtok")
-    write = rate("cache_write_mtok", per_input)
-    return (
+    read, write = rate("cache_read_mtok", per_input), rate("cache_write_mtok", per_input)
+    extras = {
+        name: rate(key, per=unit.per)
+        for name, unit in UNITS.items()
+        for key in reversed(unit.keys)
+        if key in figures
+    }
+    if not figures:  # The list marks a model as free by giving it no figure at all.
+        extras = dict.fromkeys(UNITS, 0)
+    extras["cache_write_12h_tokens"] = rate("cache_write_12h_mtok", write) - write
+    for medium in _MEDIA:
+        fresh = rate(f"input_{medium}_mtok", per_input)
+        cached = rate(f"cache_{medium}_read_mtok", read if "cache_read_mtok" in figures else fresh)
+        extras[f"input_{medium}_tokens"] = fresh - per_input
+        extras[f"cache_{medium}_read_tokens"] = cached - fresh - (read - per_input)
+        extras[f"output_{medium}_tokens"] = rate(f"output_{medium}_mtok", per_output) - per_output
+    return _Band(
         rate("requests_kcount", per=1000),
         per_input,
         per_output,
-        rate("cache_read_mtok", per_input) - per_input,
+        read - per_input,
         write - per_input,
         rate("cache_write_1h_mtok", write) - write,
         rate("output_reasoning_mtok", per_output) - per_output,
+        extras,
     )

@@ -321,9 +321,26 @@ def test_canonical_name_drops_route_date_and_version_and_nothing_else(name, expe
     assert canonical_model(name) == expected
 
 
-def test_importing_prices_does_not_load_the_list():
-    code = "import sys, spanbrake.regulator.prices; print('genai_prices' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+def program(code):
+    start = (
+        "import os, sys; from spanbrake.regulator import *; prices = Regulator({'store': 'memory'}).prices\n"
+    )
+    return subprocess.check_output([sys.executable, "-W", "ignore", "-c", start + code], timeout=60).split()
+
+
+def test_building_a_regulator_does_not_load_the_list():
+    assert program("print('genai_prices' in sys.modules)") == [b"False"]
+
+
+def test_child_forked_while_the_list_loads_can_price_calls():
+    code = """
+prices.preload()
+while 'genai_prices' not in sys.modules: pass
+child = os.fork()
+child and os.wait()
+print(prices.bill(Cost('gpt-4o', Usage(1000)), 0).pico)
+"""
+    assert program(code) == [b"2500000000"] * 2
 
 
 @pytest.fixture
