@@ -1,100 +1,113 @@
-"""A model call's span as a cost and events, by way of its dialect."""
+"""A model call's fields as a cost and events."""
 
 import re
 from typing import Final, Literal
 
 from ..regulator.cues import ASKS_FOR_TOOL
-from ..regulator.events import Cost, Event, Observation, TurnComplete, TurnStart, Usage
-from .conversation import guess_usage, prompt_events, read_reply
+from ..regulator.events import Cost, Event, Observation, TurnComplete, Usage
+from .conversation import Prompt, guess_usage, read_reply
 from .dialects import Dialect
+from .fields import Fields
 from .logprobs import read_tokens
+from .message_events import read_older_messages
 from .messages import Message
-from .prompts import Prompts
+from .prompt_cache import PromptCache
 from .raw import RawSpan
 from .usage import convert, count
-from .values import first_label
+from .values import label
 
 # Only the provider's own response holds these two, which some libraries record as JSON or a Python repr.
-_TIER: Final = re.compile(r"""["']service_?[tT]ier["']: ?["'](\w{1,32})["']""")
-_HOUR_WRITES: Final = re.compile(r"""["']ephemeral_1h_input_tokens["']: ?(\d+)""")
+_TIER: Final = re.compile(r"""service(?<=["']service)_?[tT]ier["']: ?["'](\w{1,32})["']""")
+_HOUR_WRITES: Final = re.compile(r"""ephemeral_1h_input_tokens["']: ?(\d+)""")
 _CACHEABLE: Final = 1024
 """Providers cache no shorter prompt."""
+_NO_REPLY: Final = Message()
 
 
 def read_call(
+    operation: Literal["chat", "embeddings", "agent"],
+    fields: Fields,
     dialect: Dialect,
     span: RawSpan,
-    operation: Literal["chat", "embeddings", "agent"],
-    prompts: Prompts,
-    seen: Observation,
-    faults: list[str],
+    prompts: PromptCache,
+    observation: Observation,
 ) -> None:
-    """Fill in the cost, events and gaps of `seen`."""
-    attributes = span.attributes
-    request_model = dialect.requested(span)
-    model = first_label(attributes, dialect.response_model) or request_model
-    response = attributes.get(dialect.raw_response)
-    response = response if type(response) is str and operation != "embeddings" else ""
-    counts = dialect.counts(span, faults)
-    if counts.cache_write and not counts.cache_write_1h and (hour := _HOUR_WRITES.search(response)):
-        counts.cache_write_1h = min(count(hour[1], faults), counts.cache_write)
-    usage = convert(counts, cache_apart=dialect.cache_apart(span), model=model)
-    if operation == "agent" and usage is None:
+    """Fill in the cost, events and gaps of `observation`."""
+    if span.events or fields.plain_prompt or fields.plain_reply:
+        read_older_messages(fields, span.events)
+    if dialect.amend_call:
+        dialect.amend_call(fields, span)
+    if type(fields.raw_response) is str and operation != "embeddings":
+        _read_raw_response(fields)
+    fields.model = fields.model or fields.request_model
+    usage = convert(fields, cache_apart=fields.cache_apart, model=fields.model)
+    if usage is None and operation == "agent":
         return
-    response_id = dialect.response_id(span) if operation == "chat" else ""
-    finish_reason = dialect.finish_reason(span)
-    error = dialect.error(span)
-    tier = first_label(attributes, dialect.service_tier)
-    if response and not tier and (named := _TIER.search(response)):
-        tier = named[1]
 
     gaps: list[str] = []
-    guess = None
+    response_id, guess = "", None
     if operation == "chat":
-        asked, answered, instructions = dialect.prompt(span), dialect.reply(span), dialect.instructions(span)
-        prompt = prompts.read(asked, span.trace_id) if asked else None
-        if asked and prompt is None:
-            faults.append("messages")
-        reply = read_reply(answered, response_id, faults) if answered else Message()
-        events = prompt_events(prompt, instructions) if prompt else []
-        events += [call for call in reply.calls if call.name]
-        if reply.text and not (reply.calls or error or finish_reason in ASKS_FOR_TOOL):
-            events += read_tokens(response or attributes.get("gen_ai.output.messages"))
-            events.append(TurnComplete(reply.text))
-        seen.events = events
-        if not (reply.text or error or dialect.firsthand or any(map(_has_text, events))):
+        response_id = label(fields.response_id) if fields.response_id else ""
+        prompt, reply, events = None, _NO_REPLY, []
+        if fields.prompt or fields.reply:
+            prompt, reply, events = _read_messages(fields, response_id, prompts, span.trace_id)
+        observation.events = events
+        has_content = reply.text or (prompt and prompt.asked) or (events and _has_arguments(events))
+        if not (has_content or fields.error or dialect.firsthand):
             gaps.append("no_content")
-        if usage is None and not error:
-            guess = guess_usage(prompt, reply, (instructions, attributes.get("gen_ai.tool.definitions")))
-    if operation != "agent" and not error and (gap := _usage_gap(dialect, span, operation, usage)):
-        gaps.append(gap)
+        if usage is None and not fields.error:
+            tools = span.attributes.get("gen_ai.tool.definitions")
+            guess = guess_usage(prompt, reply, (fields.instructions, tools))
+    if operation != "agent" and not fields.error:
+        if usage is None or fields.estimated:
+            gaps.append("estimated_usage" if usage else "no_usage")
+        elif operation == "chat" and not fields.cache_reported and _may_hide_cache(usage):
+            gaps.append("no_cache_figures")
 
-    seen.gaps = gaps
-    seen.cost = Cost(
-        model=model,
+    observation.gaps = gaps
+    observation.cost = Cost(
+        model=fields.model,
         usage=usage,
-        provider=dialect.provider(span),
-        request_model=request_model,
+        provider=fields.provider,
+        request_model=fields.request_model,
         response_id=response_id,
         operation=operation,
         firsthand=dialect.firsthand and operation != "agent",
-        error=error,
-        finish_reason=finish_reason,
-        service_tier=tier,
+        error=fields.error,
+        finish_reason=fields.finish_reason,
+        service_tier=fields.service_tier,
         guess=guess,
     )
 
 
-def _has_text(event: Event) -> bool:
-    return bool(event.text if isinstance(event, TurnStart) else getattr(event, "arguments", None))
+def _read_raw_response(fields: Fields) -> None:
+    response = fields.raw_response
+    if fields.cache_write and not fields.cache_write_1h and (hour := _HOUR_WRITES.search(response)):
+        fields.cache_write_1h = min(count(hour[1], fields.faults), fields.cache_write)
+    if not fields.service_tier and (tier := _TIER.search(response)):
+        fields.service_tier = tier[1]
 
 
-def _usage_gap(dialect: Dialect, span: RawSpan, operation: str, usage: Usage | None) -> str:
-    if usage is None:
-        return "no_usage"
-    if dialect.estimates(span):
-        return "estimated_usage"
-    uncached = usage.input_tokens >= _CACHEABLE and not (usage.cache_read_tokens or usage.cache_write_tokens)
-    if uncached and operation == "chat" and dialect.cache_keys.isdisjoint(span.attributes):
-        return "no_cache_figures"
-    return ""
+def _read_messages(
+    fields: Fields, response_id: str, prompts: PromptCache, trace_id: str
+) -> tuple[Prompt | None, Message, list[Event]]:
+    prompt = prompts.read(fields.prompt, trace_id) if fields.prompt else None
+    reply = read_reply(fields.reply, response_id) if fields.reply else _NO_REPLY
+    if reply.damaged or (prompt is None and fields.prompt):
+        fields.faults.append("messages")
+    events = prompt.events(fields.instructions) if prompt else []
+    for call in reply.calls:
+        if call.name:
+            events.append(call)
+    if reply.text and not (reply.calls or fields.error or fields.finish_reason in ASKS_FOR_TOOL):
+        events += read_tokens(fields.raw_response or fields.reply)
+        events.append(TurnComplete(reply.text))
+    return prompt, reply, events
+
+
+def _has_arguments(events: list[Event]) -> bool:
+    return any(getattr(event, "arguments", None) for event in events)
+
+
+def _may_hide_cache(usage: Usage) -> bool:
+    return usage.input_tokens >= _CACHEABLE and not (usage.cache_read_tokens or usage.cache_write_tokens)

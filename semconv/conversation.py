@@ -1,18 +1,100 @@
 """What is new in a model call's messages, as events."""
 
-from collections.abc import Sequence
-from typing import Any, Final
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic_core import from_json
 
-from ..regulator.cues import HISTORY
+from ..regulator.cues import HISTORY, is_users_own
 from ..regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
-from .messages import Message, read_message, spelled_out
-from .prompts import Prompt
+from .messages import Message, decode_parts, read_message, roles_of
+from .standard_messages import StandardMessage, decode_standard
 from .values import dig, is_list, is_map, parse
 
-_LOOK_BACK: Final = 64
-"""How many messages are searched for earlier answers, which tool exchanges may bury."""
+
+class Prompt(Struct):
+    """A prompt's messages, of which only the user's and the last few are ever read."""
+
+    items: list[Any] = []
+    roles: list[str] = []
+    expand: Callable[[Any], Any] | None = None
+    """Makes a message of an item that is not one yet."""
+    start_lost: bool = False
+    """The first messages fell to the SDK's limit on attributes."""
+    turns: int = 0
+    """How many messages the user wrote. The fields below describe the latest of them."""
+    asked_at: int = -1
+    asked: str = ""
+    asked_with_results: bool = False
+    history: Sequence[str] = ()
+    system: str = ""
+
+    def message(self, place: int) -> Message:
+        """What the message at a place says."""
+        item = self.items[place]
+        if type(item) is StandardMessage:
+            return item.read(self.roles[place])
+        return read_message(self.expand(item) if self.expand else item, self.roles[place])
+
+    def extended(self, items: Sequence[Any], roles: list[str]) -> "Prompt":
+        """A copy with more messages at its end. The earlier ones are not read again."""
+        longer = replace(self, items=[*self.items, *items], roles=self.roles + roles)
+        if "user" in roles:
+            longer.find_turn(len(self.items))
+        return longer
+
+    def find_turn(self, start: int) -> None:
+        """Take note of the messages that the user wrote, from `start` on."""
+        roles, earlier_at = self.roles, self.asked_at
+        earlier = [*self.history, self.asked] if self.asked else self.history
+        asks: dict[int, str] = {}
+        for place in range(start, len(roles)):
+            if roles[place] == "user":
+                message = self.message(place)
+                joined = bool(message.results)
+                if is_users_own(message.text, joined and not _has_hidden_text(self.items[place])):
+                    asks[place] = self.asked = message.text
+                    self.asked_at, self.asked_with_results = place, joined
+        if not asks:
+            return
+        if not self.turns and roles[0] == "system" and not self.start_lost:
+            self.system = self.message(0).text
+        self.turns += len(asks)
+        texts: list[str] = []
+        for place in range(self.asked_at - 1, earlier_at, -1):
+            if text := self.message(place).text if roles[place] == "assistant" else asks.get(place):
+                texts.append(text)
+                if len(texts) == HISTORY:
+                    break
+        self.history = [*earlier, *texts[::-1]][-HISTORY:] if self.asked_at else ()
+
+    def events(self, instructions: Any) -> list[Event]:
+        """The user's latest message, then the results that came after the model last spoke."""
+        roles, asked_at = self.roles, self.asked_at
+        place = len(roles) - 1
+        results: list[ToolResult] = []
+        opens = True
+        while place >= 0 and (role := roles[place]) != "assistant":
+            if role == "tool" or (role == "user" and (place != asked_at or self.asked_with_results)):
+                results[:0] = self.message(place).results
+                opens = opens and place <= asked_at
+            place -= 1
+        opens = opens and place < asked_at
+        events: list[Event] = []
+        # A prompt whose start is lost gives no steady count of turns.
+        if self.turns and (opens or not self.start_lost):
+            system = _instructions(instructions) if instructions else self.system
+            events.append(TurnStart(self.asked, self.turns, opens, self.history, system))
+        if results:
+            calls: list[ToolCall] = []
+            # The Responses API gives each of several parallel calls an item of its own.
+            while place >= 0 and roles[place] == "assistant":
+                calls[:0] = self.message(place).calls
+                place -= 1
+            events += _paired(results, calls)
+        return events
 
 
 def read_prompt(messages: Sequence[Any], instructions: Any = None) -> list[Event]:
@@ -21,73 +103,29 @@ def read_prompt(messages: Sequence[Any], instructions: Any = None) -> list[Event
     `messages` are plain dicts in the shape of any provider's API or of the conventions. `instructions` is
     the system prompt, as text or parts, where the API keeps it apart.
     """
-    return prompt_events(Prompt().extended(messages), instructions) if messages else []
+    return Prompt().extended(messages, roles_of(messages)).events(instructions)
 
 
-def prompt_events(prompt: Prompt, instructions: Any) -> list[Event]:
-    """The user's latest message, then the results that came after the model last spoke."""
-    events: list[Event] = []
-    items, asks, roles = prompt.items, prompt.asks, prompt.roles
-    place = len(items) - 1
-    results: list[ToolResult] = []
-    latest = asks[-1][0] if asks else -1
-    opens = True
-    while place >= 0 and (role := roles[place]) != "assistant":
-        if role == "tool" or (role == "user" and (place != latest or prompt.joined)):
-            results += read_message(items[place], role).results[::-1]
-            opens = opens and place <= latest
-        place -= 1
-    if asks:
-        opens = opens and place < latest
-        # A list whose first messages fell to the SDK's attribute limit gives no steady count of turns.
-        if opens or items[0] is not None:
-            history = _history(prompt) if latest else ()
-            events.append(
-                TurnStart(asks[-1][1], len(asks), opens, history, _instructions(prompt, instructions))
-            )
-    if results:
-        calls: list[ToolCall] = []
-        # The Responses API gives each of several parallel calls an item of its own.
-        while place >= 0 and roles[place] == "assistant":
-            calls += read_message(items[place], "assistant").calls[::-1]
-            place -= 1
-        events += _paired(results[::-1], calls[::-1])
-    return events
+def _has_hidden_text(item: Any) -> bool:
+    """With content off, a text part keeps only its type."""
+    return dig(item, "parts", -1) == {"type": "text"}
 
 
-def _history(prompt: Prompt) -> list[str]:
-    items, end = prompt.items, prompt.asks[-1][0]
-    asks = dict(prompt.asks[-HISTORY - 1 :])
-    texts: list[str] = []
-    for place in range(end - 1, max(end - _LOOK_BACK, 0) - 1, -1):
-        if place in asks:
-            text = asks[place]
-        elif prompt.roles[place] == "assistant":
-            text = read_message(items[place], "assistant").text
-        else:
-            continue
-        if text:
-            texts.append(text)
-            if len(texts) == HISTORY:
-                break
-    return texts[::-1]
-
-
-def _instructions(prompt: Prompt, given: Any) -> str:
-    if given:
-        return read_message({"content": spelled_out(given)}, "system").text
-    return prompt.message(0).text if prompt.roles[0] == "system" else ""
+def _instructions(given: Any) -> str:
+    return read_message({"content": decode_parts(given)}, "system").text
 
 
 def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult]:
     """Each result with its call's name and arguments."""
-    by_id = {call.call_id: call for call in calls if call.call_id}
-    found = [by_id.get(result.call_id) for result in results]
-    if len(by_id) < len(calls) or not any(found):
-        found = _without_ids(results, calls)
+    found: Sequence[ToolCall | None] = calls
+    if not (len(results) == len(calls) == 1 and results[0].call_id == calls[0].call_id != ""):
+        by_id = {call.call_id: call for call in calls if call.call_id}
+        found = [by_id.get(result.call_id) for result in results]
+        if len(by_id) < len(calls) or not any(found):
+            found = _without_ids(results, calls)
     paired: list[ToolResult] = []
-    for result, call in zip(results, found, strict=True):
-        if call is not None:
+    for place, result in enumerate(results):
+        if (call := found[place]) is not None:
             call_id = call.call_id or result.call_id
             paired.append(ToolResult(call.name, result.result, result.failed, call_id, call.arguments, True))
         elif result.name or result.call_id:  # With neither, nothing can tell which tool answered.
@@ -105,19 +143,22 @@ def _without_ids(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolC
     return [by_name[result.name].pop() if by_name.get(result.name) else None for result in results]
 
 
-def read_reply(value: Any, response_id: str = "", faults: list[str] | None = None) -> Message:
+def read_reply(value: Any, response_id: str = "") -> Message:
     """The text and tool calls of the model's first choice.
 
     `value` is one message, or a list of them such as the Responses API's `output`, as dicts or as JSON.
     Streams and the Responses API spread one choice over several messages; `response_id` helps to tell.
     """
+    if type(value) is str:
+        try:
+            (only,) = decode_standard(value)
+        except (ValueError, RecursionError):
+            pass
+        else:
+            return only.read("assistant")
     items = parse(value)
     if not is_list(items):
-        if is_map(items):
-            return read_message(items, "assistant")
-        if faults is not None:
-            faults.append("messages")
-        return _cut_reply(value)
+        return read_message(items, "assistant") if is_map(items) else _cut_reply(value)
     if len(items) == 1:
         return read_message(items[0], "assistant")
     parts: list[Message] = []
@@ -138,9 +179,10 @@ def _cut_reply(value: Any) -> Message:
     try:
         items = from_json(value, allow_partial=True)
     except (ValueError, TypeError):
-        return Message()
+        return Message(damaged=True)
     calls = read_message(dig(items, 0), "assistant").calls
-    return Message(calls=[*calls[:-1], *(ToolCall(call.name, None, call.call_id) for call in calls[-1:])])
+    cut = [ToolCall(call.name, None, call.call_id) for call in calls[-1:]]
+    return Message(calls=[*calls[:-1], *cut], damaged=True)
 
 
 def guess_usage(prompt: Prompt | None, reply: Message, extras: Sequence[Any]) -> Usage | None:

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from ..regulator.events import QualityFeedback
-from .raw import Attributes, RawSpan
+from ..regulator.events import Observation, QualityFeedback
+from .raw import RawSpan
 from .values import label, number
 
 EVALUATION: Final = "gen_ai.evaluation.result"
@@ -14,19 +14,19 @@ _VERDICTS: Final = {
 }
 
 
-def read_scores(span: RawSpan, faults: list[str]) -> list[QualityFeedback]:
-    """The scores in a span's own attributes and in its events."""
+def read_scores(span: RawSpan, observation: Observation) -> None:
+    """Add the scores in a span's own attributes and in its events to `observation`."""
     results = [span.attributes] if SCORE in span.attributes else []
-    results += [fields for name, fields in span.events if name == EVALUATION]
-    return [score for fields in results for score in _read(fields, faults)]
-
-
-def _read(fields: Attributes, faults: list[str]) -> list[QualityFeedback]:
-    """The score, if there is one. An evaluator that itself failed says nothing of the answer."""
-    if fields.get("error.type"):
-        return []
-    if (value := fields.get(SCORE)) is None:
-        score = _VERDICTS.get(label(fields.get("gen_ai.evaluation.score.label")).lower())
-    elif (score := float(value) if isinstance(value, bool) else number(value)) is None:
-        faults.append("evaluation")
-    return [] if score is None else [QualityFeedback(score, label(fields.get("gen_ai.evaluation.name")))]
+    results += [attributes for name, attributes in span.events if name == EVALUATION]
+    scores: list[QualityFeedback] = []
+    for result in results:
+        if result.get("error.type"):
+            continue  # An evaluator that itself failed says nothing of the answer.
+        if (value := result.get(SCORE)) is None:
+            score = _VERDICTS.get(label(result.get("gen_ai.evaluation.score.label")).lower())
+        elif (score := float(value) if isinstance(value, bool) else number(value)) is None:
+            observation.faults = sorted({*observation.faults, "evaluation"})
+        if score is not None:
+            scores.append(QualityFeedback(score, label(result.get("gen_ai.evaluation.name"))))
+    if scores:
+        observation.events = [*observation.events, *scores]

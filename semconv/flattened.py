@@ -1,25 +1,48 @@
 """Lists that a library spread over numbered attributes, such as `gen_ai.prompt.3.role`."""
 
-from typing import Any
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Final
 
+from .conversation import Prompt
+from .messages import role_named
 from .raw import Attributes
 
+Flat = dict[str, Any]
+"""One item of such a list: the attributes under its number, without their common prefix."""
 
-def numbered(attributes: Attributes, prefix: str) -> dict[int, dict[str, Any]]:
-    """The attributes under each `{prefix}{number}.`, in the order of the numbers."""
-    found: dict[str, dict[str, Any]] = {}
-    start = len(prefix)
-    for key in attributes:
-        if key.startswith(prefix):
-            place, _, field = key[start:].partition(".")
-            found.setdefault(place, {})[field] = attributes[key]
-    places = {int(place): fields for place, fields in found.items() if place.isdecimal() and len(place) < 9}
-    return dict(sorted(places.items()))
+_NUMBERED: Final = re.compile(r"(.{1,64}?)\.(\d{1,8})\.(.{1,128})", re.ASCII)
 
 
-def with_lost_head(messages: dict[int, dict[str, Any]]) -> list[dict[str, Any] | None] | None:
-    """Past 128 attributes the SDK drops the oldest. A leading None stands for the messages lost."""
-    if not messages:
-        return None
-    # Under the Responses API, place 0 is left empty where there are no instructions.
-    return [*messages.values()] if min(messages) <= 1 else [None, *messages.values()]
+def numbered(attributes: Attributes) -> dict[str, dict[int, Flat]]:
+    """The items of each list by their numbers, which may come in any order. It takes one pass."""
+    lists: dict[str, dict[int, Flat]] = {}
+    items: dict[str, Flat] = {}
+    for split, value in zip(map(_split, attributes), attributes.values(), strict=True):
+        if split:
+            prefix, name, place, field = split
+            if prefix in items:
+                items[prefix][field] = value
+            else:
+                items[prefix] = lists.setdefault(name, {})[place] = {field: value}
+    return lists
+
+
+@lru_cache(maxsize=16_384)
+def _split(key: str) -> tuple[str, str, int, str] | None:
+    found = _NUMBERED.fullmatch(key)
+    return (key[: found.end(2)], found[1], int(found[2]), found[3]) if found else None
+
+
+def flattened_prompt(
+    messages: dict[int, Flat], role: Callable[[Flat], Any], expand: Callable[[Flat], Any]
+) -> Prompt:
+    """A prompt in which `expand` puts together only the messages that are read."""
+    places = sorted(messages)
+    items = [messages[place] for place in places]
+    prompt = Prompt(items, list(map(role_named, map(role, items))), expand)
+    # Past 128 attributes the SDK drops the oldest. Under the Responses API, place 0 may be left empty.
+    prompt.start_lost = places[0] > 1
+    prompt.find_turn(0)
+    return prompt

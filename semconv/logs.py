@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
-import xxhash
-
 from .evaluations import EVALUATION, SCORE
 from .message_events import CHOICE, DETAILS, ROLES, WHOLE
-from .raw import RawLog, RawSpan
+from .raw import RawLog, RawSpan, derived_ids
 from .values import content, is_map, label, parse
 
 LOG_EVENTS: Final = frozenset({*WHOLE, *ROLES, CHOICE, EVALUATION})
@@ -30,9 +28,7 @@ def as_spans(records: Sequence[RawLog]) -> Iterator[RawSpan]:
         if record.trace_id and record.span_id:
             groups.setdefault((record.trace_id, record.span_id), []).append(record)
         elif name in (DETAILS, EVALUATION):
-            # These stand alone. Ids made from the record are the same when it is resent.
-            made = xxhash.xxh3_128_hexdigest(_fingerprint(record).encode())
-            groups.setdefault((record.trace_id or made, made[:16]), []).append(record)
+            groups.setdefault(derived_ids(record.trace_id, _fingerprint(record)), []).append(record)
     for (trace_id, span_id), group in groups.items():
         group = sorted(_sent_once(group), key=lambda record: record.time)
         # Instrumentation that makes no span of its own logs all its calls under the application's.

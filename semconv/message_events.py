@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
-from .messages import spelled_out
+from .fields import Fields
+from .messages import decode_parts
 from .raw import Attributes
 from .values import dig, is_map, number, parse
 
@@ -18,19 +19,31 @@ WHOLE: Final = frozenset({DETAILS, "gen_ai.content.prompt", "gen_ai.content.comp
 Events = Sequence[tuple[str, Attributes]]
 
 
-def prompt_from(events: Events) -> list[dict[str, Any]] | None:
+def read_older_messages(fields: Fields, events: Events) -> None:
+    """Fill in the prompt and the reply of a span that does not hold them as today's conventions say."""
+    fields.prompt = fields.prompt or _plain(fields.plain_prompt, "user") or _prompt(events)
+    fields.reply = fields.reply or _plain(fields.plain_reply, "assistant") or _reply(events)
+
+
+def _plain(value: Any, role: str) -> Any:
+    if isinstance(value, str) and value and not (value.startswith(("[", "{")) and '"role"' in value):
+        return [{"role": role, "content": value}]
+    return value
+
+
+def _prompt(events: Events) -> list[dict[str, Any]] | None:
     messages: list[dict[str, Any]] = []
     for name, fields in events:
         if name not in ROLES:
             continue
         message = _message(_body(fields), ROLES[name])
-        said = message.get("content")
-        if said == "<elided>":
+        content = message.get("content")
+        if content == "<elided>":
             continue  # Google ADK logs every message as the user's, and the true role goes with the content.
         if message["role"] == "user" and fields.get("gen_ai.system") == "aws.bedrock":
             # Bedrock's instrumentor logs each result, and then the user message that carried them all.
             carries = dig(messages, -1, "role") == "tool"
-            if carries and not said:
+            if carries and not content:
                 continue
             while dig(messages, -1, "role") == "tool":
                 messages.pop()
@@ -38,12 +51,12 @@ def prompt_from(events: Events) -> list[dict[str, Any]] | None:
     return messages or None
 
 
-def reply_from(events: Events) -> list[dict[str, Any]] | None:
+def _reply(events: Events) -> list[dict[str, Any]] | None:
     messages: list[dict[str, Any]] = []
     for name, fields in events:
         if name == CHOICE and not number((body := _body(fields)).get("index")):
-            said = body.get("message")
-            more = said if is_map(said) else {} if said is None else {"content": said}
+            content = body.get("message")
+            more = content if is_map(content) else {} if content is None else {"content": content}
             messages.append(_message({**body, **more}, "assistant"))
     return messages or None
 
@@ -54,7 +67,7 @@ def _body(fields: Attributes) -> Attributes:
 
 
 def _message(body: Attributes, role: str) -> dict[str, Any]:
-    said = body.get("content")
-    if is_map(said) and "parts" in said:  # Gemini's own Content
-        return {**said, "role": said.get("role") or role}
-    return {**body, "role": role, "content": spelled_out(said)}
+    content = body.get("content")
+    if is_map(content) and "parts" in content:  # Gemini's own Content
+        return {**content, "role": content.get("role") or role}
+    return {**body, "role": role, "content": decode_parts(content)}

@@ -4,6 +4,7 @@ Libraries mix these shapes freely, so a message is read by its keys and not by i
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, Final
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec import Struct
 from ..regulator.cues import reads_as_error
 from ..regulator.events import ToolCall, ToolResult
 from .results import flagged, unwrap
-from .values import content, first, first_label, is_list, is_map, parse
+from .values import content, first, first_label, is_list, is_map, label, parse
 
 ROLES: Final = {
     "user": "user",
@@ -44,6 +45,7 @@ _ID: Final = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId
 _NAME: Final = ("name", "toolName")
 _ARGUMENTS: Final = ("arguments", "input", "args", "action", "actions", "operation")
 _OUTCOME: Final = ("response", "result", "output", "content", "parts")
+_get_role: Final = itemgetter("role")
 
 
 class Message(Struct, gc=False):
@@ -53,19 +55,33 @@ class Message(Struct, gc=False):
     text: str = ""
     calls: Sequence[ToolCall] = ()
     results: Sequence[ToolResult] = ()
+    damaged: bool = False
+    """Its JSON was cut short or malformed."""
 
 
 def role_of(item: Any) -> str:
     """The role of a message in any provider's shape, as `Message.role` spells it."""
     if not is_map(item):
         return ""
-    role = item.get("role")
-    if type(role) is str:
-        return ROLES.get(role) or ROLES.get(role.lower(), "")
+    if type(role := item.get("role")) is str:
+        return role_named(role)
     kind = item.get("type")  # The Responses API lists calls and results beside the messages.
     if type(kind) is not str:
         return ""
     return "assistant" if kind in _CALL else "tool" if kind in _RESULT else ""
+
+
+def role_named(name: Any) -> str:
+    """The role that a library calls by this name."""
+    return ROLES.get(name) or ROLES.get(name.lower(), "") if type(name) is str else ""
+
+
+def roles_of(items: Sequence[Any]) -> list[str]:
+    """The role of each message. Where all have a usual one, no Python code runs for a message."""
+    try:
+        return list(map(ROLES.__getitem__, map(_get_role, items)))
+    except (LookupError, TypeError):
+        return list(map(role_of, items))
 
 
 def read_message(item: Any, role: str) -> Message:
@@ -100,7 +116,7 @@ def read_message(item: Any, role: str) -> Message:
             texts.append(text)
     if role == "tool":
         return Message(role, "", (), results or [_result(item)])
-    if role == "assistant" and not calls and ("tool_calls" in item or "function_call" in item):
+    if not calls and role == "assistant" and ("tool_calls" in item or "function_call" in item):
         if is_list(listed := item.get("tool_calls")):
             calls = [_call(call) for call in listed if is_map(call)]
         elif is_map(call := item.get("function_call")):
@@ -108,7 +124,7 @@ def read_message(item: Any, role: str) -> Message:
     return Message(role, "\n".join(texts), calls, results)
 
 
-def spelled_out(text: Any) -> Any:
+def decode_parts(text: Any) -> Any:
     """A message's parts, where a library could record only a string and so wrote them as JSON."""
     if isinstance(text, str) and text.startswith("[{"):
         parts = parse(text)
@@ -129,16 +145,13 @@ def _call(part: dict[str, Any]) -> ToolCall:
     function = part if "name" in part else part.get("function") or part.get("custom")
     if not is_map(function):
         function = part
-    name = first_label(function, _NAME) or _BUILT_IN.get(first_label(part, ("type",)), "")
+    name = first_label(function, _NAME) or _BUILT_IN.get(label(part.get("type")), "")
     return ToolCall(name, content(first(function, _ARGUMENTS)), first_label(part, _ID))
 
 
 def _result(part: dict[str, Any]) -> ToolResult:
     outcome = first(part, _OUTCOME)
     text, failed = (content(outcome), False) if type(outcome) is str else unwrap(outcome)
-    failed = failed or flagged(part) or _patch_failed(part) or reads_as_error(text)
+    patch_failed = part.get("status") == "failed" and part.get("type") == "apply_patch_call_output"
+    failed = failed or patch_failed or flagged(part) or reads_as_error(text)
     return ToolResult(first_label(part, _NAME), text, failed, first_label(part, _ID), quoted=True)
-
-
-def _patch_failed(part: dict[str, Any]) -> bool:
-    return part.get("status") == "failed" and part.get("type") == "apply_patch_call_output"

@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
 
 Attributes = Mapping[str, Any]
 
 
 class RawSpan(Struct):
+    """A span. Each event is its name and its attributes."""
+
     trace_id: str
     span_id: str
     parent_id: str
@@ -28,6 +31,8 @@ class RawSpan(Struct):
 
 
 class RawLog(Struct):
+    """A log record, with the ids of the span that it was emitted in."""
+
     trace_id: str
     span_id: str
     event_name: str
@@ -36,3 +41,9 @@ class RawLog(Struct):
     resource: Attributes
     body: Any = None
     scope: str = ""
+
+
+def derived_ids(trace_id: str, *content: object) -> tuple[str, str]:
+    """A trace id and a span id for a span or record that lacks them, which are the same when it is resent."""
+    digest = xxh3_128_hexdigest(repr(content).encode(errors="replace"))
+    return trace_id or digest, digest[:16]

@@ -7,23 +7,25 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from ..regulator.events import SECOND, Observation
+from ..regulator.events import AGENT, SECOND, Observation
+from ..regulator.runtime import log_once
 from .calls import read_call
-from .dialects import MARKERS, recognise
+from .dialects import DIALECTS
+from .errors import error_kind, is_refusal
 from .evaluations import SCORE, read_scores
-from .identity import Identity
+from .identity import Identity, read_names
 from .logs import LOG_EVENTS, LOG_MARKERS, as_spans
 from .message_events import WHOLE
-from .prompts import Prompts
-from .raw import Attributes, RawLog, RawSpan
+from .plans import Plan, Planner
+from .prompt_cache import PromptCache
+from .raw import Attributes, RawLog, RawSpan, derived_ids
+from .tools import read_tool
 from .values import label
 
 _EARLIEST: Final = 1_420_070_400 * SECOND  # 2015
 _LATEST: Final = 4_102_444_800 * SECOND  # 2100
 _SAMPLED: Final = re.compile(r"\bot=(?:[^,]{0,256};)?(?:th:0*[1-9a-f]|p:[1-9])")
 """A sampling threshold above zero, as OpenTelemetry's samplers write it in the trace state."""
-
-_log = logging.getLogger("spanbrake")
 
 
 class Reader:
@@ -32,90 +34,104 @@ class Reader:
     def __init__(
         self, session_keys: Sequence[str] = (), user_keys: Sequence[str] = (), attributes: Sequence[str] = ()
     ) -> None:
-        self._identity = Identity(session_keys, user_keys, attributes)
-        self._prompts = Prompts()
+        self._identity = identity = Identity(session_keys, user_keys, attributes)
+        self._span_plans = Planner(DIALECTS, identity)
+        self._log_plans = Planner(DIALECTS, identity, logged=True)
+        self._prompts = PromptCache()
         self._resource: tuple[Attributes | None, str, dict[str, str] | None] = (None, "", None)
-        self._warned = False
-        self.markers: frozenset[str] = MARKERS | self._identity.keys | {SCORE}
+        """The latest resource, its service, and what it names."""
+        self.markers: frozenset[str] = self._span_plans.markers | identity.keys | {SCORE}
         """A span with none of these attributes, and no events, says nothing but its ids."""
 
     def names(self, attributes: Attributes) -> dict[str, str] | None:
-        """The session, user and configured attributes that a span itself names."""
+        """The session, user, agent and configured attributes that a span itself names."""
         return self._identity.read(attributes)
 
     def span(self, raw: RawSpan) -> Observation:
         """Never raises: a malformed field is left out and named in `faults`."""
-        return self._read(raw, logged=False)
+        return self._read(raw, self._span_plans)
 
     def wants_log(self, event_name: str, keys: Iterable[str]) -> bool:
+        """Whether a log record with this name and these attributes may tell anything."""
         return event_name in LOG_EVENTS if event_name else not LOG_MARKERS.isdisjoint(keys)
 
     def logs(self, records: Sequence[RawLog]) -> list[Observation]:
         """One observation for each call that the records tell of, under the ids of its span."""
-        found = [self._read(span, logged=True) for span in as_spans(records)]
-        for seen in found:
+        observations: list[Observation] = []
+        for span in as_spans(records):
+            observation = self._read(span, self._log_plans)
             # The span itself says whether there was a call, and what it lacks.
-            seen.source, seen.gaps = "log", ()
-            if seen.cost and not seen.cost.metered:
-                seen.cost = None
-        return found
+            observation.source, observation.gaps = "log", ()
+            if observation.cost and not observation.cost.metered:
+                observation.cost = None
+            if not (span.start or span.end):  # A record need not have a time.
+                observation.faults = [fault for fault in observation.faults if fault != "time"] or ()
+            observations.append(observation)
+        return observations
 
-    def _read(self, span: RawSpan, *, logged: bool) -> Observation:
-        start, end = span.start, span.end
-        faults: list[str] = []
-        if not _EARLIEST <= start <= end < _LATEST:
-            if start or end or not logged:
-                faults.append("time")
-            end = end if _EARLIEST <= end < _LATEST else 0
-            start = min(start, end or start) if _EARLIEST <= start < _LATEST else 0
-        seen = Observation(span.trace_id, span.span_id, span.parent_id, start, end)
+    def _read(self, raw: RawSpan, planner: Planner) -> Observation:
+        observation = Observation(raw.trace_id, raw.span_id, raw.parent_id, raw.start, raw.end)
+        if not (raw.trace_id and raw.span_id):
+            # Spans with no id would pass for resends of each other, and go uncharged.
+            observation.trace_id, observation.span_id = derived_ids(raw.trace_id, raw)
+        if not _EARLIEST <= raw.start <= raw.end < _LATEST:
+            _drop_bad_times(observation)
         try:
-            self._name(span, seen)
-            if span.events:
-                span = _with_event_attributes(span)
-            if logged or not MARKERS.isdisjoint(span.attributes):
-                self._tell(span, seen, faults, logged)
-            if (span.events or SCORE in span.attributes) and (scores := read_scores(span, faults)):
-                seen.events = [*seen.events, *scores]
+            if raw.events:
+                raw = _with_event_attributes(raw)
+            plan = planner.plan(raw)
+            resource, observation.service, defaults = self._resource
+            if raw.resource is not resource:
+                observation.service, defaults = self._read_resource(raw.resource)
+            names = read_names(raw.attributes, plan.name_keys) if plan.name_keys else None
+            observation.names = defaults | (names or {}) if defaults else names
+            observation.scope = plan.scope
+            if plan.constants.kind:
+                self._read_fields(plan, raw, observation)
+            if raw.events or SCORE in raw.attributes:
+                read_scores(raw, observation)
         except Exception as error:
-            faults.append("span")
-            if not self._warned:
-                self._warned = True  # The error's text may quote a prompt.
-                _log.warning("A span could not be read (%s); please report this", type(error).__name__)
-        if faults:
-            seen.faults = sorted(set(faults))
-        return seen
+            observation.faults = [*observation.faults, "span"]
+            # The error's text may quote a prompt.
+            kind = type(error).__name__
+            log_once(
+                "unreadable span", logging.WARNING, "A span could not be read (%s); please report this", kind
+            )
+        return observation
 
-    def _name(self, span: RawSpan, seen: Observation) -> None:
-        resource, service, defaults = self._resource
-        if span.resource is not resource:
-            resource = span.resource
-            service, defaults = label(resource.get("service.name")), self._identity.read(resource)
-            self._resource = (resource, service, defaults)
-        names = self._identity.read(span.attributes)
-        seen.names = defaults | (names or {}) if defaults else names
-        seen.service, seen.scope = service, label(span.scope)
+    def _read_resource(self, resource: Attributes) -> tuple[str, dict[str, str] | None]:
+        service, names = label(resource.get("service.name")), self._identity.read(resource)
+        self._resource = (resource, service, names)
+        return service, names
 
-    def _tell(self, span: RawSpan, seen: Observation, faults: list[str], logged: bool) -> None:
-        dialect = recognise(span)
-        kind = dialect.logged_kind(span) if logged else dialect.kind(span)
-        # The guard refused the call, so none was made, and a stop must not feed the failure that keeps it up.
-        refused = span.failed and dialect.error(span).endswith("BrakeError")
+    def _read_fields(self, plan: Plan, span: RawSpan, observation: Observation) -> None:
+        fields, dialect = plan.fields_of(span.attributes), plan.dialect
+        if span.failed and not fields.error:
+            fields.error = error_kind(span)
+        kind = fields.kind
         if kind == "tool" or kind == "mcp":
-            if result := dialect.tool(span):
-                seen.tool = kind
-                seen.events = (replace(result, result=None, failed=False) if refused else result,)
-        elif kind and not (refused and kind != "agent"):
-            read_call(dialect, span, kind, self._prompts, seen, faults)
-        if seen.cost or seen.events:
-            seen.dialect = dialect.name
+            agent = observation.names.get(AGENT, "") if observation.names else ""
+            observation.tool, observation.events = kind, (read_tool(fields, dialect, span, agent),)
+        elif kind and not (fields.error and kind != "agent" and is_refusal(fields.error, span)):
+            read_call(kind, fields, dialect, span, self._prompts, observation)
+        if fields.faults:
+            observation.faults = sorted({*observation.faults, *fields.faults})
+        if observation.cost or observation.events:
+            observation.dialect = dialect.name
             if span.trace_state and _SAMPLED.search(span.trace_state):
-                seen.gaps = [*seen.gaps, "sampled"]
+                observation.gaps = [*observation.gaps, "sampled"]
+
+
+def _drop_bad_times(observation: Observation) -> None:
+    start, end = observation.start, observation.end
+    observation.end = end = end if _EARLIEST <= end < _LATEST else 0
+    observation.start = min(start, end or start) if _EARLIEST <= start < _LATEST else 0
+    observation.faults = ["time"]
 
 
 def _with_event_attributes(span: RawSpan) -> RawSpan:
     more: dict[str, Any] = {}
-    for name, fields in span.events:
+    for name, attributes in span.events:
         if name in WHOLE:
-            more.update(fields)
+            more.update(attributes)
     return replace(span, attributes={**more, **span.attributes}) if more else span

@@ -5,12 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 from ..regulator.events import MAX_TOKENS, Usage
-from .raw import Attributes
 from .values import number
 
 
 class Counts(Struct, gc=False):
-    """The figures as a span gives them."""
+    """The figures as a library or a provider gives them."""
 
     input: int = 0
     output: int = 0
@@ -22,6 +21,7 @@ class Counts(Struct, gc=False):
 
 
 def count(value: Any, faults: list[str]) -> int:
+    """A count of tokens. A malformed one is 0, and is noted in `faults`."""
     if value is None or value == "":
         return 0
     found = number(value)
@@ -31,22 +31,10 @@ def count(value: Any, faults: list[str]) -> int:
     return int(found)
 
 
-def read_counts(attributes: Attributes, fields: dict[str, str], faults: list[str]) -> Counts:
-    """`fields` maps attributes to the fields of `Counts`. Of two names for one figure, the larger counts."""
-    counts = Counts()
-    for key in fields.keys() & attributes:
-        value = attributes[key]
-        if type(value) is not int or not 0 <= value <= MAX_TOKENS:
-            value = count(value, faults)
-        if value > getattr(counts, fields[key]):
-            setattr(counts, fields[key], value)
-    return counts
-
-
 def convert(counts: Counts, *, cache_apart: bool, model: str) -> Usage | None:
-    """None if nothing was counted. `cache_apart` says that the library's input leaves out the cache."""
-    inputs, outputs, reasoning = counts.input, counts.output, counts.reasoning
-    writes = max(counts.cache_write, counts.cache_write_1h)
+    """None if nothing was counted. `cache_apart` says that the input is known to leave out the cache."""
+    inputs, outputs, reasoning, hour = counts.input, counts.output, counts.reasoning, counts.cache_write_1h
+    writes = counts.cache_write if counts.cache_write > hour else hour
     cache = counts.cache_read + writes
     surplus = counts.total - inputs - outputs
     if cache and (cache_apart or cache > inputs or surplus in (cache, cache + reasoning)):
@@ -62,6 +50,6 @@ def convert(counts: Counts, *, cache_apart: bool, model: str) -> Usage | None:
         # Bedrock's total hides unreported cache tokens. Everyone else's hides unreported thinking.
         outputs += surplus
         reasoning = surplus
-    if not 0 < inputs + outputs <= 2 * MAX_TOKENS or inputs > MAX_TOKENS or outputs > MAX_TOKENS:
+    if not (inputs or outputs) or inputs > MAX_TOKENS or outputs > MAX_TOKENS:
         return None
-    return Usage(inputs, outputs, counts.cache_read, writes, reasoning, counts.cache_write_1h)
+    return Usage(inputs, outputs, counts.cache_read, writes, reasoning, hour)

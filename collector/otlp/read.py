@@ -10,7 +10,6 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
-from xxhash import xxh3_128_hexdigest
 
 from ...regulator.events import Observation
 from ...semconv import RawLog, RawSpan, Reader
@@ -68,19 +67,18 @@ def read_spans(
             scope = scoped.scope.name
             for span in scoped.spans[:]:
                 trace_id, span_id = span.trace_id.hex(), span.span_id.hex()
-                if trace_id in _NO_TRACE or span_id in _NO_SPAN:
-                    # Spans with no id would pass for resends of each other, and go uncharged.
-                    digest = xxh3_128_hexdigest(span.SerializeToString())
-                    trace_id, span_id = digest if trace_id in _NO_TRACE else trace_id, digest[:16]
+                has_ids = trace_id not in _NO_TRACE and span_id not in _NO_SPAN
+                if not has_ids:
+                    trace_id, span_id = "" if trace_id in _NO_TRACE else trace_id, ""
                 if (parent_id := span.parent_span_id.hex()) in _NO_SPAN:
                     parent_id = ""
                 start, end = span.start_time_unix_nano, span.end_time_unix_nano
-                pairs = () if plain else span.attributes[:]
-                if plain or (not span.events and is_plain(map(_key, pairs))):
+                pairs = () if plain and has_ids else span.attributes[:]
+                if has_ids and (plain or (not span.events and is_plain(map(_key, pairs)))):
                     yield span, None, Observation(trace_id, span_id, parent_id, start, end)
                     continue
                 pause()
-                status = span.status
+                status, events = span.status, span.events
                 raw = RawSpan(
                     trace_id,
                     span_id,
@@ -91,7 +89,7 @@ def read_spans(
                     attributes(pairs),
                     resource,
                     scope,
-                    [(event.name, attributes(event.attributes)) for event in span.events[:]],
+                    [(event.name, attributes(event.attributes)) for event in events[:]] if events else (),
                     status.code == Status.STATUS_CODE_ERROR,
                     status.message,
                     span.trace_state,
@@ -107,7 +105,7 @@ def attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
 def _value(value: AnyValue) -> Any:
     kind = value.WhichOneof("value")
     if kind == "array_value":
-        return [item.string_value or _value(item) for item in value.array_value.values[:]]
+        return tuple([item.string_value or _value(item) for item in value.array_value.values[:]])
     if kind == "kvlist_value":
         return attributes(value.kvlist_value.values[:])
     return getattr(value, kind) if kind else None

@@ -1,53 +1,51 @@
 """Google's Agent Development Kit, in its present schema and the older one with `call_llm` spans."""
 
-from typing import Any
+from typing import Final
 
 from ...regulator.cues import reads_as_error
-from ...regulator.events import ToolResult
+from ..fields import Fields, Outline
 from ..raw import RawSpan
+from ..results import read_result
 from ..values import dig, parse
-from .official import Dialect
+from .dialect import CONVENTIONS, Dialect
 
-_REQUEST = "gcp.vertex.agent.llm_request"
-_RESPONSE = "gcp.vertex.agent.llm_response"
-_TOOL_RESPONSE = "gcp.vertex.agent.tool_response"
-
-
-class GoogleAdk(Dialect):
-    name = "Google ADK"
-    markers = ("gcp.vertex.agent.event_id", "gcp.vertex.agent.invocation_id", _TOOL_RESPONSE)
-    scopes = ("gcp.vertex.agent",)
-    poses_as = ("gcp.vertex.agent",)
-    session = ("gcp.vertex.agent.session_id",)
-    raw_response = _RESPONSE
-    tool_arguments = (*Dialect.tool_arguments, "gcp.vertex.agent.tool_call_args")
-    tool_result = (*Dialect.tool_result, _TOOL_RESPONSE)
-
-    def prompt(self, span: RawSpan) -> Any:
-        request = parse(span.attributes.get(_REQUEST))
-        if isinstance(contents := dig(request, "contents"), list):
-            return [{"role": "system", "content": dig(request, "config", "system_instruction")}, *contents]
-        return super().prompt(span)
-
-    def reply(self, span: RawSpan) -> Any:
-        said = dig(parse(span.attributes.get(_RESPONSE)), "content")
-        return [said] if said else super().reply(span)
-
-    def arguments(self, span: RawSpan) -> str | None:
-        return None if _withheld(span) else super().arguments(span)
-
-    def outcome(self, span: RawSpan) -> tuple[str | None, bool]:
-        if _withheld(span):
-            return None, False
-        result, failed = super().outcome(span)
-        return result, failed or reads_as_error(result)  # ADK's tools fail by returning {"error": ...}.
-
-    def tool(self, span: RawSpan) -> ToolResult | None:
-        # This span only sums up parallel calls, each of which has its own.
-        return None if self.tool_named(span).startswith("(merged") else super().tool(span)
+_TOOL_ARGUMENTS: Final = "gcp.vertex.agent.tool_call_args"
+_TOOL_RESPONSE: Final = "gcp.vertex.agent.tool_response"
 
 
-def _withheld(span: RawSpan) -> bool:
-    """With content off, the older schema writes an empty object for both arguments and result."""
-    attributes = span.attributes
-    return attributes.get(_TOOL_RESPONSE) == "{}" == attributes.get("gcp.vertex.agent.tool_call_args", "{}")
+def _classify(fields: Fields, outline: Outline) -> None:
+    if fields.kind == "tool" and "(merged" in (fields.tool_name or outline.span_name):
+        fields.kind = ""  # This span only sums up parallel calls, each of which has its own.
+
+
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    request = parse(span.attributes.get("gcp.vertex.agent.llm_request"))
+    if isinstance(contents := dig(request, "contents"), list):
+        system = {"role": "system", "content": dig(request, "config", "system_instruction")}
+        fields.prompt = [system, *contents]
+    if reply := dig(parse(fields.raw_response), "content"):
+        fields.reply = [reply]
+
+
+def _amend_tool(fields: Fields, span: RawSpan) -> None:
+    if span.attributes.get(_TOOL_RESPONSE) == "{}" == span.attributes.get(_TOOL_ARGUMENTS, "{}"):
+        # With content off, the older schema writes an empty object for both.
+        fields.tool_arguments = fields.tool_result = None
+    else:
+        # ADK's tools fail by returning {"error": ...}.
+        fields.tool_failed = reads_as_error(read_result(fields.tool_result)[0])
+
+
+GOOGLE_ADK: Final = Dialect(
+    "Google ADK",
+    markers=("gcp.vertex.agent.event_id", "gcp.vertex.agent.invocation_id", _TOOL_RESPONSE),
+    scopes=("gcp.vertex.agent",),
+    poses_as=("gcp.vertex.agent",),
+    session=("gcp.vertex.agent.session_id",),
+    raw_response=("gcp.vertex.agent.llm_response",),
+    tool_arguments=(*CONVENTIONS.tool_arguments, _TOOL_ARGUMENTS),
+    tool_result=(*CONVENTIONS.tool_result, _TOOL_RESPONSE),
+    classify=_classify,
+    amend_call=_amend_call,
+    amend_tool=_amend_tool,
+)

@@ -1,13 +1,17 @@
 """Amazon Bedrock, as OpenTelemetry's instrumentors of the AWS SDKs record it."""
 
-from ..raw import RawSpan
-from .official import Dialect
+from typing import Final
+
+from ..fields import Fields, Outline
+from .dialect import Dialect
 
 
-class Botocore(Dialect):
-    name = "AWS SDK"
-    markers = ()
-    scopes = ("opentelemetry.instrumentation.botocore", "@opentelemetry/instrumentation-aws-sdk")
+def _classify(fields: Fields, _: Outline) -> None:
+    fields.cache_apart = True
 
-    def cache_apart(self, span: RawSpan) -> bool:
-        return True
+
+AWS_SDK: Final = Dialect(
+    "AWS SDK",
+    scopes=("opentelemetry.instrumentation.botocore", "@opentelemetry/instrumentation-aws-sdk"),
+    classify=_classify,
+)

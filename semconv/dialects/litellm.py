@@ -1,60 +1,59 @@
 """LiteLLM, as a library or a proxy, with either version of its OpenTelemetry callback."""
 
 import re
-from typing import Any
+from typing import Final
 
+from ..fields import Fields, Outline
 from ..flattened import numbered
 from ..raw import RawSpan
-from ..usage import Counts, count
-from ..values import first_label
-from .official import OPERATION, Dialect, Kind
+from ..usage import count
+from .dialect import OPERATION, OPERATIONS, Dialect
 
-_USAGE_REPR = "metadata.usage_object"
-_DETAILS = {
+_USAGE_REPR: Final = "metadata.usage_object"
+_DETAILS: Final = {
     "cached_tokens": "cache_read",
     "cache_read_input_tokens": "cache_read",
     "cache_write_tokens": "cache_write",
     "cache_creation_input_tokens": "cache_write",
     "reasoning_tokens": "reasoning",
 }
-_DETAIL = re.compile(rf"""["']({"|".join(_DETAILS)})["']: ?(\d+)""")
+_DETAIL: Final = re.compile(rf"""["']({"|".join(_DETAILS)})["']: ?(\d+)""")
 
 
-class LiteLlm(Dialect):
-    name = "LiteLLM"
-    markers = ("litellm.call_id", _USAGE_REPR, "metadata.user_api_key_hash")
-    scopes = ("litellm",)
-    user = ("litellm.end_user.id", "metadata.user_api_key_end_user_id", "llm.user")
-    raw_response = _USAGE_REPR
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.cache_keys |= {_USAGE_REPR}
-
-    def kind(self, span: RawSpan) -> Kind:
-        attributes = span.attributes
-        if attributes.get("litellm.cache_hit") in (True, "True", "true"):
-            return ""  # Answered from LiteLLM's own cache, so nothing was billed.
-        if "mcp.method.name" in attributes:
-            return "mcp" if attributes["mcp.method.name"] == "tools/call" else ""
-        call = first_label(attributes, (OPERATION, "llm.request.type"))
+def _classify(fields: Fields, outline: Outline) -> None:
+    labels = outline.labels
+    fields.cache_reported |= _USAGE_REPR in labels
+    if labels.get("litellm.cache_hit", "").lower() == "true":
+        fields.kind = ""  # Answered from LiteLLM's own cache, so nothing was billed.
+    elif "mcp.method.name" in labels:
+        fields.kind = "mcp" if labels["mcp.method.name"] == "tools/call" else ""
+    else:
         # It names an operation after its own function, such as `acompletion`.
-        return self.operations.get(call.removeprefix("a")) or super().kind(span)
+        function = labels.get(OPERATION) or labels.get("llm.request.type", "")
+        fields.kind = OPERATIONS.get(function.removeprefix("a")) or fields.kind
 
-    def counts(self, span: RawSpan, faults: list[str]) -> Counts:
-        counts = super().counts(span, faults)
-        if isinstance(written := span.attributes.get(_USAGE_REPR), str):
-            for key, value in _DETAIL.findall(written):
-                if not getattr(counts, _DETAILS[key]):
-                    setattr(counts, _DETAILS[key], count(value, faults))
-        return counts
 
-    def reply(self, span: RawSpan) -> Any:
-        if "gen_ai.completion.0.function_call.name" not in span.attributes:
-            return super().reply(span)
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if isinstance(fields.raw_response, str):
+        for key, value in _DETAIL.findall(fields.raw_response):
+            if not getattr(fields, _DETAILS[key]):
+                setattr(fields, _DETAILS[key], count(value, fields.faults))
+    if "gen_ai.completion.0.function_call.name" in span.attributes:
         # The first version leaves tool calls out of the message, and numbers them as if they were choices.
         calls = [
-            {"name": fields.get("function_call.name"), "arguments": fields.get("function_call.arguments")}
-            for fields in numbered(span.attributes, "gen_ai.completion.").values()
+            {"name": choice.get("function_call.name"), "arguments": choice.get("function_call.arguments")}
+            for choice in numbered(span.attributes)["gen_ai.completion"].values()
         ]
-        return [{"role": "assistant", "tool_calls": calls}]
+        fields.reply = [{"role": "assistant", "tool_calls": calls}]
+
+
+LITELLM: Final = Dialect(
+    "LiteLLM",
+    markers=("litellm.call_id", _USAGE_REPR, "metadata.user_api_key_hash"),
+    scopes=("litellm",),
+    user=("litellm.end_user.id", "metadata.user_api_key_end_user_id", "llm.user"),
+    raw_response=(_USAGE_REPR,),
+    classify=_classify,
+    label_keys=("litellm.cache_hit", "mcp.method.name", "llm.request.type"),
+    amend_call=_amend_call,
+)

@@ -1,31 +1,37 @@
 """Model Context Protocol clients and servers."""
 
+from typing import Final
+
+from ..fields import Fields, Outline
 from ..raw import RawSpan
-from ..values import content, dig, first, first_label, label, parse
-from .official import Dialect, Kind
-
-_METHOD = ("mcp.method.name", "mcp.method")
+from ..values import dig, parse
+from .dialect import CONVENTIONS, Dialect
 
 
-class Mcp(Dialect):
-    name = "MCP"
-    markers = ("mcp.method.name", "mcp.tool.name")
-    scopes = ("opentelemetry.instrumentation.mcp",)
-    tool_name = (*Dialect.tool_name, "mcp.tool.name", "traceloop.entity.name")
-    tool_arguments = (*Dialect.tool_arguments, "mcp.tool.arguments")
-    tool_result = (*Dialect.tool_result, "mcp.tool.result", "traceloop.entity.output")
+def _classify(fields: Fields, outline: Outline) -> None:
+    labels = outline.labels
+    if method := labels.get("mcp.method.name") or labels.get("mcp.method"):
+        calls_tool = method in ("tools/call", "call_tool")
+    else:
+        calls_tool = labels.get("traceloop.span.kind") == "tool" or "mcp.tool.name" in labels
+    fields.kind = "mcp" if calls_tool else ""
+    # The Python SDK's client names the tool only in the span's name.
+    fields.tool_name = fields.tool_name or outline.span_name.rpartition("tools/call ")[2]
 
-    def kind(self, span: RawSpan) -> Kind:
-        attributes = span.attributes
-        if method := first_label(attributes, _METHOD):
-            return "mcp" if method in ("tools/call", "call_tool") else ""
-        calls = attributes.get("traceloop.span.kind") == "tool" or "mcp.tool.name" in attributes
-        return "mcp" if calls else ""
 
-    def tool_named(self, span: RawSpan) -> str:
-        # The Python SDK's client names the tool only in the span's name.
-        return first_label(span.attributes, self.tool_name) or label(span.name.rpartition("tools/call ")[2])
+def _amend_tool(fields: Fields, span: RawSpan) -> None:
+    if not fields.tool_arguments:
+        fields.tool_arguments = dig(parse(span.attributes.get("traceloop.entity.input")), "arguments")
 
-    def arguments(self, span: RawSpan) -> str | None:
-        given = first(span.attributes, self.tool_arguments)
-        return content(given or dig(parse(span.attributes.get("traceloop.entity.input")), "arguments"))
+
+MCP: Final = Dialect(
+    "MCP",
+    markers=("mcp.method.name", "mcp.tool.name"),
+    scopes=("opentelemetry.instrumentation.mcp",),
+    tool_name=(*CONVENTIONS.tool_name, "mcp.tool.name", "traceloop.entity.name"),
+    tool_arguments=(*CONVENTIONS.tool_arguments, "mcp.tool.arguments"),
+    tool_result=(*CONVENTIONS.tool_result, "mcp.tool.result", "traceloop.entity.output"),
+    classify=_classify,
+    label_keys=("mcp.method.name", "mcp.method", "traceloop.span.kind"),
+    amend_tool=_amend_tool,
+)

@@ -1,19 +1,23 @@
 """Arize's OpenInference: OpenAI, Anthropic, LangChain, LangGraph, OpenAI Agents and more."""
 
 import re
-from typing import Any, ClassVar
+from typing import Any, Final
 
-from ..flattened import numbered, with_lost_head
-from ..messages import spelled_out
+from ...regulator.events import AGENT
+from ..fields import Fields, Kind, Outline
+from ..flattened import flattened_prompt, numbered
+from ..messages import decode_parts
 from ..raw import RawSpan
-from ..values import dig, first, first_label, label, parse
-from .official import Dialect, Kind
+from ..values import dig, first, label, parse
+from .dialect import CONVENTIONS, USAGE, Dialect
 
-_KIND = "openinference.span.kind"
+_KIND: Final = "openinference.span.kind"
+_KINDS: Final[dict[str, Kind]] = {"LLM": "chat", "EMBEDDING": "embeddings", "TOOL": "tool"}
 # Google ADK's summary of parallel calls, and a second name for a transfer that the model asked for as a tool.
-_NO_TOOL = ("(merged", "handoff to ")
-_LEADING_ID = re.compile(r'\{"id": ?"([^"\\]+)"')
-_ID_PATHS = (
+_NO_TOOL: Final = ("(merged", "handoff to ")
+_SETTINGS: Final = ("llm.invocation_parameters", "embedding.invocation_parameters")
+_LEADING_ID: Final = re.compile(r'\{"id": ?"([^"\\]+)"')
+_ID_PATHS: Final = (
     ("id",),
     ("response_id",),
     ("llm_output", "id"),
@@ -21,81 +25,49 @@ _ID_PATHS = (
 )
 
 
-class OpenInference(Dialect):
-    name = "OpenInference"
-    markers = (_KIND, "llm.token_count.prompt", "llm.token_count.total", "llm.model_name")
-    kinds: ClassVar[dict[str, Kind]] = {"LLM": "chat", "EMBEDDING": "embeddings", "TOOL": "tool"}
-    request_model = ("llm.request.model_name", *Dialect.request_model)
-    response_model = (
-        "llm.response.model_name",
-        *Dialect.response_model,
-        "llm.model_name",
-        "embedding.model_name",
-    )
-    providers = ("llm.provider", "llm.system", *Dialect.providers)
-    finish_reasons = ("llm.finish_reason", *Dialect.finish_reasons)
-    raw_response = "output.value"
-    usage = Dialect.usage | {
-        "llm.token_count.prompt": "input",
-        "llm.token_count.completion": "output",
-        "llm.token_count.prompt_details.cache_read": "cache_read",
-        "llm.token_count.prompt_details.cache_write": "cache_write",
-        "llm.token_count.completion_details.reasoning": "reasoning",
-        "llm.token_count.total": "total",
-    }
-    tool_name = ("tool.name", *Dialect.tool_name)
-    tool_call_id = ("tool.id", "tool_call.id", *Dialect.tool_call_id)
-    tool_arguments = ("input.value", *Dialect.tool_arguments)
-    tool_result = ("output.value", *Dialect.tool_result)
-
-    def kind(self, span: RawSpan) -> Kind:
-        kind = label(span.attributes.get(_KIND)).upper()
-        if kind == "TOOL" and self.tool_named(span).startswith(_NO_TOOL):
-            return ""
-        return self.kinds.get(kind, "agent") if kind else super().kind(span)
-
-    def requested(self, span: RawSpan) -> str:
-        settings = first(span.attributes, ("llm.invocation_parameters", "embedding.invocation_parameters"))
-        return super().requested(span) or label(dig(parse(settings), "model"))
-
-    def response_id(self, span: RawSpan) -> str:
-        response = span.attributes.get("output.value")
-        if (given := super().response_id(span)) or not isinstance(response, str):
-            return given
-        if leading := _LEADING_ID.match(response):
-            # A response has a model. An answer that is itself JSON may well have an id.
-            return label(leading[1]) if '"model"' in response or not response.endswith("}") else ""
-        decoded = parse(response)
-        return next(filter(None, (label(dig(decoded, *path)) for path in _ID_PATHS)), "")
-
-    def prompt(self, span: RawSpan) -> Any:
-        return with_lost_head(_messages(span, "llm.input_messages.")) or super().prompt(span)
-
-    def reply(self, span: RawSpan) -> Any:
-        return [*_messages(span, "llm.output_messages.").values()] or super().reply(span)
-
-    def call_id(self, span: RawSpan) -> str:
-        attributes = span.attributes
-        return (
-            first_label(attributes, self.tool_call_id)
-            or label(dig(parse(attributes.get("metadata")), "lc_tool_call_id"))
-            or label(dig(parse(attributes.get("output.value")), "data", "tool_call_id"))
-        )
+def _classify(fields: Fields, outline: Outline) -> None:
+    if kind := outline.labels.get(_KIND, "").upper():
+        fields.kind = _KINDS.get(kind, "agent")
+    if kind == "TOOL" and (fields.tool_name or outline.span_name).startswith(_NO_TOOL):
+        fields.kind = ""
 
 
-def _messages(span: RawSpan, prefix: str) -> dict[int, dict[str, Any]]:
-    return {place: _message(fields) for place, fields in numbered(span.attributes, prefix).items()}
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if not fields.request_model and (settings := first(span.attributes, _SETTINGS)):
+        fields.request_model = label(dig(parse(settings), "model"))
+    if fields.kind != "chat":
+        return
+    if not fields.response_id and isinstance(fields.raw_response, str):
+        fields.response_id = _response_id(fields.raw_response)
+    lists = numbered(span.attributes)
+    if asked := lists.get("llm.input_messages"):
+        fields.prompt = flattened_prompt(asked, _role, _message)
+    if answered := lists.get("llm.output_messages"):
+        fields.reply = [_message(answered[place]) for place in sorted(answered)]
 
 
-def _message(fields: dict[str, Any]) -> dict[str, Any]:
-    role, said = fields.get("message.role"), fields.get("message.content")
-    if len(fields) == 2 and said is not None:
-        return {"role": role, "content": spelled_out(said)}
-    if said is None:
-        parts = numbered(fields, "message.contents.").values()
-        said = [
+def _response_id(response: str) -> str:
+    if leading := _LEADING_ID.match(response):
+        # A response has a model. An answer that is itself JSON may well have an id.
+        return leading[1] if '"model"' in response or not response.endswith("}") else ""
+    decoded = parse(response)
+    return next(filter(None, (label(dig(decoded, *path)) for path in _ID_PATHS)), "")
+
+
+def _role(flat: dict[str, Any]) -> Any:
+    role = flat.get("message.role")
+    return "tool" if role == "user" and flat.get("message.tool_call_id") else role
+
+
+def _message(flat: dict[str, Any]) -> dict[str, Any]:
+    text = flat.get("message.content")
+    if len(flat) == 2 and text is not None:
+        return {"content": decode_parts(text)}
+    lists = numbered(flat)
+    if text is None:
+        text = [
             {"type": "text", "text": part["message_content.text"]}
-            for part in parts
+            for _, part in sorted(lists.get("message.contents", {}).items())
             if "message_content.text" in part and part.get("message_content.type", "text") == "text"
         ]
     calls = [
@@ -104,13 +76,48 @@ def _message(fields: dict[str, Any]) -> dict[str, Any]:
             "name": call.get("tool_call.function.name"),
             "arguments": call.get("tool_call.function.arguments", "{}"),  # It omits empty ones.
         }
-        for call in numbered(fields, "message.tool_calls.").values()
+        for _, call in sorted(lists.get("message.tool_calls", {}).items())
     ]
-    answers = fields.get("message.tool_call_id")
     return {
-        "role": "tool" if answers and role == "user" else role,
-        "content": spelled_out(said) or None,
-        "name": fields.get("message.name"),
-        "tool_call_id": answers,
+        "content": decode_parts(text) or None,
+        "name": flat.get("message.name"),
+        "tool_call_id": flat.get("message.tool_call_id"),
         "tool_calls": calls,
     }
+
+
+def _amend_tool(fields: Fields, span: RawSpan) -> None:
+    """Under LangChain, the call's id is in the span's metadata or in the result's wrapper."""
+    if not fields.tool_call_id:
+        fields.tool_call_id = dig(parse(span.attributes.get("metadata")), "lc_tool_call_id") or dig(
+            parse(span.attributes.get("output.value")), "data", "tool_call_id"
+        )
+
+
+OPENINFERENCE: Final = Dialect(
+    "OpenInference",
+    markers=(_KIND, "llm.token_count.prompt", "llm.token_count.total", "llm.model_name"),
+    local_names={"agent.name": AGENT},
+    request_model=("llm.request.model_name", *CONVENTIONS.request_model),
+    model=("llm.response.model_name", *CONVENTIONS.model, "llm.model_name", "embedding.model_name"),
+    provider=("llm.provider", "llm.system", *CONVENTIONS.provider),
+    finish_reason=("llm.finish_reason", *CONVENTIONS.finish_reason),
+    raw_response=("output.value",),
+    usage=USAGE
+    | {
+        "llm.token_count.prompt": "input",
+        "llm.token_count.completion": "output",
+        "llm.token_count.prompt_details.cache_read": "cache_read",
+        "llm.token_count.prompt_details.cache_write": "cache_write",
+        "llm.token_count.completion_details.reasoning": "reasoning",
+        "llm.token_count.total": "total",
+    },
+    tool_name=("tool.name", *CONVENTIONS.tool_name),
+    tool_call_id=("tool.id", "tool_call.id", *CONVENTIONS.tool_call_id),
+    tool_arguments=("input.value", *CONVENTIONS.tool_arguments),
+    tool_result=("output.value", *CONVENTIONS.tool_result),
+    classify=_classify,
+    label_keys=(_KIND,),
+    amend_call=_amend_call,
+    amend_tool=_amend_tool,
+)

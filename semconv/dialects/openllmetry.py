@@ -1,21 +1,71 @@
 """Traceloop's OpenLLMetry, with messages as JSON or in its older numbered form."""
 
-from typing import Any
+from typing import Any, Final
 
-from ..flattened import numbered, with_lost_head
-from ..messages import spelled_out
+from ..fields import Fields, Outline
+from ..flattened import flattened_prompt, numbered
+from ..messages import decode_parts
 from ..raw import RawSpan
-from ..results import read_result
-from ..values import content, dig, first, is_list, is_map, label, parse
-from .official import OPERATION, Dialect, Kind
+from ..values import dig, is_list, is_map, parse
+from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect
 
-_KIND = "traceloop.span.kind"
-_PROPERTY = "traceloop.association.properties."
+_KIND: Final = "traceloop.span.kind"
+_PROPERTY: Final = "traceloop.association.properties."
 
 
-class OpenLlmetry(Dialect):
-    name = "OpenLLMetry"
-    markers = (
+def _classify(fields: Fields, outline: Outline) -> None:
+    labels = outline.labels
+    if fields.provider in ("langchain", "langgraph"):
+        fields.provider = ""
+    if labels.get(_KIND) == "tool":
+        fields.kind = "tool"
+    elif OPERATION not in labels:
+        if request := labels.get("llm.request.type"):
+            fields.kind = OPERATIONS.get(request) or fields.kind
+        elif _KIND in labels:
+            fields.kind = "agent"
+
+
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if fields.kind != "chat" or (fields.prompt and fields.reply):
+        return
+    lists = numbered(span.attributes)
+    if not fields.prompt and (asked := lists.get("gen_ai.prompt")):
+        # Only a text completion has no role. Any other message that lacks one lost it to the attribute limit.
+        asked.get(0, {}).setdefault("role", "user")
+        fields.prompt = flattened_prompt(asked, _role, _message)
+    if not fields.reply and (answered := lists.get("gen_ai.completion")):
+        fields.reply = [_message(flat) for _, flat in sorted(answered.items()) if _role(flat) != "thinking"]
+
+
+def _role(flat: dict[str, Any]) -> Any:
+    return flat.get("role")
+
+
+def _message(flat: dict[str, Any]) -> dict[str, Any]:
+    calls = [call for _, call in sorted(numbered(flat).get("tool_calls", {}).items())]
+    if name := flat.get("function_call.name"):
+        calls.append({"name": name, "arguments": flat.get("function_call.arguments")})
+    return flat | {"content": decode_parts(flat.get("content")), "tool_calls": calls}
+
+
+def _amend_tool(fields: Fields, _: RawSpan) -> None:
+    """Takes the arguments and the result out of their wrappers."""
+    call, result = parse(fields.tool_arguments), parse(fields.tool_result)
+    fields.tool_call_id = fields.tool_call_id or dig(call, "kwargs", "tool_call_id")
+    if is_map(call) and "input_str" in call:  # From LangChain, beside metadata that differs at each step
+        fields.tool_arguments = call.get("inputs") or call["input_str"]
+    elif is_map(call) and call.keys() == {"args", "kwargs"} and is_list(call["args"]):
+        fields.tool_arguments = call if call["args"] else call["kwargs"]
+    if is_map(result) and result.keys() == {"output", "kwargs"}:
+        fields.tool_result = result["output"]
+    elif isinstance(result, str):
+        fields.tool_result = result
+
+
+OPENLLMETRY: Final = Dialect(
+    "OpenLLMetry",
+    markers=(
         _KIND,
         "traceloop.workflow.name",
         "llm.request.type",
@@ -24,68 +74,18 @@ class OpenLlmetry(Dialect):
         "gen_ai.prompt.0.content",
         "gen_ai.completion.0.role",
         "gen_ai.completion.0.content",
-    )
-    scopes = ("traceloop.", "opentelemetry.instrumentation.langchain")
-    session = tuple(_PROPERTY + key for key in ("session_id", "conversation_id", "thread_id", "chat_id"))
-    user = (_PROPERTY + "user_id", "gen_ai.user", "llm.user")
-    finish_reasons = (*Dialect.finish_reasons, "gen_ai.completion.0.finish_reason")
-    usage = Dialect.usage | {"llm.usage.total_tokens": "total", "llm.usage.reasoning_tokens": "reasoning"}
-    tool_name = (*Dialect.tool_name, "traceloop.entity.name")
-    tool_arguments = ("traceloop.entity.input", *Dialect.tool_arguments)
-    tool_result = ("traceloop.entity.output", *Dialect.tool_result)
-
-    def kind(self, span: RawSpan) -> Kind:
-        attributes = span.attributes
-        if attributes.get(_KIND) == "tool":
-            return "tool"
-        if OPERATION not in attributes:
-            if request := label(attributes.get("llm.request.type")):
-                return self.operations.get(request) or super().kind(span)
-            if _KIND in attributes:
-                return "agent"
-        return super().kind(span)
-
-    def provider(self, span: RawSpan) -> str:
-        provider = super().provider(span)
-        return "" if provider in ("langchain", "langgraph") else provider
-
-    def prompt(self, span: RawSpan) -> Any:
-        return super().prompt(span) or with_lost_head(_messages(span, "gen_ai.prompt.", "user"))
-
-    def reply(self, span: RawSpan) -> Any:
-        return super().reply(span) or [*_messages(span, "gen_ai.completion.", "assistant").values()]
-
-    def call_id(self, span: RawSpan) -> str:
-        given = parse(first(span.attributes, self.tool_arguments))
-        return super().call_id(span) or label(dig(given, "kwargs", "tool_call_id"))
-
-    def arguments(self, span: RawSpan) -> str | None:
-        given = first(span.attributes, self.tool_arguments)
-        call = parse(given)
-        if is_map(call) and "input_str" in call:  # From LangChain, beside metadata that differs at each step
-            return content(call.get("inputs") or call["input_str"])
-        if is_map(call) and call.keys() == {"args", "kwargs"} and is_list(call["args"]):
-            return content(call if call["args"] else call["kwargs"])
-        return content(given)
-
-    def outcome(self, span: RawSpan) -> tuple[str | None, bool]:
-        given = first(span.attributes, self.tool_result)
-        result = parse(given)
-        if is_map(result) and result.keys() == {"output", "kwargs"}:
-            return read_result(result["output"])
-        return read_result(result if isinstance(result, str) else given)
-
-
-def _messages(span: RawSpan, prefix: str, role: str) -> dict[int, dict[str, Any]]:
-    messages = numbered(span.attributes, prefix)
-    for place, fields in messages.items():
-        calls = [*numbered(fields, "tool_calls.").values()]
-        if name := fields.get("function_call.name"):
-            calls.append({"name": name, "arguments": fields.get("function_call.arguments")})
-        # Only a text completion has no role. Any other message that lacks one lost it to the attribute limit.
-        said = fields.get("role", role if not place or role == "assistant" else "")
-        if said == "thinking":
-            messages[place] = {}
-        else:
-            fields.update(role=said, content=spelled_out(fields.get("content")), tool_calls=calls)
-    return messages
+    ),
+    scopes=("traceloop.", "opentelemetry.instrumentation.langchain"),
+    session=tuple(_PROPERTY + key for key in ("session_id", "conversation_id", "thread_id", "chat_id")),
+    user=(_PROPERTY + "user_id", "gen_ai.user", "llm.user"),
+    agent=(_PROPERTY + "lc_agent_name",),
+    finish_reason=(*CONVENTIONS.finish_reason, "gen_ai.completion.0.finish_reason"),
+    usage=USAGE | {"llm.usage.total_tokens": "total", "llm.usage.reasoning_tokens": "reasoning"},
+    tool_name=(*CONVENTIONS.tool_name, "traceloop.entity.name"),
+    tool_arguments=("traceloop.entity.input", *CONVENTIONS.tool_arguments),
+    tool_result=("traceloop.entity.output", *CONVENTIONS.tool_result),
+    classify=_classify,
+    label_keys=(_KIND, "llm.request.type"),
+    amend_call=_amend_call,
+    amend_tool=_amend_tool,
+)

@@ -1,9 +1,13 @@
 """Pydantic AI."""
 
-from ..raw import RawSpan
-from .official import Dialect, Kind
+from typing import Final
 
-_USAGE = Dialect.usage | {
+from ...regulator.events import AGENT
+from ..fields import Fields, Outline
+from .dialect import CONVENTIONS, USAGE, Dialect
+
+_DEFERRAL: Final = "pydantic_ai.tool.deferral.name"
+_USAGE: Final = USAGE | {
     "gen_ai.usage.details.cache_read_tokens": "cache_read",
     "gen_ai.usage.details.cache_write_tokens": "cache_write",
     "gen_ai.usage.details.reasoning_tokens": "reasoning",
@@ -11,19 +15,25 @@ _USAGE = Dialect.usage | {
 }
 
 
-class PydanticAi(Dialect):
-    name = "Pydantic AI"
-    markers = ("pydantic_ai.all_messages", "model_request_parameters", "gen_ai.aggregated_usage.input_tokens")
-    scopes = ("pydantic-ai",)
-    # A sub-agent makes up a conversation id of its own, by which it would escape its caller's cap.
-    outer_session = ("pydantic_ai.root_conversation_id",)
-    user = ("pydantic_ai.run.metadata.user_id",)
-    request_model = (*Dialect.request_model, "model_name")
-    usage = _USAGE | {key.replace(".usage.", ".aggregated_usage."): field for key, field in _USAGE.items()}
-    tool_arguments = (*Dialect.tool_arguments, "tool_arguments")
-    tool_result = (*Dialect.tool_result, "tool_response")
+def _classify(fields: Fields, outline: Outline) -> None:
+    if _DEFERRAL in outline.labels:
+        fields.kind = ""  # The tool waits for approval, and has another span when it runs.
+    elif "model_name" in outline.labels:
+        fields.kind = "agent"
 
-    def kind(self, span: RawSpan) -> Kind:
-        if "pydantic_ai.tool.deferral.name" in span.attributes:
-            return ""  # The tool waits for approval, and has another span when it runs.
-        return "agent" if "model_name" in span.attributes else super().kind(span)
+
+PYDANTIC_AI: Final = Dialect(
+    "Pydantic AI",
+    markers=("pydantic_ai.all_messages", "model_request_parameters", "gen_ai.aggregated_usage.input_tokens"),
+    scopes=("pydantic-ai",),
+    # A sub-agent makes up a conversation id of its own, by which it would escape its caller's cap.
+    outer_session=("pydantic_ai.root_conversation_id",),
+    user=("pydantic_ai.run.metadata.user_id",),
+    local_names={"agent_name": AGENT},
+    request_model=(*CONVENTIONS.request_model, "model_name"),
+    usage=_USAGE | {key.replace(".usage.", ".aggregated_usage."): field for key, field in _USAGE.items()},
+    tool_arguments=(*CONVENTIONS.tool_arguments, "tool_arguments"),
+    tool_result=(*CONVENTIONS.tool_result, "tool_response"),
+    classify=_classify,
+    label_keys=(_DEFERRAL,),
+)

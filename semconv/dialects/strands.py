@@ -1,29 +1,20 @@
 """Strands Agents, which keeps content in span events and names itself as the provider."""
 
-from typing import Any
+from typing import Final
 
+from ..fields import Fields
 from ..message_events import CHOICE
 from ..raw import RawSpan
-from ..results import read_result
-from ..values import content
-from .official import Dialect
+from .dialect import Dialect
 
 
-class Strands(Dialect):
-    name = "Strands"
-    markers = ()
-    scopes = ("strands.",)
-    poses_as = ("strands-agents",)
-
-    def arguments(self, span: RawSpan) -> str | None:
-        return super().arguments(span) or content(_event(span, "gen_ai.tool.message", "content"))
-
-    def outcome(self, span: RawSpan) -> tuple[str | None, bool]:
-        result, _ = read_result(
-            span.attributes.get("gen_ai.tool.call.result") or _event(span, CHOICE, "message")
-        )
-        return result, span.attributes.get("gen_ai.tool.status") == "error"
+def _amend_tool(fields: Fields, span: RawSpan) -> None:
+    events = dict(span.events[::-1])
+    fields.tool_arguments = fields.tool_arguments or events.get("gen_ai.tool.message", {}).get("content")
+    fields.tool_result = fields.tool_result or events.get(CHOICE, {}).get("message")
+    fields.tool_failed = span.attributes.get("gen_ai.tool.status") == "error"
 
 
-def _event(span: RawSpan, event: str, key: str) -> Any:
-    return next((fields.get(key) for name, fields in span.events if name == event), None)
+STRANDS: Final = Dialect(
+    "Strands", scopes=("strands.",), poses_as=("strands-agents",), amend_tool=_amend_tool
+)

@@ -30,21 +30,27 @@ LIBRARIES = {
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_capture_tells_its_calls_its_turn_and_its_tools(folder):
     expected = json.loads((folder / "expected.json").read_text())["totals"]
-    seen = [one for request in captured(folder) for one in observations(request, Reader())]
+    observation = [one for request in captured(folder) for one in observations(request, Reader())]
 
-    assert not any(one.faults for one in seen)
-    assert {one.dialect for one in seen} - {"", "Anthropic SDK"} == {LIBRARIES[folder.name.split("-")[0]]}
-    calls = [one.cost for one in seen if one.source == "span" and one.cost and one.cost.operation == "chat"]
+    assert not any(one.faults for one in observation)
+    assert {one.dialect for one in observation} - {"", "Anthropic SDK"} == {
+        LIBRARIES[folder.name.split("-")[0]]
+    }
+    calls = [
+        one.cost for one in observation if one.source == "span" and one.cost and one.cost.operation == "chat"
+    ]
     calls = [call for call in calls if call.firsthand] or calls
     assert len(calls) == expected["llm_calls"]
     for field in (key for key in expected if key.endswith("_tokens")):
         assert sum(getattr(call.usage, field) for call in calls) == expected[field], field
 
-    assert {(turn.text, turn.index) for turn in events(seen, TurnStart)} == {("Where is my order A-1042?", 1)}
-    asked = [(call.name, json.loads(call.arguments)) for call in events(seen, ToolCall)]
+    assert {(turn.text, turn.index) for turn in events(observation, TurnStart)} == {
+        ("Where is my order A-1042?", 1)
+    }
+    asked = [(call.name, json.loads(call.arguments)) for call in events(observation, ToolCall)]
     assert asked == [("lookup_order", {"order_id": "A-1042"})] * expected["tool_calls"]
-    assert len(events(seen, TurnComplete)) == 1
-    for result in (result for result in events(seen, ToolResult) if result.result is not None):
+    assert len(events(observation, TurnComplete)) == 1
+    for result in (result for result in events(observation, ToolResult) if result.result is not None):
         if folder.name.endswith("-loop"):
             assert "order service unavailable (503)" in result.result
             assert "call_mock" not in result.result
@@ -125,12 +131,12 @@ def wrecked(attributes, random):
     }
 
 
-def assert_sound(seen):
-    assert "span" not in seen.faults
+def assert_sound(observation):
+    assert "span" not in observation.faults
     # Only a well-typed observation with well-formed text survives this.
-    for told in (*seen.events, *filter(None, [seen.cost])):
+    for told in (*observation.events, *filter(None, [observation.cost])):
         msgspec.json.decode(msgspec.json.encode(told), type=type(told))
-    msgspec.json.decode(msgspec.json.encode(seen.names), type=dict[str, str] | None)
+    msgspec.json.decode(msgspec.json.encode(observation.names), type=dict[str, str] | None)
 
 
 @settings(max_examples=15)
@@ -144,8 +150,8 @@ def test_damaged_captures_are_read_soundly(random):
         replace(raw, attributes=wrecked(raw.attributes, random), body=damaged(raw.body, random))
         for raw in kept().records
     ]
-    for seen in reader.logs(records):
-        assert_sound(seen)
+    for observation in reader.logs(records):
+        assert_sound(observation)
 
 
 def test_damage_to_content_never_costs_the_usage():

@@ -93,8 +93,8 @@ TOOL_SPANS = {
 @pytest.mark.parametrize("shape", TOOL_SPANS)
 def test_tool_span_is_one_result_without_its_wrappers(shape):
     attributes, result = TOOL_SPANS[shape]
-    seen = read(attributes)
-    assert (seen.tool, list(seen.events), seen.cost) == ("tool", [result], None)
+    observation = read(attributes)
+    assert (observation.tool, list(observation.events), observation.cost) == ("tool", [result], None)
 
 
 def test_failed_tool_has_its_error_as_the_result():
@@ -115,8 +115,12 @@ def test_failed_tool_has_its_error_as_the_result():
     ],
 )
 def test_mcp_call_is_a_tool_of_its_own_kind(attributes, more, arguments):
-    seen = read(attributes, **more)
-    assert (seen.tool, seen.events[0].name, seen.events[0].arguments) == ("mcp", "find", arguments)
+    observation = read(attributes, **more)
+    assert (observation.tool, observation.events[0].name, observation.events[0].arguments) == (
+        "mcp",
+        "find",
+        arguments,
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,8 +147,8 @@ def test_mcp_call_is_a_tool_of_its_own_kind(attributes, more, arguments):
     ],
 )
 def test_span_that_is_no_call_of_its_own_gives_nothing(attributes, scope):
-    seen = read(attributes, scope=scope)
-    assert (seen.cost, seen.tool, seen.events) == (None, "", ())
+    observation = read(attributes, scope=scope)
+    assert (observation.cost, observation.tool, observation.events) == (None, "", ())
 
 
 def test_openllmetrys_numbered_messages_are_read_in_the_order_of_their_numbers():
@@ -191,7 +195,7 @@ def test_openinference_finds_id_tier_hour_cache_and_logprobs_in_the_recorded_res
         "id": "r1",
         "usage": {"service_tier": "priority", "cache_creation": {"ephemeral_1h_input_tokens": 30}},
     }
-    seen = read(
+    observation = read(
         LLM
         | {
             "output.value": json.dumps(response),
@@ -200,14 +204,14 @@ def test_openinference_finds_id_tier_hour_cache_and_logprobs_in_the_recorded_res
             "llm.output_messages.0.message.content": "Yes",
         }
     )
-    assert (seen.cost.response_id, seen.cost.service_tier) == ("r1", "priority")
-    assert seen.cost.usage == Usage(100, 0, 0, 50, 0, 30)
-    assert seen.events == [Token("Yes", -0.25), TurnComplete("Yes")]
+    assert (observation.cost.response_id, observation.cost.service_tier) == ("r1", "priority")
+    assert observation.cost.usage == Usage(100, 0, 0, 50, 0, 30)
+    assert observation.events == [Token("Yes", -0.25), TurnComplete("Yes")]
 
 
 def test_openinference_call_without_arguments_has_empty_ones():
-    seen = read(LLM | {"llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "find"})
-    assert seen.events == [ToolCall("find", "{}")]
+    observation = read(LLM | {"llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "find"})
+    assert observation.events == [ToolCall("find", "{}")]
 
 
 def test_failed_openinference_call_takes_its_model_from_the_request():
@@ -239,17 +243,17 @@ def test_vercel_object_is_an_answer_and_its_embedding_is_a_call():
 
 def test_litellm_lists_parallel_calls_as_choices():
     calls = {f"gen_ai.completion.{n}.function_call.name": name for n, name in enumerate(("find", "send"))}
-    seen = read({"litellm.call_id": "1", "llm.request.type": "acompletion", **calls})
-    assert seen.events == [ToolCall("find"), ToolCall("send")]
+    observation = read({"litellm.call_id": "1", "llm.request.type": "acompletion", **calls})
+    assert observation.events == [ToolCall("find"), ToolCall("send")]
 
 
 @pytest.mark.parametrize(("library", "inputs"), [("anthropic", 3000), ("langchain", 2000)])
 def test_openlit_leaves_out_anthropics_cache_even_when_input_is_the_larger(library, inputs):
     counts = {"gen_ai.usage.input_tokens": 2000, "gen_ai.usage.cache_read.input_tokens": 1000}
-    seen = read(
+    observation = read(
         CHAT | counts | {"gen_ai.provider.name": "anthropic"}, scope=f"openlit.instrumentation.{library}"
     )
-    assert seen.cost.usage.input_tokens == inputs
+    assert observation.cost.usage.input_tokens == inputs
 
 
 def test_anthropics_own_span_is_firsthand_and_pays_for_compaction():
@@ -269,7 +273,7 @@ def test_adks_older_span_holds_the_request_and_response():
         "content": {"role": "model", "parts": [{"text": "So."}]},
         "logprobs_result": {"chosen_candidates": [{"token": "So.", "log_probability": -1.5}]},
     }
-    seen = read(
+    observation = read(
         {
             "gen_ai.system": "gcp.vertex.agent",
             "gen_ai.request.model": "gemini-2.5-flash",
@@ -277,9 +281,9 @@ def test_adks_older_span_holds_the_request_and_response():
             "gcp.vertex.agent.llm_response": json.dumps(response),
         }
     )
-    assert seen.events == [
+    assert observation.events == [
         TurnStart("Why?", 1, True, [], "Be brief."),
         Token("So.", -1.5),
         TurnComplete("So."),
     ]
-    assert seen.cost.provider == ""
+    assert observation.cost.provider == ""

@@ -27,8 +27,8 @@ def test_one_attribute_may_name_the_user_and_a_budget():
 
 def test_resource_names_what_the_span_does_not():
     resource = {"service.name": "shop", "tenant.id": "acme", "user.id": "robot"}
-    seen = Reader(attributes=["tenant.id"]).span(span(CHAT | {"user.id": "ann"}, resource=resource))
-    assert (seen.service, seen.names) == ("shop", {"tenant.id": "acme", "user": "ann"})
+    observation = Reader(attributes=["tenant.id"]).span(span(CHAT | {"user.id": "ann"}, resource=resource))
+    assert (observation.service, observation.names) == ("shop", {"tenant.id": "acme", "user": "ann"})
 
 
 def test_long_ids_are_short_and_stay_distinct():
@@ -56,3 +56,17 @@ def test_decision_event_quotes_text_only_when_asked():
     assert names.decision_attributes(decision, content=True) == plain | {
         "spanbrake.decision.terms": ["secret"]
     }
+
+
+@pytest.mark.parametrize(
+    ("attributes", "agent"),
+    [
+        ({"gen_ai.agent.name": "a", "ai.telemetry.functionId": "b"}, "a"),
+        ({"ai.telemetry.functionId": "a"}, "a"),
+        ({"openinference.span.kind": "AGENT", "agent.name": "a"}, "a"),
+        ({"pydantic_ai.all_messages": "[]", "agent_name": "a"}, "a"),
+        pytest.param({"agent.name": "elastic-apm"}, None, id="another meaning of the key"),
+    ],
+)
+def test_agent_is_named_by_each_librarys_own_attribute(attributes, agent):
+    assert Reader().names(attributes) == read(attributes).names == (agent and {"gen_ai.agent.name": agent})

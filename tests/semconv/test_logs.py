@@ -28,8 +28,8 @@ SCORE = {"gen_ai.evaluation.name": "relevance", "gen_ai.evaluation.score.value":
     "records", [RECORDS, RECORDS[::-1], RECORDS * 2], ids=["as sent", "reversed", "resent"]
 )
 def test_message_records_of_a_span_are_one_conversation(records):
-    (seen,) = Reader().logs(records)
-    assert (seen.source, seen.events, seen.cost) == ("log", TOLD, None)
+    (observation,) = Reader().logs(records)
+    assert (observation.source, observation.events, observation.cost) == ("log", TOLD, None)
 
 
 def test_message_events_on_a_span_read_like_records():
@@ -48,8 +48,8 @@ def test_first_generation_of_span_events_is_read(prompt):
 
 def test_same_words_twice_in_one_tick_are_two_messages():
     yes = record("gen_ai.user.message", {"content": "yes"})
-    (seen,) = Reader().logs([yes, record("gen_ai.assistant.message", {"content": "Sure?"}), yes])
-    assert seen.events[0].index == 2
+    (observation,) = Reader().logs([yes, record("gen_ai.assistant.message", {"content": "Sure?"}), yes])
+    assert observation.events[0].index == 2
 
 
 def test_records_on_their_own_give_what_they_can():
@@ -60,13 +60,17 @@ def test_records_on_their_own_give_what_they_can():
 
 def test_details_record_gives_usage_names_and_content():
     fields = chat([said("user", "Why?")]) | {"gen_ai.usage.input_tokens": 7, "user.id": "ann"}
-    (seen,) = Reader().logs([record(DETAILS, attributes=fields)])
-    assert (seen.cost.usage, seen.names, seen.events) == (Usage(7), {"user": "ann"}, [TurnStart("Why?", 1)])
+    (observation,) = Reader().logs([record(DETAILS, attributes=fields)])
+    assert (observation.cost.usage, observation.names, observation.events) == (
+        Usage(7),
+        {"user": "ann"},
+        [TurnStart("Why?", 1)],
+    )
 
 
 def test_several_calls_logged_under_one_span_stay_apart():
     records = [record(DETAILS, attributes=CHAT | {"gen_ai.usage.input_tokens": n}, tick=n) for n in (1, 2)]
-    assert [seen.cost.usage for seen in Reader().logs(records)] == [Usage(1), Usage(2)]
+    assert [observation.cost.usage for observation in Reader().logs(records)] == [Usage(1), Usage(2)]
 
 
 def test_record_outside_any_span_has_the_same_ids_when_resent():
@@ -85,10 +89,10 @@ def test_adk_records_take_their_role_from_the_content_and_say_nothing_without_it
             [record("gen_ai.user.message", {"content": c}, tick=n) for n, c in enumerate(contents)]
         )
 
-    seen = logged(
+    observation = logged(
         {"role": "user", "parts": [{"text": "Why?"}]}, {"role": "model", "parts": [{"text": "Hm."}]}
     )
-    assert events(seen, TurnStart) == [TurnStart("Why?", 1, False)]
+    assert events(observation, TurnStart) == [TurnStart("Why?", 1, False)]
     assert events(logged("<elided>", "<elided>"), TurnStart) == []
 
 
@@ -112,8 +116,8 @@ def test_only_genai_records_are_wanted():
     ],
 )
 def test_evaluation_is_a_score_as_a_span_event_and_as_a_record(fields, scores, faults):
-    for seen in (
+    for observation in (
         read({}, events=[(EVALUATION, fields)]),
         *Reader().logs([record(EVALUATION, attributes=fields)]),
     ):
-        assert (list(seen.events), seen.faults, seen.cost) == (scores, faults, None)
+        assert (list(observation.events), observation.faults, observation.cost) == (scores, faults, None)

@@ -72,8 +72,8 @@ EXCHANGES = {
 @pytest.mark.parametrize("shape", EXCHANGES)
 @pytest.mark.parametrize("encode", [json.dumps, tuple], ids=["json", "structured"])
 def test_every_shape_of_tool_exchange_reads_the_same(shape, encode):
-    seen = read(CHAT | {"gen_ai.input.messages": encode([QUESTION, *EXCHANGES[shape]])})
-    assert seen.events == [
+    observation = read(CHAT | {"gen_ai.input.messages": encode([QUESTION, *EXCHANGES[shape]])})
+    assert observation.events == [
         TurnStart("Why?", 1, False),
         ToolResult("find", "found", False, "c", ARGUMENTS, True),
     ]
@@ -140,8 +140,8 @@ def test_turn_is_the_last_user_message_with_six_texts_before_it():
     prompt = [said("system", "Be brief.")]
     for n in range(5):
         prompt += [said("user", f"q{n}"), *EXCHANGES["Anthropic"], said("assistant", f"a{n}")]
-    seen = read(chat([*prompt, said("user", "last")], [said("assistant", "Because.")]))
-    assert seen.events == [
+    observation = read(chat([*prompt, said("user", "last")], [said("assistant", "Because.")]))
+    assert observation.events == [
         TurnStart("last", 6, True, ["q2", "a2", "q3", "a3", "q4", "a4"], "Be brief."),
         TurnComplete("Because."),
     ]
@@ -212,8 +212,8 @@ def test_reply_that_asks_for_a_tool_is_no_final_answer():
 @pytest.mark.parametrize(("response_id", "calls"), [("", ["a"]), ("resp_1", ["a", "b"])])
 def test_second_message_is_another_choice_except_under_the_responses_api(response_id, calls):
     reply = [said("assistant", asks(name, "find")) | {"finish_reason": "tool_call"} for name in "ab"]
-    seen = read(chat(reply=reply) | {"gen_ai.response.id": response_id})
-    assert [call.call_id for call in seen.events] == calls
+    observation = read(chat(reply=reply) | {"gen_ai.response.id": response_id})
+    assert [call.call_id for call in observation.events] == calls
 
 
 def test_truncated_messages_keep_the_usage_and_the_names_of_the_calls():
@@ -221,9 +221,9 @@ def test_truncated_messages_keep_the_usage_and_the_names_of_the_calls():
         [QUESTION], [said("assistant", asks("a", "find", q=1), asks("b", "write", path="p", text="x" * 99))]
     )
     cut = {key: value[:-25] if key.endswith("messages") else value for key, value in whole.items()}
-    seen = read(cut | {"gen_ai.usage.input_tokens": 9})
-    assert seen.events == [ToolCall("find", ARGUMENTS, "a"), ToolCall("write", None, "b")]
-    assert (seen.cost.usage, seen.faults) == (Usage(9), ["messages"])
+    observation = read(cut | {"gen_ai.usage.input_tokens": 9})
+    assert observation.events == [ToolCall("find", ARGUMENTS, "a"), ToolCall("write", None, "b")]
+    assert (observation.cost.usage, observation.faults) == (Usage(9), ["messages"])
 
 
 def test_nan_and_half_a_surrogate_pair_do_not_cost_the_messages():
@@ -238,18 +238,18 @@ def test_nan_and_half_a_surrogate_pair_do_not_cost_the_messages():
 
 def test_deep_nesting_costs_only_the_messages():
     deep = "[" * 200_000 + "]" * 200_000
-    seen = read(
+    observation = read(
         CHAT | {"gen_ai.input.messages": deep, "gen_ai.output.messages": deep, "gen_ai.usage.input_tokens": 9}
     )
-    assert (seen.cost.usage, seen.faults) == (Usage(9), ["messages"])
+    assert (observation.cost.usage, observation.faults) == (Usage(9), ["messages"])
 
 
 def test_tokens_of_the_first_choice_come_before_the_answer():
     logprobs = {
         "content": [{"token": "Yes", "logprob": -0.5, "top_logprobs": [{"token": "No", "logprob": -1}]}]
     }
-    seen = read(chat(reply=[said("assistant", "Yes") | {"logprobs": logprobs}]))
-    assert seen.events == [Token("Yes", -0.5), TurnComplete("Yes")]
+    observation = read(chat(reply=[said("assistant", "Yes") | {"logprobs": logprobs}]))
+    assert observation.events == [Token("Yes", -0.5), TurnComplete("Yes")]
 
 
 STEPS = [[said("user", "more")], [said("assistant", "so")], *EXCHANGES.values()]

@@ -91,19 +91,19 @@ def test_gemini_parallel_calls_with_no_ids_are_paired_with_their_results(server,
         contents += [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
         client.models.generate_content(model="gemini-2.5-flash", contents=contents)
 
-    seen = recorder.read()
-    costs = [one.cost for one in seen if one.source == "span"]
+    observation = recorder.read()
+    costs = [one.cost for one in observation if one.source == "span"]
     assert [(c.model, c.usage) for c in costs] == [("gemini-2.5-flash", Usage(2000, 100, 1500, 0, 60))] * 2
-    assert [(t.text, t.index, t.opens) for t in events(seen, TurnStart)] == [
+    assert [(t.text, t.index, t.opens) for t in events(observation, TurnStart)] == [
         ("Which is warmer?", 1, True),
         ("Which is warmer?", 1, False),
     ]
-    assert [call.name for call in events(seen, ToolCall)] == ["weather", "weather"]
-    assert [(r.name, r.arguments, r.result) for r in events(seen, ToolResult)] == [
+    assert [call.name for call in events(observation, ToolCall)] == ["weather", "weather"]
+    assert [(r.name, r.arguments, r.result) for r in events(observation, ToolResult)] == [
         ("weather", '{"city":"Oslo"}', "cold"),
         ("weather", '{"city":"Lima"}', "warm"),
     ]
-    assert events(seen, TurnComplete) == [TurnComplete("Lima.")]
+    assert events(observation, TurnComplete) == [TurnComplete("Lima.")]
 
 
 def test_gemini_stream_is_one_call_and_one_answer(server, instrument):
@@ -112,9 +112,9 @@ def test_gemini_stream_is_one_call_and_one_answer(server, instrument):
     with gemini(server) as client:
         list(client.models.generate_content_stream(model="gemini-2.5-flash", contents="Which is warmer?"))
 
-    (seen,) = [one for one in recorder.read() if one.source == "span"]
-    assert seen.cost.usage == Usage(2000, 100, 1500, 0, 60)
-    assert events(seen, TurnComplete) == [TurnComplete("Lima.")]
+    (observation,) = [one for one in recorder.read() if one.source == "span"]
+    assert observation.cost.usage == Usage(2000, 100, 1500, 0, 60)
+    assert events(observation, TurnComplete) == [TurnComplete("Lima.")]
 
 
 @pytest.fixture
@@ -149,28 +149,28 @@ def test_bedrock_input_gains_the_cache_and_its_results_are_read_once(server, ins
     recorder = instrument(BotocoreInstrumentor(), "true")
     converse_twice(server, bedrock())
 
-    seen = recorder.read()
-    costs = [(one.cost.provider, one.cost.model, one.cost.usage) for one in seen if one.cost]
+    observation = recorder.read()
+    costs = [(one.cost.provider, one.cost.model, one.cost.usage) for one in observation if one.cost]
     assert costs == [("aws.bedrock", CLAUDE, Usage(4200, 50, 1200))] * 2
-    assert [(t.index, t.opens, t.instructions) for t in events(seen, TurnStart)] == [
+    assert [(t.index, t.opens, t.instructions) for t in events(observation, TurnStart)] == [
         (1, True, "Be brief."),
         (1, False, "Be brief."),
     ]
-    assert [call.call_id for call in events(seen, ToolCall)] == ["t0", "t1"]
-    assert [(r.arguments, r.result, r.failed) for r in events(seen, ToolResult)] == [
+    assert [call.call_id for call in events(observation, ToolCall)] == ["t0", "t1"]
+    assert [(r.arguments, r.result, r.failed) for r in events(observation, ToolResult)] == [
         ('{"city":"Oslo"}', "no such city", True),
         ('{"city":"Lima"}', '{"celsius":24}', False),
     ]
-    assert events(seen, TurnComplete) == [TurnComplete("Lima.")]
+    assert events(observation, TurnComplete) == [TurnComplete("Lima.")]
 
 
 def test_bedrock_without_content_has_one_turn_and_no_made_up_arguments(server, instrument, bedrock):
     recorder = instrument(BotocoreInstrumentor(), "false")
     converse_twice(server, bedrock())
 
-    seen = recorder.read()
-    assert [turn.index for turn in events(seen, TurnStart)] == [1, 1]
-    assert [(r.name, r.arguments, r.result) for r in events(seen, ToolResult)] == [
+    observation = recorder.read()
+    assert [turn.index for turn in events(observation, TurnStart)] == [1, 1]
+    assert [(r.name, r.arguments, r.result) for r in events(observation, ToolResult)] == [
         ("weather", None, None)
     ] * 2
 

@@ -44,13 +44,13 @@ def counted(**counts):
     ],
 )
 def test_usage_is_converted_to_include_cache_and_reasoning(counts, usage):
-    seen = read(counted(**counts))
-    assert (seen.cost.usage, seen.faults) == (usage, ())
+    observation = read(counted(**counts))
+    assert (observation.cost.usage, observation.faults) == (usage, ())
 
 
 def test_unreported_cache_in_a_claude_total_is_not_priced_as_output():
-    seen = read(counted(i=100, o=9, total=5109) | {"gen_ai.request.model": "anthropic.claude-3-haiku"})
-    assert seen.cost.usage == Usage(100, 9)
+    observation = read(counted(i=100, o=9, total=5109) | {"gen_ai.request.model": "anthropic.claude-3-haiku"})
+    assert observation.cost.usage == Usage(100, 9)
 
 
 def test_old_names_are_read():
@@ -61,8 +61,8 @@ def test_old_names_are_read():
 
 @pytest.mark.parametrize("bad", [-1, 10**15, 10**400, "many", float("nan"), float("inf"), 1.5, True, [1]])
 def test_malformed_count_costs_only_that_field(bad):
-    seen = read(counted(i=100, o=bad))
-    assert (seen.cost.usage, seen.faults) == (Usage(100), ["usage"])
+    observation = read(counted(i=100, o=bad))
+    assert (observation.cost.usage, observation.faults) == (Usage(100), ["usage"])
 
 
 @pytest.mark.parametrize(
@@ -70,13 +70,21 @@ def test_malformed_count_costs_only_that_field(bad):
     [((5, START), (0, START)), ((START, 2**63), (START, 0)), ((START + 1, START), (START, START))],
 )
 def test_absurd_time_costs_only_that_field(given, kept):
-    seen = read(counted(i=100), start=given[0], end=given[1])
-    assert ((seen.start, seen.end), seen.faults, seen.cost.usage) == (kept, ["time"], Usage(100))
+    observation = read(counted(i=100), start=given[0], end=given[1])
+    assert ((observation.start, observation.end), observation.faults, observation.cost.usage) == (
+        kept,
+        ["time"],
+        Usage(100),
+    )
 
 
 def test_unmetered_call_is_guessed_from_its_text():
-    seen = read(chat([said("user", "x" * 3000)], [said("assistant", "語" * 100)]))
-    assert (seen.cost.usage, seen.cost.guess, seen.gaps) == (None, Usage(1004, 104), ["no_usage"])
+    observation = read(chat([said("user", "x" * 3000)], [said("assistant", "語" * 100)]))
+    assert (observation.cost.usage, observation.cost.guess, observation.gaps) == (
+        None,
+        Usage(1004, 104),
+        ["no_usage"],
+    )
 
 
 def test_response_model_goes_before_the_request_model():
@@ -94,10 +102,10 @@ def test_operation_decides_how_usage_is_charged(operation, charged_as):
 
 
 def test_agent_span_has_no_cost_without_usage_and_never_repeats_messages():
-    seen = read(
+    observation = read(
         chat([said("user", "Hi")], [said("assistant", "Hello")]) | {"gen_ai.operation.name": "invoke_agent"}
     )
-    assert (seen.cost, seen.events) == (None, ())
+    assert (observation.cost, observation.events) == (None, ())
 
 
 def test_span_that_only_mentions_a_model_is_no_call():
@@ -114,8 +122,8 @@ def test_span_that_only_mentions_a_model_is_no_call():
     ],
 )
 def test_failed_call_names_the_kind_of_error_and_never_its_text(attributes, more, error):
-    seen = read(CHAT | attributes, **more)
-    assert (seen.cost.error, seen.gaps) == (error, [])
+    observation = read(CHAT | attributes, **more)
+    assert (observation.cost.error, observation.gaps) == (error, [])
 
 
 def test_the_guards_refusal_is_neither_a_call_nor_a_failure():

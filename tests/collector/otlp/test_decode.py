@@ -84,7 +84,7 @@ def test_time_is_exact_or_else_unknown(time, read):
         ({"stringValue": ""}, ""),
         ({"bytesValue": "+/8="}, b"\xfb\xff"),
         ({"bytesValue": "-_8"}, b"\xfb\xff"),
-        ({"arrayValue": {"values": [{"intValue": "1"}, {}]}}, [1, None]),
+        ({"arrayValue": {"values": [{"intValue": "1"}, {}]}}, (1, None)),
         ({"kvlistValue": {"values": [{"key": "a", "value": {"stringValue": "b"}}]}}, {"a": "b"}),
         ({"futureValue": 1}, None),
         (None, None),

@@ -92,7 +92,7 @@ def test_mask_reaches_every_place_that_holds_text():
         assert b"letmein" not in data
     masked = "use [masked] now"
     assert attributes(first_span(request).attributes) == {
-        "text": masked, "list": [masked], "map": {"inner": masked}, "db.password": "[masked]", "n": 3
+        "text": masked, "list": (masked,), "map": {"inner": masked}, "db.password": "[masked]", "n": 3
     }  # fmt: skip
 
 

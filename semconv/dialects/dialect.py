@@ -1,0 +1,127 @@
+"""The table that describes a library. Its defaults are OpenTelemetry's GenAI conventions, old and new."""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Final
+
+from msgspec import Struct
+
+from ..fields import Fields, Kind, Outline
+from ..raw import RawSpan
+
+Keys = tuple[str, ...]
+
+OPERATION: Final = "gen_ai.operation.name"
+OPERATIONS: Final[Mapping[str, Kind]] = {
+    "chat": "chat",
+    "generate_content": "chat",
+    "text_completion": "chat",
+    "completion": "chat",
+    "responses": "chat",
+    "embeddings": "embeddings",
+    "embedding": "embeddings",
+    "execute_tool": "tool",
+    "fetch_response": "",  # Its usage is that of the earlier call that made the response.
+}
+USAGE: Final = {
+    "gen_ai.usage.input_tokens": "input",
+    "gen_ai.usage.prompt_tokens": "input",
+    "gen_ai.usage.output_tokens": "output",
+    "gen_ai.usage.completion_tokens": "output",
+    "gen_ai.usage.cache_read.input_tokens": "cache_read",
+    "gen_ai.usage.cache_read_input_tokens": "cache_read",
+    "gen_ai.usage.input_tokens.cached": "cache_read",
+    "gen_ai.usage.cache_write.input_tokens": "cache_write",
+    "gen_ai.usage.cache_write_input_tokens": "cache_write",
+    "gen_ai.usage.cache_creation.input_tokens": "cache_write",
+    "gen_ai.usage.cache_creation_input_tokens": "cache_write",
+    "anthropic.usage.cache_creation.ephemeral_1h_input_tokens": "cache_write_1h",
+    "gen_ai.usage.reasoning.output_tokens": "reasoning",
+    "gen_ai.usage.reasoning_tokens": "reasoning",
+    "gen_ai.usage.output_tokens.reasoning": "reasoning",
+    "gen_ai.usage.total_tokens": "total",
+}
+
+LABEL_FIELDS: Final = ("model", "request_model", "provider", "service_tier", "error", "tool_name")
+"""The fields that have few distinct values, and so are worked out once for each."""
+VALUE_FIELDS: Final = (
+    *("response_id", "instructions", "prompt", "reply", "plain_prompt", "plain_reply", "raw_response"),
+    *("tool_call_id", "tool_arguments", "tool_result"),
+)
+"""The fields that differ from span to span."""
+
+
+class Dialect(Struct, frozen=True, eq=False):
+    """How one library writes its spans. Of several attributes for a field, the first with a value counts."""
+
+    name: str
+
+    # How its spans are recognised
+    markers: Keys = ()
+    """Attributes that only this library writes."""
+    scopes: Keys = ()
+    """How its instrumentation scopes begin, for spans that have only the conventions' attributes."""
+    poses_as: Keys = ()
+    """What it writes as the provider instead of the real one."""
+    firsthand: bool = False
+    """It is the provider's own SDK."""
+
+    # Who a span belongs to. These are read on every span, whatever its library.
+    outer_session: Keys = ()
+    """Attributes that overrule the conventions' own session id."""
+    session: Keys = ()
+    user: Keys = ()
+    agent: Keys = ()
+    local_names: Mapping[str, str] = MappingProxyType({})
+    """Attributes that name a session, user or agent only beside a marker, as others use the same keys."""
+
+    # The attributes for each field of `Fields`
+    error: Keys = ("error.type",)
+    model: Keys = ("gen_ai.response.model",)
+    request_model: Keys = ("gen_ai.request.model",)
+    provider: Keys = ("gen_ai.provider.name", "gen_ai.system")
+    service_tier: Keys = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
+    finish_reason: Keys = ("gen_ai.response.finish_reasons",)
+    response_id: Keys = ("gen_ai.response.id",)
+    instructions: Keys = ("gen_ai.system_instructions",)
+    prompt: Keys = ("gen_ai.input.messages",)
+    reply: Keys = ("gen_ai.output.messages",)
+    plain_prompt: Keys = ("gen_ai.prompt",)
+    plain_reply: Keys = ("gen_ai.completion",)
+    raw_response: Keys = ()
+    usage: Mapping[str, str] = MappingProxyType(USAGE)
+    """The count that each attribute holds. Of two attributes for one count, the larger counts."""
+    tool_name: Keys = ("gen_ai.tool.name",)
+    tool_call_id: Keys = ("gen_ai.tool.call.id",)
+    tool_arguments: Keys = ("gen_ai.tool.call.arguments",)
+    tool_result: Keys = ("gen_ai.tool.call.result",)
+
+    # Code, for what a table cannot say. Each function corrects the fields that the table gave.
+    classify: Callable[[Fields, Outline], None] | None = None
+    """Runs once for each outline, not for each span."""
+    label_keys: Keys = ()
+    """The other attributes that `classify` reads. They must have few distinct values."""
+    amend_call: Callable[[Fields, RawSpan], None] | None = None
+    """Runs for each span of the kind `chat`, `embeddings` or `agent`."""
+    amend_tool: Callable[[Fields, RawSpan], None] | None = None
+    """Runs for each span of the kind `tool` or `mcp`."""
+
+
+CONVENTIONS: Final = Dialect(
+    "OpenTelemetry GenAI",
+    markers=(
+        OPERATION,
+        "gen_ai.system",
+        "gen_ai.provider.name",
+        "gen_ai.request.model",
+        "gen_ai.response.model",
+        "gen_ai.tool.name",
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "gen_ai.usage.completion_tokens",
+    ),
+    session=("gen_ai.conversation.id", "session.id"),
+    user=("user.id", "enduser.id"),
+    agent=("gen_ai.agent.name",),
+)

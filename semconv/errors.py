@@ -1,0 +1,32 @@
+"""What went wrong in a span that failed."""
+
+import re
+from typing import Any, Final
+
+from .raw import RawSpan
+from .values import content, label
+
+_NAMED_ERROR: Final = re.compile(r"[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?=[:(]|$)", re.ASCII)
+
+
+def error_kind(span: RawSpan) -> str:
+    """Such as `RateLimitError`, for a span with no `error.type`. Never the error's text."""
+    named = _NAMED_ERROR.match(span.status_message)
+    return label(_exception(span, "exception.type")) or (named[0] if named else "error")
+
+
+def error_message(span: RawSpan) -> str | None:
+    """The error's text, which may quote a prompt."""
+    return content(_exception(span, "exception.message") or span.status_message)
+
+
+def is_refusal(error: str, span: RawSpan) -> bool:
+    """The guard refused a call, so none was made. Counted as a failure, it would keep the stop in force."""
+    return span.failed and error.endswith("BrakeError")
+
+
+def _exception(span: RawSpan, key: str) -> Any:
+    for name, attributes in span.events[::-1]:
+        if name == "exception":
+            return attributes.get(key)
+    return None

@@ -1,0 +1,185 @@
+"""Which attribute holds each field, worked out once for all the spans that look alike.
+
+An application makes few kinds of span. Two of a kind have the same scope, name and keys, and the same
+values in the attributes that we call labels, such as the operation and the model. Their dialect, their kind
+and those labels are found once. For each span there remains only copying its own values out.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..regulator.events import MAX_TOKENS
+from .dialects import CONVENTIONS, Dialect
+from .dialects.dialect import LABEL_FIELDS, OPERATION, OPERATIONS, VALUE_FIELDS
+from .fields import Fields, Kind, Outline
+from .identity import Identity, NameKeys
+from .raw import Attributes, RawSpan
+from .usage import count
+from .values import WITHHELD, dig, first, is_list, label, parse
+
+_MAX_ENTRIES: Final = 4096
+_MAX_ENTRY_CHARS: Final = 8192
+_FEW_KEYS: Final = 64
+"""A span with more keys than this has flattened messages, and so other keys than the last."""
+
+
+class Plan(Struct, frozen=True):
+    """How to read one kind of span."""
+
+    dialect: Dialect
+    scope: str
+    constants: Fields
+    """The fields that are the same on every such span."""
+    name_keys: NameKeys = ()
+    value_keys: Sequence[tuple[str, str]] = ()
+    """Pairs of a field and an attribute. A later pair overrules an earlier one."""
+    count_keys: Sequence[tuple[str, str]] = ()
+
+    def fields_of(self, attributes: Attributes) -> Fields:
+        """The constants, with one span's own values."""
+        fields = replace(self.constants, faults=[])
+        for field, key in self.value_keys:
+            value = attributes[key]
+            if value is not None and not (type(value) is str and len(value) < 20 and value in WITHHELD):
+                setattr(fields, field, value)
+        for field, key in self.count_keys:
+            value = attributes[key]
+            if type(value) is not int or not 0 <= value <= MAX_TOKENS:
+                value = count(value, fields.faults)
+            if value > getattr(fields, field):
+                setattr(fields, field, value)
+        return fields
+
+
+class _KeySet(Struct, frozen=True, eq=False):
+    """The attributes of a span that any dialect reads."""
+
+    keys: frozenset[str]
+    label_keys: Sequence[str]
+    get_labels: Callable[[Any], Any] | None
+    """None if no dialect marks the span, which then can only give names."""
+
+
+class Planner:
+    """Finds and remembers plans. With `logged`, they are for spans put together from log records."""
+
+    def __init__(self, dialects: Sequence[Dialect], identity: Identity, *, logged: bool = False) -> None:
+        self._dialects, self._identity, self._logged = dialects, identity, logged
+        self.markers = frozenset(key for dialect in dialects for key in dialect.markers)
+        self._label_keys = frozenset({OPERATION}).union(*map(_label_keys, dialects))
+        self._known = self.markers.union(identity.all_keys, self._label_keys, *map(_other_keys, dialects))
+        self._key_sets: dict[tuple[Any, ...], _KeySet] = {}
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+
+    def plan(self, span: RawSpan) -> Plan:
+        """The plan for this span and those like it."""
+        attributes = span.attributes
+        few = len(attributes) <= _FEW_KEYS
+        keys = (span.scope, *attributes) if few else (span.scope, self._known.intersection(attributes))
+        key_set = self._key_sets.get(keys) or _remember(self._key_sets, keys, self._key_set(span))
+        get_labels = key_set.get_labels
+        alike = (key_set, span.name, get_labels(attributes)) if get_labels else (key_set,)
+        try:
+            return self._plans.get(alike) or _remember(self._plans, alike, self._make(key_set, span))
+        except TypeError:  # A label is a list or a map, which cannot be a dict's key.
+            return self._make(key_set, span)
+
+    def _key_set(self, span: RawSpan) -> _KeySet:
+        keys = self._known.intersection(span.attributes)
+        if known := self._key_sets.get((span.scope, keys)):
+            return known
+        label_keys = [*keys & self._label_keys]
+        marked = self._logged or not self.markers.isdisjoint(keys)
+        get_labels = (itemgetter(*label_keys) if label_keys else _no_labels) if marked else None
+        return _remember(self._key_sets, (span.scope, keys), _KeySet(keys, label_keys, get_labels))
+
+    def _make(self, key_set: _KeySet, span: RawSpan) -> Plan:
+        keys, name_keys = key_set.keys, self._identity.name_keys(key_set.keys & self._identity.all_keys)
+        if key_set.get_labels is None:
+            return Plan(CONVENTIONS, label(span.scope), Fields(), name_keys)
+        labels = dict.fromkeys(keys, "") | {key: label(span.attributes[key]) for key in key_set.label_keys}
+        dialect = self._recognise(span.scope, labels)
+        count_keys = [(field, key) for key, field in dialect.usage.items() if key in keys]
+        outline = Outline(span.scope, label(span.name), labels, bool(count_keys))
+
+        fields = Fields(cache_reported=any(field == "cache_read" for field, _ in count_keys))
+        for field in LABEL_FIELDS:
+            setattr(fields, field, next(filter(None, map(labels.get, getattr(dialect, field))), ""))
+        fields.finish_reason = _first_choice(first(span.attributes, dialect.finish_reason))
+        fields.kind = _standard_kind(fields, outline)
+        fields.provider = "" if fields.provider.lower() in dialect.poses_as else fields.provider.lower()
+        if dialect.classify:
+            dialect.classify(fields, outline)
+        if self._logged:
+            fields.kind = _logged_kind(labels.get(OPERATION))
+        is_tool = fields.kind in ("tool", "mcp")
+        if is_tool:
+            fields.tool_name = fields.tool_name or outline.span_name.removeprefix("execute_tool ")
+        value_keys = [
+            (field, key)
+            for field in VALUE_FIELDS
+            if field.startswith("tool_") == is_tool
+            for key in getattr(dialect, field)[::-1]
+            if key in keys
+        ]
+        return Plan(dialect, label(span.scope), fields, name_keys, value_keys, () if is_tool else count_keys)
+
+    def _recognise(self, scope: str, labels: dict[str, str]) -> Dialect:
+        provider = labels.get("gen_ai.provider.name") or labels.get("gen_ai.system")
+        for dialect in self._dialects:
+            marked = not labels.keys().isdisjoint(dialect.markers)
+            if marked or scope.startswith(dialect.scopes) or provider in dialect.poses_as:
+                return dialect
+        return CONVENTIONS
+
+
+def _label_keys(dialect: Dialect) -> list[str]:
+    return [
+        key for field in (*LABEL_FIELDS, "finish_reason", "label_keys") for key in getattr(dialect, field)
+    ]
+
+
+def _other_keys(dialect: Dialect) -> list[str]:
+    return [key for field in (*VALUE_FIELDS, "usage") for key in getattr(dialect, field)]
+
+
+def _no_labels(_: object) -> None:
+    return None
+
+
+def _remember(cache: dict[tuple[Any, ...], Any], key: tuple[Any, ...], value: Any) -> Any:
+    """Keeps a cache small whatever the telemetry holds."""
+    if len(cache) >= _MAX_ENTRIES:
+        cache.clear()
+    if len(repr([part for part in key if type(part) is not _KeySet])) <= _MAX_ENTRY_CHARS:
+        cache[key] = value
+    return value
+
+
+def _standard_kind(fields: Fields, outline: Outline) -> Kind:
+    if operation := outline.labels.get(OPERATION):
+        return OPERATIONS.get(operation, "agent")
+    model = fields.request_model or fields.model
+    if not model:
+        return "tool" if fields.tool_name else "agent"
+    if outline.span_name.startswith(("invoke_agent", "invoke_workflow")):
+        return "agent"
+    if not (fields.provider or outline.has_usage):
+        return ""  # The span only mentions a model.
+    return "embeddings" if "embed" in model else "chat"
+
+
+def _logged_kind(operation: str | None) -> Kind:
+    """Log records seldom name the operation of their span."""
+    kind = OPERATIONS.get(operation or "chat", "agent")
+    return "" if kind == "tool" else kind
+
+
+def _first_choice(reasons: Any) -> str:
+    if isinstance(reasons, str) and reasons.startswith("["):
+        reasons = parse(reasons)
+    return label(dig(reasons, 0) if is_list(reasons) else reasons)

@@ -1,0 +1,79 @@
+"""Decoding only the new end of a prompt. An agent resends its whole history with each call."""
+
+from collections import OrderedDict
+from operator import attrgetter
+from typing import Any, Final
+
+from .conversation import Prompt
+from .messages import roles_of
+from .standard_messages import decode_standard
+from .values import is_list, is_map, parse
+
+_WORTH_KEEPING: Final = 2048
+"""Fewer new characters than this are quicker to decode again than to remember."""
+_PER_TRACE: Final = 8
+_KEPT_CHARS: Final = 4_000_000
+_ENTRY_CHARS: Final = 4000
+"""What an entry is taken to need besides its text, so that short prompts cannot pile up."""
+_EMPTY: Final = Prompt()
+_get_role: Final = attrgetter("role")
+
+
+class PromptCache:
+    """Remembers each trace's recent prompts. Threads share it unlocked: a race costs only an entry."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[str, list[tuple[str, Prompt]]] = OrderedDict()
+        """A trace's newest first. Each text ends in a comma, as it would at the start of a longer list."""
+        self._chars = 0
+
+    def read(self, value: Any, trace_id: str) -> Prompt | None:
+        """None if `value` is neither a list of messages nor one as JSON."""
+        if type(value) is not str:
+            return value if type(value) is Prompt else _extend(_EMPTY, value)
+        start, known, rest = "", _EMPTY, value
+        for entry in self._recent.get(trace_id, ()):
+            if value.startswith(entry[0]):
+                start, known = entry
+                rest = "[" + value[len(start) :]
+                break
+        try:
+            items = decode_standard(rest)
+            prompt = known.extended(items, list(map(_get_role, items)))
+        except (ValueError, RecursionError):
+            if (prompt := _extend(known, parse(rest))) is None:
+                return None
+        # Agents that drop old tool exchanges still keep everything up to the user's latest message.
+        ends_in_ask = prompt.asked_at == len(prompt.items) - 1
+        if (ends_in_ask or len(rest) > _WORTH_KEEPING) and value[0] + value[-1] == "[]":
+            self._remember(trace_id, value, prompt, start)
+        return prompt
+
+    def _remember(self, trace_id: str, value: str, prompt: Prompt, start: str) -> None:
+        if not prompt.items or len(value) > _KEPT_CHARS:
+            return
+        earlier = self._recent.pop(trace_id, [])
+        kept = [(value[:-1] + ",", prompt)]
+        for entry in earlier[: _PER_TRACE - 1]:
+            text, older = entry
+            still_the_ask = older.turns == prompt.turns and older.asked_at == len(older.items) - 1
+            if text is not start or still_the_ask:
+                kept.append(entry)
+        self._chars += _size(kept) - _size(earlier)
+        try:
+            while self._chars > _KEPT_CHARS:
+                self._chars -= _size(self._recent.popitem(last=False)[1])
+        except KeyError:
+            kept = kept[:1]
+            self._chars = _size(kept)
+        self._recent[trace_id] = kept
+
+
+def _size(entries: list[tuple[str, Prompt]]) -> int:
+    return sum([len(text) + _ENTRY_CHARS for text, _ in entries])
+
+
+def _extend(known: Prompt, items: Any) -> Prompt | None:
+    if is_map(items):
+        items = items.get("messages", (items,))
+    return known.extended(items, roles_of(items)) if is_list(items) else None

@@ -1,0 +1,75 @@
+"""Messages exactly as the conventions define them, which msgspec decodes and checks in one step.
+
+Most recorded JSON has this shape. Anything else, down to one unknown key, is left to `messages`.
+"""
+
+from typing import Annotated, Any, Final, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..regulator.cues import reads_as_error
+from ..regulator.events import ToolCall, ToolResult
+from ..regulator.ids import MAX_LENGTH
+from .messages import Message, read_message
+from .results import unwrap
+from .values import WITHHELD, content
+
+_Name = Annotated[str, Meta(max_length=MAX_LENGTH)]
+
+
+class _Part(Struct, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class _Text(_Part, tag="text"):
+    content: str
+
+
+class _Reasoning(_Part, tag="reasoning"):
+    content: str
+
+
+class _Call(_Part, tag="tool_call"):
+    id: _Name
+    name: _Name
+    arguments: Any
+
+
+class _Response(_Part, tag="tool_call_response"):
+    id: _Name
+    response: Any
+
+
+class StandardMessage(Struct, forbid_unknown_fields=True, gc=False):
+    """A message that is decoded but not yet read."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    parts: list[_Text | _Reasoning | _Call | _Response]
+    finish_reason: str | None = None
+
+    def read(self, role: str) -> Message:
+        """What `read_message` would give."""
+        texts: list[str] = []
+        calls: list[ToolCall] = []
+        results: list[ToolResult] = []
+        for part in self.parts:
+            if type(part) is _Text:
+                if len(text := part.content) >= 20 or (text and text not in WITHHELD):
+                    texts.append(text)
+            elif type(part) is _Call:
+                call_id = "" if part.id in WITHHELD else part.id
+                calls.append(ToolCall(part.name, content(part.arguments), call_id))
+            elif type(part) is _Response:
+                given, call_id = part.response, "" if part.id in WITHHELD else part.id
+                result, failed = (content(given), False) if type(given) is str else unwrap(given)
+                results.append(ToolResult("", result, failed or reads_as_error(result), call_id, None, True))
+        if role == "tool":
+            return (
+                Message(role, "", (), results) if results else read_message(msgspec.to_builtins(self), role)
+            )
+        return Message(role, "\n".join(texts), calls, results)
+
+
+decode_standard: Final = msgspec.json.Decoder(list[StandardMessage]).decode
+"""Raises `ValueError` or `RecursionError` for any other JSON."""
