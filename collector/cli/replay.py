@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .terminal import progress, refuse_overwriting, write_file
+from .terminal import progress, refuse_overwriting, warn, write_file
 
 Files = Annotated[
     list[Path],
-    Argument(help="OTLP/JSON or protobuf, plain or gzip; - is standard input.", metavar="FILE..."),
+    Argument(help="OTLP, Jaeger, Zipkin, Tempo or console output; - is standard input.", metavar="FILE..."),
 ]
 ConfigFile = Annotated[Path | None, Option("--config", help="A YAML config.", metavar="FILE")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -36,7 +36,8 @@ def replay(
     with open_replay(rules, recording.unpacked_size) as done:
         with progress("Replaying", recording.size) as recording.advance:
             done.run(recording.observations(rules))
-        summary = done.summary()
+        summary = done.summary(recording.damaged)
+        warn(recording.warnings())
         if html:
             from ..page import render
 

@@ -25,6 +25,11 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(plain(line), file=sys.stderr)
+
+
 def refuse_overwriting(output: Path | None, inputs: Iterable[Path | None]) -> None:
     if output and output.resolve() in [path.resolve() for path in inputs if path]:
         raise CommandError(f"{output}: is also an input, and would be overwritten; give another name")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from .replay import AsJson, ConfigFile, Files
-from .terminal import CommandError, plain, print_json, refuse_existing, status, write_file
+from .terminal import CommandError, plain, print_json, refuse_existing, status, warn, write_file
 
 
 def tune(
@@ -38,7 +38,8 @@ def tune(
         proposal = tuning.tune(
             recording.observations(rules), rules, share, unit, lambda what: say(f"Trying {what}")
         )
-    (print_json if as_json else print_proposal)(proposal.report)
+    warn(recording.warnings())
+    (print_json if as_json else print_proposal)(proposal.report | {"damaged_records": recording.damaged})
     if out:
         heading = f"# Fitted by spanbrake tune to {proposal.report['runs']:,} runs, at a rate of {share:g}.\n"
         write_file(out, heading + yaml.safe_dump(proposal.config, sort_keys=False, allow_unicode=True))

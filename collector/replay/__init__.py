@@ -1,6 +1,6 @@
 """Running saved telemetry through the engine."""
 
-from .files import InputError, Recording
-from .run import Replay, open_replay
+from .recording import InputError, Recording
+from .replay import Replay, open_replay
 
 __all__ = ["InputError", "Recording", "Replay", "open_replay"]

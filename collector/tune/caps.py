@@ -7,22 +7,25 @@ from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
 from ...regulator.config.budgets import Unit
-from .runs import UNITS, Run
+from .runs import UNITS, SessionRun
 
 FEW_RUNS = 30
 """Fewer healthy runs than this say little about the next one."""
 _ROUND_UP = Context(prec=2, rounding=ROUND_CEILING)
 
 Cap = tuple[Unit, int]
+"""A unit, and the most of it that one session may spend."""
 
 
-class Outcome(NamedTuple):
+class Effect(NamedTuple):
+    """What the detectors and a cap would have done to a set of runs."""
+
     stopped: list[str]
     saved: dict[Unit, int]
     """What the stopped runs spent after their stop."""
 
 
-def allowance(healthy: int, rate: float) -> int:
+def stops_allowed(healthy: int, rate: float) -> int:
     """How many healthy runs may be stopped.
 
     A cap that stops k of n runs is passed by the next one with a chance of up to (k + 1) / (n + 1).
@@ -30,18 +33,19 @@ def allowance(healthy: int, rate: float) -> int:
     return max(0, math.floor(rate * (healthy + 1)) - 1)
 
 
-def fit(runs: Mapping[str, Run], healthy: Collection[str], unit: Unit, rate: float) -> Cap | None:
+def fit(runs: Mapping[str, SessionRun], healthy: Collection[str], unit: Unit, rate: float) -> Cap | None:
     """The lowest round cap within the rate, or None if the detectors alone stop too many."""
     totals = sorted((runs[name].total(unit) for name in healthy if runs[name].stop is None), reverse=True)
-    spare = allowance(len(healthy), rate) - (len(healthy) - len(totals))
+    spare = stops_allowed(len(healthy), rate) - (len(healthy) - len(totals))
     if spare < 0:
         return None
     cap = totals[spare] * (2 if len(healthy) < FEW_RUNS else 1)
     return unit, int(_ROUND_UP.create_decimal(cap))
 
 
-def outcome(runs: Mapping[str, Run], cap: Cap | None = None) -> Outcome:
-    found = Outcome([], dict.fromkeys(UNITS, 0))
+def effect(runs: Mapping[str, SessionRun], cap: Cap | None = None) -> Effect:
+    """Which runs are stopped, by a detector or by `cap`, and what that saves."""
+    found = Effect([], dict.fromkeys(UNITS, 0))
     for name, run in runs.items():
         stops = [] if run.stop is None else [run.stop]
         if cap and run.total(cap[0]) > cap[1]:

@@ -15,35 +15,38 @@ Spend = tuple[int, int, int]
 """In each unit, as budgets count it: `usd` is in picodollars, and an unknown cost is its estimate."""
 
 
-class Run(NamedTuple):
+class SessionRun(NamedTuple):
+    """One session, as far as fitting a cap needs to know it."""
+
     spent: dict[Unit, list[int]]
     """The running total after each call."""
     stop: int | None
     """How many calls it had made at its first circuit break."""
-    troubled: bool
+    ended_badly: bool
     """Its evaluators scored it below the quality floor or, with no score, it ended on an error."""
     priced: bool
+    """All of its calls have a known price."""
 
     def total(self, unit: Unit) -> int:
         return self.spent[unit][-1]
 
 
-class Recorder:
+class RunCollector:
     """Follows a replay, since a session's record keeps only its latest steps."""
 
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
         pricing = replay.regulator.config.pricing
         self._assumed = pricing.unknown_input_tokens + pricing.unknown_output_tokens
-        self._places: dict[str, int] = {}
+        self._call_order: dict[str, int] = {}
         self._charges: dict[str, tuple[str, Spend]] = {}
         self._breaks: dict[str, int] = {}
-        replay.regulator.subscribe(self._hear)
+        replay.regulator.subscribe(self._on_update)
 
-    def _hear(self, update: Update) -> None:
+    def _on_update(self, update: Update) -> None:
         if isinstance(update, CostUpdate):
-            # A call that a late report corrects or moves keeps its place.
-            self._places.setdefault(update.call, len(self._places))
+            # A call that a late report corrects or moves keeps its position.
+            self._call_order.setdefault(update.call, len(self._call_order))
             if update.sign > 0:
                 tokens = update.usage.input_tokens + update.usage.output_tokens
                 self._charges[update.call] = (
@@ -57,13 +60,14 @@ class Recorder:
             else:
                 del self._charges[update.call]
         elif isinstance(update, DecisionUpdate) and isinstance(update.decision, CircuitBreak):
-            self._breaks.setdefault(update.decision.trace_id + update.decision.span_id, len(self._places))
+            self._breaks.setdefault(update.decision.trace_id + update.decision.span_id, len(self._call_order))
 
-    def runs(self) -> dict[str, Run]:
+    def runs(self) -> dict[str, SessionRun]:
+        """By session id, once the replay has ended. A session with no model call is left out."""
         calls: defaultdict[str, list[tuple[int, Spend]]] = defaultdict(list)
         for call, (session, spend) in self._charges.items():
-            calls[session].append((self._places[call], spend))
-        runs: dict[str, Run] = {}
+            calls[session].append((self._call_order[call], spend))
+        runs: dict[str, SessionRun] = {}
         for record in self._replay.sessions():
             if made := sorted(calls[record["id"]]):
                 causes = [
@@ -71,17 +75,21 @@ class Recorder:
                     for d in record["decisions"]
                     if d["kind"] == CircuitBreak.kind
                 ]
-                # A call that causes a break has been paid for, though its charge may be heard after it.
-                places = [max(self._breaks[cause], self._places.get(cause, -1) + 1) for cause in causes]
-                stop = sum(place < min(places) for place, _ in made) if places else None
+                # A call that causes a break has been paid for, though its charge may be published after it.
+                positions = [
+                    max(self._breaks[cause], self._call_order.get(cause, -1) + 1) for cause in causes
+                ]
+                stop = sum(position < min(positions) for position, _ in made) if positions else None
                 amounts = zip(*(spend for _, spend in made), strict=True)
                 spent: dict[Unit, list[int]] = {
                     unit: list(accumulate(each)) for unit, each in zip(UNITS, amounts, strict=True)
                 }
-                runs[record["id"]] = Run(spent, stop, self._troubled(record), not record["unpriced_calls"])
+                runs[record["id"]] = SessionRun(
+                    spent, stop, self._ended_badly(record), not record["unpriced_calls"]
+                )
         return runs
 
-    def _troubled(self, record: dict[str, Any]) -> bool:
+    def _ended_badly(self, record: dict[str, Any]) -> bool:
         regulator = self._replay.regulator
         quality = (regulator.snapshot(record["id"]) or {}).get("mean_quality")
         if quality is not None:

@@ -17,7 +17,7 @@ Figures = Mapping[str, Steps]
 _MILLION: Final = 10**6
 
 
-class Unit(NamedTuple):
+class BilledUnit(NamedTuple):
     """Something that is billed apart from tokens."""
 
     keys: tuple[str, ...]
@@ -29,13 +29,13 @@ class Unit(NamedTuple):
 
 
 UNITS: Final = {
-    "web_searches": Unit(("web_searches_kcount",), 1000, "0.035"),
-    "file_searches": Unit(("storage_searches_kcount",), 1000, "0.0025"),
-    "code_executions": Unit(("code_executions_kcount",), 1000, "0.03"),
-    "images": Unit(("images_kcount",), 1000, "0.25"),
-    "audio_seconds": Unit(("input_audio_hours", "audio_hours"), 3600, "0.001"),
-    "input_characters": Unit(("input_mchars",), _MILLION, "0.0001"),
-    "pages": Unit(("input_document_kpages",), 1000, "0.005"),
+    "web_searches": BilledUnit(("web_searches_kcount",), 1000, "0.035"),
+    "file_searches": BilledUnit(("storage_searches_kcount",), 1000, "0.0025"),
+    "code_executions": BilledUnit(("code_executions_kcount",), 1000, "0.03"),
+    "images": BilledUnit(("images_kcount",), 1000, "0.25"),
+    "audio_seconds": BilledUnit(("input_audio_hours", "audio_hours"), 3600, "0.001"),
+    "input_characters": BilledUnit(("input_mchars",), _MILLION, "0.0001"),
+    "pages": BilledUnit(("input_document_kpages",), 1000, "0.005"),
 }
 """By their fields in `Extras`."""
 _MEDIA: Final = ("audio", "image", "video")

@@ -6,7 +6,7 @@ import tempfile
 import pytest
 from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
 from spanbrake.collector.cli.formatting import dollars, duration
-from spanbrake.collector.replay import run
+from spanbrake.collector.replay import replay
 from spanbrake.semconv import GAPS
 
 YEAR = 365 * 86400
@@ -64,7 +64,7 @@ def test_a_shared_budget_stops_only_the_sessions_that_ran_once_it_was_spent(tmp_
 
 
 def test_a_resend_is_recognised_however_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "BATCH", 1)
+    monkeypatch.setattr(replay, "BATCH", 1)
     path = save(tmp_path / "t", [chat("s")], [chat("other", YEAR)], [chat("s")])
     assert spanbrake("replay", path, "--json").json["totals"]["llm_calls"] == 2
 
@@ -84,7 +84,7 @@ def test_large_input_gives_the_same_report_through_a_scratch_store_that_is_remov
     untouched = scratch.stat().st_mtime_ns
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     for name, value in {"MEMORY_BYTES": 0, "PAGE": 1, "BATCH": 3}.items():
-        monkeypatch.setattr(run, name, value)
+        monkeypatch.setattr(replay, name, value)
     assert spanbrake("replay", traces, "--json").json == in_memory
     assert scratch.stat().st_mtime_ns > untouched
     assert not list(scratch.iterdir())

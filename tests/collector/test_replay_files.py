@@ -10,7 +10,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from rig.saved import chat, looping, request, save, spanbrake
 from spanbrake.collector.otlp import decode_json
-from spanbrake.collector.replay import Recording, documents
+from spanbrake.collector.replay import Recording, json_stream
 from spanbrake.regulator import Config
 
 CAPTURE = Path(__file__).parents[1] / "data/captures/google-adk-2.17.1-openai"
@@ -45,6 +45,7 @@ FORMS = {
     "pretty with a byte-order mark": b"\xef\xbb\xbf" + PRETTY.replace(b"\n", b"\r\n"),
     "array": json.dumps(REQUESTS).encode(),
     "pretty array": json.dumps(REQUESTS, indent=1, sort_keys=True).encode(),
+    "pretty documents in a bare array": b"[\n%s\n]" % PRETTY.replace(b"}{", b"},\n{"),
     "numbers as strings": LINES.replace(b": 1000}", b': "1000"}'),
     "metrics and empty requests": b'{}\n{"resourceMetrics": [{}]}\n' + LINES,
     "gzip": gzip.compress(LINES),
@@ -67,32 +68,69 @@ def test_every_way_of_saving_gives_the_same_report(tmp_path, form):
     assert report == replayed(tmp_path, LINES).json
 
 
-FAULTS = {
-    "cut last line": (LINES[:-30], "line 2: the JSON that begins here never ends"),
-    "cut first line": (LINES[:200] + b"\n" + LINES, "not valid UTF-8 JSON"),
-    "stray text": (LINES + b"INFO exporter started\n", "line 3: not valid UTF-8 JSON"),
-    "missing comma": (b'{\n"resourceSpans": []\n"x": 1}', "line 3: not valid UTF-8 JSON in the document"),
-    "other JSON": (LINES + b'{"batches": []}', "line 3: not OTLP/JSON"),
-    "a number": (b"7\n", "line 1: not OTLP/JSON"),
-    "a list of numbers": (b"[\n7,\n8]", "line 2: not OTLP/JSON"),
-    "wrong shape": (b'\n{"resourceSpans": 3}', "line 2: not OTLP/JSON traces"),
-    "bad id": (LINES.replace(b'"spanId": "', b'"spanId": "z'), "16 hex digits"),
+UNREADABLE = {
+    "text": (b"time,model\n1,gpt-4o\n", "line 1: not JSON"),
+    "other JSON": (b'{"rows": []}', "line 1: JSON in no known format"),
+    "a list of numbers": (b"[\n7,\n8]", "line 2: JSON in no known format"),
+    "zipkin v1": (b'[{"traceId": "1", "id": "2", "binaryAnnotations": []}]', "no known format"),
+    "missing comma": (b'{\n"resourceSpans": []\n"x": 1}', "line 3: not valid JSON in the document"),
+    "wrong shape": (b'\n{"resourceSpans": 3}', "line 2: malformed resourceSpans"),
+    "bad ids": (LINES.replace(b'"spanId": "', b'"spanId": "z'), "16 hex digits"),
     "deep": (b'{"resourceSpans":\n' + b"[" * 5000, "nested deeper than the limit"),
-    "utf-16": (LINES.decode().encode("utf-16"), "OTLP/JSON in UTF-8"),
-    "utf-16 with no mark": (LINES.decode().encode("utf-16-be"), "OTLP/JSON in UTF-8"),
-    "cut gzip": (gzip.compress(LINES)[:-20], "gzip data is damaged or cut short"),
-    "cut protobuf": (framed(PROTOBUF)[:-5], f"byte {len(PROTOBUF[0]) + 4}: the protobuf message"),
-    "framed noise": (framed([b"\xff" * 9]), "byte 0: neither OTLP protobuf"),
+    "utf-16": (LINES.decode().encode("utf-16"), "UTF-8"),
+    "utf-16 with no mark": (LINES.decode().encode("utf-16-be"), "UTF-8"),
+    "framed noise": (framed([b"\xff" * 9]), "byte 0: not an OTLP protobuf"),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_bad_file_is_named_with_the_place_and_the_cause(tmp_path, fault):
-    data, message = FAULTS[fault]
+@pytest.mark.parametrize("kind", UNREADABLE)
+def test_a_file_with_no_readable_record_is_refused_with_the_cause_and_the_formats(tmp_path, kind):
+    data, message = UNREADABLE[kind]
     status, out, err = replayed(tmp_path, data)
     assert (status, out) == (1, "")
     assert err.startswith(f"{tmp_path / 'saved'}: ")
-    assert message in err
+    assert all(part in err for part in (message, "OTLP", "Jaeger", "Zipkin", "Tempo", "ConsoleSpanExporter"))
+
+
+FIRST, SECOND = LINES.splitlines(keepends=True)
+DAMAGED = {
+    # The first request has 20 spans and the second has 2.
+    "cut last line": (LINES[:-30], 21, "line 2: the JSON that begins here never ends"),
+    "cut first line": (FIRST[:150] + b"\n" + SECOND, 2, "line 1: "),
+    "cut where a value is due": (b'{"resourceSpans": [\n' + LINES, 22, "line 1: the JSON that begins"),
+    "cut and appended to": (FIRST[:150] + SECOND, 2, "line 1: not valid JSON"),
+    "cut pretty document": (PRETTY[:200] + b"\n" + PRETTY, 22, "line "),
+    "stray text": (FIRST + b"[INFO] exporter started\n" + SECOND, 22, "line 2: not valid JSON"),
+    "other JSON": (LINES + b'{"level": "info"}', 22, "line 3: JSON in no known format"),
+    "bad id": (LINES.replace(b'"spanId": "', b'"spanId": "z', 1), 21, "16 hex digits"),
+    "bad field": (LINES.replace(b'"name": "step"', b'"name": []', 1), 21, "line 1: not OTLP/JSON traces"),
+    "span that is no object": (LINES.replace(b'"spans": [', b'"spans": [7, ', 1), 22, "malformed record"),
+    "cut gzip": (gzip.compress(FIRST) + gzip.compress(SECOND)[:12], 20, "gzip data is damaged or cut short"),
+    "cut protobuf": (framed(PROTOBUF)[:-5], 20, f"byte {len(PROTOBUF[0]) + 4}: the protobuf message"),
+    "bad frame": (framed([PROTOBUF[0], b"\xff" * 9, PROTOBUF[1]]), 22, "not an OTLP protobuf"),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGED)
+def test_a_damaged_record_costs_only_itself_and_is_counted(tmp_path, kind):
+    data, spans, message = DAMAGED[kind]
+    ran = replayed(tmp_path, data)
+    assert (ran.json["spans"], ran.json["faults"]) == (spans, {"record": 1})
+    assert ran.err.startswith(f"Skipped {tmp_path / 'saved'}: ")
+    assert message in ran.err
+
+
+def test_only_the_first_few_damaged_records_are_listed(tmp_path):
+    ran = replayed(tmp_path, b"noise\n" * 100 + LINES)
+    assert ran.json["faults"] == {"record": 100}
+    assert ran.err.splitlines()[5:] == ["Skipped 95 more damaged records"]
+
+
+def test_a_record_past_the_size_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_stream, "MAX_HELD_BYTES", 1000)
+    status, _, err = replayed(tmp_path, PRETTY)
+    assert status == 1
+    assert "the limit for one record" in err
 
 
 def test_a_missing_file_or_a_folder_is_refused_before_any_other_is_read(tmp_path):
@@ -161,8 +199,8 @@ def test_files_are_merged_by_time(tmp_path):
 def test_a_large_document_is_read_in_parts_that_keep_their_resource(
     tmp_path, monkeypatch, sort_keys, per_resource
 ):
-    monkeypatch.setattr(documents, "RECORDS", 5)
-    monkeypatch.setattr(documents, "LINE_BYTES", 999)
+    monkeypatch.setattr(json_stream, "RECORDS", 5)
+    monkeypatch.setattr(json_stream, "LINE_BYTES", 999)
     entries = [
         request([chat("s", second) for second in range(first, first + per_resource)], f"from-{first}")
         for first in range(0, 350, per_resource)
@@ -174,8 +212,8 @@ def test_a_large_document_is_read_in_parts_that_keep_their_resource(
 
 
 def test_one_large_document_is_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "RECORDS", 16)
-    monkeypatch.setattr(documents, "LINE_BYTES", 2**16)
+    monkeypatch.setattr(json_stream, "RECORDS", 16)
+    monkeypatch.setattr(json_stream, "LINE_BYTES", 2**16)
     path = save(
         tmp_path / "large.json", [chat("s", second) | {"name": "n" * 10_000} for second in range(1000)]
     )

@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
-from spanbrake.collector.tune.caps import fit, outcome
-from spanbrake.collector.tune.runs import UNITS, Run
+from spanbrake.collector.tune.caps import effect, fit
+from spanbrake.collector.tune.runs import UNITS, SessionRun
 from spanbrake.regulator import load_config
 
 
@@ -129,11 +129,11 @@ def test_a_fitted_cap_keeps_its_rate_on_runs_it_has_not_seen(rate):
     def sample():
         totals = (int(chance.lognormvariate(10, 1.5)) for _ in range(200))
         return {
-            str(n): Run({unit: [total] for unit in UNITS}, None, False, True)
+            str(n): SessionRun({unit: [total] for unit in UNITS}, None, False, True)
             for n, total in enumerate(totals)
         }
 
     stopped = sum(
-        len(outcome(sample(), fit(runs := sample(), runs, "tokens", rate)).stopped) for _ in range(100)
+        len(effect(sample(), fit(runs := sample(), runs, "tokens", rate)).stopped) for _ in range(100)
     )
     assert 0.75 * rate < stopped / 20_000 < 1.1 * rate

@@ -16,28 +16,31 @@ BATCH = 512
 PAGE = 10_000
 MEMORY_BYTES = 2**27
 """Larger input gets its ledger in a scratch file."""
-_ABSURD = 2**62  # The year 2116.
+_LATEST_TIME = 2**62
+"""The year 2116. A later time is a fault, and must not move the clock."""
 
-Record = dict[str, Any]
+Json = dict[str, Any]
 
 
 def _nanoseconds(iso: str) -> int:
     return (datetime.fromisoformat(iso) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
 
 
-def _occasion(kind: str, evidence: Record) -> tuple[Any, ...]:
+def _budget_window(kind: str, evidence: Json) -> tuple[Any, ...]:
     return kind, *map(evidence.get, ("budget", "key", "resets_at"))
 
 
 class Replay:
-    """Nothing expires here, nothing is downloaded, and the config's store and decision log are left alone."""
+    """One run of the engine. Nothing expires, and the config's store and decision log are left alone."""
 
     def __init__(self, config: Config, store: str) -> None:
         self._now = 0
         opened = open_store(store, bounded=False)
         self.regulator = Regulator(config, opened, lambda: self._now)
         own = [budget for budget in config.budgets if budget.per == "session"]
-        self._unshared = Regulator(config.model_copy(update={"budgets": own}), opened, lambda: self._now)
+        self._without_shared_budgets = Regulator(
+            config.model_copy(update={"budgets": own}), opened, lambda: self._now
+        )
         self._first_raised: dict[tuple[Any, ...], int] = {}
         self.regulator.subscribe(self._note_shared_budget)
         self.spans = 0
@@ -46,36 +49,42 @@ class Replay:
         self._faults: Counter[str] = Counter()
 
     def run(self, observations: Iterable[Observation]) -> None:
+        """Ingest them all, and close what is still open at the end."""
         stream = iter(observations)
         while batch := list(islice(stream, BATCH)):
-            for seen in batch:
-                self.spans += seen.source == "span"
-                if seen.dialect:
-                    self._dialects[seen.dialect] += 1
-                if seen.gaps or seen.faults:
-                    self._gaps.update(seen.gaps)
-                    self._faults.update(seen.faults)
-            self._now = max((seen.end for seen in batch if 0 < seen.end < _ABSURD), default=self._now)
+            for observation in batch:
+                self.spans += observation.source == "span"
+                if observation.dialect:
+                    self._dialects[observation.dialect] += 1
+                if observation.gaps or observation.faults:
+                    self._gaps.update(observation.gaps)
+                    self._faults.update(observation.faults)
+            self._now = max(
+                (observation.end for observation in batch if 0 < observation.end < _LATEST_TIME),
+                default=self._now,
+            )
             self.regulator.ingest(batch)
         self.regulator.finish()
 
-    def sessions(self) -> Iterator[Record]:
-        """Dearest first, each as it stood at its own last span."""
+    def sessions(self) -> Iterator[Json]:
+        """Most expensive first, each as it stood at its own last span."""
         for listed in self._listed():
             latest, self._now = self._now, _nanoseconds(listed["updated"])
             record = self.regulator.session(listed["id"]) or listed
             standing = record["standing"]
             if (
-                self._first_raised.get(_occasion(standing["kind"], standing["evidence"]), 0) // 1000 * 1000
+                self._first_raised.get(_budget_window(standing["kind"], standing["evidence"]), 0)
+                // 1000
+                * 1000
                 > self._now
             ):
                 # Other sessions filled this budget only after this one had ended.
-                record = self._unshared.session(listed["id"]) or listed
+                record = self._without_shared_budgets.session(listed["id"]) or listed
             self._now = latest
             yield record
 
-    def summary(self) -> Record:
-        """All of the report but its sessions."""
+    def summary(self, damaged_records: int = 0) -> Json:
+        """All of the report but its sessions. The records that never reached it count among its faults."""
         sums, unnamed, silent, uncached, unpriced = totals(self._listed()), 0, 0, 0, set[str]()
         for record in self._listed():
             unnamed += not record["named"]
@@ -102,18 +111,22 @@ class Replay:
                 if gaps.get(key)
             ],
             "unpriced_models": sorted(unpriced),
-            "faults": dict(self._faults.most_common()),
+            "faults": dict((self._faults + Counter(record=damaged_records)).most_common()),
         }
 
     def close(self) -> None:
+        """Release the private store."""
         self.regulator.close()
 
     def _note_shared_budget(self, update: Update) -> None:
         if type(update) is DecisionUpdate and update.decision.evidence.get("per", "session") != "session":
-            occasion, time = _occasion(update.decision.kind, update.decision.evidence), update.decision.time
-            self._first_raised[occasion] = min(time, self._first_raised.get(occasion, time))
+            window, time = (
+                _budget_window(update.decision.kind, update.decision.evidence),
+                update.decision.time,
+            )
+            self._first_raised[window] = min(time, self._first_raised.get(window, time))
 
-    def _listed(self) -> Iterator[Record]:
+    def _listed(self) -> Iterator[Json]:
         for offset in count(0, PAGE):
             yield from (page := self.regulator.sessions(offset, PAGE))
             if len(page) < PAGE:

@@ -1,6 +1,6 @@
 """OTLP protobuf: a bare request, several in a row, or the Collector's length-prefixed file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
@@ -8,11 +8,10 @@ from ..otlp import OtlpError, decode_protobuf
 
 MAX_BYTES = 2**28
 _RESOURCE_TAG = b"\n"
-_NOT_OTLP = "neither OTLP protobuf nor OTLP/JSON in UTF-8; save it as one of these, plain or with gzip"
 
 
-def requests(stream: IO[bytes]) -> Iterator[Any]:
-    """The trace and log requests of a stream."""
+def requests(stream: IO[bytes], on_damage: Callable[[str], None]) -> Iterator[Any]:
+    """The trace and log requests of a stream. `on_damage` hears of each message that is left out."""
     offset = 0
     while head := stream.read(1):
         try:
@@ -25,10 +24,15 @@ def requests(stream: IO[bytes]) -> Iterator[Any]:
             else:
                 data = _take(stream, int.from_bytes(head + _take(stream, 3)))
                 size = len(data) + 4
+        except OtlpError as error:
+            # Without this message's length, there is no telling where the next one begins.
+            on_damage(f"byte {offset}: {error}, so the rest of the file is lost")
+            return
+        try:
             if (request := _decode(data)) is not None:
                 yield request
-        except OtlpError as error:
-            raise OtlpError(f"byte {offset}: {error}") from None
+        except OtlpError:
+            on_damage(f"byte {offset}: not an OTLP protobuf message")
         offset += size
 
 
@@ -41,16 +45,17 @@ def _varint(stream: IO[bytes]) -> bytes:
 
 def _take(stream: IO[bytes], size: int) -> bytes:
     if size > MAX_BYTES:
-        raise OtlpError(f"{_NOT_OTLP}, with at most {MAX_BYTES >> 20} MiB in one protobuf message")
+        raise OtlpError(f"not a protobuf message within the limit of {MAX_BYTES >> 20} MiB")
     if len(data := stream.read(size)) < size:
-        raise OtlpError(
-            f"the protobuf message that begins here never ends; it was cut short, or is {_NOT_OTLP}"
-        )
+        raise OtlpError("the protobuf message that begins here never ends")
     return data
 
 
 def _decode(data: bytes) -> Any:
-    """A message does not name its signal, but each signal's records keep their time in a different field."""
+    """A message does not name its signal, but each signal's records keep their time in a different field.
+
+    Metrics give None, and anything else raises `OtlpError`.
+    """
     with suppress(OtlpError):
         traces: Any = decode_protobuf("traces", data)
         spans = (
@@ -68,8 +73,5 @@ def _decode(data: bytes) -> Any:
         )
         if any(log.time_unix_nano or log.observed_time_unix_nano for log in records):
             return logs
-    try:
-        decode_protobuf("metrics", data)
-    except OtlpError:
-        raise OtlpError(_NOT_OTLP) from None
+    decode_protobuf("metrics", data)
     return None
