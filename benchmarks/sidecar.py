@@ -15,7 +15,9 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -40,7 +42,10 @@ def measure(requests):
 
 
 def cpu_ratio(batches, *, forward=True):
-    """The sidecar's CPU, with the default store, over that of parsing and reading attributes into dicts."""
+    """The sidecar's CPU, with the default store, over that of parsing and reading attributes into dicts.
+
+    Each batch is parsed three times in a row and the best time counts, so the peer has warm caches.
+    """
     bodies = [batch.SerializeToString() for batch in batches]
     figures = _ingest(bodies, PROTOBUF, _spans(batches[1:]), forward, floor=_parse_and_read)
     return figures | {"ratio": figures["us_per_span"] / figures["floor_us_per_span"]}
@@ -172,9 +177,9 @@ def _ingest(bodies, kind, spans, forward, floor=None):
         for body in bodies[1:]:
             _post(connection, "/v1/traces", body, kind)
             if floor:
-                started = time.thread_time()
-                floor(body)
-                floor_seconds += time.thread_time() - started
+                floor_seconds += min(
+                    timeit.repeat(partial(floor, body), timer=time.thread_time, number=1, repeat=3)
+                )
         time.sleep(0.2)
         seconds = _cpu_seconds(process) - before
         peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
@@ -202,8 +207,8 @@ def _as_json(batch):
 
 
 def _cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """Of all its threads, from the process's own CPU clock, which is finer than /proc's ticks."""
+    return time.clock_gettime((~process.pid << 3) | 2)
 
 
 def _connect(port):

@@ -56,6 +56,8 @@ class Ingester:
         # Two at once would finish no sooner under the GIL, and would hold two decoded requests in memory.
         self._decoding = threading.Lock()
         self._dedup = DecisionDedup()
+        self._last_was_plain = True
+        """Whether the last batch had no GenAI span. Asking `all_plain` costs a second parse."""
         self._forwarding = regulator.config.sidecar.read(SidecarSettings).forward
         self.reconfigure()
         regulator.subscribe(self._on_update)
@@ -107,7 +109,8 @@ class Ingester:
             self._metrics.count(m.MALFORMED, field="otlp_value")
         annotations, as_sent = Annotations(content=self._quote), not (as_json or repairs)
         if isinstance(request, ExportTraceServiceRequest):
-            self._judge_spans(request, annotations, plain=as_sent and all_plain(data, self._reader))
+            plain = as_sent and self._last_was_plain and all_plain(data, self._reader)
+            self._judge_spans(request, annotations, plain=plain)
         elif isinstance(request, ExportLogsServiceRequest):
             self._judge_logs(request, annotations)
         if not (self._forwarder and items):
@@ -129,12 +132,13 @@ class Ingester:
         self, request: ExportTraceServiceRequest, annotations: Annotations, *, plain: bool
     ) -> None:
         read = list(read_spans(request, self._reader, self._throttle.yield_to_checks, plain=plain))
-        # Exporters group spans by library, but slices must keep the order of events, within a trace and
-        # across a session's traces. Keeping a trace together also makes each slice touch few records.
+        # Exporters group spans by library, but chunks must keep the order of events, within a trace and
+        # across a session's traces. Keeping a trace together also makes each chunk touch few records.
         if decoded := [raw for _, raw, _ in read if raw]:
             read.sort(key=lambda each: each[2].order)
             places: dict[str, int] = {}
             read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
+        self._last_was_plain = not decoded
         verdicts = self._ingest([observation for _, _, observation in read])
         if not self._forwarder:
             return

@@ -143,8 +143,10 @@ def test_ten_thousand_sessions_are_searchable_but_few_are_drawn(page, saved, tmp
     expect(listed(page)).to_have_text(["s-9999"])
 
 
-def test_an_overfull_page_keeps_the_dearest_and_those_with_decisions(page, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(document, "DEAREST", 1)
+def test_an_overfull_page_keeps_the_most_expensive_and_those_with_decisions(
+    page, saved, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(document, "MAX_SESSIONS", 1)
     long, stuck, calm, odd = saved[1]["sessions"]
     (path := tmp_path / "few.html").write_text(
         render(saved[1] | {"sessions": [calm, odd, stuck, long]}), "utf-8"

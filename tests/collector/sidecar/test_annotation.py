@@ -9,7 +9,7 @@ from rig.batches import PRICES, call, capped, logs, pairs, record, said, span, t
 from rig.programs import wait_for
 from spanbrake.collector.otlp import attributes
 from spanbrake.collector.sidecar import Sidecar
-from spanbrake.collector.sidecar.annotate import Additions
+from spanbrake.collector.sidecar.annotate import Annotations
 from spanbrake.regulator import CircuitBreak
 
 GUARDED = {"guardrail": {"input": ["plutonium"]}}
@@ -176,8 +176,8 @@ def test_decision_log_gets_each_decision(backend, tmp_path):
 
 def test_evidence_keeps_its_types_and_a_count_too_large_for_otlp_becomes_text():
     evidence = {"flag": True, "count": 3, "share": 0.5, "tools": ["a", "b"], "huge": 2**70}
-    additions = Additions(content=False)
-    additions.link(CircuitBreak("why", evidence=evidence), "shop")
-    (event,) = additions.linked.resource_spans[0].scope_spans[0].spans[0].events
+    annotations = Annotations(content=False)
+    annotations.link(CircuitBreak("why", evidence=evidence), "shop")
+    (event,) = annotations.linked.resource_spans[0].scope_spans[0].spans[0].events
     got = {key: attributes(event.attributes)[f"spanbrake.decision.{key}"] for key in evidence}
     assert repr(got) == repr(evidence | {"huge": "1180591620717411303424"})
