@@ -1,6 +1,6 @@
 """The engine: events in, decisions out. It needs no OpenTelemetry."""
 
-from .admission import Admission, CallRequest, UnknownReservationError
+from .admission import Admission, CallRequest, Headroom, UnknownReservationError
 from .budgets.state import BudgetState
 from .config import Config, ConfigError, ConfigSource, load_config
 from .decisions import (
@@ -34,8 +34,8 @@ from .events import (
     Usage,
     UserCorrection,
 )
-from .ledger.intake import Verdict
-from .sessions.report import totals
+from .pipeline import Verdict
+from .session_records import totals
 from .stores import StoreError, StoreUnavailableError
 from .text import estimate_tokens, mask
 from .updates import CostUpdate, DecisionUpdate, Measure, ToolUpdate, Update
@@ -60,6 +60,7 @@ __all__ = [
     "Event",
     "Extras",
     "GuardrailBlock",
+    "Headroom",
     "LoopWarn",
     "LowConfidenceSpans",
     "Measure",

@@ -1,5 +1,7 @@
 """Asking before a model call."""
 
+from decimal import Decimal
+
 from msgspec import Struct
 
 from .decisions import AnyDecision
@@ -24,12 +26,29 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     """The user's latest message. A refused call makes no span, so a new turn is reported here."""
     min_input_tokens: int | None = None
     """The part of the prompt that `truncate` cannot drop."""
+    host: str = ""
+    """The server that will be called, which may have prices of its own."""
+    service_tier: str = ""
+    unknown_size: bool = False
+    """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""
 
     def __post_init__(self) -> None:
         Usage(self.input_tokens, self.max_output_tokens or 0)
 
 
+class Headroom(Struct, frozen=True):
+    """The least that any enforcing budget has left after a reservation. None where none has that unit."""
+
+    usd: Decimal | None = None
+    tokens: int | None = None
+    calls: int | None = None
+    reserved_usd: Decimal = Decimal(0)
+    """The worst case of the call that was reserved."""
+
+
 class Admission(Struct, frozen=True):
+    """The answer to a `CallRequest`."""
+
     decision: AnyDecision
     reservation: str | None
     """None where the call is refused."""
@@ -38,6 +57,10 @@ class Admission(Struct, frozen=True):
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
     """With `max_input_tokens`, set where the call must be truncated to fit."""
+    headroom: Headroom | None = None
+    """None where no cap applies to the call."""
+    advice: tuple[AnyDecision, ...] = ()
+    """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
 
 
 class UnknownReservationError(KeyError):

@@ -5,38 +5,49 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypeVar
 
-from . import gate
+import msgspec
+
+from . import calls, session_records
 from .admission import Admission, CallRequest
-from .budgets.resets import reset_account, reset_session
 from .budgets.state import BudgetState, states
-from .config import Config, ConfigSource, load_config
+from .config import Config, ConfigError, ConfigSource, load_config
+from .corrections import MEMORIES, stored_memories
 from .decisions import AnyDecision, CircuitBreak, strictest
-from .desk import STOP_MEMORY, Desk, StoredMemories
-from .detectors import TextCache, decode_export, encode_export
-from .direct import tell
-from .events import SECOND, Cost, Event, Observation, Usage
+from .detectors import TextCache, UserMemory, decode_export, encode_export
+from .events import SECOND, SESSION, Cost, Event, Observation, Usage
 from .ids import bounded
-from .ledger.intake import Verdict, close_silent, take
+from .ingestion import Ingestion
+from .ledger import silent_traces
 from .money import to_usd
+from .pipeline import Pipeline, Verdict
 from .policy import Policy
 from .prices import Prices
-from .sessions import report
-from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOPS
-from .stores import Store, Transaction, open_store
+from .runtime import log_once
+from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOP_SECONDS, STOPS, Session
+from .stores import Store, StoreUnavailableError, Transaction, open_store
+from .stores.buffered import replay
+from .stores.journal import NewerJournalError, abandoned_journals
 from .updates import Update
 
 T = TypeVar("T")
-_log = logging.getLogger("spanbrake")
+
 _EXPIRE_EVERY = 60 * SECOND
-_UNTENDED = 300 * SECOND
+_SWEEP_AT_LEAST_EVERY = 300 * SECOND
 _MAX_STOPPED = 5000
+_EVENT_BYTES = 4000
+"""What a call with no span is taken to hold of text."""
 
 
 class Regulator:
-    """Safe to use from many threads. A method that needs the store may raise `StoreError`."""
+    """Counts calls, holds budgets and runs the detectors.
+
+    Safe to use from many threads. A method that needs the store may raise `StoreError`.
+    """
 
     def __init__(
         self,
@@ -49,21 +60,31 @@ class Regulator:
         store = store or self.config.store or "memory"
         self._store = open_store(store) if isinstance(store, str) else store
         self.clock = clock
-        self._subscribers: tuple[Callable[[Update], None], ...] = ()
-        self._failed: set[int] = set()
+        self._subscribers: tuple[tuple[Callable[[Update], None], type[Update] | None], ...] = ()
+        self._reconfigured: tuple[Callable[[Config], None], ...] = ()
         self._swept = self._expired = clock()
+        self._latest_pipeline: Pipeline | None = None
+        self._journal_policy = (b"", self._policy)
 
     @property
     def config(self) -> Config:
+        """The config in force."""
         return self._policy.config
 
     @property
     def prices(self) -> Prices:
+        """The prices in force."""
         return self._policy.prices
 
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""
         self._policy = Policy(load_config(config), self._texts)
+        for callback in self._reconfigured:
+            callback(self.config)
+
+    def on_reconfigure(self, callback: Callable[[Config], None]) -> None:
+        """Hear of each new config, once it is in force."""
+        self._reconfigured += (callback,)
 
     def on_event(
         self,
@@ -84,33 +105,35 @@ class Regulator:
             raise TypeError(f"{type(event).__name__} is not one of the regulator's events")
         names = self._policy.names(attributes or {}, session, user)
         fresh, time = secrets.token_hex(16), time or self.clock()
-        seen = Observation(
-            trace_id or fresh, fresh[:16], span_id, time, time, names, "direct", service=service
-        )
-        self._tend()
-        return self._write(lambda desk: tell(desk, seen, event, traced=bool(trace_id)))
+        where = Observation(trace_id or fresh, fresh[:16], span_id, time, time, names, "direct", service)
+        self._sweep_if_due()
+        return self._write(lambda pipeline: calls.record_event(pipeline, where, event, traced=bool(trace_id)))
 
     def ingest(self, observations: Sequence[Observation]) -> list[Verdict]:
         """Take what spans and log records said, all or nothing. Returns what to add to each."""
-        return self._write(lambda desk: take(desk, observations), carried=True)
+        job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
+        self._ready_store().transact(job.run, job.size, job.spans)
+        self._publish(job.updates)
+        return job.verdicts
 
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """The decision that stands now. Name the `user` to apply their budgets to a session not yet seen."""
-        return self._read(lambda desk: decide(desk, session, user))
+        return self._read(lambda pipeline: decide(pipeline, session, user), ranked=False)
 
     def check(self, request: CallRequest) -> Admission:
         """Ask before a model call, and reserve its worst case."""
         name = secrets.token_hex(16)
-        self._tend()
-        return self._write(lambda desk: gate.check(desk, request, name))
+        self._sweep_if_due()
+        return self._write(lambda pipeline: calls.check(pipeline, request, name))
 
     def would_exceed(self, request: CallRequest) -> AnyDecision:
         """What `check` would say of the budgets and standing breaks. Nothing is reserved or recorded."""
-        return self._read(lambda desk: gate.would_exceed(desk, request, secrets.token_hex(16)))
+        name = secrets.token_hex(16)
+        return self._read(lambda pipeline: calls.would_exceed(pipeline, request, name), ranked=False)
 
     def settle(self, reservation: str, cost: Cost, events: Sequence[Event] = ()) -> AnyDecision:
         """Replace a reservation with the real cost. Settling again charges nothing more."""
-        return self._write(lambda desk: gate.settle(desk, reservation, cost, events))
+        return self._write(lambda pipeline: calls.settle(pipeline, reservation, cost, events))
 
     def charge(
         self,
@@ -123,11 +146,11 @@ class Regulator:
         end: int,
     ) -> AnyDecision:
         """Settle a call that was made with no reservation. `call` is the caller's own id for it."""
-        return self._write(lambda desk: gate.charge(desk, call, request, cost, events, start, end))
+        return self._write(lambda pipeline: calls.charge(pipeline, call, request, cost, events, start, end))
 
     def release(self, reservation: str) -> None:
         """Free the reservation of a call that cost nothing."""
-        self._write(lambda desk: gate.release(desk, reservation))
+        self._write(lambda pipeline: calls.release(pipeline, reservation))
 
     def estimate(self, model: str, input_tokens: int, output_tokens: int = 0) -> Decimal | None:
         """The price in USD of a call of this size, or None if the model has no known price."""
@@ -135,35 +158,34 @@ class Regulator:
         return to_usd(quote.pico) if quote else None
 
     def session(self, session: str) -> dict[str, Any] | None:
-        return self._read(
-            lambda desk: (
-                (found := desk.tx.get(SESSIONS, bounded(session))) and report.record(desk, found, steps=True)
-            )
+        """A session's record with its latest steps, or None if it is not known."""
+        return self._read_session(
+            session, lambda pipeline, found: session_records.record(pipeline, found, steps=True)
         )
 
     def sessions(self, offset: int = 0, limit: int = 100, *, steps: bool = False) -> list[dict[str, Any]]:
-        """Session records, the dearest first."""
+        """Session records, the most expensive first."""
         return self._read(
-            lambda desk: [
-                report.record(desk, found, steps=steps)
-                for _, found in desk.tx.top(SESSIONS, BY_COST, offset, limit)
+            lambda pipeline: [
+                session_records.record(pipeline, found, steps=steps)
+                for _, found in pipeline.tx.top(SESSIONS, BY_COST, offset, limit)
+                if not found.only_checked
             ]
         )
 
     def snapshot(self, session: str) -> dict[str, Any] | None:
-        return self._read(
-            lambda desk: (found := desk.tx.get(SESSIONS, bounded(session))) and report.snapshot(desk, found)
-        )
+        """A session's main figures in one flat mapping, or None if it is not known."""
+        return self._read_session(session, session_records.snapshot)
 
     def stopped(self) -> dict[str, int]:
         """How many sessions are under a circuit break from the past day, by reason."""
 
-        def count(desk: Desk) -> dict[str, int]:
-            stops = desk.tx.top(STOPS, BY_STOP, 0, _MAX_STOPPED)
-            names = [name for name, when in stops if when > desk.now - STOP_MEMORY * SECOND]
-            desk.tx.prefetch((SESSIONS, name) for name in names)
-            standing = (decide(desk, name, "") for name in names)
-            return dict(Counter(found.reason for found in standing if isinstance(found, CircuitBreak)))
+        def count(pipeline: Pipeline) -> dict[str, int]:
+            stops = pipeline.tx.top(STOPS, BY_STOP, 0, _MAX_STOPPED)
+            names = [name for name, when in stops if when > pipeline.now - STOP_SECONDS * SECOND]
+            pipeline.tx.prefetch((SESSIONS, names))
+            decisions = (decide(pipeline, name, "") for name in names)
+            return dict(Counter(found.reason for found in decisions if isinstance(found, CircuitBreak)))
 
         return self._read(count)
 
@@ -174,54 +196,81 @@ class Regulator:
         key = key and bounded(key)
         rules = [rule for rule in self._policy.rules if name in (None, rule.name)]
         return self._read(
-            lambda desk: [state for rule in rules for state in states(desk.tx, rule, key, limit, desk.now)]
+            lambda pipeline: [
+                state for rule in rules for state in states(pipeline.tx, rule, key, limit, pipeline.now)
+            ]
         )
 
     def lift(self, session: str) -> bool:
         """End a loop, failure or quality break. False if none stood."""
 
-        def lift(desk: Desk) -> bool:
-            if desk.tx.get(SESSIONS, bounded(session)) is None:
-                return False
-            lifted = desk.policy.detectors.lift(desk.session(bounded(session)).conduct)
-            desk.save()
-            return lifted
+        def lift(pipeline: Pipeline) -> bool:
+            return pipeline.policy.detectors.lift(pipeline.sessions.records[bounded(session)].detectors)
 
         return self._write(lift)
 
     def reset(self, session: str) -> bool:
         """Lift a session's breaks and start its own budgets from zero. False if it is not known."""
-        return self._write(lambda desk: reset_session(desk, bounded(session)))
+
+        def reset(pipeline: Pipeline) -> bool:
+            found = pipeline.sessions.records[bounded(session)]
+            if not found.exists:
+                return False
+            pipeline.policy.detectors.lift(found.detectors)
+            found.budgets.refused = {}
+            for rule in pipeline.policy.rules:
+                if rule.per == SESSION:
+                    pipeline.budgets.reset(rule, found.id, pipeline.now)
+            return True
+
+        return self._write(reset)
 
     def reset_budget(self, name: str, key: str) -> bool:
         """Start one key of a budget from zero in the current window. False if it had spent nothing."""
+        rules = [rule for rule in self._policy.rules if rule.name == name]
         return self._write(
-            lambda desk: (
-                bool(rule := desk.policy.rule_named.get(name)) and reset_account(desk, rule, bounded(key))
-            )
+            lambda pipeline: any(pipeline.budgets.reset(rule, bounded(key), pipeline.now) for rule in rules)
         )
 
     def export_memory(self, user: str | None = None) -> str:
         """The correction memory of one user, or of all, as versioned JSON."""
-        return self._read(lambda desk: encode_export(StoredMemories(desk.tx).stored(user and bounded(user))))
+        return self._read(
+            lambda pipeline: encode_export(stored_memories(pipeline.tx, user and bounded(user)))
+        )
 
     def import_memory(self, text: str) -> int:
-        """Take what `export_memory` gave, or raise `ValueError`. Returns how much was imported."""
-        users = decode_export(text)
-        self._write(lambda desk: StoredMemories(desk.tx, users).save())
-        return len(users)
+        """Take what `export_memory` gave, or raise `ValueError`. Returns how many users were imported."""
+        count = len(decode_export(text))
+
+        def replace_memories(pipeline: Pipeline) -> None:
+            for user, memory in decode_export(text).items():
+                pipeline.tx[MEMORIES].overwrite(user, memory)
+
+        self._write(replace_memories)
+        return count
 
     def forget(self, user: str) -> bool:
-        """Erase one user's correction memory."""
-        self._texts.forget(bounded(user))
-        return self._write(lambda desk: StoredMemories(desk.tx).erase(bounded(user)))
+        """Erase one user's correction memory, and their text in this process. False if none was stored."""
+        self._texts.forget(user := bounded(user))
 
-    def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
-        """Hear of each cost and decision once it is committed. Returns the function that unsubscribes."""
-        self._subscribers += (callback,)
+        def forget(pipeline: Pipeline) -> bool:
+            memories = pipeline.tx[MEMORIES]
+            stored, memories[user] = memories[user].kinds, UserMemory()
+            return bool(stored)
+
+        return self._write(forget)
+
+    def subscribe(
+        self, callback: Callable[[Update], None], only: type[Update] | None = None
+    ) -> Callable[[], None]:
+        """Hear of each update, or of one kind `only`, once it is committed.
+
+        The callback may run on any thread. Returns the function that unsubscribes.
+        """
+        self._subscribers += ((callback, only),)
 
         def unsubscribe() -> None:
-            self._subscribers = tuple(other for other in self._subscribers if other is not callback)
+            self._subscribers = tuple(other for other in self._subscribers if other[0] is not callback)
 
         return unsubscribe
 
@@ -231,6 +280,7 @@ class Regulator:
         self._close_silent(now - int(self.config.retention.open_traces * SECOND))
         if abs(now - self._expired) >= _EXPIRE_EVERY:
             self._expired = now
+            self._take_over_journals(self._store, empty_too=True)
             self._store.sweep(now)
         self.prices.refresh_if_due(now)
 
@@ -239,47 +289,109 @@ class Regulator:
         self._close_silent(2**63)
 
     def flush(self) -> None:
-        """Commit what is waiting. Only the span processor's regulator ever leaves anything waiting."""
+        """Commit what is waiting. Only a `JournaledRegulator` ever leaves anything waiting."""
 
     def close(self) -> None:
+        """Let go of the store."""
         self._store.close()
 
-    def _opened(self) -> Store:
+    def _ready_store(self) -> Store:
+        """The store, with all that ended processes left in their journals."""
+        if self._store.journals:
+            # What cannot be stored now stays in its journal, and must not fail a caller who only reads.
+            with suppress(StoreUnavailableError):
+                self._take_over_journals(self._store)
         return self._store
 
-    def _tend(self) -> None:
+    def _take_over_journals(self, store: Store, *, empty_too: bool = False) -> None:
+        for journal in abandoned_journals(store.journals, empty_too=empty_too) if store.journals else ():
+            stored = False
+            try:
+                replay(journal, self._restore, store.transact, self._dropped)
+                stored = True
+            except (NewerJournalError, ConfigError) as error:
+                log_once(
+                    "journal format",
+                    logging.ERROR,
+                    "A journal cannot be read, and was left as it is: %s",
+                    error,
+                )
+            finally:
+                journal.close(delete=stored)
+
+    def _restore(self, header: bytes, entry: bytes) -> Ingestion | None:
+        """A journal is charged under the budgets and prices of the process that wrote it."""
+        known, policy = self._journal_policy
+        if header == self._policy.journal_header:
+            policy = self._policy
+        elif header != known:
+            policy = Policy(load_config(msgspec.json.decode(header)), self._texts)
+            self._journal_policy = (header, policy)
+        job = Ingestion((), 0, policy, self._pipeline_for, self._publish)
+        return job if job.restore(entry) else None
+
+    def _dropped(self, error: Exception) -> None:
+        """Some spans can never be stored."""
+        log_once("dropped spans", logging.ERROR, "Some spans could not be counted", error=error)
+
+    def _sweep_if_due(self) -> None:
         """A regulator that is used alone has nobody to call `sweep`."""
-        if self.clock() - self._swept > _UNTENDED:
+        if self.clock() - self._swept > _SWEEP_AT_LEAST_EVERY:
             self.sweep()
 
     def _close_silent(self, before: int) -> None:
-        while self._policy.rules and self._write(lambda desk: close_silent(desk, before)):
-            pass
+        def close(silent: list[str], pipeline: Pipeline) -> None:
+            for trace_id in silent:
+                pipeline.apply_corrections(pipeline.ledger.close(trace_id, pipeline.now))
 
-    def _read(self, work: Callable[[Desk], T]) -> T:
-        return self._opened().view(lambda tx: work(Desk(tx, self._policy, self.clock())))
+        while self._policy.rules and (
+            silent := self._read(lambda pipeline: silent_traces(pipeline.tx, before))
+        ):
+            self._write(partial(close, silent))
 
-    def _write(self, work: Callable[[Desk], T], *, carried: bool = False) -> T:
-        now = self.clock()
+    def _pipeline_for(self, tx: Transaction, policy: Policy) -> Pipeline:
+        pipeline = self._latest_pipeline
+        if pipeline is None or pipeline.tx is not tx or pipeline.policy is not policy:
+            pipeline = self._latest_pipeline = Pipeline(tx, policy)
+        return pipeline
+
+    def _bound(self, work: Callable[[Pipeline], T]) -> Callable[[Transaction], tuple[T, list[Update]]]:
+        """Work as a store runs it. It keeps its time and its rules if it is run again."""
+        now, policy = self.clock(), self._policy
 
         def run(tx: Transaction) -> tuple[T, list[Update]]:
-            desk = Desk(tx, self._policy, now, carried=carried)
-            return work(desk), desk.updates
+            pipeline = self._pipeline_for(tx, policy)
+            updates = pipeline.begin(now)
+            return work(pipeline), updates
 
-        result, updates = self._opened().transact(run, now)
+        return run
+
+    def _read(self, work: Callable[[Pipeline], T], *, ranked: bool = True) -> T:
+        store = self._ready_store()
+        return (store.view if ranked else store.peek)(self._bound(work))[0]
+
+    def _read_session(self, id: str, read: Callable[[Pipeline, Session], T]) -> T | None:
+        def run(pipeline: Pipeline) -> T | None:
+            session = pipeline.sessions.records[bounded(id)]
+            return read(pipeline, session) if session.exists else None
+
+        return self._read(run, ranked=False)
+
+    def _write(self, work: Callable[[Pipeline], T]) -> T:
+        result, updates = self._ready_store().transact(self._bound(work), _EVENT_BYTES)
         self._publish(updates)
         return result
 
     def _publish(self, updates: list[Update]) -> None:
-        for callback in self._subscribers:
+        for callback, only in self._subscribers:
             for update in updates:
                 try:
-                    callback(update)
-                except Exception:
-                    if id(callback) not in self._failed:
-                        self._failed.add(id(callback))
-                        _log.exception("A subscriber failed; it stays subscribed, and this is logged once")
+                    if only is None or type(update) is only:
+                        callback(update)
+                except Exception as error:
+                    message = "A subscriber failed; it stays subscribed, and this is logged once"
+                    log_once(f"subscriber {id(callback)}", logging.ERROR, message, error=error)
 
 
-def decide(desk: Desk, session: str, user: str) -> AnyDecision:
-    return strictest(report.standing(desk, desk.session(bounded(session)), bounded(user)), session)
+def decide(pipeline: Pipeline, session: str, user: str) -> AnyDecision:
+    return strictest(pipeline.active(pipeline.sessions.records[bounded(session)], bounded(user)), session)

@@ -9,6 +9,8 @@ MAX_LENGTH: Final = 200
 
 def bounded(name: str) -> str:
     """Long ones stay distinct, and read the same whether they come on a span or from a caller."""
+    if not name.isascii():
+        name = name.encode(errors="replace").decode()  # Half a surrogate pair cannot be stored.
     if len(name) <= MAX_LENGTH:
         return name
     return f"{name[: MAX_LENGTH - 17]}~{xxh3_64_hexdigest(name.encode(errors='replace'))}"

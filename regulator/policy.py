@@ -1,41 +1,54 @@
 """A config, made ready for use."""
 
 from collections.abc import Mapping
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from .budgets.rule import Rule
 from .config import Config
+from .decisions import AnyDecision
 from .detectors import Detectors, TextCache
-from .events import SESSION, USER, Cost, Usage
+from .events import AGENT, SECOND, SESSION, USER
 from .ids import bounded
+from .ledger import LedgerRules
 from .prices import Prices
-from .sessions.session import Entry
+from .stores.table import Lifetimes
 
-_NO_USAGE = Usage()
+_DECIDES_CHARGES = {"budgets", "prices", "pricing", "retention"}
 
 
 class Policy:
     def __init__(self, config: Config, texts: TextCache) -> None:
-        self.config = config
+        self.config, retention = config, config.retention
         self.prices = Prices(config)
         self.detectors = Detectors(config, self.prices, texts)
-        self.rules = [Rule(budget) for budget in config.budgets]
-        self.rule_named = {rule.name: rule for rule in self.rules}
-        self.dimensions = (SESSION, USER, *config.attributes)
-        """What an ancestor can name."""
-        self.span_ttl = max(1, int(config.retention.spans))
-        self.reservation_ttl = self.span_ttl + int(config.retention.reservations)
-        self.session_ttl = max(1, int(config.retention.sessions))
-        self.assumed = Usage(config.pricing.unknown_input_tokens, config.pricing.unknown_output_tokens)
+        self.rules = [Rule(budget, self.prices.canonical) for budget in config.budgets]
+        inherited = tuple(dict.fromkeys((SESSION, USER, AGENT, *config.attributes)))
+        self.ledger = LedgerRules(
+            self.prices,
+            inherited,
+            tuple(key for key in inherited if any(rule.per == key for rule in self.rules)),
+            int((retention.spans / 2 - retention.open_traces) * SECOND),
+        )
+        periods = (retention.spans, retention.resends, retention.sessions, retention.reservations)
+        self.lifetimes = Lifetimes(0, *(max(1, int(seconds)) for seconds in periods))
+
+    @cached_property
+    def journal_header(self) -> bytes:
+        """The settings that another process needs to charge this one's journal as this one would."""
+        leave_out = {"pricing": {"refresh", "refresh_url"}}  # The URL may hold a credential.
+        return self.config.model_dump_json(
+            include=_DECIDES_CHARGES, exclude=leave_out, exclude_defaults=True
+        ).encode()
 
     def names(self, attributes: Mapping[str, str], session: str, user: str) -> dict[str, str]:
         """What a caller gives, as a span would name it."""
         given = {**attributes, SESSION: session, USER: user}
-        return {key: bounded(str(given[key])) for key in self.dimensions if given.get(key)}
+        return {key: bounded(str(given[key])) for key in self.ledger.inherited if given.get(key)}
 
-    def entry(self, cost: Cost, start: int, end: int, calls: int) -> Entry:
-        bill, model = self.prices.bill(cost, start), cost.model or cost.request_model or "unknown"
-        amounts = (bill.pico, bill.estimated_pico, bill.saved_pico, calls, bill.unpriced, bill.unmetered)
-        return Entry(model, bill.provider, cost.usage or _NO_USAGE, *amounts, cost.error, end - start)
-
-    def worst(self, cost: Cost, usage: Usage, time: int) -> int:
-        return self.prices.worst_case(cost, usage, time)
+    def storable(self, decision: AnyDecision) -> AnyDecision:
+        """A decision without the text that it quotes, unless the user opted in to storing that."""
+        return (
+            replace(decision, content={}) if decision.content and not self.config.content.emit else decision
+        )

@@ -6,16 +6,19 @@ from typing import Literal
 from msgspec import Struct
 
 from .decisions import AnyDecision
-from .events import Usage
+from .events import AGENT, SECOND, SESSION, USER, Usage
 from .money import to_usd
 
 
-class CostUpdate(Struct, frozen=True, gc=False):
-    """A charge, or with `sign` -1 the withdrawal of one that a later report corrected or moved."""
+class CostUpdate(Struct, frozen=True, array_like=True, gc=False):
+    """A charge for a model call, or with `sign` -1 the withdrawal of one that was corrected or moved."""
 
     sign: int
-    call: str
-    """The same in a charge and in its withdrawal."""
+    trace_id: str
+    report_id: str
+    """The id of the span, log record or settlement whose figures are charged."""
+    span_id: str
+    """That span, or the one that the log record or settlement belongs to."""
     session: str
     user: str
     service: str
@@ -33,14 +36,47 @@ class CostUpdate(Struct, frozen=True, gc=False):
     unpriced: bool
     unmetered: bool
     error: str
-    seconds: float
     doubtful: bool
     """A better report of the same call may well follow."""
+    time: int
+    """When the call started."""
+    duration: int
+    tokens: int
+    """What a token budget is charged: input plus output, or an estimate of them."""
+    finish_reason: str
+    names: dict[str, str]
+    """The session, user, agent and configured attributes that were named for the call."""
+    undecided: tuple[str, ...]
+    """The budget keys, such as `user`, that a span which is yet to come may still name."""
+    first_charged: int
+    """When the call was first charged, by the regulator's clock."""
+    after_break: bool = False
+    """The call started while its session was stopped."""
+
+    @property
+    def call(self) -> str:
+        """The same in a charge and in its withdrawal."""
+        return self.trace_id + self.report_id
 
     @property
     def usd(self) -> Decimal:
         """The change in spend."""
         return to_usd(self.sign * self.pico)
+
+    @property
+    def seconds(self) -> float:
+        """How long the call took."""
+        return self.duration / SECOND
+
+    @property
+    def agent(self) -> str:
+        """The name of the agent that made the call, if a span gave one."""
+        return self.names.get(AGENT, "")
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The call's values of the attributes that the config names."""
+        return {key: value for key, value in self.names.items() if key not in (SESSION, USER, AGENT)}
 
 
 class ToolUpdate(Struct, frozen=True, gc=False):

@@ -99,6 +99,9 @@ class Check(Caller):
     min_input_tokens: Tokens | None = None
     """The part of the prompt that `truncate` cannot drop."""
     provider: Name = ""
+    host: Name = ""
+    service_tier: Name = ""
+    unknown_size: bool = False
     message: Annotated[Message, BeforeValidator(_as_message, Message | str)] | None = Field(
         None, validation_alias=AliasChoices("message", "user_message")
     )

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from ...semconv import RawSpan
 from ...semconv.names import JUDGED
+from .open_spans import StartedSpan
 
 
 def attributes_of(span: Any) -> dict[str, Any]:
@@ -26,9 +27,8 @@ def mark_judged(attributes: object) -> None:
     cast(Any, attributes)._dict[JUDGED] = True
 
 
-def opening(span: Any) -> tuple[trace.SpanContext, trace.SpanContext | None, int, dict[str, Any]]:
-    """A span's ids, its parent's, its start and its dict, in one call, as every span pays for it."""
-    return span._context, span._parent, span._start_time, span._attributes._dict
+def started_span(span: Any) -> StartedSpan:
+    return StartedSpan(span._context, span._parent, span._start_time, span._attributes._dict)
 
 
 def ending(span: Any, markers: frozenset[str]) -> tuple[int, bool]:

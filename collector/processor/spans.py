@@ -13,9 +13,19 @@ from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from ...regulator import AnyDecision, CallRequest, ConfigSource, Continue, Regulator, StoreError
+from ...regulator import (
+    AnyDecision,
+    CallRequest,
+    Config,
+    ConfigSource,
+    Continue,
+    DecisionUpdate,
+    Regulator,
+    StoreError,
+)
 from ...regulator.events import SESSION, USER
-from ...regulator.inline import InlineRegulator
+from ...regulator.journaled import JournaledRegulator
+from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names
 from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
@@ -23,10 +33,10 @@ from ..config import load_whole_config
 from ..decision_log import DecisionLog
 from ..metrics import Metrics
 from . import sdk
-from .ancestry import Ancestry, Kin
+from .decision_events import DecisionEvents
 from .default_store import open_default
-from .emitter import Emitter
-from .feed import Feed
+from .ingest import SpanIngest, reader_for
+from .open_spans import OpenSpans, StartedSpan
 
 T = TypeVar("T")
 _log = logging.getLogger("spanbrake")
@@ -54,20 +64,21 @@ class RegulatorSpanProcessor(SpanProcessor):
         config = load_whole_config(os.environ.get("SPANBRAKE_CONFIG") or None if config is None else config)
         url = store or os.environ.get("SPANBRAKE_STORE") or config.store
         self._stamp = stamp
-        self._logged: set[str] = set()
         self._hooked = self._closed = False
-        self._reader = reader = Reader(config.identity.session, config.identity.user, config.attributes)
-        self._ancestry = Ancestry(reader)
-        self._emitter = emitter = Emitter(self, config.content.emit)
+        self._open_spans = open_spans = OpenSpans(reader_for(config))
+        self._events = events = DecisionEvents(self, config.content.emit)
         # The default ledger is named after the service, which is not known until we join a provider.
-        opener = partial(open_store, url) if url else lambda: open_default(emitter.resource())
-        self._engine = engine = InlineRegulator(config, opener, on_error=self._contain, prepare=self._prepare)
+        opener = partial(open_store, url) if url else lambda: open_default(events.resource())
+        self._engine = engine = JournaledRegulator(
+            config, opener, on_error=self._contain, prepare=self._prepare
+        )
         if url:
             engine.open()
-        engine.subscribe(emitter.hear)
+        engine.subscribe(events.on_update, DecisionUpdate)
+        engine.on_reconfigure(self._reconfigure)
         self._decision_log = DecisionLog(config.decision_log, engine) if config.decision_log else None
         self._metrics = Metrics(engine)
-        self._feed = Feed(reader, self._ancestry, engine, self._metrics, emitter)
+        self._ingest = SpanIngest(open_spans, engine, self._metrics, events)
         self._metrics.publish(meter_provider or metrics.get_meter_provider())
         atexit.register(_call_if_alive, weakref.WeakMethod(self.force_flush))
         if automatic := RegulatorSpanProcessor.automatic:
@@ -82,37 +93,43 @@ class RegulatorSpanProcessor(SpanProcessor):
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """The decision that stands for a session. A trace that names none goes by its id in hex."""
         try:
-            self._safely(self._feed.ancestors, trace.get_current_span().get_span_context().span_id)
+            self._safely(self._ingest.ancestors, trace.get_current_span().get_span_context().span_id)
             return self._engine.decide(str(session), user=user)
         except Exception as error:
             self._contain(error)
             return Continue(session=session)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        """Called by the SDK on the application's thread. It never blocks."""
         try:
-            self._ancestry.started(span)
+            self._open_spans.add(sdk.started_span(span))
         except Exception as error:
             self._contain(error)
 
-    def _on_ending(self, span: ReadableSpan) -> None:
-        self._hooked = True
-        self._end(span)
-
     def on_end(self, span: ReadableSpan) -> None:
+        """Called by the SDK on the application's thread. It writes the journal, and waits for no store."""
         # A processor that wraps this one may not pass on the SDK's private hook.
         if not self._hooked:
-            self._end(span)
+            self._on_ending(span, hooked=False)
 
-    def _end(self, span: ReadableSpan) -> None:
+    def _on_ending(self, span: ReadableSpan, hooked: bool = True) -> None:
+        self._hooked, open_spans, thread = hooked, self._open_spans, self._engine.thread
         try:
-            span_id, plain = sdk.ending(span, self._reader.markers)
-            kin = self._ancestry.find(span_id)
-            if not kin or kin.reported or not plain:
-                self._take(span, kin)
-            if kin:
-                kin.attributes = None
+            span_id, plain = sdk.ending(span, open_spans.reader.markers)
+            started = open_spans.find(span_id)
+            if (not plain or not started or started.reported) and not self._closed:
+                if thread.busy:
+                    self._postpone(span, started)
+                else:
+                    thread.busy = True
+                    try:
+                        self._ingest.span(span, started)
+                    finally:
+                        thread.busy = False
+            if started:
+                started.attributes = started.last_read = None
                 if self._stamp:
-                    known = self._ancestry.inherited(kin)
+                    known = open_spans.names(started)
                     sdk.attributes_of(span).update(
                         (key, known[name]) for key, name in _STAMPS if name in known
                     )
@@ -122,15 +139,16 @@ class RegulatorSpanProcessor(SpanProcessor):
     def take_log(self, read: Callable[[Reader], RawLog | None]) -> None:
         """For `RegulatorLogProcessor`."""
         try:
-            if record := read(self._reader):
-                self._safely(self._feed.log, record)
+            if record := read(self._open_spans.reader):
+                self._safely(self._ingest.log, record)
         except Exception as error:
             self._contain(error)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
+        """Wait until all ended spans are in the store. False if they are only in the journal."""
         try:
             if not self._closed:
-                self._engine.worker.ask(self._engine.flush, timeout_millis / 1000)
+                self._engine.worker.call(self._engine.flush, timeout_millis / 1000)
                 self._metrics.flush()
         except Exception as error:
             self._contain(error)
@@ -138,10 +156,13 @@ class RegulatorSpanProcessor(SpanProcessor):
         return True
 
     def shutdown(self) -> None:
+        """Commit what waits, and count no more spans."""
         if self._closed:
             return
         if not self.force_flush():
-            _log.error("The store could not be reached at shutdown, so the latest spend is not recorded")
+            _log.warning(
+                "The store could not be reached at shutdown, so the latest spend waits in the journal"
+            )
         self._closed = True
         self._metrics.close()
         try:
@@ -151,44 +172,46 @@ class RegulatorSpanProcessor(SpanProcessor):
         except Exception as error:
             self._contain(error)
 
-    def _take(self, span: ReadableSpan, kin: Kin | None) -> None:
-        inside = self._engine.worker.inside
-        if self._closed:
-            return
-        if inside.depth:
-            if kin:
-                kin.reported = True
-            self._engine.worker.postpone(partial(self._feed.span, span, kin, gone=True))
-            return
-        with inside:
-            self._feed.span(span, kin)
+    def _postpone(self, span: ReadableSpan, started: StartedSpan | None) -> None:
+        """The garbage collector ended this span while the thread was inside the regulator."""
+        if started:
+            started.reported = True
+        self._safely(partial(self._ingest.span, started=started, exported=True), span)
 
     def _safely(self, work: Callable[[T], None], given: T) -> None:
-        worker = self._engine.worker
-        if worker.inside.depth:
-            worker.postpone(partial(work, given))
+        """Do work that takes the regulator's locks: now, or on its worker if this thread may hold one."""
+        engine = self._engine
+        if engine.thread.busy:
+            engine.worker.submit(partial(engine.thread.run, partial(work, given)))
         elif not self._closed:
-            with worker.inside:
-                work(given)
+            engine.thread.run(partial(work, given))
+
+    def _reconfigure(self, config: Config) -> None:
+        self._open_spans.reread_with(reader_for(config))
+        self._events.content = config.content.emit
 
     def _prepare(self, request: CallRequest) -> CallRequest:
         """Before a `check`, the ledger must know what the open spans name."""
         if request.span_id:
-            self._safely(self._feed.ancestors, int(request.span_id, 16))
-        service = request.service or str(self._emitter.resource().attributes.get("service.name", ""))
+            self._safely(self._ingest.ancestors, int(request.span_id, 16))
+        service = request.service or str(self._events.resource().attributes.get("service.name", ""))
         return replace(request, service=service)
 
     def _contain(self, error: Exception) -> None:
-        store = isinstance(error, StoreError)
-        self._metrics.count(STORE_ERRORS if store else INTERNAL_ERRORS)
-        if (kind := type(error).__name__) not in self._logged:
-            self._logged.add(kind)
-            if store:
-                _log.warning("The store failed: %s. Spend waits in memory and is retried.", error)
-            else:
-                _log.error(
-                    "spanbrake failed with %s; the application's spans are unharmed", kind, exc_info=error
-                )
+        kind = type(error).__name__
+        if isinstance(error, StoreError | TimeoutError):
+            self._metrics.count(STORE_ERRORS)
+            cause = str(error) or "it did not answer in time"
+            log_once(kind, logging.WARNING, "The store failed: %s. Spend waits in the journal.", cause)
+        else:
+            self._metrics.count(INTERNAL_ERRORS)
+            log_once(
+                kind,
+                logging.ERROR,
+                "spanbrake failed with %s; the application's spans are unharmed",
+                kind,
+                error=error,
+            )
 
 
 def _call_if_alive(method: weakref.WeakMethod[Callable[[], bool]]) -> None:

@@ -5,13 +5,16 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from platformdirs import user_state_path
 
-from ...regulator import Config, ConfigError, Regulator, StoreError
+from ...regulator import Config, ConfigError, StoreError
 from ...regulator.config import ConfigSource
+from ...regulator.journaled import JournaledRegulator
 from ...regulator.runtime import Worker
+from ...regulator.stores import open_store
 from ...semconv import metrics as m
 from .. import api, page
 from ..config import load_whole_config
@@ -42,7 +45,7 @@ class Sidecar:
     Tokens and the backend's headers come from `environment`, which is this process's unless given.
     """
 
-    regulator: Regulator
+    regulator: JournaledRegulator
     grpc_address: str
     http_url: str
     metrics_url: str
@@ -120,7 +123,10 @@ class Sidecar:
             for flag, listener in zip(("--http", "--metrics"), listeners, strict=True)
         )
 
-        self.regulator = regulator = Regulator(config, self._store)
+        self.regulator = regulator = JournaledRegulator(
+            config, partial(open_store, self._store), wait=True, on_error=self._sweep_failed
+        )
+        regulator.open()
         stack.callback(regulator.close)
         self._metrics = metrics = Metrics(regulator)
         stack.callback(metrics.close)
@@ -161,7 +167,7 @@ class Sidecar:
 
     def _sweep(self) -> None:
         self._ingester.emit_deferred(time.monotonic())
-        self.regulator.sweep()
+        self.regulator.worker.start()
 
     def _sweep_failed(self, error: Exception) -> None:
         if isinstance(error, StoreError):

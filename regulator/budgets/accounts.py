@@ -1,23 +1,49 @@
 """What one key has spent of one budget in one window."""
 
 import math
-from collections.abc import Hashable
-from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..events import SECOND
-from ..stores import Table
-from .rule import Place
+from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 
+_DAY = 86400
+_KEPT_AFTER_WINDOW = 2 * _DAY
+_KEPT_FOR_SESSION = 400 * _DAY
 _BURN_MEMORY = 900 * SECOND
 _SHORTEST_BURN = 60 * SECOND
-_EMPTY_TTL = 60
 
 
-class Account(Struct, omit_defaults=True):
+class Terms(Struct, frozen=True, array_like=True, gc=False):
+    """A budget's settings for one key and window. They are stored with the account, to rank and merge it."""
+
+    ranking: str
+    """Lists the budget's accounts in this window. Each account's key in the store starts with it."""
+    ends: int
+    """The second at which the window ends, or 0."""
+    limit: int
+    alerts: tuple[tuple[str, int], ...]
+    """Each alert's name, and the spend that raises it."""
+
+    def level(self, spent: int) -> int:
+        """How many of the alerts and the cap some spend has passed."""
+        return (spent > self.limit) + sum(spent >= at for _, at in self.alerts)
+
+
+class Hold(Struct, frozen=True, array_like=True, gc=False):
+    """Money that a reservation keeps from other calls."""
+
+    amount: int
+    lapses: int
+    open_ended: bool = False
+    """The call's size is unknown, and it may cost more than this."""
+
+
+class Account(Struct, omit_defaults=True, gc=False):
     """Amounts are picodollars, tokens or calls."""
 
+    terms: Terms | None = None
     spent: int = 0
     estimated: int = 0
     requests: int = 0
@@ -26,13 +52,31 @@ class Account(Struct, omit_defaults=True):
     last_at: int = 0
     recent: int = 0
     """Spend up to `last_at`, each amount fading with its age."""
-    holds: dict[str, tuple[int, int]] = {}
-    """Each reservation's amount and when it lapses."""
+    holds: dict[str, Hold] = {}
     alerted: list[str] = []
     resets: int = 0
+    reset_at: int = 0
+    since: int = 0
+    """When the earliest of its calls was first charged. An earlier one was never added to it."""
+
+    def add(self, amount: int, sign: int, time: int, *, estimated: int) -> None:
+        """Add a call that started at `time`, or with `sign` -1 take it back."""
+        change, age = sign * amount, self.last_at - time
+        self.spent = max(0, self.spent + change)
+        self.requests = max(0, self.requests + sign)
+        if estimated:
+            self.estimated = max(0, self.estimated + sign * estimated)
+        fade = math.exp(-abs(age) / _BURN_MEMORY)
+        if age > 0:
+            self.recent = max(0, self.recent + int(change * fade))
+        else:
+            self.recent, self.last_at = max(0, int(self.recent * fade) + change), time
+            self.last = amount if sign > 0 else self.last
+        if time < self.first_at or not self.first_at:
+            self.first_at = time
 
     def reserved(self, now: int) -> int:
-        return sum(amount for amount, lapses in self.holds.values() if lapses > now)
+        return sum(hold.amount for hold in self.holds.values() if hold.lapses > now)
 
     def burn_rate(self, now: int) -> float:
         """Spend a second, over about the last quarter of an hour."""
@@ -44,68 +88,58 @@ def _fade(age: int) -> float:
     return math.exp(-age / _BURN_MEMORY) if age > 0 else 1.0
 
 
-ACCOUNTS = Table("a", Account, capacity=None)
-
-
-class Call(NamedTuple):
-    """One call's amount, to add or with `sign` -1 to take back."""
-
-    sign: int
-    amount: int
-    estimated: bool
-    time: int
-    model: str = ""
-
-
-class _Change:
-    def __init__(self, place: Place) -> None:
-        self._place = place
-        self.ttl: int | None = place.ttl
-        self.ranking: str | None = place.ranking
-
-    def blank(self) -> Account:
-        return Account()
-
-    def rank(self, record: Account) -> float:
-        return record.spent / max(self._place.limit, 1)
-
-
-class Charge(_Change):
-    def __init__(self, place: Place, call: Call, alerts: tuple[tuple[str, int], ...]) -> None:
-        """`alerts` has each alert's name and the spend that raises it."""
-        super().__init__(place)
-        self._call, self._alerts = call, alerts
-        self.raised: tuple[str, ...] = ()
-
-    def apply(self, record: Account) -> Hashable:
-        sign, amount, estimated, time, _ = self._call
-        change, age = sign * amount, record.last_at - time
-        # An operator may have reset the account since the charge that is now taken back.
-        record.spent = max(0, record.spent + change)
-        record.requests = max(0, record.requests + sign)
-        if estimated:
-            record.estimated = max(0, record.estimated + change)
-        record.recent = max(0, int(record.recent * _fade(-age) + change * _fade(age)))
-        record.first_at = min(record.first_at or time, time)
-        record.last_at = max(record.last_at, time)
-        if sign < 0:
-            # Each trace that is named late leaves an empty account behind.
-            self.ttl = self._place.ttl if record.requests or record.holds else _EMPTY_TTL
-            return None
-        if age <= 0:
-            record.last = amount
-        if self._alerts:
-            passed = (name for name, at in self._alerts if record.spent >= at)
-            self.raised = tuple(name for name in passed if name not in record.alerted)
-            record.alerted += self.raised
-        return record.spent > self._place.limit, self.raised
-
-
-class Release(_Change):
-    def __init__(self, place: Place, reservation: str) -> None:
-        super().__init__(place)
-        self._reservation = reservation
-
-    def apply(self, record: Account) -> Hashable:
-        record.holds.pop(self._reservation, None)
+def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
+    """Add up two writers' charges, unless one would have decided otherwise had it seen the other's."""
+    terms, spent = mine.terms, theirs.spent + mine.spent - base.spent
+    if not (terms and base.requests and mine.requests) or mine.holds.keys() - base.holds.keys():
         return None
+    if (base.resets, base.since, base.alerted) != (theirs.resets, theirs.since, mine.alerted):
+        return None
+    if (
+        mine.resets != base.resets
+        or len({*map(terms.level, (base.spent, mine.spent, theirs.spent, spent))}) > 1
+    ):
+        return None
+    latest = max(mine, theirs, key=lambda account: account.last_at)
+    recent = sum(
+        sign * each.recent * _fade(latest.last_at - each.last_at)
+        for sign, each in ((1, mine), (1, theirs), (-1, base))
+    )
+    return replace(
+        theirs,
+        spent=spent,
+        estimated=theirs.estimated + mine.estimated - base.estimated,
+        requests=theirs.requests + mine.requests - base.requests,
+        last=latest.last,
+        first_at=min(mine.first_at, theirs.first_at),
+        last_at=latest.last_at,
+        recent=max(0, int(recent)),
+        holds={
+            name: hold for name, hold in theirs.holds.items() if name in mine.holds or name not in base.holds
+        },
+        since=min(mine.since, theirs.since),
+    )
+
+
+def _table(prefix: str, forever: int | None, capacity: int | None, warning: str = "") -> Table[Account]:
+    def place(account: Account, lifetimes: Lifetimes) -> Placement:
+        if (terms := account.terms) is None:
+            return NOT_STORED
+        if not (account.requests or account.holds or account.resets):
+            return 0, terms.ranking, 0
+        ttl = max(0, terms.ends - lifetimes.now) + _KEPT_AFTER_WINDOW if terms.ends else forever
+        return ttl, terms.ranking, account.spent / max(terms.limit, 1)
+
+    return Table(
+        prefix, Account, lambda _: Account(), place, capacity=capacity, warning=warning, merge=_merge
+    )
+
+
+ACCOUNTS = _table("a", None, None)
+SESSION_ACCOUNTS = _table(
+    "as",
+    _KEPT_FOR_SESSION,
+    48 * MIB,
+    "The memory store is full, so it forgets what its oldest sessions spent. Use SQLite to keep that.",
+)
+"""Those of budgets that are kept per session, of which there is no end."""

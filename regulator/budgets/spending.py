@@ -1,105 +1,137 @@
-"""Charging budgets, and what a session is told about them."""
+"""Adding the ledger's charges to budgets, and the decisions that follow."""
 
-from collections.abc import Iterator
-
-from msgspec.structs import replace
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..decisions import AnyDecision
-from ..desk import Desk
-from ..events import SECOND, SERVICE, SESSION, USER
-from ..sessions.session import Session
-from .accounts import ACCOUNTS, Account, Call, Charge
-from .rule import Place, Rule
-from .verdicts import alert, exceeded, figure, halted
+from ..events import SESSION
+from ..stores.table import Table
+from ..stores.transaction import Transaction
+from ..updates import CostUpdate
+from .accounts import Account, Terms
+from .decisions import alert, exceeded, figure, halted
+from .rule import Rule, call_names
+from .session_budgets import SessionBudgets
 
-_MAX_KEYS = 8
-_MAX_RAISED = 32
+
+class Budgets:
+    """The budgets within one transaction. Their decisions are yet to be given a session and a span."""
+
+    def __init__(self, tx: Transaction, rules: Sequence[Rule]) -> None:
+        self._tx, self.rules = tx, rules
+        self._accounts = [(rule, tx[rule.table]) for rule in rules]
+
+    def add(self, charge: CostUpdate, state: SessionBudgets, *, first: bool) -> list[AnyDecision]:
+        """Add a charge, or take one back. It is `first` unless it corrects an earlier one."""
+        names = call_names(charge.names, charge.session, charge.service, charge.model, charge.provider)
+        decisions: list[AnyDecision] = []
+        for rule, accounts in self._accounts:
+            if rule.per in charge.undecided or (key := rule.key(names)) is None:
+                continue
+            amount = rule.amount(charge.pico + charge.estimated_pico, charge.tokens, charge.calls)
+            estimated = charge.estimated_pico or charge.unmetered
+            estimated = estimated and rule.amount(charge.estimated_pico, charge.tokens * charge.unmetered, 0)
+            if rule.per == "request":
+                if first and amount > rule.limit(key):
+                    alone = Account(spent=amount, estimated=estimated)
+                    decisions.append(exceeded(rule, key, alone, charge.time, charge.model))
+                continue
+            terms = rule.terms(key, charge.time)
+            account = accounts[terms.ranking + key]
+            if not first and _is_not_counted(account, charge):
+                continue
+            account.terms = terms
+            account.add(amount, charge.sign, charge.time, estimated=estimated)
+            state.count(rule, key, charge.sign)
+            if charge.first_charged < account.since or not account.since:
+                account.since = charge.first_charged
+            if charge.sign > 0 and (terms.alerts or account.spent > terms.limit):
+                decisions += _newly_passed(rule, key, terms, account, charge, state)
+        return decisions
+
+    def account(self, rule: Rule, key: str, now: int) -> tuple[Terms, Account]:
+        """A key's account in the present window."""
+        terms = rule.terms(key, now)
+        return terms, self._tx[rule.table][terms.ranking + key]
+
+    def prefetch(self, keys: Sequence[tuple[Rule, str]], now: int) -> None:
+        self._tx.prefetch(*((rule.table, [rule.terms(key, now).ranking + key]) for rule, key in keys))
+
+    def accounts_for(self, charges: Sequence[object]) -> list[tuple[Table[Account], set[str]]]:
+        """The accounts that these charges will change."""
+        calls = [
+            (call_names(each.names, each.session, each.service, each.model, each.provider), each.time)
+            for each in (charges if self.rules else ())
+            if isinstance(each, CostUpdate)
+        ]
+        return [
+            (
+                rule.table,
+                {rule.terms(key, time).ranking + key for names, time in calls if (key := rule.key(names))},
+            )
+            for rule in self.rules
+        ]
+
+    def keys_of(self, rule: Rule, state: SessionBudgets, known: Mapping[str, str]) -> list[str]:
+        """The accounts of one budget that bear on a session, whose id, user and service are `known`."""
+        keys = list(state.keys.get(rule.name, ()))
+        if (rule.per == "global" or known.get(rule.per)) and (key := rule.key(known)) and key not in keys:
+            keys.append(key)
+        return [] if rule.per == "request" else keys
+
+    def active(
+        self, state: SessionBudgets, known: Mapping[str, str], now: int, lately: float
+    ) -> Iterator[AnyDecision]:
+        """Worked out afresh each time, so that a break ends when the window turns or the cap is raised.
+
+        A refusal from before `lately` has lapsed, unless the cap is still reached.
+        """
+        rules = [rule for rule in self.rules if not rule.budget.shadow]
+        keys = [(rule, key) for rule in rules for key in self.keys_of(rule, state, known)]
+        self.prefetch(keys, now)
+        for rule, key in keys:
+            (terms, account), refused = self.account(rule, key, now), state.refused.get(rule.name)
+            spent, limit = account.spent, terms.limit
+            if refused and spent + refused.amount > limit and (refused.time > lately or spent >= limit):
+                if refused.stopped:
+                    yield halted(rule, key, account, now, needed=figure(rule, refused.amount))
+                else:
+                    yield exceeded(rule, key, account, now, refused.model)
+            elif spent > limit:
+                yield exceeded(rule, key, account, now)
+            elif account.terms and (passed := [name for name, at in terms.alerts if spent >= at]):
+                yield alert(rule, key, account, now, passed[-1])
+
+    def reset(self, rule: Rule, key: str, now: int) -> bool:
+        """Start a key from zero in the present window. False if it had spent nothing."""
+        key = rule.own_key(key)
+        terms, account = self.account(rule, key, now)
+        # Calls in flight keep their reservations. Corrections of earlier calls are ignored from now on.
+        fresh = Account(terms, holds=account.holds, resets=account.resets + 1, reset_at=now)
+        self._tx[rule.table][terms.ranking + key] = fresh if account.terms else account
+        return account.terms is not None
 
 
-def charge(desk: Desk, session: Session, rule: Rule, key: str, call: Call) -> list[AnyDecision]:
-    """Add one call to an account, or take it back. Returns the decisions that arise."""
-    if rule.per == "request":
-        over = call.sign > 0 and call.amount > rule.limit(key)
-        return [exceeded(rule, key, call.amount, call.time, call.model)] if over else []
-    place = rule.place(key, call.time, desk.now)
-    change = Charge(place, call, rule.alerts(place.limit))
-    account = desk.tx.amend(ACCOUNTS, place.account, change)
-    spent = account.spent
-    note_key(session, rule, key, call.sign)
-    if call.sign < 0 or not (change.raised or spent > place.limit):
-        return []
-    if rule.per == SESSION and not session.named and spent <= rule.highest != place.limit:
-        # The session that the trace has yet to name may have a higher cap.
-        return []
+def _is_not_counted(account: Account, charge: CostUpdate) -> bool:
+    """Whether a correction is of a call from before the account was reset, or before its budget existed."""
+    if charge.first_charged <= account.reset_at:
+        return True
+    return charge.sign < 0 and (charge.first_charged < account.since or not account.since)
+
+
+def _newly_passed(
+    rule: Rule, key: str, terms: Terms, account: Account, charge: CostUpdate, state: SessionBudgets
+) -> list[AnyDecision]:
+    raised = [name for name, at in terms.alerts if account.spent >= at and name not in account.alerted]
+    account.alerted += raised
+    if rule.per == SESSION and SESSION not in charge.names and account.spent <= rule.highest != terms.limit:
+        return []  # The session that the trace has yet to name may have a higher cap.
     decisions = [
-        alert(rule, key, spent, call.time, name)
-        for name in change.raised
-        if is_news(session, rule, place, account, name)
+        alert(rule, key, account, charge.time, name)
+        for name in raised
+        if state.announce(rule, key, terms, account, name)
     ]
-    if spent > place.limit and rule.enforces:
-        decision = exceeded(rule, key, spent, call.time, call.model)
-        if is_news(session, rule, place, account, decision.kind):
-            decisions.append(with_quality(desk, session, decision))
+    if account.spent > terms.limit and rule.enforces:
+        decision = exceeded(rule, key, account, charge.time, charge.model)
+        if state.announce(rule, key, terms, account, decision.kind):
+            decisions.append(decision)
     return decisions
-
-
-def note_key(session: Session, rule: Rule, key: str, calls: int) -> None:
-    keys = session.accounts.get(rule.name) or session.accounts.setdefault(rule.name, {})
-    count = keys.pop(key, 0) + calls
-    if count > 0 or calls == 0:
-        keys[key] = count
-    if len(keys) > _MAX_KEYS:
-        del keys[next(iter(keys))]
-
-
-def is_news(session: Session, rule: Rule, place: Place, account: Account, what: str) -> bool:
-    """Whether this session has yet to hear this of this cap in this window. It has once this returns."""
-    # A session's own key is left out, so that the mark still holds when a stand-in is given its name.
-    where = place.ranking if rule.per == SESSION else place.account
-    mark = f"{where}:{place.limit}:{account.resets}:{what}"
-    if mark in session.raised:
-        return False
-    session.raised = [*session.raised[-_MAX_RAISED:], mark]
-    return True
-
-
-def with_quality(desk: Desk, session: Session, decision: AnyDecision) -> AnyDecision:
-    """A cost break says how good the recent answers were, to help judge whether to raise the cap."""
-    quality = desk.policy.detectors.mean_quality(session.conduct) if decision.stops else None
-    if quality is None:
-        return decision
-    return replace(decision, evidence=decision.evidence | {"mean_quality": quality})
-
-
-def keys_of(rule: Rule, session: Session, user: str = "") -> list[str]:
-    """The accounts of one budget that bear on a session."""
-    keys = list(session.accounts.get(rule.name, ()))
-    known = {SESSION: session.id, USER: user or session.user, SERVICE: session.service}
-    key = rule.key(known)
-    if key and key not in keys and rule.covers(known):
-        keys.append(key)
-    return [] if rule.per == "request" else keys
-
-
-def standing(desk: Desk, session: Session, user: str) -> Iterator[AnyDecision]:
-    """Worked out afresh each time, so that a break ends when the window turns or the cap is raised."""
-    now, lately = desk.now, desk.now - desk.policy.config.detectors.cooldown * SECOND
-    places = [
-        (rule, key, rule.place(key, now, now))
-        for rule in desk.policy.rules
-        if not rule.budget.shadow
-        for key in keys_of(rule, session, user)
-    ]
-    desk.tx.prefetch((ACCOUNTS, place.account) for _, _, place in places)
-    for rule, key, place in places:
-        account, want = desk.tx.get(ACCOUNTS, place.account), session.wanting.get(rule.name)
-        spent = account.spent if account else 0
-        if want and spent + want.amount > place.limit and (want.time > lately or spent >= place.limit):
-            if want.refused:
-                yield halted(rule, key, spent, now, needed=figure(rule, want.amount))
-            else:
-                yield exceeded(rule, key, spent, now, want.model)
-        elif spent > place.limit:
-            yield exceeded(rule, key, spent, now)
-        elif account and (passed := [name for name, at in rule.alerts(place.limit) if spent >= at]):
-            yield alert(rule, key, spent, now, passed[-1])

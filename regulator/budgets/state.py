@@ -9,13 +9,15 @@ from msgspec.structs import asdict
 from ..decisions import iso_time
 from ..events import SECOND
 from ..stores import Transaction
-from .accounts import ACCOUNTS, Account
+from .accounts import Account
 from .rule import Rule
 
 _STANDSTILL = 10 * 365 * 86400
 
 
 class BudgetState(Struct, frozen=True):
+    """One key of one budget in its present window. Amounts are in the budget's `unit`."""
+
     budget: str
     per: str
     key: str
@@ -34,6 +36,7 @@ class BudgetState(Struct, frozen=True):
     shadow: bool
 
     def to_dict(self) -> dict[str, Any]:
+        """As JSON values, with exact amounts as text."""
         fields = {
             name: f"{value:f}" if isinstance(value, Decimal) else value
             for name, value in asdict(self).items()
@@ -42,17 +45,17 @@ class BudgetState(Struct, frozen=True):
 
 
 def states(tx: Transaction, rule: Rule, key: str | None, limit: int, now: int) -> list[BudgetState]:
+    """A budget's fullest keys in its present window, or the one `key`."""
     if rule.per == "request":
         return []
+    ranking = rule.terms("", now).ranking
     if key is None and rule.per != "global":
-        ranking = rule.place("", now, now).ranking
         accounts = [
-            (name.removeprefix(ranking), account) for name, account in tx.top(ACCOUNTS, ranking, 0, limit)
+            (name.removeprefix(ranking), found) for name, found in tx.top(rule.table, ranking, 0, limit)
         ]
-        # An account is left empty when its calls move to a key that was named late.
         return [_state(rule, key, found, now) for key, found in accounts if found.requests or found.holds]
-    key = rule.key({}) or key or ""
-    return [_state(rule, key, tx.get(ACCOUNTS, rule.place(key, now, now).account) or Account(), now)]
+    key = rule.own_key(key or "")
+    return [_state(rule, key, tx[rule.table][ranking + key], now)]
 
 
 def _state(rule: Rule, key: str, account: Account, now: int) -> BudgetState:

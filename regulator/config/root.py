@@ -29,7 +29,9 @@ class Content(Section):
 
 class Retention(Section):
     spans: Seconds = 6 * 3600
-    """How long a resend is recognised, and how long a call can still move to a late ancestor's session."""
+    """How long a finished trace's calls can still be paired with a duplicate, or move to another session."""
+    resends: Seconds = 7 * 86400
+    """How long a span that is sent again is recognised."""
     sessions: Seconds = 30 * 86400
     reservations: Seconds = 600
     """How long an unsettled reservation holds its money."""

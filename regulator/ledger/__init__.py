@@ -1,1 +1,23 @@
-"""The ledger: each call charged once, to whoever the spans name, in whatever order they come."""
+"""The ledger says what is new in each span and what it costs, in whatever order spans come.
+
+It returns signed charges and new events, and knows nothing of who consumes them.
+"""
+
+from .entries import Charge, LedgerEntry, SessionMerge
+from .incoming import span_records
+from .ledger import Ledger
+from .records import TRACES, SpanRecord, ToolCharge
+from .traces import LedgerRules, silent_traces
+
+__all__ = [
+    "TRACES",
+    "Charge",
+    "Ledger",
+    "LedgerEntry",
+    "LedgerRules",
+    "SessionMerge",
+    "SpanRecord",
+    "ToolCharge",
+    "silent_traces",
+    "span_records",
+]

@@ -1,146 +1,204 @@
 """Finding the other reports of a span's call: above it, beneath it, or by what they have in common."""
 
-from ..events import Cost
-from ..stores import Transaction
-from .likeness import BY_ID, BY_PARENT, BY_USAGE, is_twin, overlap, rank, wraps
-from .records import AWAITED, EMBEDDED, INDEXES, MAX_DEPTH, METERED, NODES, UNMETERED, Index, Mention, Node
+from collections.abc import Sequence
+from typing import Any
+
+from ..events import SECOND
+from ..stores.table import Table
+from ..stores.transaction import Transaction
+from .duplicates import Shared, is_duplicate, overlap, ran_within, rank, wraps
+from .records import (
+    AWAITED,
+    BY_PARENT,
+    BY_RESPONSE_ID,
+    BY_TOKEN_COUNTS,
+    EMBEDDINGS,
+    ENDED,
+    MAX_DEPTH,
+    MAX_MENTIONS,
+    METERED,
+    TRACES,
+    UNMETERED,
+    Mention,
+    ReportIndex,
+    SpanRecord,
+    TraceRecord,
+)
+from .traces import Traces
 
 _MAX_BELOW = 32
-_MAX_TWINS = 8
-_MAX_SPANS = 64
-_MAX_WITNESSES = 512
+_MAX_DUPLICATES = 8
+_MAX_AUTHORITATIVE = 512
 """An exporter's whole batch of calls may be settled before the first of their spans comes."""
 _MAX_TRIES = 32
+_MAX_AGENTS = 256
+_MINUTE = 60 * SECOND
+_MAX_MINUTES = 16
 
 
-def index_keys(cost: Cost, trace: str, parent: str) -> list[str]:
-    if cost.operation == "agent":
+def token_count_keys(span: SpanRecord) -> list[str]:
+    """Reports that overlap in time share one of these keys."""
+    usage = span.cost and span.cost.usage
+    if not (usage and usage.input_tokens) or span.source == "direct":
         return []
-    keys = [BY_ID + cost.response_id] if cost.response_id else []
-    if parent:
-        keys.append(BY_PARENT + trace + parent)
-    if (usage := cost.usage) and usage.input_tokens:
-        keys.append(f"{BY_USAGE}{usage.input_tokens}:{usage.output_tokens}")
-    return keys
+    first, last = span.start // _MINUTE, span.end // _MINUTE
+    if first == last:
+        return [f"{usage.input_tokens}:{usage.output_tokens}:{last}"]
+    minutes = range(max(first, last - _MAX_MINUTES), last + 1)
+    return [f"{usage.input_tokens}:{usage.output_tokens}:{minute}" for minute in minutes]
 
 
-def expect_settlement(tx: Transaction, trace: str, parent: str, ttl: int) -> None:
-    """Have the calls beneath a span listed from now on, as one of them is about to be settled."""
-    key = BY_PARENT + trace + parent
-    if tx.get(INDEXES, key) is None:
-        tx.put(INDEXES, key, Index(), ttl)
+def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]]:
+    """The index records that pairing these spans will read."""
+    calls = [(span, span.cost) for span in spans if span.cost and span.cost.operation != "agent"]
+    return [
+        (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
+        (BY_TOKEN_COUNTS, [key for span, _ in calls for key in token_count_keys(span)]),
+    ]
 
 
 class Pairing:
-    def __init__(self, tx: Transaction, ttl: int) -> None:
-        self._tx, self._ttl = tx, ttl
-        self._affected: list[Node] = []
+    def __init__(self, tx: Transaction, traces: Traces) -> None:
+        self._tx, self._traces = tx, traces
+        self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
+        self._affected: list[SpanRecord] = []
 
-    def place(self, node: Node) -> list[Node]:
-        """Relate a span that has just come to its relatives. Returns the others that must be booked again."""
-        cost, covers, lifted = node.cost, node.covers, node.below
+    def place(self, trace: TraceRecord, span: SpanRecord) -> list[SpanRecord]:
+        """Relate a span that has just come to the others. Returns those whose charges may now differ."""
+        cost, covers, below = span.cost, span.covers, span.below
         self._affected = []
-        if cost or node.tool:
-            if lifted:
-                self._meet(node, lifted)
-            if not cost:
-                lifted = (node.span,)
-            elif cost.operation == "agent":
-                covers |= METERED
-            else:
-                lifted += (node.span,)
-                covers |= (
-                    EMBEDDED if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
-                )
-        if node.parent and (lifted or covers):
-            self._lift(node, lifted, covers)
-        if cost:
-            for key in index_keys(cost, node.trace, node.parent):
-                self._index(node, cost, key)
+        if below and (cost or span.tool):
+            self._pair_with_inner(trace, span, below)
+        if cost is None:
+            below = (span.id,) if span.tool else below
+        elif cost.operation == "agent":
+            if not covers & METERED and cost.metered:
+                trace.agents = (*trace.agents[-_MAX_AGENTS:], span.id)
+                below += (span.id,)
+            covers |= METERED
+        else:
+            below += (span.id,)
+            covers |= EMBEDDINGS if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
+            authoritative = cost.firsthand or span.source != "span"
+            if cost.response_id:
+                self._index(self._by_id[cost.response_id], span, "response id", authoritative)
+            if span.parent and (trace.guarded or span.source == "settlement"):
+                trace.guarded, settled = True, span.source == "settlement"
+                self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, "parent", settled)
+            for key in token_count_keys(span):
+                self._index(self._by_counts[key], span, "token counts", authoritative)
+        if span.parent and (below or covers):
+            self._tell_ancestors(trace, span, below, covers)
+        if covers and trace.agents:
+            self._pair_agents_by_time(trace, span)
         return self._affected
 
-    def _meet(self, outer: Node, spans: tuple[str, ...]) -> None:
-        self._tx.prefetch((NODES, outer.trace + span) for span in spans)
-        for span in spans:
-            if (inner := self._tx.get(NODES, outer.trace + span)) and wraps(outer, inner):
-                self._link(outer, inner)
+    def _pair_with_inner(self, trace: TraceRecord, outer: SpanRecord, below: tuple[str, ...]) -> None:
+        if not (outer.cost and outer.cost.operation == "agent"):
+            for inner in self._traces.find_all(trace, list(below)):
+                if wraps(outer, inner):
+                    self._link(outer, inner)
 
-    def _lift(self, node: Node, lifted: tuple[str, ...], covers: int) -> None:
-        tx, trace = self._tx, node.trace
+    def _tell_ancestors(
+        self, trace: TraceRecord, span: SpanRecord, below: tuple[str, ...], covers: int
+    ) -> None:
+        """Pass up the calls and tools in `below`, and the kinds of call in `covers`."""
         for _ in range(MAX_DEPTH):
-            if not node.parent:
+            if not span.parent:
                 break
-            key = trace + node.parent
-            node = tx.get(NODES, key) or Node(trace, node.parent)
-            below = node.below
-            lifted = () if len(below) >= _MAX_BELOW else tuple([span for span in lifted if span not in below])
-            if not lifted and not covers & ~node.covers:
+            span = trace.spans.get(span.parent) or self._traces.placeholder(trace, span.parent)
+            if len(span.below) >= _MAX_BELOW:
+                below = ()
+            elif len(below) > 1 or (below and below[0] in span.below):
+                below = tuple([id for id in below if id not in span.below])
+            if not below and not covers & ~span.covers:
                 break
-            node.below += lifted
-            node.covers |= covers
-            tx.put(NODES, key, node, self._ttl)
-            if node.state == AWAITED:
+            span.below += below
+            span.covers |= covers
+            if span.state != ENDED and span.id not in trace.unended:
+                self._traces.await_end(trace, span.id)
+            if span.state == AWAITED:
                 break
-            if node.cost or node.tool:
-                self._affected.append(node)
-                self._meet(node, lifted)
-            if node.tool:
-                lifted = ()
+            if span.cost or span.tool:
+                self._affected.append(span)
+                self._pair_with_inner(trace, span, below)
+            if span.tool:
+                below = ()
 
-    def _index(self, node: Node, cost: Cost, key: str) -> None:
-        by = key[0]
-        if by == BY_USAGE and node.source == "direct":
-            return
-        index = self._tx.get(INDEXES, key)
-        witness = node.source == "settlement" if by == BY_PARENT else cost.firsthand or node.source != "span"
-        if index is None:
-            if by == BY_PARENT and not witness:
-                return
-            index = Index()
-        elif candidates := index.witnesses + index.spans if witness or by == BY_ID else index.witnesses:
-            self._match(node, candidates, by)
-        mentions = index.witnesses if witness else index.spans
-        mentions.append((node.trace + node.span, node.start, node.end))
-        del mentions[: -(_MAX_WITNESSES if witness else _MAX_SPANS)]
-        self._tx.put(INDEXES, key, index, self._ttl)
+    def _pair_agents_by_time(self, trace: TraceRecord, span: SpanRecord) -> None:
+        """Where the spans between an agent and its calls are late or filtered out, their times must tell."""
+        agents = self._traces.find_all(trace, list(trace.agents))
+        trace.agents = tuple([agent.id for agent in agents if not agent.covers & METERED])
+        # A span that was awaited may be the missing link of any agent that was paired by time.
+        for agent in agents:
+            if agent is span or overlap(agent, span) or (agent.covers_by_time and span.below):
+                covered = self._has_detached_call(trace, agent)
+                if covered != agent.covers_by_time:
+                    agent.covers_by_time = covered
+                    self._affected.append(agent)
 
-    def _match(self, node: Node, candidates: list[Mention], by: str) -> None:
+    def _has_detached_call(self, trace: TraceRecord, agent: SpanRecord) -> bool:
+        top: SpanRecord | None = agent
+        for _ in range(MAX_DEPTH):
+            if top and top.parent:
+                top = self._traces.find(trace, top.parent)
+        for span_id in reversed(trace.unended):
+            missing = self._traces.find(trace, span_id)
+            if missing and missing is not top and missing.state == AWAITED:
+                calls = self._traces.find_all(trace, list(missing.below))
+                if any(ran_within(agent, inner) for inner in calls):
+                    return True
+        return False
+
+    def _index(self, index: ReportIndex, span: SpanRecord, shared: Shared, authoritative: bool) -> None:
+        """Pair a report with those in an index, and add it. Only an id can pair two ordinary spans."""
+        candidates = index.authoritative
+        if index.spans and (authoritative or shared == "response id"):
+            candidates += index.spans
+        if candidates:
+            self._match(span, candidates, shared)
+        mention = ((span.trace, span.id, span.start, span.end),)
+        if authoritative:
+            index.authoritative = (index.authoritative + mention)[-_MAX_AUTHORITATIVE:]
+        else:
+            index.spans = (index.spans + mention)[-MAX_MENTIONS:]
+
+    def _match(self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> None:
         """Try the nearest in time first."""
         near = sorted(
-            (abs(start - node.start) + abs(end - node.end), key)
-            for key, start, end in candidates
-            if by != BY_USAGE or (start <= node.end and node.start <= end)
+            (abs(start - span.start) + abs(end - span.end), (trace, id))
+            for trace, id, start, end in candidates
+            if shared != "token counts" or (start <= span.end and span.start <= end)
         )
-        for first in range(0, min(len(near), _MAX_TRIES), _MAX_TWINS):
-            keys = [key for _, key in near[first : first + _MAX_TWINS]]
-            self._tx.prefetch((NODES, key) for key in keys)
-            for key in keys:
-                other = self._tx.get(NODES, key)
-                # Weaker evidence than an id and a shared time pairs with one twin of each kind at most.
-                if (other and is_twin(node, other, by)) and (
-                    (by == BY_ID and overlap(node, other))
-                    or (self._free(node, other) and self._free(other, node))
+        for first in range(0, min(len(near), _MAX_TRIES), _MAX_DUPLICATES):
+            keys = [key for _, key in near[first : first + _MAX_DUPLICATES]]
+            self._tx.prefetch((TRACES, [trace for trace, _ in keys]))
+            for other in filter(None, map(self._traces.find_anywhere, keys)):
+                # Weaker evidence than an id and a shared time pairs with one report of each kind at most.
+                if is_duplicate(span, other, shared) and (
+                    (shared == "response id" and overlap(span, other))
+                    or (self._is_free(span, other) and self._is_free(other, span))
                 ):
-                    self._link(node, other)
-            if node.twins or node.source != "span":
+                    self._link(span, other)
+            if span.duplicates or span.source != "span":
                 break
 
-    def _free(self, node: Node, other: Node) -> bool:
-        if node.source == other.source and node.scope == other.scope:
+    def _is_free(self, span: SpanRecord, other: SpanRecord) -> bool:
+        if span.source == other.source and span.scope == other.scope:
             return False
-        twins = (self._tx.get(NODES, key) for key in node.twins)
         return not any(
-            twin and twin.source == other.source and (twin.scope == other.scope or not overlap(node, other))
-            for twin in twins
+            known
+            and known.source == other.source
+            and (known.scope == other.scope or not overlap(span, other))
+            for known in map(self._traces.find_anywhere, span.duplicates)
         )
 
-    def _link(self, first: Node, second: Node) -> None:
+    def _link(self, first: SpanRecord, second: SpanRecord) -> None:
         loser, winner = sorted((first, second), key=rank)
-        for node, twin in ((loser, winner), (winner, loser)):
-            key = twin.trace + twin.span
-            # However many twins there are, a loser must know of one that beats it.
-            if key not in node.twins and (node is loser or len(node.twins) < _MAX_TWINS):
-                node.twins = (*node.twins[: _MAX_TWINS - 1], key)
-                self._tx.put(NODES, node.trace + node.span, node, self._ttl)
+        for span, other in ((loser, winner), (winner, loser)):
+            key = (other.trace, other.id)
+            # However many duplicates there are, a loser must know of one that beats it.
+            if key not in span.duplicates and (span is loser or len(span.duplicates) < _MAX_DUPLICATES):
+                span.duplicates = (*span.duplicates[: _MAX_DUPLICATES - 1], key)
         if loser.cost and winner.cost and winner.cost.metered and not loser.cost.metered:
-            self._lift(loser, (), METERED)
+            self._tell_ancestors(self._traces.records[loser.trace], loser, (), METERED)

@@ -1,59 +1,63 @@
-"""What is remembered of each span and trace, for as long as a resend or a late ancestor can matter."""
+"""What the ledger stores of each span and trace. None of it is prompt, answer or tool text.
+
+Records are stored as arrays, so a new field goes last and needs a default.
+"""
 
 from typing import Final
 
 from msgspec import Struct
 
 from ..decisions import AnyDecision
-from ..events import Cost, Source
-from ..sessions.session import Entry
-from ..stores import Table
-from ..stores.roll import Pages, Roll
+from ..events import SECOND, Cost, Source
+from ..stores.paged_list import PagedList, Pages
+from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
+from ..updates import CostUpdate
 
+# A span's state.
 AWAITED: Final = 0
 """Known only as another span's parent, or from its log records."""
 OPEN: Final = 1
 ENDED: Final = 2
 
+# The kinds of model call that can lie beneath a span, as bits.
 UNMETERED: Final = 1
 METERED: Final = 2
-EMBEDDED: Final = 4
-"""With the two before it, the kinds of call that can lie beneath a span."""
+EMBEDDINGS: Final = 4
 
 MAX_DEPTH: Final = 256
 
-
-class Posting(Struct, frozen=True, array_like=True, gc=False):
-    """What one call added to one budget."""
-
-    budget: str
-    unit: str
-    key: str
-    amount: int
+SpanKey = tuple[str, str]
+"""A trace id and a span id."""
 
 
-class Booking(Struct, frozen=True, array_like=True, gc=False):
-    """All that one span adds to the totals, kept so that it can be taken back exactly."""
+class ToolCharge(Struct, frozen=True, array_like=True, gc=False):
+    """What one span adds to its session's tool counts, or with `sign` -1 takes back."""
 
+    sign: int
+    call: str
     session: str
-    named: bool
-    user: str
-    entry: Entry | None
-    ran: bool
-    asked: tuple[str, ...]
-    postings: tuple[Posting, ...]
+    service: str
+    names: dict[str, str]
+    time: int
+    duration: int
+    ran: str | None
+    """The tool's name, on the tool's own span."""
+    failed: bool
+    requested: tuple[str, ...]
+    """The tools that a model's reply asked for."""
 
 
-class Node(Struct, array_like=True, gc=False):
-    """One span. Its key is its trace id followed by its span id."""
+class SpanRecord(Struct, array_like=True, gc=False):
+    """One span: first what it reported, then what the ledger made of that."""
 
     trace: str
-    span: str
+    id: str
     state: int = AWAITED
     parent: str = ""
     start: int = 0
     end: int = 0
     names: dict[str, str] | None = None
+    """What the span itself names."""
     source: Source = "span"
     service: str = ""
     scope: str = ""
@@ -62,72 +66,161 @@ class Node(Struct, array_like=True, gc=False):
     """`tool` or `mcp`, on a tool's own span."""
     tool_name: str = ""
     tool_failed: bool = False
-    asked: tuple[str, ...] = ()
+    requested: tuple[str, ...] = ()
     """The tools that the reply asked for."""
+    event_kinds: int = 0
+    """The kinds of event that it holds, as bits."""
+    logs: "LogRecords | None" = None
+
     below: tuple[str, ...] = ()
     """The first few model calls and tools beneath it, with no tool in between."""
     covers: int = 0
-    """Which kinds of call lie anywhere beneath it."""
-    twins: tuple[str, ...] = ()
-    """The keys of other reports of the same call."""
-    booked: Booking | None = None
-    enrolled: bool = False
-    waiters: Roll[str] | None = None
+    """Which kinds of model call lie anywhere beneath it."""
+    covers_by_time: bool = False
+    """It is an agent's span, and a call whose ancestors are missing ran within it."""
+    duplicates: tuple[SpanKey, ...] = ()
+    """Other reports of the same call."""
+    owner: dict[str, str] | None = None
+    """The names that it had, its own and inherited, when it was last charged."""
+    dependents: PagedList[str] | None = None
     """Descendants whose names depend on this span, which has not ended."""
-    told: int = 0
-    logged: int = 0
-    """With `told`, which kinds of event the detectors had from the span and from its log records."""
-    heard: tuple[int, ...] = ()
-    """Hashes of the events from its log records."""
-    logged_asks: tuple[str, ...] = ()
-    pico: int | None = None
+    charge: CostUpdate | None = None
+    tool_charge: ToolCharge | None = None
+    reported: int = 0
+    """The kinds of event that the detectors have had from it."""
+    shown_pico: int | None = None
     decisions: tuple[AnyDecision, ...] = ()
-    log_decisions: tuple[AnyDecision, ...] = ()
-    """With `pico` and `decisions`, what was answered, so that a resend gets the same."""
+    """With `shown_pico`, what was added to the span, so that a resend gets the same."""
 
     @property
     def cause(self) -> str:
-        """The span that a decision on this report points to. A settlement or a log record is none."""
-        return self.span if self.source == "span" else self.parent or self.span
+        """The span that a decision on this report points to. A settlement or a log record is no span."""
+        return self.id if self.source == "span" else self.parent or self.id
 
 
-Plain = tuple[str, str, int, dict[str, str] | None]
+class LogRecords(Struct, array_like=True, gc=False):
+    """What a span's log records said."""
+
+    events: tuple[tuple[int, str], ...] = ()
+    """The hash of each of the latest events, and the tool's name if the event asks for one."""
+    requested: tuple[str, ...] = ()
+    reported: int = 0
+    decisions: tuple[AnyDecision, ...] = ()
+
+
+PlainSpan = tuple[str, str, int, dict[str, str] | None]
 """A span with no GenAI in it: its id, parent, start and names."""
 
 
-class Trace(Struct, array_like=True, gc=False):
-    dormant: list[Plain] | None = None
+class TraceRecord(Struct, array_like=True, gc=False):
+    id: str
+    plain: list[PlainSpan] | None
     """Most traces never hold a model call, so until one comes their spans are only listed here."""
+    spans: dict[str, SpanRecord] = {}
+    """Its first spans. Further ones are records of their own, in `OVERFLOW`."""
+    overflows: bool = False
     ended: bool = False
-    names: dict[str, tuple[int, str]] = {}
-    """For each dimension, the start and the value of the earliest span that names it."""
-    doubts: dict[str, int] = {}
-    """The dimensions in which ancestry matters, and for spans that start from when.
+    """Its root has come, or is no longer waited for."""
+    unended: dict[str, None] = {}
+    """Spans that have a call or a tool beneath them and are yet to end."""
+    names: dict[str, str] = {}
+    named_at: dict[str, int] = {}
+    """With `names`, the value and the start of the earliest span that names each key."""
+    ambiguous: dict[str, int] = {}
+    """The keys for which a span's own ancestors decide, and the earliest start that this applies to.
 
-    That is 0 where the trace has several values, and the end of its only namer where that held calls.
+    That is 0 where the trace has several values. Where the only value is that of a finished part of the
+    trace, such as one agent, it is when that part ended.
     """
-    heirs: dict[str, Roll[str]] = {}
-    """For each dimension, the spans that do not name it themselves."""
-    waiting: int = 0
-    """Since when a charge has waited for its budget's key."""
+    inheriting: dict[str, PagedList[str]] = {}
+    """For each key, the charged spans in `OVERFLOW` that may take the trace's value."""
+    agents: tuple[str, ...] = ()
+    """The latest agent spans that have usage but no known call beneath them."""
+    guarded: bool = False
+    """A call was reserved in it, so a span and a settlement may be siblings."""
+    waiting_since: int = 0
+    """Since when a charge has waited for a budget's key."""
+    expired_spans: str = ""
+    """The ids of spans whose records have expired, between spaces."""
 
 
-Mention = tuple[str, int, int]
-"""A report's key, start and end."""
+class ArchivedTrace(Struct, array_like=True, gc=False):
+    """The little that outlives a finished trace's record: enough to know a resend and to name a late span."""
+
+    spans: str = ""
+    names: dict[str, str] = {}
+    overflows: bool = False
 
 
-class Index(Struct, array_like=True, gc=False):
+Mention = tuple[str, str, int, int]
+"""A report's trace id, span id, start and end."""
+
+
+class ReportIndex(Struct, array_like=True, gc=False):
     """The latest reports with one response id, one count of tokens or one parent."""
 
-    spans: list[Mention] = []
-    witnesses: list[Mention] = []
-    """Reports that usually have a twin: the guard's, a provider SDK's and log records."""
+    spans: tuple[Mention, ...] = ()
+    authoritative: tuple[Mention, ...] = ()
+    """Reports that usually have a duplicate: the guard's, a provider SDK's and log records."""
 
 
-NODES = Table("n", Node, capacity=25_000)
-TRACES = Table("t", Trace, capacity=10_000)
-INDEXES = Table("i", Index, capacity=10_000)
-HEIRS = Pages(Table("h", list[str], capacity=4_000), size=64)
-WAITING = Table("w", int, capacity=20_000)
-"""When each trace with an unknown budget key was last heard from."""
-BY_SILENCE = "waiting"
+def _place_trace(trace: TraceRecord, lifetimes: Lifetimes) -> Placement:
+    if trace.unended:
+        return max(lifetimes.sessions, lifetimes.spans), None, 0
+    return (lifetimes.spans, None, 0) if trace.spans or trace.plain or trace.guarded else NOT_STORED
+
+
+def _place_span(span: SpanRecord, lifetimes: Lifetimes) -> Placement:
+    if span.owner is not None or span.below or span.covers or span.names or span.logs or span.dependents:
+        return max(lifetimes.sessions, lifetimes.resends, lifetimes.spans), None, 0
+    return (lifetimes.spans, None, 0) if span.state != AWAITED else NOT_STORED
+
+
+def _place_archive(archive: ArchivedTrace, lifetimes: Lifetimes) -> Placement:
+    return (lifetimes.resends, None, 0) if archive.spans else NOT_STORED
+
+
+def _place_index(index: ReportIndex, lifetimes: Lifetimes) -> Placement:
+    return (lifetimes.spans, None, 0) if index.spans or index.authoritative else NOT_STORED
+
+
+def _place_waiting(heard: int, _: Lifetimes) -> Placement:
+    return None if heard else 0, BY_SILENCE, -heard / SECOND
+
+
+def _merge_token_counts(base: ReportIndex, mine: ReportIndex, theirs: ReportIndex) -> ReportIndex | None:
+    """Two ordinary spans are never paired by their token counts, so neither writer needed the other's."""
+    if not base.authoritative == mine.authoritative == theirs.authoritative:
+        return None
+    added = tuple(mention for mention in mine.spans if mention not in base.spans)
+    return ReportIndex((theirs.spans + added)[-MAX_MENTIONS:], theirs.authoritative)
+
+
+def _blank_span(key: str) -> SpanRecord:
+    trace_id, _, span_id = key.rpartition(":")
+    return SpanRecord(trace_id, span_id)
+
+
+def _blank_index(_: str) -> ReportIndex:
+    return ReportIndex()
+
+
+MAX_MENTIONS: Final = 64
+BY_SILENCE: Final = "waiting"
+
+TRACES = Table("tr", TraceRecord, lambda id: TraceRecord(id, []), _place_trace, capacity=24 * MIB)
+OVERFLOW = Table("sp", SpanRecord, _blank_span, _place_span, capacity=16 * MIB)
+"""By `trace id:span id`."""
+ARCHIVE = Table("ar", ArchivedTrace, lambda _: ArchivedTrace(), _place_archive, capacity=16 * MIB)
+SPAN_LISTS = Pages("sl", list[str], capacity=4 * MIB, size=64)
+
+BY_RESPONSE_ID = Table("ri", ReportIndex, _blank_index, _place_index, capacity=4 * MIB)
+BY_TOKEN_COUNTS = Table(
+    "ru", ReportIndex, _blank_index, _place_index, capacity=4 * MIB, merge=_merge_token_counts
+)
+"""By `input:output:minute`, for each minute that the call touches."""
+BY_PARENT = Table("rp", ReportIndex, _blank_index, _place_index, capacity=4 * MIB)
+"""By `trace id:parent id`, in guarded traces."""
+
+WAITING = Table("w", int, lambda _: 0, _place_waiting, capacity=8 * MIB)
+"""When each trace with an undecided budget key was last heard from."""

@@ -1,1 +1,1 @@
-"""Sessions: what is stored of each, and the record that users read."""
+"""Sessions: they consume the ledger's charges and the decisions, and keep each run's totals and steps."""

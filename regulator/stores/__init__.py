@@ -2,11 +2,18 @@
 
 import pkgutil
 import re
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from platformdirs import user_state_path
+from xxhash import xxh3_64_hexdigest
 
 from .backend import StoreError, StoreUnavailableError
 from .durable import DurableStore
 from .memory import MemoryStore
-from .table import Store, Table, Transaction
+from .store import Store
+from .table import Table
+from .transaction import Transaction
 
 __all__ = [
     "STORE_FORMS",
@@ -39,5 +46,23 @@ def open_store(url: str, *, bounded: bool = True) -> Store:
         return MemoryStore(bounded=bounded)
     for form, backend in _BACKENDS.items():
         if found := re.fullmatch(form, url):
-            return DurableStore(pkgutil.resolve_name(f"{__name__}.{backend}")(found[1]))
+            opened = pkgutil.resolve_name(f"{__name__}.{backend}")(found[1])
+            return DurableStore(
+                opened, _journals_for_server(url) if opened.remote else _journals_beside(found[1])
+            )
     raise StoreError(STORE_FORMS)
+
+
+def _journals_beside(file: str) -> Path:
+    return Path(f"{Path(file).expanduser().resolve()}.journals")
+
+
+def _journals_for_server(url: str) -> Path:
+    """A new password or TLS option must find the same folder."""
+    parts = urlsplit(url)
+    ledger = (
+        parts.netloc.rpartition("@")[2],
+        parts.path.strip("/") or "0",
+        parse_qs(parts.query).get("prefix"),
+    )
+    return user_state_path("spanbrake") / "journals" / xxh3_64_hexdigest(ascii(ledger).encode())

@@ -1,43 +1,120 @@
-"""Transactions on any backend."""
+"""Transactions on any backend, for callers that can wait for it."""
 
+import secrets
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
-from .backend import Backend, StoreUnavailableError
-from .draft import Draft
-from .table import T, Transaction
+from ..events import SECOND
+from .backend import ABSENT, Backend, StoreUnavailableError
+from .cache import NO_ROW
+from .outage import OutageDetector
+from .store import T
+from .table import Table, encode
+from .transaction import UNREAD, Commit, Records, Transaction
 
-_PATIENCE = 10.0
+_RETRY_SECONDS = 10.0
+
+Merged = list[tuple[Table[Any], str, tuple[int, bytes]]]
+"""The records that were combined with another writer's, each with its version and encoding as stored."""
 
 
 class DurableStore:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, journals: Path | None = None) -> None:
+        self.backend, self.journals = backend, journals
+        self._outages = OutageDetector(self._write_nothing)
 
-    def transact(self, work: Callable[[Transaction], T], now: int) -> T:
-        backend = self.backend
-        if backend.remote:
-            # Replicas mostly work on different traces, so each tries first without a lock.
-            draft = Draft(backend)
-            result = work(draft)
-            if draft.commit(now, alone=False):
-                return result
-        deadline = time.monotonic() + _PATIENCE
-        while time.monotonic() < deadline:
-            with backend.exclusive():
-                draft = Draft(backend)
-                result = work(draft)
-                if draft.commit(now, alone=not backend.remote):
-                    return result
-        raise StoreUnavailableError(
-            f"other writers changed the same records for {_PATIENCE:.0f} s; try again"
-        )
+    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
+        return self.execute(work)[0]
+
+    def execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:
+        """As `transact`, and also gives what was stored."""
+        return self._outages.run(lambda: self._execute(work))
+
+    def commit(self, commit: Commit) -> Merged | None:
+        """Store a transaction that ran on cached records. None if it must be run again on the true ones."""
+
+        def checked() -> Merged | None:
+            with nullcontext() if self.backend.remote else self.backend.exclusive():
+                return self._commit(commit, check=True)
+
+        return self._outages.run(checked)
 
     def view(self, work: Callable[[Transaction], T]) -> T:
-        return work(Draft(self.backend))
+        if self.backend.remote:
+            return self._outages.run(lambda: work(Transaction(self.backend)))
+        return work(Transaction(self.backend))
+
+    def peek(self, work: Callable[[Transaction], T]) -> T:
+        return self.view(work)
+
+    def probe(self) -> None:
+        """Raise `StoreError` unless a write works."""
+        self._outages.run(self._write_nothing)
 
     def sweep(self, now: int) -> None:
-        self.backend.sweep(now)
+        self._outages.run(lambda: self.backend.sweep(now))
 
     def close(self) -> None:
+        self._outages.close()
         self.backend.close()
+
+    def _write_nothing(self) -> None:
+        writes: list[Any] = [("probe:", b"1", 1, None, 0)]
+        self.backend.commit({}, writes, secrets.randbits(62) or 1, time.time_ns())
+
+    def _execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:
+        backend, deadline = self.backend, time.monotonic() + _RETRY_SECONDS
+        # Replicas mostly work on different traces, so each tries first without a lock.
+        locked = not backend.remote
+        while time.monotonic() < deadline:
+            with backend.exclusive() if locked else nullcontext():
+                tx = Transaction(backend)
+                result, commit = work(tx), tx.finish()
+                if (merged := self._commit(commit, check=backend.remote)) is not None:
+                    return result, commit, merged
+            locked = True
+        raise StoreUnavailableError(
+            f"other writers changed the same records for {_RETRY_SECONDS:.0f} s; try again"
+        )
+
+    def _commit(self, commit: Commit, *, check: bool) -> Merged | None:
+        """`check` is false where no other writer can have run since the records were read."""
+        writes: dict[str, Any] = {}
+        expected: dict[str, int] = {}
+        for records, changes in commit.tables:
+            prefix, bases = records.table.prefix, records.bases
+            for key, data, ttl, ranking, rank in changes:
+                writes[prefix + key] = (prefix + key, data or None, ttl, ranking, rank)
+            if check:
+                versions = ((prefix + key, bases.get(key, NO_ROW)[0]) for key in records)
+                expected.update([item for item in versions if item[1] != UNREAD])
+        if not (writes or expected):
+            return []
+        merged: dict[str, tuple[Table[Any], str, tuple[int, bytes]]] = {}
+        own = writes.copy()
+        now = commit.lifetimes.now * SECOND
+        while stale := self.backend.commit(expected, list(writes.values()), commit.version, now):
+            owners = [_owner(commit, full) for full in stale]
+            if not all(records.table.merge for records, _ in owners):
+                return None
+            stored = self.backend.read(stale)
+            for full, (records, key) in zip(stale, owners, strict=True):
+                table, base = records.table, records.bases.get(key, NO_ROW)[1]
+                expected[full], theirs = stored.get(full, (ABSENT, b""))
+                mine = own[full][1] or b"" if full in own else base
+                record = table.merge and table.merge(
+                    *(table.decode(key, data) for data in (base, mine, theirs))
+                )
+                if record is None:
+                    return None
+                writes[full] = (full, data := encode(record), *table.place(record, commit.lifetimes))
+                merged[full] = (table, key, (commit.version, data))
+        return list(merged.values())
+
+
+def _owner(commit: Commit, full: str) -> tuple[Records[Any], str]:
+    records = next(records for records, _ in commit.tables if full.startswith(records.table.prefix))
+    return records, full.removeprefix(records.table.prefix)

@@ -1,94 +1,114 @@
-"""A store of live objects that ends with the process."""
+"""A store that ends with the process."""
 
 import heapq
+import logging
 import threading
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..events import SECOND
-from ..runtime import watch_forks
-from .table import Amendment, R, T, Table, Transaction
+from ..runtime import log_once, watch_forks
+from .cache import Cache, Row
+from .store import T
+from .table import MIB, Table
+from .transaction import Transaction
 
-_Row = tuple[Any, int | None, int, str | None]
-"""The record, its time to live, when it was written and its ranking."""
+_CHECKPOINT_BYTES = 4 * MIB
+_SPAN_BYTES = 2000
+"""About what one span and its new records take, besides its text."""
 
 
 class MemoryStore:
-    """Its own transaction: one lock, and no copy of anything."""
+    """All work shares one open transaction, whose records are encoded from time to time, at a checkpoint.
 
-    remote = False
+    If some work fails, that transaction is dropped, and the work since the checkpoint is done again.
+    Unless `bounded`, the store forgets nothing.
+    """
+
+    journals = None
 
     def __init__(self, *, bounded: bool = True) -> None:
         self._bounded = bounded
-        self._tables: defaultdict[Table[Any], OrderedDict[str, _Row]] = defaultdict(OrderedDict)
+        self._stored = Cache(lambda table: table.capacity if bounded else None)
         self._rankings: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        self._now = 0
-        self._lock = threading.Lock()
+        self._open = Transaction(None, self._stored)
+        self._done: list[Callable[[Transaction], object]] = []
+        self._size = 0
+        self.after_fork()
         watch_forks(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def transact(self, work: Callable[[Transaction], T], now: int) -> T:
+    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
         with self._lock:
-            self._now = now
-            return work(self)
+            try:
+                result = work(self._open)
+            except BaseException:
+                self._open = Transaction(None, self._stored)
+                for earlier in self._done:
+                    earlier(self._open)
+                self._checkpoint()
+                raise
+            self._done.append(work)
+            self._size += size + spans * _SPAN_BYTES
+            if self._size > _CHECKPOINT_BYTES:
+                self._checkpoint()
+        return result
 
     def view(self, work: Callable[[Transaction], T]) -> T:
         with self._lock:
-            return work(self)
+            self._checkpoint()
+            return work(Transaction(self))
+
+    def peek(self, work: Callable[[Transaction], T]) -> T:
+        return self.transact(work)
 
     def sweep(self, now: int) -> None:
-        for table in list(self._tables) if self._bounded else ():
+        second = now // SECOND
+        for table in list(self._stored) if self._bounded else ():
             with self._lock:
-                rows = self._tables[table]
-                ended = [key for key, (_, ttl, at, _) in rows.items() if ttl and at + ttl * SECOND <= now]
-                for key in ended:
-                    self.delete(table, key)
+                self._checkpoint()
+                stored = self._stored[table]
+                for key in [key for key, row in stored.rows.items() if row[2] and row[2] <= second]:
+                    stored.decoded.pop(key, None)
+                    self._unrank(table, key, stored.rows.pop(key))
 
     def close(self) -> None:
         pass
 
-    def get(self, table: Table[R], key: str) -> R | None:
-        row = self._tables[table].get(key)
-        return row and row[0]
+    def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
+        """For a view's transaction."""
+        tables = {table.prefix[:-1]: stored.rows for table, stored in self._stored.items()}
+        found = (
+            (full, tables.get(prefix, {}).get(key)) for full in keys for prefix, key in [full.split(":", 1)]
+        )
+        return {full: row[:2] for full, row in found if row}
 
-    def put(
-        self,
-        table: Table[R],
-        key: str,
-        record: R,
-        ttl: int | None,
-        ranking: str | None = None,
-        rank: float = 0,
-    ) -> None:
-        rows = self._tables[table]
-        if key in rows:
-            rows.move_to_end(key)
-        elif len(rows) == table.capacity and self._bounded:
-            self.delete(table, next(iter(rows)))
-        rows[key] = (record, ttl, self._now, ranking)
-        if ranking:
-            self._rankings[ranking][key] = rank
+    def top(self, ranking: str, offset: int, limit: int) -> list[str]:
+        """For a view's transaction."""
+        ranks = self._rankings.get(ranking, {})
+        return heapq.nlargest(offset + limit, ranks, key=ranks.__getitem__)[offset:]
 
-    def delete(self, table: Table[Any], key: str, ranking: str | None = None) -> None:
-        if (row := self._tables[table].pop(key, None)) and (ranking := row[3]):
+    def _checkpoint(self) -> None:
+        commit = self._open.finish()
+        for records, changes in commit.tables:
+            table = records.table
+            for key, data, _, ranking, rank in changes:
+                if not data:
+                    self._unrank(table, key, records.cache.rows.get(key))
+                elif ranking:
+                    self._rankings[ranking][table.prefix + key] = rank
+        for table, key, row in commit.remember(self._stored):
+            self._unrank(table, key, row)
+            if table.warning:
+                log_once(table.prefix, logging.WARNING, table.warning)
+        self._open, self._done, self._size = Transaction(None, self._stored), [], 0
+
+    def _unrank(self, table: Table[Any], key: str, row: Row | None) -> None:
+        if row and (ranking := row[3]):
             ranks = self._rankings[ranking]
-            del ranks[key]
+            ranks.pop(table.prefix + key, None)
             if not ranks:
                 del self._rankings[ranking]
-
-    def amend(self, table: Table[R], key: str, change: Amendment[R]) -> R:
-        record = self.get(table, key) or change.blank()
-        change.apply(record)
-        self.put(table, key, record, change.ttl, change.ranking, change.rank(record))
-        return record
-
-    def prefetch(self, wanted: Iterable[tuple[Table[Any], str]]) -> None:
-        pass
-
-    def top(self, table: Table[R], ranking: str, offset: int, limit: int) -> list[tuple[str, R]]:
-        ranks, rows = self._rankings.get(ranking, {}), self._tables[table]
-        keys = heapq.nlargest(offset + limit, ranks, key=ranks.__getitem__)
-        return [(key, rows[key][0]) for key in keys[offset:]]

@@ -1,81 +1,75 @@
-"""The engine's view of any store: typed records, read and written inside a transaction."""
+"""Declaring a kind of stored record."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Generic, Protocol, TypeVar
+import json
+from collections.abc import Callable
+from typing import Any, Final, Generic, TypeVar
 
 import msgspec
+from msgspec import Struct
+
+from .backend import StoreError
 
 R = TypeVar("R")
-T = TypeVar("T")
+
+MIB: Final = 2**20
+
+Placement = tuple[int | None, str | None, float]
+"""How many seconds a record is kept (None is for ever, 0 is not at all), its ranking, and its rank there."""
+NOT_STORED: Final[Placement] = (0, None, 0)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class DamagedRecordError(StoreError):
+    """One record cannot be read. The rest of the store may be sound."""
+
+
+class Lifetimes(Struct):
+    """What decides how long a record is kept. All is in seconds, and `now` counts from the Unix epoch."""
+
+    now: int = 0
+    spans: int = 0
+    resends: int = 0
+    sessions: int = 0
+    reservations: int = 0
 
 
 class Table(Generic[R]):
-    """One kind of record. Its prefix and its fields are part of the stored format."""
+    """One kind of record. Its prefix and its fields are part of the stored format.
 
-    def __init__(self, prefix: str, record: type[R], *, capacity: int | None) -> None:
-        self.prefix = prefix + ":"
-        self.decode: Callable[[bytes], R] = msgspec.json.Decoder(record).decode
-        self.capacity = capacity
-        """How many the memory store keeps. With None, only expiry removes one."""
+    `blank` makes the record for a key that holds none, and `place` says how a record is stored.
+    `capacity` is how many bytes the memory store keeps; with None, only expiry removes a record.
+    `warning` is logged when a record gives way there.
+    `merge(base, mine, theirs)` combines two writers' changes, or gives None if the work must be done again.
+    """
 
-
-class Transaction(Protocol):
-    """Each key gives the same object throughout; a change to it counts once it is `put`."""
-
-    remote: bool
-    """Whether a read that was not prefetched costs a round trip."""
-
-    def get(self, table: Table[R], key: str) -> R | None: ...
-
-    def put(
+    def __init__(
         self,
-        table: Table[R],
-        key: str,
-        record: R,
-        ttl: int | None,
-        ranking: str | None = None,
-        rank: float = 0,
-    ) -> None: ...
+        prefix: str,
+        kind: type[R],
+        blank: Callable[[str], R],
+        place: Callable[[R, Lifetimes], Placement],
+        *,
+        capacity: int | None,
+        warning: str = "",
+        merge: Callable[[R, R, R], R | None] | None = None,
+    ) -> None:
+        self.prefix = prefix + ":"
+        self.blank, self.place, self.merge = blank, place, merge
+        self.capacity, self.warning = capacity, warning
+        self._decode = msgspec.json.Decoder(kind).decode
 
-    def delete(self, table: Table[Any], key: str, ranking: str | None = None) -> None: ...
-
-    def amend(self, table: Table[R], key: str, change: "Amendment[R]") -> R:
-        """Change a record that many writers share, without making them conflict."""
-        ...
-
-    def prefetch(self, wanted: Iterable[tuple[Table[Any], str]]) -> None:
-        """Read in one round trip what is about to be asked for."""
-        ...
-
-    def top(self, table: Table[R], ranking: str, offset: int, limit: int) -> list[tuple[str, R]]:
-        """Committed records of a ranking, highest rank first."""
-        ...
+    def decode(self, key: str, data: bytes) -> R:
+        try:
+            return self._decode(data) if data else self.blank(key)
+        except msgspec.DecodeError as error:
+            raise DamagedRecordError(f"the stored record {self.prefix + key!r} is damaged: {error}") from None
 
 
-class Amendment(Protocol[R]):
-    """A change that can be made again on a newer copy of its record."""
-
-    ttl: int | None
-    ranking: str | None
-
-    def blank(self) -> R: ...
-
-    def apply(self, record: R) -> Hashable:
-        """Make the change. The transaction starts over if a second try returns something else."""
-        ...
-
-    def rank(self, record: R) -> float: ...
-
-
-class Store(Protocol):
-    def transact(self, work: Callable[[Transaction], T], now: int) -> T:
-        """Run `work` atomically. It may run more than once, so it must change nothing but the store."""
-        ...
-
-    def view(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work`, which only reads, without waiting for writers."""
-        ...
-
-    def sweep(self, now: int) -> None: ...
-
-    def close(self) -> None: ...
+def encode(record: Any) -> bytes:
+    """A record as JSON."""
+    try:
+        return _encode(record)
+    except UnicodeEncodeError:
+        # Half a surrogate pair in a name must not cost a call its charge.
+        return json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")

@@ -21,7 +21,6 @@ from spanbrake.regulator import (
     Usage,
     UserCorrection,
 )
-from spanbrake.regulator.ledger.records import NODES
 from spanbrake.regulator.sessions.session import SESSIONS
 
 
@@ -134,12 +133,12 @@ def test_records_expire_and_the_budget_is_not_forgiven(regulate, clock, tmp_path
 
 
 def test_eviction_bounds_memory_and_the_budget_is_not_forgiven(regulate, monkeypatch):
-    for table in (SESSIONS, NODES):
-        monkeypatch.setattr(table, "capacity", 10)
+    monkeypatch.setattr(SESSIONS, "capacity", 10_000)
     regulator = regulate({"usd": "0.05"})
     for number in range(1, 50):
         regulator.ingest([call(number, trace=number, session=f"s{number}")])
-    assert (len(regulator.sessions()), regulator.decide("s1").kind) == (10, "circuit_break")
+    assert 0 < len(regulator.sessions()) < 20
+    assert (regulator.session("s1"), regulator.decide("s1").kind) == (None, "circuit_break")
 
 
 @pytest.mark.parametrize("url", ["postgres://me:secret@host", "sqlite://two-slashes", "sqlite:///:memory:"])

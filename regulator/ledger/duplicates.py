@@ -3,31 +3,36 @@
 Every rule gives the same answer whichever report came first.
 """
 
+from typing import Literal
+
 from ..events import SESSION, USER, Cost
 from ..prices import canonical_model
-from .records import ENDED, Node
+from .records import ENDED, SpanRecord
 
-BY_ID, BY_USAGE, BY_PARENT = "=", "+", "^"
-"""What two reports have in common. Each is also the first character of its index's key."""
+Shared = Literal["response id", "token counts", "parent"]
+"""What two reports have in common."""
+
+_CLOCK_ERROR = 2_000_000
+"""JavaScript rounds its times to the millisecond."""
 
 
-def rank(node: Node) -> tuple[bool, bool, bool, bool, bool, int, str, str]:
+def rank(span: SpanRecord) -> tuple[bool, bool, bool, bool, bool, int, str, str]:
     """Higher is believed: figures over none, the provider's over a library's, the inner over the outer."""
-    cost, source, duration = node.cost, node.source, node.end - node.start
+    cost, source, duration = span.cost, span.source, span.end - span.start
     if cost is None:
         # Of two spans for one tool, the outer has the name that the model used.
-        return (False, False, False, False, node.tool == "tool", duration, node.trace, node.span)
+        return (False, False, False, False, span.tool == "tool", duration, span.trace, span.id)
     trust = (cost.metered, source == "settlement", cost.firsthand, source != "log")
-    return (*trust, not node.covers, -duration, node.trace, node.span)
+    return (*trust, not span.covers, -duration, span.trace, span.id)
 
 
-def wraps(outer: Node, inner: Node) -> bool:
+def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
     """Whether a span reports the same call as one beneath it, and not a call that it only led to."""
     if inner.state != ENDED or inner is outer:
         return False
     if outer.tool and inner.tool:
         if inner.tool == "mcp":
-            return inner.parent == outer.span or outer.tool_name.endswith(inner.tool_name)
+            return inner.parent == outer.id or outer.tool_name.endswith(inner.tool_name)
         return inner.tool_name == outer.tool_name and inner.scope != outer.scope
     a, b = outer.cost, inner.cost
     if not a or not b or a.operation == "agent":
@@ -42,8 +47,8 @@ def wraps(outer: Node, inner: Node) -> bool:
     return b.firsthand or not a.metered or _same_model(a, b)
 
 
-def is_twin(first: Node, second: Node, by: str) -> bool:
-    """Whether two reports that are not above one another, and share `by`, can be of one call."""
+def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
+    """Whether two reports that are not above one another, and have `shared` in common, can be of one call."""
     a, b = first.cost, second.cost
     settlements = (first.source == "settlement") + (second.source == "settlement")
     if not a or not b or settlements == 2 or _ids_differ(a, b):
@@ -51,29 +56,49 @@ def is_twin(first: Node, second: Node, by: str) -> bool:
     same_usage, unsure = _same_usage(a, b), not (a.metered and b.metered)
     if not settlements and a.operation != b.operation:
         return False
-    if not (_same_model(a, b) or (settlements and same_usage and by != BY_USAGE)):
+    if not (_same_model(a, b) or (settlements and same_usage and shared != "token counts")):
         return False
     spans, alike = first.source == second.source == "span", first.scope == second.scope
-    if first.trace != second.trace and (by != BY_ID or alike or not spans) and _owners_differ(first, second):
+    if (
+        first.trace != second.trace
+        and (shared != "response id" or alike or not spans)
+        and _owners_differ(first, second)
+    ):
         return False
-    if by == BY_PARENT:
+    if shared == "parent":
         return unsure or _near_usage(a, b)
     if not overlap(first, second):
         # A settlement or a log record does not have its span's exact times.
-        return by == BY_ID and not spans and (unsure or _near_usage(a, b))
-    if by == BY_ID:
+        return shared == "response id" and not spans and (unsure or _near_usage(a, b))
+    if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
     return first.trace == second.trace or not any(
         n.source == "settlement" and n.parent for n in (first, second)
     )
 
 
-def overlap(first: Node, second: Node) -> bool:
+def overlap(first: SpanRecord, second: SpanRecord) -> bool:
     start, end = max(first.start, second.start), min(first.end, second.end)
     return start < end or (start == end and (first.start == first.end or second.start == second.end))
 
 
-def _owners_differ(first: Node, second: Node) -> bool:
+def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
+    """Whether a call with missing ancestors is likely to be part of an agent's usage."""
+    whole, part = agent.cost, inner.cost
+    if not (whole and part and whole.usage and part.usage and part.metered) or inner is agent:
+        return False
+    if not (agent.start - _CLOCK_ERROR <= inner.start and inner.end <= agent.end + _CLOCK_ERROR):
+        return False
+    if part.operation == "agent":
+        return _same_usage(whole, part) and rank(inner) > rank(agent)
+    fits = (
+        part.usage.input_tokens <= whole.usage.input_tokens
+        and part.usage.output_tokens <= whole.usage.output_tokens
+    )
+    return fits and (part.operation == "chat" or not whole.usage.output_tokens)
+
+
+def _owners_differ(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.names or {}, second.names or {}
     return any(name in a and name in b and a[name] != b[name] for name in (SESSION, USER))
 

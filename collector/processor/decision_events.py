@@ -12,10 +12,10 @@ from ...semconv.names import DECISION_EVENT, decision_attributes
 from . import sdk
 
 
-class Emitter:
+class DecisionEvents:
     def __init__(self, processor: SpanProcessor, content: bool) -> None:
-        self._processor, self._content = processor, content
-        self._sought = False
+        self._processor, self.content = processor, content
+        self._searched = False
         self._tracer: trace.Tracer | None = None
         self.source: ReadableSpan | TracerProvider | None = None
         """Any of the application's spans, or its provider. Either leads to its resource and its exporters."""
@@ -25,7 +25,7 @@ class Emitter:
 
     def emit(self, decision: AnyDecision, cause: ReadableSpan | None) -> None:
         """On the span that caused it if that is yet to be exported, else on a small span linked to it."""
-        attributes = decision_attributes(decision, self._content)
+        attributes = decision_attributes(decision, self.content)
         if cause and sdk.add_event(cause, DECISION_EVENT, attributes):
             return
         if self._tracer is None and (source := self._find()):
@@ -45,10 +45,11 @@ class Emitter:
         return Resource.create()
 
     def _find(self) -> ReadableSpan | TracerProvider | None:
-        if not (self.source or self._sought):
-            self.source, self._sought = sdk.provider_of(self._processor), True
+        if not (self.source or self._searched):
+            self.source, self._searched = sdk.provider_of(self._processor), True
         return self.source
 
-    def hear(self, update: Update) -> None:
+    def on_update(self, update: Update) -> None:
+        """Emit a decision that no span in hand could take."""
         if type(update) is DecisionUpdate and not update.carried:
             self.emit(update.decision, None)

@@ -1,0 +1,103 @@
+"""Ended spans and log records into the regulator, and its verdicts back onto the spans."""
+
+import logging
+from typing import Any
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+
+from ...regulator import Config, Observation, Regulator, StoreError
+from ...regulator.money import PICO
+from ...semconv import RawLog, Reader, names
+from ...semconv.metrics import DROPPED
+from ..metrics import Metrics
+from . import sdk
+from .decision_events import DecisionEvents
+from .open_spans import OpenSpans, StartedSpan
+from .sampler import hides_spans
+
+_log = logging.getLogger("spanbrake")
+
+_MAX_LOGS = 1024
+_MODEL_CALLS = ("chat", "text_completion", "generate_content")
+
+
+def reader_for(config: Config) -> Reader:
+    return Reader(config.identity.session, config.identity.user, config.attributes)
+
+
+class SpanIngest:
+    def __init__(
+        self, open_spans: OpenSpans, regulator: Regulator, metrics: Metrics, events: DecisionEvents
+    ) -> None:
+        self._open_spans, self._regulator = open_spans, regulator
+        self._metrics, self._events = metrics, events
+        self._resource: tuple[Resource | None, dict[str, Any]] = (None, {})
+        self._sampled = False
+
+    def span(self, span: ReadableSpan, started: StartedSpan | None, *, exported: bool = False) -> None:
+        """A span that may be `exported` already is not written to."""
+        resource, open_spans = self._resource, self._open_spans
+        if span.resource is not resource[0]:
+            resource = self._read_resource(span)
+        observation = open_spans.reader.span(sdk.raw_span(span, resource[1]))
+        batch, genai = [observation], observation.cost or observation.events
+        above_a_call = started is not None and started.reported
+        if started:
+            if started.logs:
+                batch += open_spans.reader.logs(started.logs)
+            elif not (genai or observation.names or above_a_call):
+                return
+            if started.inherited:
+                observation.names = started.inherited | (observation.names or {})
+            started.reported, started.names, started.logs = True, observation.names, None
+            if started.parent:
+                batch += open_spans.unreported(started.parent)
+        if self._sampled and genai:
+            observation.gaps = [*observation.gaps, "sampled"]
+        pico = self._ingest(batch, None if exported else span)
+        if not exported and (genai or (observation.names and above_a_call)):
+            attributes = sdk.attributes_of(span)
+            attributes[names.JUDGED] = True
+            if pico is not None:
+                attributes[names.COST] = pico / PICO
+
+    def log(self, record: RawLog) -> None:
+        """The records of an open model call are read together when it ends."""
+        started = self._open_spans.find(int(record.span_id, 16)) if record.span_id else None
+        if started and (started.attributes or {}).get("gen_ai.operation.name") in _MODEL_CALLS:
+            started.logs = logs = started.logs or []
+            if len(logs) < _MAX_LOGS:
+                logs.append(record)
+                return
+        if batch := self._open_spans.unreported(started) + self._open_spans.reader.logs([record]):
+            self._ingest(batch)
+
+    def ancestors(self, span_id: int) -> None:
+        """Tell the ledger what an open span and those above it name."""
+        if batch := self._open_spans.unreported(self._open_spans.find(span_id)):
+            self._ingest(batch)
+
+    def _ingest(self, batch: list[Observation], span: ReadableSpan | None = None) -> int | None:
+        """`span` is that of the first observation. Returns the cost to show on it."""
+        self._metrics.saw(batch)
+        try:
+            verdicts = self._regulator.ingest(batch)
+        except StoreError:
+            self._metrics.count(DROPPED, len(batch))
+            raise
+        for verdict in verdicts:
+            for decision in verdict.decisions:
+                self._events.emit(decision, span if decision.span_id == batch[0].span_id else None)
+        return verdicts[0].pico
+
+    def _read_resource(self, span: ReadableSpan) -> tuple[Resource, dict[str, Any]]:
+        self._events.source = self._events.source or span
+        self._resource = resource = (span.resource, dict(span.resource.attributes))
+        if not self._sampled and (sampler := sdk.sampler_of(span)) and hides_spans(sampler):
+            self._sampled = True
+            _log.warning(
+                "The sampler drops spans before spanbrake sees them, so spend is undercounted. "
+                "Wrap it in spanbrake.collector.RecordAllSampler, which exports no more than it does."
+            )
+        return resource

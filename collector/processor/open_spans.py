@@ -1,0 +1,95 @@
+"""The spans above a model call, which often name its session long before they end."""
+
+from typing import Any
+
+from msgspec import Struct
+from opentelemetry.trace import SpanContext
+
+from ...regulator import Observation
+from ...semconv import RawLog, Reader
+
+_GENERATION = 10_000
+_MAX_DEPTH = 256
+
+
+class StartedSpan(Struct, gc=False):
+    """One span. It holds the span's dict and not the span, so that an ended span is freed."""
+
+    ids: SpanContext
+    parent_ids: SpanContext | None
+    start: int
+    attributes: dict[str, Any] | None
+    """None once the span has ended."""
+    parent: "StartedSpan | None" = None
+    depth: int = 0
+    reported: bool = False
+    """The ledger has heard of it, and of `names`."""
+    names: dict[str, str] | None = None
+    last_read: dict[str, Any] | None = None
+    """The attributes from which `names` was read."""
+    inherited: dict[str, str] | None = None
+    """What its ancestors named, where the chain is cut above it."""
+    logs: list[RawLog] | None = None
+
+
+class OpenSpans:
+    """Remembers the latest spans by id, and older ones for as long as they are open."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self._new: dict[int, StartedSpan] = {}
+        self._old: dict[int, StartedSpan] = {}
+
+    def add(self, span: StartedSpan) -> None:
+        new, above = self._new, span.parent_ids
+        new[span.ids.span_id] = span
+        if above is not None and (parent := new.get(above.span_id) or self._old.get(above.span_id)):
+            if parent.depth < _MAX_DEPTH:
+                span.parent, span.depth = parent, parent.depth + 1
+            else:
+                # A job that schedules its next run inside its own span would grow the chain for ever.
+                span.inherited = self.names(parent)
+        if len(new) > _GENERATION:
+            self._old, self._new = new, {}
+            # Some spans are never ended, so not all that are open can be kept.
+            still_open = [item for item in new.copy().items() if item[1].attributes is not None]
+            self._new.update(still_open[-_GENERATION // 2 :])
+
+    def find(self, span_id: int) -> StartedSpan | None:
+        return self._new.get(span_id) or self._old.get(span_id)
+
+    def reread_with(self, reader: Reader) -> None:
+        """A new config may name other attributes."""
+        self.reader = reader
+        for span in (*self._new.copy().values(), *self._old.copy().values()):
+            span.last_read = None
+
+    def unreported(self, span: StartedSpan | None) -> list[Observation]:
+        """What the ledger has not heard of a span and those above it, outermost first."""
+        found: list[Observation] = []
+        while span:
+            attributes = span.attributes
+            if not span.reported or (attributes is not None and attributes != span.last_read):
+                # Another thread may be writing to an open span.
+                span.last_read = None if attributes is None else attributes.copy()
+                names = self._own_names(span, span.last_read)
+                if not span.reported or names != span.names:
+                    span.reported, span.names = True, names
+                    ids, parent = span.ids, f"{span.parent_ids.span_id:016x}" if span.parent_ids else ""
+                    where = (f"{ids.trace_id:032x}", f"{ids.span_id:016x}", parent, span.start, span.start)
+                    found.append(Observation(*where, names, "span" if attributes is None else "open"))
+            span = span.parent
+        found.reverse()
+        return found
+
+    def names(self, span: StartedSpan | None) -> dict[str, str]:
+        """What the nearest spans from this one upwards name."""
+        names: dict[str, str] = {}
+        while span:
+            names = (self._own_names(span, span.attributes and span.attributes.copy()) or {}) | names
+            span = span.parent
+        return names
+
+    def _own_names(self, span: StartedSpan, attributes: dict[str, Any] | None) -> dict[str, str] | None:
+        names = span.names if attributes is None else self.reader.names(attributes)
+        return span.inherited | (names or {}) if span.inherited else names

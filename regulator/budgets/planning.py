@@ -1,0 +1,216 @@
+"""How a call can go ahead under every budget: as it is, cheaper, shorter, or not at all."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ..admission import CallRequest, Headroom
+from ..decisions import AnyDecision, DegradeModel
+from ..events import MAX_TOKENS, SESSION, Cost, Usage
+from ..money import to_usd
+from ..prices import Prices
+from ..stores.transaction import Transaction
+from .accounts import Account, Hold, Terms
+from .decisions import exceeded, figure, halted
+from .reservations import SERVED_AS
+from .rule import Rule, call_names
+from .session_budgets import RefusedRequest, SessionBudgets
+from .spending import Budgets
+
+_SHORTEST_ANSWER = 64
+_SHORTEST_PROMPT = 256
+_STEPS = 1000
+_LARGEST_PROMPT = 1_000_000
+"""Where a model's context window is not known."""
+
+
+class _Claim(NamedTuple):
+    """What a call needs of one account."""
+
+    rule: Rule
+    key: str
+    terms: Terms
+    account: Account
+    used: int
+    """Spent and reserved."""
+    amount: int
+    open_ended: bool = False
+
+    @property
+    def fits(self) -> bool:
+        return self.used + self.amount <= self.terms.limit and self.used < max(1, self.terms.limit)
+
+
+class Plan:
+    """`names` has the call's session, user and attributes."""
+
+    def __init__(
+        self,
+        tx: Transaction,
+        budgets: Budgets,
+        prices: Prices,
+        request: CallRequest,
+        names: Mapping[str, str],
+        service: str,
+        now: int,
+    ) -> None:
+        self._tx, self._budgets, self._prices, self._now = tx, budgets, prices, now
+        self._request, self._names, self._service = request, names, service
+        output = request.max_output_tokens
+        self.model = request.model
+        self.usage = Usage(request.input_tokens, prices.assumed.output_tokens if output is None else output)
+        self.truncated = False
+        self._found: list[tuple[_Claim, AnyDecision]] = []
+        self._claims: list[_Claim] = []
+        self._degrade()
+        if any(self._over("truncate")):
+            self._truncate()
+        for claim in self._claims:
+            if not claim.fits and claim.rule.enforces and not self._is_cheap(claim.rule):
+                self._found.append(
+                    (claim, halted(claim.rule, claim.key, claim.account, now, **self._need(claim)))
+                )
+
+    @property
+    def decisions(self) -> list[AnyDecision]:
+        return [decision for _, decision in self._found]
+
+    def announce(self, state: SessionBudgets) -> list[AnyDecision]:
+        """Remember in the session what did not fit, and return the decisions that it has not had yet."""
+        state.refused = {}
+        fresh: list[AnyDecision] = []
+        for claim, decision in self._found:
+            rule = claim.rule
+            if rule.per != "request":
+                state.count(rule, claim.key, 0)
+                if decision.stops or isinstance(decision, DegradeModel):
+                    state.refused[rule.name] = RefusedRequest(
+                        claim.amount, self._request.model, decision.stops, self._now
+                    )
+            if state.announce(rule, claim.key, claim.terms, claim.account, decision.kind):
+                fresh.append(decision)
+        return fresh
+
+    def hold(self, reservation: str, lapses: int) -> list[tuple[bool, str]]:
+        """Reserve under every budget. Returns the accounts, as a `Reservation` lists them."""
+        claims = [claim for claim in self._claims if claim.rule.per != "request"]
+        for claim in claims:
+            account = claim.account
+            account.terms = claim.terms
+            account.holds = {name: hold for name, hold in account.holds.items() if hold.lapses > self._now}
+            account.holds[reservation] = Hold(claim.amount, lapses, claim.open_ended)
+        return [(claim.rule.per == SESSION, claim.terms.ranking + claim.key) for claim in claims]
+
+    def headroom(self) -> Headroom | None:
+        """The least that is left, in each unit, once this call is reserved."""
+        left: dict[str, int] = {}
+        for claim in self._claims:
+            rule = claim.rule
+            if rule.enforces and rule.per != "request" and not self._is_cheap(rule):
+                rest = max(0, claim.terms.limit - claim.used - claim.amount)
+                left[rule.unit] = min(rest, left.get(rule.unit, rest))
+        if not left:
+            return None
+        usd = to_usd(left["usd"]) if "usd" in left else None
+        return Headroom(
+            usd, left.get("tokens"), left.get("calls"), to_usd(self._price(self.model, self.usage))
+        )
+
+    def _call(self, model: str) -> Cost:
+        request = self._request
+        return Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
+
+    def _price(self, model: str, usage: Usage) -> int:
+        return self._prices.worst_case(self._call(model), usage, self._now)
+
+    def _need(self, claim: _Claim) -> dict[str, object]:
+        rule = claim.rule
+        need: dict[str, object] = {
+            "needed": figure(rule, claim.amount),
+            "reserved": figure(rule, claim.used - claim.account.spent),
+        }
+        if rule.unit == "usd" and not self._prices.quote(self._call(self.model), self._now):
+            need["needed_is_estimate"] = True
+        return need
+
+    def _is_cheap(self, rule: Rule) -> bool:
+        """Whether a budget that degrades lets this model by: it is, or costs no more than, a last resort."""
+        resorts = (rule.cheaper(model) or model for model in rule.budget.degrade_to)
+        return bool(rule.cheaper(self.model)) or any(
+            self._price(self.model, self.usage) <= self._price(model, self.usage) for model in resorts
+        )
+
+    def _degrade(self) -> None:
+        tried = {self.model}
+        while True:
+            self._claims = self._claims_for(self.usage)
+            steps = ((claim, claim.rule.cheaper(self.model)) for claim in self._over("degrade_model"))
+            claim, cheaper = next((step for step in steps if step[1] and step[1] not in tried), (None, None))
+            if not (claim and cheaper):
+                return
+            self._found = [(claim, exceeded(claim.rule, claim.key, claim.account, self._now, self.model))]
+            self.model = cheaper
+            tried.add(cheaper)
+
+    def _truncate(self) -> None:
+        """Shrink the prompt and the answer by the same share, as little as will fit."""
+        full, least = self.usage, self._request.min_input_tokens
+        least_input = min(full.input_tokens, _SHORTEST_PROMPT if least is None else least)
+        least_output = min(full.output_tokens, _SHORTEST_ANSWER)
+
+        def cut(step: int) -> Usage:
+            kept = _STEPS - step
+            return Usage(
+                max(least_input, full.input_tokens * kept // _STEPS),
+                max(least_output, full.output_tokens * kept // _STEPS),
+            )
+
+        def fits(step: int) -> bool:
+            self._claims = self._claims_for(cut(step))
+            return not any(self._over("truncate"))
+
+        over = list(self._over("truncate"))
+        step = bisect_left(range(_STEPS + 1), True, key=fits)
+        if fits(min(step, _STEPS)):
+            self.usage, self.truncated = cut(step), True
+            sizes = {
+                "max_input_tokens": self.usage.input_tokens,
+                "max_output_tokens": self.usage.output_tokens,
+            }
+            for claim in over:
+                self._found.append(
+                    (claim, exceeded(claim.rule, claim.key, claim.account, self._now, self.model, **sizes))
+                )
+
+    def _over(self, action: str) -> Iterator[_Claim]:
+        for claim in self._claims:
+            if claim.rule.enforces and claim.rule.budget.on_exceed == action and not claim.fits:
+                yield claim
+
+    def _claims_for(self, usage: Usage) -> list[_Claim]:
+        rules, now, model = self._budgets.rules, self._now, self.model
+        if not rules:
+            return []
+        if any(rule.needs_model for rule in rules):
+            model = self._tx[SERVED_AS][model] or model
+        provider = self._prices.bill(self._call(model), now).provider
+        names = call_names(self._names, self._names[SESSION], self._service, model, provider)
+        keys = [(rule, key) for rule in rules if (key := rule.key(names))]
+        self._budgets.prefetch(keys, now)
+        pico = self._price(self.model, usage)
+        claims: list[_Claim] = []
+        for rule, key in keys:
+            terms, account = self._budgets.account(rule, key, now)
+            amount = rule.amount(pico, usage.input_tokens + usage.output_tokens, 1)
+            claim = _Claim(rule, key, terms, account, account.spent + account.reserved(now), amount)
+            claims.append(self._for_unknown_size(claim, usage) if self._request.unknown_size else claim)
+        return claims
+
+    def _for_unknown_size(self, known: _Claim, usage: Usage) -> _Claim:
+        """Claim a full context window. Where that does not fit, one such call at a time may go ahead."""
+        window = self._prices.context_window(self.model, self._request.provider) or _LARGEST_PROMPT
+        most = Usage(min(max(window, usage.input_tokens), MAX_TOKENS), usage.output_tokens)
+        amount = known.rule.amount(self._price(self.model, most), most.input_tokens + most.output_tokens, 1)
+        whole = known._replace(amount=amount)
+        taken = any(hold.open_ended and hold.lapses > self._now for hold in known.account.holds.values())
+        return whole if whole.fits or taken else known._replace(open_ended=True)

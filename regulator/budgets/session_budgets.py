@@ -1,0 +1,45 @@
+"""What budgets keep inside each session's record."""
+
+from msgspec import Struct
+
+from ..events import SESSION
+from .accounts import Account, Terms
+from .rule import Rule
+
+_MAX_KEYS = 8
+_MAX_ANNOUNCED = 32
+
+
+class RefusedRequest(Struct, frozen=True, array_like=True, gc=False):
+    """A call that did not fit a budget, and was stopped or sent to a cheaper model."""
+
+    amount: int
+    model: str
+    stopped: bool
+    time: int
+
+
+class SessionBudgets(Struct, array_like=True, gc=False):
+    keys: dict[str, dict[str, int]] = {}
+    """For each budget, the keys that the session's latest calls went to, and how many."""
+    refused: dict[str, RefusedRequest] = {}
+    """The budgets that the latest `check` did not fit."""
+    announced: list[str] = []
+    """The alerts and caps that the session has been told of."""
+
+    def count(self, rule: Rule, key: str, calls: int) -> None:
+        keys = self.keys.get(rule.name) or self.keys.setdefault(rule.name, {})
+        count = keys.pop(key, 0) + calls
+        if count > 0 or calls == 0:
+            keys[key] = count
+        if len(keys) > _MAX_KEYS:
+            del keys[next(iter(keys))]
+
+    def announce(self, rule: Rule, key: str, terms: Terms, account: Account, what: str) -> bool:
+        """Note that the session is told this of this cap in this window. False if it was told before."""
+        # A session's own key is left out, so that the note still holds when a provisional one gets its name.
+        mark = f"{terms.ranking}{'' if rule.per == SESSION else key}:{terms.limit}:{account.resets}:{what}"
+        if mark in self.announced:
+            return False
+        self.announced = [*self.announced[-_MAX_ANNOUNCED:], mark]
+        return True

@@ -1,0 +1,187 @@
+"""What a caller reports or asks with no span: an event, and the two ends of a guarded call."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from xxhash import xxh3_128_hexdigest
+
+from .admission import Admission, CallRequest, UnknownReservationError
+from .budgets.planning import Plan
+from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
+from .budgets.rule import UNATTRIBUTED
+from .decisions import AnyDecision, BudgetAlert, GuardrailBlock, LoopWarn, ProceduralWarning, strictest
+from .detectors import Origin
+from .events import SECOND, SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult, Usage
+from .ledger import span_records
+from .pipeline import Pipeline
+from .sessions.session import Session
+
+
+def record_event(pipeline: Pipeline, where: Observation, event: Event, *, traced: bool) -> AnyDecision:
+    """`where` holds the names, the time, fresh ids and, if `traced`, the span that the event is about."""
+    names = where.names or {}
+    session = pipeline.sessions.visit(
+        names[SESSION], True, names.get(USER, ""), where.service, where.start, where.end
+    )
+    if isinstance(event, Cost):
+        # A session's user need be given only once.
+        _ingest(
+            pipeline,
+            replace(where, cost=event, names={USER: session.user} | names if session.user else names),
+        )
+    else:
+        ids = (where.trace_id if traced else "", where.parent_id, where.start, where.end)
+        pipeline.observe(
+            session, Origin(session.id, session.user, where.service, *ids, now=pipeline.now), (event,)
+        )
+        if isinstance(event, ToolCall | ToolResult) and event.name:
+            pipeline.count_tool(session, event)
+    return strictest(pipeline.active(session), session.id)
+
+
+def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
+    """Reserve under every budget that applies, or under none. `name` is 32 fresh hex digits."""
+    now, config = pipeline.now, pipeline.policy.config
+    # What a trace has spent with no name must count before the check, if the check is first to name it.
+    if request.trace_id and (names := pipeline.ledger.unnamed(request.trace_id, _given(pipeline, request))):
+        _ingest(pipeline, Observation(request.trace_id, name[:16], request.span_id, now, now, names, "open"))
+    session, reservation, plan = _plan(pipeline, request, name)
+    named, only_checked = SESSION in reservation.names, session.only_checked or not session.updated
+    pipeline.sessions.visit(session.id, named, reservation.names.get(USER, ""), request.service, now, now)
+    session.only_checked = only_checked and not named
+    if request.turn:
+        ids = (reservation.trace_id, request.span_id, now, now)
+        origin = Origin(session.id, session.user, request.service, *ids, session.named, asking=True)
+        pipeline.observe(session, origin, (request.turn,))
+
+    decisions = _from_detectors(pipeline, session, request)
+    if not any(decision.stops for decision in decisions):
+        cause = (session, request.trace_id, request.span_id, now)
+        for decision in plan.announce(session.budgets):
+            pipeline.announce(session, pipeline.placed(decision, *cause))
+        decisions += [pipeline.placed(decision, *cause) for decision in plan.decisions]
+    if any(decision.stops for decision in decisions):
+        return Admission(strictest(decisions), None, request.model)
+
+    reservation.accounts = plan.hold(name, now + int(config.retention.reservations * SECOND))
+    pipeline.tx[RESERVATIONS].overwrite(name, reservation)
+    if request.trace_id and request.span_id:
+        pipeline.ledger.expect_settlement(request.trace_id)
+    decisions += [found for found in pipeline.active(session) if isinstance(found, BudgetAlert)]
+    enforcing = {rule.name for rule in pipeline.policy.rules if rule.enforces}
+    advice = tuple(
+        found
+        for found in decisions
+        if isinstance(found, LoopWarn | ProceduralWarning)
+        or (isinstance(found, BudgetAlert) and found.evidence.get("budget") in enforcing)
+    )
+    sizes = (plan.usage.input_tokens, plan.usage.output_tokens) if plan.truncated else (None, None)
+    return Admission(strictest(decisions, session.id), name, plan.model, *sizes, plan.headroom(), advice)
+
+
+def would_exceed(pipeline: Pipeline, request: CallRequest, name: str) -> AnyDecision:
+    session, _, plan = _plan(pipeline, request, name)
+    stops = [found for found in _from_detectors(pipeline, session, request) if found.stops]
+    return strictest(stops + [replace(found, session=session.id) for found in plan.decisions], session.id)
+
+
+def settle(pipeline: Pipeline, name: str, cost: Cost, events: Sequence[Event]) -> AnyDecision:
+    reservation = pipeline.tx[RESERVATIONS][name]
+    if not reservation.time:
+        raise UnknownReservationError(name)
+    release_holds(pipeline.tx, name, reservation)
+    return _record_settlement(pipeline, name, reservation, cost, events, pipeline.now)
+
+
+def charge(
+    pipeline: Pipeline,
+    call: str,
+    request: CallRequest,
+    cost: Cost,
+    events: Sequence[Event],
+    start: int,
+    end: int,
+) -> AnyDecision:
+    name = xxh3_128_hexdigest(call.encode(errors="replace"))
+    usage = Usage(
+        request.input_tokens, request.max_output_tokens or pipeline.policy.prices.assumed.output_tokens
+    )
+    what = (
+        request.service,
+        request.model,
+        request.provider,
+        usage,
+        request.trace_id or name,
+        request.span_id,
+    )
+    reservation = Reservation(_given(pipeline, request), *what, start, host=request.host)
+    return _record_settlement(pipeline, name, reservation, cost, events, end)
+
+
+def release(pipeline: Pipeline, name: str) -> None:
+    release_holds(pipeline.tx, name, pipeline.tx[RESERVATIONS][name])
+
+
+def _ingest(pipeline: Pipeline, observation: Observation) -> None:
+    pipeline.ingest(span_records([observation], pipeline.now)[0], [observation.events])
+
+
+def _record_settlement(
+    pipeline: Pipeline, name: str, held: Reservation, cost: Cost, events: Sequence[Event], end: int
+) -> AnyDecision:
+    """A settlement is one more report of the call, beneath the span that was current."""
+    cost = replace(
+        cost,
+        model=cost.model or held.model,
+        request_model=cost.request_model or held.model,
+        provider=cost.provider or held.provider,
+        host=cost.host or held.host,
+        firsthand=True,
+        guess=None if cost.metered else cost.guess or (None if cost.error else held.usage),
+    )
+    canonical = pipeline.policy.prices.canonical
+    if cost.metered and any(rule.needs_model for rule in pipeline.policy.rules):
+        # The next check for this name must look at the account that this charge goes to.
+        pipeline.tx[SERVED_AS][held.model] = (
+            cost.model if canonical(cost.model) != canonical(held.model) else ""
+        )
+    ids = (held.trace_id, name[16:], held.span_id, held.time, max(end, held.time))
+    _ingest(pipeline, Observation(*ids, held.names, "settlement", held.service, cost=cost, events=events))
+    id = pipeline.ledger.session_of(held.trace_id, name[16:]) or held.names.get(SESSION, held.trace_id)
+    return strictest(pipeline.active(pipeline.sessions.records[id]), id)
+
+
+def _from_detectors(pipeline: Pipeline, session: Session, request: CallRequest) -> list[AnyDecision]:
+    """What the detectors hold against a session. A block covers one text, so it needs that text."""
+    found = pipeline.policy.detectors.active(session.detectors, pipeline.now, request.user or session.user)
+    return [decision for decision in found if request.turn or not isinstance(decision, GuardrailBlock)]
+
+
+def _plan(pipeline: Pipeline, request: CallRequest, name: str) -> tuple[Session, Reservation, Plan]:
+    """What the request leaves out is taken from its trace, then from its session's earlier calls."""
+    names, policy, trace_id = _given(pipeline, request), pipeline.policy, request.trace_id or name
+    if request.trace_id:
+        names = pipeline.ledger.names(trace_id, request.span_id, names)
+    session = pipeline.sessions.records[names.get(SESSION) or trace_id]
+    earlier = {
+        rule.per: key
+        for rule in policy.rules
+        if rule.per in policy.ledger.inherited and rule.per not in (SESSION, USER)
+        for key in session.budgets.keys.get(rule.name, ())
+        if key != UNATTRIBUTED
+    }
+    names = earlier | ({USER: session.user} if session.user else {}) | names
+    service, now = request.service or session.service, pipeline.now
+    plan = Plan(
+        pipeline.tx, pipeline.budgets, policy.prices, request, {SESSION: session.id} | names, service, now
+    )
+    what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
+    return session, Reservation(names, *what, now or 1, host=request.host), plan
+
+
+def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:
+    attributes, identity = request.attributes, pipeline.policy.config.identity
+    session, user = (
+        next(filter(None, map(attributes.get, keys)), "") for keys in (identity.session, identity.user)
+    )
+    return pipeline.policy.names(attributes, request.session or session, request.user or user)

@@ -1,0 +1,184 @@
+"""The regulator for the span processor and the sidecar, which must go on when the store does not."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from .admission import Admission, CallRequest
+from .budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS
+from .config import ConfigSource
+from .decisions import AnyDecision
+from .engine import Regulator, T, decide
+from .events import Observation
+from .ingestion import Ingestion
+from .pipeline import Pipeline, Verdict
+from .runtime import Worker, watch_forks
+from .sessions.session import SESSIONS
+from .stores import Store, StoreError, StoreUnavailableError, Transaction
+from .stores.buffered import BufferedStore
+from .stores.durable import DurableStore
+from .stores.table import DamagedRecordError
+
+_SWEEP_SECONDS = 2.0
+_REFRESH_SECONDS = 0.7
+_REFRESHED_RECORDS = 100
+_DECIDE_SECONDS = 0.1
+
+
+class ThreadState(threading.local):
+    """Marks a thread that may hold one of the regulator's locks.
+
+    The garbage collector can end an abandoned stream's span at any moment, and so call us from within.
+    """
+
+    busy = False
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do `work` with this thread marked."""
+        was_busy, self.busy = self.busy, True
+        try:
+            return work()
+        finally:
+            self.busy = was_busy
+
+
+class JournaledRegulator(Regulator):
+    """Keeps live state in memory over a journal, and commits from a thread of its own.
+
+    With `wait`, `ingest` commits before it returns and uses the journal only in an outage. Without it,
+    `ingest` and `decide` never wait for the store. `opener` gives the store at first need, and again
+    after `close`. `on_error` hears of each failure in the background, and `prepare` completes each
+    request before it is checked.
+    """
+
+    def __init__(
+        self,
+        config: ConfigSource,
+        opener: Callable[[], Store],
+        *,
+        on_error: Callable[[Exception], None],
+        wait: bool = False,
+        prepare: Callable[[CallRequest], CallRequest] = lambda request: request,
+    ) -> None:
+        super().__init__(config, "memory")
+        self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
+        self._is_open = False
+        self._buffered: BufferedStore | None = None
+        self._swept_at, self._refreshed_at = time.monotonic(), 0.0
+        self.thread = ThreadState()
+        self.worker = Worker(self._maintain, on_error)
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._opening = threading.Lock()
+
+    def open(self) -> None:
+        """Open the store now, if it is not open."""
+        with self._opening:
+            if not self._is_open:
+                store = self._store = self._opener()
+                if isinstance(store, DurableStore):
+                    self._store = self._buffered = BufferedStore(store, self._restore, self._dropped)
+                    if not (self._wait or store.backend.remote):
+                        with suppress(StoreError):
+                            self._refresh(self._buffered)
+                self._is_open = True
+
+    def ingest(self, observations: Sequence[Observation]) -> list[Verdict]:
+        """Raises `StoreError` only if the spans are neither in the store nor held for it."""
+        if not self._is_open:
+            self.open()
+        self.worker.start()
+        if (buffered := self._buffered) is None:
+            return super().ingest(observations)
+        if self._wait and not buffered.behind:
+            try:
+                return super().ingest(observations)
+            except DamagedRecordError:
+                raise
+            except StoreError as error:
+                buffered.behind = True
+                self._on_error(error)
+        job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
+        if not buffered.defer(job, sync=self._wait) and self._wait:
+            raise StoreUnavailableError("neither the store nor the journal can be written")
+        return job.first_verdicts
+
+    def decide(self, session: str, *, user: str = "") -> AnyDecision:
+        """If the store does not answer within a tenth of a second, this goes by what the process knows."""
+        if not self._is_open:
+            self.open()
+        if (buffered := self._buffered) is None:
+            return super().decide(session, user=user)
+        with suppress(StoreError, TimeoutError):
+            if self._wait or not (buffered.remote or buffered.waiting):
+                return super().decide(session, user=user)
+            if not buffered.behind:
+                return self.worker.call(lambda: Regulator.decide(self, session, user=user), _DECIDE_SECONDS)
+        run = self._bound(lambda pipeline: decide(pipeline, session, user))
+        return self.thread.run(lambda: buffered.peek_cached(run))[0]
+
+    def check(self, request: CallRequest) -> Admission:
+        return super().check(self._prepare(request))
+
+    def would_exceed(self, request: CallRequest) -> AnyDecision:
+        return super().would_exceed(self._prepare(request))
+
+    def flush(self) -> None:
+        if self._buffered and self._is_open:
+            self.thread.run(self._buffered.flush)
+
+    def probe(self) -> None:
+        """Raise `StoreError` unless a write to the store works."""
+        if not self._is_open:
+            self.open()
+        if self._buffered:
+            self._buffered.probe()
+
+    def close(self) -> None:
+        self.worker.stop()
+        if self._buffered and self._is_open:
+            self._is_open = False
+            self.thread.run(self._buffered.close)
+
+    def _ready_store(self) -> Store:
+        if not self._is_open:
+            self.open()
+        return super()._ready_store()
+
+    def _read(self, work: Callable[[Pipeline], T], *, ranked: bool = True) -> T:
+        return self.thread.run(lambda: Regulator._read(self, work, ranked=ranked))
+
+    def _write(self, work: Callable[[Pipeline], T]) -> T:
+        return self.thread.run(lambda: Regulator._write(self, work))
+
+    def _dropped(self, error: Exception) -> None:
+        super()._dropped(error)
+        self._on_error(error)
+
+    def _sweep_if_due(self) -> None:
+        self.worker.start()
+
+    def _maintain(self) -> None:
+        self.flush()
+        now = time.monotonic()
+        if self._buffered and self._is_open and now - self._refreshed_at > _REFRESH_SECONDS:
+            self._refreshed_at = now
+            self.thread.run(self._ready_store)
+            if not self._wait:
+                self.thread.run(lambda: self._buffered and self._refresh(self._buffered))
+        if self._is_open and now - self._swept_at > _SWEEP_SECONDS:
+            self._swept_at = now
+            self.thread.run(self.sweep)
+
+    def _refresh(self, buffered: BufferedStore) -> None:
+        """Learn of other processes' spend and of operators' changes, so that decisions reach their spans."""
+        rules, now = self._policy.rules, self.clock()
+
+        def read_fullest_accounts(tx: Transaction) -> None:
+            for rule in rules:
+                tx.top(rule.table, rule.terms("", now).ranking, 0, _REFRESHED_RECORDS)
+
+        buffered.refresh(read_fullest_accounts, (ACCOUNTS, SESSION_ACCOUNTS, SESSIONS), _REFRESHED_RECORDS)

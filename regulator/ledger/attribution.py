@@ -1,0 +1,116 @@
+"""Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's first."""
+
+from ..stores.paged_list import PagedList
+from ..stores.transaction import Transaction
+from .records import AWAITED, ENDED, MAX_DEPTH, SPAN_LISTS, SpanRecord, TraceRecord
+from .traces import Traces
+
+Renamed = dict[str, str | None]
+"""The keys whose value may have changed for a trace's earlier spans, with the trace's value until now."""
+
+_UNKNOWN_START = 2**63
+
+
+class Attribution:
+    def __init__(self, tx: Transaction, traces: Traces, keys: tuple[str, ...]) -> None:
+        self._tx, self._traces, self._keys = tx, traces, keys
+
+    def note(self, trace: TraceRecord, span: SpanRecord, names: dict[str, str]) -> Renamed:
+        """Record what a span names."""
+        renamed: Renamed = {}
+        start, ambiguous = span.start or _UNKNOWN_START, trace.ambiguous
+        for key, value in names.items():
+            first = trace.names.get(key)
+            earliest = first is None or (start, value) < (trace.named_at[key], first)
+            if earliest:
+                trace.names[key], trace.named_at[key] = value, start
+            if first is None:
+                renamed[key] = None
+                if span.covers and span.parent and span.state == ENDED:
+                    ambiguous[key] = span.end
+            elif value != first:
+                if earliest or ambiguous.get(key) != 0:
+                    renamed[key] = first
+                ambiguous[key] = 0
+            elif ambiguous and ambiguous.get(key):
+                del ambiguous[key]
+                renamed[key] = first
+        return renamed
+
+    def names(self, trace: TraceRecord, span: SpanRecord) -> dict[str, str]:
+        """All that is named for a span."""
+        names = trace.names | span.names if span.names else trace.names.copy()
+        for key in trace.ambiguous:
+            if key not in (span.names or ()):
+                names[key] = self._nearest(trace, span, key)[0] or names[key]
+        return names
+
+    def assign(self, trace: TraceRecord, span: SpanRecord) -> dict[str, str]:
+        """As `names`, and see to it that the span is looked at again if a later one decides otherwise."""
+        own = span.names or ()
+        if trace.overflows and span.owner is None and span.id not in trace.spans:
+            for key in self._keys:
+                if key not in own:
+                    SPAN_LISTS.append(
+                        self._tx, trace.id + key, trace.inheriting.setdefault(key, PagedList()), span.id
+                    )
+        for key in trace.ambiguous:
+            if key not in own and (unended := self._nearest(trace, span, key)[1]):
+                self._depend(span, self._traces.placeholder(trace, unended))
+        span.owner = names = self.names(trace, span)
+        return names
+
+    def is_guess(self, trace: TraceRecord, span: SpanRecord, key: str) -> bool:
+        """Whether a span has only a sibling's value for now, and an ancestor may well give it another."""
+        since = trace.ambiguous.get(key)
+        if since is None or span.start < since or trace.ended or key in (span.names or ()):
+            return False
+        value, unended = self._nearest(trace, span, key)
+        return value is None and unended is not None
+
+    def inheritors(self, trace: TraceRecord, key: str) -> list[SpanRecord]:
+        """The charged spans that may take the trace's value for a key."""
+        found = [
+            span for span in trace.spans.values() if span.owner is not None and key not in (span.names or ())
+        ]
+        if listed := trace.inheriting.get(key):
+            more = self._traces.find_all(trace, SPAN_LISTS.read(self._tx, trace.id + key, listed))
+            found += more
+            if trace.ambiguous.get(key) == 0:
+                # Those that an ancestor has decided are dropped, or many values would take quadratic time.
+                listed = trace.inheriting[key] = PagedList[str]()
+                for span in more:
+                    value, unended = self._nearest(trace, span, key)
+                    if unended or not value:
+                        SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
+        return found
+
+    def take_dependents(self, trace: TraceRecord, span: SpanRecord) -> list[SpanRecord]:
+        """The spans that waited to hear from this one."""
+        listed, span.dependents = span.dependents, None
+        return (
+            self._traces.find_all(trace, SPAN_LISTS.read(self._tx, trace.id + span.id, listed))
+            if listed
+            else []
+        )
+
+    def _nearest(self, trace: TraceRecord, span: SpanRecord, key: str) -> tuple[str | None, str | None]:
+        """The nearest ancestor's value, and the id of the first ancestor on the way that has not ended."""
+        parent, unended = span.parent, None
+        for _ in range(MAX_DEPTH):
+            if not parent:
+                break
+            ancestor = self._traces.find(trace, parent)
+            if ancestor and ancestor.names and key in ancestor.names:
+                return ancestor.names[key], unended
+            if not ancestor or ancestor.state != ENDED:
+                unended = unended or parent
+            if not ancestor or ancestor.state == AWAITED:
+                break
+            parent = ancestor.parent
+        return None, unended
+
+    def _depend(self, span: SpanRecord, ancestor: SpanRecord) -> None:
+        listed = ancestor.dependents = ancestor.dependents or PagedList()
+        if span.id not in listed.head:
+            SPAN_LISTS.append(self._tx, ancestor.trace + ancestor.id, listed, span.id)

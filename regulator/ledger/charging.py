@@ -1,0 +1,158 @@
+"""What each report of a call should be charged, given all that is now known."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..events import SESSION, USER, Cost, Usage
+from ..stores.transaction import Transaction
+from ..updates import CostUpdate
+from .attribution import Attribution
+from .duplicates import rank
+from .entries import Charge, LedgerEntry, SessionMerge
+from .incoming import MODEL_CALL
+from .records import EMBEDDINGS, METERED, UNMETERED, WAITING, SpanRecord, ToolCharge, TraceRecord
+from .traces import LedgerRules, Traces
+
+_MAX_REPORTS = 32
+_NO_USAGE = Usage()
+
+_Due = tuple[SpanRecord, CostUpdate | None, ToolCharge | None]
+"""A report, and the charges that it should have."""
+
+
+class Charging:
+    def __init__(self, tx: Transaction, traces: Traces, attribution: Attribution, rules: LedgerRules) -> None:
+        self._traces, self._attribution, self._rules = traces, attribution, rules
+        self._waiting, self._prices = tx[WAITING], rules.prices
+        self.now = 0
+
+    def duplicates(self, span: SpanRecord) -> list[SpanRecord]:
+        return [other for key in span.duplicates if (other := self._traces.find_anywhere(key))]
+
+    def update(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:
+        """Bring the charges of a span and its duplicates up to date, and add the difference to `entry`.
+
+        Returns the span's session and names. Doing it again changes nothing.
+        """
+        if span.duplicates:
+            return self._update_group(span, entry)
+        names = self._attribution.assign(trace, span)
+        session, first = (
+            names.get(SESSION) or trace.id,
+            span.charge.first_charged if span.charge else self.now,
+        )
+        self._apply([self._due(trace, span, (), session, names, first)], entry)
+        return session, names
+
+    def _update_group(self, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:
+        """The call takes whatever any of its reports names."""
+        reports, traces = [span], self._traces.records
+        for report in reports:
+            if len(reports) < _MAX_REPORTS:
+                reports += [new for new in self.duplicates(report) if not any(new is old for old in reports)]
+        reports.sort(key=rank)
+        own = [self._attribution.assign(traces[report.trace], report) for report in reports]
+        shared = {key: value for names in own for key, value in names.items()}
+        # A provider's SDK may put its span in a trace of its own, away from the agent's tools.
+        homes = [r.trace for r in reports if not (r.cost and r.cost.firsthand)] or [reports[0].trace]
+        first = min((report.charge.first_charged for report in reports if report.charge), default=self.now)
+        due: list[_Due] = []
+        result = ("", shared)
+        for report, its_own in zip(reports, own, strict=True):
+            home, names = report.trace if report.trace in homes else homes[0], shared | its_own
+            session = names.get(SESSION) or home
+            due.append(self._due(traces[home], report, self.duplicates(report), session, names, first))
+            if report is span:
+                result = (session, names)
+            spoke = report.reported & ~MODEL_CALL or report.source == "settlement"
+            if spoke and session != report.trace and SESSION not in its_own:
+                entry.merges += (SessionMerge(report.trace, session, SESSION in names, names.get(USER, "")),)
+        self._apply(due, entry)
+        return result
+
+    def _apply(self, due: list[_Due], entry: LedgerEntry) -> None:
+        """A correction is the withdrawal of the old charge and a new one. All withdrawals go first."""
+        withdrawn: tuple[Charge, ...] = ()
+        issued: tuple[Charge, ...] = ()
+        charged_before = False
+        for span, charge, tool_charge in due:
+            charged_before = charged_before or span.charge is not None
+            for old, new in ((span.tool_charge, tool_charge), (span.charge, charge)):
+                if old != new:
+                    withdrawn += (replace(old, sign=-1),) if old else ()
+                    issued += (new,) if new else ()
+            span.charge, span.tool_charge = charge, tool_charge
+        if withdrawn or charged_before:
+            entry.corrections += withdrawn + issued
+        else:
+            entry.charges += issued
+
+    def _due(
+        self,
+        home: TraceRecord,
+        span: SpanRecord,
+        duplicates: Sequence[SpanRecord],
+        session: str,
+        names: dict[str, str],
+        first_charged: int,
+    ) -> _Due:
+        cost, service, believed = span.cost, span.service, True
+        requested = span.requested or (span.logs.requested if span.logs else ())
+        if duplicates:
+            own = rank(span)
+            better = [other for other in duplicates if rank(other) > own]
+            believed = not better
+            service = service or next((other.service for other in duplicates if other.service), "")
+            if any(other.requested or (other.logs and other.logs.requested) for other in better):
+                requested = ()
+        duration, ran = span.end - span.start, believed and span.tool
+        tool_charge = None
+        if ran or requested:
+            tool_charge = ToolCharge(
+                1, span.trace + span.id, session, service, names, span.start, duration,
+                span.tool_name if ran else None, span.tool_failed, requested,
+            )  # fmt: skip
+        agent = cost is not None and cost.operation == "agent"
+        if not (cost and believed) or ((agent or span.covers) and self._is_counted_below(span, cost)):
+            return span, None, tool_charge
+        bill, usage = self._prices.bill(cost, span.start), cost.usage or _NO_USAGE
+        counted = cost.guess or self._prices.assumed if bill.unmetered else usage
+        undecided = self._undecided(home, span, duplicates, names) if self._rules.budget_keys else ()
+        charge = CostUpdate(
+            1, span.trace, span.id, span.cause, session, names.get(USER, ""), service, bill.provider,
+            cost.model or cost.request_model or "unknown", usage, bill.pico, bill.estimated_pico,
+            bill.saved_pico, 0 if agent and span.covers & UNMETERED else 1, bill.unpriced, bill.unmetered,
+            cost.error, agent or span.source == "log", span.start, duration,
+            counted.input_tokens + counted.output_tokens, cost.finish_reason, names, undecided, first_charged,
+        )  # fmt: skip
+        return span, charge, tool_charge
+
+    def _is_counted_below(self, span: SpanRecord, cost: Cost) -> bool:
+        """Whether a span's usage only repeats that of the calls beneath it."""
+        usage = cost.usage
+        if cost.operation == "agent":
+            embeds_only = span.covers & EMBEDDINGS and not (usage and usage.output_tokens)
+            return bool(span.covers & METERED or span.covers_by_time or embeds_only or not cost.metered)
+        if not usage or len(span.below) < 2:
+            return False
+        below = self._traces.find_all(self._traces.records[span.trace], list(span.below))
+        parts = [part for inner in below if not inner.covers and (part := inner.cost and inner.cost.usage)]
+        total = (sum(part.input_tokens for part in parts), sum(part.output_tokens for part in parts))
+        return len(parts) > 1 and total == (usage.input_tokens, usage.output_tokens)
+
+    def _undecided(
+        self, home: TraceRecord, span: SpanRecord, duplicates: Sequence[SpanRecord], names: dict[str, str]
+    ) -> tuple[str, ...]:
+        """The budget keys that wait until the trace names them, ends or falls silent."""
+        trace, undecided = self._traces.records[span.trace], ()
+        for key in () if home.ended else self._rules.budget_keys:
+            missing = key not in names and key != SESSION
+            if missing or (trace.ambiguous and self._attribution.is_guess(trace, span, key)):
+                undecided += (key,)
+        # A reservation was already held against the shared key, so its cost cannot wait.
+        if not undecided or any(each.source in ("settlement", "direct") for each in (span, *duplicates)):
+            return ()
+        since = home.waiting_since = home.waiting_since or self.now or 1
+        self._waiting.overwrite(home.id, max(1, min(self.now, since + self._rules.longest_wait)))
+        return undecided

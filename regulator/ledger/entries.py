@@ -1,0 +1,43 @@
+"""What the ledger returns."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..events import Cost, Event
+from ..updates import CostUpdate
+from .records import SpanRecord, ToolCharge
+
+Charge = CostUpdate | ToolCharge
+
+
+class SessionMerge(Struct, frozen=True, gc=False):
+    """A trace that was its own, provisional session turns out to belong to another."""
+
+    provisional: str
+    session: str
+    named: bool
+    user: str
+
+
+class LedgerEntry(Struct, gc=False):
+    """What one observation changed. It is to be applied in the order of its fields."""
+
+    index: int
+    """The observation's place in its batch."""
+    span: SpanRecord
+    """The stored record of its span."""
+    new: bool
+    """False for a resend."""
+    merges: tuple[SessionMerge, ...] = ()
+    corrections: tuple[Charge, ...] = ()
+    """Withdrawals of earlier charges, and the charges that replace them."""
+    session: str = ""
+    """Whose the events and the charges are. Empty if there are none."""
+    names: dict[str, str] = {}
+    events: Sequence[Event] = ()
+    """Those that no other report of the call has given."""
+    call: Cost | None = None
+    """The model call, if the detectors have not heard of it."""
+    charges: tuple[Charge, ...] = ()
+    """For a call that had not been charged before."""

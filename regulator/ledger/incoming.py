@@ -1,0 +1,83 @@
+"""Observations as the ledger's records, which hold no text and so can go in the journal."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from ..events import (
+    SECOND,
+    Observation,
+    QualityFeedback,
+    Token,
+    ToolCall,
+    ToolResult,
+    TurnComplete,
+    TurnStart,
+)
+from .records import ENDED, OPEN, LogRecords, SpanRecord
+
+EVENT_KINDS: Final[dict[type, int]] = {TurnStart: 1, ToolCall: 2, ToolResult: 4, Token: 8, TurnComplete: 16}
+"""The events that a span, its log records and its duplicates may each repeat, as bits."""
+MODEL_CALL: Final = 32
+"""The bit for the call itself."""
+
+_FAR_AHEAD = 400 * 86400 * SECOND
+_TOKEN_BYTES = 100
+
+
+def span_records(observations: Sequence[Observation], now: int) -> tuple[list[SpanRecord], int]:
+    """A record for each observation, and about how many bytes of text their events hold."""
+    spans: list[SpanRecord] = []
+    latest, size = now + _FAR_AHEAD, 0
+    for given in observations:
+        source = given.source
+        span = SpanRecord(
+            given.trace_id, given.span_id, OPEN if source == "open" else ENDED, given.parent_id,
+            given.start, given.end, given.names, source, given.service, given.scope, given.cost,
+        )  # fmt: skip
+        if not (given.trace_id and given.span_id and 0 < given.start <= given.end < latest):
+            _supply_ids_and_times(span, given, now)
+        kinds = 0
+        for event in given.events:
+            if type(event) is ToolResult:
+                size += len(event.result or "") + len(event.arguments or "")
+                if given.tool and not kinds:
+                    span.tool, span.tool_name, span.tool_failed = given.tool, event.name, event.failed
+            elif type(event) is ToolCall:
+                size += len(event.arguments or "")
+                span.requested += (event.name,)
+            elif type(event) is TurnStart:
+                size += len(event.text) + len(event.instructions) + sum(map(len, event.history))
+            else:
+                size += len(event.text) if type(event) is TurnComplete else _TOKEN_BYTES
+            kinds |= EVENT_KINDS.get(type(event), 0)
+        span.event_kinds = kinds
+        if source == "log":
+            span.logs = LogRecords(_event_hashes(given))
+        spans.append(span)
+    return spans, size
+
+
+def _supply_ids_and_times(span: SpanRecord, given: Observation, now: int) -> None:
+    """Missing ids are made from the content, so that a resend gets the same ones."""
+    if not (span.trace and span.id):
+        digest = xxh3_128_hexdigest(repr(given).encode(errors="replace"))
+        span.trace, span.id = span.trace or digest, span.id or digest[:16]
+    start, end = (time if 0 < time < now + _FAR_AHEAD else 0 for time in (given.start, given.end))
+    span.start = start or end or now
+    span.end = max(span.start, end)
+
+
+def _event_hashes(given: Observation) -> tuple[tuple[int, str], ...]:
+    """One for each event, telling apart equal events of one batch. Tokens come as a whole and share one."""
+    counts: dict[str, int] = {}
+    hashes: list[tuple[int, str]] = []
+    for event in given.events:
+        text = "tokens" if type(event) is Token else repr(event)
+        count = counts[text] = counts.get(text, 0) + (type(event) is not Token)
+        # One span can hold the records of many calls, and many equal scores.
+        when = given.end if given.cost or type(event) is QualityFeedback else 0
+        digest = xxh3_64_intdigest(f"{count}:{when}:{text}".encode(errors="replace"))
+        hashes.append((digest, event.name if type(event) is ToolCall else ""))
+    return tuple(hashes)

@@ -1,0 +1,140 @@
+"""Keeping each session's totals, steps and decisions."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from ..decisions import AnyDecision, CircuitBreak
+from ..ledger import ToolCharge
+from ..stores.transaction import Transaction
+from ..updates import CostUpdate, ToolUpdate, Update
+from .session import (
+    DECISIONS,
+    MAX_NAMES,
+    OTHER,
+    SESSIONS,
+    STEPS,
+    STOPS,
+    ModelTotals,
+    Session,
+    Step,
+    ToolTotals,
+)
+
+
+class Sessions:
+    """The sessions within one transaction. Methods that take `updates` append to it."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx, self.records = tx, tx[SESSIONS]
+        tx.before_commit["sessions"] = self._drop_steps_of_merged
+
+    def visit(self, id: str, named: bool, user: str, service: str, start: int, end: int) -> Session:
+        """A session in which something happened from `start` to `end`. It is made if it is new."""
+        session = self.records[id]
+        if end > session.updated:
+            session.updated = end
+        if start and (start < session.started or not session.started):
+            session.started = start
+        session.named, session.only_checked = session.named or named, False
+        session.user, session.service = user or session.user, session.service or service
+        return session
+
+    def add_call(self, session: Session, charge: CostUpdate) -> None:
+        """Add a charge for a model call, or take one back."""
+        sign, usage, models = charge.sign, charge.usage, session.models
+        totals = models.get(charge.model) or models.setdefault(_bounded(models, charge.model), ModelTotals())
+        totals.llm_calls += sign * charge.calls
+        totals.input_tokens += sign * usage.input_tokens
+        totals.cache_read_tokens += sign * usage.cache_read_tokens
+        totals.cache_write_tokens += sign * usage.cache_write_tokens
+        totals.output_tokens += sign * usage.output_tokens
+        totals.reasoning_tokens += sign * usage.reasoning_tokens
+        totals.pico += sign * charge.pico
+        if charge.estimated_pico or charge.unpriced or charge.unmetered or charge.error:
+            totals.unpriced_calls += sign * charge.unpriced
+            totals.unmetered_calls += sign * charge.unmetered
+            totals.failed_calls += sign * bool(charge.error)
+            totals.estimated_pico += sign * charge.estimated_pico
+        session.pico += sign * charge.pico
+        session.duration += sign * charge.duration
+        step = Step(
+            charge.trace_id + charge.report_id, "model", charge.model, charge.time, charge.duration,
+            bool(charge.error), usage.input_tokens, usage.output_tokens, charge.pico, charge.finish_reason,
+        )  # fmt: skip
+        self._add_step(session, step, sign)
+
+    def add_tools(self, session: Session, charge: ToolCharge, updates: list[Update]) -> None:
+        """Add the tool that a span ran and those that it asked for, or take them back."""
+        sign = charge.sign
+        for name in charge.requested:
+            self.count_tool(session, name, updates, requested=sign)
+        if (name := charge.ran) is not None:
+            totals = self.count_tool(session, name, updates, ran=sign, failed=sign * charge.failed)
+            totals.duration += sign * charge.duration
+            self._add_step(
+                session, Step(charge.call, "tool", name, charge.time, charge.duration, charge.failed), sign
+            )
+
+    def count_tool(
+        self,
+        session: Session,
+        name: str,
+        updates: list[Update],
+        requested: int = 0,
+        ran: int = 0,
+        failed: int = 0,
+    ) -> ToolTotals:
+        """Add to one source's counts for a tool, and bring its best counts up to date.
+
+        A call may show in a reply, in its own span and in later prompts, often with no id to match by.
+        The source that saw the most calls is right, so the order of arrival cannot matter.
+        """
+        tools = session.tools
+        totals = tools.get(name) or tools.setdefault(_bounded(tools, name), ToolTotals())
+        totals.requested += requested
+        totals.ran += ran
+        totals.failed += failed
+        quoted, quoted_errors = session.detectors.quoted.get(name) or (0, 0)
+        calls = max(totals.requested, totals.ran, 0 if session.has_replies else quoted)
+        errors = max(totals.failed, quoted_errors)
+        if calls != totals.calls or errors != totals.errors:
+            updates.append(ToolUpdate(session.service, name, calls - totals.calls, errors - totals.errors))
+            totals.calls, totals.errors = calls, errors
+        return totals
+
+    def recount_tools(self, session: Session, names: Iterable[str], updates: list[Update]) -> None:
+        for name in names:
+            self.count_tool(session, name, updates)
+
+    def add_decision(self, session: Session, decision: AnyDecision, now: int) -> None:
+        DECISIONS.append(self._tx, session.id, session.decisions, decision)
+        session.only_checked = False
+        if isinstance(decision, CircuitBreak):
+            session.break_at = session.break_at or decision.time
+            self._tx[STOPS].overwrite(session.id, now or 1)
+
+    def move_decisions(self, provisional: Session, session: Session, now: int) -> None:
+        """Hand a provisional session's decisions to the session that it turned out to be part of."""
+        if decisions := DECISIONS.read(self._tx, provisional.id, provisional.decisions):
+            DECISIONS.clear(self._tx, provisional.id, provisional.decisions)
+            self._tx[STOPS].overwrite(provisional.id, 0)
+        for decision in decisions:
+            self.add_decision(session, replace(decision, session=session.id), now)
+        announced = session.budgets.announced
+        announced += [mark for mark in provisional.budgets.announced if mark not in announced]
+
+    def _add_step(self, session: Session, step: Step, sign: int) -> None:
+        head = session.steps.head
+        if head and head[-1].key == step.key:
+            head.pop()  # A correction follows its withdrawal at once, and takes its place.
+        STEPS.append(self._tx, session.id, session.steps, step if sign > 0 else Step(step.key))
+
+    def _drop_steps_of_merged(self) -> None:
+        for session in self.records.values():
+            if session.steps.pages and not session.exists:
+                STEPS.clear(self._tx, session.id, session.steps)
+
+
+def _bounded(counted: dict[str, ModelTotals] | dict[str, ToolTotals], name: str) -> str:
+    return name if len(counted) < MAX_NAMES else OTHER

@@ -1,0 +1,310 @@
+"""Live state in memory over a journal: answer at once, and commit later from another thread.
+
+Jobs run on cached records, and take a key that is not cached to hold nothing. The commit checks both.
+If it finds otherwise, the jobs are run again on the true records. The store is therefore exact, and only
+an early answer can be out of date.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, Protocol
+
+from ..runtime import watch_forks
+from .backend import StoreError, StoreUnavailableError
+from .cache import NO_ROW, Cache
+from .durable import DurableStore, Merged
+from .journal import JournalFile
+from .store import T
+from .table import MIB, DamagedRecordError, Table
+from .transaction import Commit, Transaction
+
+MAX_TEXT_BYTES = 8 * MIB
+"""Beyond this, waiting jobs drop their text, and only the journal can run them again."""
+MAX_SPANS = 25_000
+"""Beyond this, waiting jobs and their records leave memory altogether."""
+_REDO_JOBS = 200
+_FLUSH_WAIT_SECONDS = 5.0
+_CACHE_SHARE = 4
+_UNBOUNDED_TABLE_BYTES = 16 * MIB
+
+
+class Job(Protocol):
+    """Some work that can wait in a journal. Running it again on what it stored changes nothing."""
+
+    size: int
+    """About how many bytes of text it holds."""
+    spans: int
+
+    def run(self, tx: Transaction) -> None: ...
+
+    def journal_entry(self) -> tuple[bytes, bytes]:
+        """Its header and its entry, after its first run. Neither holds text or a line break."""
+        ...
+
+    def drop_text(self) -> None:
+        """It will not be run again."""
+        ...
+
+    def committed(self) -> None:
+        """Its latest run is in the store."""
+        ...
+
+
+def _cache_size(table: Table[Any]) -> int:
+    return (table.capacity or _UNBOUNDED_TABLE_BYTES) // _CACHE_SHARE
+
+
+class _Batch:
+    """The jobs between two commits."""
+
+    def __init__(self, journal: JournalFile) -> None:
+        self.journal = journal
+        self.jobs: list[Job] = []
+        self.size = self.spans = 0
+        self.in_memory = True
+        """All of its jobs are in `jobs`, with their text."""
+        self.intact = True
+        """The open transaction holds all of its jobs' work and nothing else."""
+
+
+class BufferedStore:
+    """`restore` makes a job of a journal's header and entry. `on_error` hears of each job that is dropped."""
+
+    def __init__(
+        self,
+        store: DurableStore,
+        restore: Callable[[bytes, bytes], Job | None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        assert store.journals
+        self._store, self._restore, self._on_error = store, restore, on_error
+        self.journals, self.remote = store.journals, store.backend.remote
+        self._cache = Cache(_cache_size)
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """The parent commits what it had waiting."""
+        self._lock, self._flushing = threading.Lock(), threading.Lock()
+        self._open = Transaction(None, self._cache)
+        self._batch, self._spare = _Batch(JournalFile(self.journals)), JournalFile(self.journals)
+        self._unsaved: _Batch | None = None
+        """The batch before the open one, until it is committed."""
+        self.behind = False
+        """A commit has failed, and not all that waited since has been stored."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether any job is yet to be committed."""
+        return bool(self._batch.jobs or self._unsaved) or not self._batch.intact
+
+    def defer(self, job: Job, *, sync: bool = False) -> bool:
+        """Run a job and journal it, without waiting for the store. False if it is not safe on disk."""
+        with self._lock:
+            batch = self._batch
+            try:
+                job.run(self._open)
+                written = batch.journal.append(*job.journal_entry())
+            except BaseException:
+                batch.intact = False
+                raise
+            batch.jobs.append(job)
+            batch.size += job.size
+            batch.spans += job.spans
+            if batch.size > MAX_TEXT_BYTES or batch.spans > MAX_SPANS:
+                self._shed(batch)
+        return written and batch.journal.sync() if sync else written
+
+    def flush(self) -> None:
+        """Commit what waits. If that raises, it goes on waiting."""
+        # Catching up after an outage can take long, and those who ask meanwhile must not wait for it.
+        if not self._flushing.acquire(timeout=0.1 if self.behind else _FLUSH_WAIT_SECONDS):
+            self.behind = True
+            raise StoreUnavailableError("earlier spans are still being stored; try again")
+        done: list[Job] = []
+        try:
+            if self._unsaved:
+                self._redo(self._unsaved, done)
+            self._commit(done)
+            self.behind = False
+        except StoreError:
+            self.behind = True
+            raise
+        finally:
+            self._flushing.release()
+            for job in done:
+                job.committed()
+
+    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
+        self.flush()
+        return self._execute(work)
+
+    def view(self, work: Callable[[Transaction], T]) -> T:
+        self.flush()
+        return self._store.view(work)
+
+    def peek(self, work: Callable[[Transaction], T]) -> T:
+        return self.view(work)
+
+    def peek_cached(self, work: Callable[[Transaction], T]) -> T:
+        """Read what this process knows, without waiting."""
+        with self._lock:
+            return work(self._open)
+
+    def refresh(
+        self, read: Callable[[Transaction], object], shared: Iterable[Table[Any]], count: int
+    ) -> None:
+        """Cache what `read` reads, and read again the `count` latest records of each `shared` table."""
+        with self._flushing:
+            if self._unsaved:
+                return
+            with self._lock:
+                wanted = [(table, list(islice(reversed(self._cache[table].rows), count))) for table in shared]
+            fresh = Cache(lambda _: None)
+            tx = Transaction(self._store.backend, fresh)
+            self._store.view(lambda _: (read(tx), tx.prefetch(*wanted)))
+            with self._lock:
+                for table, found in fresh.items():
+                    cached = self._cache[table]
+                    changed = [
+                        row for row in found.rows.items() if row[1][0] != cached.rows.get(row[0], NO_ROW)[0]
+                    ]
+                    cached.update(changed, {})
+
+    def probe(self) -> None:
+        self._store.probe()
+
+    def sweep(self, now: int) -> None:
+        self._store.sweep(now)
+
+    def close(self) -> None:
+        """What cannot be committed stays in the journal, for whoever opens the store next."""
+        try:
+            self.flush()
+        finally:
+            with self._lock:
+                for journal in (self._batch.journal, self._spare):
+                    journal.close(delete=not self.waiting)
+            self._store.close()
+
+    def _shed(self, batch: _Batch) -> None:
+        batch.in_memory, batch.size = False, 0
+        for job in batch.jobs:
+            job.drop_text()
+        if batch.spans > MAX_SPANS:
+            batch.jobs, batch.spans, batch.intact = [], 0, False
+            self._seal()
+
+    def _seal(self) -> Commit:
+        """Move the open transaction's records into the cache, as if they were stored already."""
+        commit = self._open.finish()
+        commit.remember(self._cache)
+        self._open = Transaction(None, self._cache)
+        return commit
+
+    def _commit(self, done: list[Job]) -> None:
+        with self._lock:
+            batch, commit = self._batch, self._seal()
+            if batch.intact and not batch.jobs:
+                return
+            self._batch, self._spare, self._unsaved = _Batch(self._spare), batch.journal, batch
+        if batch.intact and (merged := self._store.commit(commit)) is not None:
+            done += batch.jobs
+            with self._lock:
+                self._learn_merged(merged)
+            self._saved(batch)
+            return
+        self._redo(batch, done, commit)
+
+    def _redo(self, batch: _Batch, done: list[Job], failed: Commit | None = None) -> None:
+        """Run a batch again on the true records. Until that is done, the cache keeps its early answers."""
+        true = Cache(_cache_size)
+
+        def execute(work: Callable[[Transaction], None]) -> None:
+            _, commit, merged = self._store.execute(work)
+            commit.remember(true)
+            for table, key, row in merged:
+                true[table].update([(key, (*row, None, None))], {})
+
+        if batch.in_memory:
+            while jobs := batch.jobs[:_REDO_JOBS]:
+                done += run_jobs(jobs, execute, self._on_error)
+                del batch.jobs[:_REDO_JOBS]
+        else:
+            batch.jobs = []
+            self._store.probe()
+            replay(batch.journal, self._restore, execute, self._on_error)
+        with self._lock:
+            if failed is None:
+                self._cache.clear()
+            for records, changes in failed.tables if failed else ():
+                self._cache[records.table].update([(change[0], NO_ROW) for change in changes], {})
+            for table, found in true.items():
+                self._cache[table].update(found.rows.items(), {})
+            self._rerun(self._batch)
+        self._saved(batch)
+
+    def _rerun(self, batch: _Batch) -> None:
+        """The jobs that came meanwhile ran on records that proved wrong."""
+        self._open, batch.intact = Transaction(None, self._cache), False
+        if batch.in_memory:
+            try:
+                for job in batch.jobs:
+                    job.run(self._open)
+                batch.intact = True
+            except Exception:
+                self._open = Transaction(None, self._cache)
+
+    def _saved(self, batch: _Batch) -> None:
+        batch.journal.clear()
+        self._unsaved = None
+
+    def _execute(self, work: Callable[[Transaction], T]) -> T:
+        result, commit, merged = self._store.execute(work)
+        with self._lock:
+            commit.remember(self._cache)
+            self._learn_merged(merged)
+        return result
+
+    def _learn_merged(self, merged: Merged) -> None:
+        for table, key, row in merged:
+            self._cache[table].update([(key, (*row, None, None))], {})
+            # It was read before the merge, under the very version that the merged record now has.
+            self._open.mark_stale(table, key)
+
+
+def run_jobs(
+    jobs: list[Job],
+    transact: Callable[[Callable[[Transaction], None]], object],
+    on_error: Callable[[Exception], None],
+) -> list[Job]:
+    """Commit jobs together, and return those that were stored. One that fails holds up no other."""
+
+    def work(tx: Transaction) -> None:
+        for job in jobs:
+            job.run(tx)
+
+    try:
+        transact(work)
+    except Exception as error:
+        if isinstance(error, StoreError) and not isinstance(error, DamagedRecordError):
+            raise
+        if len(jobs) > 1:
+            return [stored for job in jobs for stored in run_jobs([job], transact, on_error)]
+        on_error(error)
+        return []
+    return jobs
+
+
+def replay(
+    journal: JournalFile,
+    restore: Callable[[bytes, bytes], Job | None],
+    transact: Callable[[Callable[[Transaction], None]], object],
+    on_error: Callable[[Exception], None],
+) -> None:
+    """Commit a journal's entries, a few at a time."""
+    jobs: Iterator[Job] = filter(None, (restore(header, entry) for header, entry in journal.entries()))
+    while some := list(islice(jobs, _REDO_JOBS)):
+        for job in run_jobs(some, transact, on_error):
+            job.committed()

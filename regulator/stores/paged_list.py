@@ -1,0 +1,52 @@
+"""A list that costs the same to extend however long it is."""
+
+from typing import Generic
+
+from msgspec import Struct
+
+from .table import NOT_STORED, Lifetimes, Placement, R, Table
+from .transaction import Transaction
+
+
+class PagedList(Struct, Generic[R], array_like=True, gc=False):
+    """The newest items, kept inside their owner's record, and how many full pages lie behind them."""
+
+    head: list[R] = []
+    pages: int = 0
+
+
+class Pages(Generic[R]):
+    """Where paged lists of one kind keep their full pages. With `keep`, only that many pages stay."""
+
+    def __init__(
+        self, prefix: str, page: type[list[R]], *, capacity: int, size: int, keep: int | None = None
+    ) -> None:
+        self.table = Table(prefix, page, lambda _: [], _place, capacity=capacity)
+        self._size, self._keep = size, keep
+
+    def append(self, tx: Transaction, owner: str, items: PagedList[R], item: R) -> None:
+        items.head.append(item)
+        if len(items.head) >= self._size:
+            tx[self.table].overwrite(self._key(owner, items.pages), items.head)
+            items.head, items.pages = [], items.pages + 1
+
+    def read(self, tx: Transaction, owner: str, items: PagedList[R]) -> list[R]:
+        keys = self._keys(owner, items)
+        tx.prefetch((self.table, keys))
+        return [item for key in keys for item in tx[self.table][key]] + items.head
+
+    def clear(self, tx: Transaction, owner: str, items: PagedList[R]) -> None:
+        for key in self._keys(owner, items):
+            tx[self.table].overwrite(key, [])
+        items.head, items.pages = [], 0
+
+    def _keys(self, owner: str, items: PagedList[R]) -> list[str]:
+        first = max(0, items.pages - self._keep) if self._keep else 0
+        return [self._key(owner, page) for page in range(first, items.pages)]
+
+    def _key(self, owner: str, page: int) -> str:
+        return f"{page % self._keep if self._keep else page}:{owner}"
+
+
+def _place(page: list[R], lifetimes: Lifetimes) -> Placement:
+    return (max(lifetimes.sessions, lifetimes.resends), None, 0) if page else NOT_STORED

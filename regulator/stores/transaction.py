@@ -1,0 +1,135 @@
+"""The records that some work reads and changes. Whatever differs at the end is what gets written."""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Final, NamedTuple, Protocol
+
+from .cache import NO_ROW, Cache, Row, TableCache
+from .table import Lifetimes, R, Table, encode
+
+UNREAD: Final = -1
+"""The version of a record that is overwritten without being read, so that any stored version will do."""
+_STALE: Final = 2**62
+"""A version that no stored record has."""
+
+Change = tuple[str, bytes, int | None, str | None, float]
+"""A key, its new encoding (empty to delete it), and its placement."""
+
+
+class Source(Protocol):
+    """Where a transaction finds what its cache lacks."""
+
+    def read(self, keys: Sequence[str]) -> Mapping[str, tuple[int, bytes]]: ...
+
+    def top(self, ranking: str, offset: int, limit: int) -> list[str]: ...
+
+
+class Records(dict[str, R]):
+    """One table in one transaction. Indexing gives the live record, or a blank one, to change in place."""
+
+    def __init__(self, table: Table[R], cache: TableCache, source: Source | None) -> None:
+        self.table, self.cache, self._source = table, cache, source
+        self.bases: dict[str, Row] = {}
+        """The rows that the records came from. A key that is left out held nothing."""
+
+    def __missing__(self, key: str) -> R:
+        row = self.cache.rows.get(key)
+        if row is None and self._source:
+            for version, data in self._source.read([self.table.prefix + key]).values():
+                row = (version, data, None, None)
+        if row is None or row is NO_ROW:
+            record = self[key] = self.table.blank(key)
+        else:
+            record = self[key] = self.cache.decoded.pop(key, None) or self.table.decode(key, row[1])
+            self.bases[key] = row
+        return record
+
+    def overwrite(self, key: str, record: R) -> None:
+        """Set a record without reading it. Another record that was read must guard it against races."""
+        if key not in self:
+            self.bases[key] = (UNREAD, b"?", None, None)
+        self[key] = record
+
+    def changes(self, lifetimes: Lifetimes) -> list[Change]:
+        place, bases, changes = self.table.place, self.bases, list[Change]()
+        for key, record in self.items():
+            ttl, ranking, rank = place(record, lifetimes)
+            data = b"" if ttl == 0 else encode(record)
+            if data != bases.get(key, NO_ROW)[1]:
+                changes.append((key, data, ttl, ranking, rank))
+        return changes
+
+
+class Commit(NamedTuple):
+    """A finished transaction, encoded and ready to be stored under a fresh `version`."""
+
+    version: int
+    lifetimes: Lifetimes
+    tables: list[tuple[Records[Any], list[Change]]]
+
+    def remember(self, cache: Cache) -> list[tuple[Table[Any], str, Row]]:
+        """Hand what was read and written to a cache, objects included. Returns the rows that gave way."""
+        version, now, evicted = self.version, self.lifetimes.now, list[tuple[Table[Any], str, Row]]()
+        for records, changes in self.tables:
+            rows = records.bases | {
+                key: (version, data, ttl and now + ttl, ranking) for key, data, ttl, ranking, _ in changes
+            }
+            table = records.table
+            evicted += [(table, key, row) for key, row in cache[table].update(rows.items(), records)]
+        return evicted
+
+
+class Transaction:
+    """Without a `source`, a key that is not in the `cache` is taken to hold nothing."""
+
+    def __init__(self, source: Source | None, cache: Cache | None = None) -> None:
+        self.source = source
+        self.lifetimes = Lifetimes()
+        self.before_commit: dict[str, Callable[[], None]] = {}
+        """Work that is done once for all that the transaction changed, under a name for each."""
+        self._cache = Cache(lambda _: None) if cache is None else cache
+        self._tables: dict[Table[Any], Records[Any]] = {}
+
+    def __getitem__(self, table: Table[R]) -> Records[R]:
+        records = self._tables.get(table)
+        if records is None:
+            records = self._tables[table] = Records(table, self._cache[table], self.source)
+        return records
+
+    def prefetch(self, *wanted: tuple[Table[Any], Iterable[str]]) -> None:
+        """Read these tables' keys in one round trip, as they are about to be asked for."""
+        if self.source is None:
+            return
+        missing: dict[str, tuple[dict[str, Row], str]] = {}
+        for table, keys in wanted:
+            records, prefix = self[table], table.prefix
+            rows = records.cache.rows
+            unread = dict.fromkeys([key for key in keys if key not in rows and key not in records], NO_ROW)
+            missing.update({prefix + key: (rows, key) for key in unread})
+            rows.update(unread)
+        for full, (version, data) in self.source.read(list(missing)).items() if missing else ():
+            rows, key = missing[full]
+            rows[key] = (version, data, None, None)
+
+    def top(self, table: Table[R], ranking: str, offset: int, limit: int) -> list[tuple[str, R]]:
+        """Committed records of a ranking, highest rank first. Only for use in a store's `view`."""
+        assert self.source
+        keys = [key.removeprefix(table.prefix) for key in self.source.top(ranking, offset, limit)]
+        self.prefetch((table, keys))
+        records = self[table]
+        found = [(key, records[key]) for key in keys]
+        return [item for item in found if item[0] in records.bases]
+
+    def mark_stale(self, table: Table[Any], key: str) -> None:
+        """If this record was read, have the commit find that another writer has changed it."""
+        if (records := self._tables.get(table)) and (row := records.bases.get(key)):
+            records.bases[key] = (_STALE, *row[1:])
+
+    def finish(self) -> Commit:
+        """Encode all that changed. The transaction must not be used afterwards."""
+        for work in self.before_commit.values():
+            work()
+        self.before_commit = {}
+        lifetimes = self.lifetimes
+        tables = [(records, records.changes(lifetimes)) for records in self._tables.values() if records]
+        return Commit(secrets.randbits(62) or 1, lifetimes, tables)
