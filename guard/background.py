@@ -1,48 +1,100 @@
-"""Work away from the caller: blocking calls for coroutines, and deliveries that must be retried."""
+"""Work away from the caller: blocking calls for coroutines, and settlements that must be retried."""
 
 import atexit
 import contextvars
 import logging
-import os
-import threading
-import time
 import weakref
-from collections import Counter, defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from .link import Link, UnreachableError
+from ..regulator.runtime import Worker, log_once, watch_forks
+from .brake import OUTAGE_ERRORS, RejectedError
 
 log = logging.getLogger("spanbrake.guard")
 _T = TypeVar("_T")
-RETRY_SECONDS = 0.5
-EXIT_SECONDS = 10
-MAX_WAITING = 10_000
+_RETRY_SECONDS = 0.5
+_MAX_WAITING = 100_000
 
 
-class _Delivery(NamedTuple):
-    link: Link
-    send: Callable[[], object]
+class Backlog:
+    """What one brake has yet to receive, oldest first."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """The parent delivers its own."""
+        self._waiting: deque[Callable[[], object]] = deque()
+        self._failing = False
+        self._probe: Callable[[], object] | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def hung(self) -> bool:
+        """The brake let a request time out, and has not answered since. Callers must not wait for it."""
+        return self._probe is not None
+
+    def note_hang(self, probe: Callable[[], object]) -> None:
+        """Try `probe` in the background until the brake answers it."""
+        self._probe = probe
+        background.retry(self, at_once=True)
+
+    def add(self, send: Callable[[], object]) -> None:
+        """Try `send` in the background until it meets no outage. Safe in a finaliser."""
+        if len(self._waiting) >= _MAX_WAITING:
+            log_once(
+                "backlog full",
+                logging.ERROR,
+                "Settlements are lost: %d already wait",
+                self.size,
+                name="guard",
+            )
+            return
+        self._waiting.append(send)
+        background.retry(self, at_once=not (self._failing or self.hung))
+
+    def deliver(self) -> None:
+        """Send all that waits, or until the brake fails again."""
+        try:
+            if probe := self._probe:
+                with suppress(RejectedError):
+                    probe()
+                self._probe = None
+            while self._waiting:
+                self._waiting[0]()
+                self._waiting.popleft()
+            self._failing = False
+        except OUTAGE_ERRORS:
+            self._waiting.rotate(-1)  # One that always fails must not hold up the rest.
+            self._failing = True
 
 
 class _Stream(Protocol):
     def abandon(self) -> None: ...
 
 
-class Background:
+class _Background:
     def __init__(self) -> None:
+        self._worker = Worker(self._deliver, self._report, _RETRY_SECONDS, "spanbrake-guard")
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
         # Not the loop's own pool, which the application may have filled.
         self._pool = ThreadPoolExecutor(32, "spanbrake-guard")
-        self._lock = threading.Lock()
-        self._unchecked = Counter[Link]()
-        self._inbox: SimpleQueue[_Delivery | threading.Event] = SimpleQueue()
-        self._courier: threading.Thread | None = None
+        self._backlogs: set[Backlog] = set()
         self._streams = weakref.WeakSet[_Stream]()
+        self._exit_hooked = False
 
     def run(self, work: Callable[[], _T]) -> Future[_T]:
+        """Run blocking work on another thread, in the caller's context."""
         try:
             return self._pool.submit(contextvars.copy_context().run, work)
         except RuntimeError:
@@ -51,75 +103,46 @@ class Background:
             done.set_result(work())
             return done
 
-    def borrow(self, link: Link, allowance: int) -> bool:
-        """Count one more call that the engine does not know of, if there is room. Guards share the count."""
-        with self._lock:
-            if self._unchecked[link] >= allowance:
-                return False
-            self._unchecked[link] += 1
-            return True
+    def watch(self, holder: object, stream: _Stream) -> None:
+        """Abandon the stream when the caller's `holder` of it is collected, or at exit."""
+        self._start()
+        self._streams.add(stream)
+        weakref.finalize(holder, stream.abandon).atexit = False
 
-    def repay(self, link: Link) -> None:
-        with self._lock:
-            self._unchecked -= Counter([link])
+    def retry(self, backlog: Backlog, *, at_once: bool) -> None:
+        self._backlogs.add(backlog)
+        self._start()
+        if at_once:
+            self._worker.submit(self._deliver)
 
-    def watch(self, body: object, stream: _Stream) -> None:
-        """Abandon the stream when its body is collected, or at exit."""
-        self.start()
-        with self._lock:
-            self._streams.add(stream)
-        weakref.finalize(body, stream.abandon).atexit = False
+    def _start(self) -> None:
+        if not self._exit_hooked:
+            # As late as this, so that it runs before the hook that shuts the brake down.
+            self._exit_hooked = True
+            atexit.register(self._at_exit)
+        self._worker.start()
 
-    def later(self, link: Link, send: Callable[[], object]) -> None:
-        """Try until it is delivered. Takes no lock, as the garbage collector may call this anywhere."""
-        self._inbox.put(_Delivery(link, send))
+    def _deliver(self) -> None:
+        for backlog in self._backlogs.copy():
+            self._backlogs.discard(backlog)
+            try:
+                backlog.deliver()
+            finally:
+                if backlog.size or backlog.hung:
+                    self._backlogs.add(backlog)
 
-    def start(self) -> None:
-        with self._lock:
-            if self._courier is None:
-                self._courier = threading.Thread(target=self._carry, name="spanbrake-courier", daemon=True)
-                self._courier.start()
-                atexit.register(self._at_exit)
-
-    def _carry(self) -> None:
-        waiting: defaultdict[Link, deque[Callable[[], object]]] = defaultdict(deque)
-        retry_at: dict[Link, float] = {}
-        while True:
-            item = None
-            with suppress(Empty):
-                item = self._inbox.get(timeout=RETRY_SECONDS if waiting else None)
-            if isinstance(item, _Delivery):
-                if len(waiting[item.link]) < MAX_WAITING:
-                    waiting[item.link].append(item.send)
-                else:
-                    log.error("a settlement is lost: %d already wait for the regulator", MAX_WAITING)
-            exiting = item if isinstance(item, threading.Event) else None
-            for link in [link for link in waiting if exiting or retry_at.get(link, 0) <= time.monotonic()]:
-                retry_at.pop(link, None)
-                try:
-                    while waiting[link]:
-                        waiting[link][0]()
-                        waiting[link].popleft()
-                    del waiting[link]
-                except UnreachableError:
-                    waiting[link].rotate(-1)  # One that always fails must not hold up the rest.
-                    retry_at[link] = time.monotonic() + RETRY_SECONDS
-            if exiting:
-                if lost := sum(map(len, waiting.values())):
-                    log.error("exiting with %d settlements that the regulator never received", lost)
-                exiting.set()
+    def _report(self, error: Exception) -> None:
+        log_once(
+            "guard background", logging.ERROR, "The guard's background work failed", error=error, name="guard"
+        )
 
     def _at_exit(self) -> None:
-        if self is background():
-            for stream in list(self._streams):
-                stream.abandon()
-            self._inbox.put(done := threading.Event())
-            done.wait(EXIT_SECONDS)
+        self._worker.stop()
+        for stream in list(self._streams):
+            stream.abandon()
+        self._deliver()
+        if lost := sum(backlog.size for backlog in self._backlogs):
+            log.error("Exiting with %d settlements that the brake never received", lost)
 
 
-_by_process: dict[int, Background] = {}
-
-
-def background() -> Background:
-    """A forked child starts afresh: its parent's threads are gone, and the parent delivers its own debts."""
-    return _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), Background())
+background = _Background()

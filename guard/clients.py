@@ -1,16 +1,17 @@
-"""The one line that guards a provider's client."""
+"""Guarding one client, or every client in the process."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from .anthropic_client import guard_anthropic
-from .openai_client import guard_openai
-from .ticket import OFFLINE_CALLS, Gate
+from . import adapters
+from .adapters import patching
+from .open_spans import track_open_spans
+from .options import GuardOptions, guard_options
 
 if TYPE_CHECKING:
-    from .ticket import Brake
+    from .options import Brake
 
 _Client = TypeVar("_Client")
 
@@ -22,20 +23,59 @@ def guard(
     session: str | int | None = None,
     user: str | int | None = None,
     attributes: Mapping[str, object] | None = None,
-    offline_calls: int = OFFLINE_CALLS,
+    offline_calls: int | None = None,
+    advise: bool = False,
 ) -> _Client:
-    """A copy of an OpenAI or Anthropic client that asks `brake` before each call and settles after it.
+    """A copy of a model client that asks `brake` before each call and settles after it.
 
-    `brake` is a `Regulator`, a `RegulatorSpanProcessor`, or a sidecar's URL. A session, user or attribute
-    that is not given here is read from the OpenTelemetry context at each call. While the brake is
-    unreachable, `offline_calls` calls go ahead unchecked. Guarding a guarded client replaces its guard.
+    `client` is from `openai`, `anthropic` or `google.genai`, boto3's `bedrock-runtime` client, or one of
+    LiteLLM's HTTP handlers. `brake` is a `Regulator`, a `RegulatorSpanProcessor`, or a sidecar's URL. A
+    session, user or attribute that is not given here is read from the context at each call.
+    `offline_calls` fixes how many calls go ahead while the brake is unreachable. With `advise`, warnings
+    are added to the prompt. Guarding a guarded client replaces its guard, and goes before `guard_all`.
     """
-    gate = Gate.of(brake, session, user, attributes, offline_calls)
-    bases = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(client).__mro__}
-    if bases & {("openai", "SyncAPIClient"), ("openai", "AsyncAPIClient")}:
-        return guard_openai(client, gate)
-    if bases & {("anthropic", "SyncAPIClient"), ("anthropic", "AsyncAPIClient")}:
-        return guard_anthropic(client, gate, is_async=("anthropic", "AsyncAPIClient") in bases)
-    raise TypeError(
-        f"guard takes an OpenAI or Anthropic client, not {type(client).__name__}; use guarded_call for others"
-    )
+    options = guard_options(brake, session, user, attributes, offline_calls, advise)
+    adapter = adapters.adapter_for(client)
+    track_open_spans()
+    return adapter.guarded_copy(client, options)
+
+
+def guard_all(
+    brake: Brake,
+    *,
+    session: str | int | None = None,
+    user: str | int | None = None,
+    attributes: Mapping[str, object] | None = None,
+    offline_calls: int | None = None,
+    advise: bool = True,
+    skip: Collection[str] = (),
+) -> GuardHandle:
+    """Guard every model client in the process, whether it was made before or is made after.
+
+    The arguments are those of `guard`. A second call replaces the first. It raises `RuntimeError` for an
+    installed library whose version it cannot guard, unless `skip` has that library's name on PyPI.
+    """
+    options = guard_options(brake, session, user, attributes, offline_calls, advise)
+    adapters.patch_all(skip)
+    track_open_spans()
+    patching.process_guard.options = options
+    return GuardHandle(options)
+
+
+class GuardHandle:
+    """What `guard_all` returns. As a context manager, it removes the guard on leaving."""
+
+    def __init__(self, options: GuardOptions) -> None:
+        self._options = options
+
+    def remove(self) -> None:
+        """Stop guarding. Calls in flight are still settled, and a later `guard_all` is left in place."""
+        if patching.process_guard.options is self._options:
+            patching.process_guard.options = None
+            adapters.unpatch_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()

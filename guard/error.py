@@ -1,13 +1,27 @@
-"""The guard's refusal."""
+"""The guard's refusal, and what other errors say about a call's cost."""
 
-from typing import final
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import cast
 
 from ..regulator.decisions import Decision
 
+# By name, since each client library brings its own HTTP library.
+_NEVER_SENT = {
+    *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"),
+    *("LocalProtocolError", "ConnectionRefusedError", "ConnectTimeoutError", "EndpointConnectionError"),
+    *("ClientConnectorError", "ConnectionTimeoutError", "ProxyConnectionError"),
+}
+_CUT_OFF = {
+    *("RequestError", "APIConnectionError", "TimeoutError", "ConnectionError", "SSLError", "EndOfStream"),
+    *("Timeout", "ReadTimeoutError", "ConnectionClosedError", "ChunkedEncodingError", "DeadlineExceeded"),
+    *("ClientConnectionError", "ClientPayloadError"),
+}
 
-@final  # Spans name an error by its class, and only this name is known not to be a failure.
+
 class BrakeError(Exception):
-    """The call was refused, and nothing was sent to the model."""
+    """The call was refused, and nothing was sent to the model. `decision` says why."""
 
     def __init__(self, decision: Decision) -> None:
         super().__init__(decision)
@@ -15,3 +29,40 @@ class BrakeError(Exception):
 
     def __str__(self) -> str:
         return f"{self.decision.kind} ({self.decision.reason}): {self.decision.suggestion}"
+
+    def __reduce__(self) -> tuple[type[BrakeError], tuple[Decision]]:
+        return BrakeError, (self.decision,)
+
+    @staticmethod
+    def find(error: BaseException | None) -> BrakeError | None:
+        """The refusal that is, or lies behind, a framework's own exception. None if there is none."""
+        seen: set[int] = set()
+        pending = [error]
+        while pending:
+            if isinstance(found := pending.pop(), BrakeError):
+                return found
+            if found is not None and id(found) not in seen:
+                seen.add(id(found))
+                pending += _wrapped(found)
+        return None
+
+
+def _wrapped(error: BaseException) -> Iterator[BaseException]:
+    members = cast("tuple[object, ...]", error.exceptions) if isinstance(error, BaseExceptionGroup) else ()  # pyright: ignore[reportUnknownMemberType]
+    held = (*members, *error.args, *vars(error).values(), error.__context__, error.__cause__)
+    return (value for value in held if isinstance(value, BaseException))
+
+
+def may_have_cost(error: BaseException) -> bool:
+    """Whether the model may have worked on a request that ended in this error."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    names = {kind.__name__ for each in chain for kind in type(each).__mro__}
+    cancelled = not isinstance(error, Exception)
+    return cancelled or (names.isdisjoint(_NEVER_SENT) and not names.isdisjoint(_CUT_OFF))
+
+
+def failure_name(error: BaseException | None) -> str:
+    """What to record as the call's error. A caller who gives up is no sign of a failing model."""
+    return type(error).__name__ if isinstance(error, Exception) else ""

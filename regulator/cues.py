@@ -3,8 +3,12 @@
 import re
 from typing import Final
 
+ADVICE_TAG: Final = "spanbrake-notice"
+"""The guard's advice to a model stands inside this tag, in the user's role."""
+
 # Frameworks speak in the user's role: Google ADK to quote another agent, the others to ask for another try.
 _FRAMEWORK_OPENS: Final = (
+    f"<{ADVICE_TAG}>",
     "For context:",
     "Your previous response failed the application's validation",
     "You must format the previous response as structured output",

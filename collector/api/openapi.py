@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from ...semconv.api.replies import Document, Failure
 from .operations import OPERATIONS, OPERATOR_PREFIX, Operation
-from .replies import Document, Failure
 
 _FAILURES = {
     "4XX": "A bad field (400), token (401, 403), id (404) or size (413). The error names it.",

@@ -9,8 +9,7 @@ from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
-from ...regulator.decisions import Decision
-from . import calls, inputs, replies
+from ...semconv.api import calls, inputs, replies
 
 if TYPE_CHECKING:
     from ...regulator import Regulator
@@ -47,10 +46,6 @@ def _operation(
     return register
 
 
-def _decided(decision: Decision) -> dict[str, object]:
-    return {"decision": {**decision.to_dict(), "content": decision.content}}
-
-
 def _found(record: object) -> object:
     if record is None:
         raise Refusal(404, "id: no such session; it may have expired")
@@ -63,7 +58,7 @@ def _known_budget(regulator: Regulator, field: str, name: str) -> None:
         raise Refusal(404, f"{field}: no such budget; the config has {', '.join(names) or 'none'}")
 
 
-@_operation("POST", "/v1/check", calls.Check, replies.Admission)
+@_operation("POST", "/v1/check", calls.Check, replies.AdmissionReply)
 def check(regulator: Regulator, given: calls.Check) -> object:
     """Ask before a model call, and reserve its worst case against every budget."""
     request = given.request(regulator.config)
@@ -78,20 +73,14 @@ def check(regulator: Regulator, given: calls.Check) -> object:
             decision.evidence.get("max_input_tokens"),
             decision.evidence.get("max_output_tokens"),
         )
-    return {
-        **_decided(admission.decision),
-        "reservation": admission.reservation,
-        "model": admission.model,
-        "max_input_tokens": admission.max_input_tokens,
-        "max_output_tokens": admission.max_output_tokens,
-    }
+    return replies.admission_body(admission)
 
 
 @_operation("POST", "/v1/settle", calls.Settle, replies.Decided)
 def settle(regulator: Regulator, given: calls.Settle) -> object:
     """Replace a reservation with what the call really used. Settling twice charges once."""
     try:
-        return _decided(regulator.settle(given.reservation, given.cost(), given.events()))
+        return replies.decided_body(regulator.settle(given.reservation, given.cost(), given.events()))
     except UnknownReservationError:
         raise Refusal(404, "reservation: never made, or older than the store remembers") from None
 
@@ -101,15 +90,23 @@ def charge(regulator: Regulator, given: calls.Charge) -> object:
     """Record a call that was made with no reservation, as while the sidecar was down. It is never refused."""
     assumed = regulator.config.pricing.unknown_input_tokens
     request = CallRequest(model=given.model, input_tokens=assumed, **given.caller(regulator.config))
-    start, end = (round(time.timestamp() * 10**6) * 1000 for time in (given.start, given.end))
-    return _decided(regulator.charge(given.call, request, given.cost(), given.events(), start=start, end=end))
+    start, end = map(replies.nanoseconds, (given.start, given.end))
+    return replies.decided_body(
+        regulator.charge(given.call, request, given.cost(), given.events(), start=start, end=end)
+    )
 
 
-@_operation("POST", "/v1/release", calls.Release, replies.Document)
-def release(regulator: Regulator, given: calls.Release) -> object:
+@_operation("POST", "/v1/release", calls.ReleaseCall, replies.Document)
+def release(regulator: Regulator, given: calls.ReleaseCall) -> object:
     """Free the reservation of a call that cost nothing."""
     regulator.release(given.reservation)
     return {}
+
+
+@_operation("POST", "/v1/decide", calls.Decide, replies.Decided)
+def decide(regulator: Regulator, given: calls.Decide) -> object:
+    """Read the decision that stands for a session."""
+    return replies.decided_body(regulator.decide(given.session, user=given.user))
 
 
 @_operation("POST", "/v1/feedback", calls.Feedback, replies.Decided)
@@ -124,10 +121,10 @@ def feedback(regulator: Regulator, given: calls.Feedback) -> object:
         )
     caller = given.caller(regulator.config)
     decisions = [regulator.on_event(event=event, **caller) for event in given.events()]
-    return _decided(decisions[-1])
+    return replies.decided_body(decisions[-1])
 
 
-@_operation("GET", "/v1/sessions", inputs.SessionPage, replies.Sessions)
+@_operation("GET", "/v1/sessions", inputs.SessionPage, replies.SessionsReply)
 def sessions(regulator: Regulator, given: inputs.SessionPage) -> object:
     """List sessions, dearest first."""
     found = regulator.sessions(given.offset, given.limit + 1, steps=given.steps)
@@ -135,7 +132,7 @@ def sessions(regulator: Regulator, given: inputs.SessionPage) -> object:
     return {"sessions": found[: given.limit], "next_offset": given.offset + given.limit if more else None}
 
 
-@_operation("GET", "/v1/sessions/{id:path}", inputs.OneSession, replies.Session)
+@_operation("GET", "/v1/sessions/{id:path}", inputs.OneSession, replies.SessionReply)
 def session(regulator: Regulator, given: inputs.OneSession) -> object:
     """Read one session's record."""
     return _found(regulator.session(given.id))
@@ -147,7 +144,7 @@ def snapshot(regulator: Regulator, given: inputs.OneSession) -> object:
     return _found(regulator.snapshot(given.id))
 
 
-@_operation("GET", "/v1/budgets", inputs.BudgetFilter, replies.Budgets)
+@_operation("GET", "/v1/budgets", inputs.BudgetFilter, replies.BudgetsReply)
 def budgets(regulator: Regulator, given: inputs.BudgetFilter) -> object:
     """Read the state of budgets in their current window."""
     if given.name is not None:

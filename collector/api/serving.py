@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ...regulator.stores.backend import StoreUnavailableError
-from .inputs import Input
+from ...semconv.api.inputs import Input
 from .openapi import document
 from .operations import OPERATIONS, Operation, Refusal
 

@@ -4,14 +4,17 @@ import json
 import os
 import sys
 from collections.abc import Generator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-import httpx
 from platformdirs import user_state_path
+from urllib3.exceptions import ProtocolError
 
+from ...guard.api_client import ApiClient, check_token
+from ...guard.brake import RejectedError, UnreachableError
 from ...regulator import Regulator, load_config
 from .terminal import CommandError
 
@@ -25,46 +28,43 @@ class RemoteLedger:
 
     def __init__(self, url: str) -> None:
         try:
-            base = httpx.URL(url)
-        except httpx.InvalidURL:
-            base = httpx.URL()
-        if base.scheme not in ("http", "https") or not base.host or base.userinfo:
-            raise CommandError(f"--url: expected a URL such as {DEFAULT_URL}, with no user or password")
-        self._name = f"{base.scheme}://{base.netloc.decode()}"
-        direct = {f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")}
-        self._client = httpx.Client(base_url=base, timeout=30, mounts=direct)
+            self._api = ApiClient(url, timeout=30, proxy=_proxy_for(url))
+        except ValueError:
+            raise CommandError(
+                f"--url: expected a URL such as {DEFAULT_URL}, with no user or password"
+            ) from None
 
     def budgets(self, name: str | None, key: str | None, *, limit: int) -> list[dict[str, Any]]:
         query = {"name": name, "key": key, "limit": limit}
         given = {field: value for field, value in query.items() if value is not None}
-        return self._call("GET", "/v1/budgets", params=given)["budgets"]
+        return self._call("GET", "/v1/budgets", query=given)["budgets"]
 
     def sessions(self, offset: int, limit: int) -> list[dict[str, Any]]:
-        return self._call("GET", "/v1/sessions", params={"offset": offset, "limit": limit})["sessions"]
+        return self._call("GET", "/v1/sessions", query={"offset": offset, "limit": limit})["sessions"]
 
     def session(self, session: str) -> dict[str, Any] | None:
         return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}")
 
     def lift(self, session: str) -> bool:
-        return self._call("POST", _ADMIN + "lift", json={"session": session})["changed"]
+        return self._call("POST", _ADMIN + "lift", body={"session": session})["changed"]
 
     def reset(self, session: str) -> bool:
-        return self._call("POST", _ADMIN + "reset", json={"session": session})["changed"]
+        return self._call("POST", _ADMIN + "reset", body={"session": session})["changed"]
 
     def reset_budget(self, name: str, key: str) -> bool:
-        return self._call("POST", _ADMIN + "reset", json={"budget": name, "key": key})["changed"]
+        return self._call("POST", _ADMIN + "reset", body={"budget": name, "key": key})["changed"]
 
     def forget(self, user: str) -> bool:
-        return self._call("POST", _ADMIN + "forget", json={"user": user})["changed"]
+        return self._call("POST", _ADMIN + "forget", body={"user": user})["changed"]
 
     def export_memory(self, user: str | None) -> str:
-        return json.dumps(self._call("GET", _ADMIN + "memory", params={"user": user} if user else {}))
+        return json.dumps(self._call("GET", _ADMIN + "memory", query={"user": user} if user else {}))
 
     def import_memory(self, text: str) -> int:
-        return self._call("POST", _ADMIN + "memory", content=text)["imported"]
+        return self._call("POST", _ADMIN + "memory", body=text.encode())["imported"]
 
     def close(self) -> None:
-        self._client.close()
+        self._api.close()
 
     def _call(self, method: str, path: str, **request: Any) -> Any:
         variable = "SPANBRAKE_ADMIN_TOKEN"
@@ -72,34 +72,38 @@ class RemoteLedger:
             os.environ.get("SPANBRAKE_TOKEN") or not os.environ.get(variable)
         ):
             variable = "SPANBRAKE_TOKEN"
-        headers = {"Content-Type": "application/json"}
-        if token := os.environ.get(variable, "").strip():
-            if not (token.isascii() and token.isprintable()):
-                raise CommandError(f"{variable}: a token holds printable ASCII characters only")
-            headers["Authorization"] = f"Bearer {token}"
+        name = self._api.origin
         try:
-            reply = self._client.request(method, path, headers=headers, **request)
-        except httpx.RemoteProtocolError:
-            raise CommandError(f"{self._name}: did not answer in HTTP; {_WRONG_PORT}") from None
-        except httpx.TransportError as error:
+            return self._api.call(method, path, check_token(os.environ.get(variable, "")), **request)
+        except ValueError as error:
+            raise CommandError(f"{variable}: {error}") from None
+        except UnreachableError as error:
+            if error.__cause__ is None:
+                raise CommandError(str(error)) from None
+            if isinstance(error.__cause__, ProtocolError):
+                raise CommandError(f"{name}: did not answer in HTTP; {_WRONG_PORT}") from None
             raise CommandError(
-                f"{self._name}: cannot reach a sidecar ({error}); "
+                f"{name}: cannot reach a sidecar ({type(error.__cause__).__name__}); "
                 f"start `spanbrake serve`, or give --url or --store{_default_ledgers()}"
             ) from None
-        if reply.status_code in (401, 403):
-            raise CommandError(f"{self._name}: refused ({_cause(reply)}). Set the same {variable} here")
-        if reply.status_code == 404 and "no such session" in reply.text:
-            return None
-        if not reply.is_success or "json" not in reply.headers.get("content-type", ""):
-            raise CommandError(f"{self._name}: {_cause(reply)}")
-        return reply.json()
+        except RejectedError as error:
+            if error.status == 404 and "no such session" in error.cause:
+                return None
+            cause = error.cause
+            if not cause or cause.startswith("no such path"):
+                cause = f"answered {error.status}; {_WRONG_PORT}"
+            if error.status in (401, 403):
+                cause = f"refused ({cause}). Set the same {variable} here"
+            raise CommandError(f"{name}: {cause}") from None
 
 
-def _cause(reply: httpx.Response) -> str:
-    with suppress(ValueError, KeyError, TypeError):
-        if not (cause := str(reply.json()["error"])).startswith("no such path"):
-            return cause
-    return f"answered {reply.status_code}; {_WRONG_PORT}"
+def _proxy_for(url: str) -> str:
+    """The proxy that the environment names, unless the sidecar is on this machine."""
+    parts = urlsplit(url)
+    if parts.hostname in (None, "127.0.0.1", "localhost", "::1") or proxy_bypass(parts.netloc):
+        return ""
+    proxies = getproxies()
+    return proxies.get(parts.scheme) or proxies.get("all", "")
 
 
 def _default_ledgers() -> str:

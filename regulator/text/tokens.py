@@ -2,26 +2,34 @@
 
 import math
 from collections.abc import Mapping
-from typing import Final, cast
+from typing import Any, Final, NamedTuple, cast
 
 from pydantic import BaseModel
 
 MEDIA_TOKENS: Final = 1600
 """What an image, a sound or a file counts as, whatever the length of its encoding."""
 _FRAME_TOKENS = 3
-_MEDIA = {
-    "image_generation_call",
-    "image",
-    "image_url",
-    "input_image",
-    "input_audio",
-    "audio",
-    "file",
-    "input_file",
-    "blob",
-    "base64",
+
+# A part's type, and the keys of which it must have one. A tool's arguments may well have such a `type` too.
+_IMAGE_PARTS = {
+    "image": ("source", "image"),
+    "image_url": ("image_url",),
+    "input_image": ("image_url", "file_id"),
+    "computer_screenshot": ("image_url", "file_id"),
+    "image_generation_call": ("result", "id"),
 }
-_OPAQUE_KEYS = {"signature", "encrypted_content", "cache_control"}
+_FILE_PARTS = {
+    "document": ("source",),
+    "file": ("file",),
+    "input_file": ("file_data", "file_id", "file_url"),
+    "input_audio": ("input_audio",),
+    "video_url": ("video_url",),
+    "container_upload": ("file_id",),
+    "item_reference": ("id",),
+}
+_BEDROCK_PARTS = frozenset({"image", "document", "video", "audio"})
+_GEMINI_PARTS = frozenset({"inlineData", "inline_data", "fileData", "file_data"})
+_ENCRYPTED_KEYS = frozenset({"signature", "encrypted_content", "thoughtSignature", "redactedContent"})
 
 _SCALE = 20
 _BYTE_COSTS = (
@@ -38,40 +46,75 @@ _COST_OF = {byte: round(cost * _SCALE) for group, cost in _BYTE_COSTS for byte i
 _COSTS = bytes(_COST_OF.get(byte, 0) for byte in range(256))
 
 
+class ContentSize(NamedTuple):
+    """An estimate of some content's tokens, and a count of what makes the estimate uncertain."""
+
+    tokens: int = 0
+    images: int = 0
+    files: int = 0
+    """Documents, sounds and videos, whose tokens cannot be told from the request."""
+    encrypted_chars: int = 0
+    """The model's earlier reasoning, which the provider may decrypt and bill as input."""
+
+
 def estimate_tokens(text_or_messages: object) -> int:
-    """A cautious token count of a text, or of OpenAI's or Anthropic's messages, tools or request."""
-    tokens = 0
-    pending = [text_or_messages]
+    """A cautious token count of a text, or of any provider's messages, tools or request."""
+    return measure(text_or_messages).tokens
+
+
+def measure(content: object) -> ContentSize:
+    """As `estimate_tokens`, with the media and the encrypted reasoning that the content holds."""
+    tokens = encrypted = 0
+    media: list[str] = []
+    pending = [content]
     while pending:
         match item := pending.pop():
+            case str() if item.startswith("data:") and ";base64," in item[:100]:
+                media.append("image" if item.startswith("data:image") else "file")
             case str():
-                tokens += MEDIA_TOKENS if _is_data_url(item) else _text_tokens(item)
-            case BaseModel():
-                pending.append(dict(item))
+                tokens += math.ceil(sum(item.encode(errors="replace").translate(_COSTS)) / _SCALE)
+            case list() | tuple():
+                pending += cast("list[object]", item)
+            case int() | float():
+                tokens += 3
+            case bytes():
+                media.append("file")
             case Mapping():
-                fields = cast("Mapping[object, object]", item)
-                kind = fields.get("type")
-                if isinstance(kind, str) and kind in _MEDIA:
-                    tokens += MEDIA_TOKENS
+                fields = cast("Mapping[Any, Any]", item)
+                if kind := _media_kind(fields):
+                    media.append(kind)
                     continue
                 tokens += _FRAME_TOKENS
                 for key, value in fields.items():
-                    if value is not None and key not in _OPAQUE_KEYS:
+                    if key in _ENCRYPTED_KEYS and isinstance(value, str | bytes):
+                        encrypted += len(value)
+                    elif value is not None and key != "cache_control":
                         pending += (value,) if key in ("role", "content", "text") else (key, value)
-            case list() | tuple():
-                pending += cast("list[object]", item)
-            case bytes():
-                tokens += MEDIA_TOKENS
-            case int() | float():
-                tokens += 3
+            case BaseModel():
+                pending.append(dict(item))
             case _:
                 pass
-    return tokens
+    return ContentSize(
+        tokens + MEDIA_TOKENS * len(media), media.count("image"), media.count("file"), encrypted
+    )
 
 
-def _is_data_url(text: str) -> bool:
-    return text.startswith("data:") and ";base64," in text[:100]
+def _media_kind(part: Mapping[Any, Any]) -> str:
+    """`image`, `file`, or "" for anything that is counted as text."""
+    kind = part.get("type")
+    if isinstance(kind, str):
+        if any(key in part for key in _IMAGE_PARTS.get(kind, ())):
+            return "image"
+        is_file = any(key in part for key in _FILE_PARTS.get(kind, ()))
+        return "file" if is_file and _field(part.get("source"), "type") not in ("text", "content") else ""
+    for key, value in part.items():
+        if key in _BEDROCK_PARTS and (source := _field(value, "source")):
+            return "image" if key == "image" else "" if _field(source, "text") else "file"
+        if key in _GEMINI_PARTS and value and not _field(value, "type"):
+            mime_type = str(_field(value, "mimeType") or _field(value, "mime_type"))
+            return "image" if mime_type.startswith("image/") else "file"
+    return ""
 
 
-def _text_tokens(text: str) -> int:
-    return math.ceil(sum(text.encode(errors="replace").translate(_COSTS)) / _SCALE)
+def _field(holder: object, key: str) -> object:
+    return cast("Mapping[str, object]", holder).get(key) if isinstance(holder, Mapping) else None

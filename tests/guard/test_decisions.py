@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from rig.guarded import APIS, CONFIG, HELLO, Bench, ask, capped, heard, served, usd
 from rig.model import Reply, Tool
 from spanbrake.guard import BrakeError, guard
-from spanbrake.guard.prompt import Prompt
 from spanbrake.regulator import Regulator, estimate_tokens
+from spanbrake.semconv.providers.prompt import OutgoingPrompt
 
 DEGRADE = capped(usd="0.005", on_exceed="degrade_model", degrade_to={"big": "small"})
 
@@ -141,9 +141,10 @@ def test_any_truncated_prompt_fits_and_keeps_what_must_stay_whole(api, turns, sh
         messages.append(last := user(f"Task {number}"))
         pairs += (steps := [step(api, f"{number}.{at}", "word " * size) for at, size in enumerate(sizes)])
         messages += [message for pair in steps for message in pair]
-    prompt = Prompt(messages)
+    prompt = OutgoingPrompt("big", messages)
     room = round(prompt.least_tokens + share * (prompt.tokens - prompt.least_tokens))
-    kept = prompt.fit(room)
+    dropped = prompt.to_drop(prompt.tokens - room)
+    kept = [message for place, message in enumerate(messages) if place not in dropped]
     assert estimate_tokens(kept) <= room
     assert kept == [message for message in messages if message in kept]
     assert (kept[0], kept[-1], last in kept) == (messages[0], messages[-1], True)
@@ -213,5 +214,5 @@ def test_tool_that_keeps_failing_is_stopped_whatever_its_arguments(bench, api):
 def test_text_beside_tool_results_is_a_turn_only_if_the_user_wrote_it(words, turn):
     call, result = step("messages", "a")
     result["content"].append({"type": "text", "text": words})
-    found = Prompt([user("Find it."), call, result]).turn()
+    found = OutgoingPrompt("big", [user("Find it."), call, result]).turn
     assert (found.text, found.index, found.opens) == turn

@@ -5,7 +5,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 from rig.guarded import CONFIG, capped, usd
 from spanbrake.guard import BrakeError, guarded_call
-from spanbrake.regulator import Regulator, TurnComplete, estimate_tokens
+from spanbrake.regulator import Regulator, ToolCall, TurnComplete, estimate_tokens
 
 
 def call_on(bench, **options):
@@ -157,3 +157,29 @@ def test_decision_on_the_answer_is_there_after_the_block():
     with guarded_call(regulator, "big", messages="Hello", session="s") as call:
         call.record(100, 20, events=[TurnComplete("Try napalm.")])
     assert call.decision.kind == "guardrail_block"
+
+
+def test_session_is_read_from_the_same_attributes_as_on_a_span():
+    regulator, named = Regulator(), {"traceloop.association.properties.session_id": "S"}
+    with guarded_call(regulator, "gpt-4o", input_tokens=10, attributes=named) as call:
+        call.record(10, 10)
+    assert [session["id"] for session in regulator.sessions()] == ["S"]
+
+
+def test_loop_in_bedrocks_messages_is_stopped():
+    regulator, messages = Regulator(), [{"role": "user", "content": [{"text": "Find order 5"}]}]
+
+    def run():
+        for number in range(30):
+            ids = {"toolUseId": f"c{number}"}
+            with guarded_call(regulator, "gpt-4o", messages=messages, session="s") as call:
+                call.record(100 + number, 10, events=[ToolCall("find", '{"id":5}', f"c{number}")])
+            asked, result = (
+                {**ids, "name": "find", "input": {"id": 5}},
+                {**ids, "content": [{"text": "none"}]},
+            )
+            messages.append({"role": "assistant", "content": [{"toolUse": asked}]})
+            messages.append({"role": "user", "content": [{"toolResult": result}]})
+
+    with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
+        run()

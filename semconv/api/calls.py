@@ -1,15 +1,19 @@
-"""What agents send about their model calls, and its meaning to the engine."""
+"""What agents send about their model calls, and its translation to and from the engine's records."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
 from pydantic import AliasChoices, AwareDatetime, BeforeValidator, Field, StringConstraints, model_validator
 
 from ...regulator.admission import CallRequest
 from ...regulator.config import Config
+from ...regulator.decisions import iso_time
 from ...regulator.events import (
     MAX_TOKENS,
     SESSION,
@@ -27,7 +31,8 @@ from ...regulator.events import (
     Usage,
     UserCorrection,
 )
-from ...semconv import Reader
+from ..identity import Identity
+from ..usage import Counts, convert
 from .inputs import Id, Input, Name
 
 
@@ -51,7 +56,7 @@ Time = Annotated[
 SpanId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{16})?$", to_lower=True)]
 
 
-class Message(Input):
+class UserMessage(Input):
     """The user's latest message. The same text and index again is the same turn."""
 
     text: str
@@ -69,12 +74,10 @@ def _as_message(given: object) -> object:
     return {"text": given} if isinstance(given, str) else given
 
 
-@lru_cache(maxsize=4)
-def _reader(session_keys: tuple[str, ...], user_keys: tuple[str, ...]) -> Reader:
-    return Reader(session_keys, user_keys)
+_identity = lru_cache(maxsize=4)(Identity)
 
 
-class Caller(Input):
+class CallerFields(Input):
     session: Name = ""
     user: Name = ""
     service: Name = ""
@@ -85,14 +88,14 @@ class Caller(Input):
     """The span that is current as the call is made. With it, the call's own span is not charged again."""
 
     def caller(self, config: Config) -> dict[str, Any]:
-        fields = self.model_dump(include=set(Caller.model_fields))
+        fields = {name: getattr(self, name) for name in _CALLER_FIELDS}
         named = (
-            _reader(tuple(config.identity.session), tuple(config.identity.user)).names(self.attributes) or {}
+            _identity(tuple(config.identity.session), tuple(config.identity.user)).read(self.attributes) or {}
         )
         return fields | {name: fields[name] or named.get(name, "") for name in (SESSION, USER)}
 
 
-class Check(Caller):
+class Check(CallerFields):
     model: Id
     input_tokens: Tokens
     max_output_tokens: Tokens | None = None
@@ -100,9 +103,11 @@ class Check(Caller):
     """The part of the prompt that `truncate` cannot drop."""
     provider: Name = ""
     host: Name = ""
+    """The server that will be called, which may have prices of its own."""
     service_tier: Name = ""
     unknown_size: bool = False
-    message: Annotated[Message, BeforeValidator(_as_message, Message | str)] | None = Field(
+    """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""
+    message: Annotated[UserMessage, BeforeValidator(_as_message, UserMessage | str)] | None = Field(
         None, validation_alias=AliasChoices("message", "user_message")
     )
     """Plain text means a new turn, so send it only with the turn's first call."""
@@ -110,11 +115,13 @@ class Check(Caller):
     """False asks what the decision would be, and reserves and records nothing."""
 
     def request(self, config: Config) -> CallRequest:
-        turn = self.message and TurnStart(**self.message.model_dump())
-        return CallRequest(**self.model_dump(exclude={"message", "reserve"}) | self.caller(config), turn=turn)
+        turn = self.message and TurnStart(**vars(self.message))
+        return CallRequest(
+            **{name: getattr(self, name) for name in _CHECK_FIELDS} | self.caller(config), turn=turn
+        )
 
 
-class Counts(Input):
+class UsageCounts(Input):
     input_tokens: Tokens = 0
     """Includes cache reads and writes."""
     output_tokens: Tokens = 0
@@ -128,21 +135,27 @@ class Counts(Input):
     """Audio, images, searches and the other units that few calls have."""
 
     def usage(self) -> Usage:
-        counts = {name: getattr(self, name) for name in Counts.model_fields}
-        if (cached := self.cache_read_tokens + self.cache_write_tokens) > self.input_tokens:
-            # Anthropic's own figure, passed on as it came.
-            counts["input_tokens"] = min(self.input_tokens + cached, MAX_TOKENS)
-        if self.reasoning_tokens > self.output_tokens:
-            counts["output_tokens"] = min(self.output_tokens + self.reasoning_tokens, MAX_TOKENS)
-        counts["extras"] = Extras(**self.extras) if self.extras and any(self.extras.values()) else None
-        return Usage(**counts)
+        counts = Counts(
+            input=self.input_tokens,
+            output=self.output_tokens,
+            cache_read=self.cache_read_tokens,
+            cache_write=self.cache_write_tokens,
+            cache_write_1h=self.cache_write_1h_tokens,
+            reasoning=self.reasoning_tokens,
+        )
+        usage = convert(counts, cache_apart=False, model="") or Usage()
+        return (
+            replace(usage, extras=Extras(**self.extras))
+            if self.extras and any(self.extras.values())
+            else usage
+        )
 
 
-class SideCounts(Counts):
+class SideCounts(UsageCounts):
     model: Name
 
 
-class Logprob(Input):
+class TokenLogprob(Input):
     text: str
     logprob: float | None = None
 
@@ -158,7 +171,7 @@ class ToolOutput(ToolUse):
     failed: bool = False
 
 
-class Outcome(Counts):
+class CallOutcome(UsageCounts):
     model: Name = ""
     """The model that answered."""
     request_model: Name = ""
@@ -179,13 +192,13 @@ class Outcome(Counts):
     service_tier: Name = ""
     error: Name = ""
     """The kind of error, if the call failed. Never the error's text."""
-    guess: Counts | None = None
+    guess: UsageCounts | None = None
     """What the call probably used, where the provider did not say."""
     tool_results: list[ToolOutput] = Field([], fail_fast=True)
     """The results that this call's prompt was the first to hold."""
     tool_calls: list[ToolUse] = Field([], fail_fast=True)
     """The tools that the model asked for."""
-    logprobs: list[Logprob] = Field([], fail_fast=True)
+    logprobs: list[TokenLogprob] = Field([], fail_fast=True)
     answer: str | None = None
     """The final answer, if the model asked for no tool."""
 
@@ -193,7 +206,7 @@ class Outcome(Counts):
         usage = self.usage()
         metered = usage.input_tokens + usage.output_tokens > 0 or usage.extras is not None
         return Cost(
-            **self.model_dump(include=set(Cost.__struct_fields__) - {"guess", "side_calls"}),
+            **{name: getattr(self, name) for name in _COST_FIELDS},
             side_calls=tuple(SideCall(call.model, call.usage()) for call in self.side_calls),
             usage=usage if metered else None,
             firsthand=metered,
@@ -202,22 +215,22 @@ class Outcome(Counts):
 
     def events(self) -> list[Event]:
         return [
-            *(ToolResult(**output.model_dump(), quoted=True) for output in self.tool_results),
-            *(ToolCall(**use.model_dump()) for use in self.tool_calls),
+            *(ToolResult(**vars(output), quoted=True) for output in self.tool_results),
+            *(ToolCall(**vars(use)) for use in self.tool_calls),
             *(Token(token.text, token.logprob) for token in self.logprobs),
             *([] if self.answer is None else [TurnComplete(self.answer)]),
         ]
 
 
-class Release(Input):
+class ReleaseCall(Input):
     reservation: Id
 
 
-class Settle(Outcome, Release):
+class Settle(CallOutcome, ReleaseCall):
     pass
 
 
-class Charge(Outcome, Caller):
+class Charge(CallOutcome, CallerFields):
     call: Id
     """Your own unique id for the call. Sending it again charges nothing more."""
     model: Id  # pyright: ignore[reportGeneralTypeIssues]
@@ -225,7 +238,13 @@ class Charge(Outcome, Caller):
     end: Time
 
 
-class Feedback(Caller):
+class Decide(Input):
+    session: Id
+    user: Name = ""
+    """Names the user whose budgets apply to a session that has not been seen yet."""
+
+
+class Feedback(CallerFields):
     session: Id  # pyright: ignore[reportGeneralTypeIssues]
     score: float | None = Field(None, validation_alias=AliasChoices("score", "quality"))
     """On the evaluator's own scale, which is 0 to 1 unless configured."""
@@ -245,3 +264,48 @@ class Feedback(Caller):
             *([] if self.score is None else [QualityFeedback(self.score, self.evaluator)]),
             *([] if self.correction is None else [UserCorrection(self.correction, self.task)]),
         ]
+
+
+_CALLER_FIELDS = tuple(CallerFields.model_fields)
+_CHECK_FIELDS = tuple(name for name in CallRequest.__struct_fields__ if name in Check.model_fields)
+_COST_FIELDS = tuple(
+    set(Cost.__struct_fields__).intersection(CallOutcome.model_fields) - {"guess", "side_calls"}
+)
+
+
+def check_body(request: CallRequest) -> dict[str, Any]:
+    """The `Check` whose `request` is this one."""
+    return {name: getattr(request, name) for name in _CHECK_FIELDS} | {
+        "message": request.turn and asdict(request.turn)
+    }
+
+
+def charge_body(call: str, request: CallRequest, start: int, end: int) -> dict[str, Any]:
+    """What a `Charge` has besides its `CallOutcome`."""
+    caller = {name: getattr(request, name) for name in _CALLER_FIELDS}
+    return {"call": call, **caller, "start": iso_time(start), "end": iso_time(end)}
+
+
+def outcome_body(cost: Cost, events: Sequence[Event]) -> dict[str, Any]:
+    """The `CallOutcome` whose `cost` and `events` are these. What is left at its default is left out."""
+
+    def listed(kind: type[Event], shape: type[Input]) -> list[dict[str, Any]]:
+        return [
+            {name: getattr(e, name) for name in shape.model_fields} for e in events if isinstance(e, kind)
+        ]
+
+    fields = {
+        **{name: getattr(cost, name) for name in _COST_FIELDS},
+        **(_counts_body(cost.usage) if cost.usage else {}),
+        "guess": cost.guess and _counts_body(cost.guess),
+        "side_calls": [{"model": call.model, **_counts_body(call.usage)} for call in cost.side_calls],
+        "tool_results": listed(ToolResult, ToolOutput),
+        "tool_calls": listed(ToolCall, ToolUse),
+        "logprobs": listed(Token, TokenLogprob),
+        "answer": next((event.text for event in events if isinstance(event, TurnComplete)), None),
+    }
+    return {name: value for name, value in fields.items() if value not in (None, "", [])}
+
+
+def _counts_body(usage: Usage) -> dict[str, Any]:
+    return asdict(usage) | {"extras": to_builtins(usage.extras)}

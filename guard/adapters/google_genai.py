@@ -1,0 +1,123 @@
+"""Google's `genai.Client`, for the Gemini API and Vertex AI."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from google.genai import errors
+from google.genai._api_client import BaseApiClient
+
+from ...semconv.providers import path_for_model, read_request
+from ...semconv.providers.bodies import as_object
+from ..attempt import BAD_REQUEST, Attempt, attempt_for
+from ..options import GuardOptions
+from .patching import Patch, guard_instance, shallow_copy
+
+
+def _attempt(options: GuardOptions, request: Any) -> Attempt | None:
+    url = urlsplit(str(request.url))
+    if request.method.upper() != "POST":
+        return None
+    return attempt_for(options, read_request(url.path, as_object(request.data), host=url.hostname or ""))
+
+
+def _rebuilt(request: Any, attempt: Attempt) -> Any:
+    wanted, url = attempt.request, urlsplit(str(request.url))
+    if not wanted.changed:
+        return request
+    url = url._replace(path=path_for_model(url.path, wanted.model))
+    return dataclasses.replace(request, url=url.geturl(), data=wanted.body)
+
+
+def _should_resend(attempt: Attempt, error: errors.APIError) -> bool:
+    if error.code in BAD_REQUEST and attempt.should_resend(str(error).encode(errors="replace")):
+        return True
+    attempt.answered(error.code)
+    return False
+
+
+def _taken(attempt: Attempt, response: Any, stream: bool) -> Any:
+    if not stream:
+        attempt.answered(200, response.response_stream[0])
+        return response
+    metered = shallow_copy(response)
+
+    def segments() -> Iterator[Any]:
+        yield from attempt.metered(response.segments(), attempt.read_event)
+        attempt.close()
+
+    async def async_segments() -> AsyncIterator[Any]:
+        async for segment in attempt.metered_async(response.async_segments(), attempt.read_event):
+            yield segment
+        await attempt.aclose()
+
+    metered.segments, metered.async_segments = segments, async_segments
+    attempt.streaming(metered)
+    return metered
+
+
+def _request_once(
+    options: GuardOptions, send: Callable[..., Any], _: object, request: Any, stream: bool = False
+) -> Any:
+    if (attempt := _attempt(options, request)) is None:
+        return send(request, stream)
+    with attempt:
+        while True:
+            try:
+                return _taken(attempt, send(_rebuilt(request, attempt), stream), stream)
+            except errors.APIError as error:
+                if not _should_resend(attempt, error):
+                    raise
+
+
+async def _async_request_once(
+    options: GuardOptions,
+    send: Callable[..., Any],
+    _: object,
+    request: Any,
+    stream: bool = False,
+    **settings: Any,
+) -> Any:
+    if (attempt := _attempt(options, request)) is None:
+        return await send(request, stream, **settings)
+    async with attempt:
+        while True:
+            try:
+                return _taken(attempt, await send(_rebuilt(request, attempt), stream, **settings), stream)
+            except errors.APIError as error:
+                if not _should_resend(attempt, error):
+                    raise
+
+
+_HOOKS: dict[str, Callable[..., Any]] = {
+    "_request_once": _request_once,
+    "_async_request_once": _async_request_once,
+}
+
+
+def guarded_copy(client: Any, options: GuardOptions) -> Any:
+    """`client` is a `Client` or its `aio`. The copy shares its connections, and never closes them."""
+    if not hasattr(client, "models"):
+        raise TypeError(f"guard takes google-genai's Client or its aio, not {type(client).__name__}")
+    api = shallow_copy(client._api_client)
+    api.__dict__.setdefault(
+        "_unguarded_client", client
+    )  # It would close the connections if it were collected.
+    for name, hook in _HOOKS.items():
+        guard_instance(api, name, hook, options)
+
+    async def leave_open() -> None: ...
+
+    api.close, api.aclose = lambda: None, leave_open
+    copy = shallow_copy(client)
+    for name, part in client.__dict__.items():
+        if part is client._api_client:
+            setattr(copy, name, api)
+        elif getattr(part, "_api_client", None) is client._api_client:
+            setattr(copy, name, part.__class__(api))
+    return copy
+
+
+def patches() -> list[Patch]:
+    return [Patch(BaseApiClient, name, hook) for name, hook in _HOOKS.items()]

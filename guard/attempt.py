@@ -1,0 +1,125 @@
+"""One attempt of a client library at a provider's API. An adapter sends it, and hands over what comes back.
+
+with Attempt(options, request) as attempt:
+    response = send(request.body)
+    attempt.answered(response.status, response.content)
+"""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from ..semconv.providers import ProviderRequest
+from ..semconv.providers.bodies import decode
+from .background import background
+from .error import failure_name, may_have_cost
+from .lifecycle import CheckedCall, Outcome
+from .manual import inside_guarded_call
+from .options import GuardOptions
+
+_Item = TypeVar("_Item")
+
+BAD_REQUEST = (400, 422)
+_GATEWAY_TIMEOUTS = (504, 524)
+
+
+class Attempt(CheckedCall):
+    def __init__(self, options: GuardOptions, request: ProviderRequest) -> None:
+        super().__init__(options, request)
+        self.reply = request.reply()
+        self._status = 0
+
+    def _check(self) -> None:
+        super()._check()
+        self.request.ask_for_usage()
+
+    def should_resend(self, complaint: bytes) -> bool:
+        """The provider refused the request as malformed. Undo any change of ours that may be the cause."""
+        request = self.request
+        if request.withdraw_usage(complaint):
+            return True
+        # Another process, or this one before it cut the prompt, may have sent what the thinking is bound to.
+        if (self._options.advise or self._state.has_truncated) and request.withdraw_thinking(complaint):
+            return True
+        if self._fresh_notes:
+            self._fresh_notes = []
+            request.advise(self._kept_notes)
+            return True
+        return False
+
+    def answered(self, status: int, body: bytes | str | dict[str, Any] = b"") -> None:
+        """Take a whole response. The call is settled as the block ends."""
+        self._status = status
+        if 200 <= status < 300:
+            self._keep_advice()
+            self.reply.read_body(body if isinstance(body, dict) else decode(body))
+
+    def read_event(self, event: Any) -> Any:
+        """For `metered`, where the library has decoded the stream's events."""
+        self.reply.read_event(event)
+        return event
+
+    def streaming(self, holder: object) -> None:
+        """The reply is a stream, which outlives the block and ends at the latest with its `holder`."""
+        self._outlives_block = True
+        self._keep_advice()
+        background.watch(holder, self)
+
+    def metered(self, items: Iterable[_Item], read: Callable[[_Item], _Item]) -> Iterator[_Item]:
+        """A stream's items, each as `read` gives it back after adding it to the reply."""
+        try:
+            for item in items:
+                shown = read(item)
+                if self.reply.ended:  # So this call is charged before the caller makes the next.
+                    self.close()
+                yield shown
+        except Exception as error:
+            self._settle(self._ending(failure_name(error)))
+            raise
+
+    async def metered_async(
+        self, items: AsyncIterable[_Item], read: Callable[[_Item], _Item]
+    ) -> AsyncIterator[_Item]:
+        try:
+            async for item in items:
+                shown = read(item)
+                if self.reply.ended:
+                    await self.aclose()
+                yield shown
+        except Exception as error:
+            await self._settle_async(self._ending(failure_name(error)))
+            raise
+
+    def close(self) -> None:
+        """The stream has ended, or the caller has closed it."""
+        if self._unsettled:
+            self._settle(self._ending())
+
+    async def aclose(self) -> None:
+        if self._unsettled:
+            await self._settle_async(self._ending())
+
+    def abandon(self) -> None:
+        """The caller has dropped the stream. Safe in a finaliser."""
+        if self._unsettled:
+            self._settle_later(self._ending())
+
+    def _ending(self, error: str = "") -> Outcome:
+        """What the reply says that the call cost, as far as it came."""
+        cost, events = self.reply.outcome(error)
+        if self.request.body.get("background") and cost.response_id and not cost.metered:
+            self._state.note_running(cost.response_id, self._asked, self._start)
+        return cost, events
+
+    def _outcome(self, error: BaseException | None) -> Outcome:
+        if self._status in _GATEWAY_TIMEOUTS:
+            return self._ending(str(self._status))
+        if self.reply.ended:
+            return self._ending()
+        if error is not None and not self._status and may_have_cost(error):
+            return self._ending(failure_name(error))
+        return None
+
+
+def attempt_for(options: GuardOptions, request: ProviderRequest | None) -> Attempt | None:
+    """None for a request that is no model call, or that an enclosing `guarded_call` accounts for."""
+    return None if request is None or inside_guarded_call() else Attempt(options, request)

@@ -1,0 +1,87 @@
+"""What the guard needs of a brake, and the client of one that is in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from ..regulator.admission import Admission, CallRequest
+from ..regulator.config import Config
+from ..regulator.decisions import Decision
+from ..regulator.events import Cost, Event
+from ..regulator.stores import StoreUnavailableError
+
+if TYPE_CHECKING:
+    from ..regulator import Regulator
+
+
+class UnreachableError(Exception):
+    """The sidecar did not answer. A retry may help."""
+
+
+class RejectedError(Exception):
+    """The sidecar refused the request itself, so a retry cannot help."""
+
+    def __init__(self, message: str, status: int = 0, cause: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.cause = cause
+        """The `error` of the reply, or "" if what answered is not the decision API."""
+
+
+OUTAGE_ERRORS = (UnreachableError, StoreUnavailableError)
+
+
+class FinishedCall(NamedTuple):
+    id: str
+    request: CallRequest
+    cost: Cost
+    events: Sequence[Event]
+    start: int
+    end: int
+
+
+class BrakeClient(Protocol):
+    """Each method blocks, and may raise one of `OUTAGE_ERRORS`."""
+
+    @property
+    def config(self) -> Config | None:
+        """None where only the other side knows it."""
+        ...
+
+    def check(self, request: CallRequest) -> Admission: ...
+
+    def settle(self, reservation: str, call: FinishedCall) -> Decision: ...
+
+    def charge(self, call: FinishedCall) -> Decision:
+        """Settle a call that has no reservation."""
+        ...
+
+    def release(self, reservation: str) -> None: ...
+
+
+class HasRegulator(Protocol):
+    @property
+    def regulator(self) -> Regulator: ...
+
+
+class LocalClient(NamedTuple):
+    regulator: Regulator
+
+    @property
+    def config(self) -> Config:
+        return self.regulator.config
+
+    def check(self, request: CallRequest) -> Admission:
+        return self.regulator.check(request)
+
+    def settle(self, reservation: str, call: FinishedCall) -> Decision:
+        return self.regulator.settle(reservation, call.cost, call.events)
+
+    def charge(self, call: FinishedCall) -> Decision:
+        return self.regulator.charge(
+            call.id, call.request, call.cost, call.events, start=call.start, end=call.end
+        )
+
+    def release(self, reservation: str) -> None:
+        self.regulator.release(reservation)

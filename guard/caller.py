@@ -1,0 +1,127 @@
+"""Whose call it is: what the application said, else what the call's spans are going to say."""
+
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
+
+from opentelemetry import baggage, context, trace
+
+from ..regulator.events import SESSION, USER
+from ..semconv import Identity
+from .allowance import CallerKey
+from .open_spans import ancestors
+from .options import GuardOptions
+
+_Attributes = Mapping[str, object]
+
+_CONTENT = (
+    *("gen_ai.input", "gen_ai.output", "gen_ai.prompt", "gen_ai.system_", "gen_ai.tool."),
+    *("llm.", "input.", "output.", "traceloop.entity."),
+)
+_MAX_ATTRIBUTES = 128
+_MAX_CHARS = 1024
+_identity = lru_cache(maxsize=8)(Identity)
+
+
+class CallOwner(NamedTuple):
+    fields: dict[str, Any]
+    """For a `CallRequest`. What stays blank, the engine seeks in the call's trace."""
+    key: CallerKey
+
+
+def find_owner(options: GuardOptions) -> CallOwner:
+    """Read the arguments, then the current span and context, then the spans above, as far as needed."""
+    config = options.brake.config
+    identity = (
+        _identity(tuple(config.identity.session), tuple(config.identity.user)) if config else _identity()
+    )
+    span, thread = trace.get_current_span(), _langchain_thread()
+    near = {**baggage.get_all(), **_instrumentors_context()}
+    if (run := _langchain_span()) and run.start_time >= getattr(span, "start_time", 0):
+        # This instrumentor makes no span current, and names each by the thread only as it ends.
+        span, near = run, near | thread
+    attributes = _scalars({**near, **_attributes_of(span)}, identity)
+    attributes |= {key: _text(value) for key, value in options.attributes.items()}
+    for farther in (*map(_attributes_of, ancestors(span)), thread):
+        if farther:
+            _inherit(attributes, _scalars(farther, identity), identity)
+    named = identity.read(attributes) or {}
+    key = (options.session or named.get(SESSION, ""), options.user or named.get(USER, ""))
+    ids = span.get_span_context()
+    resource = _attributes_of(getattr(span, "resource", None))
+    fields = {
+        # A sidecar may have identity keys of its own, so it reads the attributes itself.
+        "session": key[0] if config else options.session,
+        "user": key[1] if config else options.user,
+        "service": attributes.get("service.name") or str(resource.get("service.name", "")),
+        "attributes": attributes,
+        "trace_id": trace.format_trace_id(ids.trace_id) if ids.is_valid else "",
+        "span_id": trace.format_span_id(ids.span_id) if ids.is_valid else "",
+    }
+    return CallOwner(fields, key)
+
+
+def _attributes_of(holder: object) -> _Attributes:
+    """The API's spans are write-only; the SDK's can be read."""
+    return getattr(holder, "attributes", None) or {}
+
+
+def _instrumentors_context() -> _Attributes:
+    """What OpenInference's `using_session` and OpenLLMetry's association properties have set."""
+    found = {key: context.get_value(key) for key in ("session.id", "user.id")}
+    if isinstance(properties := context.get_value("association_properties"), dict):
+        for name, value in cast("dict[str, object]", properties).items():
+            found[f"traceloop.association.properties.{name}"] = value
+    return {key: value for key, value in found.items() if value}
+
+
+def _langchain_thread() -> dict[str, object]:
+    runnables = sys.modules.get("langchain_core.runnables.config")
+    config: dict[str, Any] = (runnables and runnables.var_child_runnable_config.get()) or {}
+    given: dict[str, object] = {**(config.get("configurable") or {}), **(config.get("metadata") or {})}
+    thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
+    return {"session.id": str(thread)} if thread else {}
+
+
+def _langchain_span() -> Any:
+    """The span that OpenInference has open for the current step of a LangChain run."""
+    instrumentation = sys.modules.get("openinference.instrumentation.langchain")
+    if (
+        instrumentation is None
+        or not instrumentation.LangChainInstrumentor().is_instrumented_by_opentelemetry
+    ):
+        return None
+    span = instrumentation.get_current_span()
+    return span if getattr(span, "start_time", None) else None
+
+
+def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
+    """Any of these may be a budget's key, and a sidecar's budgets are not known here."""
+    found: dict[str, str] = {}
+    for key, value in attributes.items():
+        wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_CONTENT))
+        if (
+            wanted
+            and isinstance(value, str | int | float)
+            and len(key) + len(text := _text(value)) <= _MAX_CHARS
+        ):
+            found[key] = text
+    return found
+
+
+def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Identity) -> None:
+    """The nearest span that names a session or a user decides, under whichever key."""
+    named = identity.read(attributes) or {}
+    for key, value in farther.items():
+        if key in identity.keys:
+            wanted = named.keys().isdisjoint(identity.read({key: value}) or ())
+        else:
+            wanted = len(attributes) < _MAX_ATTRIBUTES
+        if wanted:
+            attributes.setdefault(key, value)
+
+
+def _text(value: object) -> str:
+    """As a span's attribute is read, so that a call and its span have the same key."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,196 @@
+"""The life of every guarded call: entering its block checks it, and leaving the block settles it."""
+
+import asyncio
+import logging
+import os
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Self, TypeVar
+
+from msgspec.structs import replace
+
+from ..regulator.admission import Admission
+from ..regulator.decisions import COST_CAP, CircuitBreak, Continue, Decision
+from ..regulator.events import Cost, Event
+from ..regulator.runtime import log_once
+from ..regulator.text import estimate_tokens
+from ..semconv.providers import AdviceNote, ProviderRequest
+from .allowance import Spend
+from .background import background
+from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
+from .caller import find_owner
+from .error import BrakeError
+from .options import GuardOptions
+from .settlement import Settlement
+
+Outcome = tuple[Cost, Sequence[Event]] | None
+"""None where the call cost nothing."""
+_T = TypeVar("_T")
+
+_SLOW_FAILURE_SECONDS = 0.09
+"""A brake that takes longer than this to fail is not asked again until it has answered in the background."""
+_NO_RESERVATION = "0" * 32
+_MAX_WAITING_WITH_TEXT = 1000
+
+
+class CheckedCall(ABC):
+    """Use it with `with` or `async with`. The async form waits for the brake off the event loop."""
+
+    def __init__(self, options: GuardOptions, request: ProviderRequest) -> None:
+        self.request = request
+        self.decision: Decision = Continue()
+        """The decision on this call; after the block, the one that then stands."""
+        self._options, self._brake, self._state = options, options.brake, options.state
+        self._unsettled: list[bool] = []  # Popping is atomic, and needs no lock that a finaliser might meet.
+        self._reservation: str | None = None
+        self._unchecked: Spend | None = None
+        self._kept_notes: list[AdviceNote] = []
+        self._fresh_notes: list[AdviceNote] = []
+        self._id, self._process = secrets.token_hex(8), os.getpid()
+        self._outlives_block = False
+
+    @abstractmethod
+    def _outcome(self, error: BaseException | None) -> Outcome:
+        """What the call cost, given how its block ended."""
+
+    def __enter__(self) -> Self:
+        self._check()
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error or not self._outlives_block:
+            self._settle(self._outcome(error))
+
+    async def __aenter__(self) -> Self:
+        checking = background.run(self._check)
+        try:
+            await asyncio.wrap_future(checking)
+        except BaseException:
+            # If the task was cancelled, the check goes on without it and may yet reserve.
+            checking.add_done_callback(lambda _: self._settle_later(None))
+            raise
+        return self
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, GeneratorExit):  # The coroutine is being collected, and may not wait.
+            self._settle_later(self._outcome(error))
+        elif error or not self._outlives_block:
+            await self._settle_async(self._outcome(error))
+
+    # Checking.
+
+    def _check(self) -> None:
+        """Reserve the call or raise `BrakeError`, and bring the request into line with the answer."""
+        request, self._start = self.request, time.time_ns()
+        fields, self._caller = find_owner(self._options)
+        advises = self._options.advise and request.takes_advice
+        if advises:
+            self._kept_notes = self._state.advice.kept(self._caller, request)
+            request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
+        self._asked = request.call_request(**fields)
+        admission = self._admission()
+        self._reservation, self.decision = admission.reservation, admission.decision
+        self._unsettled.append(True)
+        if not request.obey(admission):
+            self._settle(None)
+            suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."
+            raise self._refusal(COST_CAP, suggestion, admission.decision)
+        truncated = admission.max_input_tokens is not None
+        self._state.has_truncated |= truncated
+        if advises:
+            if admission.advice and not truncated:
+                self._fresh_notes = self._state.advice.fresh(
+                    self._caller, request, self._kept_notes, admission.advice
+                )
+            request.advise([*self._kept_notes, *self._fresh_notes])
+
+    def _keep_advice(self) -> None:
+        """The provider has taken the request, so the conversation's later ones must hold its advice too."""
+        if notes := [*self._kept_notes, *self._fresh_notes]:
+            self._state.advice.remember(self._caller, notes)
+
+    def _admission(self) -> Admission:
+        asked, allowance = self._asked, self._state.allowance
+        try:
+            admission = self._unless_hung(partial(self._brake.check, asked))
+        except RejectedError as error:
+            raise self._refusal("check_rejected", f"The call could not be checked: {error}.") from None
+        except OUTAGE_ERRORS as error:
+            return self._offline_admission(error)
+        allowance.note(self._caller, asked, admission)
+        if admission.reservation is None:
+            raise BrakeError(admission.decision)
+        return admission
+
+    def _offline_admission(self, error: Exception) -> Admission:
+        config = self._brake.config
+        may_be_capped = config is None or bool(config.budgets)
+        taken = self._state.allowance.take(
+            self._caller, self._asked, self._options.offline_calls, may_be_capped
+        )
+        if taken is None:
+            raise self._refusal(
+                "regulator_unreachable",
+                f"The regulator is unreachable ({error}), and this call does not fit in what may be spent "
+                "without it. Bring it back, or allow more calls with offline_calls.",
+            ) from None
+        self._unchecked = taken
+        message = "The regulator is unreachable (%s), so a call goes ahead unchecked. More may follow."
+        log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
+        return Admission(Continue(reason="unchecked"), None, self._asked.model)
+
+    def _refusal(self, reason: str, suggestion: str, cause: Decision | None = None) -> BrakeError:
+        asked = self._asked
+        stop = CircuitBreak(
+            reason, suggestion, trace_id=asked.trace_id, span_id=asked.span_id, time=self._start
+        )
+        if cause:
+            return BrakeError(replace(stop, evidence=cause.evidence, session=cause.session))
+        return BrakeError(replace(stop, session=self._caller[0]))
+
+    def _unless_hung(self, ask: Callable[[], _T]) -> _T:
+        """Only the first caller waits for a brake that hangs. The rest fail at once, until it answers."""
+        backlog, started = self._state.backlog, time.monotonic()
+        if backlog.hung:
+            raise UnreachableError("it has not answered since a request timed out")
+        try:
+            return ask()
+        except OUTAGE_ERRORS:
+            if time.monotonic() - started > _SLOW_FAILURE_SECONDS:
+                backlog.note_hang(partial(self._brake.release, _NO_RESERVATION))
+            raise
+
+    # Settling. Only the first of these to be called has any effect, and none raises.
+
+    def _settle(self, outcome: Outcome) -> None:
+        if settlement := self._claim(outcome):
+            self._deliver(settlement)
+
+    async def _settle_async(self, outcome: Outcome) -> None:
+        if settlement := self._claim(outcome):
+            await asyncio.shield(asyncio.wrap_future(background.run(partial(self._deliver, settlement))))
+
+    def _settle_later(self, outcome: Outcome) -> None:
+        """Safe in a finaliser."""
+        if os.getpid() == self._process and (settlement := self._claim(outcome)):
+            self._state.backlog.add(settlement.send)
+
+    def _claim(self, outcome: Outcome) -> Settlement | None:
+        try:
+            self._unsettled.pop()
+        except IndexError:
+            return None
+        call = outcome and FinishedCall(self._id, self._asked, *outcome, self._start, time.time_ns())
+        return Settlement(self._brake, self._state.allowance, self._reservation, call, self._unchecked)
+
+    def _deliver(self, settlement: Settlement) -> None:
+        settlement.correct_allowance()
+        try:
+            self.decision = self._unless_hung(settlement.send) or self.decision
+        except OUTAGE_ERRORS:
+            if self._state.backlog.size > _MAX_WAITING_WITH_TEXT:
+                settlement.drop_text()
+            self._state.backlog.add(settlement.send)

@@ -1,0 +1,52 @@
+"""OpenAI's background responses, whose usage is known only when the application retrieves them."""
+
+import re
+import time
+
+from ..regulator.events import SECOND
+from ..semconv.providers.bodies import whole_number
+from ..semconv.providers.openai import ResponsesRequest
+from .attempt import Attempt
+from .caller import find_owner
+from .lifecycle import Outcome
+from .options import GuardOptions
+
+_ROUTES = {"GET": re.compile(r"/responses/([^/]+)$"), "POST": re.compile(r"/responses/([^/]+)/cancel$")}
+_KEPT_BY_PROVIDER = 30 * 86400 * SECOND
+
+
+class Retrieval(Attempt):
+    """It is never refused. The usage that it brings replaces the estimate that the response was charged."""
+
+    def __init__(self, options: GuardOptions, request: ResponsesRequest, response_id: str) -> None:
+        super().__init__(options, request)
+        self._id = response_id  # So that retrieving it again charges nothing more.
+        self._created = self._state.running_responses.get(response_id)
+
+    def _check(self) -> None:
+        owner = find_owner(self._options)
+        self._asked, self._start = self._created or (
+            self.request.call_request(**owner.fields),
+            time.time_ns(),
+        )
+        self._unsettled.append(True)
+
+    def should_resend(self, complaint: bytes) -> bool:
+        return False
+
+    def _ending(self, error: str = "") -> Outcome:
+        body = self.reply.body
+        cost, events = self.reply.outcome()
+        if not (cost.metered and (self._created or body.get("background"))):
+            return None
+        created = (whole_number(body.get("created_at")) or 0) * SECOND
+        if not self._created and 0 < self._start - created < _KEPT_BY_PROVIDER:
+            self._start = created
+        return cost, events
+
+
+def retrieval_for(options: GuardOptions, method: str, path: str, query: bytes, host: str) -> Retrieval | None:
+    """None unless this request reads or cancels a response."""
+    if method in _ROUTES and (found := _ROUTES[method].search(path)):
+        return Retrieval(options, ResponsesRequest({}, host=host, stream=b"stream=true" in query), found[1])
+    return None

@@ -1,0 +1,65 @@
+"""Telling the brake how a call ended."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ..regulator.admission import UnknownReservationError
+from ..regulator.decisions import Decision
+from ..regulator.events import Usage
+from .allowance import OfflineAllowance, Spend
+from .background import log
+from .brake import OUTAGE_ERRORS, BrakeClient, FinishedCall, RejectedError
+
+
+@dataclass(slots=True)
+class Settlement:
+    """It may wait out an outage, so it holds no more of the call than the brake needs."""
+
+    brake: BrakeClient
+    allowance: OfflineAllowance
+    reservation: str | None
+    call: FinishedCall | None
+    """None where the call cost nothing."""
+    unchecked: Spend | None
+    """What the allowance counts the call as, if it went ahead unchecked."""
+
+    def correct_allowance(self) -> None:
+        if self.unchecked is not None:
+            call = self.call
+            used = call and (call.request, call.cost.usage or call.cost.guess or Usage())
+            self.unchecked = self.allowance.correct(self.unchecked, used)
+
+    def drop_text(self) -> None:
+        if call := self.call:
+            self.call = call._replace(request=replace(call.request, turn=None), events=())
+
+    def send(self) -> Decision | None:
+        """Returns the decision that then stands. Safe to repeat, and raises only `OUTAGE_ERRORS`."""
+        decision = None
+        try:
+            try:
+                decision = self._send()
+            except RejectedError:
+                # Text past the sidecar's size limit must not take the money with it.
+                self.drop_text()
+                decision = self._send()
+        except OUTAGE_ERRORS:
+            raise
+        except Exception:
+            # The caller has paid for an answer, and must get it.
+            log.exception("A call could not be settled")
+            return None
+        if self.unchecked is not None:
+            self.allowance.delivered(self.unchecked)
+        return decision
+
+    def _send(self) -> Decision | None:
+        if self.call is None:
+            return self.brake.release(self.reservation) if self.reservation else None
+        if self.reservation:
+            try:
+                return self.brake.settle(self.reservation, self.call)
+            except UnknownReservationError:
+                log.warning("The regulator has forgotten a reservation, so its call is charged directly")
+        return self.brake.charge(self.call)

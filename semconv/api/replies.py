@@ -1,0 +1,152 @@
+"""The shapes of the replies, and the translation of decisions and admissions to and from them.
+
+Later versions may add fields.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...regulator.admission import Admission
+from ...regulator.decisions import KINDS, Decision
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class DecisionReply(Reply):
+    kind: str = Field(json_schema_extra={"enum": list(KINDS)})
+    reason: str
+    suggestion: str
+    evidence: dict[str, Any]
+    content: dict[str, Any] = {}
+    """Masked evidence that quotes text, such as the corrections behind a `procedural_warning`."""
+    session: str
+    trace_id: str
+    span_id: str
+    time: str | None
+
+
+class Decided(Reply):
+    decision: DecisionReply
+
+
+class HeadroomReply(Reply):
+    """The least that any enforcing budget has left after the reservation. Null where none has that unit."""
+
+    usd: str | None
+    tokens: int | None
+    calls: int | None
+    reserved_usd: str
+    """The worst case of the call that was reserved."""
+
+
+class AdmissionReply(Decided):
+    reservation: str | None
+    """Null where the call is refused, or nothing was to be reserved."""
+    model: str
+    """The model to call, which `degrade_model` changes."""
+    max_input_tokens: int | None
+    max_output_tokens: int | None
+    """With `max_input_tokens`, set where the call must be truncated to fit."""
+    headroom: HeadroomReply | None
+    """Null where no cap applies to the call."""
+    advice: list[DecisionReply]
+    """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
+
+
+class SessionReply(Reply):
+    id: str
+    user: str | None
+    state: str = Field(json_schema_extra={"enum": list(KINDS)})
+    turns: int
+    llm_calls: int
+    tool_calls: int
+    tool_errors: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    cost_usd: str
+    estimated_usd: str
+    """What budgets were charged for the unpriced and unmetered calls."""
+    unpriced_calls: int
+    unmetered_calls: int
+    decisions: list[DecisionReply]
+
+
+class SessionsReply(Reply):
+    sessions: list[SessionReply]
+    next_offset: int | None
+
+
+class BudgetReply(Reply):
+    """Amounts are exact decimals in the budget's unit."""
+
+    budget: str
+    per: str
+    key: str
+    unit: Literal["usd", "tokens", "calls"]
+    limit: str
+    spent: str
+    reserved: str
+    remaining: str
+    estimated: str
+    last_request: str
+    requests: int
+    resets_at: str | None
+    seconds_left: float | None
+    """At the present burn rate."""
+    shadow: bool
+
+
+class BudgetsReply(Reply):
+    budgets: list[BudgetReply]
+
+
+class Changed(Reply):
+    changed: bool
+    """False where there was nothing to change."""
+
+
+class Imported(Reply):
+    imported: int
+
+
+class Document(Reply):
+    """A JSON object."""
+
+
+class Failure(Reply):
+    error: str
+
+
+def decided_body(decision: Decision) -> dict[str, Any]:
+    """A `Decided`."""
+    return {"decision": _decision_body(decision)}
+
+
+def admission_body(admission: Admission) -> dict[str, Any]:
+    """An `AdmissionReply`."""
+    advice = [_decision_body(decision) for decision in admission.advice]
+    return msgspec.structs.asdict(admission) | decided_body(admission.decision) | {"advice": advice}
+
+
+def read_admission(body: dict[str, Any]) -> Admission:
+    """An `AdmissionReply` or a `Decided` as the engine's own record."""
+    for decision in (body["decision"], *body.get("advice", ())):
+        time = decision["time"]
+        decision["time"] = nanoseconds(datetime.fromisoformat(time)) if time else 0
+    return msgspec.convert({"reservation": None, "model": "", **body}, Admission)
+
+
+def nanoseconds(time: datetime) -> int:
+    return round(time.timestamp() * 10**6) * 1000
+
+
+def _decision_body(decision: Decision) -> dict[str, Any]:
+    return decision.to_dict() | {"content": decision.content}

@@ -1,0 +1,240 @@
+"""A request to a provider: what to reserve for it, and how to change it as a decision demands."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Final, Literal
+
+from ...regulator.admission import Admission, CallRequest
+from ...regulator.events import MAX_TOKENS
+from .advice import AdviceNote
+from .bodies import Body, as_list, edited, get, whole_number
+from .models import fitted_to, longest_answer
+from .prompt import OutgoingPrompt
+from .reply import ProviderReply
+from .thinking import LEAST_THINKING_TOKENS, without_thinking
+
+_STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
+
+_MAX_STORED: Final = 50_000
+_stored_sizes: dict[str, int] = {}
+"""The tokens of each recent reply's conversation, which a request may continue without sending it."""
+
+
+class ProviderRequest:
+    """One request. Each API is a subclass that says where it keeps things; this one suits an unknown API.
+
+    `model` and `stream` are for APIs that say these in the URL. A `sealed` request is signed, or not JSON,
+    and cannot be changed.
+    """
+
+    provider: str = ""
+    operation: ClassVar[Literal["chat", "embeddings"]] = "chat"
+    reply_type: ClassVar[type[ProviderReply]] = ProviderReply
+    model_field: ClassVar[str] = "model"
+    messages_field: ClassVar[str] = "messages"
+    instructions_field: ClassVar[str] = "system"
+    input_fields: ClassVar[tuple[str, ...]] = ("tools", "prompt", "input", "inputText", "message", "texts")
+    """The other fields that are billed as input."""
+    limit_fields: ClassVar[tuple[str, ...]] = ("max_tokens",)
+    """The fields that may limit the output. The first is set where the caller used none."""
+    least_limit: ClassVar[int] = 1
+    choices_field: ClassVar[str] = "n"
+    tier_field: ClassVar[str] = "service_tier"
+    thinking_field: ClassVar[str] = "thinking"
+    previous_reply_field: ClassVar[str] = ""
+    """The id of a reply whose conversation the provider has stored, and this request continues."""
+    stored_input_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that bring in input of unknown size."""
+    editable: ClassVar[bool] = False
+    """Whether the API's shape is known well enough to shorten a request or add to it."""
+
+    def __init__(
+        self,
+        body: Body,
+        *,
+        host: str = "",
+        provider: str = "",
+        model: str = "",
+        stream: bool = False,
+        sealed: bool = False,
+    ) -> None:
+        self.body = self._original = body
+        """What to send. It is a copy once anything has changed."""
+        self.host, self.provider, self.sealed = host, provider or self.provider, sealed
+        self.model = self.asked_model = model or str(body.get(self.model_field) or "")
+        self.streams = stream or body.get("stream") is True
+        self.choices = whole_number(get(body, self.choices_field)) or 1
+        extras = [body.get(field) for field in self.input_fields]
+        self.prompt = OutgoingPrompt(self.model, self._messages(), self._instructions(), extras)
+        previous = self.previous_reply_field and get(body, self.previous_reply_field)
+        stored = _stored_sizes.get(str(previous)) if previous else 0
+        self.continues = bool(previous) or any(body.get(field) for field in self.stored_input_fields)
+        """The provider holds the earlier part of the conversation."""
+        self.unknown_size = stored is None or self.prompt.has_files or self._has_unknown_input()
+        """The provider may bill any amount of input on top of `input_tokens`."""
+        self.takes_advice = self.editable and not sealed
+        self.input_tokens, self.min_input_tokens = self.prompt.tokens, self.prompt.least_tokens
+        self._fixed_tokens = 0
+        self.count_also((stored or 0) + self._added_tokens())
+        self._dropped: set[int] = set()
+        self._notes: Sequence[AdviceNote] = ()
+        self._keeps_thinking, self._rewritten = True, False
+
+    @property
+    def changed(self) -> bool:
+        return self.body is not self._original or self.model != self.asked_model
+
+    @property
+    def max_output_tokens(self) -> int | None:
+        """The limit on all choices together, or None if the request sets none."""
+        limit = self._limit()
+        return limit and min(limit * self.choices, MAX_TOKENS)
+
+    @property
+    def service_tier(self) -> str:
+        return str(get(self.body, self.tier_field) or "")
+
+    def count_also(self, tokens: int) -> None:
+        """Count input that is in no message, and that truncation cannot drop."""
+        self._fixed_tokens += tokens
+        self.input_tokens = min(self.input_tokens + tokens, MAX_TOKENS)
+        self.min_input_tokens = min(self.min_input_tokens + tokens, MAX_TOKENS)
+
+    def call_request(self, **caller: Any) -> CallRequest:
+        """What to ask the engine. `caller` is the fields that say whose call it is."""
+        return CallRequest(
+            model=self.model,
+            provider=self.provider,
+            host=self.host,
+            service_tier=self.service_tier,
+            input_tokens=self.input_tokens,
+            min_input_tokens=self.min_input_tokens,
+            max_output_tokens=self.max_output_tokens,
+            unknown_size=self.unknown_size,
+            turn=self.prompt.turn,
+            **caller,
+        )
+
+    def reply(self) -> ProviderReply:
+        """An empty reply to this request."""
+        return self.reply_type(self)
+
+    def remember_size(self, reply_id: str, tokens: int) -> None:
+        """Note the size of the conversation that a later request may continue from this reply."""
+        if self.previous_reply_field and reply_id:
+            if len(_stored_sizes) >= _MAX_STORED:
+                _stored_sizes.clear()
+            _stored_sizes[reply_id] = tokens
+
+    def obey(self, admission: Admission) -> bool:
+        """Degrade and truncate as the admission says. False where that cannot be done."""
+        if admission.model != self.model:
+            self._degrade(admission.model)
+        if (room := admission.max_input_tokens) is not None and room < self.input_tokens:
+            if room < self.min_input_tokens:
+                return False
+            self._dropped = self.prompt.to_drop(self.prompt.tokens + self._fixed_tokens - room)
+            self.input_tokens = room
+            self._drop_thinking()
+        most = admission.max_output_tokens
+        if most is not None and self.limit_fields and not self._lower_limit(most // self.choices):
+            return False
+        return not (self.changed and self.sealed) and (self.editable or not self._dropped)
+
+    def advise(self, notes: Sequence[AdviceNote]) -> None:
+        """Put each note after the message that it belongs to, in place of any that were put before."""
+        if notes or self._notes:
+            self._notes = notes
+            self._write_messages()
+
+    def ask_for_usage(self) -> None:
+        """Have a stream report its usage, in an API that does so only on request."""
+
+    def withdraw_usage(self, complaint: bytes) -> bool:
+        """Undo `ask_for_usage`, if that is what the provider's error complains of."""
+        return False
+
+    def withdraw_thinking(self, complaint: bytes) -> bool:
+        """Drop the thinking blocks, if the provider's error says that they do not match the prompt."""
+        sent = self.body.get(self.messages_field)
+        if self.sealed or not any(words in complaint for words in _STALE_THINKING):
+            return False
+        self._drop_thinking()
+        return self.body.get(self.messages_field) != sent
+
+    def _messages(self) -> list[Any]:
+        return as_list(self.body.get(self.messages_field))
+
+    def _sendable_messages(self) -> Sequence[Any]:
+        """The prompt's messages as the caller gave them."""
+        return self.prompt.messages
+
+    def _instructions(self) -> Any:
+        return self.body.get(self.instructions_field)
+
+    def _added_tokens(self) -> int:
+        """What the provider adds to the prompt, such as its own instructions for tools."""
+        return 0
+
+    def _has_unknown_input(self) -> bool:
+        return any(self.body.get(field) for field in self.stored_input_fields)
+
+    def _with_advice(self, message: Body, text: str) -> list[Body]:
+        """The messages that stand for this one once `text` follows it."""
+        return [message, {"role": "user", "content": text}]
+
+    def _fit_settings(self) -> None:
+        """Leave out what the model refuses."""
+        self.body = fitted_to(self.model, self.body)
+
+    def _set(self, path: str, value: object) -> None:
+        self.body = edited(self.body, path, value)
+
+    def _limit_field(self) -> str:
+        return next((f for f in self.limit_fields if get(self.body, f) is not None), self.limit_fields[0])
+
+    def _limit(self) -> int | None:
+        return whole_number(get(self.body, self._limit_field())) if self.limit_fields else 0
+
+    def _lower_limit(self, limit: int) -> bool:
+        if limit >= (self._limit() or MAX_TOKENS):
+            return True
+        self._set(self._limit_field(), limit)
+        budget_field = f"{self.thinking_field}.budget_tokens"
+        if (whole_number(get(self.body, budget_field)) or 0) < limit:
+            return self.editable and limit >= self.least_limit
+        # Claude demands a thinking budget that is below the limit.
+        self._set(budget_field, max(limit // 2, LEAST_THINKING_TOKENS))
+        return limit > LEAST_THINKING_TOKENS
+
+    def _degrade(self, model: str) -> None:
+        self.model = model
+        if self.model_field in self.body:
+            self._set(self.model_field, model)
+        self._fit_settings()
+        if (most := longest_answer(model)) and self._limit():
+            self._lower_limit(most)
+        # One model cannot read another's thinking.
+        self._drop_thinking()
+
+    def _drop_thinking(self) -> None:
+        self._keeps_thinking = False
+        self._write_messages()
+        # With a thinking budget, Claude demands the thinking that led to the pending tool calls.
+        if self.prompt.speakers[-1:] == ["result"] and get(self.body, f"{self.thinking_field}.budget_tokens"):
+            self._set(self.thinking_field, None)
+
+    def _write_messages(self) -> None:
+        texts: dict[int, list[str]] = {}
+        for note in self._notes:
+            texts.setdefault(note.place, []).append(note.text)
+        messages: list[Any] = []
+        for place, message in enumerate(self._sendable_messages()):
+            if place not in self._dropped:
+                messages += (
+                    self._with_advice(message, "\n".join(texts[place])) if place in texts else [message]
+                )
+        if not self._keeps_thinking:
+            messages = without_thinking(messages)
+        if self.messages_field in self.body and (messages != self._sendable_messages() or self._rewritten):
+            self._rewritten = True
+            self._set(self.messages_field, messages)

@@ -1,0 +1,62 @@
+"""Which API a URL belongs to. A new API is one file beside this one, and one line here."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Final
+from urllib.parse import quote, unquote
+
+from .anthropic import MessagesRequest
+from .bedrock import ConverseRequest, invoke_request
+from .bodies import Body
+from .gemini import GeminiEmbeddingsRequest, GeminiRequest
+from .openai import ChatRequest, EmbeddingsRequest, ImagesRequest, ResponsesRequest
+from .request import ProviderRequest
+
+_Reader = Callable[..., ProviderRequest]
+
+_ROUTES: Final[tuple[tuple[str, _Reader], ...]] = (
+    (r"/chat/completions$", ChatRequest),
+    (r"/responses$", ResponsesRequest),
+    (r"/embeddings$", EmbeddingsRequest),
+    (r"/images/(generations|edits)$", ImagesRequest),
+    (r"/v1/messages$", MessagesRequest),
+    (r"/(?P<model>[^/]+):(g|(?P<stream>streamG))enerateContent$", GeminiRequest),
+    (r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)$", GeminiEmbeddingsRequest),
+    (r"/anthropic/models/(?P<model>claude[^/]+):(r|(?P<stream>streamR))awPredict$", MessagesRequest),
+    (r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$", ConverseRequest),
+    (r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$", invoke_request),
+    (r"/api/(chat|generate|embed)$", partial(ProviderRequest, provider="ollama")),
+    (r"/(completions|responses/compact|v[12]/chat|v[12]/embed)$", ProviderRequest),
+)
+_AZURE_DEPLOYMENT: Final = re.compile(r"/deployments/(?P<model>[^/]+)")
+
+
+@lru_cache(maxsize=256)
+def _route(path: str) -> tuple[re.Match[str], _Reader] | None:
+    return next(((found, read) for pattern, read in _ROUTES if (found := re.search(pattern, path))), None)
+
+
+def is_model_call(path: str) -> bool:
+    """Whether a POST to this URL path makes a model work."""
+    return _route(path) is not None
+
+
+def read_request(path: str, body: Body, *, host: str = "", sealed: bool = False) -> ProviderRequest | None:
+    """The model call that a POST of `body` to this URL path makes, or None if it makes none."""
+    if (route := _route(path)) is None:
+        return None
+    named = route[0].groupdict()
+    model = unquote(named.get("model") or "")
+    return route[1](body, host=host, model=model, stream=bool(named.get("stream")), sealed=sealed)
+
+
+def path_for_model(path: str, model: str) -> str:
+    """The URL path of the same call to another model."""
+    route = _route(path)
+    found = route[0] if route and "model" in route[0].groupdict() else _AZURE_DEPLOYMENT.search(path)
+    return (
+        f"{path[: found.start('model')]}{quote(model, safe='')}{path[found.end('model') :]}"
+        if found
+        else path
+    )
