@@ -14,6 +14,7 @@ ENV PATH=/opt/spanbrake/bin:$PATH \
     SPANBRAKE_GRPC=0.0.0.0:4317 \
     SPANBRAKE_HTTP=0.0.0.0:4318 \
     SPANBRAKE_METRICS=0.0.0.0:9464
+# The queue, the journal and the default ledger are all under XDG_STATE_HOME.
 VOLUME /var/lib/spanbrake
 EXPOSE 4317 4318 9464
 HEALTHCHECK --interval=10s --start-period=20s \

@@ -1,4 +1,4 @@
-"""From a request's bytes to its acknowledgement: decode, commit to the ledger, annotate, queue."""
+"""From a request's bytes to its acknowledgement: decode, count, annotate, queue."""
 
 import threading
 import time

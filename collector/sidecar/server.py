@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Self
@@ -14,7 +14,7 @@ from ...regulator import Config, ConfigError, StoreError
 from ...regulator.config import ConfigSource
 from ...regulator.journaled import JournaledRegulator
 from ...regulator.runtime import Worker
-from ...regulator.stores import open_store
+from ...regulator.stores import StoreUnavailableError, open_store
 from ...semconv import metrics as m
 from .. import api, page
 from ..config import load_whole_config
@@ -35,7 +35,7 @@ from .receive_http import HttpReceiver
 from .throttle import IngestThrottle
 from .web import WebServer, health_routes
 
-_SWEEP_SECONDS = 2
+_DEFERRED_SECONDS = 2
 _CALLS_IN_FLIGHT = 1024
 
 
@@ -123,17 +123,18 @@ class Sidecar:
             for flag, listener in zip(("--http", "--metrics"), listeners, strict=True)
         )
 
-        self.regulator = regulator = JournaledRegulator(
-            config, partial(open_store, self._store), wait=True, on_error=self._sweep_failed
-        )
+        # Whoever gives the queue a volume of its own needs the journal to outlive the process too.
+        opener = partial(open_store, self._store, state=settings.queue.directory and settings.queue.path)
+        self.regulator = regulator = JournaledRegulator(config, opener, wait=True, on_error=self._failed)
         regulator.open()
-        stack.callback(regulator.close)
+        stack.callback(self._survive_outage, regulator.close)
         self._metrics = metrics = Metrics(regulator)
         stack.callback(metrics.close)
+        self._faults = faults = FaultLog(metrics)
+        self._survive_outage(regulator.probe)
         stack.callback(push.start(metrics, config.metrics.read(MetricsSettings)))
         if config.decision_log:
             stack.callback(DecisionLog(config.decision_log, regulator).close)
-        self._faults = faults = FaultLog(metrics)
         throttle = IngestThrottle()
         forwarder = None
         if self.destination:
@@ -144,9 +145,12 @@ class Sidecar:
         self._ingester = ingester = Ingester(regulator, forwarder, throttle, metrics, faults)
         stack.callback(ingester.emit_deferred, math.inf)
 
-        sweeper = Worker(self._sweep, self._sweep_failed, _SWEEP_SECONDS, "spanbrake-sweep")
-        sweeper.start()
-        stack.callback(sweeper.stop)
+        # Counting the journal can raise decisions, so it must come before the forwarder closes.
+        stack.callback(self._survive_outage, regulator.flush)
+        deferred = Worker(self._emit_deferred, self._failed, _DEFERRED_SECONDS, "spanbrake-decisions")
+        for worker in (regulator.worker, deferred):
+            worker.start()
+            stack.callback(worker.stop)
 
         batches = InFlightLimiter(settings.limits)
         calls = InFlightLimiter(settings.limits.model_copy(update={"requests_in_flight": _CALLS_IN_FLIGHT}))
@@ -165,16 +169,22 @@ class Sidecar:
         scheme = "https" if settings.tls else "http"
         self.http_url, self.metrics_url = f"{scheme}://{http}", f"{scheme}://{scraped}/metrics"
 
-    def _sweep(self) -> None:
+    def _emit_deferred(self) -> None:
         self._ingester.emit_deferred(time.monotonic())
-        self.regulator.worker.start()
 
-    def _sweep_failed(self, error: Exception) -> None:
+    def _survive_outage(self, work: Callable[[], None]) -> None:
+        """A store that is out of reach is only logged. A wrong password or format still raises."""
+        try:
+            work()
+        except StoreUnavailableError as error:
+            self._failed(error)
+
+    def _failed(self, error: Exception) -> None:
         if isinstance(error, StoreError):
             self._metrics.count(m.STORE_ERRORS)
-            self._faults.warn("sweep", f"could not expire old records: {error}")
+            self._faults.warn("store", f"spans wait in the journal while the store fails: {error}")
         else:
-            self._faults.internal_error("expiring old records", error)
+            self._faults.internal_error("updating the ledger", error)
 
 
 def _fixed_at_start(config: Config) -> dict[str, object]:

@@ -11,7 +11,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from ...regulator import Regulator, StoreError
+from ...regulator import StoreError
+from ...regulator.journaled import JournaledRegulator
 from ..metrics import Metrics
 from ..metrics.prometheus import CONTENT_TYPE, SCRAPER_HEADER, exposition
 from .config import SidecarSettings
@@ -59,15 +60,15 @@ class WebServer:
         self._thread.join()
 
 
-def health_routes(regulator: Regulator, metrics: Metrics) -> list[Route]:
+def health_routes(regulator: JournaledRegulator, metrics: Metrics) -> list[Route]:
     async def alive(_: Request) -> Response:
         return PlainTextResponse("ok\n")
 
     def ready(_: Request) -> Response:
         try:
-            regulator.session("readyz")
+            regulator.probe()
         except StoreError:
-            return PlainTextResponse("the store does not answer\n", 503)
+            return PlainTextResponse("the store takes no writes\n", 503)
         return PlainTextResponse("ok\n")
 
     def scrape(request: Request) -> Response:

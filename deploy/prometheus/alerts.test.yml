@@ -151,4 +151,4 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical, instance: a}
-            exp_annotations: {summary: a cannot reach its store.}
+            exp_annotations: {summary: a cannot reach its store. Spend waits in its journal.}

@@ -88,4 +88,4 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} cannot reach its store.'
+          summary: '{{ $labels.instance }} cannot reach its store. Spend waits in its journal.'

@@ -40,15 +40,15 @@ def is_store_url(url: str) -> bool:
     return any(re.fullmatch(form, url) for form in ("memory", *_BACKENDS))
 
 
-def open_store(url: str, *, bounded: bool = True) -> Store:
-    """Unless `bounded`, a memory store forgets nothing."""
+def open_store(url: str, *, bounded: bool = True, state: Path | None = None) -> Store:
+    """Unless `bounded`, a memory store forgets nothing. A server's journals go under `state`, if given."""
     if url == "memory":
         return MemoryStore(bounded=bounded)
     for form, backend in _BACKENDS.items():
         if found := re.fullmatch(form, url):
             opened = pkgutil.resolve_name(f"{__name__}.{backend}")(found[1])
             return DurableStore(
-                opened, _journals_for_server(url) if opened.remote else _journals_beside(found[1])
+                opened, _journals_for_server(url, state) if opened.remote else _journals_beside(found[1])
             )
     raise StoreError(STORE_FORMS)
 
@@ -57,7 +57,7 @@ def _journals_beside(file: str) -> Path:
     return Path(f"{Path(file).expanduser().resolve()}.journals")
 
 
-def _journals_for_server(url: str) -> Path:
+def _journals_for_server(url: str, state: Path | None) -> Path:
     """A new password or TLS option must find the same folder."""
     parts = urlsplit(url)
     ledger = (
@@ -65,4 +65,4 @@ def _journals_for_server(url: str) -> Path:
         parts.path.strip("/") or "0",
         parse_qs(parts.query).get("prefix"),
     )
-    return user_state_path("spanbrake") / "journals" / xxh3_64_hexdigest(ascii(ledger).encode())
+    return (state or user_state_path("spanbrake")) / "journals" / xxh3_64_hexdigest(ascii(ledger).encode())

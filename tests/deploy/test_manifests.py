@@ -72,7 +72,7 @@ def test_every_exporter_of_the_collector_retries_without_end_from_a_queue_on_dis
 
 
 @pytest.mark.parametrize("shape", ["sidecar", "gateway"])
-def test_two_pods_started_as_the_manifests_say_share_one_cap(shape, tmp_path):
+def test_two_pods_started_as_the_manifests_say_share_one_cap_and_stay_in_service(shape, tmp_path):
     built = list(yaml.safe_load_all(run(need("kustomize"), "build", DEPLOY / "kubernetes" / shape)))
     maps = {each["metadata"]["name"]: each["data"] for each in built if each["kind"] == "ConfigMap"}
     pods = [each["spec"]["template"]["spec"] for each in built if "template" in each.get("spec", ())]
@@ -82,6 +82,10 @@ def test_two_pods_started_as_the_manifests_say_share_one_cap(shape, tmp_path):
         for container in pod["containers"] + pod.get("initContainers", [])
         if container["name"] == "spanbrake"
     )
+    state = re.search(r"XDG_STATE_HOME=(\S+)", (DEPLOY / "Dockerfile").read_text())[1]
+    claims = [claim for each in built for claim in each.get("spec", {}).get("volumeClaimTemplates", ())]
+    (kept,) = (each["name"] for each in container["volumeMounts"] if each["mountPath"] == state)
+    assert kept in [claim["metadata"]["name"] for claim in claims]
     env = dict(maps[container["envFrom"][0]["configMapRef"]["name"]])
     for each in container["env"]:
         value = each.get("value") or f"secret-{each['valueFrom']['secretKeyRef']['key']}"
@@ -104,6 +108,7 @@ def test_two_pods_started_as_the_manifests_say_share_one_cap(shape, tmp_path):
             answers = [each.http.post("/v1/check", json=CALL).json() for each in (first, second)]
             assert [answer["reservation"] is not None for answer in answers] == [True, False]
             assert httpx.post(f"{first.http_url}/v1/check", json=CALL, trust_env=False).status_code == 401
+            valkey.stop()  # No probe may take a pod out of service for a store outage.
             for probe in (value["httpGet"] for key, value in container.items() if key.endswith("Probe")):
                 assert {"name": probe["port"], "containerPort": 9464} in container["ports"]
                 url = httpx.URL(first.metrics_url).copy_with(path=probe["path"])

@@ -17,7 +17,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: spanbrake}
 ---
-# A StatefulSet, so that a replica finds its forwarding queue again wherever it is rescheduled.
+# A StatefulSet, so that a replica finds its forwarding queue and its journal again wherever it is rescheduled.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -54,7 +54,8 @@ spec:
             - {name: brake-metrics, containerPort: 9464}
           startupProbe: {httpGet: {path: /healthz, port: brake-metrics}, periodSeconds: 1, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: brake-metrics}, timeoutSeconds: 5}
-          readinessProbe: {httpGet: {path: /readyz, port: brake-metrics}, timeoutSeconds: 5}
+          # Not /readyz, which fails in a store outage: replicas must go on taking spans into their journals.
+          readinessProbe: {httpGet: {path: /healthz, port: brake-metrics}, timeoutSeconds: 5}
           resources:
             requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 1Gi}

@@ -1,10 +1,13 @@
 # Your agent with spanbrake in the same pod. Needs Kubernetes 1.29 or later.
+# A StatefulSet, so that the forwarding queue and the journal outlive the pod.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: agent
 spec:
+  serviceName: agent
   replicas: 3
+  podManagementPolicy: Parallel
   selector:
     matchLabels: {app.kubernetes.io/name: agent}
   template:
@@ -12,6 +15,7 @@ spec:
       labels: {app.kubernetes.io/name: agent}
     spec:
       enableServiceLinks: false
+      securityContext: {fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       initContainers:
         # It starts before the agent and stops after it, so the agent's last spans are counted.
         - name: spanbrake
@@ -56,4 +60,8 @@ spec:
             - {name: OTEL_EXPORTER_OTLP_HEADERS, value: "authorization=Bearer%20$(SPANBRAKE_TOKEN)"}
       volumes:
         - {name: spanbrake-config, configMap: {name: spanbrake-config}}
-        - {name: spanbrake-queue, emptyDir: {sizeLimit: 2Gi}}
+  volumeClaimTemplates:
+    - metadata: {name: spanbrake-queue}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: 2Gi}}

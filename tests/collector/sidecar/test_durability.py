@@ -2,10 +2,9 @@
 
 import random
 import resource
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from decimal import Decimal
 
 import httpx
@@ -120,17 +119,6 @@ def test_disk_that_takes_no_more_gives_a_retryable_refusal(tmp_path, backend, st
     assert len(backend.spans()) == 50
 
 
-def test_locked_store_gives_a_retryable_refusal_and_forwards_nothing(tmp_path, backend):
-    batch = traces(call())
-    with SidecarProcess(tmp_path, PRICES, forward=backend.http_url) as sidecar:
-        with closing(sqlite3.connect(tmp_path / "state/spanbrake/sidecar.sqlite", timeout=30)) as other:
-            other.execute("BEGIN IMMEDIATE")
-            reply = sidecar.post(batch)
-        assert (reply.status_code, reply.headers["retry-after"], backend.attempts) == (503, "1", [])
-        assert sidecar.post(batch).status_code == 200
-        assert sidecar.session("s")["cost_usd"] == "0.1"
-
-
 def test_cap_holds_and_counts_stay_right_across_two_sidecars_and_an_outage(tmp_path):
     config = capped(1, per="user")
     with (
@@ -147,7 +135,7 @@ def test_cap_holds_and_counts_stay_right_across_two_sidecars_and_an_outage(tmp_p
         assert a.session("both")["cost_usd"] == "0.6"
 
         valkey.stop()
-        assert [a.post(during).status_code, a.http.post("/v1/check", json=CHECK).status_code] == [503, 503]
+        assert [a.post(during).status_code, a.http.post("/v1/check", json=CHECK).status_code] == [200, 503]
         assert [a.http.get(path).status_code for path in ("/readyz", "/healthz", "/metrics")] == [
             503,
             200,
