@@ -1,6 +1,7 @@
 """Four agents through a real sidecar, and what became of them."""
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Generator
@@ -58,6 +59,10 @@ def run_demo() -> None:
     narration.open()
     with ExitStack() as stack:
         stack.enter_context(_no_settings())
+        # The second agent ignores its break on purpose, so the warning about that would only mislead.
+        log = logging.getLogger("spanbrake")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
         queue = stack.enter_context(tempfile.TemporaryDirectory(prefix="spanbrake-demo-"))
         config = {"budgets": [_TRIAL], "sidecar": {"queue": {"directory": queue}}}
         sidecar = stack.enter_context(Sidecar(config, "memory", stack.enter_context(backend(decisions))))
