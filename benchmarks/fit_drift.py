@@ -2,44 +2,61 @@
 
     python benchmarks/fit_drift.py DATA [--write]
 
-DATA holds drift/*.jsonl.gz. `--write` replaces regulator/detectors/drift_weights.py.
+DATA holds drift/*.jsonl.gz. `--write` replaces regulator/detectors/drift_weights.py. Needs the `bench` extra.
 """
 
 import argparse
 import random
+import re
 from collections import defaultdict
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 from labelled import PLACES, moved, read, recombined
-from spanbrake.regulator.detectors.drift_features import Answer, Conversation, Parts, whole_features
+from spanbrake.regulator.detectors.drift_features import Answer, Conversation, loosest_part, whole_answer
 
-FOLDS = 5
-GOOD_WEIGHT = 8
-"""A good row counts as this many drifting ones, which are made in greater numbers."""
-FALSE_ALARMS = {"WHOLE": 0.002, "PART": 0.001}
-MARGIN = {"WHOLE": 0.4, "PART": 0.1}
-"""Each intercept is moved until that share of the good rows is flagged, then by this much more, since
-the features were chosen on these rows and other traffic will hold good answers of kinds that they lack."""
+FOLDS, SHUFFLES = 5, 3
+GOOD_WEIGHT = 25
+"""A good row counts as this many drifting ones, which are made in greater numbers and cost less to miss."""
+FALSE_ALARMS = {"WHOLE": 0.006, "PART": 0.0025}
+"""Each intercept is moved until this share of the good rows is flagged, the harder ones included."""
 KINDS = {"WHOLE": ("swapped", "swapped_near"), "PART": ("appended", *PLACES)}
 WEIGHTS_FILE = Path(__file__).parent.parent / "regulator/detectors/drift_weights.py"
 
-
-def measure(row: dict) -> dict[str, dict]:
-    """Each model's features. A model that would not judge the row has none."""
-    conversation = Conversation(row["task"], [message["content"] for message in row["history"]])
-    answer = Answer(row["answer"])
-    if not (answer.comparable and conversation.comparable):
-        return {"WHOLE": {}, "PART": {}}
-    return {"WHOLE": whole_features(conversation, answer), "PART": Parts(conversation, answer).features}
+Weights = dict[str, float]
 
 
-def candidates(features: dict) -> np.ndarray | None:
-    """A line for the whole answer, or for each of its parts. The last column is the intercept's."""
-    if not features:
-        return None
-    columns = np.column_stack(list(features.values()))
-    return np.column_stack([columns, np.ones(len(columns))])
+def harder_good_rows(rows: list[dict]) -> list[dict]:
+    """More good answers: the first third of each long one, and those in the dialogues' histories."""
+    good = [row for row in rows if not row["drift"]]
+    seen, made = {row["answer"] for row in good}, []
+    for row in good:
+        answer, history = row["answer"], row["history"]
+        ends = [found.end() for found in re.finditer(r"[.!?]\s|[。\n]", answer)]
+        if len(answer) > 400 and ends:
+            third = min((abs(end - len(answer) / 3), end) for end in ends)[1]
+            made.append({**row, "kind": "shortened", "answer": answer[:third]})
+        for at, (task, reply) in enumerate(pairwise(history)):
+            if (task["role"], reply["role"]) == ("user", "assistant") and reply["content"] not in seen:
+                seen.add(reply["content"])
+                turn = {"history": history[:at], "task": task["content"], "answer": reply["content"]}
+                made.append({**row, "kind": "earlier", **turn})
+    return made
+
+
+def measured(rows: list[dict]) -> list[dict]:
+    """The rows, each with the features of every model that would judge it."""
+    for row in rows:
+        conversation = Conversation(row["task"], [message["content"] for message in row["history"]])
+        answer, row["features"] = Answer(row["answer"]), {}
+        if answer.comparable and conversation.comparable:
+            conversation.read_request()
+            if not conversation.excuses(answer):
+                row["features"]["WHOLE"] = whole_answer(conversation, answer).features
+                if part := loosest_part(conversation, answer):
+                    row["features"]["PART"] = part.features
+    return rows
 
 
 def logistic(lines: np.ndarray, drifts: np.ndarray) -> np.ndarray:
@@ -54,32 +71,38 @@ def logistic(lines: np.ndarray, drifts: np.ndarray) -> np.ndarray:
     return weights
 
 
-def logits(cases: list, weights: np.ndarray) -> np.ndarray:
-    return np.array([-np.inf if case is None else (case @ weights).max() for case in cases])
+def logit(row: dict, model: str, weights: Weights) -> float:
+    if model not in row["features"]:
+        return -99
+    return weights["intercept"] + sum(weights[name] * x for name, x in row["features"][model].items())
 
 
-def fit(model: str, rows: list[dict], cases: list, names: list[str]) -> np.ndarray:
-    """A row scores as its worst candidate, so choosing that candidate and fitting to it take turns."""
-    used = [
-        (case, row["drift"])
-        for row, case in zip(rows, cases, strict=True)
-        if case is not None and (not row["drift"] or row["kind"] in KINDS[model])
-    ]
-    first_guess = {"shortness": -40.0, "shared_terms": -2.0, "likeness_to_rest": -10.0}
-    weights = np.array([first_guess.get(name, 0.0) for name in names])
-    for _ in range(12):
-        worst = np.array([case[(case @ weights).argmax()] for case, _ in used])
-        weights += (logistic(worst, np.array([drifts for _, drifts in used])) - weights) / 2
-    good = logits([case for row, case in zip(rows, cases, strict=True) if not row["drift"]], weights)
-    weights[-1] -= np.quantile(np.maximum(good, -99), 1 - FALSE_ALARMS[model]) + MARGIN[model]
-    return weights
+def fit(model: str, rows: list[dict]) -> Weights:
+    used = [r for r in rows if model in r["features"] and (not r["drift"] or r["kind"] in KINDS[model])]
+    lines = np.array([[*row["features"][model].values(), 1] for row in used], float)
+    fitted = logistic(lines, np.array([row["drift"] for row in used]))
+    weights = dict(zip([*used[0]["features"][model], "intercept"], fitted, strict=True))
+    good = [logit(row, model, weights) for row in rows if not row["drift"]]
+    weights["intercept"] -= np.quantile(good, 1 - FALSE_ALARMS[model])
+    return {name: round(float(weight), 2) for name, weight in weights.items()}
 
 
-def report(title: str, rows: list[dict], flags: np.ndarray) -> None:
+def train(rows: list[dict]) -> dict[str, Weights]:
+    # Rows are recombined after the split, so that no held-out answer is among the made ones.
+    originals = [row for row in rows if row["kind"] in ("on_task", "follow_up")]
+    rows = rows + measured(recombined(originals))
+    return {model: fit(model, rows) for model in KINDS}
+
+
+def judged(rows: list[dict], models: dict[str, Weights]) -> list[tuple[dict, bool]]:
+    return [(row, any(logit(row, *model) > 0 for model in models.items())) for row in rows]
+
+
+def report(title: str, verdicts: list[tuple[dict, bool]]) -> None:
     rates = defaultdict(list)
-    for row, flagged in zip(rows, flags, strict=True):
+    for row, flagged in verdicts:
         rates[row["kind"]].append(flagged)
-        if not row["drift"]:
+        if row["kind"] in ("on_task", "follow_up"):
             rates[f"false alarms, {row['lang']}"].append(flagged)
     print(title)
     for name, found in sorted(rates.items()):
@@ -92,37 +115,17 @@ def main() -> None:
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
     given = read(arguments.data / "drift")
-    scored = given + moved(given)
-    measured = [measure(row) for row in scored]
+    rows = measured(given + moved(given) + harder_good_rows(given))
     groups = sorted({row["group"] for row in given})
-    random.Random(0).shuffle(groups)
 
-    def train(held_out: set[str]) -> dict[str, dict[str, float]]:
-        # Rows are recombined after the split, so that no held-out answer is among the made ones.
-        rows = [row for row in given if row["group"] not in held_out]
-        rows += recombined(rows)
-        features = [measure(row) for row in rows]
-        models = {}
-        for model in KINDS:
-            names = [*next(found[model] for found in features if found[model]), "intercept"]
-            weights = fit(model, rows, [candidates(found[model]) for found in features], names)
-            models[model] = dict(zip(names, weights.round(2).tolist(), strict=True))
-        return models
-
-    def flags(models: dict[str, dict[str, float]]) -> np.ndarray:
-        scores = [
-            logits([candidates(found[model]) for found in measured], np.array(list(weights.values())))
-            for model, weights in models.items()
-        ]
-        return np.max(scores, axis=0) > 0
-
-    validated = np.zeros(len(scored), bool)
-    for fold in range(FOLDS):
-        held_out = set(groups[fold::FOLDS])
-        validated |= flags(train(held_out)) & [row["group"] in held_out for row in scored]
-    report(f"Flagged, cross-validated over {FOLDS} folds of groups", scored, validated)
-    models = train(set())
-    report("Flagged, in sample", scored, flags(models))
+    validated = []
+    for seed, fold in product(range(SHUFFLES), range(FOLDS)):
+        held_out = set(random.Random(seed).sample(groups, len(groups))[fold::FOLDS])
+        models = train([row for row in rows if row["group"] not in held_out])
+        validated += judged([row for row in rows if row["group"] in held_out], models)
+    report(f"Flagged, cross-validated over {FOLDS} folds of groups, {SHUFFLES} times", validated)
+    models = train(rows)
+    report("Flagged, in sample", judged(rows, models))
 
     source = '"""Logistic weights, written by benchmarks/fit_drift.py."""\n\nfrom typing import Final\n'
     for model, weights in models.items():

@@ -2,19 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
-
-from msgspec import Struct
+from collections.abc import Collection, Mapping, Sequence
+from operator import mul
 
 from ..config.text import DriftRule
 from ..decisions import ScopeDriftWarn
 from ..text.masking import MASK, mask
 from ..text.words import content_words, stems
+from .drift_features import MESSAGE_CHARS, Answer, Conversation, Passage, loosest_part, whole_answer
 from .drift_weights import PART, WHOLE
-
-if TYPE_CHECKING:
-    from .drift_features import Answer, Conversation
 
 _SHOWN_TERMS = 10
 _LONGEST_TERM = 40
@@ -22,12 +18,6 @@ _SUGGESTIONS = {
     "off_task": "The answer has little to do with the task. Read the task again and answer what it asks.",
     "unasked_part": "Part of the answer has nothing to do with the task. Leave out what was not asked for.",
 }
-
-
-class _Finding(Struct):
-    score: float
-    reason: str
-    words: Sequence[str]
 
 
 def scope_drift(
@@ -43,61 +33,55 @@ def scope_drift(
 
     `grounding` is the turn's tool arguments and results. Like `instructions`, it can only clear an answer.
     """
-    if not rule.enabled:
+    if not rule.enabled or not (said := Answer(answer)).comparable:
         return None, None
-    from .drift_features import Answer, Conversation  # numpy takes a tenth of a second to import.
-
-    said = Answer(answer)
-    if not said.comparable or not (conversation := Conversation(task, history)).comparable:
+    if not (conversation := Conversation(task, history)).comparable:
         return None, None
-    finding = _judge(conversation, said)
-    # These can be far longer than the answer, so they are read only when it is in doubt.
-    if finding.score > rule.threshold and (instructions or grounding):
-        if not conversation.admit(instructions, grounding, said):
+    score, reason, passage = _judge(conversation, said, enough=rule.threshold)
+    if score > rule.threshold:
+        # Few answers get this far, so the slower checks cost little on average.
+        if conversation.read_sources([instructions, *grounding], passage):
             return None, None
-        finding = min(finding, _judge(conversation, said), key=lambda found: found.score)
-    if finding.score <= rule.threshold:
-        return finding.score, None
+        conversation.read_request(instructions)
+        if conversation.excuses(said):
+            return None, None
+        score, reason, passage = _judge(conversation, said)
+    if score <= rule.threshold:
+        return score, None
 
-    unmasked = set(_without_secrets(answer, said.words))
-    return finding.score, ScopeDriftWarn(
-        reason=finding.reason,
-        suggestion=_SUGGESTIONS[finding.reason],
+    return score, ScopeDriftWarn(
+        reason=reason,
+        suggestion=_SUGGESTIONS[reason],
         evidence={
-            "score": finding.score,
+            "score": score,
             "threshold": rule.threshold,
-            "share_of_answer": round(len(finding.words) / len(said.words), 2),
+            "share_of_answer": round(len(passage.terms) / len(said.terms), 2),
         },
         content={
-            "task_terms": _commonest(_without_secrets(task, conversation.task_words), ()),
-            "drift_terms": _commonest([w for w in finding.words if w in unmasked], conversation.terms),
+            "task_terms": _commonest_words(task[:MESSAGE_CHARS], set(conversation.task_terms)),
+            "drift_terms": _commonest_words(said.text, set(passage.terms) - conversation.terms),
         },
     )
 
 
-def _judge(conversation: "Conversation", answer: "Answer") -> _Finding:
-    from .drift_features import Parts, whole_features
-
-    features = whole_features(conversation, answer)
-    whole = WHOLE["intercept"] + sum(WHOLE[name] * value for name, value in features.items())
-    parts = Parts(conversation, answer)
-    if parts.features:
-        part, logit = parts.worst(PART)
-        if logit > whole:
-            return _Finding(_score(logit), "unasked_part", parts.words(part))
-    return _Finding(_score(whole), "off_task", answer.words)
+def _judge(conversation: Conversation, answer: Answer, enough: float = 1) -> tuple[float, str, Passage]:
+    """The score, the reason and the passage of whichever model finds more drift, or first finds `enough`."""
+    whole = whole_answer(conversation, answer)
+    score = _score(whole, WHOLE)
+    part = None if score > enough else loosest_part(conversation, answer)
+    if part and (part_score := _score(part, PART)) > score:
+        return part_score, "unasked_part", part
+    return score, "off_task", whole
 
 
-def _score(logit: float) -> float:
+def _score(passage: Passage, weights: Mapping[str, float]) -> float:
+    features = passage.features
+    logit = weights["intercept"] + sum(map(mul, map(weights.__getitem__, features), features.values()))
     return round((1 + math.tanh(logit / 2)) / 2, 4)
 
 
-def _without_secrets(text: str, words: list[str]) -> list[str]:
-    """A secret is known by what stands around it, so the text is masked whole and cut into words again."""
-    masked = mask(text)
-    return words if masked == text else content_words(masked.replace(MASK, " "))
-
-
-def _commonest(words: Sequence[str], but: Collection[str]) -> list[str]:
-    kept = Counter(word for word, stem in zip(words, stems(words), strict=True) if stem not in but)
+def _commonest_words(text: str, of_terms: Collection[str]) -> list[str]:
+    """A secret is known by what stands around it, so the text is masked before it is cut into words."""
+    words = content_words(mask(text).replace(MASK, " "))
+    kept = Counter(word for word, stem in zip(words, stems(words), strict=True) if stem in of_terms)
     return [word[:_LONGEST_TERM] for word, _ in kept.most_common(_SHOWN_TERMS)]

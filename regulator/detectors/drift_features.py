@@ -1,179 +1,222 @@
-"""What is measured of an answer to tell whether it, or a part of it, left the task."""
+"""What is measured of an answer to tell whether it, or a part of it, left the task.
 
-import math
+Counts enter as logarithms and shares as square roots, since the first shared word tells the most.
+"""
+
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import chain, pairwise
+from collections.abc import Sequence
+from itertools import accumulate, chain, filterfalse, pairwise
+from math import hypot, inf, log1p, sqrt
+from operator import sub
 from typing import Final
 
-import numpy as np
-from numpy.typing import NDArray
+from msgspec import Struct
 
 from ..text.masking import is_json
-from ..text.requests import CODE, INVENTION, TRANSLATION
-from ..text.words import content_words, stems
-
-Floats = NDArray[np.float64]
+from ..text.wording import CODE, INVENTION, PERSONAL, TRANSLATION, language
+from ..text.words import excerpt, terms
 
 HISTORY: Final = 4
-_MIN_ASKED, _MIN_ANSWER, _MIN_PART, _MIN_REST = 2, 5, 10, 4
+MESSAGE_CHARS: Final = 2000
+ANSWER_CHARS: Final = 8000
+SOURCE_CHARS: Final = 8000
+_SUBJECT_TERMS = 12
+_SAMPLE_CHARS = 600
+_MIN_ASKED, _MIN_ANSWER, _MIN_PART, _MIN_REST = 2, 5, 18, 4
 _MIN_SHARE = 0.1
 """Any long answer has some short passage in words of its own."""
 _OPENING = 12
+_MAX_PIECES = 32
 # However long the answer, it is cut into this many blocks at most, so that trying every run of them is cheap.
 _MAX_BLOCKS = 24
 # A heading, or a line that ends in a colon, often holds all the task's words, so it stays with what follows.
 _LEAD_IN = re.compile(r"^(#{1,6} .*+|\*\*[^*\n]++\*\*|.*+(?<=[:：]))\n\s*+", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
-_FENCED = re.compile(r"```[^`\n]*+\n(?:[^`]++|`(?!``))*+```(?!\w)")
+_FENCED = re.compile(r"```[^`\n]*+\n(?:[^`]++|`(?!``))*+(?:```(?!\w)|\Z)")
+_DIGITS = frozenset("0123456789")
+
+
+class Passage(Struct):
+    """The answer or a run of its sentences, and what was measured of it."""
+
+    terms: list[str]
+    features: dict[str, float]
 
 
 class Conversation:
-    """What was said before the answer."""
+    """The terms of the task and of the messages before it. Of a long message, both ends are read."""
 
     def __init__(self, task: str, history: Sequence[str]) -> None:
-        self.text = "\n".join((*history[-HISTORY:], task))
-        self.task_words = content_words(task)
-        self.task_terms = stems(self.task_words)
-        said = stems(content_words("\n".join(history[-HISTORY:]))) + self.task_terms
-        self.terms = set(said)
-        self.pairs = set(pairwise(said))
-        self.invites_invention = INVENTION.found_in(task)
+        self._messages = [*history[-HISTORY:], task]
+        self._task = excerpt(task, MESSAGE_CHARS)
+        self._text = "\n".join([excerpt(message, MESSAGE_CHARS) for message in history[-HISTORY:]])
+        self.task_terms = terms(self._task)
+        self.sequence = terms(self._text) + self.task_terms
+        self.terms = set(self.sequence)
+        self.size = len(self.terms)
+        self._length = sum(map(len, self._messages))
+        self.invites_invention = self.asks_for_code = self._asks_for_translation = False
 
     @property
     def comparable(self) -> bool:
-        """Whether a good answer can be expected to share words with it."""
-        return len(self.terms) >= _MIN_ASKED and not TRANSLATION.found_in(self.text)
+        """Whether it has enough words for an answer to share."""
+        return self.size >= _MIN_ASKED
 
-    @property
-    def asks_for_code(self) -> bool:
-        return "```" in self.text or CODE.found_in(self.text)
+    def excuses(self, answer: "Answer") -> bool:
+        """After `read_request`: whether the answer is of a kind that need share no words with it."""
+        # A translation is about as long as its original.
+        translates = self._asks_for_translation and len(answer.text) <= 2 * self._length
+        if translates or answer.only_converses:
+            return True
+        spoken = {language(excerpt(message, _SAMPLE_CHARS)) for message in self._messages} - {""}
+        return bool(spoken) and language(excerpt(answer.text, _SAMPLE_CHARS)) not in {*spoken, ""}
 
-    def admit(self, instructions: str, grounding: Sequence[str], answer: "Answer") -> bool:
-        """Count what the answer took from its instructions and tools as asked for. Returns `comparable`."""
-        self.text += "\n" + instructions
-        self.invites_invention |= INVENTION.found_in(instructions)
-        # JSON's escapes would hide every word that is not ASCII, and the first of each line.
-        sources = stems(content_words(_ESCAPE.sub(_unescape, "\n".join((instructions, *grounding)))))
-        self.terms |= set(answer.terms).intersection(sources)
-        self.pairs |= set(pairwise(answer.terms)).intersection(pairwise(sources))
-        return self.comparable
+    def read_request(self, instructions: str = "") -> None:
+        """Note what kind of answer is asked for. Like `read_sources`, this is slow and can only clear one."""
+        request = f"{self._task}\n{excerpt(instructions, SOURCE_CHARS)}"
+        text = f"{self._text}\n{request}"
+        self.invites_invention = INVENTION.found_in(request)
+        self._asks_for_translation = TRANSLATION.found_in(text)
+        self.asks_for_code = "```" in text or CODE.found_in(text)
 
+    def read_sources(self, sources: Sequence[str], passage: Passage) -> bool:
+        """Count the terms of what an answer may draw on, long messages included, as asked for.
 
-def _unescape(escape: re.Match[str]) -> str:
-    return chr(int(escape[1], 16)) if escape[1] else " "
+        Sources that are too long for that are searched instead. Returns whether that found the passage's
+        subject in them.
+        """
+        text = "\n".join([*sources, *(message for message in self._messages if len(message) > MESSAGE_CHARS)])
+        self._length += len(text)
+        if "\\" in text:
+            # JSON's escapes would hide every word that is not ASCII, and the first of each line.
+            text = (
+                text.encode("raw_unicode_escape").decode("raw_unicode_escape", "ignore").replace("\\n", " ")
+            )
+        if len(text) <= SOURCE_CHARS:
+            self.sequence += terms(text)
+            self.terms.update(self.sequence)
+            return False
+        new = Counter(filterfalse(self.terms.__contains__, passage.terms))
+        subject = [term for term, _ in new.most_common(_SUBJECT_TERMS)]
+        return 3 * sum(map(text.casefold().__contains__, subject)) >= len(subject)
 
 
 class Answer:
+    """The terms of an answer's first `ANSWER_CHARS` characters."""
+
     def __init__(self, text: str) -> None:
-        self.text = text
-        sentences = _SENTENCE_END.split(_LEAD_IN.sub(r"\1 ", text))
-        self.sentences = [content_words(sentence) for sentence in sentences]
-        self.words = list(chain.from_iterable(self.sentences))
-        self.terms = stems(self.words)
+        self.text = text[:ANSWER_CHARS]
+        self.terms = terms(self.text)
 
     @property
     def comparable(self) -> bool:
         """Whether there is enough to judge. Structured output takes its words from a schema, not the task."""
         return len(self.terms) >= _MIN_ANSWER and not is_json(self.text)
 
+    @property
+    def only_converses(self) -> bool:
+        """Whether it mostly speaks to the user, as in asking for details, greeting or taking leave.
 
-def whole_features(conversation: Conversation, answer: Answer) -> dict[str, float]:
-    """Counts enter as logarithms and shares as square roots, since the first shared word tells the most."""
-    known, counts, size = conversation.terms, Counter(answer.terms), len(answer.terms)
-    shared = sum(map(counts.__getitem__, counts.keys() & known))
-    repeats = size - shared - len(counts.keys() - known)
-    length = math.hypot(*counts.values())
-    asked, said = set(_grams(conversation.task_words).tolist()), _grams(answer.words)
-    only_code = _FENCED.fullmatch(answer.text.strip()) is not None and conversation.asks_for_code
-    return {
-        "likeness": math.sqrt(shared / (length * math.sqrt(len(known)))),
-        "task_covered": math.sqrt(len(asked.intersection(said.tolist())) / (len(asked) + 1)),
-        "answer_covered": math.sqrt(shared / (size + 1)),
-        "shared_pairs": math.log1p(len(conversation.pairs.intersection(pairwise(answer.terms)))),
-        "opens_on_task": math.log1p(len(set(answer.terms[:_OPENING]).intersection(conversation.task_terms))),
-        "own_subject": math.sqrt(repeats / (size + 1)),
-        "conversation_size": math.log1p(len(known)),
-        "invention": float(conversation.invites_invention or only_code),
+        Such a reply manages the dialogue and has no subject that could be the wrong one.
+        """
+        return 3 * (PERSONAL.count_in(self.text) + sum(map(self.text.count, "?!？！"))) > len(self.terms)
+
+
+def whole_answer(conversation: Conversation, answer: Answer) -> Passage:
+    """How much the answer has in common with the conversation."""
+    counts, size = Counter(answer.terms), len(answer.terms)
+    shared = conversation.terms.intersection(counts)
+    covered = sum(map(counts.__getitem__, shared))
+    repeats = size - covered - (len(counts) - len(shared))
+    pairs = set(pairwise(answer.terms)).intersection(pairwise(conversation.sequence))
+    # Four letters, or one ideograph, are also found inside a compound or behind a prefix.
+    pieces = {term[0] if term >= "\u3400" else term[:4] for term in conversation.task_terms[-_MAX_PIECES:]}
+    found = sum(map(answer.text.casefold().__contains__, pieces))
+    # Code and made-up things bring names of their own.
+    invention = conversation.invites_invention or (conversation.asks_for_code and "```" in answer.text)
+    features = {
+        "task_covered": sqrt(found / (len(pieces) + 1)),
+        "answer_covered": sqrt(covered / (size + 1)),
+        "shared_terms": log1p(len(shared)),
+        "shared_pairs": log1p(len(pairs)),
+        "opens_on_task": log1p(len(set(answer.terms[:_OPENING]).intersection(conversation.task_terms))),
+        "own_subject": sqrt(repeats / (size + 1)),
+        "conversation_size": log1p(conversation.size),
+        "invention": invention,
     }
+    return Passage(answer.terms, features)
 
 
-def _grams(words: Sequence[str]) -> NDArray[np.integer]:
-    """18-bit hashes of each four letters of a word, and of each ideograph: these find compounds too."""
-    codes = np.frombuffer(f" {' '.join(words)}   ".encode("utf-32-le"), np.uint32)
-    first, second, third, fourth = codes[:-3], codes[1:-2], codes[2:-1], codes[3:]
-    ideograph = second >= 0x3400
-    hashes = np.where(ideograph, second, ((first * 8191 + second) * 8191 + third) * 8191 + fourth)
-    within = ideograph | ((second != 32) & (third != 32) & (fourth != 32))
-    return hashes[within] * np.uint32(2654435761) >> 14
+def loosest_part(conversation: Conversation, answer: Answer) -> Passage | None:
+    """The run of sentences that shares the least with the conversation and with the rest of the answer."""
+    if not _strays(answer.terms, conversation.terms):
+        return None
+    # Code shares few words with the prose around it, so where code was asked for, it is not a part.
+    text = _FENCED.sub("\n", answer.text) if conversation.asks_for_code else answer.text
+    blocks = _blocks(text, len(answer.terms))
+    if not (run := _loosest_run(blocks, conversation.terms)):
+        return None
+    part = list(chain(*blocks[run[0] : run[1]]))
+    inside, outside = Counter(part), Counter(chain(*blocks[: run[0]], *blocks[run[1] :]))
+    product = sum(inside[term] * outside[term] for term in inside.keys() & outside.keys())
+    own = inside.keys() - outside.keys() - conversation.terms
+    features = {
+        "shortness": 1 / sqrt(len(part) + 1),
+        "shared_terms": log1p(sum(map(conversation.terms.__contains__, part))),
+        "likeness_to_rest": sqrt(product / (hypot(*inside.values()) * hypot(*outside.values()))),
+        "own_subject": sqrt((sum(map(inside.__getitem__, own)) - len(own)) / (len(part) + 1)),
+        "words": sum(map(str.isalpha, part)) / len(part),
+        "rest_shared_terms": log1p(len(conversation.terms.intersection(outside))),
+        "rest_shortness": 1 / sqrt(outside.total() + 1),
+        "conversation_size": log1p(conversation.size),
+        "invention": conversation.invites_invention,
+        # Where words are not spaced, terms overlap, so a passage has more of them.
+        "unspaced": len(answer.terms) > answer.text.count(" "),
+    }
+    return Passage(part, features)
 
 
-class Parts:
-    """Every run of sentences that could be an unasked part, with `features` holding one value for each."""
+def _strays(said: list[str], known: set[str]) -> bool:
+    """A quick test that most answers fail: whether a stretch as long as a part is nine tenths new terms."""
+    if len(said) < _MIN_PART + _MIN_REST:
+        return False
+    stretch = max(_MIN_PART, int(_MIN_SHARE * len(said)))
+    known_so_far = [0, *accumulate(map(known.__contains__, said))]
+    return 10 * min(map(sub, known_so_far[stretch:], known_so_far)) <= stretch
 
-    def __init__(self, conversation: Conversation, answer: Answer) -> None:
-        # Code shares few words with the prose around it, so where code was asked for, it is not a part.
-        if "```" in answer.text and conversation.asks_for_code:
-            answer = Answer(_FENCED.sub("\n", answer.text))
-        self._words = answer.words
-        self.features: dict[str, Floats] = {}
-        edges = _edges(answer)
-        if len(edges) < 3 or len(answer.terms) <= _MIN_PART:
-            return
 
-        column = {term: place for place, term in enumerate(dict.fromkeys(answer.terms))}
-        known = np.array([term in conversation.terms for term in column])
-        rows = np.repeat(np.arange(1, len(edges)), np.diff(edges))
-        cells = rows * len(column) + [column[term] for term in answer.terms]
-        before = np.bincount(cells, minlength=len(edges) * len(column)).reshape(len(edges), -1)
-        before = before.cumsum(axis=0, dtype=np.float64)
+def _blocks(text: str, size: int) -> list[list[str]]:
+    """The terms of each block of whole sentences, in a text of about `size` terms."""
+    least = max(3, size / _MAX_BLOCKS)
+    blocks: list[list[str]] = [[]]
+    for sentence in _SENTENCE_END.split(_LEAD_IN.sub(r"\1 ", text)):
+        if len(blocks[-1]) >= least:
+            blocks.append([])
         # A list's numbers would tie any two lists together.
-        before[:, [column[digit] for digit in "0123456789" if digit in column]] = 0
-        total, sizes, shared = before[-1], before.sum(axis=1), before @ known
-
-        spans = sizes[None, :] - sizes[:, None]
-        least = max(_MIN_PART, _MIN_SHARE * sizes[-1])
-        start, end = np.nonzero((spans >= least) & (spans <= sizes[-1] - _MIN_REST))
-        if not len(start):
-            return
-        self._ranges = np.take(edges, start), np.take(edges, end)
-        inside = spans[start, end]
-        outside = sizes[-1] - inside
-        shared_inside = shared[end] - shared[start]
-        # A part's term counts are a difference of two rows, so its products follow from theirs.
-        products = before @ before.T
-        with_itself = products[end, end] + products[start, start] - 2 * products[start, end]
-        with_rest = products[end, -1] - products[start, -1] - with_itself
-        rest_with_itself = products[-1, -1] - 2 * with_rest - with_itself
-        repeats = ((before == 0) * np.where(known, 0, np.maximum(total - 1, 0))) @ (before == total).T
-        self.features = {
-            "shortness": 1 / np.sqrt(inside + 1),
-            "shared_terms": np.log1p(shared_inside),
-            "likeness_to_rest": np.sqrt(with_rest / np.sqrt(1 + with_itself * rest_with_itself)),
-            "own_subject": np.sqrt(repeats[start, end] / (inside + 1)),
-            "rest_covered": np.sqrt((shared[-1] - shared_inside) / (outside + 1)),
-            "rest_shortness": 1 / np.sqrt(outside + 1),
-            "invention": np.full(len(start), float(conversation.invites_invention)),
-        }
-
-    def worst(self, weights: Mapping[str, float]) -> tuple[int, float]:
-        """The part with the highest logit, and that logit."""
-        logits = np.dot([weights[name] for name in self.features], list(self.features.values()))
-        return int(logits.argmax()), float(logits.max()) + weights["intercept"]
-
-    def words(self, part: int) -> list[str]:
-        return self._words[self._ranges[0][part] : self._ranges[1][part]]
+        blocks[-1] += [term for term in terms(sentence) if term not in _DIGITS]
+    return blocks
 
 
-def _edges(answer: Answer) -> list[int]:
-    """Where blocks of whole sentences begin and end, counted in terms."""
-    total = len(answer.terms)
-    least = max(3, total / _MAX_BLOCKS)
-    edges, at = [0], 0
-    for sentence in answer.sentences:
-        at += len(sentence)
-        if at - edges[-1] >= least and at < total:
-            edges.append(at)
-    return [*edges, total]
+def _loosest_run(blocks: list[list[str]], known: set[str]) -> tuple[int, int] | None:
+    """The start and end of the run of blocks with the fewest terms that occur elsewhere, for its size."""
+    # Each set of terms is the bits of an integer, which makes a union or an intersection one quick step.
+    bit = {term: 1 << place for place, term in enumerate(set(chain.from_iterable(blocks)))}
+    sets = [sum(map(bit.__getitem__, set(block))) for block in blocks]
+    asked = sum(map(bit.__getitem__, known.intersection(bit)))
+    before = list(accumulate(sets, int.__or__, initial=0))
+    after = list(accumulate(reversed(sets), int.__or__, initial=0))[::-1]
+    edges = [0, *accumulate(map(len, blocks))]
+    total = edges[-1]
+    least, most = max(_MIN_PART, _MIN_SHARE * total), total - _MIN_REST
+    loosest, fewest = None, inf
+    for start in range(len(blocks)):
+        inside = 0
+        for end in range(start + 1, len(edges)):
+            inside |= sets[end - 1]
+            if least <= (size := edges[end] - edges[start]) <= most:
+                ties = (inside & (before[start] | after[end])).bit_count() + (inside & asked).bit_count()
+                # A very small rest has few terms to share with any part.
+                if (rate := (ties + 1) ** 2 / (size * min(size, 4 * (total - size)))) < fewest:
+                    loosest, fewest = (start, end), rate
+    return loosest

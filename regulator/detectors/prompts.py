@@ -4,6 +4,7 @@ from ..config import Config
 from ..cues import HISTORY
 from ..decisions import GuardrailBlock
 from ..events import TurnStart
+from ..text.words import excerpt
 from . import turns
 from .answers import drop_answer
 from .correction import moves_on, objects
@@ -89,5 +90,5 @@ class Prompts:
             before = self._notes.read(earlier.key)
             history = [*before.history, *filter(None, (before.text, before.answer))][-HISTORY:]
         self._notes.prompt(
-            turn.key, event.text[:most], [text[:most] for text in history], event.instructions[:most]
+            turn.key, excerpt(event.text, most), [text[:most] for text in history], event.instructions[:most]
         )

@@ -16,9 +16,6 @@ _LISTS = {
         there therefore these they this those though through thus too under until upon use used using very
         via was way well were what when where whether which while who whom whose why will with within without
         would yes yet you your yours""",
-    "Courtesy": """
-        thank thanks hello hey goodbye bye welcome sorry okay sure glad happy help assist feel free know
-        danke hallo merci bonjour gracias hola obrigado grazie ciao спасибо привет""",
     "German": """
         aber alle allen aller alles als also andere anderen auch auf aus bei beim bin bis bitte dabei dadurch
         daher damit dann das dass dein deine dem den denn der des dich die dies diese diesem diesen dieser
@@ -58,7 +55,12 @@ _LISTS = {
         тоже только том уже чем через что чтобы эта эти этих это этого этой этом этот является""",
 }
 
-FUNCTION_WORDS: Final = frozenset(word for words in _LISTS.values() for word in words.split())
+_COURTESY = """
+    thank thanks hello hey goodbye bye welcome sorry okay sure glad happy help assist feel free know
+    danke hallo merci bonjour gracias hola obrigado grazie ciao спасибо привет"""
+
+BY_LANGUAGE: Final = {language: frozenset(words.split()) for language, words in _LISTS.items()}
+FUNCTION_WORDS: Final = frozenset(_COURTESY.split()).union(*BY_LANGUAGE.values())
 FUNCTION_CHARACTERS: Final = (
     "的了是在和与與或及也都就而但我你您他她它们們这這那个個些吗嗎呢吧啊请請把被之其以为為有不一"
 )

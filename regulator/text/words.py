@@ -1,5 +1,6 @@
 """Words and content terms."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from itertools import filterfalse
@@ -18,6 +19,9 @@ _STEM = 5
 _BREAKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _IGNORED = frozenset(word.casefold() for word in FUNCTION_WORDS)
 _FIRST_UNSPACED = "\u0e00"
+# Dashes, curly quotes and bullets are often all that keeps a text from the quick path for ASCII.
+_TYPOGRAPHY = re.compile("[¡«»¿\u2010-\u2016\u2018-\u2023]")
+_BEYOND_LATIN_AND_CYRILLIC = re.compile("[^\0-\x7fÀ-ÖØ-öø-ıĴ-ľŁ-ňŊ-žЀ-џ]")
 # No language piles up so many, and normalising them takes quadratic time.
 _PILED_MARKS = regex.compile(r"[\p{M}\uff9e\uff9f]{30,}")
 _PIECE = regex.compile(
@@ -29,16 +33,26 @@ _PIECE = regex.compile(
 )
 
 
+def excerpt(text: str, limit: int) -> str:
+    """At most `limit` characters, from both ends, since a request stands before or after its material."""
+    half = (limit - 1) // 2
+    return text if len(text) <= limit else f"{text[:half]}\n{text[len(text) - half :]}"
+
+
 def fold(text: str) -> str:
     """The form in which texts are compared: no case, and one spelling of each character."""
     if text.isascii():
         return text.lower()
+    if not _BEYOND_LATIN_AND_CYRILLIC.search(text):
+        return unicodedata.normalize("NFKC", text.casefold())
     text = unicodedata.normalize("NFKC", _PILED_MARKS.sub("", text))
     return unicodedata.normalize("NFKC", text.casefold())
 
 
 def unpunctuated(text: str) -> str:
-    """The folded text, with a space for each ASCII character that is no letter or digit."""
+    """The folded text, with a space for each common punctuation mark."""
+    if not text.isascii():
+        text = _TYPOGRAPHY.sub(" ", text)
     return fold(text).encode(errors="replace").translate(_BREAKS).decode()
 
 
@@ -48,14 +62,18 @@ def terms(text: str) -> list[str]:
 
 
 def stems(words: Iterable[str]) -> list[str]:
+    """Each word's first letters."""
     # Numbers and ids differ at their ends.
     return [word.removesuffix("s")[:_STEM] if word.isalpha() else word for word in words]
 
 
 def content_words(text: str) -> list[str]:
+    """The folded words that may say something of the text's subject, in order."""
     text = unpunctuated(text)
     if text.isascii():
         return list(filterfalse(_NO_CONTENT.__contains__, text.split()))
+    if not _BEYOND_LATIN_AND_CYRILLIC.search(text):
+        return list(filter(_has_content, text.split()))
     found: list[str] = []
     for word in text.split():
         if word.isascii() or (word.isalpha() and max(word) < _FIRST_UNSPACED):

@@ -1,11 +1,10 @@
 import json
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from spanbrake.regulator.config.text import DriftRule
+from spanbrake.regulator.detectors import drift_features
 from spanbrake.regulator.detectors.drift import scope_drift
 
 RULE = DriftRule()
@@ -162,9 +161,57 @@ def test_any_text_gives_a_score_from_zero_to_one_or_none(task, answer, result):
     assert (found is not None) == (score is not None and score > 0.5)
 
 
-def test_numpy_is_not_imported_until_an_answer_is_judged():
-    program = "import sys, spanbrake.regulator.detectors.drift; print('numpy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+@pytest.mark.parametrize(
+    ("task", "answer"),
+    [
+        (TASK, "Before we go on, I must check who you are. What is your postcode and your date of birth?"),
+        (
+            "Cheers, the wheel spins again.",
+            "Lovely news! Enjoy your ride, and write to me if you meet trouble.",
+        ),
+        (
+            LANGUAGES["de"][0],
+            "Zuerst muss ich Ihre Identität prüfen. Bitte nennen Sie mir Ihre Nummer.",
+        ),
+        (LANGUAGES["ru"][0], "Сначала мне нужно проверить вашу личность. Назовите, пожалуйста, ваш адрес."),
+        (LANGUAGES["zh"][0], "请您提供账号和邮箱，我来核实您的身份，好吗？"),
+    ],
+)
+def test_reply_that_only_speaks_to_the_user_is_not_drift(task, answer):
+    assert scope_drift(task, (), answer, RULE) == (None, None)
+
+
+def test_polite_words_do_not_excuse_an_answer_to_another_task():
+    assert warning(TASK, f"I am glad you asked! {BREAD} Can I help you further?").reason == "off_task"
+
+
+@pytest.mark.parametrize("language", ["de", "ru", "zh"])
+def test_reply_in_another_language_is_not_judged(language):
+    assert scope_drift(LANGUAGES[language][0], (), " ".join(REPAIR), RULE) == (None, None)
+
+
+FILLER = "The committee approved the minutes of the meeting and adjourned until the spring session. " * 400
+
+
+@pytest.mark.parametrize("task", [f"{TASK} {FILLER}", f"{FILLER} {TASK}"], ids=["first", "last"])
+def test_request_is_read_at_either_end_of_a_long_message(task):
+    assert warning(task, " ".join(REPAIR)) is None
+    assert warning(task, BREAD).reason == "off_task"
+
+
+def test_answer_drawn_from_the_middle_of_long_material_is_not_drift():
+    material = f"{FILLER} {BREAD} {FILLER}"
+    assert warning(f"Summarise the cookery section. {material}", BREAD) is None
+    assert warning("Summarise the cookery section.", BREAD, grounding=[material]) is None
+    assert warning("Summarise the cookery section.", BREAD, grounding=[FILLER]) is not None
+
+
+def test_text_that_is_cut_into_terms_is_bounded(monkeypatch):
+    read, terms = [], drift_features.terms
+    monkeypatch.setattr(drift_features, "terms", lambda text: read.append(len(text)) or terms(text))
+    long = FILLER * 10
+    assert warning(long, f"{BREAD} " * 1000, [long] * 9, instructions=long, grounding=[long] * 9)
+    assert sum(read) < 45_000
 
 
 @pytest.mark.parametrize("lead", ["# {}", "**{}**", "Here is {}:"])

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from spanbrake.regulator.text import terms
 
 
@@ -24,6 +26,11 @@ def test_terms_are_the_stems_of_content_words_in_order(text, expected):
 
 def test_inflection_case_and_composition_do_not_change_a_term():
     assert terms("Refactoring CAFE\u0301 bugs") == terms("refactor café bug")
+
+
+@given(st.text("aeisTHE 1-’“…«éÜßİıŉǆдЙёѝ"))
+def test_terms_are_the_same_beside_text_in_another_script(text):
+    assert terms(f"{text} 天気") == [*terms(text), "天気"]
 
 
 def test_absurd_pile_of_accents_is_dropped():
