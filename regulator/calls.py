@@ -153,7 +153,8 @@ def _record_settlement(
 
 def _from_detectors(pipeline: Pipeline, session: Session, request: CallRequest) -> list[AnyDecision]:
     """What the detectors hold against a session. A block covers one text, so it needs that text."""
-    found = pipeline.policy.detectors.active(session.detectors, pipeline.now, request.user or session.user)
+    user = request.user or session.user
+    found = pipeline.policy.detectors.active(session.detectors, pipeline.now, user, asking=True)
     return [decision for decision in found if request.turn or not isinstance(decision, GuardrailBlock)]
 
 

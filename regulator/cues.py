@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from .events import Usage
+
 ADVICE_TAG: Final = "spanbrake-notice"
 """The guard's advice to a model stands inside this tag, in the user's role."""
 
@@ -25,14 +27,7 @@ _ERROR_TEXT: Final = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_MISSING: Final = re.compile(r"not[ _]?found|does(?: not|n't) exist|no such|no \w+ (?:found|with)|\b404\b")
-_BUSY: Final = re.compile(
-    r"\b(?:(?<!error )(?<!while )(?:running|processing)"
-    r"|pending|queued|waiting|in[ _-]?progress|not[ _](?:yet|ready))\b"
-)
-_BUSY_WORDS: Final = ("running", "processing", "pending", "queued", "waiting", "progress", "yet", "ready")
-"""Most results hold none of these, which is far quicker to find out than to search with `_BUSY`."""
-_STATUS_CHARS: Final = 400
+_EMPTY_REPLY_TOKENS: Final = 10
 
 HISTORY: Final = 6
 """How many earlier messages a `TurnStart` carries."""
@@ -45,17 +40,9 @@ def reads_as_error(text: str | None) -> bool:
     return text is not None and _ERROR_TEXT.match(text) is not None
 
 
-def reads_as_missing(text: str) -> bool:
-    """Whether a failure says that the thing asked for is not there."""
-    return len(text) <= _STATUS_CHARS and _MISSING.search(text.lower()) is not None
-
-
-def reads_as_busy(text: str) -> bool:
-    """Whether a result says that a job has not finished."""
-    if len(text) > _STATUS_CHARS:
-        return False
-    text = text.lower()
-    return any(map(text.__contains__, _BUSY_WORDS)) and _BUSY.search(text) is not None
+def wrote_nothing(usage: Usage | None) -> bool:
+    """Whether a reply that shows no text or call was empty. With more tokens, it was only not captured."""
+    return usage is not None and usage.output_tokens - usage.reasoning_tokens <= _EMPTY_REPLY_TOKENS
 
 
 def is_users_own(text: str, carries_results: bool) -> bool:

@@ -148,8 +148,10 @@ _PRIORITY: Final = {kind: place for place, kind in enumerate(KINDS)}
 COST_CAP: Final = "cost_cap_reached"
 TOOL_LOOP: Final = "repeated_tool_call_loop"
 REPEATED_FAILURE: Final = "repeated_failure_pattern"
+REPLY_LOOP: Final = "repeated_reply_loop"
+DELEGATION_LOOP: Final = "delegation_loop"
 QUALITY_DECLINE: Final = "quality_decline_no_recovery"
-BREAK_REASONS: Final = (COST_CAP, TOOL_LOOP, REPEATED_FAILURE, QUALITY_DECLINE)
+BREAK_REASONS: Final = (COST_CAP, TOOL_LOOP, REPLY_LOOP, DELEGATION_LOOP, REPEATED_FAILURE, QUALITY_DECLINE)
 
 
 def strictest(decisions: Iterable[AnyDecision], session: str = "") -> AnyDecision:

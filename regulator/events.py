@@ -153,6 +153,8 @@ class TurnStart(Struct, frozen=True):
     """The text of the latest few user and assistant messages before it, oldest first."""
     instructions: str = ""
     """The system prompt, which tells one agent from another."""
+    media: bool = False
+    """The message also holds an image or a file, which may be new though its text is not."""
 
 
 class Token(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import re
 from typing import Final, Literal
 
-from ..regulator.cues import ASKS_FOR_TOOL
+from ..regulator.cues import ASKS_FOR_TOOL, wrote_nothing
 from ..regulator.events import Cost, Event, Observation, TurnComplete, Usage
 from .conversation import Prompt, guess_usage, read_reply
 from .dialects import Dialect
@@ -51,6 +51,14 @@ def read_call(
         prompt, reply, events = None, _NO_REPLY, []
         if fields.prompt or fields.reply:
             prompt, reply, events = _read_messages(fields, response_id, prompts, span.trace_id)
+        if (
+            prompt
+            and prompt.asked
+            and fields.reply
+            and not (reply.text or reply.calls)
+            and _is_empty(reply, usage, fields)
+        ):
+            events.append(TurnComplete(""))
         observation.events = events
         has_content = reply.text or (prompt and prompt.asked) or (events and _has_arguments(events))
         if not (has_content or fields.error or dialect.firsthand):
@@ -103,6 +111,13 @@ def _read_messages(
         events += read_tokens(fields.raw_response or fields.reply)
         events.append(TurnComplete(reply.text))
     return prompt, reply, events
+
+
+def _is_empty(reply: Message, usage: Usage | None, fields: Fields) -> bool:
+    """Whether a reply with no text or call came whole, and was empty."""
+    if reply.damaged or fields.error or fields.finish_reason in ASKS_FOR_TOOL:
+        return False
+    return wrote_nothing(usage)
 
 
 def _has_arguments(events: list[Event]) -> bool:

@@ -28,6 +28,7 @@ class Prompt(Struct):
     asked_at: int = -1
     asked: str = ""
     asked_with_results: bool = False
+    asked_with_media: bool = False
     history: Sequence[str] = ()
     system: str = ""
 
@@ -56,7 +57,11 @@ class Prompt(Struct):
                 joined = bool(message.results)
                 if is_users_own(message.text, joined and not _has_hidden_text(self.items[place])):
                     asks[place] = self.asked = message.text
-                    self.asked_at, self.asked_with_results = place, joined
+                    self.asked_at, self.asked_with_results, self.asked_with_media = (
+                        place,
+                        joined,
+                        message.media,
+                    )
         if not asks:
             return
         if not self.turns and roles[0] == "system" and not self.start_lost:
@@ -86,7 +91,9 @@ class Prompt(Struct):
         # A prompt whose start is lost gives no steady count of turns.
         if self.turns and (opens or not self.start_lost):
             system = _instructions(instructions) if instructions else self.system
-            events.append(TurnStart(self.asked, self.turns, opens, self.history, system))
+            events.append(
+                TurnStart(self.asked, self.turns, opens, self.history, system, self.asked_with_media)
+            )
         if results:
             calls: list[ToolCall] = []
             # The Responses API gives each of several parallel calls an item of its own.

@@ -57,6 +57,8 @@ class Message(Struct, gc=False):
     results: Sequence[ToolResult] = ()
     damaged: bool = False
     """Its JSON was cut short or malformed."""
+    media: bool = False
+    """It holds something that is not read, such as an image."""
 
 
 def role_of(item: Any) -> str:
@@ -95,6 +97,7 @@ def read_message(item: Any, role: str) -> Message:
     texts: list[str] = []
     calls: list[ToolCall] = []
     results: list[ToolResult] = []
+    media = False
     for part in parts:
         if not is_map(part):
             text = part
@@ -104,6 +107,8 @@ def read_message(item: Any, role: str) -> Message:
                 calls.append(_call(inner))
             elif is_map(inner := first(part, _RESULT_KEYS)):
                 results.append(_result(inner))
+            elif "text" not in part and "cachePoint" not in part:
+                media = True
         elif kind in _TEXT:
             text = part.get("content") or part.get("text") or part.get("refusal")
         else:
@@ -111,6 +116,8 @@ def read_message(item: Any, role: str) -> Message:
                 calls.append(_call(part))
             elif kind in _RESULT:
                 results.append(_result(part))
+            elif kind != "reasoning":
+                media = True
             continue
         if type(text) is str and (text := text if len(text) >= 20 and text.isascii() else content(text)):
             texts.append(text)
@@ -121,7 +128,7 @@ def read_message(item: Any, role: str) -> Message:
             calls = [_call(call) for call in listed if is_map(call)]
         elif is_map(call := item.get("function_call")):
             calls = [_call(call)]
-    return Message(role, "\n".join(texts), calls, results)
+    return Message(role, "\n".join(texts), calls, results, media=media)
 
 
 def decode_parts(text: Any) -> Any:

@@ -74,11 +74,13 @@ def _detectors(config: Config) -> Iterator[str]:
     large = f", or {context.tokens:,} tokens" if context.tokens else ""
     drift, corrections, confidence = rules.drift, rules.corrections, rules.confidence
     meanings = {
-        "loop": f"stop when a tool call and its result come back {loop.repeats} more times; "
+        "loop": f"stop when a call that fails or finds nothing comes back {loop.repeats} more times, "
+        f"and any other call or reply {2 * loop.repeats}; "
         f"{loop.heavy_repeats} if each adds {loop.heavy_tokens:,} tokens; "
         f"{loop.patient_repeats} for polls {duration(loop.patience)} apart{polling}",
         "failure": f"stop when a tool's error comes back {failure.same_errors} more times, "
-        f"or at {failure.errors} different errors, {failure.model_errors} failed model calls in a row, "
+        f"or at {failure.errors} errors of any kind, "
+        f"{failure.model_errors} failed model calls with no back-off, "
         f"or {failure.turns} failed turns in a row on similar tasks",
         "quality": f"stop when scores were good, and the latest {quality.scores} average under "
         f"{quality.floor:g} and are not recovering",
@@ -90,7 +92,7 @@ def _detectors(config: Config) -> Iterator[str]:
     for name, meaning in meanings.items():
         yield f"{name}: {meaning if getattr(rules, name).enabled else 'off'}."
     if loop.enabled or failure.enabled:
-        yield "Repeats and tool errors add up, and a run that has made progress gets up to twice the room."
+        yield "Anything new that the agent sees starts the counts of repeats and tool errors afresh."
     yield (
         "A loop, failure or quality break ends with a new user turn, "
         f"or {duration(rules.cooldown)} after its last cause."

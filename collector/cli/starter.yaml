@@ -44,10 +44,10 @@ budgets:
 # detectors:
 #   cooldown: 5m              # how long a loop, failure or quality break outlasts its cause
 #   loop:
-#     repeats: 5              # stop when a call and its result come back this often
+#     repeats: 5              # stop when a fruitless call comes back this often, or any other twice as often
 #     polling_tools: [get_job_status]
 #   failure:
-#     same_errors: 4          # or a tool's error this often
+#     same_errors: 40         # or a tool's error this often, whatever the arguments
 #   drift:
 #     enabled: false
 #   corrections:

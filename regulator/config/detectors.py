@@ -9,27 +9,30 @@ from .text import ConfidenceRule, DriftRule
 
 
 class LoopRule(Section):
-    """Each count is how many such rounds in a row stop a fresh run. Mixed rounds add up."""
+    """Each count is how many repeats stop a run, with nothing new between them."""
 
     enabled: bool = True
     repeats: int = Field(default=5, ge=2, le=100)
-    """The same calls with the same results."""
+    """Of calls that fail or plainly find nothing. Any other result may repeat twice as often."""
     heavy_repeats: int = Field(default=3, ge=2, le=100)
-    """The same, where a round adds `heavy_tokens` to the prompt."""
+    """Of a call that adds `heavy_tokens` to the prompt each time."""
     heavy_tokens: int = Field(default=4000, ge=1)
     patient_repeats: int = Field(default=100, ge=2)
-    """The same, after a wait of `patience`, or with one of the `polling_tools`."""
+    """Of calls after a wait of `patience`, or of one of the `polling_tools`."""
     patience: Seconds = 10
     polling_tools: frozenset[str] = frozenset()
 
 
 class FailureRule(Section):
+    """How many failures stop a run, with no new result between them."""
+
     enabled: bool = True
-    same_errors: int = Field(default=4, ge=2, le=100)
+    same_errors: int = Field(default=40, ge=2, le=100)
     """Rounds that end in an error seen before, whatever the arguments."""
-    errors: int = Field(default=14, ge=2, le=100)
-    """Rounds that end in a new error; half as many once something has repeated."""
+    errors: int = Field(default=60, ge=2, le=100)
+    """Rounds that end in any error."""
     model_errors: int = Field(default=5, ge=2)
+    """Model calls that are retried with no back-off."""
     turns: int = Field(default=3, ge=2, le=10)
     """Turns in a row that fail on similar tasks."""
 

@@ -1,80 +1,148 @@
-"""Judging a final answer: blocked words, drift and confidence."""
+"""Taking in a reply that calls no tool, and judging it for blocked words, drift and confidence."""
 
 from collections.abc import Sequence
 
 from ..config import Config
-from ..decisions import AnyDecision, GuardrailBlock, LowConfidenceSpans, ScopeDriftWarn
+from ..decisions import GuardrailBlock, LoopWarn, LowConfidenceSpans, ScopeDriftWarn
 from ..events import Token
 from ..updates import Measure
 from .confidence import confidence
+from .decider import Decider, Raised
 from .drift import scope_drift
-from .fingerprints import digest
 from .guardrail import Guardrail
+from .hashes import digest, short
+from .loops.exchanges import Exchange, hash_command
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
+from .tracking.records import Dialogue, TextReply
 
 _OF_AN_ANSWER = (GuardrailBlock.kind, ScopeDriftWarn.kind, LowConfidenceSpans.kind)
+_SUMMARY_PIECE = 48
 
 
 class Answers:
-    def __init__(self, config: Config, guardrail: Guardrail, notes: TextCache) -> None:
+    """Follows final answers, the user's own and those of sub-agents."""
+
+    def __init__(self, config: Config, guardrail: Guardrail, decider: Decider, texts: TextCache) -> None:
         self._rules, self._max_chars = config.detectors, config.content.max_chars
-        self._guardrail, self._notes = guardrail, notes
+        self._guardrail, self._decider, self._texts = guardrail, decider, texts
 
-    def keep(self, conduct: DetectorState, tokens: Sequence[Token], origin: Origin) -> None:
+    def keep_tokens(self, state: DetectorState, tokens: Sequence[Token], origin: Origin) -> None:
         """Hold the tokens of an answer that is reported piece by piece."""
-        self._notes.tokens(_tokens_key(origin), conduct.tokens, tokens)
-        conduct.tokens += len(tokens)
+        self._texts.keep_tokens(_tokens_key(origin), state.tokens, tokens)
+        state.tokens += len(tokens)
 
-    def judge(
+    def take(
         self,
-        conduct: DetectorState,
+        state: DetectorState,
         text: str,
         tokens: Sequence[Token],
         origin: Origin,
         measures: list[Measure],
-    ) -> list[AnyDecision | None]:
-        found: list[AnyDecision | None] = [self._guardrail.judge(text, "output")]
-        if conduct.tokens:
-            held = self._notes.read(_tokens_key(origin)).tokens
-            tokens = [*held[: conduct.tokens], *tokens]
-            conduct.tokens = 0
-        if not conduct.in_user_turn:
-            return found
+        raised: Raised,
+    ) -> None:
+        """Take an answer, which is empty if the model wrote nothing or its text was not captured."""
+        turn, hashed = state.turn, short(text)
+        if turn and turn.answer == (hashed or 1):
+            return  # An agent's span, or the guard's settlement, repeats the answer.
+        state.count("assistant")
+        drop_answer(state, origin.end)
+        self._decider.activate(state, self._guardrail.judge(text, "output"), origin, raised)
+        if state.tokens:
+            tokens = [*self._texts.read(_tokens_key(origin)).tokens[: state.tokens], *tokens]
+            state.tokens = 0
+        if state.dialogues:
+            self._keep_reply(state, state.dialogues[-1], text, hashed, origin, raised)
+        if not state.in_user_turn:
+            state.finished = state.dialogues.pop()
+            return
+        self._judge(state, text, tokens, origin, measures, raised)
+        if turn and origin.end >= turn.start:
+            turn.answered, turn.answer = origin.end, hashed or 1
+            turn.progress = origin.end if turn.progress is None else turn.progress
+            turn.failure = "" if turn.failure == "model" else turn.failure
+            if state.advice and not (
+                turn.nudge or (state.dialogues and not state.dialogues[-1].history.tool)
+            ):
+                state.advice.pop(LoopWarn.kind, None)
+            if turn.failure:
+                self._decider.after_setback(state, origin, raised)
 
-        conduct.confidence, conduct.coverage, conduct.drift = None, 0.0, None
+    def _keep_reply(
+        self, state: DetectorState, dialogue: Dialogue, text: str, hashed: int, origin: Origin, raised: Raised
+    ) -> None:
+        """Keep the reply, to be judged for a loop together with the message that follows it."""
+        turn, before = state.turn, dialogue.reply
+        reply = dialogue.reply = TextReply(hashed, hash_command(text), origin.start, origin.end)
+        if turn is None:
+            return
+        if dialogue.prompt == turn.text:
+            reply.summary = turn.interrupts
+        else:
+            idle = turn.answered is None and not any(each.pending for each in state.dialogues)
+            reply.summary = idle and not dialogue.calls
+        if reply.summary and len(text) >= _SUMMARY_PIECE // 2:
+            start = max(0, (len(text) - _SUMMARY_PIECE) // 2)
+            self._texts.keep_summary(turn.key, text[start : start + _SUMMARY_PIECE])
+        if before and before.end <= origin.start and self._texts.read(turn.key).text:
+            self._add_unprompted(state, dialogue, reply, origin, raised)
+
+    def _add_unprompted(
+        self, state: DetectorState, dialogue: Dialogue, reply: TextReply, origin: Origin, raised: Raised
+    ) -> None:
+        """Count a reply that follows another with no user message between them."""
+        usage = origin.cost.usage if origin.cost else None
+        grew = usage is not None and usage.input_tokens > dialogue.prompt_tokens > 0
+        # Sampling one prompt many times is no loop, unless the replies are empty.
+        call = reply.text if grew else 0
+        exchange = Exchange("", call, reply.start, reply.start, 0, fingerprint=call if reply.text else 1)
+        exchange.empty = not reply.text
+        dialogue.history.add(exchange, self._rules.loop)
+        dialogue.history.until = reply.end
+        self._decider.after_round(state, dialogue.history, origin, raised)
+
+    def _judge(
+        self,
+        state: DetectorState,
+        text: str,
+        tokens: Sequence[Token],
+        origin: Origin,
+        measures: list[Measure],
+        raised: Raised,
+    ) -> None:
+        state.confidence, state.coverage, state.drift = None, 0.0, None
         if tokens:
             sureness, guesses = confidence(tokens, self._rules.confidence)
-            conduct.confidence, conduct.coverage = sureness.value, sureness.coverage
-            found.append(guesses)
-        if (turn := conduct.turn) and self._rules.drift.enabled and (note := self._notes.read(turn.key)).text:
+            state.confidence, state.coverage = sureness.value, sureness.coverage
+            self._decider.activate(state, guesses, origin, raised)
+        turn = state.turn
+        if text and turn and self._rules.drift.enabled and (asked := self._texts.read(turn.key)).text:
             text = text[: self._max_chars]
-            conduct.drift, drifted = scope_drift(
-                note.text,
-                note.history,
+            state.drift, drifted = scope_drift(
+                asked.text,
+                asked.history,
                 text,
                 self._rules.drift,
-                instructions=note.instructions,
-                grounding=list(note.grounding),
+                instructions=asked.instructions,
+                grounding=list(asked.grounding),
             )
-            found.append(drifted)
+            self._decider.activate(state, drifted, origin, raised)
             if turn.index == 0:
-                self._notes.answer(turn.key, text)
-        if conduct.confidence is not None:
-            measures.append(Measure("confidence", conduct.confidence, origin.service))
-        if conduct.drift is not None:
-            measures.append(Measure("drift", conduct.drift, origin.service))
-        return found
+                self._texts.keep_answer(turn.key, text)
+        if state.confidence is not None:
+            measures.append(Measure("confidence", state.confidence, origin.service))
+        if state.drift is not None:
+            measures.append(Measure("drift", state.drift, origin.service))
 
 
-def drop_answer(conduct: DetectorState, time: int) -> None:
-    """End what stood against an answer given before `time`."""
-    if (turn := conduct.turn) and turn.answered is not None and turn.answered <= time:
+def drop_answer(state: DetectorState, time: int) -> None:
+    """End the decisions about an answer that was given before `time`."""
+    if (turn := state.turn) and turn.answered is not None and turn.answered <= time:
         turn.answer = 0
-    for kind in _OF_AN_ANSWER if conduct.advice else ():
-        if (decision := conduct.advice.get(kind)) and decision.time <= time:
-            del conduct.advice[kind]
+    for kind in _OF_AN_ANSWER if state.advice else ():
+        if (decision := state.advice.get(kind)) and decision.time <= time:
+            del state.advice[kind]
 
 
 def _tokens_key(origin: Origin) -> int:

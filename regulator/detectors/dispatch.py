@@ -1,11 +1,11 @@
-"""Following a session's events, and running the detectors at the right moments."""
+"""Hands each event of a session to the part that follows it."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
 from ..config import Config
-from ..decisions import COST_CAP, AnyDecision, CircuitBreak, GuardrailBlock, LoopWarn
+from ..cues import ASKS_FOR_TOOL
+from ..decisions import COST_CAP, AnyDecision, CircuitBreak, CompressContext, GuardrailBlock
 from ..events import (
     Cost,
     Event,
@@ -19,204 +19,225 @@ from ..events import (
 )
 from ..prices import Prices
 from ..updates import Measure
-from . import model_calls, tools
-from .adoption import Adoption
-from .answers import Answers, drop_answer
-from .feedback import Feedback
-from .fingerprints import short
+from .answers import Answers
+from .context import large_context
+from .corrections.feedback import Feedback
+from .corrections.memory import UserMemory
+from .decider import Decider, Raised, end_break
 from .guardrail import Guardrail
-from .loop import FAILURES, NEW
-from .memory import UserMemory
+from .hashes import short
+from .merge import Merger
+from .model_calls import PROBE_AFTER, is_outage
 from .origin import Origin
-from .prompts import Prompts
-from .rounds import Rounds
-from .standing import Standing, end_stop
-from .state import DetectorState, Lane, Turn
+from .state import DetectorState
 from .text_cache import TextCache
+from .tracking.prompts import PromptTracker
+from .tracking.records import NAME_CHARS, Turn
+from .tracking.tools import ToolTracker
+
+_NOT_FAILURES = ("BrakeError", "CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
 
 
 class Detectors:
-    """Changes nothing but the `DetectorState` and the memories that it is given, and the text cache."""
+    """Changes nothing but the state and the memories that it is given, and the text cache."""
 
     def __init__(self, config: Config, prices: Prices, texts: TextCache) -> None:
         self._rules, self._prices = config.detectors, prices
-        self._notes, guardrail = texts, Guardrail(config.guardrail)
-        self._grounds = config.detectors.drift.enabled
-        self._rounds = Rounds(config.detectors)
-        self._standing = Standing(config, self._notes)
-        self._feedback = Feedback(config.detectors, self._notes)
-        self._prompts = Prompts(config, guardrail, self._feedback, self._notes)
-        self._answers = Answers(config, guardrail, self._notes)
-        self._adoption = Adoption(config.detectors, self._rounds, self._standing, self._feedback)
+        guardrail = Guardrail(config.guardrail)
+        self._decider = decider = Decider(config, texts)
+        self._feedback = Feedback(config, texts)
+        self._prompts = PromptTracker(config, guardrail, self._feedback, decider, texts)
+        self._tools = ToolTracker(config.detectors, decider, texts)
+        self._answers = Answers(config, guardrail, decider, texts)
+        self._merger = Merger(config.detectors, decider, self._feedback)
 
     def observe(
         self,
-        conduct: DetectorState,
+        state: DetectorState,
         origin: Origin,
         events: Sequence[Event],
         memories: Mapping[str, UserMemory],
         measures: list[Measure],
     ) -> list[AnyDecision]:
         """Take the events of one span or call, and return the decisions that arise from them."""
-        arisen: list[AnyDecision] = []
-        conduct.clock = origin.now or origin.end
-        conduct.heard = (origin.trace_id, origin.span_id, origin.end) if not origin.named else None
-        if conduct.stop and conduct.clock >= conduct.stop_until:
-            end_stop(conduct)
+        raised: Raised = []
+        state.clock = origin.now or origin.end
+        state.heard = None if origin.named else (origin.trace_id, origin.span_id)
+        if state.stop and state.clock >= state.stop_until:
+            end_break(state)
         calls: list[ToolCall] = []
         tokens: list[Token] = []
         for event in events:
             if type(event) is ToolResult:
-                if event.result and conduct.recent and self._grounds:
-                    self._notes.ground(conduct.recent[-1].key, event.result)
-                if lane := tools.answer(conduct, self._rounds, event, origin):
-                    self._round(conduct, lane, origin, arisen)
+                self._tools.take_result(state, event, origin, raised)
             elif type(event) is TurnStart:
-                if blocked := self._prompts.take(conduct, event, origin, alone=len(events) == 1):
-                    self._standing.block(conduct.lanes[-1], blocked, origin, arisen)
+                self._prompts.take(state, event, origin, len(events) == 1, raised)
             elif type(event) is ToolCall:
                 calls.append(event)
             elif type(event) is Token:
                 tokens.append(event)
             elif type(event) is TurnComplete:
-                self._answer(conduct, event.text, tokens, origin, measures, arisen)
+                self._answers.take(state, event.text, tokens, origin, measures, raised)
                 tokens = []
             elif type(event) is QualityFeedback:
-                if (value := self._feedback.score(conduct, event, origin.end)) is not None:
+                if (value := self._feedback.score(state, event, origin.end)) is not None:
                     measures.append(Measure("quality", value, origin.service))
-                    self._standing.after_setback(conduct, origin, arisen)
+                    self._decider.after_setback(state, origin, raised)
             elif type(event) is UserCorrection:
-                self._feedback.explicit(conduct, event, origin.end)
+                self._feedback.explicit(state, event, origin.end)
         if calls:
-            self._calls(conduct, calls, origin, arisen)
+            self._tools.take_calls(state, calls, origin, raised)
         elif tokens and origin.cost is None:
-            self._answers.keep(conduct, tokens, origin)
-        if origin.cost and origin.cost.operation == "chat":
-            self._model_call(conduct, origin.cost, origin, arisen, silent=not events)
-        if origin.user:
-            self._standing.hold(
-                conduct, self._feedback.consult(memories, conduct, origin.user), origin, arisen
-            )
-        return arisen
+            self._answers.keep_tokens(state, tokens, origin)
+        if (cost := origin.cost) and cost.operation == "chat":
+            if cost.error:
+                self._model_failed(state, cost, origin, raised)
+            else:
+                self._model_replied(state, cost, origin, not events, raised)
+        advisable = origin.user and (state.recent or state.pending_feedback)
+        if advisable and (warning := self._feedback.consult(state, origin.user, memories)):
+            self._decider.activate(state, warning, origin, raised)
+        if origin.end > state.latest:
+            state.latest = origin.end
+        return raised
 
     def merge(
         self,
         into: DetectorState,
-        stand_in: DetectorState,
+        provisional: DetectorState,
         session: str,
         user: str,
         memories: Mapping[str, UserMemory],
     ) -> list[AnyDecision]:
-        """Fold a stand-in into its session, and return the decisions that neither had raised."""
-        arisen: list[AnyDecision] = []
-        trace_id, span_id, time = stand_in.heard or ("", "", stand_in.clock)
+        """Add a provisional session to its real one, and return the decisions that neither had raised."""
+        raised: Raised = []
+        trace_id, span_id = provisional.heard or ("", "")
+        time = provisional.latest or provisional.clock
         origin = Origin(session, user, "", trace_id, span_id, time, time)
-        if into.stop and stand_in.clock >= into.stop_until:
-            end_stop(into)
-        self._adoption.fold(into, stand_in, origin, arisen)
+        if into.stop and provisional.clock >= into.stop_until:
+            end_break(into)
+        self._merger.merge(into, provisional, origin, raised)
         if user:
-            self._standing.hold(into, self._feedback.consult(memories, into, user), origin, arisen)
-        return arisen
+            self._decider.activate(into, self._feedback.consult(into, user, memories), origin, raised)
+        return raised
 
-    def restore(self, conduct: DetectorState, turns: int, decisions: Sequence[AnyDecision], now: int) -> None:
+    def restore(self, state: DetectorState, turns: int, decisions: Sequence[AnyDecision], now: int) -> None:
         """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
-        conduct.clock = now
+        state.clock = now
         if turns:
-            conduct.turns += turns
-            conduct.count("user", turns)
-            end_stop(conduct)
-            conduct.advice, conduct.lanes, conduct.agents = {}, [], {}
-            conduct.recent = [Turn(0, 0, 0, 0, 0)]
-        for decision in decisions:
-            if isinstance(decision, CircuitBreak) and decision.reason != COST_CAP:
-                origin = Origin(
-                    decision.session, "", "", decision.trace_id, decision.span_id, 0, decision.time
-                )
-                self._standing.hold(conduct, decision, origin, [])
+            state.turns += turns
+            state.count("user", turns)
+            state.stop, state.advice, state.model.errors = None, {}, 0
+            state.recent, state.dialogues, state.agents = [Turn(0, 0, 0, 0, 0)], [], {}
+        elif state.stop and now >= state.stop_until:
+            end_break(state)
+        for stop in decisions:
+            if isinstance(stop, CircuitBreak) and stop.reason != COST_CAP:
+                origin = Origin(stop.session, trace_id=stop.trace_id, span_id=stop.span_id, end=stop.time)
+                self._decider.activate(state, stop, origin, [])
 
-    def active(self, conduct: DetectorState, now: int, user: str = "") -> list[AnyDecision]:
-        """What stands, but for a warning that is meant for someone other than `user`."""
-        return self._standing.at(conduct, now, user)
+    def active(
+        self, state: DetectorState, now: int, user: str = "", *, asking: bool = False
+    ) -> list[AnyDecision]:
+        """The active decisions, but for a warning that is meant for someone other than `user`.
 
-    def lift(self, conduct: DetectorState) -> bool:
-        """End the break and the blocks that stand. False if there were none."""
-        stood = conduct.advice.pop(GuardrailBlock.kind, None) or conduct.stop
-        for lane in conduct.lanes:
-            stood, lane.blocked = stood or lane.blocked, None
-        if conduct.stop:
-            end_stop(conduct)
-        return stood is not None
+        When `asking` before a call, a break for failing model calls lets a probe through after a pause.
+        """
+        return self._decider.active(state, now, user, asking)
 
-    def mean_quality(self, conduct: DetectorState) -> float | None:
-        recent = [score for _, scores in conduct.scores.values() for score in scores]
-        return round(fmean(recent), 4) if recent else None
+    def lift(self, state: DetectorState) -> bool:
+        """End the active break and blocks. False if there were none."""
+        found = state.advice.pop(GuardrailBlock.kind, None) or state.stop
+        for dialogue in state.dialogues:
+            found, dialogue.blocked = found or dialogue.blocked, None
+        if state.stop:
+            end_break(state)
+        return found is not None
 
-    def snapshot(self, conduct: DetectorState) -> dict[str, Any]:
+    def mean_quality(self, state: DetectorState) -> float | None:
+        """The mean of every evaluator's latest scores, from 0 to 1."""
+        return state.scores.mean()
+
+    def snapshot(self, state: DetectorState) -> dict[str, Any]:
+        """The detectors' part of a session's snapshot."""
         return {
-            "turns": conduct.turns,
-            "confidence": conduct.confidence,
-            "logprob_coverage": conduct.coverage,
-            "drift": conduct.drift,
-            "mean_quality": self.mean_quality(conduct),
-            "implicit_corrections": conduct.implicit_corrections,
-            "explicit_corrections": conduct.explicit_corrections,
+            "turns": state.turns,
+            "confidence": state.confidence,
+            "logprob_coverage": state.coverage,
+            "drift": state.drift,
+            "mean_quality": state.scores.mean(),
+            "implicit_corrections": state.implicit_corrections,
+            "explicit_corrections": state.explicit_corrections,
         }
 
-    def _calls(
-        self, conduct: DetectorState, calls: list[ToolCall], origin: Origin, arisen: list[AnyDecision]
-    ) -> None:
-        conduct.tokens = 0
-        if lane := tools.ask(conduct, self._rounds, calls, origin):
-            self._round(conduct, lane, origin, arisen)
-        if conduct.recent:
-            turn = conduct.recent[-1]
-            if turn.progress is None and origin.end >= turn.start:
-                turn.progress = origin.end
-            for call in calls:
-                if call.arguments and self._grounds:
-                    self._notes.ground(turn.key, call.arguments)
-
-    def _round(self, conduct: DetectorState, lane: Lane, origin: Origin, arisen: list[AnyDecision]) -> None:
-        if not lane.rounds:
+    def _model_failed(self, state: DetectorState, cost: Cost, origin: Origin, raised: Raised) -> None:
+        """Count a failed call, unless it was refused, was called off or ran beside one that is counted."""
+        model, dialogue = state.model, state.dialogues[-1] if state.dialogues else None
+        if (
+            cost.error.endswith(_NOT_FAILURES)
+            or origin.start < model.until
+            or (dialogue and dialogue.blocked)
+        ):
             return
-        outcome, turn = lane.rounds[-1], conduct.turn
-        if turn and lane.prompt in (0, turn.text) and origin.end >= turn.start:
-            turn.failure = "tool" if outcome in FAILURES else ""
-        if outcome != NEW or conduct.advice:
-            self._standing.after_round(conduct, lane, origin, arisen)
+        if state.stop:
+            # Some clients wrap a refusal in an error of their own, so only a probe can be a real failure.
+            if is_outage(state.stop) and origin.start - model.until >= PROBE_AFTER:
+                model.until = origin.end
+            return
+        model.add_failure(
+            cost.error[:NAME_CHARS], dialogue.prompt if dialogue else 0, origin.start, origin.end
+        )
+        if (turn := state.turn) and origin.end >= turn.start:
+            turn.failure = turn.failure or "model"
+        self._decider.after_setback(state, origin, raised)
 
-    def _answer(
-        self,
-        conduct: DetectorState,
-        text: str,
-        tokens: list[Token],
-        origin: Origin,
-        measures: list[Measure],
-        arisen: list[AnyDecision],
+    def _model_replied(
+        self, state: DetectorState, cost: Cost, origin: Origin, silent: bool, raised: Raised
     ) -> None:
-        turn, answer = conduct.turn, short(text) or 1
-        if turn and turn.answer == answer:
-            return  # An agent's span, or the guard's settlement, repeats the answer.
-        conduct.count("assistant")
-        drop_answer(conduct, origin.end)
-        for decision in self._answers.judge(conduct, text, tokens, origin, measures):
-            self._standing.hold(conduct, decision, origin, arisen)
-        if not conduct.in_user_turn:
-            conduct.lanes.pop()
-        elif turn and origin.end >= turn.start:
-            turn.answered, turn.answer = origin.end, answer
-            turn.progress = origin.end if turn.progress is None else turn.progress
-            turn.failure = "" if turn.failure == "model" else turn.failure
-            conduct.advice.pop(LoopWarn.kind, None)
-            if turn.failure:
-                self._standing.after_setback(conduct, origin, arisen)
+        """Take a call that succeeded. It is `silent` where its messages were not captured."""
+        model = state.model
+        if silent:
+            _look_for_task_end(state, cost, origin)
+        if state.stop and origin.start >= model.until and is_outage(state.stop):
+            state.stop = None
+        model.errors, model.replied, model.thinking = 0, True, origin.end - origin.start
+        if origin.end > model.until:
+            model.until = origin.end
+        if state.recent and origin.end >= (turn := state.recent[-1]).start:
+            if turn.failure == "model":
+                turn.failure = ""
+            if turn.progress is None:
+                turn.progress = origin.end
+        if not (cost.usage and (tokens := cost.usage.input_tokens)):
+            return
+        if state.dialogues and not silent:
+            dialogue = state.dialogues[-1]
+            dialogue.growth, dialogue.prompt_tokens = tokens - (dialogue.prompt_tokens or tokens), tokens
+        if (rule := self._rules.context).enabled:
+            window = self._prices.context_window(cost.model, cost.provider)
+            if large := large_context(tokens, cost.model[:NAME_CHARS], window, rule):
+                self._decider.activate(state, large, origin, raised)
+            elif state.advice:
+                _end_context_advice(state, cost.model[:NAME_CHARS])
 
-    def _model_call(
-        self, conduct: DetectorState, cost: Cost, origin: Origin, arisen: list[AnyDecision], *, silent: bool
-    ) -> None:
-        if not cost.error:
-            model_calls.replied(conduct, cost, origin, silent=silent)
-            if large := model_calls.too_large(conduct, cost, self._prices, self._rules.context):
-                self._standing.hold(conduct, large, origin, arisen)
-        elif model_calls.failed(conduct, cost, origin):
-            self._standing.after_setback(conduct, origin, arisen)
+
+def _end_context_advice(state: DetectorState, model: str) -> None:
+    """A smaller prompt to the same model, in the user's conversation, ends the advice to compress."""
+    held = state.advice.get(CompressContext.kind)
+    if held and held.evidence["model"] == model and state.in_user_turn:
+        del state.advice[CompressContext.kind]
+
+
+def _look_for_task_end(state: DetectorState, cost: Cost, origin: Origin) -> None:
+    """Without messages, only a reply that leads to no tool shows that a task's calls may come again."""
+    model, wants_tools = state.model, cost.finish_reason in ASKS_FOR_TOOL
+    if state.agents:
+        if model.wanted_tools and cost.finish_reason and not wants_tools:
+            state.agents = {}
+        unexplained = not (cost.finish_reason or model.errors) and origin.start >= model.until
+        if unexplained and all(agent.history.until < model.until for agent in state.agents.values()):
+            model.task_ended = origin.start
+        trace = short(origin.trace_id)
+        for agent in state.agents.values():
+            agent.concluded = agent.concluded or agent.trace == trace
+    model.wanted_tools = wants_tools

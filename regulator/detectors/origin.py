@@ -6,6 +6,8 @@ from ..events import Cost
 
 
 class Origin(Struct):
+    """The span or call that the events came from, and the session that it belongs to."""
+
     session: str
     user: str = ""
     service: str = ""
@@ -14,7 +16,7 @@ class Origin(Struct):
     start: int = 0
     end: int = 0
     named: bool = True
-    """False where the session stands in for a trace that has named none yet."""
+    """False for a provisional session, which holds a trace until it names its real one."""
     cost: Cost | None = None
     asking: bool = False
     """From `check`, before the call."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ..decisions import Evidence
 from ..events import Token
+from ..runtime import watch_forks
 
 _CAPACITY = 8_000_000
 """In characters, with an allowance for each object."""
@@ -17,85 +18,101 @@ _GROUNDING_CHARS = 4000
 _TOKENS = 32_768
 
 
-class Note(Struct):
+class CachedText(Struct):
+    """The text of one turn, one correction or one unfinished answer."""
+
     text: str = ""
     history: Sequence[str] = ()
     instructions: str = ""
     answer: str = ""
+    summary: str = ""
+    """A piece of what may be a summary of the conversation, by which to know it in a later prompt."""
     grounding: dict[str, None] = {}
     tokens: list[Token] = []
     content: dict[str, Evidence] = {}
+    """By kind of decision, the evidence that quotes text and so is not stored."""
     size: int = 0
     user: str = ""
 
 
 class TextCache:
-    """The oldest notes give way. Every write can be repeated, since a transaction may run again."""
+    """The oldest entries give way. Every write can be repeated, since a transaction may run again."""
 
     def __init__(self) -> None:
-        self._notes: OrderedDict[int, Note] = OrderedDict()
+        self.entries: OrderedDict[int, CachedText] = OrderedDict()
         self._size = 0
         self._lock = Lock()
+        watch_forks(self)
 
-    def __contains__(self, key: int) -> bool:
-        return key in self._notes
+    def after_fork(self) -> None:
+        """Another thread may have held the lock when the process forked."""
+        self._lock = Lock()
 
-    def read(self, key: int) -> Note:
-        return self._notes.get(key) or Note()
+    def read(self, key: int) -> CachedText:
+        """The entry, or a blank one."""
+        return self.entries.get(key) or CachedText()
 
-    def prompt(self, key: int, text: str, history: Sequence[str] = (), instructions: str = "") -> None:
-        note = self._grow(key, len(text) + len(instructions) + sum(map(len, history)))
-        note.text, note.history, note.instructions = text, history, instructions
+    def keep_prompt(self, key: int, text: str, history: Sequence[str] = (), instructions: str = "") -> None:
+        """Keep a user's message with what came before it."""
+        entry = self._grow(key, len(text) + len(instructions) + sum(map(len, history)))
+        entry.text, entry.history, entry.instructions = text, history, instructions
 
-    def answer(self, key: int, text: str) -> None:
+    def keep_answer(self, key: int, text: str) -> None:
+        """Keep an answer, as history for a next turn that brings none."""
         self._grow(key, len(text)).answer = text
 
-    def ground(self, key: int, text: str) -> None:
+    def keep_summary(self, key: int, piece: str) -> None:
+        """Keep a piece of a summary."""
+        self._grow(key, len(piece)).summary = piece
+
+    def keep_grounding(self, key: int, text: str) -> None:
         """Keep a tool's arguments or result, as what an answer may fairly speak of."""
         text = text[:_GROUNDING_CHARS]
-        if (note := self._notes.get(key)) is None or text in note.grounding:
-            return
-        size = len(text) + _OVERHEAD
         with self._lock:
-            if len(note.grounding) >= _GROUNDING_PIECES:
-                del note.grounding[oldest := next(iter(note.grounding))]
+            entry = self.entries.get(key)
+            if entry is None or text in entry.grounding:
+                return
+            size, grounding = len(text) + _OVERHEAD, entry.grounding
+            if len(grounding) >= _GROUNDING_PIECES:
+                del grounding[oldest := next(iter(grounding))]
                 size -= len(oldest) + _OVERHEAD
-            note.grounding[text] = None
-            if self._notes.get(key) is note:
-                self._account(key, note, size)
+            grounding[text] = None
+            self._account(key, entry, size)
 
-    def tokens(self, key: int, place: int, tokens: Sequence[Token]) -> None:
+    def keep_tokens(self, key: int, place: int, tokens: Sequence[Token]) -> None:
+        """Keep the tokens of an unfinished answer, from the `place`th on."""
         if place < _TOKENS:
             replaced = max(0, len(self.read(key).tokens) - place)
             self._grow(key, (len(tokens) - replaced - 1) * _OVERHEAD).tokens[place:] = tokens
 
-    def content(self, key: int, kind: str, content: Evidence) -> None:
+    def keep_content(self, key: int, kind: str, content: Evidence) -> None:
+        """Keep the part of a decision that quotes text."""
         self._grow(key, len(str(content))).content[kind] = content
 
     def claim(self, user: str, *keys: int) -> None:
-        """Mark notes as this user's, to be erased with their memory."""
+        """Mark entries as this user's, to be erased with their memory."""
         for key in keys:
-            if user and (note := self._notes.get(key)):
-                note.user = user
+            if user and (entry := self.entries.get(key)):
+                entry.user = user
 
     def forget(self, user: str) -> None:
         """Erase a user's text."""
         with self._lock:
-            for key in [key for key, note in self._notes.items() if note.user == user]:
-                self._size -= self._notes.pop(key).size
+            for key in [key for key, entry in self.entries.items() if entry.user == user]:
+                self._size -= self.entries.pop(key).size
 
-    def _grow(self, key: int, size: int) -> Note:
+    def _grow(self, key: int, size: int) -> CachedText:
         size += _OVERHEAD
         with self._lock:
-            if (note := self._notes.get(key)) is None:
-                note = self._notes[key] = Note()
+            if (entry := self.entries.get(key)) is None:
+                entry = self.entries[key] = CachedText()
                 size += 2 * _OVERHEAD
-            self._account(key, note, size)
-        return note
+            self._account(key, entry, size)
+        return entry
 
-    def _account(self, key: int, note: Note, size: int) -> None:
-        self._notes.move_to_end(key)
-        note.size += size
+    def _account(self, key: int, entry: CachedText, size: int) -> None:
+        self.entries.move_to_end(key)
+        entry.size += size
         self._size += size
         while self._size > _CAPACITY:
-            self._size -= self._notes.popitem(last=False)[1].size
+            self._size -= self.entries.popitem(last=False)[1].size

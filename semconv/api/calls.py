@@ -68,6 +68,8 @@ class UserMessage(Input):
     """The latest few user and assistant messages before it, oldest first."""
     instructions: str = ""
     """The system prompt."""
+    media: bool = False
+    """The message also holds an image or a file."""
 
 
 def _as_message(given: object) -> object:
@@ -302,9 +304,12 @@ def outcome_body(cost: Cost, events: Sequence[Event]) -> dict[str, Any]:
         "tool_results": listed(ToolResult, ToolOutput),
         "tool_calls": listed(ToolCall, ToolUse),
         "logprobs": listed(Token, TokenLogprob),
-        "answer": next((event.text for event in events if isinstance(event, TurnComplete)), None),
     }
-    return {name: value for name, value in fields.items() if value not in (None, "", [])}
+    body = {name: value for name, value in fields.items() if value not in (None, "", [])}
+    for event in events:
+        if isinstance(event, TurnComplete):
+            body["answer"] = event.text  # An empty answer is not the same as none.
+    return body
 
 
 def _counts_body(usage: Usage) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from msgspec.structs import replace
 
+from ...regulator.cues import wrote_nothing
 from ...regulator.events import MAX_TOKENS, Cost, Event, Token, ToolCall, TurnComplete, Usage
 from ...regulator.text import estimate_tokens
 from ..conversation import read_reply
@@ -79,7 +80,7 @@ class ProviderReply:
             return cost, []
         if cost.usage:
             request.remember_size(cost.response_id, cost.usage.input_tokens + cost.usage.output_tokens)
-        return cost, [*request.prompt.results, *self._answer()]
+        return cost, [*request.prompt.results, *self._answer(cost)]
 
     def _read_body(self, body: Body) -> None:
         self._read_event(body)
@@ -125,11 +126,11 @@ class ProviderReply:
             replace(call, arguments="".join(rest)) if rest else call for call, rest in self._calls.values()
         ]
 
-    def _answer(self) -> list[Event]:
+    def _answer(self, cost: Cost) -> list[Event]:
         if self._calls:
             return [*self._tool_calls()]
-        text = "".join(self._text)
-        return [*self._tokens, TurnComplete(text)] if text else []
+        text, empty = "".join(self._text), cost.operation == "chat" and wrote_nothing(cost.usage)
+        return [*self._tokens, TurnComplete(text)] if text or empty else []
 
     def _guess(self) -> Usage:
         """A provider stops a stream when the caller leaves, but may finish a plain request."""

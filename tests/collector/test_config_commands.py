@@ -14,18 +14,20 @@ def test_the_starters_detector_figures_are_the_defaults_and_check_tells_them_tru
     spanbrake("init", path := tmp_path / "all.yaml")
     words = spanbrake("check", path).words
     for key, figure, said, result in (
-        ("repeats", 5, "its result come back 5 more times", ToolResult("t", "same", arguments="{}")),
+        ("repeats", 5, "nothing comes back 5 more times", lambda _: ToolResult("t", "[]", arguments="{}")),
         (
             "same_errors",
-            4,
-            "error comes back 4 more times",
-            ToolResult("t", "down", failed=True, arguments="{}"),
+            40,
+            "error comes back 40 more times",
+            lambda n: ToolResult("t", "down", True, "", f"{n}"),
         ),
     ):
         assert f"{key}: {figure} " in path.read_text()
         assert said in words
         regulator = Regulator(path)
-        assert [regulator.on_event("s", result).stops for _ in range(figure + 1)] == [False] * figure + [True]
+        assert [regulator.on_event("s", result(n)).stops for n in range(figure + 1)] == [False] * figure + [
+            True
+        ]
 
 
 def test_init_never_overwrites(tmp_path):

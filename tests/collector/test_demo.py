@@ -32,7 +32,7 @@ def test_demo_shows_a_break_a_stop_and_a_cheaper_model_with_their_spend(capsys, 
     assert "tool=lookup_order" in looping
     assert 'spanbrake_sessions_stopped{reason="repeated_tool_call_loop"} 1' in looping
     assert "$0.5160 in 20 model calls" in looping
-    assert "BrakeError in place of model call 6 spend $0.0540 in 5 model calls, which is 90% less" in stopped
+    assert "BrakeError in place of model call 7 spend $0.0708 in 6 model calls, which is 86% less" in stopped
     assert "degrade_model" in degraded
     assert "$0.0392 in 4 model calls to gpt-4o $0.0043 in 4 model calls to gpt-4o-mini" in degraded
 

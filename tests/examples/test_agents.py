@@ -53,8 +53,8 @@ def run(request, tmp_path):
 def test_looping_agent_is_stopped_and_each_call_is_charged_once(run):
     (verdict, spend), calls = run(always_call)
     assert verdict.startswith("Stopped: repeated_tool_call_loop. ")
-    # The fifth repeat follows the sixth call. With no tool span, it is first seen in the seventh prompt.
-    assert calls in (6, 7)
+    # The tenth repeat follows call 11. With no tool span, it is first seen in the next prompt.
+    assert calls in (11, 12)
     assert spend == f"{calls} model calls cost ${calls * CALL_USD}"
 
 

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import openai
 import pytest
@@ -183,6 +184,20 @@ def test_loop_is_stopped_with_no_telemetry_and_goes_on_when_the_user_speaks(benc
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize(("said", "calls"), [("I am waiting.", 11), ("", 6)])
+def test_nudges_that_get_the_same_reply_are_stopped_and_clear_nothing(bench_for, api, said, calls):
+    bench = bench_for(CONFIG)
+    client, messages = bench.client(api), [user("Migrate the table.")]
+    bench.model.script(lambda _: Reply(said, output_tokens=2))
+    for _ in range(20):
+        with suppress(BrakeError):
+            ask(client, api, messages)
+        messages += [{"role": "assistant", "content": said}, user("Keep going.")]
+    assert len(bench.model.requests) == calls
+    assert bench.session["decisions"][-1]["reason"] == "repeated_reply_loop"
+
+
+@pytest.mark.parametrize("api", APIS)
 def test_long_run_that_makes_progress_is_not_stopped(bench, api):
     client, messages = bench.client(api), [user("Read every page.")]
     bench.model.script(lambda request: Reply(tools=[Tool("search", {"page": request.number})]))
@@ -197,7 +212,7 @@ def test_tool_that_keeps_failing_is_stopped_whatever_its_arguments(bench, api):
     bench.model.script(lambda request: Reply(tools=[Tool("search", {"q": request.number})]))
 
     def run():
-        for number in range(1, 30):
+        for number in range(1, 50):
             messages.extend(
                 step(api, call_id(api, ask(client, api, messages)), "Error: no access", {"q": number})
             )

@@ -212,7 +212,7 @@ def test_agent_stopped_for_a_loop_goes_on_when_the_user_speaks_again(traced, mon
         traced.model.script(*[always_call] * 20, "Never stopped.")
         with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
             await say("Where is my order?")
-        assert 5 <= len(traced.model.requests) <= 7  # Five repeats make a loop, and none is counted twice.
+        assert 11 <= len(traced.model.requests) <= 12  # Ten repeats make a loop, and none is counted twice.
         traced.model.script("Sorry about that.")
         return await say("Leave it, and just tell me the shipping policy.")
 

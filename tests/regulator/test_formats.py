@@ -162,7 +162,7 @@ def test_duplicates_that_come_after_the_upgrade_are_charged_once(busy):
     assert calls(regulator) == 530
 
 
-def test_a_loop_that_began_before_the_upgrade_is_stopped_at_the_same_step(busy):
+def test_a_loop_that_began_before_the_upgrade_is_counted_afresh_and_stopped(busy):
     def first_stop(regulator, steps):
         for n in steps:
             regulator.ingest([tool(n, trace=21, start=n, failed=True, session="about-to-loop")])
@@ -170,4 +170,4 @@ def test_a_loop_that_began_before_the_upgrade_is_stopped_at_the_same_step(busy):
                 return n
         raise AssertionError("never stopped")
 
-    assert first_stop(busy[0], range(3, 20)) == first_stop(Regulator(clock=lambda: NOON), range(1, 20))
+    assert first_stop(busy[0], range(3, 20)) == first_stop(Regulator(clock=lambda: NOON), range(3, 20))

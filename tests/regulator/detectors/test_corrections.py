@@ -53,8 +53,9 @@ def test_nothing_is_remembered_of_an_unnamed_user():
 
 
 @pytest.mark.parametrize("late", [False, True])
-def test_objections_in_spans_are_corrections_of_the_first_task(late):
-    stage = Stage(late=late)
+@pytest.mark.parametrize("emit", [False, True])
+def test_objections_in_spans_count_and_warn_but_their_text_is_kept_only_on_opt_in(late, emit):
+    stage = Stage({"content": {"emit": emit}}, late=late)
     agent = Agent(stage).hear(TASKS[0]).answer()
     objections = ["That's wrong, keep the names", "You forgot the tests", "Still broken"]
     for text in objections:
@@ -62,7 +63,18 @@ def test_objections_in_spans_are_corrections_of_the_first_task(late):
     stage.end_trace()
     assert (stage.snapshot["implicit_corrections"], stage.kinds) == (3, ["procedural_warning"])
     stage.session = "next"
-    assert stage.check(AGAIN).decision.content["examples"] == objections[::-1]
+    assert stage.check(AGAIN).decision.content["examples"] == objections[::-1] * emit
+    assert ("keep the names" in stage.regulator.export_memory()) == emit
+
+
+def test_an_objection_in_a_span_leaves_no_text_in_the_ledger_file(tmp_path):
+    stage = Stage(store=f"sqlite:///{tmp_path}/ledger.sqlite")
+    Agent(stage).hear("Draft a letter to my insurer").answer().hear(
+        "No, that's wrong. I have asthma"
+    ).answer()
+    assert stage.snapshot["implicit_corrections"] == 1
+    stage.regulator.close()
+    assert not any(b"asthma" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
 @pytest.mark.parametrize(
@@ -103,7 +115,7 @@ def test_a_correction_that_is_both_reported_and_read_counts_once(explicit_first)
     both = [UserCorrection(text), TurnStart(text)]
     stage.tell(TurnStart(TASKS[0]), TurnComplete("Done."), *(both if explicit_first else both[::-1]))
     [kind] = json.loads(stage.regulator.export_memory())["users"]["ann"]["kinds"]
-    assert len(kind["corrections"]) == 1
+    assert [correction["example"] for correction in kind["corrections"]] == [text]
 
 
 def test_examples_are_masked_and_short():
@@ -180,7 +192,7 @@ def test_forgetting_a_user_erases_their_text_from_the_process():
     stage.regulator.on_event("other", TurnStart("Describe the tapir"), user="bob")
     stage.regulator.forget("cleo")
     assert stage.regulator.decide("s").content == {}
-    held = repr(stage.regulator._texts._notes)
+    held = repr(stage.regulator._texts.entries)
     assert "okapi" not in held
     assert "tapir" in held
 

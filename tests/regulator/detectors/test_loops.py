@@ -8,7 +8,7 @@ from spanbrake.regulator.detectors import Detectors, DetectorState, Origin, Text
 from spanbrake.regulator.events import SECOND
 from spanbrake.regulator.prices import Prices
 
-LOOKUP = ("lookup", {"order": "A-1"}, "not shipped")
+LOOKUP = ("lookup", {"order": "A-1"}, "not found")
 OUTAGE = ("lookup", {"order": "A-1"}, "service unavailable (503)", True)
 every_report = pytest.mark.parametrize("reports", REPORTS)
 
@@ -63,7 +63,7 @@ def test_direct_calls_of_one_reply_are_one_round():
 def test_argument_order_and_spacing_do_not_hide_a_loop():
     stage = Stage()
     forms = ['{"a": 1, "b": {"x": 1, "y": 2}}', '{"b":{"y":2,"x":1},"a":1}']
-    assert calls_until_break(stage, lambda n: stage.tool("f", forms[n % 2], "same")) == 6
+    assert calls_until_break(stage, lambda n: stage.tool("f", forms[n % 2], "no match")) == 6
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_fresh_ids_and_times_in_a_failure_do_not_hide_a_loop(template):
     def call(n):
         stage.tool("f", {}, template.format(n=n, id=uuid.uuid5(uuid.NAMESPACE_DNS, str(n))), failed=True)
 
-    assert calls_until_break(stage, call) == 5
+    assert calls_until_break(stage, call) == 6
     assert stage.arisen[-1].reason == "repeated_tool_call_loop"
 
 
@@ -89,7 +89,7 @@ def test_fresh_ids_and_times_in_a_failure_do_not_hide_a_loop(template):
 def test_a_cycle_breaks_by_its_fourth_time_round(period):
     stage = Stage()
     calls = calls_until_break(stage, lambda n: stage.tool("read", {"file": n % period}, "text"))
-    assert period + 5 <= calls <= 4 * period
+    assert calls == max(period + 10, 3 * period + 1)
 
 
 def test_reading_the_same_few_files_once_more_is_no_loop():
@@ -103,7 +103,7 @@ def test_past_progress_does_not_excuse_a_plain_loop():
     stage = Stage()
     for file in range(50):
         stage.tool("read", {"file": file}, "text")
-    assert calls_until_break(stage, lambda _: stage.tool("test", {}, "1 failed", failed=True)) == 5
+    assert calls_until_break(stage, lambda _: stage.tool("test", {}, "1 failed", failed=True)) == 6
 
 
 @every_report
@@ -155,17 +155,17 @@ def test_a_slow_model_and_a_slow_failure_are_not_patience():
         agent.reply([ToolCall("f", "{}", f"c{stage.now}")], seconds=40)
         stage.tool("f", "{}", "timed out", failed=True, seconds=30)
 
-    assert calls_until_break(stage, step) == 5
+    assert calls_until_break(stage, step) == 6
 
 
-def test_retrying_a_failure_after_waits_gets_three_times_the_room():
+def test_retrying_a_failure_after_waits_is_patient():
     stage = Stage()
 
     def retry(_):
         stage.wait(30)
         stage.tool("curl", {}, "connection refused", failed=True)
 
-    assert calls_until_break(stage, retry) == 12
+    assert calls_until_break(stage, retry) == 101
 
 
 def test_declared_polling_tools_are_patient_at_any_pace():
@@ -244,12 +244,12 @@ def test_a_name_alone_never_proves_a_loop(arguments, result, failed):
     assert stage.kinds == []
 
 
-def test_a_span_without_arguments_takes_them_from_the_ask():
+def test_a_span_without_arguments_takes_them_from_the_reply():
     stage = Stage()
 
     def step(n):
         stage.model([ToolCall("f", '{"a": 1}', f"c{n}")])
-        stage.tool("f", None, "same")
+        stage.tool("f", None, "no match")
 
     assert calls_until_break(stage, step) == 6
 
@@ -271,11 +271,15 @@ def test_a_tool_that_ends_before_its_streamed_reply_counts_once():
         agent.call_id = f"c{n}"
         if early:
             stage.tool(
-                "lookup", LOOKUP[1], "the span's own wording", call_id=f"c{n}", start=start + SECOND // 2
+                "lookup",
+                LOOKUP[1],
+                "no match, in the span's own words",
+                call_id=f"c{n}",
+                start=start + SECOND // 2,
             )
         agent.ask(LOOKUP, start=start, seconds=2)
         if not early:
-            stage.tool("lookup", LOOKUP[1], "the span's own wording", call_id=f"c{n}")
+            stage.tool("lookup", LOOKUP[1], "no match, in the span's own words", call_id=f"c{n}")
 
     assert calls_until_break(stage, step) == 6
 
@@ -284,7 +288,7 @@ def test_prompts_alone_show_a_loop_where_replies_are_not_captured():
     stage = Stage()
 
     def step(n):
-        stage.model([TurnStart("Go", 1, False), ToolResult("f", "same", False, f"c{n}", "{}", True)])
+        stage.model([TurnStart("Go", 1, False), ToolResult("f", "no match", False, f"c{n}", "{}", True)])
 
     assert calls_until_break(stage, step) == 6
 
@@ -355,7 +359,12 @@ def test_no_order_of_arrival_stops_a_healthy_session(seed):
 
 @pytest.mark.parametrize(
     ("result", "pause", "calls"),
-    [('{"status": "running"}', 4, 101), ('{"status": "running"}', 0, 6), ("no rows", 4, 6)],
+    [
+        ('{"status": "running"}', 4, 101),
+        ('{"status": "running"}', 0, 11),
+        ("BAKING", 4, 101),
+        ("no rows", 4, 6),
+    ],
 )
 def test_a_short_pause_is_patient_while_a_job_is_unfinished(result, pause, calls):
     stage = Stage()
@@ -392,20 +401,19 @@ def test_a_model_call_inside_a_tool_does_not_hide_its_loop():
         start = stage.now
         stage.wait(0.1)
         stage.model()
-        stage.tool("summarise", {}, "same", start=start, seconds=2)
+        stage.tool("summarise", {}, "no match", start=start, seconds=2)
 
     assert calls_until_break(stage, step) == 6
 
 
-# The first call is new, which adds a tenth to the room: 27 twenty-fourths then fill it.
-@pytest.mark.parametrize(("calls_each", "first_break"), [(1, 28), (100, 6)])
+@pytest.mark.parametrize(("calls_each", "first_break"), [(1, 26), (100, 11)])
 def test_tool_spans_under_different_parents_may_be_different_agents(calls_each, first_break):
-    watcher, conduct = Detectors(Config(), Prices(Config()), TextCache()), DetectorState()
+    detectors, state = Detectors(Config(), Prices(Config()), TextCache()), DetectorState()
     for n in range(first_break):
-        assert conduct.stop is None
+        assert state.stop is None
         origin = Origin("s", "", "", "t", f"{n}", n * SECOND, n * SECOND + 1, parent_id=f"{n // calls_each}")
-        watcher.observe(conduct, origin, [ToolResult("lookup", "same", arguments="{}")], {}, [])
-    assert conduct.stop.reason == "repeated_tool_call_loop"
+        detectors.observe(state, origin, [ToolResult("lookup", "same", arguments="{}")], {}, [])
+    assert state.stop.reason == "repeated_tool_call_loop"
 
 
 def test_jobs_polled_in_turn_share_one_pause():

@@ -11,18 +11,20 @@ def reasons(stage):
 
 
 @pytest.mark.parametrize(("error", "flagged"), [("denied for {0}", True), ("Error: no access", False)])
-def test_the_same_error_under_changing_arguments_breaks_at_the_fifth(error, flagged):
-    stage = Stage()
-    for path in ("etc", "var", "opt", "usr", "tmp"):
+@pytest.mark.parametrize(("settings", "calls"), [({}, 41), ({"same_errors": 4}, 5)])
+def test_the_same_error_under_changing_arguments_breaks_only_far_later(error, flagged, settings, calls):
+    stage = Stage({"detectors": {"failure": settings}})
+    for n in range(calls):
         assert not reasons(stage)
-        stage.tool("read", {"path": path}, error.format(path), failed=flagged)
+        stage.tool("read", {"path": f"folder{n}"}, error.format(f"folder{n}"), failed=flagged)
     assert stage.kinds == ["loop_warn", "circuit_break"]
     assert reasons(stage) == ["repeated_failure_pattern"]
 
 
-def test_errors_that_are_all_different_break_at_the_fourteenth():
-    stage = Stage()
-    for failing in range(14, 0, -1):
+@pytest.mark.parametrize(("settings", "calls"), [({}, 60), ({"errors": 14}, 14)])
+def test_errors_that_are_all_different_break_last(settings, calls):
+    stage = Stage({"detectors": {"failure": settings}})
+    for failing in range(calls, 0, -1):
         assert not reasons(stage)
         stage.tool("test", {}, f"{failing} tests failed", failed=True)
     assert reasons(stage) == ["repeated_failure_pattern"]
@@ -42,6 +44,38 @@ def test_five_failed_model_calls_in_a_row_break():
     assert stage.kinds == []
     stage.model(error="RateLimitError")
     assert stage.arisen[0].evidence == {"failed_model_calls": 5, "error": "RateLimitError"}
+
+
+@pytest.mark.parametrize("first_pause", [0.01, 0.1, 0.25, 2])
+def test_retries_that_back_off_are_never_refused(first_pause):
+    stage, prompt = Stage(), TurnStart("Summarise the report", 1)
+    for attempt in range(12):
+        assert stage.check(prompt).reservation
+        stage.model([prompt], error="RateLimitError")
+        stage.wait(first_pause * 2**attempt)
+    assert stage.kinds == []
+
+
+def test_a_break_for_failing_model_calls_lets_a_probe_through_each_second():
+    stage, prompt = Stage(), TurnStart("Summarise the report", 1)
+    for _ in range(5):
+        stage.model([prompt], error="RateLimitError")
+    for error in ("RateLimitError", ""):
+        for _ in range(4):
+            assert not stage.check(prompt).reservation
+            stage.model(error="APIConnectionError", seconds=0.25)  # The refusal, as some clients wrap it.
+        assert stage.state == "circuit_break"
+        assert stage.check(prompt).reservation
+        stage.model([prompt], error=error)
+    assert (stage.state, stage.kinds) == ("continue", ["circuit_break"])
+
+
+def test_sub_agents_that_each_meet_one_error_are_no_pattern():
+    stage = Stage()
+    Agent(stage).hear("Review everything").ask(("delegate", {}, "done"))
+    for n in range(12):
+        stage.model([TurnStart(f"Review part {n}", 1)], error="RateLimitError")
+    assert stage.kinds == []
 
 
 def test_refusals_cancellations_and_calls_that_fail_together_are_no_pattern():
@@ -149,21 +183,12 @@ def test_a_lifted_quality_break_does_not_return_with_the_next_low_score():
     assert stage.tell(QualityFeedback(0.1)).kind == "continue"
 
 
-@pytest.mark.parametrize(
-    ("arguments", "error", "calls"),
-    [
-        ("C-10{0}", "customer C-10{0} not found", 24),
-        ("Ann Lee{0}", "no user with the name Ann Lee{0}", 24),
-        ("C-10{0}", "not found", 5),
-        ("conf{0}.ini", "No such file or directory: 'conf{0}.ini'", 5),
-        ("SELECT * FROM shows LIMIT {0}", "Table shows doesn't exist", 5),
-    ],
-)
-def test_a_list_of_missing_items_gets_more_room_than_guesswork(arguments, error, calls):
+def test_rewriting_a_call_around_the_part_that_the_error_names_is_repeating_it():
     stage = Stage()
-    for n in range(calls):
+    for n in range(6):
         assert not reasons(stage)
-        stage.tool("get", {"key": arguments.format(n)}, error.format(n), failed=True)
+        query = f"SELECT {'title, ' * n}year FROM shows"
+        stage.tool("sql", {"query": query}, "Table 'tv.shows' doesn't exist", failed=True)
     assert reasons(stage) == ["repeated_failure_pattern"]
 
 
@@ -176,7 +201,7 @@ def test_a_batch_in_which_few_items_exist_is_healthy():
 
 def test_asking_again_for_one_missing_item_is_a_loop():
     stage = Stage()
-    for _ in range(5):
+    for _ in range(6):
         stage.tool("get", {"id": 7}, "order 7 not found", failed=True)
     assert reasons(stage) == ["repeated_tool_call_loop"]
 
@@ -184,7 +209,7 @@ def test_asking_again_for_one_missing_item_is_a_loop():
 @pytest.mark.parametrize("error", ["customer C-10{0} not found", "ToolRetryError"])
 def test_failures_whose_arguments_were_not_captured_may_be_different_items(error):
     stage = Stage()
-    for n in range(24):
+    for n in range(41):
         assert not reasons(stage)
         stage.tool("get", None, error.format(n), failed=True)
     assert reasons(stage) == ["repeated_failure_pattern"]

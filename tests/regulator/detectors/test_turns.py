@@ -1,12 +1,20 @@
 import msgspec
 import pytest
 from rig.agent import Agent, Stage
-from spanbrake.regulator import Config, Observation, ToolCall, ToolResult, TurnComplete, TurnStart
+from spanbrake.regulator import (
+    CircuitBreak,
+    Config,
+    Observation,
+    ToolCall,
+    ToolResult,
+    TurnComplete,
+    TurnStart,
+)
 from spanbrake.regulator.detectors import Detectors, DetectorState, Origin, TextCache
 from spanbrake.regulator.events import SECOND
 from spanbrake.regulator.prices import Prices
 
-LOOKUP = ("lookup", {"order": "A-1"}, "not shipped")
+LOOKUP = ("lookup", {"order": "A-1"}, "not found")
 named_early_or_late = pytest.mark.parametrize("late", [False, True])
 
 
@@ -16,7 +24,7 @@ def test_each_user_message_is_one_turn_even_if_it_was_said_before(late, new_trac
     stage = Stage(late=late)
     agent = Agent(stage, instructions="Be kind")
     for text in ("Cancel my order", "yes", "yes", "Refund it", "yes"):
-        agent.hear(text, new_trace=new_trace).use(LOOKUP, times=2).answer()
+        agent.hear(text, new_trace=new_trace).use(LOOKUP, times=2).answer(f"Step {agent.index} is done.")
     stage.end_trace()
     assert stage.record["turns"] == 5
     assert stage.record["messages"] == {"system": 1, "user": 5, "assistant": 15, "tool": 10}
@@ -86,7 +94,7 @@ def test_old_style_log_records_one_by_one_count_once(loops, logs_first):
         call = ToolCall("lookup", "{}", f"c{n}")
         logs.append(Observation(*ids, stage.now, stage.now, source="log", events=[call]))
         stage.tool("lookup", None, None, call_id=f"c{n}")
-        history.append(ToolResult("", "same" if loops else f"{n}%", False, f"c{n}", None, True))
+        history.append(ToolResult("", "no match" if loops else f"{n}%", False, f"c{n}", None, True))
     for record in logs + stage.seen if logs_first else stage.seen + logs:
         stage.regulator.ingest([record])
     assert (stage.record["turns"], stage.record["tool_calls"]) == (2, 40)
@@ -125,8 +133,19 @@ def test_a_loop_whose_every_step_is_its_own_unnamed_trace(reports, times, breaks
     assert stage.kinds.count("loop_warn") == 1
 
 
+def test_a_journalled_break_stands_through_the_rest_of_its_turn_and_ends_with_the_next():
+    detectors, state = Detectors(Config(), Prices(Config()), TextCache()), DetectorState()
+    stop = CircuitBreak("repeated_tool_call_loop", session="s", time=SECOND)
+    detectors.restore(state, 1, [], 0)
+    detectors.restore(state, 0, [CircuitBreak("cost_cap_reached"), stop], SECOND)
+    assert detectors.active(state, 301 * SECOND) == []
+    for prompt, turns, active in [(TurnStart("Find it", 1, False), 1, [stop]), (TurnStart("Stop", 2), 2, [])]:
+        detectors.observe(state, Origin("s", start=2 * SECOND, end=3 * SECOND), [prompt], {}, [])
+        assert (state.turns, detectors.active(state, 4 * SECOND)) == (turns, active)
+
+
 def test_the_stored_state_is_small_bounded_and_holds_no_text():
-    watcher, conduct, sizes = Detectors(Config(), Prices(Config()), TextCache()), DetectorState(), []
+    detectors, state, sizes = Detectors(Config(), Prices(Config()), TextCache()), DetectorState(), []
     for n in range(3000):
         origin = Origin("s", trace_id="t", span_id=f"{n}", start=n * SECOND, end=n * SECOND + 1)
         events = [
@@ -134,10 +153,10 @@ def test_the_stored_state_is_small_bounded_and_holds_no_text():
             ToolResult("read", f"zebra page {n}", n % 7 == 0, f"c{n - 1}", None, True),
             ToolCall("read", f'{{"zebra": {n}}}', f"c{n}"),
         ]
-        watcher.observe(conduct, origin, events, {}, [])
-        stored = msgspec.json.encode(conduct)
-        conduct = msgspec.json.decode(stored, type=DetectorState)
+        detectors.observe(state, origin, events, {}, [])
+        stored = msgspec.json.encode(state)
+        state = msgspec.json.decode(stored, type=DetectorState)
         sizes.append(len(stored))
         assert b"zebra" not in stored
-    assert conduct.turns == 30
-    assert max(sizes) < 1700
+    assert state.turns == 30
+    assert max(sizes) < 3000

@@ -1,0 +1,94 @@
+"""One thing that the agent said, with what came back, reduced to hashes."""
+
+import re
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from ...cues import reads_as_error
+from ..hashes import short
+from . import wording
+
+_decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_ECHOED = 8
+_COMMAND = re.compile(r"```.*```|<(code|execute\w*|command|action|tool_call)>.*|^Action ?\d*:.*", re.S | re.M)
+
+
+class Exchange(Struct, array_like=True, gc=False):
+    """A tool call with its result, or a reply with the message that followed it."""
+
+    tool: str
+    """Empty for a reply."""
+    call: int
+    """The hash of the tool and its arguments, or of the reply; 0 where they were not captured."""
+    start: int
+    end: int
+    thinking: int
+    """How long the model took before it, which is no wait."""
+    timed: bool = False
+    """Both the model and the tool were timed, so any time between them was spent idle."""
+    fingerprint: int = 0
+    """The hash of the call and the result together; 0 where either was not captured."""
+    error: int = 0
+    """The hash of the error less any arguments that it echoes, if the call failed."""
+    rejected: int = 0
+    """Where the error rejects a part of the call, how many words the call has."""
+    empty: bool = False
+    """It plainly found nothing, or the reply was empty."""
+    sleeps: bool = False
+    polls: bool = False
+    joins: bool = False
+    """It belongs to the same round as the exchange before it."""
+
+    def read(self, arguments: str | None, result: str | None, failed: bool, *, familiar: bool) -> None:
+        """Hash the result. Only a `familiar` call can be a repeat, so only then is its wording read."""
+        call = self.call
+        # Many agents catch a tool's exception and hand the model its text as an ordinary result.
+        if failed or reads_as_error(result):
+            self._read_error(arguments, result or "")
+        elif call and result is not None:
+            self.fingerprint = short(result, call)
+        if familiar:
+            self.sleeps = self.sleeps or wording.asks_to_sleep(self.tool, arguments)
+            self.polls = wording.is_poll(self.tool, arguments, result or "")
+            self.empty = self.empty or wording.finds_nothing(result or "")
+
+    def _read_error(self, arguments: str | None, text: str) -> None:
+        if not (text or self.call):
+            return  # A name alone proves nothing.
+        lasting = wording.error_without_ids(text)
+        self.fingerprint = self.call and short(lasting, self.call)
+        if arguments and wording.rejects_part(text, arguments):
+            self.error, self.rejected = short(text), arguments.count(" ") + 1
+            return
+        for echoed in string_values(arguments)[:_ECHOED]:
+            lasting = lasting.replace(echoed, "") if len(echoed) > 2 else lasting
+        self.error = short(lasting, short(self.tool) or 1)
+
+
+def hash_call(name: str, arguments: str | None) -> int:
+    """The same whatever the order and spacing of JSON arguments. 0 if they were not captured."""
+    if arguments is None:
+        return 0
+    try:
+        canonical = _encode_sorted(_decode(arguments))
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        canonical = arguments.strip().encode("utf-8", "replace")
+    return xxh3_64_intdigest(name.encode("utf-8", "replace") + canonical) >> 32 or 1
+
+
+def hash_command(reply: str) -> int:
+    """The hash of the code in a reply, or 0. Some agents write their actions so, after a fresh thought."""
+    if "```" in reply or "</" in reply or "Action" in reply:
+        return short(found[0]) if (found := _COMMAND.search(reply)) else 0
+    return 0
+
+
+def string_values(arguments: str | None) -> list[str]:
+    """The texts that a call passes as its arguments."""
+    try:
+        return [value for value in _decode(arguments or "").values() if isinstance(value, str)]
+    except (ValueError, RecursionError, AttributeError, msgspec.DecodeError):
+        return [arguments] if arguments else []

@@ -1,0 +1,162 @@
+"""What each round of one conversation brought. A round is the exchanges of one model reply."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from ...config.detectors import LoopRule
+from ...events import SECOND
+from ..hashes import short
+from .exchanges import Exchange
+from .wording import without_volatile
+
+# What a round can bring, from best to worst. A round of parallel calls is as good as its best call.
+NEW: Final = "n"
+NEW_ERROR: Final = "f"
+SAME_ERROR: Final = "s"
+"""A different call that ended in a known error."""
+WAIT: Final = "w"
+SHORT_WAIT: Final = "p"
+"""A pause that may be chance. It excuses a repeat, but not the failures around it."""
+UNSURE: Final = "u"
+"""A repeat of a call that another agent may have made."""
+REPEAT: Final = "r"
+HEAVY_REPEAT: Final = "h"
+EMPTY_REPEAT: Final = "o"
+FAILED_REPEAT: Final = "e"
+
+QUICK_REPEATS: Final = REPEAT + HEAVY_REPEAT + EMPTY_REPEAT + FAILED_REPEAT
+REPEATS: Final = WAIT + SHORT_WAIT + UNSURE + QUICK_REPEATS
+_BEST_FIRST = NEW + NEW_ERROR + SAME_ERROR + REPEATS
+
+REPLAYABLE: Final = 4
+"""A provisional session keeps up to this many exchanges whole, to add them to its real session."""
+_SEEN = 64
+_CALLS = 16
+_ERRORS = 8
+_ROUNDS = 200
+"""The highest limit that a setting can give, apart from `patient_repeats`."""
+
+
+class RoundHistory(Struct, omit_defaults=True):
+    """The loop detector's state for one conversation, or for one agent whose messages are not seen."""
+
+    outcomes: str = ""
+    """What each round has brought since the last that brought something new."""
+    repeated: list[int] = []
+    """What came back in each round of the latest unbroken run of repeats."""
+    streak: int = 0
+    """The length of that run, which the two fields above may cut short."""
+    seen: list[int] = []
+    calls: list[int] = []
+    errors: list[int] = []
+    instructions: list[int] = []
+    """The system prompts under which it has repeated itself."""
+    tool: str = ""
+    failed_call: int = 0
+    """The hash of the latest call if its round failed, or 1 if the call was not captured."""
+    rejected: int = 0
+    until: int = 0
+    """When the latest round ended."""
+    inherited: list[int] = []
+    """What was seen under other parent spans, and so perhaps by other agents."""
+    first: list[Exchange] = []
+
+    def read(
+        self, exchange: Exchange, arguments: str | None, result: str | None, failed: bool, provisional: bool
+    ) -> None:
+        """Fill in an exchange from its text, with no more work than this history calls for."""
+        replayable = provisional and len(self.first) < REPLAYABLE
+        familiar = replayable or exchange.call in self.calls
+        exchange.read(arguments, result, failed, familiar=familiar)
+        if exchange.fingerprint in self.seen:
+            if not familiar:
+                exchange.read(arguments, result, failed, familiar=True)
+        elif familiar and result and exchange.call and not exchange.error:
+            exchange.fingerprint = short(without_volatile(result), exchange.call)
+        if replayable:
+            self.first.append(exchange)
+
+    def add(self, exchange: Exchange, rule: LoopRule, growth: int = 0) -> None:
+        """Add an exchange. `growth` is how many tokens the round before added to the prompt."""
+        fingerprint, error, joins = exchange.fingerprint, exchange.error, exchange.joins and self.outcomes
+        known = fingerprint in self.seen
+        if known or (exchange.rejected and self._keeps_rejected_part(exchange)):
+            outcome = self._kind_of_repeat(exchange, rule, growth)
+        else:
+            outcome = NEW if not error else SAME_ERROR if error in self.errors else NEW_ERROR
+        if outcome == NEW:
+            self.outcomes, self.failed_call = NEW, 0
+            if self.streak:
+                self.repeated, self.streak = [], 0
+        else:
+            self._add_fruitless(outcome, error if exchange.rejected else fingerprint, bool(joins))
+            self.failed_call = (exchange.call or 1) if error and (self.failed_call or not joins) else 0
+            if error:
+                self.errors = [*self.errors[1 - _ERRORS :], error]
+        if fingerprint and not known:
+            self.seen.append(fingerprint)
+            del self.seen[:-_SEEN]
+        if exchange.call:
+            self.calls.append(exchange.call)
+            del self.calls[:-_CALLS]
+        self.tool, self.rejected = exchange.tool, exchange.rejected
+        if exchange.end > self.until:
+            self.until = exchange.end
+
+    def see_instructions(self, text: str) -> None:
+        """A system prompt that keeps changing, as with the state of a page, is something new to see."""
+        if text and short(text) not in self.instructions:
+            lasting = short(without_volatile(text))
+            if lasting not in self.instructions:
+                if self.instructions:
+                    self.prompt_changed()
+                self.instructions = [*self.instructions[1 - _ERRORS :], lasting]
+
+    def prompt_changed(self) -> None:
+        """Take a change elsewhere in the prompt as what the latest call achieved, unless it led nowhere."""
+        if self.outcomes[-1:] in (WAIT, SHORT_WAIT, UNSURE, REPEAT, HEAVY_REPEAT):
+            self.outcomes, self.repeated, self.streak = NEW, [], 0
+
+    def _keeps_rejected_part(self, exchange: Exchange) -> bool:
+        """Whether a call was rewritten everywhere but in the part that the error names."""
+        # The same call with one word swapped is another item of a list, such as the next repository.
+        return exchange.error in self.errors and (self.streak > 0 or self.rejected != exchange.rejected)
+
+    def _kind_of_repeat(self, exchange: Exchange, rule: LoopRule, growth: int) -> str:
+        if exchange.tool in rule.polling_tools:
+            return WAIT
+        if wait := self._kind_of_wait(exchange, rule.patience * SECOND):
+            return wait
+        if exchange.fingerprint in self.inherited:
+            self.inherited.remove(exchange.fingerprint)
+            return UNSURE
+        if exchange.error:
+            return FAILED_REPEAT
+        if growth >= rule.heavy_tokens:
+            return HEAVY_REPEAT
+        return EMPTY_REPEAT if exchange.empty else REPEAT
+
+    def _kind_of_wait(self, exchange: Exchange, patience: float) -> str:
+        idle = exchange.start - self.until - exchange.thinking
+        outside_model = idle + exchange.end - exchange.start
+        # What is plainly deliberate may be brief.
+        deliberate = outside_model if exchange.sleeps else idle if exchange.timed or exchange.polls else 0
+        # A tool that is slow to succeed may be a blocking poll. One that is slow to fail has hung.
+        dead_end = (exchange.error or exchange.empty) and not exchange.polls
+        if deliberate >= patience / 10 or (idle if dead_end else outside_model) >= patience:
+            return WAIT
+        return SHORT_WAIT if not dead_end and outside_model >= patience / 3 else ""
+
+    def _add_fruitless(self, outcome: str, fingerprint: int, joins: bool) -> None:
+        if joins:
+            outcome = min(outcome, self.outcomes[-1], key=_BEST_FIRST.index)
+            self.outcomes = self.outcomes[:-1]
+            if self.streak:
+                # Parallel calls end in any order, so the lowest hash stands for the round.
+                fingerprint, self.streak = min(fingerprint, self.repeated.pop()), self.streak - 1
+        self.outcomes = self.outcomes[1 - _ROUNDS :] + outcome
+        if outcome in REPEATS:
+            self.repeated, self.streak = [*self.repeated[1 - _ROUNDS :], fingerprint], self.streak + 1
+        else:
+            self.repeated, self.streak = [], 0

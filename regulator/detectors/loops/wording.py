@@ -1,0 +1,81 @@
+"""What the wording of a call or a result tells about a repeat. The phrases are English only."""
+
+import re
+
+_ENDS = 1000
+"""Tools put their times and ids before or after their output, so the middle of a long one is left alone."""
+_STATUS_CHARS = 400
+
+_VOLATILE = re.compile(
+    r"""\b(?:
+        (?:chunk|request|trace|call|correlation)[ _-]?id [\\"'\ :=]{1,6} [\w-]+
+      | (?:p?pid|process(?:[ _]?id)?|attempt|retry|ts|took|(?:duration|elapsed|latency|uptime|timestamp)\w*
+           |(?:wall|exec|execution|run|response)[ _]?time\w*)
+        [\\"'\ :=\#]{1,6} \d[\d.]*(?![\d.:-])
+      | (?:\d{4}-\d\d-\d\d[t ])? \d\d?:\d\d:\d\d (?:[.,]\d+)?
+      | (?:\d+m)? \d+(?:\.\d+)? \ ?(?:[nuµm]?s|secs?|seconds?)\b
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# Status codes and counts of failed tests are short, and stay: when they change, something has happened.
+_ID = re.compile(
+    r"(?<![\w-])(?:(?=[\w-]{5})(?:[a-z_-]*\d){3}|(?=[\w-]{8})(?:[a-z_-]*\d){2})[\w-]*", re.I | re.A
+)
+_NOTHING = re.compile(
+    r"^\W*\[\s*\]\W*$|^(?:none|nothing)\.?$"
+    r"|not[ _]?found|does(?: not|n't) exist|no such|nothing (?:was )?found"
+    r"|\b(?:no|0|zero) (?:\w+ )?(?:found|match|result|entr[yi]|rows|record|hits)(?!\w* affected)"
+)
+_UNFINISHED = re.compile(
+    r"\b(?:(?<!error )(?<!while )(?:running|processing)"
+    r"|pending|queued|waiting|in[ _-]?progress|yet|not[ _]ready)\b"
+)
+_SLEEPS = re.compile(r"sleep|(?<!a)wait|^await|pause|delay")
+_BLOCKS = re.compile(r"poll|watch|block|follow")
+_REJECTED = re.compile(
+    r"""['"`] (?:does(?: not|n't) exist|is not defined)|unknown \w+ ['"`]|syntax|unexpected"""
+)
+_QUOTED = re.compile(r"""(?<!\w)['"`](?:\w+\.)?([^'"`\n]{1,20})""")
+
+
+def without_volatile(text: str) -> str:
+    """A text less the timestamps, durations, process ids and request ids that differ on every run."""
+    if len(text) <= 2 * _ENDS:
+        return _VOLATILE.sub("", text)
+    return _VOLATILE.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + _VOLATILE.sub("", text[-_ENDS:])
+
+
+def error_without_ids(text: str) -> str:
+    """An error less anything like an id. In a successful result, a fresh id may well be a fresh item."""
+    text = without_volatile(text)
+    return _ID.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + _ID.sub("", text[_ENDS:][-_ENDS:])
+
+
+def finds_nothing(text: str) -> bool:
+    """Whether a short result plainly says that there is nothing to be had."""
+    if len(text) > _STATUS_CHARS // 2 or text == "None":  # Python's tools say this when they return nothing.
+        return False
+    text = text.strip().lower()
+    return _NOTHING.search(text) is not None and _UNFINISHED.search(text) is None
+
+
+def asks_to_sleep(name: str, arguments: str | None) -> bool:
+    """Whether a call lets time pass on purpose."""
+    return _SLEEPS.search(f"{name} {(arguments or '')[:_STATUS_CHARS]}".lower()) is not None
+
+
+def is_poll(name: str, arguments: str | None, result: str) -> bool:
+    """Whether a call watches something, is told that it goes on, or runs into a time limit of its own."""
+    call = f"{name} {(arguments or '')[:_STATUS_CHARS]}".lower()
+    result = result.lower() if len(result) <= _STATUS_CHARS else ""
+    return bool(_BLOCKS.search(call) or _UNFINISHED.search(result)) or (
+        "time" in result and "timeout" in call
+    )
+
+
+def rejects_part(error: str, arguments: str) -> bool:
+    """Whether an error quotes a part of the call as being unknown or malformed."""
+    if len(error) > _STATUS_CHARS or not _REJECTED.search(error := error.lower()):
+        return False
+    arguments = arguments.lower()
+    return any(part in arguments for part in _QUOTED.findall(error))

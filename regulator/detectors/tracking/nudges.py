@@ -1,0 +1,95 @@
+"""Telling a user who speaks from a program that carries a conversation on in the user's role.
+
+A harness nudges, asks for a summary, or sends back a command's output, and one agent's reply is another's
+message. The reply and the message that follows it are an exchange, like a tool call and its result.
+"""
+
+import re
+
+from ...config.detectors import LoopRule
+from ...cues import reads_as_error
+from ...events import SECOND, TurnStart
+from ..loops.exchanges import Exchange
+from ..loops.history import RoundHistory
+from ..state import DetectorState
+from .records import Dialogue, TextReply, Turn
+from .turns import unseen_text
+
+_LABELS = re.compile(r"(?:call id:.*\n)?\s*(?:observation|output|result)\w*:\s*|call id:.*\n", re.IGNORECASE)
+
+
+def carry_on(
+    state: DetectorState,
+    dialogue: Dialogue | None,
+    turn: Turn,
+    event: TurnStart | None,
+    summary: str,
+    rule: LoopRule,
+) -> Dialogue | None:
+    """The conversation that a new message carries on, or None if it starts afresh. Sets `turn.nudge`.
+
+    `event` is None where only hashes are left. `summary` is a piece of the latest summary, if any.
+    """
+    if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
+        return None
+    reply, history = dialogue.reply, dialogue.history
+    seen = turn.text >> 32 in state.prompts
+    shrank = turn.index <= dialogue.index
+    quotes_summary = (
+        bool(event and summary) and event is not None and summary in event.text + event.instructions
+    )
+    if shrank and (quotes_summary or (seen and reply and reply.summary)):
+        # After compaction the work goes on, and a summary of it is no progress, wherever it is put.
+        turn.nudge, history.instructions = True, []
+    elif _is_next_message(dialogue, turn) and not _is_person(state, reply, turn, rule):
+        if reply and not (seen or reply.command or (reply.text or 1) in history.calls):
+            history = RoundHistory()
+        if reply:
+            _add_exchange(history, reply, turn, event, rule)
+        turn.nudge = seen or bool(reply and history.streak)
+        if event and history.streak:
+            history.see_instructions(event.instructions)
+        if not turn.nudge:
+            return Dialogue(turn.text, turn.index, turn.instructions, history=history) if reply else None
+    else:
+        return None
+    dialogue.prompt, dialogue.index, dialogue.instructions = turn.text, turn.index, turn.instructions
+    dialogue.reply, dialogue.blocked, dialogue.earlier = None, None, 0
+    return dialogue
+
+
+def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:
+    """Whether the prompt adds just this message. Separate requests that look alike are no loop."""
+    if reply := dialogue.reply:
+        if turn.start < reply.end:
+            return False
+        if turn.text >> 32 == reply.text or (turn.echoes and turn.context == reply.text):
+            return True
+        if turn.instructions != dialogue.instructions and turn.index > 1:
+            return True  # In a group chat, each agent counts the others' messages as the user's.
+    return turn.index == dialogue.index + 1
+
+
+def _is_person(state: DetectorState, reply: TextReply | None, turn: Turn, rule: LoopRule) -> bool:
+    """A person or a schedule comes back after a while, with a request of its own."""
+    same_trace = turn.trace and state.recent and turn.trace == state.recent[-1].trace
+    waited = turn.start - state.latest >= rule.patience * SECOND
+    return waited and not same_trace and not (reply and reply.command)
+
+
+def _add_exchange(
+    history: RoundHistory, reply: TextReply, turn: Turn, event: TurnStart | None, rule: LoopRule
+) -> None:
+    call = reply.command or reply.text or 1
+    exchange = Exchange("", call, turn.start, turn.start, reply.end - reply.start, empty=not reply.text)
+    if event is None:
+        history.read(exchange, None, f"#{turn.text:x}", False, False)
+    elif reply.command:
+        output = event.text[label.end() :] if (label := _LABELS.match(event.text)) else event.text
+        said = event.history[-1] if event.history else None
+        command = said[said.find("```") :] if said and "```" in said else None
+        history.read(exchange, command, output, reads_as_error(output), False)
+    else:
+        history.read(exchange, None, event.text, False, False)
+        exchange.empty = not reply.text  # What a nudge says is no result.
+    history.add(exchange, rule)

@@ -1,0 +1,140 @@
+"""Taking in the user message that a prompt ends in."""
+
+from ...config import Config
+from ...cues import HISTORY
+from ...events import TurnStart
+from ...text.words import excerpt
+from ..answers import drop_answer
+from ..corrections.feedback import Feedback
+from ..corrections.implicit import moves_on, objects
+from ..decider import Decider, Raised
+from ..guardrail import Guardrail
+from ..hashes import digest, short
+from ..origin import Origin
+from ..state import DetectorState
+from ..tasks import task_of
+from ..text_cache import TextCache
+from . import turns
+from .nudges import carry_on
+from .records import Dialogue, Turn
+
+
+class PromptTracker:
+    """Finds each prompt's turn and conversation."""
+
+    def __init__(
+        self, config: Config, guardrail: Guardrail, feedback: Feedback, decider: Decider, texts: TextCache
+    ) -> None:
+        self._max_chars, self._rules = config.content.max_chars, config.detectors
+        self._guardrail, self._feedback, self._decider, self._texts = guardrail, feedback, decider, texts
+
+    def take(
+        self, state: DetectorState, event: TurnStart, origin: Origin, alone: bool, raised: Raised
+    ) -> None:
+        """Take a prompt's latest message. It is `alone` if no other event came with it."""
+        text = digest(event.text) or turns.unseen_text(event.index)
+        if not event.opens and event.index and state.recent and state.dialogues:
+            # Most prompts only carry on the user's unanswered turn.
+            turn, dialogue = state.recent[-1], state.dialogues[-1]
+            unanswered = turn.answered is None and turn.index
+            if turn.text == text == dialogue.prompt and unanswered and turn.key in self._texts.entries:
+                if dialogue.history.streak:
+                    self._look_for_change(state, dialogue, event)
+                return
+        self._place(state, text, event, origin, alone, raised)
+
+    def _place(
+        self, state: DetectorState, text: int, event: TurnStart, origin: Origin, alone: bool, raised: Raised
+    ) -> None:
+        history = event.history
+        context, instructions = short(history[-1]) if history else 0, short(event.instructions)
+        turn = Turn(
+            0, text, event.index, short(origin.trace_id), origin.start, context, instructions, event.opens
+        )
+        turn.echoes, turn.media = len(history) > 2 and history[-1] == history[-3], event.media
+        if not (event.text or origin.asking):
+            turns.supply_text(state, turn)
+        # A log record that comes by itself may be any old message of the history.
+        stray = alone and origin.span_id and origin.cost is None and not origin.asking and event.index
+        if stray and turn.text >> 32 in state.prompts:
+            turn.opens = False
+
+        where, carried = turns.place(state, turn), None
+        if where == "new" or (where == "aside" and turn.opens and self._resumes(state, event)):
+            carried = self._begin(state, turn, event, origin)
+        elif where == "same":
+            self._complete(state.recent[-1], turn, event)
+        elif where == "earlier":
+            turns.count_turn(state, turn)
+        elif turn.opens and (carried := carry_on(state, state.finished, turn, event, "", self._rules.loop)):
+            state.finished = None
+            turns.add_dialogue(state, carried)
+        if instructions:
+            turns.count_instructions(state, instructions)
+        if not stray:
+            drop_answer(state, origin.start)
+
+        unseen = bool(carried) or turns.enter_dialogue(state, turn, short(origin.parent_id))
+        dialogue = state.dialogues[-1]
+        if carried:
+            self._decider.after_round(state, dialogue.history, origin, raised)
+        elif dialogue.history.streak and not stray:
+            self._look_for_change(state, dialogue, event)
+        dialogue.index = dialogue.index or turn.index
+        if unseen and (blocked := self._guardrail.judge(event.text, "input")):
+            self._decider.block(dialogue, blocked, origin, raised)
+
+    def _resumes(self, state: DetectorState, event: TurnStart) -> bool:
+        """Whether what looks like another agent's system prompt is the old one with a summary in it."""
+        summary = self._texts.read(state.recent[-1].key).summary
+        return bool(summary) and summary in event.instructions and state.recent[-1].answered is not None
+
+    def _look_for_change(self, state: DetectorState, dialogue: Dialogue, event: TurnStart) -> None:
+        """While calls repeat, see whether the rest of the prompt shows the agent anything new."""
+        messages = "\n".join(event.history)
+        summary = self._texts.read(state.recent[-1].key).summary if state.recent else ""
+        if summary and (summary in messages or summary in event.instructions):
+            dialogue.earlier, dialogue.history.instructions = 0, []
+        earlier, dialogue.earlier = dialogue.earlier, short(messages) or 1
+        if earlier not in (0, dialogue.earlier) or (event.media and event.opens):
+            dialogue.history.prompt_changed()
+        dialogue.history.see_instructions(event.instructions)
+
+    def _complete(self, current: Turn, turn: Turn, event: TurnStart) -> None:
+        """Add what a later report knows of the current turn."""
+        if not current.index:
+            current.index, current.instructions, current.context = turn.index, turn.instructions, turn.context
+        current.trace = current.trace or turn.trace
+        if event.text and current.key not in self._texts.entries:
+            current.key = current.key or digest(f"{turn.trace} {turn.start} {turn.text}")
+            self._keep_text(current, event)
+
+    def _begin(self, state: DetectorState, turn: Turn, event: TurnStart, origin: Origin) -> Dialogue | None:
+        earlier, carried = state.turn, None
+        turn.subject = turn.key = digest(f"{origin.session} {state.turns} {turn.start} {turn.text}")
+        turn.task = task_of(event.text)
+        if earlier:
+            summary = self._texts.read(earlier.key).summary
+            carried = carry_on(state, state.user_dialogue, turn, event, summary, self._rules.loop)
+        if earlier or event.history or not origin.named:
+            turn.objects, turn.moves_on = objects(event.text), moves_on(event.text)
+        self._keep_text(turn, event, earlier)
+        turns.begin(state, turn, carried, self._rules.failure.turns)
+        state.tokens = 0
+        if earlier is None and turn.objects and len(event.history) > 1:
+            # Where each turn is a session to itself, only the prompt tells what is being corrected.
+            asked = next((text for text in event.history[-2::-2] if not objects(text)), event.history[-2])
+            earlier = Turn(0, 0, 0, 0, 0, task=task_of(asked), subject=digest(asked))
+            self._texts.keep_prompt(earlier.subject, asked[: self._max_chars])
+        if earlier and not (carried and carried.history.streak):
+            self._feedback.implicit(state, earlier, turn)
+        return carried
+
+    def _keep_text(self, turn: Turn, event: TurnStart, earlier: Turn | None = None) -> None:
+        history, most = event.history, self._max_chars
+        if earlier and not event.index and not history:
+            before = self._texts.read(earlier.key)
+            history = [*before.history, *filter(None, (before.text, before.answer))][-HISTORY:]
+        self._texts.keep_prompt(
+            turn.key, excerpt(event.text, most), [text[:most] for text in history], event.instructions[:most]
+        )

@@ -1,0 +1,117 @@
+"""What is stored of turns and conversations. Arrays take a new field last, with a default."""
+
+from typing import Final
+
+from msgspec import Struct, field
+
+from ...decisions import GuardrailBlock
+from ..loops.history import RoundHistory
+
+NAME_CHARS: Final = 128
+
+
+class Turn(Struct, array_like=True):
+    """A user's message and what came of it. Texts are hashes."""
+
+    key: int
+    """Finds the turn's text in the cache."""
+    text: int
+    """0 for a turn that was restored from the journal."""
+    index: int
+    trace: int
+    start: int
+    context: int = 0
+    """The message before it."""
+    instructions: int = 0
+    opens: bool = True
+    task: list[int] = []
+    subject: int = 0
+    """The key of the turn that set the task. A correction carries on the task that it corrects."""
+    progress: int | None = None
+    """When the model first replied."""
+    answered: int | None = None
+    answer: int = 0
+    failure: str = ""
+    """What has failed: `tool`, `model` or `quality`."""
+    objects: bool = False
+    moves_on: bool = False
+    corrects: bool = False
+    corrected: bool = False
+    """The user has corrected its answer explicitly."""
+    advised: bool = False
+    """The user's past corrections have been looked up."""
+    failed_call: int = 0
+    echoes: bool = False
+    """The prompt's last two replies are the same."""
+    nudge: bool = False
+    """The message is a harness's or another agent's way of carrying on, and not a user speaking."""
+    interrupts: bool = False
+    """The turn before it had no answer yet."""
+    media: bool = False
+
+
+class RequestedCall(Struct, array_like=True, gc=False):
+    """A tool call in the model's latest reply."""
+
+    name: str
+    id: int
+    call: int
+    """The hash of the name and arguments; 0 where the arguments are unknown."""
+    sleeps: bool = False
+    ran: bool = False
+    quoted: bool = False
+
+
+class TextReply(Struct, array_like=True, gc=False):
+    """A reply with no tool call, to which nothing has come back yet."""
+
+    text: int
+    """0 if it was empty."""
+    command: int
+    """The hash of the code that it holds, if any."""
+    start: int
+    end: int
+    summary: bool = False
+    """It answered at once a message that interrupted the work, as a summary for compaction does."""
+
+
+class Dialogue(Struct, omit_defaults=True):
+    """One conversation with a model: the user's own, or a sub-agent's."""
+
+    prompt: int = 0
+    """The hash of its latest user message."""
+    index: int = 0
+    instructions: int = 0
+    parent: int = 0
+    """The span above its first model call."""
+    blocked: GuardrailBlock | None = None
+    calls: list[RequestedCall] = []
+    requested: tuple[int, int] | None = None
+    """When the reply that holds the calls began and ended."""
+    reply: TextReply | None = None
+    history: RoundHistory = field(default_factory=RoundHistory)
+    earlier: int = 0
+    """The hash of the messages before the latest user message, once the rounds have begun to repeat."""
+    prompt_tokens: int = 0
+    growth: int = 0
+    """How many tokens the last round added to the prompt."""
+    joined_late: bool = False
+    """Its first round was quoted in a prompt, and the reply that called for it was not seen."""
+    depth: int = 0
+    """How many conversations above it have the same task, and wait for it."""
+    hands_down: bool = False
+
+    @property
+    def pending(self) -> bool:
+        """Whether any of its calls still has no result."""
+        return any(not (call.ran or call.quoted) for call in self.calls)
+
+
+class AgentTools(Struct, omit_defaults=True):
+    """The tool results of one agent whose messages are not seen."""
+
+    history: RoundHistory = field(default_factory=RoundHistory)
+    trace: int = 0
+    parent: int = 0
+    concluded: bool = False
+    """The model has spoken since in that trace, so another trace is another task."""

@@ -1,0 +1,142 @@
+"""Telling a new user turn from a repeated prompt and from a sub-agent's."""
+
+from typing import Literal
+
+from ...decisions import LoopWarn
+from ..state import DetectorState
+from .records import Dialogue, Turn
+
+_DIALOGUES = 8
+_PROMPTS = 24
+
+Place = Literal["new", "same", "earlier", "aside"]
+"""`earlier` is a user turn that is reported after a later one; `aside` is no new user turn at all."""
+
+
+def unseen_text(index: int) -> int:
+    """What stands for the hash of a message whose text was not captured."""
+    return (index + 1) << 32
+
+
+def supply_text(state: DetectorState, turn: Turn) -> None:
+    """Give a turn the text that the guard saw, where spans leave it out."""
+    if (current := state.turn) and current.text and turn.index and current.index in (0, turn.index):
+        turn.text = current.text
+
+
+def place(state: DetectorState, turn: Turn) -> Place:
+    """Where a prompt belongs among the session's turns."""
+    current = state.turn
+    if current is None or turn.index == 0:
+        return "new"
+    if not (current.text or turn.opens):
+        current.text = turn.text  # The turn was restored from the journal, which holds no text.
+    if turn.text == current.text:
+        return "new" if turn.opens and _asks_again(current, turn) else "same"
+    if _is_sub_agent(state, current, turn):
+        return "aside"
+    seen = turn.text >> 32 in state.prompts
+    if turn.start < current.start and turn.index <= current.index:
+        return "aside" if seen else "earlier"
+    if not turn.opens and (seen or any(each.prompt == turn.text for each in state.dialogues)):
+        return "aside"
+    return "new"
+
+
+def _asks_again(current: Turn, turn: Turn) -> bool:
+    # Without a reply in between, it is a retry, or the span of a call that `check` reported.
+    if current.progress is None or turn.start < current.progress:
+        return turn.index > current.index > 0
+    if not turn.trace or turn.trace != current.trace:
+        return current.index > 0 or current.answered is not None
+    # A sliding window of messages keeps the index as it is.
+    moved = turn.context != current.context or (turn.echoes and turn.context == current.answer)
+    return current.index > 0 and (turn.index != current.index or (current.answered is not None and moved))
+
+
+def _is_sub_agent(state: DetectorState, current: Turn, turn: Turn) -> bool:
+    other_agent = turn.instructions != current.instructions and current.index > 0
+    if not (other_agent or turn.index == 1):
+        return False
+    pending = any(each.pending for each in state.dialogues)
+    if turn.trace and turn.trace == current.trace:
+        return (other_agent or pending) if turn.index == 1 else (pending and not state.stop)
+    # A break leaves a call pending for good, and some system prompts hold the time of day.
+    return turn.index == 1 and other_agent and pending and not state.stop
+
+
+def count_turn(state: DetectorState, turn: Turn) -> None:
+    """Count a user's message, and remember that it was seen."""
+    state.turns += 1
+    state.count("user")
+    state.prompts = [*state.prompts[1 - _PROMPTS :], turn.text >> 32]
+
+
+def count_instructions(state: DetectorState, instructions: int) -> None:
+    """Count a system prompt, unless it was seen lately."""
+    if instructions not in state.instructions:
+        state.count("system")
+        state.instructions = [*state.instructions[1 - _DIALOGUES :], instructions]
+
+
+def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int) -> None:
+    """Start a turn, which may carry on a `dialogue`. Unless it is a nudge, it ends every active decision."""
+    count_turn(state, turn)
+    if earlier := state.turn:
+        turn.interrupts = earlier.answered is None and earlier.progress is not None
+        state.dialogues = [dialogue] if dialogue else []
+        if turn.nudge:
+            state.advice = {kind: held for kind, held in state.advice.items() if kind == LoopWarn.kind}
+        else:
+            state.stop, state.advice, state.agents, state.finished = None, {}, {}, None
+            state.model.errors = state.handoffs = 0
+        if not earlier.failure:
+            # Only a run of failures is looked at further back than one turn.
+            state.recent = [earlier]
+    elif state.stop is None or state.stop.time <= turn.start:
+        state.stop, state.agents, state.model.errors = None, {}, 0
+    state.recent = [*state.recent[1 - kept :], turn]
+
+
+def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
+    """Make the prompt's conversation the current one. True if none had this prompt."""
+    known = next((each for each in reversed(state.dialogues) if each.prompt == turn.text), None)
+    if known and not (turn.opens and _starts_over(state, known)):
+        to_front(state, known)
+        return False
+    dialogue = Dialogue(turn.text, turn.index, turn.instructions, parent, known and known.blocked)
+    if (
+        known
+        and parent != known.parent
+        and known.requested
+        and known.requested[1] <= turn.start
+        and known.pending
+    ):
+        # It began under another span while a call with the same task was running: a sub-agent of that call.
+        dialogue.depth = known.depth + 1 if known.hands_down else 1
+    add_dialogue(state, dialogue)
+    return known is None
+
+
+def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:
+    """Whether a prompt that opens is another conversation on the same text, as in a fan-out."""
+    turn = state.turn
+    finished = turn is None or turn.text != dialogue.prompt or turn.answered is not None
+    return bool(dialogue.calls) and (finished or (dialogue.pending and not (turn and turn.nudge)))
+
+
+def add_dialogue(state: DetectorState, dialogue: Dialogue) -> Dialogue:
+    """Add a conversation. Past the limit the oldest goes, and a sub-agent's before the user's."""
+    dialogues, turn = state.dialogues, state.turn
+    if len(dialogues) >= _DIALOGUES:
+        del dialogues[
+            next((at for at, old in enumerate(dialogues) if not turn or old.prompt != turn.text), 0)
+        ]
+    dialogues.append(dialogue)
+    return dialogue
+
+
+def to_front(state: DetectorState, dialogue: Dialogue) -> None:
+    """Mark a conversation as the one heard from last."""
+    if state.dialogues[-1] is not dialogue:
+        state.dialogues = [*(other for other in state.dialogues if other is not dialogue), dialogue]
