@@ -214,7 +214,9 @@ class Ledger:
         for key, before in (arrival.renamed or {}).items():
             spans = self._attribution.inheritors(trace, key)
             earlier += [span for span in spans if span.duplicates or (span.owner or {}).get(key) == before]
-            if key == SESSION and before is None and (spans or trace.guarded or trace.inheriting):
+            # The span's own log records may have come first, under the trace's id.
+            provisional = spans or trace.guarded or trace.inheriting or entry.span.owner is not None
+            if key == SESSION and before is None and provisional:
                 entry.merges = (SessionMerge(trace.id, trace.names[key], True, trace.names.get(USER, "")),)
         for span in earlier:
             self._charging.update(self._traces.records[span.trace], span, entry)
