@@ -1,4 +1,4 @@
-"""The doors to the engine: the span processor here, and the sidecar and `replay` through the command line."""
+"""The span processor, and through the command line the sidecar and `replay`."""
 
 import importlib
 from typing import TYPE_CHECKING

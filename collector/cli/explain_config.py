@@ -46,25 +46,25 @@ def _budget(budget: Budget) -> str:
     plain_names = {"global": "everything together", "request": "one model call"}
     who = plain_names.get(budget.per, f"each {'' if budget.per in SCOPES else 'value of '}{budget.per}")
     span = f" per calendar {budget.window} ({budget.timezone})" if budget.window else " in all"
-    said = [f"{budget.name}: {who} may use {size(budget.cap)}{'' if budget.per == 'request' else span}."]
+    sentences = [f"{budget.name}: {who} may use {size(budget.cap)}{'' if budget.per == 'request' else span}."]
     if budget.per not in ("global", "request", "session"):
-        said.append(f'Calls with no {budget.per} share the key "unattributed".')
+        sentences.append(f'Calls with no {budget.per} share the key "unattributed".')
     if budget.where:
         filters = " and ".join(f"{name} is {_quoted(values)}" for name, values in budget.where.items())
-        said.append(f"Only calls whose {filters} count.")
-    said += [f'"{key}" may use {size(cap)}.' for key, cap in budget.overrides.items()]
+        sentences.append(f"Only calls whose {filters} count.")
+    sentences += [f'"{key}" may use {size(cap)}.' for key, cap in budget.overrides.items()]
     if budget.alert_at:
         shares = " and ".join(f"{(share * 100).normalize():f}%" for share in sorted(set(budget.alert_at)))
-        said.append(f"An alert is raised at {shares}.")
+        sentences.append(f"An alert is raised at {shares}.")
     moves = ", ".join(f"{model} gives way to {cheap}" for model, cheap in budget.degrade_to.items())
     action = (
         _ACTIONS.get(budget.on_exceed) or f"{moves}, and other models are stopped unless they are as cheap"
     )
     if budget.shadow:
         return " ".join(
-            [*said, f"It is in shadow mode and only reports; without that, past the cap {action}."]
+            [*sentences, f"It is in shadow mode and only reports; without that, past the cap {action}."]
         )
-    return " ".join([*said, f"Past the cap, {action}."])
+    return " ".join([*sentences, f"Past the cap, {action}."])
 
 
 def _detectors(config: Config) -> Iterator[str]:

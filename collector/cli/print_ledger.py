@@ -84,7 +84,7 @@ def print_session(record: Record) -> None:
         for decision in record["decisions"]:
             print_decision(out, decision)
     # A cap that another session filled stops this one too, with no decision of its own.
-    told = [decision["suggestion"] for decision in record["decisions"][-1:]]
-    if record["state"] != "continue" and record["standing"]["suggestion"] not in told:
+    shown = [decision["suggestion"] for decision in record["decisions"][-1:]]
+    if record["state"] != "continue" and record["standing"]["suggestion"] not in shown:
         out.print("\nStanding now", style="bold")
         print_decision(out, record["standing"])

@@ -132,14 +132,16 @@ class Ingester:
         self, request: ExportTraceServiceRequest, annotations: Annotations, *, plain: bool
     ) -> None:
         read = list(read_spans(request, self._reader, self._throttle.yield_to_checks, plain=plain))
-        # Exporters group spans by library, but chunks must keep the order of events, within a trace and
-        # across a session's traces. Keeping a trace together also makes each chunk touch few records.
-        if decoded := [raw for _, raw, _ in read if raw]:
+        decoded = [raw for _, raw, _ in read if raw]
+        self._last_was_plain = not decoded
+        in_chunks = self._throttle.needs_chunks(len(read))
+        if in_chunks and decoded:
+            # The ledger orders the spans of one commit, but chunks must keep the order of events too, within
+            # a trace and across a session's traces. Keeping a trace together also touches fewer records.
             read.sort(key=lambda each: each[2].order)
             places: dict[str, int] = {}
             read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
-        self._last_was_plain = not decoded
-        verdicts = self._ingest([observation for _, _, observation in read])
+        verdicts = self._ingest([observation for _, _, observation in read], in_chunks=in_chunks)
         if not self._forwarder:
             return
         self._dedup.record_emitted(decoded)
@@ -162,8 +164,9 @@ class Ingester:
                 elif self._dedup.is_new(decision, judged=False):
                     annotations.link(decision, observation.service)
 
-    def _ingest(self, found: Sequence[Observation]) -> list[Verdict]:
-        verdicts = [verdict for part in self._throttle.chunks(found) for verdict in self._commit(part)]
+    def _ingest(self, found: Sequence[Observation], *, in_chunks: bool = True) -> list[Verdict]:
+        chunks = self._throttle.chunks(found) if in_chunks else [found]
+        verdicts = [verdict for chunk in chunks if chunk for verdict in self._commit(chunk)]
         self._metrics.saw(found)
         return verdicts
 

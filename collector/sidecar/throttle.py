@@ -14,7 +14,7 @@ _RECENT_SECONDS = 60
 _LONGEST_WAIT = 0.005
 _MAX_CHUNK = 1024
 _MIN_CHUNK_SECONDS, _MAX_CHUNK_SECONDS = 0.002, 0.02
-_GENAI_SPAN, _PLAIN_SPAN = 100e-6, 5e-6
+_GENAI_SPAN, _PLAIN_SPAN = 60e-6, 3e-6
 """Roughly the seconds that the engine computes for."""
 
 
@@ -46,6 +46,10 @@ class IngestThrottle:
             self._no_checks.wait(_LONGEST_WAIT)
             self._busy_until = time.monotonic() + min(time.monotonic() - started, _LONGEST_WAIT)
 
+    def needs_chunks(self, spans: int) -> bool:
+        """Whether a batch of this size would hold up checks if it were committed whole."""
+        return spans > _MAX_CHUNK or self._checked_recently()
+
     def chunks(self, found: Sequence[Observation]) -> Iterator[Sequence[Observation]]:
         """A batch in chunks, each to be committed before the next is asked for.
 
@@ -56,7 +60,7 @@ class IngestThrottle:
         while start < len(found):
             self.yield_to_checks()
             end = start + _MAX_CHUNK
-            if time.monotonic() - self._last_check < _RECENT_SECONDS:
+            if self._checked_recently():
                 recent = sorted(self._durations.copy())
                 seconds, end = (
                     min(max(recent[len(recent) // 4] / 2, _MIN_CHUNK_SECONDS), _MAX_CHUNK_SECONDS),
@@ -67,3 +71,6 @@ class IngestThrottle:
                     end += 1
             yield found[start:end]
             start = end
+
+    def _checked_recently(self) -> bool:
+        return time.monotonic() - self._last_check < _RECENT_SECONDS

@@ -13,7 +13,7 @@ from .section import RawSection, Seconds, Section
 from .text import GuardrailRule
 
 
-class Identity(Section):
+class IdentitySettings(Section):
     """Attributes that name the session and the user, read before the usual ones."""
 
     session: list[str] = []
@@ -46,7 +46,7 @@ class Config(Section):
     budgets: list[Budget] = []
     prices: dict[str, Price] = {}
     pricing: Pricing = Pricing()
-    identity: Identity = Identity()
+    identity: IdentitySettings = IdentitySettings()
     detectors: DetectorSettings = DetectorSettings()
     guardrail: GuardrailRule = GuardrailRule()
     content: Content = Content()

@@ -175,7 +175,7 @@ def test_decision_log_gets_each_decision(backend, tmp_path):
 
 
 def test_evidence_keeps_its_types_and_a_count_too_large_for_otlp_becomes_text():
-    evidence = {"flag": True, "count": 3, "share": 0.5, "tools": ["a", "b"], "huge": 2**70}
+    evidence = {"flag": True, "count": 3, "share": 0.5, "tools": ("a", "b"), "huge": 2**70}
     annotations = Annotations(content=False)
     annotations.link(CircuitBreak("why", evidence=evidence), "shop")
     (event,) = annotations.linked.resource_spans[0].scope_spans[0].spans[0].events
