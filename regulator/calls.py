@@ -123,7 +123,7 @@ def release(pipeline: Pipeline, name: str) -> None:
 
 
 def _ingest(pipeline: Pipeline, observation: Observation) -> None:
-    pipeline.ingest(span_records([observation], pipeline.now)[0], [observation.events])
+    pipeline.ingest(span_records([observation], pipeline.now), [observation.events])
 
 
 def _record_settlement(

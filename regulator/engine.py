@@ -60,7 +60,7 @@ class Regulator:
         store = store or self.config.store or "memory"
         self._store = open_store(store) if isinstance(store, str) else store
         self.clock = clock
-        self._subscribers: tuple[tuple[Callable[[Update], None], type[Update] | None], ...] = ()
+        self._subscribers: tuple[Callable[[Sequence[Update]], None], ...] = ()
         self._reconfigured: tuple[Callable[[Config], None], ...] = ()
         self._swept = self._expired = clock()
         self._latest_pipeline: Pipeline | None = None
@@ -109,10 +109,10 @@ class Regulator:
         self._sweep_if_due()
         return self._write(lambda pipeline: calls.record_event(pipeline, where, event, traced=bool(trace_id)))
 
-    def ingest(self, observations: Sequence[Observation]) -> list[Verdict]:
+    def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
         """Take what spans and log records said, all or nothing. Returns what to add to each."""
         job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
-        self._ready_store().transact(job.run, job.size, job.spans)
+        self._ready_store().transact(job.run)
         self._publish(job.updates)
         return job.verdicts
 
@@ -260,17 +260,24 @@ class Regulator:
 
         return self._write(forget)
 
-    def subscribe(
-        self, callback: Callable[[Update], None], only: type[Update] | None = None
-    ) -> Callable[[], None]:
-        """Hear of each update, or of one kind `only`, once it is committed.
+    def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
+        """Hear of each update once it is committed, on any thread. Returns the function that unsubscribes."""
 
-        The callback may run on any thread. Returns the function that unsubscribes.
-        """
-        self._subscribers += ((callback, only),)
+        def one_by_one(updates: Sequence[Update]) -> None:
+            for update in updates:
+                try:
+                    callback(update)
+                except Exception as error:
+                    _log_failure(callback, error)
+
+        return self.subscribe_to_batches(one_by_one)
+
+    def subscribe_to_batches(self, callback: Callable[[Sequence[Update]], None]) -> Callable[[], None]:
+        """As `subscribe`, with one call for all the updates of a span or a batch."""
+        self._subscribers += (callback,)
 
         def unsubscribe() -> None:
-            self._subscribers = tuple(other for other in self._subscribers if other[0] is not callback)
+            self._subscribers = tuple(other for other in self._subscribers if other is not callback)
 
         return unsubscribe
 
@@ -349,10 +356,13 @@ class Regulator:
         ):
             self._write(partial(close, silent))
 
-    def _pipeline_for(self, tx: Transaction, policy: Policy) -> Pipeline:
+    def _pipeline_for(self, tx: Transaction, policy: Policy, now: int) -> Pipeline:
+        """The transaction's pipeline, ready for one piece of work."""
         pipeline = self._latest_pipeline
         if pipeline is None or pipeline.tx is not tx or pipeline.policy is not policy:
             pipeline = self._latest_pipeline = Pipeline(tx, policy)
+        pipeline.now = tx.now = now
+        pipeline.updates = []
         return pipeline
 
     def _bound(self, work: Callable[[Pipeline], T]) -> Callable[[Transaction], tuple[T, list[Update]]]:
@@ -360,9 +370,9 @@ class Regulator:
         now, policy = self.clock(), self._policy
 
         def run(tx: Transaction) -> tuple[T, list[Update]]:
-            pipeline = self._pipeline_for(tx, policy)
-            updates = pipeline.begin(now)
-            return work(pipeline), updates
+            pipeline = self._pipeline_for(tx, policy, now)
+            pipeline.carried, tx.size = False, tx.size + _EVENT_BYTES
+            return work(pipeline), pipeline.updates
 
         return run
 
@@ -378,19 +388,21 @@ class Regulator:
         return self._read(run, ranked=False)
 
     def _write(self, work: Callable[[Pipeline], T]) -> T:
-        result, updates = self._ready_store().transact(self._bound(work), _EVENT_BYTES)
+        result, updates = self._ready_store().transact(self._bound(work))
         self._publish(updates)
         return result
 
-    def _publish(self, updates: list[Update]) -> None:
-        for callback, only in self._subscribers:
-            for update in updates:
-                try:
-                    if only is None or type(update) is only:
-                        callback(update)
-                except Exception as error:
-                    message = "A subscriber failed; it stays subscribed, and this is logged once"
-                    log_once(f"subscriber {id(callback)}", logging.ERROR, message, error=error)
+    def _publish(self, updates: Sequence[Update]) -> None:
+        for callback in self._subscribers if updates else ():
+            try:
+                callback(updates)
+            except Exception as error:
+                _log_failure(callback, error)
+
+
+def _log_failure(subscriber: object, error: Exception) -> None:
+    message = "A subscriber failed; it stays subscribed, and this is logged once"
+    log_once(f"subscriber {id(subscriber)}", logging.ERROR, message, error=error)
 
 
 def decide(pipeline: Pipeline, session: str, user: str) -> AnyDecision:

@@ -50,9 +50,7 @@ class Extras(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     """Document pages that are billed one by one, as OCR is."""
 
     def __post_init__(self) -> None:
-        for count in astuple(self):
-            if type(count) is not int or not 0 <= count <= MAX_TOKENS:
-                raise _bad_count(self, count)
+        _check_counts(self, astuple(self))
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):
@@ -69,14 +67,21 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     """Audio, images, searches and the like. None, not an empty `Extras`, for a call of plain text."""
 
     def __post_init__(self) -> None:
-        for count in astuple(self)[:-1]:
-            if type(count) is not int or not 0 <= count <= MAX_TOKENS:
-                raise _bad_count(self, count)
+        # One test passes nearly all usage: `|` takes only ints, and keeps any sign and any high bit.
+        reads, writes, hourly = self.cache_read_tokens, self.cache_write_tokens, self.cache_write_1h_tokens
+        try:
+            bits = self.input_tokens | self.output_tokens | self.reasoning_tokens | reads | writes | hourly
+            if 0 <= bits <= MAX_TOKENS:
+                return
+        except TypeError:
+            pass
+        _check_counts(self, astuple(self)[:-1])
 
 
-def _bad_count(counts: Struct, count: object) -> ValueError:
-    name = next(name for name in counts.__struct_fields__ if getattr(counts, name) is count)
-    return ValueError(f"{name} must be a whole number from 0 to {MAX_TOKENS:,}, not {count!r}")
+def _check_counts(owner: Struct, counts: tuple[object, ...]) -> None:
+    for name, count in zip(owner.__struct_fields__, counts, strict=False):
+        if type(count) is not int or not 0 <= count <= MAX_TOKENS:
+            raise ValueError(f"{name} must be a whole number from 0 to {MAX_TOKENS:,}, not {count!r}")
 
 
 class SideCall(Struct, frozen=True, array_like=True, gc=False):
@@ -141,7 +146,7 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
         return self.usd is not None or bool(self.billed_usd or self.library_usd or self.side_calls)
 
 
-class TurnStart(Struct, frozen=True):
+class TurnStart(Struct, frozen=True, gc=False):
     """The user's latest message. Each prompt of a turn repeats it; the regulator tells which is new."""
 
     text: str
@@ -157,14 +162,14 @@ class TurnStart(Struct, frozen=True):
     """The message also holds an image or a file, which may be new though its text is not."""
 
 
-class Token(Struct, frozen=True):
+class Token(Struct, frozen=True, gc=False):
     """One token of the answer."""
 
     text: str
     logprob: float | None = None
 
 
-class TurnComplete(Struct, frozen=True):
+class TurnComplete(Struct, frozen=True, gc=False):
     """A final answer: a reply that asks for no tool."""
 
     text: str
@@ -188,7 +193,7 @@ class UserCorrection(Struct, frozen=True):
     task: str = ""
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, gc=False):
     """A request for a tool. `arguments` is JSON or plain text; None means that it was not captured."""
 
     name: str
@@ -196,7 +201,7 @@ class ToolCall(Struct, frozen=True):
     call_id: str = ""
 
 
-class ToolResult(Struct, frozen=True):
+class ToolResult(Struct, frozen=True, gc=False):
     """A tool's result, or its error's text. None means that it was not captured."""
 
     name: str
@@ -217,7 +222,7 @@ Source = Literal["span", "open", "log", "settlement", "direct"]
 """`open` is an ancestor that has not ended; `log` knows nothing of its span but the ids."""
 
 
-class Observation(Struct):
+class Observation(Struct, gc=False):
     """What one span, or the log records of one span, told us. Ids are lower-case hex."""
 
     trace_id: str

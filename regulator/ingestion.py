@@ -2,113 +2,114 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from .decisions import AnyDecision
-from .events import Event, Observation
+from .events import Observation
 from .ledger import SpanRecord, span_records
-from .pipeline import Pipeline, Verdict
+from .pipeline import NOTHING, Pipeline, Verdict
 from .policy import Policy
 from .runtime import log_once
 from .stores import Transaction
 from .stores.table import encode
 from .updates import DecisionUpdate, Update
 
+_SPAN_BYTES = 500
+"""About what a waiting span takes, besides its text."""
 
-class _JournalEntry(Struct, array_like=True):
+
+class _JournalEntry(Struct, array_like=True, gc=False):
     """Part of the journal's format."""
 
     now: int
     spans: Raw
     """The `SpanRecord`s as they came, before the ledger added to them."""
-    verdicts: list[tuple[int, int, list[AnyDecision]]]
+    verdicts: Sequence[tuple[int, int, Sequence[AnyDecision]]] = ()
     """The index, the turns and the decisions of each span that had any."""
 
 
 _decode_entry = msgspec.json.Decoder(_JournalEntry).decode
 _decode_spans = msgspec.json.Decoder(list[SpanRecord]).decode
+_events_of = attrgetter("events")
+_pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
-class Ingestion:
+class Ingestion(Struct, gc=False):
     """`pipeline_for` joins the stages for a transaction, and `publish` takes the updates once committed."""
 
-    __slots__ = (
-        "_encoded", "_events", "_fresh", "_now", "_pipeline_for", "_policy", "_publish", "_restored",
-        "first_verdicts", "size", "spans", "updates", "verdicts",
-    )  # fmt: skip
-
-    def __init__(
-        self,
-        observations: Sequence[Observation],
-        now: int,
-        policy: Policy,
-        pipeline_for: Callable[[Transaction, Policy], Pipeline],
-        publish: Callable[[list[Update]], None],
-    ) -> None:
-        self._now, self._policy, self._pipeline_for, self._publish = now, policy, pipeline_for, publish
-        spans, self.size = span_records(observations, now)
-        # The ledger changes and keeps the records, so a second run takes a copy from here.
-        self._fresh: list[SpanRecord] | None = spans
-        self._encoded, self.spans = encode(spans), len(spans)
-        self._events: list[Sequence[Event]] = [observation.events for observation in observations]
-        self._restored = False
-        self.first_verdicts: list[Verdict] = []
-        """Those that were put on the spans."""
-        self.verdicts: list[Verdict] = []
-        self.updates: list[Update] = []
-
-    def restore(self, entry: bytes) -> bool:
-        """Become the job that a journal's entry holds. False if the entry was cut short."""
-        try:
-            self._now, spans, verdicts = msgspec.structs.astuple(_decode_entry(entry))
-            self._encoded = bytes(spans)
-            self._fresh = _decode_spans(self._encoded)
-        except msgspec.DecodeError:
-            log_once(
-                "journal entry",
-                logging.WARNING,
-                "A journal entry was cut short, as by a full disk, and is skipped",
-            )
-            return False
-        self._events, self._restored = [()] * len(self._fresh), True
-        self.first_verdicts = [Verdict() for _ in self._fresh]
-        for index, turns, decisions in verdicts:
-            self.first_verdicts[index] = Verdict(None, decisions, turns)
-        return True
+    observations: Sequence[Observation]
+    """Empty for a job that was read from a journal."""
+    now: int
+    policy: Policy
+    pipeline_for: Callable[[Transaction, Policy, int], Pipeline]
+    publish: Callable[[Sequence[Update]], None]
+    encoded: bytes | None = None
+    """Its spans as the journal holds them. Empty until they are encoded; None if they need not be."""
+    shown: Sequence[Verdict] = ()
+    """The verdicts of its first run, which were put on the spans."""
+    verdicts: Sequence[Verdict] = ()
+    updates: Sequence[Update] = ()
 
     def run(self, tx: Transaction) -> None:
-        spans, self._fresh = self._fresh or _decode_spans(self._encoded), None
-        pipeline = self._pipeline_for(tx, self._policy)
-        self.updates = pipeline.begin(self._now, carried=True)
-        self.verdicts = pipeline.ingest(spans, self._events, self.first_verdicts if self._restored else ())
-        self.first_verdicts = self.first_verdicts or self.verdicts
+        pipeline, observations = self.pipeline_for(tx, self.policy, self.now), self.observations
+        pipeline.carried, self.updates = True, pipeline.updates
+        if self.encoded and not observations:
+            spans = _decode_spans(self.encoded)
+            self.verdicts = pipeline.ingest(spans, [()] * len(spans), self.shown)
+            return
+        spans = span_records(observations, self.now)
+        if self.encoded is not None:
+            self.encoded = self.encoded or encode(spans)
+        events = [*map(_events_of, observations)]
+        if not tx.source:
+            # The job may wait in memory. Packing its events is the quickest way to measure their text.
+            try:
+                tx.size += len(_pack(events)) + _SPAN_BYTES * len(spans)
+            except UnicodeEncodeError:
+                tx.size += len(encode(events))
+        self.verdicts = pipeline.ingest(spans, events)
+        self.shown = self.shown or self.verdicts
 
     def journal_entry(self) -> tuple[bytes, bytes]:
-        verdicts = [
-            (index, verdict.turns, [replace(decision, content={}) for decision in verdict.decisions])
-            for index, verdict in enumerate(self.verdicts)
-            if verdict.turns or verdict.decisions
-        ]
-        return self._policy.journal_header, encode(_JournalEntry(self._now, Raw(self._encoded), verdicts))
+        entry = _JournalEntry(self.now, Raw(self.encoded or b"[]"))
+        for index, verdict in enumerate(self.verdicts):
+            if verdict.turns or verdict.decisions:
+                decisions = [replace(decision, content={}) for decision in verdict.decisions]
+                entry.verdicts = [*entry.verdicts, (index, verdict.turns, decisions)]
+        return self.policy.journal_header, encode(entry)
+
+    def restore(self, line: bytes) -> bool:
+        """Become the job that a journal's entry holds. False if the entry was cut short."""
+        try:
+            entry = _decode_entry(line)
+            shown = [NOTHING] * len(_decode_spans(entry.spans))
+        except msgspec.DecodeError:
+            log_once("journal entry", logging.WARNING, "A journal entry was cut short, and is skipped")
+            return False
+        for index, turns, decisions in entry.verdicts:
+            shown[index] = Verdict(None, decisions, turns)
+        self.now, self.encoded, self.shown = entry.now, bytes(entry.spans), shown
+        return True
 
     def drop_text(self) -> None:
-        self._events = []
+        self.observations, self.encoded = (), None
 
     def committed(self) -> None:
         updates = self.updates
-        if self.verdicts is not self.first_verdicts:
+        if self.verdicts is not self.shown:
             # A decision that arose only on the true records missed its span.
-            shown = {_identity(decision) for verdict in self.first_verdicts for decision in verdict.decisions}
+            shown = {_identity(decision) for verdict in self.shown for decision in verdict.decisions}
             updates = [
                 replace(update, carried=False)
                 if isinstance(update, DecisionUpdate) and _identity(update.decision) not in shown
                 else update
                 for update in updates
             ]
-        self._publish(updates)
+        self.publish(updates)
 
 
 def _identity(decision: AnyDecision) -> tuple[str, str, object]:

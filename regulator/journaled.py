@@ -86,13 +86,16 @@ class JournaledRegulator(Regulator):
                             self._refresh(self._buffered)
                 self._is_open = True
 
-    def ingest(self, observations: Sequence[Observation]) -> list[Verdict]:
+    def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
         """Raises `StoreError` only if the spans are neither in the store nor held for it."""
         if not self._is_open:
             self.open()
         self.worker.start()
+        job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
         if (buffered := self._buffered) is None:
-            return super().ingest(observations)
+            self._store.transact(job.run)
+            self._publish(job.updates)
+            return job.verdicts
         if self._wait and not buffered.behind:
             try:
                 return super().ingest(observations)
@@ -101,10 +104,10 @@ class JournaledRegulator(Regulator):
             except StoreError as error:
                 buffered.behind = True
                 self._on_error(error)
-        job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
+        job.encoded = b""
         if not buffered.defer(job, sync=self._wait) and self._wait:
             raise StoreUnavailableError("neither the store nor the journal can be written")
-        return job.first_verdicts
+        return job.shown
 
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """If the store does not answer within a tenth of a second, this goes by what the process knows."""

@@ -23,10 +23,10 @@ from .runtime import log_once
 from .sessions.session import SESSIONS, Session
 from .sessions.tracking import Sessions
 from .stores import StoreError, Transaction
-from .updates import CostUpdate, DecisionUpdate, Measure, Update
+from .updates import CostUpdate, DecisionUpdate, Update
 
 
-class Verdict(Struct, gc=False):
+class Verdict(Struct, frozen=True, gc=False):
     """What to add to one span."""
 
     pico: int | None = None
@@ -36,8 +36,11 @@ class Verdict(Struct, gc=False):
     """How many user turns it began."""
 
 
+NOTHING = Verdict()
+
+
 class Pipeline:
-    """The stages, joined for one transaction. Call `begin` before each piece of work."""
+    """The stages, joined for one transaction. Each piece of work first sets `now` and a new `updates`."""
 
     def __init__(self, tx: Transaction, policy: Policy) -> None:
         self.tx, self.policy = tx, policy
@@ -45,15 +48,11 @@ class Pipeline:
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
         self._memories = tx[MEMORIES]
-        self._lifetimes = replace(policy.lifetimes)
-        self.begin(0)
-
-    def begin(self, now: int, *, carried: bool = False) -> list[Update]:
-        """Returns the list that collects what subscribers will hear. `carried` is as in `DecisionUpdate`."""
-        self.now, self._carried = now, carried
-        self._lifetimes.now, self.tx.lifetimes = -(-now // SECOND), self._lifetimes
-        self._updates: list[Update] = []
-        return self._updates
+        self.now, self.carried = 0, False
+        """With `carried` as in `DecisionUpdate`."""
+        self.updates: list[Update] = []
+        """What subscribers will hear of the present piece of work."""
+        tx.lifetimes = policy.lifetimes
 
     def ingest(
         self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]], earlier: Sequence[Verdict] = ()
@@ -62,68 +61,62 @@ class Pipeline:
 
         Spans from a journal have no events. In their place come the `earlier` verdicts on them.
         """
-        verdicts = [Verdict() for _ in spans]
+        verdicts = [NOTHING] * len(spans)
         entries = self.ledger.record(spans, events, self.now)
         if self.tx.source:
             self._prefetch(entries)
         for entry in entries:
-            given, span, verdict = spans[entry.index], entry.span, verdicts[entry.index]
-            logs = span.logs if given.source == "log" else None
+            index, span, names = entry.index, entry.span, entry.names
+            given, turns, session = spans[index], 0, None
             if not entry.new:
-                verdict.pico, verdict.decisions = (
-                    (None, logs.decisions) if logs else (span.shown_pico, span.decisions)
-                )
+                verdicts[index] = _repeated_verdict(span, given)
                 continue
-            decisions = self.apply_corrections(entry) if entry.merges or entry.corrections else []
-            if entry.events or entry.call or (earlier and entry.session):
-                decisions += self._detect(entry, given, verdict, earlier[entry.index] if earlier else None)
+            decisions = self.apply_corrections(entry) if entry.corrections or entry.merges else []
+            if names is not None and (entry.events or entry.call or earlier):
+                user, named = names.get(USER, ""), SESSION in names
+                session = self.sessions.visit(
+                    entry.session, named, user, given.service, given.start, given.end
+                )
+                turns = session.detectors.turns
+                decisions += (
+                    self._restore(session, earlier[index]) if earlier else self._detect(session, entry, given)
+                )
+                turns = session.detectors.turns - turns
             for charge in entry.charges:
-                decisions += self._apply(charge, first=True)
-            if given.cost and not logs:
-                verdict.pico = span.shown_pico
+                decisions += self._apply(charge, True, session)
             if decisions:
-                verdict.decisions = (*verdict.decisions, *decisions)
-                # A resend gets the same decisions.
-                if logs:
-                    logs.decisions += tuple(map(self.policy.storable, decisions))
-                elif given.source != "open":
-                    span.decisions += tuple(map(self.policy.storable, decisions))
+                self._keep_for_resends(span, given, decisions)
+            if decisions or turns or given.cost:
+                pico = None if given.source == "log" else span.shown_pico
+                verdicts[index] = Verdict(pico, (*verdicts[index].decisions, *decisions), turns)
         return verdicts
 
     def apply_corrections(self, entry: LedgerEntry) -> list[AnyDecision]:
         """Move sessions and charges as a late span or a better report requires."""
         decisions = [decision for merge in entry.merges for decision in self._merge(merge)]
         return decisions + [
-            decision for charge in entry.corrections for decision in self._apply(charge, first=False)
+            decision for charge in entry.corrections for decision in self._apply(charge, False)
         ]
 
     def observe(self, session: Session, origin: Origin, events: Sequence[Event]) -> list[AnyDecision]:
         """Show events to the detectors, and announce what they decide."""
-        measures: list[Measure] = []
         try:
             decisions = self.policy.detectors.observe(
-                session.detectors, origin, events, self._memories, measures
+                session.detectors, origin, events, self._memories, self.updates
             )
         except StoreError:
             raise
         except Exception as error:
-            kind = type(error).__name__
-            log_once(
-                f"detector {kind}",
-                logging.ERROR,
-                "A detector failed with %s and was skipped; spend is still counted",
-                kind,
-                error=error,
-            )
+            message = "A detector failed with %s and was skipped; spend is still counted"
+            log_once(f"detector {type(error)}", logging.ERROR, message, type(error).__name__, error=error)
             decisions = []
-        self._updates += measures
         for event in events:
             if type(event) is ToolResult:
                 if event.quoted and (event.failed or not session.has_replies):
-                    self.sessions.recount_tools(session, session.detectors.quoted, self._updates)
+                    self.sessions.recount_tools(session, session.detectors.quoted, self.updates)
             elif not session.has_replies and type(event) in (ToolCall, TurnComplete):
                 session.has_replies = True
-                self.sessions.recount_tools(session, session.detectors.quoted, self._updates)
+                self.sessions.recount_tools(session, session.detectors.quoted, self.updates)
         for decision in decisions:
             self.announce(session, decision)
         return decisions
@@ -131,14 +124,14 @@ class Pipeline:
     def count_tool(self, session: Session, event: ToolCall | ToolResult) -> None:
         """Count a tool that a caller reports with no span, and so outside the ledger."""
         if isinstance(event, ToolCall):
-            self.sessions.count_tool(session, event.name, self._updates, requested=1)
+            self.sessions.count_tool(session, event.name, self.updates, requested=1)
         elif not event.quoted:
-            self.sessions.count_tool(session, event.name, self._updates, ran=1, failed=event.failed)
+            self.sessions.count_tool(session, event.name, self.updates, ran=1, failed=event.failed)
 
     def announce(self, session: Session, decision: AnyDecision) -> None:
         """Record a decision that has just arisen, and pass it to subscribers."""
         self.sessions.add_decision(session, self.policy.storable(decision), self.now)
-        self._updates.append(DecisionUpdate(decision, session.service, session.user, self._carried))
+        self.updates.append(DecisionUpdate(decision, session.service, session.user, self.carried))
 
     def active(self, session: Session, user: str = "") -> list[AnyDecision]:
         """Every decision that stands for a session now. `user` is who asks, if not the session's user."""
@@ -169,45 +162,39 @@ class Pipeline:
             decision, evidence=evidence, session=session.id, trace_id=trace_id, span_id=span_id, time=time
         )
 
-    def _apply(self, charge: Charge, *, first: bool) -> list[AnyDecision]:
+    def _apply(self, charge: Charge, first: bool, session: Session | None = None) -> list[AnyDecision]:
         """Pass one signed charge to its session, its budgets and subscribers."""
-        names, start = charge.names, charge.time
-        if charge.sign > 0:
-            user, end = names.get(USER, ""), start + charge.duration
-            session = self.sessions.visit(charge.session, SESSION in names, user, charge.service, start, end)
-        else:
-            session = self.sessions.records[charge.session]
+        if session is None or session.id != charge.session:
+            session = self.sessions.charged_by(charge)
         if not isinstance(charge, CostUpdate):
-            self.sessions.add_tools(session, charge, self._updates)
+            self.sessions.add_tools(session, charge, self.updates)
             return []
-        if first and 0 < session.break_at <= start and self._is_stopped(session):
+        if session.break_at and first and session.break_at <= charge.time and self._is_stopped(session):
             charge = replace(charge, after_break=True)
         self.sessions.add_call(session, charge)
-        self._updates.append(charge)
-        decisions = self.budgets.add(charge, session.budgets, first=first) if self.policy.rules else []
-        for place, found in enumerate(decisions):
-            decisions[place] = self.placed(
-                found, session, charge.trace_id, charge.span_id, start + charge.duration
-            )
-            self.announce(session, decisions[place])
+        self.updates.append(charge)
+        if not (self.policy.rules and (decisions := self.budgets.add(charge, session.budgets, first=first))):
+            return []
+        cause = (charge.trace_id, charge.span_id, charge.time + charge.duration)
+        decisions = [self.placed(decision, session, *cause) for decision in decisions]
+        for decision in decisions:
+            self.announce(session, decision)
         return decisions
 
-    def _detect(
-        self, entry: LedgerEntry, given: SpanRecord, verdict: Verdict, earlier: Verdict | None
-    ) -> list[AnyDecision]:
-        span, names = entry.span, entry.names
-        user, start, end = names.get(USER, ""), given.start, given.end
-        session = self.sessions.visit(entry.session, SESSION in names, user, given.service, start, end)
-        if earlier:
-            return self._restore(session, earlier)
-        cause, turns = span.id if given.source == "log" else span.cause, session.detectors.turns
+    def _detect(self, session: Session, entry: LedgerEntry, given: SpanRecord) -> list[AnyDecision]:
+        span = entry.span
+        cause = span.id if given.source in ("span", "log") else span.cause
         origin = Origin(
-            session.id, session.user, given.service, span.trace, cause, start, end,
+            session.id, session.user, given.service, span.trace, cause, given.start, given.end,
             session.named, entry.call, False, self.now, span.parent,
         )  # fmt: skip
-        decisions = self.observe(session, origin, entry.events)
-        verdict.turns = session.detectors.turns - turns
-        return decisions
+        return self.observe(session, origin, entry.events)
+
+    def _keep_for_resends(self, span: SpanRecord, given: SpanRecord, decisions: list[AnyDecision]) -> None:
+        if given.source == "log" and span.logs:
+            span.logs.decisions += tuple(map(self.policy.storable, decisions))
+        elif given.source != "open":
+            span.decisions += tuple(map(self.policy.storable, decisions))
 
     def _restore(self, session: Session, earlier: Verdict) -> list[AnyDecision]:
         """Keep what the detectors made of a span whose text is gone. Budgets decide afresh."""
@@ -235,8 +222,8 @@ class Pipeline:
         decisions = self.policy.detectors.merge(
             session.detectors, state, session.id, session.user, self._memories
         )
-        sessions.recount_tools(provisional, state.quoted, self._updates)
-        sessions.recount_tools(session, session.detectors.quoted, self._updates)
+        sessions.recount_tools(provisional, state.quoted, self.updates)
+        sessions.recount_tools(session, session.detectors.quoted, self.updates)
         for decision in decisions:
             self.announce(session, decision)
         return decisions
@@ -257,3 +244,10 @@ class Pipeline:
         }
         users = {user for entry in entries if entry.events and (user := entry.names.get(USER))}
         self.tx.prefetch((SESSIONS, sessions), (MEMORIES, users), *self.budgets.accounts_for(charges))
+
+
+def _repeated_verdict(span: SpanRecord, given: SpanRecord) -> Verdict:
+    """A resend gets what the span got the first time."""
+    if given.source == "log" and span.logs:
+        return Verdict(None, span.logs.decisions)
+    return Verdict(span.shown_pico, span.decisions)

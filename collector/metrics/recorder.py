@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final, TypeVar
 
 from msgspec import Struct
@@ -65,7 +65,8 @@ class Metrics:
         """Once closed: until when the gauges are reported, and their last values."""
         self._reset()
         watch_forks(self)
-        self._unsubscribe = regulator.subscribe(self._on_update)
+        self._unsubscribe = regulator.subscribe_to_batches(self._on_updates)
+        regulator.on_reconfigure(lambda _: self._aggregate_unless_busy())  # What waits had the old prices.
 
     def publish(self, meter_provider: MeterProvider) -> None:
         """Report through the provider, whenever it collects."""
@@ -144,8 +145,7 @@ class Metrics:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._charges: list[tuple[CostUpdate, int]] = []
-        self._other_updates: list[Update] = []
+        self._updates: list[Update] = []
         self._dialects: list[str] = []
         self._gaps: list[str] = []
         self._faults: list[str] = []
@@ -171,16 +171,9 @@ class Metrics:
         self._services: set[str] = set()
         self._add_services([""])
 
-    def _on_update(self, update: Update) -> None:
-        if type(update) is CostUpdate:
-            if self._regulator.prices is not self._spend.prices:
-                self._aggregate_unless_busy()  # What waits was charged at the old prices.
-            self._charges.append((update, self._regulator.clock() if update.doubtful else 0))
-            waiting = len(self._charges)
-        else:
-            self._other_updates.append(update)
-            waiting = len(self._other_updates)
-        if waiting >= BATCH:
+    def _on_updates(self, updates: Sequence[Update]) -> None:
+        self._updates += updates
+        if len(self._updates) >= BATCH:
             self._aggregate_unless_busy()
 
     def _aggregate_unless_busy(self) -> None:
@@ -194,9 +187,11 @@ class Metrics:
         for metric, names in ((m.READ, self._dialects), (m.GAPS, self._gaps), (m.MALFORMED, self._faults)):
             for name, times in Counter(filter(None, _drain(names))).items():
                 self._counters[metric].add((name,), times)
-        charges, others = _drain(self._charges), _drain(self._other_updates)
-        self._updated |= bool(charges or others)
-        self._add_services({update.service for update, _ in charges} | {update.service for update in others})
+        updates = _drain(self._updates)
+        charges = [update for update in updates if type(update) is CostUpdate]
+        others = [update for update in updates if type(update) is not CostUpdate]
+        self._updated |= bool(updates)
+        self._add_services({update.service for update in updates})
         self._spend.add(charges)
         self._add_others(others)
 

@@ -56,11 +56,11 @@ class SpendTotals:
         self.prices = regulator.prices
         """The prices by which costs are split into types."""
 
-    def add(self, updates: Iterable[tuple[CostUpdate, int]]) -> None:
-        """Take updates in order. A provisional one comes with the time at which it arrived."""
+    def add(self, updates: Iterable[CostUpdate]) -> None:
+        """Take updates in order."""
         new: list[CostUpdate] = []
         corrections: list[CostUpdate] = []
-        for update, arrived in updates:
+        for update in updates:
             if update.sign < 0:
                 corrections += self._withdraw(update)
             elif self._withdrawn and update.calls:
@@ -68,8 +68,8 @@ class SpendTotals:
                 self._withdrawn -= 1
                 corrections.append(update)
             elif update.doubtful and update.call not in self._held:
-                new += self._pop_due(arrived)
-                self._held[update.call] = (arrived + self._hold, update)
+                new += self._pop_due(update.first_charged)
+                self._held[update.call] = (update.first_charged + self._hold, update)
             else:
                 new.append(update)
         self._count(new, timed=True)

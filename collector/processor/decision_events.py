@@ -1,5 +1,6 @@
 """Decisions as span events."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from opentelemetry import trace
@@ -49,7 +50,8 @@ class DecisionEvents:
             self.source, self._searched = sdk.provider_of(self._processor), True
         return self.source
 
-    def on_update(self, update: Update) -> None:
-        """Emit a decision that no span in hand could take."""
-        if type(update) is DecisionUpdate and not update.carried:
-            self.emit(update.decision, None)
+    def on_updates(self, updates: Sequence[Update]) -> None:
+        """Emit the decisions that no span in hand could take."""
+        for update in updates:
+            if type(update) is DecisionUpdate and not update.carried:
+                self.emit(update.decision, None)

@@ -38,7 +38,7 @@ class SpanIngest:
     def span(self, span: ReadableSpan, started: StartedSpan | None, *, exported: bool = False) -> None:
         """A span that may be `exported` already is not written to."""
         resource, open_spans = self._resource, self._open_spans
-        if span.resource is not resource[0]:
+        if sdk.resource_of(span) is not resource[0]:
             resource = self._read_resource(span)
         observation = open_spans.reader.span(sdk.raw_span(span, resource[1]))
         batch, genai = [observation], observation.cost or observation.events

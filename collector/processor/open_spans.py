@@ -3,7 +3,6 @@
 from typing import Any
 
 from msgspec import Struct
-from opentelemetry.trace import SpanContext
 
 from ...regulator import Observation
 from ...semconv import RawLog, Reader
@@ -15,8 +14,9 @@ _MAX_DEPTH = 256
 class StartedSpan(Struct, gc=False):
     """One span. It holds the span's dict and not the span, so that an ended span is freed."""
 
-    ids: SpanContext
-    parent_ids: SpanContext | None
+    trace_id: int
+    span_id: int
+    parent_id: int
     start: int
     attributes: dict[str, Any] | None
     """None once the span has ended."""
@@ -41,9 +41,9 @@ class OpenSpans:
         self._old: dict[int, StartedSpan] = {}
 
     def add(self, span: StartedSpan) -> None:
-        new, above = self._new, span.parent_ids
-        new[span.ids.span_id] = span
-        if above is not None and (parent := new.get(above.span_id) or self._old.get(above.span_id)):
+        new, above = self._new, span.parent_id
+        new[span.span_id] = span
+        if above and (parent := new.get(above) or self._old.get(above)):
             if parent.depth < _MAX_DEPTH:
                 span.parent, span.depth = parent, parent.depth + 1
             else:
@@ -75,8 +75,8 @@ class OpenSpans:
                 names = self._own_names(span, span.last_read)
                 if not span.reported or names != span.names:
                     span.reported, span.names = True, names
-                    ids, parent = span.ids, f"{span.parent_ids.span_id:016x}" if span.parent_ids else ""
-                    where = (f"{ids.trace_id:032x}", f"{ids.span_id:016x}", parent, span.start, span.start)
+                    parent = f"{span.parent_id:016x}" if span.parent_id else ""
+                    where = (f"{span.trace_id:032x}", f"{span.span_id:016x}", parent, span.start, span.start)
                     found.append(Observation(*where, names, "span" if attributes is None else "open"))
             span = span.parent
         found.reverse()

@@ -6,9 +6,12 @@ hook. The span's own containers, which its exporters are about to read, are the 
 """
 
 import gc
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, cast
 
 from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
@@ -16,10 +19,12 @@ from ...semconv import RawSpan
 from ...semconv.names import JUDGED
 from .open_spans import StartedSpan
 
+_ERROR = trace.StatusCode.ERROR
 
-def attributes_of(span: Any) -> dict[str, Any]:
-    """The span's own dict. What is written there pushes out none of the user's attributes."""
-    return span._attributes._dict
+
+attributes_of: Callable[[Any], dict[str, Any]] = attrgetter("_attributes._dict")
+"""A span's own dict. What is written there pushes out none of the user's attributes."""
+resource_of: Callable[[Any], Resource] = attrgetter("_resource")
 
 
 def mark_judged(attributes: object) -> None:
@@ -28,30 +33,32 @@ def mark_judged(attributes: object) -> None:
 
 
 def started_span(span: Any) -> StartedSpan:
-    return StartedSpan(span._context, span._parent, span._start_time, span._attributes._dict)
+    # A `SpanContext` is a tuple that starts with the trace id and the span id.
+    ids, parent = span._context, span._parent
+    return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, span._attributes._dict)
 
 
 def ending(span: Any, markers: frozenset[str]) -> tuple[int, bool]:
     """A span's id, and whether it has no event and none of the attributes that we read."""
-    return span._context.span_id, not span._events._dq and markers.isdisjoint(span._attributes._dict)
+    return span._context[1], not span._events._dq and markers.isdisjoint(span._attributes._dict)
 
 
 def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:
     ids, parent, status, scope = span._context, span._parent, span._status, span._instrumentation_scope
     events = span._events._dq
     return RawSpan(
-        f"{ids.trace_id:032x}",
-        f"{ids.span_id:016x}",
-        f"{parent.span_id:016x}" if parent else "",
+        ids[0].to_bytes(16).hex(),
+        ids[1].to_bytes(8).hex(),
+        parent[1].to_bytes(8).hex() if parent else "",
         span._name,
         span._start_time,
         span._end_time,
         span._attributes._dict,
         resource,
-        scope.name if scope else "",
+        scope._name if scope else "",
         [(event.name, event.attributes or {}) for event in events] if events else (),
-        status.status_code is trace.StatusCode.ERROR,
-        status.description or "",
+        status._status_code is _ERROR,
+        status._description or "",
     )
 
 

@@ -19,7 +19,6 @@ from ...regulator import (
     Config,
     ConfigSource,
     Continue,
-    DecisionUpdate,
     Regulator,
     StoreError,
 )
@@ -74,7 +73,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         )
         if url:
             engine.open()
-        engine.subscribe(events.on_update, DecisionUpdate)
+        engine.subscribe_to_batches(events.on_updates)
         engine.on_reconfigure(self._reconfigure)
         self._decision_log = DecisionLog(config.decision_log, engine) if config.decision_log else None
         self._metrics = Metrics(engine)

@@ -17,8 +17,10 @@ class Attribution:
 
     def note(self, trace: TraceRecord, span: SpanRecord, names: dict[str, str]) -> Renamed:
         """Record what a span names."""
-        renamed: Renamed = {}
         start, ambiguous = span.start or _UNKNOWN_START, trace.ambiguous
+        renamed: Renamed = {}
+        if names == trace.names and not ambiguous and start >= max(trace.named_at.values()):
+            return renamed
         for key, value in names.items():
             first = trace.names.get(key)
             earliest = first is None or (start, value) < (trace.named_at[key], first)
@@ -47,15 +49,17 @@ class Attribution:
 
     def assign(self, trace: TraceRecord, span: SpanRecord) -> dict[str, str]:
         """As `names`, and see to it that the span is looked at again if a later one decides otherwise."""
-        own = span.names or ()
         if trace.overflows and span.owner is None and span.id not in trace.spans:
             for key in self._keys:
-                if key not in own:
-                    SPAN_LISTS.append(
-                        self._tx, trace.id + key, trace.inheriting.setdefault(key, PagedList()), span.id
-                    )
+                if key not in (span.names or ()):
+                    listed = trace.inheriting.get(key) or trace.inheriting.setdefault(key, PagedList())
+                    SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
+        if not trace.ambiguous:
+            # The trace has one value for each key, and that includes what the span names.
+            span.owner = names = trace.names.copy()
+            return names
         for key in trace.ambiguous:
-            if key not in own and (unended := self._nearest(trace, span, key)[1]):
+            if key not in (span.names or ()) and (unended := self._nearest(trace, span, key)[1]):
                 self._depend(span, self._traces.placeholder(trace, unended))
         span.owner = names = self.names(trace, span)
         return names

@@ -37,12 +37,21 @@ class Charging:
         """
         if span.duplicates:
             return self._update_group(span, entry)
-        names = self._attribution.assign(trace, span)
+        earlier, names = span.owner is not None, self._attribution.assign(trace, span)
         session, first = (
             names.get(SESSION) or trace.id,
             span.charge.first_charged if span.charge else self.now,
         )
-        self._apply([self._due(trace, span, (), session, names, first)], entry)
+        charge = tool_charge = None
+        if span.cost:
+            charge = self._call_charge(trace, span, span.cost, (), session, names, first)
+        if span.tool or span.requested or span.logs:
+            tool_charge = _tool_charge(span, (), session, names)
+        if earlier:
+            _replace_charges([(span, charge, tool_charge)], entry)
+        else:
+            span.charge, span.tool_charge = charge, tool_charge
+            entry.charges += tuple(filter(None, (tool_charge, charge)))
         return session, names
 
     def _update_group(self, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:
@@ -62,71 +71,47 @@ class Charging:
         for report, its_own in zip(reports, own, strict=True):
             home, names = report.trace if report.trace in homes else homes[0], shared | its_own
             session = names.get(SESSION) or home
-            due.append(self._due(traces[home], report, self.duplicates(report), session, names, first))
+            duplicates, charge = self.duplicates(report), None
+            better = [other for other in duplicates if rank(other) > rank(report)]
+            if report.cost and not better:
+                charge = self._call_charge(
+                    traces[home], report, report.cost, duplicates, session, names, first
+                )
+            due.append((report, charge, _tool_charge(report, better, session, names)))
             if report is span:
                 result = (session, names)
             spoke = report.reported & ~MODEL_CALL or report.source == "settlement"
             if spoke and session != report.trace and SESSION not in its_own:
                 entry.merges += (SessionMerge(report.trace, session, SESSION in names, names.get(USER, "")),)
-        self._apply(due, entry)
+        _replace_charges(due, entry)
         return result
 
-    def _apply(self, due: list[_Due], entry: LedgerEntry) -> None:
-        """A correction is the withdrawal of the old charge and a new one. All withdrawals go first."""
-        withdrawn: tuple[Charge, ...] = ()
-        issued: tuple[Charge, ...] = ()
-        charged_before = False
-        for span, charge, tool_charge in due:
-            charged_before = charged_before or span.charge is not None
-            for old, new in ((span.tool_charge, tool_charge), (span.charge, charge)):
-                if old != new:
-                    withdrawn += (replace(old, sign=-1),) if old else ()
-                    issued += (new,) if new else ()
-            span.charge, span.tool_charge = charge, tool_charge
-        if withdrawn or charged_before:
-            entry.corrections += withdrawn + issued
-        else:
-            entry.charges += issued
-
-    def _due(
+    def _call_charge(
         self,
         home: TraceRecord,
         span: SpanRecord,
+        cost: Cost,
         duplicates: Sequence[SpanRecord],
         session: str,
         names: dict[str, str],
         first_charged: int,
-    ) -> _Due:
-        cost, service, believed = span.cost, span.service, True
-        requested = span.requested or (span.logs.requested if span.logs else ())
-        if duplicates:
-            own = rank(span)
-            better = [other for other in duplicates if rank(other) > own]
-            believed = not better
-            service = service or next((other.service for other in duplicates if other.service), "")
-            if any(other.requested or (other.logs and other.logs.requested) for other in better):
-                requested = ()
-        duration, ran = span.end - span.start, believed and span.tool
-        tool_charge = None
-        if ran or requested:
-            tool_charge = ToolCharge(
-                1, span.trace + span.id, session, service, names, span.start, duration,
-                span.tool_name if ran else None, span.tool_failed, requested,
-            )  # fmt: skip
-        agent = cost is not None and cost.operation == "agent"
-        if not (cost and believed) or ((agent or span.covers) and self._is_counted_below(span, cost)):
-            return span, None, tool_charge
+    ) -> CostUpdate | None:
+        """The charge for the report of a call that is believed."""
+        agent, service = cost.operation == "agent", span.service
+        if (agent or span.covers) and self._is_counted_below(span, cost):
+            return None
+        if duplicates and not service:
+            service = next((other.service for other in duplicates if other.service), "")
         bill, usage = self._prices.bill(cost, span.start), cost.usage or _NO_USAGE
         counted = cost.guess or self._prices.assumed if bill.unmetered else usage
         undecided = self._undecided(home, span, duplicates, names) if self._rules.budget_keys else ()
-        charge = CostUpdate(
+        return CostUpdate(
             1, span.trace, span.id, span.cause, session, names.get(USER, ""), service, bill.provider,
             cost.model or cost.request_model or "unknown", usage, bill.pico, bill.estimated_pico,
             bill.saved_pico, 0 if agent and span.covers & UNMETERED else 1, bill.unpriced, bill.unmetered,
-            cost.error, agent or span.source == "log", span.start, duration,
+            cost.error, agent or span.source == "log", span.start, span.end - span.start,
             counted.input_tokens + counted.output_tokens, cost.finish_reason, names, undecided, first_charged,
         )  # fmt: skip
-        return span, charge, tool_charge
 
     def _is_counted_below(self, span: SpanRecord, cost: Cost) -> bool:
         """Whether a span's usage only repeats that of the calls beneath it."""
@@ -156,3 +141,37 @@ class Charging:
         since = home.waiting_since = home.waiting_since or self.now or 1
         self._waiting.overwrite(home.id, max(1, min(self.now, since + self._rules.longest_wait)))
         return undecided
+
+
+def _tool_charge(
+    span: SpanRecord, better: Sequence[SpanRecord], session: str, names: dict[str, str]
+) -> ToolCharge | None:
+    """What a span adds to the tool counts, where `better` reports of the same call do not."""
+    requested = span.requested or (span.logs.requested if span.logs else ())
+    if better and any(other.requested or (other.logs and other.logs.requested) for other in better):
+        requested = ()
+    ran = span.tool_name if span.tool and not better else None
+    if ran is None and not requested:
+        return None
+    call, duration = span.trace + span.id, span.end - span.start
+    return ToolCharge(
+        1, call, session, span.service, names, span.start, duration, ran, span.tool_failed, requested
+    )
+
+
+def _replace_charges(due: list[_Due], entry: LedgerEntry) -> None:
+    """A correction is the withdrawal of the old charge and a new one. All withdrawals go first."""
+    withdrawn: tuple[Charge, ...] = ()
+    issued: tuple[Charge, ...] = ()
+    charged_before = False
+    for span, charge, tool_charge in due:
+        charged_before = charged_before or span.charge is not None
+        for old, new in ((span.tool_charge, tool_charge), (span.charge, charge)):
+            if old != new:
+                withdrawn += (replace(old, sign=-1),) if old else ()
+                issued += (new,) if new else ()
+        span.charge, span.tool_charge = charge, tool_charge
+    if withdrawn or charged_before:
+        entry.corrections += withdrawn + issued
+    else:
+        entry.charges += issued

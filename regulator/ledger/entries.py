@@ -21,23 +21,23 @@ class SessionMerge(Struct, frozen=True, gc=False):
 
 
 class LedgerEntry(Struct, gc=False):
-    """What one observation changed. It is to be applied in the order of its fields."""
+    """What one observation changed. Merges come first, then corrections, events and charges."""
 
     index: int
     """The observation's place in its batch."""
     span: SpanRecord
     """The stored record of its span."""
-    new: bool
-    """False for a resend."""
-    merges: tuple[SessionMerge, ...] = ()
-    corrections: tuple[Charge, ...] = ()
-    """Withdrawals of earlier charges, and the charges that replace them."""
-    session: str = ""
-    """Whose the events and the charges are. Empty if there are none."""
-    names: dict[str, str] = {}
     events: Sequence[Event] = ()
     """Those that no other report of the call has given."""
+    new: bool = True
+    """False for a resend."""
+    names: dict[str, str] | None = None
+    """Whose the events and the charges are. None if the span has neither."""
+    session: str = ""
     call: Cost | None = None
     """The model call, if the detectors have not heard of it."""
     charges: tuple[Charge, ...] = ()
     """For a call that had not been charged before."""
+    corrections: tuple[Charge, ...] = ()
+    """Withdrawals of earlier charges, and the charges that replace them."""
+    merges: tuple[SessionMerge, ...] = ()

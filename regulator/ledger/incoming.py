@@ -23,40 +23,32 @@ MODEL_CALL: Final = 32
 """The bit for the call itself."""
 
 _FAR_AHEAD = 400 * 86400 * SECOND
-_TOKEN_BYTES = 100
 
 
-def span_records(observations: Sequence[Observation], now: int) -> tuple[list[SpanRecord], int]:
-    """A record for each observation, and about how many bytes of text their events hold."""
+def span_records(observations: Sequence[Observation], now: int) -> list[SpanRecord]:
+    """A record for each observation."""
     spans: list[SpanRecord] = []
-    latest, size = now + _FAR_AHEAD, 0
     for given in observations:
-        source = given.source
+        source, start, end = given.source, given.start, given.end
         span = SpanRecord(
             given.trace_id, given.span_id, OPEN if source == "open" else ENDED, given.parent_id,
-            given.start, given.end, given.names, source, given.service, given.scope, given.cost,
+            start, end, given.names, source, given.service, given.scope, given.cost,
         )  # fmt: skip
-        if not (given.trace_id and given.span_id and 0 < given.start <= given.end < latest):
+        if not (0 < start <= end < now + _FAR_AHEAD and given.trace_id and given.span_id):
             _supply_ids_and_times(span, given, now)
-        kinds = 0
-        for event in given.events:
-            if type(event) is ToolResult:
-                size += len(event.result or "") + len(event.arguments or "")
-                if given.tool and not kinds:
-                    span.tool, span.tool_name, span.tool_failed = given.tool, event.name, event.failed
-            elif type(event) is ToolCall:
-                size += len(event.arguments or "")
-                span.requested += (event.name,)
-            elif type(event) is TurnStart:
-                size += len(event.text) + len(event.instructions) + sum(map(len, event.history))
-            else:
-                size += len(event.text) if type(event) is TurnComplete else _TOKEN_BYTES
-            kinds |= EVENT_KINDS.get(type(event), 0)
-        span.event_kinds = kinds
+        if events := given.events:
+            kinds = 0
+            for event in events:
+                kinds |= EVENT_KINDS.get(type(event), 0)
+                if type(event) is ToolCall:
+                    span.requested += (event.name,)
+            span.event_kinds = kinds
+            if given.tool and type(result := events[0]) is ToolResult:
+                span.tool, span.tool_name, span.tool_failed = given.tool, result.name, result.failed
         if source == "log":
             span.logs = LogRecords(_event_hashes(given))
         spans.append(span)
-    return spans, size
+    return spans
 
 
 def _supply_ids_and_times(span: SpanRecord, given: Observation, now: int) -> None:

@@ -1,10 +1,10 @@
 """A batch of spans into the ledger. The common span takes one pass; corrections run only when needed."""
 
 from collections.abc import Sequence
-from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from ..events import SESSION, USER, Event, QualityFeedback
@@ -15,7 +15,7 @@ from .entries import LedgerEntry, SessionMerge
 from .incoming import EVENT_KINDS, MODEL_CALL
 from .pairing import Pairing, index_keys
 from .records import ARCHIVE, ENDED, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
-from .traces import LedgerRules, Traces
+from .traces import INLINE_SPANS, LedgerRules, Traces
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
@@ -23,17 +23,13 @@ _TOOL_DELAY = 1_000_000
 """JavaScript's times are a millisecond out, which can put a tool before the reply that asked for it."""
 
 
-class _Arrival(Struct, gc=False):
-    """A span that is in its trace, and is yet to be charged."""
+class _Disturbance(NamedTuple):
+    """How a span that has just come bears on earlier ones."""
 
-    order: int
     entry: LedgerEntry
-    trace: TraceRecord
-    logged: bool
-    renamed: Renamed | None = None
-    affected: Sequence[SpanRecord] = ()
+    renamed: Renamed
+    affected: Sequence[SpanRecord]
     """Other spans whose charges may now differ."""
-    log_report: SpanRecord | None = None
 
 
 class Ledger:
@@ -45,6 +41,7 @@ class Ledger:
         self._attribution = Attribution(tx, traces, rules.inherited)
         self._pairing = Pairing(tx, traces)
         self._charging = Charging(tx, traces, self._attribution, rules)
+        self._disturbances: list[_Disturbance] = []
 
     def record(
         self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]], now: int
@@ -54,34 +51,31 @@ class Ledger:
         if self._tx.source:
             self._prefetch(spans, events)
         # The whole batch is placed first, so that a root in it names its children at once.
-        arrivals: list[_Arrival] = []
+        entries: list[LedgerEntry] = []
         for index, span in enumerate(spans):
             trace = traces[span.trace]
             if trace.plain is not None:
-                if _is_plain(span, events[index]) and len(trace.plain) < _MAX_PLAIN:
+                if len(trace.plain) < _MAX_PLAIN and _is_plain(span, events[index]):
                     trace.plain.append((span.id, span.parent, span.start, span.names))
                     continue
                 self._activate(trace)
-            if arrival := self._place(trace, span, index, events[index]):
-                arrivals.append(arrival)
-        if len(arrivals) > 1:
+            entries.append(entry := LedgerEntry(index, span, events[index]))
+            self._place(trace, entry)
+        if len(entries) > 1:
             # Exporters group spans by library, and the detectors need the order in which things happened.
-            arrivals.sort(key=attrgetter("order"))
+            ends = [span.end + _TOOL_DELAY if span.tool else span.end for span in spans]
+            entries.sort(key=lambda entry: ends[entry.index])
         # Old charges are corrected before new ones are made, or a cap could be passed in between.
-        entries: list[LedgerEntry] = []
-        for arrival in arrivals:
-            if arrival.renamed or arrival.affected:
-                entries += self._correct(arrival)
-        for arrival in arrivals:
-            if arrival.entry.new:
-                self._charge(arrival)
-            entries.append(arrival.entry)
-        return entries
+        corrected = self._correct() if self._disturbances else None
+        for entry in entries:
+            if entry.new:
+                self._charge(entry, spans[entry.index])
+        return corrected + entries if corrected else entries
 
     def close(self, trace_id: str, now: int) -> LedgerEntry:
         """Stop waiting for a trace's root, so that its charges reach their budgets."""
         self._charging.now, trace = now, self._traces.records[trace_id]
-        entry = LedgerEntry(0, SpanRecord(trace_id, ""), True)
+        entry = LedgerEntry(0, SpanRecord(trace_id, ""))
         self._tx[WAITING].overwrite(trace_id, 0)
         for span in self._end(trace):
             self._charging.update(trace, span, entry)
@@ -117,85 +111,78 @@ class Ledger:
 
     def _activate(self, trace: TraceRecord) -> None:
         """A trace's first GenAI span has come, so its plain spans now matter."""
-        plain, trace.plain = trace.plain or (), None
+        plain, trace.plain, earlier = trace.plain or (), None, len(self._disturbances)
         self._traces.restore(trace)
         for id, parent, start, names in plain:
-            self._place(trace, SpanRecord(trace.id, id, ENDED, parent, start, start, names), 0, ())
+            self._place(trace, LedgerEntry(0, SpanRecord(trace.id, id, ENDED, parent, start, start, names)))
+        del self._disturbances[earlier:]
 
-    def _place(
-        self, trace: TraceRecord, given: SpanRecord, index: int, events: Sequence[Event]
-    ) -> _Arrival | None:
+    def _place(self, trace: TraceRecord, entry: LedgerEntry) -> None:
         """Put a span in its trace, and find the other reports of its call."""
-        order = given.end + _TOOL_DELAY if given.tool else given.end
+        span = entry.span
+        names, dependents = span.names, ()
+        if span.logs or trace.expired_spans or trace.overflows or span.id in trace.spans:
+            if not self._join_known(trace, entry):
+                return
+            span, dependents = entry.span, self._attribution.take_dependents(trace, entry.span)
+        else:
+            trace.spans[span.id] = span
+            trace.overflows = len(trace.spans) >= INLINE_SPANS
+        renamed = self._attribution.note(trace, span, names) if names else None
+        affected = self._pairing.place(trace, span)
+        if not span.parent and span.source == "span":
+            affected = [*affected, *self._end(trace)]
+        if renamed or affected or dependents:
+            self._disturbances.append(_Disturbance(entry, renamed or {}, [*affected, *dependents]))
+
+    def _join_known(self, trace: TraceRecord, entry: LedgerEntry) -> bool:
+        """Join a span to any record that it has already. False if there is nothing more to place."""
+        given = entry.span
         if trace.expired_spans and f" {given.id} " in trace.expired_spans:
             # It was counted long ago. Only a score can still be news.
-            given.cost, events = None, [event for event in events if type(event) is QualityFeedback]
-            if not (given.logs and events):
-                return None
-            given.logs = LogRecords(tuple((given.end + place, "") for place in range(len(events))))
-        if given.logs:
-            return self._place_log(trace, given, given.logs, LedgerEntry(index, given, True, events=events))
-        span = self._traces.find(trace, given.id)
-        if span is None:
-            span = self._traces.add(trace, given)
-        elif span.state == ENDED:
-            return _Arrival(order, LedgerEntry(index, span, False), trace, False)
-        else:
-            _fill_in(span, given)
-        arrival = _Arrival(order, LedgerEntry(index, span, True, events=events), trace, False)
-        if given.names:
-            arrival.renamed = self._attribution.note(trace, span, given.names)
-        arrival.affected = affected = self._pairing.place(trace, span)
-        if span.dependents:
-            affected += self._attribution.take_dependents(trace, span)
-        if span.state == ENDED and (span.below or span.covers):
-            trace.unended.pop(span.id, None)
-        if not span.parent and span.source == "span":
-            affected += self._end(trace)
-        return arrival
-
-    def _place_log(
-        self, trace: TraceRecord, given: SpanRecord, logs: LogRecords, entry: LedgerEntry
-    ) -> _Arrival:
-        """Log records add to their span's record, whether or not the span has come."""
+            given.cost, entry.events = None, [each for each in entry.events if type(each) is QualityFeedback]
+            given.logs = given.logs and LogRecords(
+                tuple((given.end + at, "") for at in range(len(entry.events)))
+            )
+            entry.new = bool(given.logs and entry.events)
+            if not entry.new:
+                return False
         entry.span = span = self._traces.placeholder(trace, given.id)
-        arrival, known = _Arrival(given.end, entry, trace, True), span.names or {}
+        if given.logs:
+            self._add_logs(trace, given, given.logs, entry)
+            return False
+        entry.new = span.state != ENDED
+        if entry.new:
+            _fill_in(span, given)
+            if span.state == ENDED:
+                trace.unended.pop(span.id, None)
+        return entry.new
+
+    def _add_logs(self, trace: TraceRecord, given: SpanRecord, logs: LogRecords, entry: LedgerEntry) -> None:
+        """Log records add to their span's record, whether or not the span has come."""
+        span = entry.span
+        known, renamed, affected = span.names or {}, Renamed(), ()
         if names := {key: value for key, value in (given.names or {}).items() if key not in known}:
             span.names = known | names
-            arrival.renamed = self._attribution.note(trace, span, names)
+            renamed = self._attribution.note(trace, span, names)
         before = span.logs = span.logs or LogRecords()
         seen = set(before.events)
         # A journal has the hashes but not the events.
-        entry.events = [
-            event for event, hashed in zip(entry.events, logs.events, strict=False) if hashed not in seen
-        ]
+        hashed = zip(entry.events, logs.events, strict=False)
+        entry.events = [event for event, digest in hashed if digest not in seen]
         before.requested += tuple(tool for digest, tool in logs.events if tool and (digest, tool) not in seen)
         before.events = tuple(dict.fromkeys(before.events + logs.events))[-_MAX_LOGGED_EVENTS:]
         entry.new = bool(names) or not seen.issuperset(logs.events)
         if given.cost:
             # A record's usage is a report of its own beneath the span, and is paired like any other.
-            id = xxh3_64_hexdigest(msgspec.json.encode((given.id, given.cost.response_id or given.end)))
-            report = self._traces.placeholder(trace, id)
-            if report.state != ENDED and f" {id} " not in trace.expired_spans:
+            report = self._traces.placeholder(trace, _log_report_id(given))
+            if report.state != ENDED and f" {report.id} " not in trace.expired_spans:
                 _fill_in(
-                    report,
-                    SpanRecord(
-                        "",
-                        "",
-                        ENDED,
-                        span.id,
-                        given.start,
-                        given.end,
-                        None,
-                        "log",
-                        given.service,
-                        "",
-                        given.cost,
-                    ),
+                    report, replace(given, parent=span.id, names=None, scope="", requested=(), event_kinds=0)
                 )
-                arrival.affected, arrival.log_report = self._pairing.place(trace, report), report
-                entry.new = True
-        return arrival
+                affected, entry.new = self._pairing.place(trace, report), True
+        if renamed or affected:
+            self._disturbances.append(_Disturbance(entry, renamed or {}, affected))
 
     def _end(self, trace: TraceRecord) -> list[SpanRecord]:
         """No more names are expected. Returns the spans whose charges may have waited for one."""
@@ -207,41 +194,67 @@ class Ledger:
         spans = (span for key in self._rules.budget_keys for span in self._attribution.inheritors(trace, key))
         return [span for span in spans if span.duplicates or (span.charge and span.charge.undecided)]
 
-    def _correct(self, arrival: _Arrival) -> list[LedgerEntry]:
-        """Charge again the earlier spans that this one has changed."""
-        trace, entry = arrival.trace, LedgerEntry(arrival.entry.index, arrival.entry.span, True)
-        earlier = [span for span in arrival.affected if span.owner is not None]
-        for key, before in (arrival.renamed or {}).items():
-            spans = self._attribution.inheritors(trace, key)
-            earlier += [span for span in spans if span.duplicates or (span.owner or {}).get(key) == before]
-            # The span's own log records may have come first, under the trace's id.
-            provisional = spans or trace.guarded or trace.inheriting or entry.span.owner is not None
-            if key == SESSION and before is None and provisional:
-                entry.merges = (SessionMerge(trace.id, trace.names[key], True, trace.names.get(USER, "")),)
-        for span in earlier:
-            self._charging.update(self._traces.records[span.trace], span, entry)
-        return [entry] if entry.merges or entry.corrections or entry.charges else []
+    def _correct(self) -> list[LedgerEntry]:
+        """Charge again the earlier spans that this batch has changed."""
+        entries: list[LedgerEntry] = []
+        disturbances, self._disturbances, traces = self._disturbances, [], self._traces.records
+        for cause, renamed, affected in disturbances:
+            trace, entry = traces[cause.span.trace], LedgerEntry(cause.index, cause.span)
+            earlier = [span for span in affected if span.owner is not None]
+            for key, before in renamed.items():
+                spans = self._attribution.inheritors(trace, key)
+                earlier += [
+                    span for span in spans if span.duplicates or (span.owner or {}).get(key) == before
+                ]
+                # A check, or the span's own log records, may also have come under the trace's id.
+                provisional = spans or trace.guarded or trace.inheriting or cause.span.owner is not None
+                if key == SESSION and before is None and provisional:
+                    user = trace.names.get(USER, "")
+                    entry.merges = (SessionMerge(trace.id, trace.names[key], True, user),)
+            for span in earlier:
+                self._charging.update(traces[span.trace], span, entry)
+            if entry.merges or entry.corrections or entry.charges:
+                entries.append(entry)
+        return entries
 
-    def _charge(self, arrival: _Arrival) -> None:
+    def _charge(self, entry: LedgerEntry, given: SpanRecord) -> None:
         """Complete a new span's entry with its charges, and with what the detectors have not had."""
-        entry, trace = arrival.entry, arrival.trace
         span = entry.span
-        if span.cost or span.event_kinds or entry.events or span.logs:
-            entry.session, entry.names = self._charging.update(trace, span, entry)
-            duplicates = self._charging.duplicates(span) if span.duplicates else ()
-            cost = None if arrival.logged else span.cost
-            if duplicates or span.logs:
-                _leave_out_known(entry, duplicates, logged=arrival.logged)
-            else:
-                entry.call = cost if cost and cost.operation != "agent" else None
-                span.reported = span.event_kinds | MODEL_CALL if entry.call else span.event_kinds
-            if trace.ambiguous.get(SESSION) == 0 and self._attribution.is_guess(trace, span, SESSION):
-                # Several sessions share the trace, and one must not be stopped for another's steps.
-                entry.events, entry.call = (), None
-            if cost:
+        cost = span.cost
+        if not (cost or span.event_kinds or entry.events or span.logs):
+            return
+        trace = self._traces.records[span.trace]
+        entry.session, entry.names = self._charging.update(trace, span, entry)
+        if span.duplicates or span.logs:
+            duplicates, logged = self._charging.duplicates(span), given.source == "log"
+            _leave_out_known(entry, duplicates, logged=logged)
+            if cost and not logged:
                 span.shown_pico = _cost_to_show(span, duplicates)
-        if arrival.log_report:
-            self._charging.update(trace, arrival.log_report, entry)
+            if (
+                logged
+                and given.cost
+                and (report := self._traces.find_anywhere((span.trace, _log_report_id(given))))
+            ):
+                self._charging.update(trace, report, entry)
+        elif cost:
+            span.shown_pico = (span.charge and span.charge.pico) or None
+            entry.call = None if cost.operation == "agent" else cost
+            span.reported = span.event_kinds | MODEL_CALL if entry.call else span.event_kinds
+        else:
+            span.reported = span.event_kinds
+        if (
+            trace.ambiguous
+            and trace.ambiguous.get(SESSION) == 0
+            and self._attribution.is_guess(trace, span, SESSION)
+        ):
+            # Several sessions share the trace, and one must not be stopped for another's steps.
+            entry.events, entry.call = (), None
+
+
+def _log_report_id(logged: SpanRecord) -> str:
+    return xxh3_64_hexdigest(
+        msgspec.json.encode((logged.id, (logged.cost and logged.cost.response_id) or logged.end))
+    )
 
 
 def _is_plain(span: SpanRecord, events: Sequence[Event]) -> bool:

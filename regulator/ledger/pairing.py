@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..events import SECOND
+from ..events import SECOND, Cost
 from ..stores.table import Table
 from ..stores.transaction import Transaction
 from .duplicates import Shared, is_duplicate, overlap, ran_within, rank, wraps
@@ -63,14 +63,14 @@ class Pairing:
         self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
         self._affected: list[SpanRecord] = []
 
-    def place(self, trace: TraceRecord, span: SpanRecord) -> list[SpanRecord]:
+    def place(self, trace: TraceRecord, span: SpanRecord) -> Sequence[SpanRecord]:
         """Relate a span that has just come to the others. Returns those whose charges may now differ."""
         cost, covers, below = span.cost, span.covers, span.below
-        self._affected = []
         if below and (cost or span.tool):
             self._pair_with_inner(trace, span, below)
         if cost is None:
-            below = (span.id,) if span.tool else below
+            if span.tool:
+                below = (span.id,)
         elif cost.operation == "agent":
             if not covers & METERED and cost.metered:
                 trace.agents = (*trace.agents[-_MAX_AGENTS:], span.id)
@@ -79,19 +79,26 @@ class Pairing:
         else:
             below += (span.id,)
             covers |= EMBEDDINGS if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
-            authoritative = cost.firsthand or span.source != "span"
-            if cost.response_id:
-                self._index(self._by_id[cost.response_id], span, "response id", authoritative)
-            if span.parent and (trace.guarded or span.source == "settlement"):
-                trace.guarded, settled = True, span.source == "settlement"
-                self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, "parent", settled)
-            for key in token_count_keys(span):
-                self._index(self._by_counts[key], span, "token counts", authoritative)
+            self._pair_by_indexes(trace, span, cost)
         if span.parent and (below or covers):
-            self._tell_ancestors(trace, span, below, covers)
+            self._tell_ancestors(trace, span.parent, below, covers)
         if covers and trace.agents:
             self._pair_agents_by_time(trace, span)
-        return self._affected
+        if affected := self._affected:
+            self._affected = []
+            return affected
+        return ()
+
+    def _pair_by_indexes(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> None:
+        mention = ((span.trace, span.id, span.start, span.end),)
+        authoritative = cost.firsthand or span.source != "span"
+        if cost.response_id:
+            self._index(self._by_id[cost.response_id], span, mention, "response id", authoritative)
+        if (trace.guarded or span.source == "settlement") and span.parent:
+            trace.guarded, settled = True, span.source == "settlement"
+            self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", settled)
+        for key in token_count_keys(span):
+            self._index(self._by_counts[key], span, mention, "token counts", authoritative)
 
     def _pair_with_inner(self, trace: TraceRecord, outer: SpanRecord, below: tuple[str, ...]) -> None:
         if not (outer.cost and outer.cost.operation == "agent"):
@@ -99,31 +106,29 @@ class Pairing:
                 if wraps(outer, inner):
                     self._link(outer, inner)
 
-    def _tell_ancestors(
-        self, trace: TraceRecord, span: SpanRecord, below: tuple[str, ...], covers: int
-    ) -> None:
+    def _tell_ancestors(self, trace: TraceRecord, parent: str, below: tuple[str, ...], covers: int) -> None:
         """Pass up the calls and tools in `below`, and the kinds of call in `covers`."""
-        for _ in range(MAX_DEPTH):
-            if not span.parent:
-                break
-            span = trace.spans.get(span.parent) or self._traces.placeholder(trace, span.parent)
-            if len(span.below) >= _MAX_BELOW:
+        depth = 0
+        while parent and (depth := depth + 1) <= MAX_DEPTH:
+            span = trace.spans.get(parent) or self._traces.placeholder(trace, parent)
+            known = span.below
+            if len(known) >= _MAX_BELOW:
                 below = ()
-            elif len(below) > 1 or (below and below[0] in span.below):
-                below = tuple([id for id in below if id not in span.below])
-            if not below and not covers & ~span.covers:
+            elif len(below) > 1 or (below and below[0] in known):
+                below = tuple([id for id in below if id not in known])
+            if covers & ~span.covers:
+                span.covers |= covers
+            elif not below:
                 break
-            span.below += below
-            span.covers |= covers
-            if span.state != ENDED and span.id not in trace.unended:
-                self._traces.await_end(trace, span.id)
-            if span.state == AWAITED:
-                break
-            if span.cost or span.tool:
-                self._affected.append(span)
-                self._pair_with_inner(trace, span, below)
-            if span.tool:
-                below = ()
+            span.below = known + below
+            if span.state == ENDED:
+                if span.cost or span.tool:
+                    self._affected.append(span)
+                    self._pair_with_inner(trace, span, below)
+                    below = () if span.tool else below
+            elif parent not in trace.unended:
+                self._traces.await_end(trace, parent)
+            parent = span.parent
 
     def _pair_agents_by_time(self, trace: TraceRecord, span: SpanRecord) -> None:
         """Where the spans between an agent and its calls are late or filtered out, their times must tell."""
@@ -150,18 +155,23 @@ class Pairing:
                     return True
         return False
 
-    def _index(self, index: ReportIndex, span: SpanRecord, shared: Shared, authoritative: bool) -> None:
+    def _index(
+        self,
+        index: ReportIndex,
+        span: SpanRecord,
+        mention: tuple[Mention],
+        shared: Shared,
+        authoritative: bool,
+    ) -> None:
         """Pair a report with those in an index, and add it. Only an id can pair two ordinary spans."""
-        candidates = index.authoritative
         if index.spans and (authoritative or shared == "response id"):
-            candidates += index.spans
-        if candidates:
-            self._match(span, candidates, shared)
-        mention = ((span.trace, span.id, span.start, span.end),)
+            self._match(span, index.authoritative + index.spans, shared)
+        elif index.authoritative:
+            self._match(span, index.authoritative, shared)
         if authoritative:
             index.authoritative = (index.authoritative + mention)[-_MAX_AUTHORITATIVE:]
         else:
-            index.spans = (index.spans + mention)[-MAX_MENTIONS:]
+            index.spans = (index.spans + mention)[-MAX_MENTIONS:] if index.spans else mention
 
     def _match(self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> None:
         """Try the nearest in time first."""
@@ -201,4 +211,4 @@ class Pairing:
             if key not in span.duplicates and (span is loser or len(span.duplicates) < _MAX_DUPLICATES):
                 span.duplicates = (*span.duplicates[: _MAX_DUPLICATES - 1], key)
         if loser.cost and winner.cost and winner.cost.metered and not loser.cost.metered:
-            self._tell_ancestors(self._traces.records[loser.trace], loser, (), METERED)
+            self._tell_ancestors(self._traces.records[loser.trace], loser.parent, (), METERED)

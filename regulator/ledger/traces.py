@@ -19,7 +19,7 @@ from .records import (
     TraceRecord,
 )
 
-_INLINE_SPANS = 64
+INLINE_SPANS = 64
 """A trace's record is rewritten whole, so it holds only this many of its spans."""
 _MAX_UNENDED = 4096
 _SILENT_PAGE = 200
@@ -60,16 +60,12 @@ class Traces:
         if trace.overflows:
             self._tx.prefetch((OVERFLOW, [f"{trace.id}:{id}" for id in span_ids if id not in trace.spans]))
 
-    def add(self, trace: TraceRecord, span: SpanRecord) -> SpanRecord:
-        """Store a span that `find` did not find."""
-        trace.spans[span.id] = span
-        if len(trace.spans) >= _INLINE_SPANS:
-            trace.overflows = True
-        return span
-
     def placeholder(self, trace: TraceRecord, span_id: str) -> SpanRecord:
         """A span's record, which is made if the span is yet to come."""
-        return self.find(trace, span_id) or self.add(trace, SpanRecord(trace.id, span_id))
+        if (span := self.find(trace, span_id)) is None:
+            span = trace.spans[span_id] = SpanRecord(trace.id, span_id)
+            trace.overflows = len(trace.spans) >= INLINE_SPANS
+        return span
 
     def await_end(self, trace: TraceRecord, span_id: str) -> None:
         """Keep the trace until this span has ended."""
@@ -78,7 +74,7 @@ class Traces:
         if len(unended) > _MAX_UNENDED:
             # Spans that are filtered out never come. The first stay, as the root is among them.
             ids = list(unended)
-            trace.unended = dict.fromkeys(ids[:_INLINE_SPANS] + ids[-_MAX_UNENDED // 2 :])
+            trace.unended = dict.fromkeys(ids[:INLINE_SPANS] + ids[-_MAX_UNENDED // 2 :])
 
     def restore(self, trace: TraceRecord) -> None:
         """If the trace's record has expired, take back what the archive kept of it."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ..decisions import AnyDecision, CircuitBreak
-from ..ledger import ToolCharge
+from ..events import SESSION, USER
+from ..ledger import Charge, ToolCharge
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, ToolUpdate, Update
 from .session import (
@@ -34,11 +35,23 @@ class Sessions:
         session = self.records[id]
         if end > session.updated:
             session.updated = end
-        if start and (start < session.started or not session.started):
-            session.started = start
-        session.named, session.only_checked = session.named or named, False
-        session.user, session.service = user or session.user, session.service or service
+        if not 0 < session.started <= start or session.only_checked or named > session.named:
+            session.started = min(filter(None, (session.started, start)), default=0)
+            session.named, session.only_checked = session.named or named, False
+        if user != session.user and user:
+            session.user = user
+        if not session.service and service:
+            session.service = service
         return session
+
+    def charged_by(self, charge: Charge) -> Session:
+        """The session that a charge goes to, or is withdrawn from."""
+        if charge.sign < 0:
+            return self.records[charge.session]
+        names, end = charge.names, charge.time + charge.duration
+        return self.visit(
+            charge.session, SESSION in names, names.get(USER, ""), charge.service, charge.time, end
+        )
 
     def add_call(self, session: Session, charge: CostUpdate) -> None:
         """Add a charge for a model call, or take one back."""

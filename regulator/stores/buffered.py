@@ -19,10 +19,10 @@ from .store import T
 from .table import MIB, DamagedRecordError, Table
 from .transaction import Commit, Transaction
 
-MAX_TEXT_BYTES = 8 * MIB
+MAX_JOB_BYTES = 12 * MIB
 """Beyond this, waiting jobs drop their text, and only the journal can run them again."""
-MAX_SPANS = 25_000
-"""Beyond this, waiting jobs and their records leave memory altogether."""
+MAX_JOURNAL_BYTES = 8 * MIB
+"""When their entries pass this, waiting jobs and their records leave memory altogether."""
 _REDO_JOBS = 200
 _FLUSH_WAIT_SECONDS = 5.0
 _CACHE_SHARE = 4
@@ -32,10 +32,6 @@ _UNBOUNDED_TABLE_BYTES = 16 * MIB
 class Job(Protocol):
     """Some work that can wait in a journal. Running it again on what it stored changes nothing."""
 
-    size: int
-    """About how many bytes of text it holds."""
-    spans: int
-
     def run(self, tx: Transaction) -> None: ...
 
     def journal_entry(self) -> tuple[bytes, bytes]:
@@ -43,7 +39,7 @@ class Job(Protocol):
         ...
 
     def drop_text(self) -> None:
-        """It will not be run again."""
+        """Let go of all that only running it again would need."""
         ...
 
     def committed(self) -> None:
@@ -61,7 +57,8 @@ class _Batch:
     def __init__(self, journal: JournalFile) -> None:
         self.journal = journal
         self.jobs: list[Job] = []
-        self.size = self.spans = 0
+        self.journaled = 0
+        """How many bytes the entries of `jobs` take."""
         self.in_memory = True
         """All of its jobs are in `jobs`, with their text."""
         self.intact = True
@@ -105,14 +102,14 @@ class BufferedStore:
             batch = self._batch
             try:
                 job.run(self._open)
-                written = batch.journal.append(*job.journal_entry())
+                header, entry = job.journal_entry()
+                written = batch.journal.append(header, entry)
             except BaseException:
                 batch.intact = False
                 raise
             batch.jobs.append(job)
-            batch.size += job.size
-            batch.spans += job.spans
-            if batch.size > MAX_TEXT_BYTES or batch.spans > MAX_SPANS:
+            batch.journaled += len(entry)
+            if self._open.size > MAX_JOB_BYTES or batch.journaled > MAX_JOURNAL_BYTES:
                 self._shed(batch)
         return written and batch.journal.sync() if sync else written
 
@@ -136,7 +133,7 @@ class BufferedStore:
             for job in done:
                 job.committed()
 
-    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
+    def transact(self, work: Callable[[Transaction], T]) -> T:
         self.flush()
         return self._execute(work)
 
@@ -189,11 +186,11 @@ class BufferedStore:
             self._store.close()
 
     def _shed(self, batch: _Batch) -> None:
-        batch.in_memory, batch.size = False, 0
+        batch.in_memory, self._open.size = False, 0
         for job in batch.jobs:
             job.drop_text()
-        if batch.spans > MAX_SPANS:
-            batch.jobs, batch.spans, batch.intact = [], 0, False
+        if batch.journaled > MAX_JOURNAL_BYTES:
+            batch.jobs, batch.journaled, batch.intact = [], 0, False
             self._seal()
 
     def _seal(self) -> Commit:

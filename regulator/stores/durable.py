@@ -26,7 +26,7 @@ class DurableStore:
         self.backend, self.journals = backend, journals
         self._outages = OutageDetector(self._write_nothing)
 
-    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
+    def transact(self, work: Callable[[Transaction], T]) -> T:
         return self.execute(work)[0]
 
     def execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:

@@ -15,8 +15,6 @@ from .table import MIB, Table
 from .transaction import Transaction
 
 _CHECKPOINT_BYTES = 4 * MIB
-_SPAN_BYTES = 2000
-"""About what one span and its new records take, besides its text."""
 
 
 class MemoryStore:
@@ -34,14 +32,13 @@ class MemoryStore:
         self._rankings: defaultdict[str, dict[str, float]] = defaultdict(dict)
         self._open = Transaction(None, self._stored)
         self._done: list[Callable[[Transaction], object]] = []
-        self._size = 0
         self.after_fork()
         watch_forks(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
+    def transact(self, work: Callable[[Transaction], T]) -> T:
         with self._lock:
             try:
                 result = work(self._open)
@@ -52,8 +49,7 @@ class MemoryStore:
                 self._checkpoint()
                 raise
             self._done.append(work)
-            self._size += size + spans * _SPAN_BYTES
-            if self._size > _CHECKPOINT_BYTES:
+            if self._open.size > _CHECKPOINT_BYTES:
                 self._checkpoint()
         return result
 
@@ -104,7 +100,7 @@ class MemoryStore:
             self._unrank(table, key, row)
             if table.warning:
                 log_once(table.prefix, logging.WARNING, table.warning)
-        self._open, self._done, self._size = Transaction(None, self._stored), [], 0
+        self._open, self._done = Transaction(None, self._stored), []
 
     def _unrank(self, table: Table[Any], key: str, row: Row | None) -> None:
         if row and (ranking := row[3]):

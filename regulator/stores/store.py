@@ -15,11 +15,8 @@ class Store(Protocol):
     journals: Path | None
     """The folder for the journals of the processes that use this store, if it outlives them."""
 
-    def transact(self, work: Callable[[Transaction], T], size: int = 0, spans: int = 1) -> T:
-        """Run `work` all or nothing. It may run more than once, so it must change nothing but the store.
-
-        `size` is about how many bytes of text `work` keeps alive, and `spans` how many spans it takes.
-        """
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` all or nothing. It may run more than once, so it must change nothing but the store."""
         ...
 
     def view(self, work: Callable[[Transaction], T]) -> T:

@@ -4,6 +4,9 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
+from ..events import SECOND
 from .cache import NO_ROW, Cache, Row, TableCache
 from .table import Lifetimes, R, Table, encode
 
@@ -85,6 +88,10 @@ class Transaction:
     def __init__(self, source: Source | None, cache: Cache | None = None) -> None:
         self.source = source
         self.lifetimes = Lifetimes()
+        self.now = 0
+        """The time of the latest work, in nanoseconds."""
+        self.size = 0
+        """About how many bytes the work so far keeps alive. Each piece of work adds to it."""
         self.before_commit: dict[str, Callable[[], None]] = {}
         """Work that is done once for all that the transaction changed, under a name for each."""
         self._cache = Cache(lambda _: None) if cache is None else cache
@@ -130,6 +137,6 @@ class Transaction:
         for work in self.before_commit.values():
             work()
         self.before_commit = {}
-        lifetimes = self.lifetimes
+        lifetimes = replace(self.lifetimes, now=-(-self.now // SECOND))
         tables = [(records, records.changes(lifetimes)) for records in self._tables.values() if records]
         return Commit(secrets.randbits(62) or 1, lifetimes, tables)
