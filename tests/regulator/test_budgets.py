@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 from rig.ledger import PRICES, SECOND, agent, at, call, cost, span
-from spanbrake.regulator import QualityFeedback, totals
+from spanbrake.regulator import CostUpdate, QualityFeedback, totals
 from spanbrake.regulator.budgets.windows import window_at
 
 
@@ -242,3 +242,36 @@ def test_cost_break_reports_the_recent_quality(regulate):
     regulator = regulate({"usd": "0.05"})
     regulator.on_event("s", QualityFeedback(0.75))
     assert regulator.on_event("s", cost()).evidence["mean_quality"] == 0.75
+
+
+def test_reset_is_not_undone_by_a_late_name(regulate, url):
+    regulator = regulate({"per": "global", "usd": 100}, store=url)
+    regulator.ingest([call(2, 1)])
+    regulator.reset_budget("b0", "global")
+    regulator.ingest([span(1, session="late", seconds=9), call(3, trace=2, tokens=500)])
+    assert (regulator.budgets()[0].spent, regulator.session("late")["cost_usd"]) == (Decimal("0.05"), "0.1")
+
+
+def test_late_name_takes_nothing_from_a_budget_that_never_had_the_call(regulate, clock):
+    regulator = regulate()
+    regulator.ingest([span(1, seconds=9), call(2, 1)])
+    clock.advance(5)
+    regulator.reconfigure({"prices": PRICES, "budgets": [{"name": "b", "per": "user", "usd": 9}]})
+    regulator.ingest([call(1, trace=2, tokens=5000)])
+    regulator.ingest([span(3, 1, user="u")])
+    assert {state.key: state.spent for state in regulator.budgets()}["unattributed"] == Decimal("0.5")
+
+
+def test_spend_after_a_break_is_marked_and_logged_once(regulate, clock, caplog):
+    regulator, heard = regulate({"usd": "0.05"}), []
+    regulator.subscribe(heard.append)
+    for number in (1, 2, 3):
+        spend(regulator, [number])
+        clock.advance(2)
+    assert [each.after_break for each in heard if isinstance(each, CostUpdate)] == [False, True, True]
+    assert caplog.text.count("goes on spending") == 1
+
+
+def test_break_that_rests_on_an_estimate_says_so(regulate):
+    [[decision]] = spend(regulate({"usd": "0.01"}), [1], model="mystery")
+    assert (decision.evidence["estimated"], "estimated" in decision.suggestion) == ("0.015", True)

@@ -21,6 +21,7 @@ from spanbrake.regulator import (
     Usage,
     UserCorrection,
 )
+from spanbrake.regulator.budgets.accounts import SESSION_ACCOUNTS
 from spanbrake.regulator.sessions.session import SESSIONS
 
 
@@ -146,3 +147,22 @@ def test_unknown_store_is_refused_without_its_password(url):
     with pytest.raises(StoreError, match="sqlite:///") as error:
         Regulator(store=url)
     assert "secret" not in str(error.value)
+
+
+def test_reload_in_the_middle_of_a_turn_changes_no_decision(regulate):
+    regulator = regulate()
+    regulator.on_event("s", TurnStart("Explain how bees find flowers, collect nectar and turn it into honey"))
+    regulator.reconfigure({})
+    answer = (
+        "Railway signalling keeps trains apart. Track circuits detect a train, signals protect each block of "
+        "track, and the interlocking refuses routes that conflict. Drivers obey the signals."
+    )
+    assert regulator.on_event("s", TurnComplete(answer)).kind == "scope_drift_warn"
+
+
+def test_memory_store_forgets_the_oldest_sessions_accounts_rather_than_grow(regulate, monkeypatch, caplog):
+    monkeypatch.setattr(SESSION_ACCOUNTS, "capacity", 5000)
+    regulator = regulate({"usd": 1}, {"per": "user", "usd": 1})
+    regulator.ingest([call(n, trace=n, session=f"s{n}", user=f"u{n}") for n in range(1, 101)])
+    assert 0 < len(regulator.budgets("b0", limit=100)) < 20
+    assert (len(regulator.budgets("b1", limit=100)), "memory store is full" in caplog.text) == (100, True)

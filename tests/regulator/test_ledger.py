@@ -15,6 +15,7 @@ from spanbrake.regulator import (
     ToolCall,
     ToolResult,
     TurnComplete,
+    TurnStart,
     Usage,
     totals,
 )
@@ -306,3 +307,66 @@ def test_totals_survive_any_shuffle_split_and_resend(regulate, first):
 @pytest.mark.parametrize("seed", [1000, 1001])
 def test_totals_survive_scrambling_on_every_store(regulate, url, seed):
     scramble_and_check(regulate, seed, url)
+
+
+def test_agent_is_not_charged_on_top_of_calls_whose_parents_are_filtered_out(every_order):
+    spans = [agent(1, tokens=3000, session="s"), call(3, 2, start=1), call(5, 4, tokens=2000, start=3)]
+    assert every_order(spans, *SPEND) == {"s": (2, 3000, "0.3")}
+
+
+def test_agent_is_charged_once_the_missing_parent_shows_that_the_call_was_not_its_own(every_order):
+    spans = [span(9, session="s", seconds=200), agent(1, 9, tokens=3000), call(3, 2, start=1), span(2, 9)]
+    assert every_order(spans, *SPEND) == {"s": (2, 4000, "0.4")}
+
+
+@pytest.mark.parametrize("other", [{"start": 101}, {"tokens": 4000}], ids=["later", "larger"])
+def test_detached_call_that_cannot_be_part_of_an_agents_usage_does_not_hide_it(every_order, other):
+    spans = [agent(1, tokens=3000, session="s"), call(3, 2, **other)]
+    assert every_order(spans, "llm_calls") == {"s": (2,)}
+
+
+def test_turn_reaches_the_session_that_only_a_duplicate_in_another_trace_names(every_order):
+    events = [TurnStart("Where is my order?", 1), TurnComplete("On its way.")]
+    spans = [call(1, id="r", scope="openai", events=events)]
+    spans.append(call(2, trace=2, id="r", scope="langchain", events=events, seconds=2, session="s"))
+    assert every_order(spans, "turns", "llm_calls") == {"s": (1, 1)}
+
+
+@pytest.mark.parametrize("calls", [3, 100], ids=["short", "longer than one record"])
+def test_paused_agent_and_overnight_job_are_charged_once_and_to_their_user(regulate, clock, url, calls):
+    regulator = regulate({"per": "user", "calls": 10**6}, store=url)
+    regulator.ingest([call(n, 1, start=n / 10) for n in range(2, calls + 2)])
+    clock.advance(20 * 86400)
+    regulator.sweep()
+    regulator.ingest([agent(1, tokens=1000 * calls, seconds=20 * 86400, session="s", user="u")])
+    assert {state.key: state.spent for state in regulator.budgets()} == {"u": calls}
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
+@pytest.mark.parametrize("calls", [3, 100], ids=["short", "longer than one record"])
+def test_resend_is_known_for_a_week_and_a_late_span_still_finds_its_session(
+    regulate, clock, tmp_path, kind, calls
+):
+    regulator = regulate(store=kind if kind == "memory" else f"sqlite:///{tmp_path}/l")
+    spans = [span(1, session="s", seconds=200), *(call(n, 1, start=n) for n in range(2, calls + 2))]
+    regulator.ingest(spans)
+    for days in (1, 5):
+        clock.advance(days * 86400)
+        regulator.sweep()
+        regulator.ingest([*spans, call(999, start=300)])
+    assert [(found["id"], found["llm_calls"]) for found in regulator.sessions()] == [("s", calls + 1)]
+
+
+def test_charge_carries_what_spend_history_needs(regulate):
+    regulator, heard = regulate({"per": "tenant.id", "usd": 9}), []
+    regulator.subscribe(heard.append)
+    names = {"tenant.id": "acme", "gen_ai.agent.name": "planner"}
+    regulator.ingest([span(1, user="u", names=names, seconds=9), call(2, 1, start=3, service="shop")])
+    [charge] = heard
+    assert (charge.time, charge.service, charge.agent, charge.user) == (
+        NOON + 3 * SECOND,
+        "shop",
+        "planner",
+        "u",
+    )
+    assert (charge.model, charge.attributes, charge.usd) == ("dear", {"tenant.id": "acme"}, Decimal("0.1"))

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 from rig.ledger import SECOND, call, cost, span, tool
-from spanbrake.regulator import CallRequest, Cost, TurnStart, UnknownReservationError, Usage
+from spanbrake.regulator import CallRequest, Cost, Headroom, TurnStart, UnknownReservationError, Usage
 from spanbrake.semconv import Reader
 
 TRACE, SPAN = f"{1:032x}", f"{1:016x}"
@@ -255,3 +255,45 @@ def test_loop_break_refuses_calls_until_the_user_speaks_again(regulate):
 def test_impossible_amounts_are_refused_by_name(make):
     with pytest.raises(ValueError, match=r"^(input_tokens|output_tokens|usd) must be"):
         make()
+
+
+@pytest.mark.parametrize("asked", ["gpt-4o", "openai/gpt-4o", "my-deployment"])
+def test_cap_per_model_holds_when_replies_name_the_model_otherwise(regulate, asked):
+    regulator, sent = regulate({"per": "model", "calls": 3}), 0
+    while sent < 20 and (reservation := regulator.check(ask(model=asked)).reservation):
+        regulator.settle(reservation, cost(model="gpt-4o-2024-08-06", response_id=f"r{(sent := sent + 1)}"))
+    assert (sent, [state.key for state in regulator.budgets()]) == (3, ["gpt-4o"])
+
+
+def test_calls_of_unknown_size_hold_a_whole_context_window_and_one_more_may_go(regulate):
+    # gpt-4o's 128,000 tokens cost $0.32.
+    regulator, request = regulate({"usd": 1}), ask(model="gpt-4o", max_output_tokens=0, unknown_size=True)
+    reservations = [regulator.check(request).reservation for _ in range(6)]
+    assert [*map(bool, reservations)] == [True] * 4 + [False] * 2
+    regulator.release(reservations[3])
+    assert regulator.check(request).reservation
+
+
+def test_admission_gives_the_least_headroom_and_only_enforcing_budgets_advise(regulate):
+    alerting = {"alert_at": 0.1}
+    regulator = regulate(
+        {"usd": "0.5", **alerting}, {"usd": 1}, {"calls": 9}, {"usd": "0.2", "on_exceed": "warn", **alerting}
+    )
+    regulator.settle(regulator.check(ask()).reservation, cost())
+    admission = regulator.check(ask())
+    assert admission.headroom == Headroom(Decimal("0.3"), None, 7, Decimal("0.1"))
+    assert [each.evidence["budget"] for each in admission.advice] == ["b0"]
+    assert regulate({"usd": 1, "shadow": True}).check(ask()).headroom is None
+
+
+def test_check_with_no_session_leaves_no_empty_session(regulate, clock):
+    regulator = regulate()
+    regulator.release(regulator.check(ask(session="", turn=TurnStart("Hello", 1))).reservation)
+    assert regulator.sessions() == []
+    reservation = regulator.check(ask(session="", turn=TurnStart("Hello", 1))).reservation
+    clock.advance(1)
+    regulator.ingest([call(2, id="r", session="s")])
+    regulator.settle(reservation, cost(response_id="r"))
+    assert [(found["id"], found["turns"], found["llm_calls"]) for found in regulator.sessions()] == [
+        ("s", 1, 1)
+    ]

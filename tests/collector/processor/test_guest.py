@@ -138,3 +138,27 @@ def test_bad_config_under_zero_code_is_named_and_the_program_runs(instrument):
         in done.stderr
     )
     assert done.stdout.count('"name": "chat"') == 20
+
+
+@pytest.mark.parametrize(
+    ("workers", "calls"),
+    [
+        ("with multiprocessing.get_context('fork').Pool(4) as pool: pool.map(call, [1] * 8, 1)", 8),
+        ("for _ in range(5): forked(call)", 5),
+        ("forked(lambda: (call(3), os.kill(os.getpid(), signal.SIGTERM), signal.pause()))", 3),
+        ("forked(lambda: (call(3), os.kill(os.getpid(), signal.SIGKILL), signal.pause()))", 3),
+    ],
+    ids=["pool", "fork for each job", "SIGTERM", "SIGKILL"],
+)
+def test_worker_that_ends_with_no_exit_hook_loses_no_spend(tmp_path, workers, calls):
+    store = f"sqlite:///{tmp_path}/ledger"
+    forking = """
+import multiprocessing, signal
+def forked(work):
+    if not os.fork():
+        work(), os._exit(0)
+    os.wait()
+"""
+    run(tmp_path, f"{PRELUDE}{forking}call()\n{workers}\nos._exit(0)", SPANBRAKE_STORE=store)
+    assert Regulator(None, store).session("s")["llm_calls"] == calls + 1
+    assert Regulator(MONTHLY, store).budgets()[0].requests == calls + 1

@@ -276,3 +276,19 @@ def test_decision_log_has_usage_timings_and_ids(tmp_path):
     assert (line["timings"]["latency_ms"] > 0, path.stat().st_mode & 0o077) == (True, 0)
     with pytest.raises(ConfigError, match="decision_log: cannot write"):
         RegulatorSpanProcessor({"decision_log": tmp_path / "no" / "folder"})
+
+
+def test_budget_added_by_reconfigure_keeps_tenants_apart():
+    with Application() as app:
+        app.brake.regulator.reconfigure({"budgets": [{"name": "t", "per": "tenant.id", "usd": 1}]})
+        for tenant in "abc":
+            app.emit(CALL | {"tenant.id": tenant}, tenant)
+        assert sorted(state.key for state in app.brake.regulator.budgets()) == ["a", "b", "c"]
+
+
+def test_break_reaches_its_span_right_after_a_restart(tmp_path):
+    with Application(USER_CAP, url := f"sqlite:///{tmp_path}/ledger") as app:
+        app.emit(CALL | {"user.id": "u"}, "before", times=3)
+    with Application(USER_CAP, url) as app:
+        app.emit(CALL | {"user.id": "u"}, "after")
+        assert [span.name for span, _ in app.decisions()] == ["step"]

@@ -1,0 +1,246 @@
+"""Live state over a journal: early answers, other writers, outages and takeovers."""
+
+import json
+import random
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from decimal import Decimal
+
+import pytest
+from rig.ledger import PRICES, Clock, call, cost, span, store_url, tool
+from rig.programs import wait_for
+from rig.valkey import Valkey
+from spanbrake.regulator import (
+    CallRequest,
+    CostUpdate,
+    DecisionUpdate,
+    Regulator,
+    StoreError,
+    StoreUnavailableError,
+    ToolResult,
+    TurnStart,
+    totals,
+)
+from spanbrake.regulator.journaled import JournaledRegulator
+from spanbrake.regulator.stores import buffered, open_store, outage, sqlite_file
+
+GLOBAL = {"name": "all", "per": "global", "usd": 100}
+
+
+@pytest.fixture
+def journaled():
+    """Makes regulators that commit only when they are flushed."""
+    with ExitStack() as stack:
+
+        def make(url, *budgets, wait=False):
+            config, errors = {"prices": PRICES, "budgets": list(budgets)}, []
+            made = JournaledRegulator(config, lambda: open_store(url), on_error=errors.append, wait=wait)
+            made.clock, made.errors, made.heard = Clock(), errors, []
+            made.worker.stop()
+            made.subscribe(made.heard.append)
+            made.open()
+            return stack.enter_context(closing(made))
+
+        yield make
+
+
+@pytest.fixture(params=["sqlite", "valkey"])
+def durable(request, tmp_path):
+    with store_url(request.param, tmp_path) as url:
+        yield url
+
+
+def reader(url, *budgets):
+    return closing(Regulator({"budgets": list(budgets)}, url, Clock()))
+
+
+def die(regulator):
+    """What a killed process leaves: its files, unlocked."""
+    store = regulator._store
+    for journal in (store._batch.journal, store._spare):
+        journal.close(delete=False)
+    store.after_fork()
+
+
+def test_answer_comes_at_once_and_subscribers_hear_after_the_commit(durable, journaled):
+    mine = journaled(durable)
+    assert [verdict.pico for verdict in mine.ingest([call(1, session="s")])] == [10**11]
+    with reader(durable) as other:
+        assert (other.session("s"), mine.heard) == (None, [])
+        mine.flush()
+        assert (other.session("s")["cost_usd"], [type(each) for each in mine.heard]) == ("0.1", [CostUpdate])
+
+
+def test_span_that_another_process_counted_first_is_not_counted_again(durable, journaled):
+    one, two = journaled(durable, GLOBAL), journaled(durable, GLOBAL)
+    one.ingest([call(1, session="s")])
+    two.ingest([call(1, session="s"), call(2, start=2, session="s")])
+    one.flush()
+    assert (two.session("s")["llm_calls"], two.budgets()[0].spent) == (2, Decimal("0.2"))
+    assert len(one.heard + two.heard) == 2
+
+
+def test_break_that_only_the_true_total_shows_needs_a_linked_span(durable, journaled):
+    one, two = (journaled(durable, GLOBAL | {"usd": "0.15"}) for _ in range(2))
+    for number, regulator in enumerate((one, two), 1):
+        assert not regulator.ingest([call(number, trace=number, session=f"s{number}")])[0].decisions
+    one.flush(), two.flush()
+    [update] = [each for each in one.heard + two.heard if isinstance(each, DecisionUpdate)]
+    assert (update.decision.kind, update.decision.session, update.carried) == ("circuit_break", "s2", False)
+
+
+def test_writers_that_share_only_an_account_do_no_work_twice(durable, journaled, monkeypatch):
+    one = journaled(durable, GLOBAL)
+    one.ingest([call(1, trace=1)]), one.flush()
+    two = journaled(durable, GLOBAL)
+    two.ingest([call(2, trace=2, tokens=2000)]), two.flush()
+    monkeypatch.setattr(buffered, "run_jobs", None)
+    for number in range(3, 13):
+        regulator = (one, two)[number % 2]
+        regulator.ingest([call(number, trace=number)]), regulator.flush()
+    assert (one.budgets()[0].spent, one.budgets()[0].requests) == (Decimal("1.3"), 12)
+
+
+def test_spans_checks_and_flushes_from_many_threads_and_processes_lose_nothing(durable, journaled):
+    regulators, chance = [journaled(durable, GLOBAL) for _ in range(2)], random.Random(7)
+
+    def act(number, regulator, action):
+        if action == "span":
+            regulator.ingest(
+                [call(number, 1, trace=number % 5 + 1, start=2 * number, tokens=10, session="s")]
+            )
+        elif action == "flush":
+            regulator.flush()
+        else:
+            request = CallRequest(model="dear", input_tokens=20, max_output_tokens=0, session="s")
+            regulator.settle(regulator.check(request).reservation, cost(20))
+
+    work = [
+        (n, chance.choice(regulators), chance.choice(["span"] * 3 + ["flush", "guard"]))
+        for n in range(2, 202)
+    ]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda job: act(*job), work))
+    regulators[1].flush()
+    tokens = sum({"span": 10, "guard": 20, "flush": 0}[action] for *_, action in work)
+    assert regulators[0].session("s")["input_tokens"] == tokens
+    assert regulators[0].budgets()[0].spent == Decimal(tokens) / 10_000
+
+
+def test_dead_process_is_charged_under_its_own_budgets_and_its_break_stands(durable, journaled):
+    dying = journaled(durable, GLOBAL)
+    dying.ingest([call(1, session="s", events=[TurnStart("Find my order")])])
+    for number in range(2, 16):
+        dying.ingest([tool(number, start=number, failed=True, session="s")])
+    die(dying)
+    with reader(durable) as with_no_config:
+        found = with_no_config.session("s")
+    assert (found["cost_usd"], found["turns"], found["tool_calls"], found["state"]) == (
+        "0.1",
+        1,
+        14,
+        "circuit_break",
+    )
+    with reader(durable, GLOBAL) as regulator:
+        assert regulator.budgets()[0].spent == Decimal("0.1")
+    assert list(dying._store.journals.iterdir()) == []
+
+
+def test_journal_that_was_committed_just_before_the_kill_adds_nothing(durable, journaled):
+    dying = journaled(durable, GLOBAL)
+    dying.ingest([call(1, session="s", events=[TurnStart("Find my order")])])
+    [path] = dying._store.journals.iterdir()
+    path.with_name("copy.journal").write_bytes(path.read_bytes())
+    dying.flush()
+    with reader(durable, GLOBAL) as regulator:
+        assert (regulator.session("s")["turns"], regulator.budgets()[0].requests) == (1, 1)
+
+
+def test_journal_holds_no_text_and_is_private(tmp_path, journaled):
+    regulator = journaled(f"sqlite:///{tmp_path}/ledger")
+    events = [
+        TurnStart("secret task", instructions="secret rules"),
+        ToolResult("t", "secret", arguments="secret"),
+    ]
+    regulator.ingest([call(1, session="s", events=events), tool(2, result="secret", session="s")])
+    [path] = regulator._store.journals.iterdir()
+    assert (b"dear" in path.read_bytes(), b"secret" in path.read_bytes()) == (True, False)
+    assert {each.stat().st_mode & 0o077 for each in (path, path.parent)} == {0}
+
+
+def test_entry_that_was_cut_short_costs_only_itself(tmp_path, journaled):
+    dying = journaled(url := f"sqlite:///{tmp_path}/ledger")
+    for number in (1, 2, 3):
+        dying.ingest([call(number, start=number, session="s")])
+    die(dying)
+    [path] = dying._store.journals.iterdir()
+    *start, second, third = path.read_bytes().split(b"\n")
+    path.write_bytes(b"\n".join([*start, second[:40], third]))
+    with reader(url) as regulator:
+        assert regulator.session("s")["llm_calls"] == 2
+
+
+def test_journal_of_a_newer_format_is_named_and_left(tmp_path, caplog):
+    (path := tmp_path / "ledger.journals" / "1.journal").parent.mkdir()
+    path.write_text(f"\n#{json.dumps([2, {}])}\n[]")
+    with reader(f"sqlite:///{tmp_path}/ledger") as regulator:
+        assert regulator.sessions() == []
+    assert (path.exists(), "written in format 2" in caplog.text) == (True, True)
+
+
+def test_unwritable_journal_is_logged_and_spend_still_reaches_the_store(tmp_path, journaled, caplog):
+    (tmp_path / "ledger.journals").touch()
+    regulator = journaled(f"sqlite:///{tmp_path}/ledger")
+    regulator.ingest([call(1, session="s")])
+    assert (regulator.session("s")["cost_usd"], "Cannot write the journal" in caplog.text) == ("0.1", True)
+
+
+@pytest.mark.parametrize("wait", [False, True])
+@pytest.mark.parametrize("bound", [None, "MAX_JOB_BYTES", "MAX_JOURNAL_BYTES"])
+def test_outage_loses_no_spend_and_no_break_however_little_memory_holds(
+    tmp_path, journaled, monkeypatch, bound, wait
+):
+    if bound:
+        monkeypatch.setattr(buffered, bound, 1000)
+    with Valkey(tmp_path) as server:
+        regulator = journaled(server.url, GLOBAL, wait=wait)
+        regulator.ingest([call(1, 99)]), regulator.flush()
+        server.stop()
+        for number in range(2, 32):
+            regulator.ingest(
+                [
+                    call(number, 99, start=number),
+                    tool(100 + number, trace=2, start=number, failed=True, session="loop"),
+                ]
+            )
+            if number % 10 == 0:
+                with pytest.raises(StoreError):
+                    regulator.flush()
+        regulator.ingest([span(99, session="s", seconds=99)])
+        assert regulator.decide("loop").stops
+        server.start()
+        assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].requests) == ("3.1", 31)
+        assert (regulator.decide("loop").stops, totals(regulator.sessions())["tool_calls"]) == (True, 30)
+        assert sum(each.usd for each in regulator.heard if isinstance(each, CostUpdate)) == Decimal("3.1")
+        assert all(each.carried for each in regulator.heard if isinstance(each, DecisionUpdate))
+
+
+def test_store_that_hangs_is_waited_for_once_and_used_again_when_it_is_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "BUSY_SECONDS", 0.3)
+    monkeypatch.setattr(outage, "_SLOW_SECONDS", 0.1)
+    request = CallRequest(model="dear", input_tokens=1, session="s")
+    with (
+        reader(f"sqlite:///{tmp_path}/ledger") as regulator,
+        closing(sqlite3.connect(tmp_path / "ledger")) as other,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreUnavailableError):
+            regulator.check(request)
+        with monkeypatch.context() as patch:
+            patch.setattr(regulator._store, "_execute", None)
+            with pytest.raises(StoreUnavailableError, match="locked"):
+                regulator.check(request)
+        other.rollback()
+        wait_for(lambda: regulator._store._outages._outage is None)
+        assert regulator.check(request).reservation
