@@ -63,7 +63,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         config = load_whole_config(os.environ.get("SPANBRAKE_CONFIG") or None if config is None else config)
         url = store or os.environ.get("SPANBRAKE_STORE") or config.store
         self._stamp = stamp
-        self._hooked = self._closed = False
+        self._hooked = self._closed = self._started = False
         self._open_spans = open_spans = OpenSpans(reader_for(config))
         self._events = events = DecisionEvents(self, config.content.emit)
         # The default ledger is named after the service, which is not known until we join a provider.
@@ -102,6 +102,10 @@ class RegulatorSpanProcessor(SpanProcessor):
         """Called by the SDK on the application's thread. It never blocks."""
         try:
             self._open_spans.add(sdk.started_span(span))
+            if not self._started:
+                # The price list loads while the first call waits for its model, not when that call ends.
+                self._started = True
+                self._engine.prices.preload()
         except Exception as error:
             self._contain(error)
 

@@ -126,6 +126,7 @@ class Sidecar:
         # Whoever gives the queue a volume of its own needs the journal to outlive the process too.
         opener = partial(open_store, self._store, state=settings.queue.directory and settings.queue.path)
         self.regulator = regulator = JournaledRegulator(config, opener, wait=True, on_error=self._failed)
+        regulator.prices.preload()
         regulator.open()
         stack.callback(self._survive_outage, regulator.close)
         self._metrics = metrics = Metrics(regulator)

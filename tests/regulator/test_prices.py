@@ -396,3 +396,17 @@ def test_failed_refresh_keeps_the_old_prices_and_is_tried_again_soon(feed, caplo
     assert "hunter2" not in caplog.text
     feed.status, feed.body = 200, good
     assert refreshed(prices, NOW + 300 * SECOND) == "7"
+
+
+def test_list_loads_while_the_first_span_is_open():
+    code = """
+import time
+from opentelemetry.sdk.trace import TracerProvider
+from spanbrake.collector import RegulatorSpanProcessor
+(provider := TracerProvider()).add_span_processor(RegulatorSpanProcessor(store='memory'))
+print('genai_prices' in sys.modules)
+span = provider.get_tracer('test').start_span('chat')
+while 'genai_prices.data' not in sys.modules: time.sleep(0.01)
+print('loading')
+"""
+    assert program(code) == [b"False", b"loading"]
