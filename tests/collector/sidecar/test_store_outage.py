@@ -1,5 +1,6 @@
 """While its store is out of reach, the sidecar acknowledges and forwards, and counts once it is back."""
 
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -102,3 +103,14 @@ def test_store_that_answers_reads_but_takes_no_writes_is_not_ready(tmp_path, val
 
 def test_wrong_password_is_no_outage_and_fails_at_start(tmp_path, valkey):
     assert "password" in SidecarProcess(tmp_path, store=valkey.url.replace("right", "wrong")).refusal()
+
+
+def test_store_that_hangs_leaves_senders_time_before_their_deadline(tmp_path, backend, valkey):
+    with SidecarProcess(tmp_path, PRICES, store=valkey.url, forward=backend.http_url) as sidecar:
+        sidecar.export(traces(call()))
+        valkey.process.send_signal(signal.SIGSTOP)
+        for _ in range(10):
+            sidecar.export(traces(call()), timeout=10)  # An exporter's default.
+        wait_for(lambda: len(backend.spans()) == 11)
+        valkey.process.send_signal(signal.SIGCONT)
+        assert spend(sidecar) == "1.1"
