@@ -41,7 +41,7 @@ class Run:
     def __init__(self, providers, service):
         self.tracer = providers[service].get_tracer("spanbrake.traffic")
         self.provider, self.model = MODELS[service]
-        self.now = time.time_ns() - 30 * 10**9
+        self.now = time.time_ns() - 90 * 10**9
         self.messages = [{"role": "user", "parts": [{"type": "text", "content": TASK}]}]
 
     @contextmanager
@@ -122,7 +122,7 @@ def looping(run, _):
 
 
 def failing(run, _):
-    for attempt in range(10):
+    for attempt in range(45):
         run.tool("run_tests", {"seed": attempt}, "permission denied", error="PermissionError")
 
 
