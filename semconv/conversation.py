@@ -135,7 +135,8 @@ def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult
         if (call := found[place]) is not None:
             call_id = call.call_id or result.call_id
             paired.append(ToolResult(call.name, result.result, result.failed, call_id, call.arguments, True))
-        elif result.name or result.call_id:  # With neither, nothing can tell which tool answered.
+        # With no name or id, nothing can tell which call it answers. With no call, it is the output of code.
+        elif result.name or result.call_id or (result.result and not calls):
             paired.append(result)
     return paired
 

@@ -24,6 +24,7 @@ ROLES: Final = {
     "developer": "system",
     "tool": "tool",
     "function": "tool",
+    "tool-response": "tool",
 }
 _TEXT: Final = frozenset({"text", "input_text", "output_text", "refusal"})
 _BUILT_IN: Final = {f"{name}_call": name for name in ("shell", "local_shell", "apply_patch", "computer")}

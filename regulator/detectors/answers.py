@@ -85,7 +85,7 @@ class Answers:
         if reply.summary and len(text) >= _SUMMARY_PIECE // 2:
             start = max(0, (len(text) - _SUMMARY_PIECE) // 2)
             self._texts.keep_summary(turn.key, text[start : start + _SUMMARY_PIECE])
-        if before and before.end <= origin.start and self._texts.read(turn.key).text:
+        if before and before.end <= origin.start and not before.command and self._texts.read(turn.key).text:
             self._add_unprompted(state, dialogue, reply, origin, raised)
 
     def _add_unprompted(

@@ -97,16 +97,17 @@ class DetectorState(Struct, omit_defaults=True):
         """Count messages of one role."""
         self.messages[role] = self.messages.get(role, 0) + messages
 
-    def count_results(self, own: int, quoted: int = 0) -> None:
-        """Count tool results from tools' own spans and from prompts, which may be the same ones."""
-        own = self.own_results = self.own_results + own
-        quoted = self.quoted_results = self.quoted_results + quoted
-        if own or quoted:
-            self.messages["tool"] = own if own > quoted else quoted
+    def count_results(self, results: int) -> None:
+        """Count results from tools' own spans. Prompts may quote the same ones, so the higher count holds."""
+        self.own_results += results
+        if self.own_results > self.quoted_results:
+            self.messages["tool"] = self.own_results
 
     def count_quotes(self, tool: str, results: int, errors: int) -> None:
         """Count one tool's results that prompts quoted."""
-        self.count_results(0, results)
+        self.quoted_results += results
+        if self.quoted_results > self.own_results:
+            self.messages["tool"] = self.quoted_results
         if counts := self.quoted.get(tool):
             counts[0] += results
             counts[1] += errors

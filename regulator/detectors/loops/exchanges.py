@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from ...cues import reads_as_error
 from ..hashes import short
 from . import wording
 
@@ -42,20 +41,14 @@ class Exchange(Struct, array_like=True, gc=False):
     joins: bool = False
     """It belongs to the same round as the exchange before it."""
 
-    def read(self, arguments: str | None, result: str | None, failed: bool, *, familiar: bool) -> None:
-        """Hash the result. Only a `familiar` call can be a repeat, so only then is its wording read."""
-        call = self.call
-        # Many agents catch a tool's exception and hand the model its text as an ordinary result.
-        if failed or reads_as_error(result):
-            self._read_error(arguments, result or "")
-        elif call and result is not None:
-            self.fingerprint = short(result, call)
-        if familiar:
-            self.sleeps = self.sleeps or wording.asks_to_sleep(self.tool, arguments)
-            self.polls = wording.is_poll(self.tool, arguments, result or "")
-            self.empty = self.empty or wording.finds_nothing(result or "")
+    def read_wording(self, arguments: str | None, result: str) -> None:
+        """Find out what kind of repeat it would be."""
+        self.sleeps = self.sleeps or wording.asks_to_sleep(self.tool, arguments)
+        self.polls = wording.is_poll(self.tool, arguments, result)
+        self.empty = self.empty or (not self.error and wording.finds_nothing(result))
 
-    def _read_error(self, arguments: str | None, text: str) -> None:
+    def read_error(self, arguments: str | None, text: str) -> None:
+        """Hash a failure, with its call and without."""
         if not (text or self.call):
             return  # A name alone proves nothing.
         lasting = wording.error_without_ids(text)

@@ -5,6 +5,7 @@ from typing import Final
 from msgspec import Struct
 
 from ...config.detectors import LoopRule
+from ...cues import reads_as_error
 from ...events import SECOND
 from ..hashes import short
 from .exchanges import Exchange
@@ -66,14 +67,18 @@ class RoundHistory(Struct, omit_defaults=True):
         self, exchange: Exchange, arguments: str | None, result: str | None, failed: bool, provisional: bool
     ) -> None:
         """Fill in an exchange from its text, with no more work than this history calls for."""
+        call = exchange.call
         replayable = provisional and len(self.first) < REPLAYABLE
-        familiar = replayable or exchange.call in self.calls
-        exchange.read(arguments, result, failed, familiar=familiar)
-        if exchange.fingerprint in self.seen:
-            if not familiar:
-                exchange.read(arguments, result, failed, familiar=True)
-        elif familiar and result and exchange.call and not exchange.error:
-            exchange.fingerprint = short(without_volatile(result), exchange.call)
+        familiar = replayable or call in self.calls
+        # Many agents catch a tool's exception and hand the model its text as an ordinary result.
+        if failed or reads_as_error(result):
+            exchange.read_error(arguments, result or "")
+        elif call and result is not None:
+            exchange.fingerprint = short(result, call)
+            if familiar and exchange.fingerprint not in self.seen:
+                exchange.fingerprint = short(without_volatile(result), call)
+        if replayable or exchange.fingerprint in self.seen:
+            exchange.read_wording(arguments, result or "")
         if replayable:
             self.first.append(exchange)
 
@@ -110,11 +115,11 @@ class RoundHistory(Struct, omit_defaults=True):
             lasting = short(without_volatile(text))
             if lasting not in self.instructions:
                 if self.instructions:
-                    self.prompt_changed()
+                    self.see_change()
                 self.instructions = [*self.instructions[1 - _ERRORS :], lasting]
 
-    def prompt_changed(self) -> None:
-        """Take a change elsewhere in the prompt as what the latest call achieved, unless it led nowhere."""
+    def see_change(self) -> None:
+        """Take a change elsewhere as what the latest call achieved, unless that call led nowhere."""
         if self.outcomes[-1:] in (WAIT, SHORT_WAIT, UNSURE, REPEAT, HEAVY_REPEAT):
             self.outcomes, self.repeated, self.streak = NEW, [], 0
 

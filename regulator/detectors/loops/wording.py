@@ -6,8 +6,9 @@ _ENDS = 1000
 """Tools put their times and ids before or after their output, so the middle of a long one is left alone."""
 _STATUS_CHARS = 400
 
+_DIGIT = re.compile(r"\d")
 _VOLATILE = re.compile(
-    r"""\b(?:
+    r"""\b(?=[\dacdelprtuw])(?:
         (?:chunk|request|trace|call|correlation)[ _-]?id [\\"'\ :=]{1,6} [\w-]+
       | (?:p?pid|process(?:[ _]?id)?|attempt|retry|ts|took|(?:duration|elapsed|latency|uptime|timestamp)\w*
            |(?:wall|exec|execution|run|response)[ _]?time\w*)
@@ -21,9 +22,10 @@ _VOLATILE = re.compile(
 _ID = re.compile(
     r"(?<![\w-])(?:(?=[\w-]{5})(?:[a-z_-]*\d){3}|(?=[\w-]{8})(?:[a-z_-]*\d){2})[\w-]*", re.I | re.A
 )
+_TWO_DIGITS = re.compile(r"\d[A-Za-z_-]*\d")
 _NOTHING = re.compile(
     r"^\W*\[\s*\]\W*$|^(?:none|nothing)\.?$"
-    r"|not[ _]?found|does(?: not|n't) exist|no such|nothing (?:was )?found"
+    r"|not[ _]?found|does(?: not|n't) exist|no such|nothing (?:was )?found|there (?:is|are) no "
     r"|\b(?:no|0|zero) (?:\w+ )?(?:found|match|result|entr[yi]|rows|record|hits)(?!\w* affected)"
 )
 _UNFINISHED = re.compile(
@@ -41,13 +43,17 @@ _QUOTED = re.compile(r"""(?<!\w)['"`](?:\w+\.)?([^'"`\n]{1,20})""")
 def without_volatile(text: str) -> str:
     """A text less the timestamps, durations, process ids and request ids that differ on every run."""
     if len(text) <= 2 * _ENDS:
-        return _VOLATILE.sub("", text)
+        return _VOLATILE.sub("", text) if _DIGIT.search(text) else text
     return _VOLATILE.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + _VOLATILE.sub("", text[-_ENDS:])
 
 
 def error_without_ids(text: str) -> str:
     """An error less anything like an id. In a successful result, a fresh id may well be a fresh item."""
+    if not _DIGIT.search(text):
+        return text
     text = without_volatile(text)
+    if not _TWO_DIGITS.search(text):
+        return text
     return _ID.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + _ID.sub("", text[_ENDS:][-_ENDS:])
 
 

@@ -7,7 +7,6 @@ message. The reply and the message that follows it are an exchange, like a tool 
 import re
 
 from ...config.detectors import LoopRule
-from ...cues import reads_as_error
 from ...events import SECOND, TurnStart
 from ..loops.exchanges import Exchange
 from ..loops.history import RoundHistory
@@ -80,16 +79,24 @@ def _is_person(state: DetectorState, reply: TextReply | None, turn: Turn, rule: 
 def _add_exchange(
     history: RoundHistory, reply: TextReply, turn: Turn, event: TurnStart | None, rule: LoopRule
 ) -> None:
+    if event and reply.command:
+        said = event.history[-1] if event.history else ""
+        code = said[said.find("```") :] if "```" in said else None
+        add_output(history, reply, code, event.text, turn.start, rule)
+        return
     call = reply.command or reply.text or 1
-    exchange = Exchange("", call, turn.start, turn.start, reply.end - reply.start, empty=not reply.text)
-    if event is None:
-        history.read(exchange, None, f"#{turn.text:x}", False, False)
-    elif reply.command:
-        output = event.text[label.end() :] if (label := _LABELS.match(event.text)) else event.text
-        said = event.history[-1] if event.history else None
-        command = said[said.find("```") :] if said and "```" in said else None
-        history.read(exchange, command, output, reads_as_error(output), False)
-    else:
-        history.read(exchange, None, event.text, False, False)
-        exchange.empty = not reply.text  # What a nudge says is no result.
+    exchange = Exchange("", call, turn.start, turn.start, reply.end - reply.start)
+    history.read(exchange, None, event.text if event else f"#{turn.text:x}", False, False)
+    exchange.empty = not reply.text  # What a nudge says is no result.
+    history.add(exchange, rule)
+
+
+def add_output(
+    history: RoundHistory, reply: TextReply, code: str | None, output: str, time: int, rule: LoopRule
+) -> None:
+    """Add the code in a reply, and the output that came back at `time`, as a tool call with its result."""
+    exchange = Exchange("", reply.command, time, time, reply.end - reply.start)
+    history.read(
+        exchange, code, output[label.end() :] if (label := _LABELS.match(output)) else output, False, False
+    )
     history.add(exchange, rule)

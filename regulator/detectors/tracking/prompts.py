@@ -97,7 +97,7 @@ class PromptTracker:
             dialogue.earlier, dialogue.history.instructions = 0, []
         earlier, dialogue.earlier = dialogue.earlier, short(messages) or 1
         if earlier not in (0, dialogue.earlier) or (event.media and event.opens):
-            dialogue.history.prompt_changed()
+            dialogue.history.see_change()
         dialogue.history.see_instructions(event.instructions)
 
     def _complete(self, current: Turn, turn: Turn, event: TurnStart) -> None:

@@ -18,6 +18,7 @@ from ..loops.wording import asks_to_sleep
 from ..origin import Origin
 from ..state import DetectorState
 from ..text_cache import TextCache
+from .nudges import add_output
 from .records import NAME_CHARS, AgentTools, Dialogue, RequestedCall
 from .turns import add_dialogue, to_front
 
@@ -87,11 +88,13 @@ class ToolTracker:
         if not result.quoted:
             state.count_results(1)
         elif not _count_quote(state, match, result, call_id, origin):
+            if not (match or result.name or call_id):
+                self._take_output(state, result, origin, raised)
             return
         if match and (match[1].ran or match[1].quoted):
             match[1].ran = match[1].quoted = True
             return
-        if state.dialogues:
+        if state.dialogues and (reply := state.dialogues[-1].reply) and not reply.command:
             state.dialogues[-1].reply = None  # It did call a tool, though that was not captured.
         if result.result and state.recent and self._grounds:
             self._texts.keep_grounding(state.recent[-1].key, result.result)
@@ -101,6 +104,14 @@ class ToolTracker:
             self._add_unrequested_quote(state, result, origin, raised)
         elif result.failed or result.result is not None or state.agents:
             self._add_to_agent(state, result, call_id, origin, raised)
+
+    def _take_output(self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised) -> None:
+        """Take a nameless result as the output of the code in the latest reply, if that had any."""
+        dialogue = state.dialogues[-1]
+        if (reply := dialogue.reply) and reply.command and reply.end <= origin.start:
+            add_output(dialogue.history, reply, None, result.result or "", origin.start, self._rule)
+            dialogue.reply = None
+            self._judge(state, dialogue, origin, raised)
 
     def _answer(
         self, state: DetectorState, match: Match, result: ToolResult, origin: Origin, raised: Raised
@@ -160,7 +171,7 @@ class ToolTracker:
             state.early = [*state.early[1 - _EARLY :], (call_id, exchange)]
         if state.dialogues and _will_be_quoted(state, name):
             # Only in its conversation are sub-agents told apart, and there it may be a repeat.
-            exchange.read(result.arguments, result.result, result.failed, familiar=True)
+            exchange.read_wording(result.arguments, result.result or "")
             return
         if agent.trace == trace and agent.parent != parent:
             history.inherited = history.seen.copy()
@@ -175,6 +186,10 @@ class ToolTracker:
             same_reply and exchange.fingerprint not in history.seen
         )
         history.add(exchange, self._rule)
+        if history.outcomes == NEW and state.dialogues and state.dialogues[-1].reply:
+            state.dialogues[
+                -1
+            ].history.see_change()  # The reply's code did something new, whatever it prints.
         self._judge(state, agent, origin, raised)
 
     def _claim_early(self, state: DetectorState, dialogue: Dialogue, origin: Origin) -> bool:

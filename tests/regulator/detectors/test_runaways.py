@@ -131,6 +131,14 @@ def test_output_that_returns_as_a_user_message_is_a_tool_result(agent, action, o
     assert stopped(agent, step) == (calls, REPLY_LOOP)
 
 
+@pytest.mark.parametrize(("output", "stop"), [("x = 1", (12, REPLY_LOOP)), ("x = {n}", None)])
+def test_output_under_the_role_that_smolagents_gives_it_is_a_tool_result(agent, output, stop):
+    def step(n):
+        agent.say("<code>step()</code>").messages.append(text("tool-response", output.format(n=n)))
+
+    assert stopped(agent, step) == stop
+
+
 def test_a_sub_agent_that_repeats_its_reply_is_stopped(agent):
     agent.call(("delegate", {}))
     worker = agent.sub_agent("Read the file", "You run commands.")
