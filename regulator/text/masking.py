@@ -1,11 +1,14 @@
-"""Masking keys, tokens and passwords.
+"""Masking keys, tokens, passwords, and card and identity numbers.
 
 Every pattern starts at a fixed prefix or at the start of a run, and gives nothing back, so time is linear.
 """
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Final
+
+from . import personal_numbers
 
 MASK: Final = "[masked]"
 _MAX_ENCODINGS = 4
@@ -47,7 +50,9 @@ _CREDENTIAL = (
     r"secret|credentials?|(?:api|access|secret|private|account|signing|encryption|subscription)[_\ -]?key"
 )
 _NAME = rf"(?:{_PASSWORD}|{_CREDENTIAL}|(?P<token>token|(?-i:_KEY)))"
-_SECRET_KEY = re.compile(rf"(?:{_NAME}|authorization|cookie)$", re.IGNORECASE)
+_SECRET_KEY = re.compile(
+    rf"(?:{_NAME}|authorization|cookie|{personal_numbers.NAME})$", re.VERBOSE | re.IGNORECASE
+)
 _BARE = r"""[^\s"'`\\,;&<>{}\[\]，。]++"""
 _NAMED = re.compile(
     rf"""
@@ -63,16 +68,21 @@ _NO_VALUE = re.compile(
     r"(?:null|none|true|false|str|string)\W*|(?-i:\$[A-Z_]*)|[a-z_.]+\(.*|os\.environ", re.IGNORECASE
 )
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_JSON_MEMBER = re.compile(rf"({_JSON_STRING})(?:(\s*+:\s*+)({_JSON_STRING}|-?\d[\d.eE+-]*+))?")
+_JSON_VALUE = rf"{_JSON_STRING}|-?\d[\d.eE+-]*+"
+_JSON_MEMBER = re.compile(rf"({_JSON_VALUE})(?:(\s*+:\s*+)({_JSON_VALUE}))?")
 
 # The patterns above are far slower than these tests, which most texts fail.
 _LONG_RUN = re.compile(r"[\w.-]{15}", re.ASCII)
+_DIGITS = re.compile("[0-9][0-9][0-9]")
 _MARK_HINTS = ("://", "bearer", "authorization", "key=", "sig=", "signature=", " -u ", " --user ", "cookie:")
 _NAME_HINTS = ("pass", "pwd", "secret", "credential", "key", "token", "contraseña", "пароль", "密", "パス")
 
 
 def mask(text: str) -> str:
-    """Replace each key, token and password with `[masked]`. JSON stays valid JSON of the same shape."""
+    """Replace each key, token, password, and card, bank account or identity number with `[masked]`.
+
+    JSON stays valid JSON of the same shape.
+    """
     return _mask(text, _MAX_ENCODINGS)
 
 
@@ -86,7 +96,23 @@ def _mask(text: str, encodings: int) -> str:
         text = _KNOWN_SHAPES.sub(MASK, text)
     if any(map(mentions, _MARK_HINTS)):
         text = _AFTER_A_MARK.sub(lambda found: found[found.lastindex or 0] + MASK, text)
-    return _NAMED.sub(_mask_named, text) if any(map(mentions, _NAME_HINTS)) else text
+    if any(map(mentions, _NAME_HINTS)):
+        text = _NAMED.sub(_mask_named, text)
+    if not _DIGITS.search(text):
+        return text
+    text = _mask_ranges(text, personal_numbers.unnamed_numbers(text))
+    if any(map(mentions, personal_numbers.NAME_HINTS)):
+        text = _mask_ranges(text, personal_numbers.named_numbers(text))
+    return text
+
+
+def _mask_ranges(text: str, ranges: Iterable[tuple[int, int]]) -> str:
+    kept: list[str] = []
+    at = 0
+    for start, end in ranges:
+        kept.append(text[at:start])
+        at = end
+    return MASK.join([*kept, text[at:]])
 
 
 def is_json(text: str) -> bool:
@@ -104,12 +130,15 @@ def _mask_member(member: re.Match[str], encodings: int) -> str:
     named = _SECRET_KEY.search(key[1:-1]) if value else None
     if named and value != '""' and (not named["token"] or _could_be_token(value.strip('"'))):
         value = f'"{MASK}"'
-    elif value.startswith('"'):
-        value = _mask_string(value, encodings)
-    return _mask_string(key, encodings) + colon + value
+    elif value:
+        value = _mask_literal(value, encodings)
+    return _mask_literal(key, encodings) + colon + value
 
 
-def _mask_string(literal: str, encodings: int) -> str:
+def _mask_literal(literal: str, encodings: int) -> str:
+    if literal[0] != '"':
+        is_card = len(literal) > 13 and literal.isdigit() and any(personal_numbers.unnamed_numbers(literal))
+        return f'"{MASK}"' if is_card else literal
     text = json.loads(literal) if "\\" in literal else literal[1:-1]
     masked = _mask(text, encodings)
     return literal if masked == text else json.dumps(masked, ensure_ascii=literal.isascii())

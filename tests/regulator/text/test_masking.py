@@ -1,4 +1,6 @@
 import json
+import random
+import uuid
 
 import pytest
 from hypothesis import given, settings
@@ -88,6 +90,72 @@ def test_ordinary_text_is_left_as_it_is(text):
     assert mask(text) == text
 
 
+# The card networks' published test numbers, and the specimens of each standard.
+NUMBERS = [
+    *("4111111111111111", "4242 4242 4242 4242", "5555-5555-5555-4444", "2223003122003222"),
+    *("378282246310005", "3782 822463 10005", "6011111111111117", "3566002020360505", "36227206271667"),
+    *("6205500000000000004", "6205 5000 0000 0000 004"),
+    *("DE89370400440532013000", "GB82 WEST 1234 5698 7654 32", "FR14 2004 1010 0505 0001 3M02 606"),
+    *("078-05-1120", "123.456.789-09", "900101-1234567", "11010519491231002X"),
+]
+
+
+@pytest.mark.parametrize("number", NUMBERS)
+@pytest.mark.parametrize(
+    "form", ["{}", "No, it is {}.", "({}), thanks", "号码是{}。", '{{"note": "a\\n{}"}}']
+)
+def test_card_account_or_identity_number_is_masked_wherever_it_stands(form, number):
+    assert mask(form.format(number)) == form.format("[masked]")
+
+
+@pytest.mark.parametrize(
+    ("form", "number"),
+    [
+        ("{} 123 12/30", "4242 4242 4242 4242"),
+        ("in 2300 {}", "4242 4242 4242 4242"),
+        ("pay {} EUR 40", "BE68 5390 0754 7034"),
+        ("my SSN is {}, I think", "078051120"),
+        ("Social Security number: {}", "078 05 1120"),
+        ("passport no. {} expires soon", "X1234567"),
+        ("National Insurance number {}", "QQ123456C"),
+        ("card_number={}&page=2", "4222222222222"),
+        ("CVV {}", "737"),
+        ("身份证号{}", "110105491231002"),
+    ],
+)
+def test_number_is_told_from_what_stands_around_it(form, number):
+    assert mask(form.format(number)) == form.format("[masked]")
+
+
+def test_numbers_in_json_become_strings():
+    given = {"n": 4111111111111111, "all": [7, 4111111111111111], "userSsn": 78051120, "issn": "0317-8471"}
+    masked = {"n": "[masked]", "all": [7, "[masked]"], "userSsn": "[masked]", "issn": "0317-8471"}
+    assert json.loads(mask(json.dumps(given))) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4111111111111112, 4242 4242 4242 4241 and DE89370400440532013001 have wrong check digits",
+        "0.4111111111111111 or 4111111111111111.25, order-4111111111111111, req_4111111111111111",
+        "2026-07-01 12:30:45, 2021 2022 2023 2024, 555-123-4567, +1 415 555 0100, 192.168.100.200",
+        "$4,111,111,111.11, ISBN 978-0-306-40615-7, ISSN 0317-8471, part 000-12-3456, v1-078-05-1120",
+        "Paid by credit card 2 days ago; credit card: 1200.50; credit_card_7815826; tax id 2024 rules",
+        '{"score": 0.4111111111111111, "payment": "credit_card", "card": {"brand": "visa"}}',
+    ],
+)
+def test_ids_times_and_amounts_are_left_as_they_are(text):
+    assert mask(text) == text
+
+
+def test_timestamps_and_random_ids_are_never_masked():
+    chance = random.Random(0)
+    for _ in range(2000):
+        ns, bits = chance.randrange(10**18, 2 * 10**18), chance.getrandbits(128)
+        text = f"{ns} {ns // 1000} {ns // 10**6} {uuid.UUID(int=bits)} {bits:032x} {chance.random()}"
+        assert mask(text) == text
+
+
 def test_json_keeps_its_shape_through_layers_of_encoding():
     def call(password, pin):
         return json.dumps({"arguments": json.dumps({"password": password, "passcode": pin, "n": [1]})})
@@ -105,7 +173,24 @@ def test_private_key_that_was_cut_short_is_masked():
 
 
 PIECES = st.sampled_from(
-    [*KEYS, "password", "token", "=", ": ", '"', "'", "\\", " ", "\n", "a1", "://u:", "@", "é"]
+    [
+        *KEYS,
+        *NUMBERS[::4],
+        "ssn",
+        "password",
+        "token",
+        "=",
+        ": ",
+        '"',
+        "'",
+        "\\",
+        " ",
+        "\n",
+        "a1",
+        "://u:",
+        "@",
+        "é",
+    ]
 )
 TEXTS = st.lists(PIECES, max_size=8).map("".join)
 
