@@ -19,7 +19,7 @@ from spanbrake.regulator.detectors.drift_features import Answer, Conversation, l
 FOLDS, SHUFFLES = 5, 3
 GOOD_WEIGHT = 25
 """A good row counts as this many drifting ones, which are made in greater numbers and cost less to miss."""
-FALSE_ALARMS = {"WHOLE": 0.006, "PART": 0.0025}
+FALSE_ALARMS = {"WHOLE": 0.005, "PART": 0.0025}
 """Each intercept is moved until this share of the good rows is flagged, the harder ones included."""
 KINDS = {"WHOLE": ("swapped", "swapped_near"), "PART": ("appended", *PLACES)}
 WEIGHTS_FILE = Path(__file__).parent.parent / "regulator/detectors/drift_weights.py"

@@ -27,12 +27,14 @@ _MIN_ASKED, _MIN_ANSWER, _MIN_PART, _MIN_REST = 2, 5, 18, 4
 _MIN_SHARE = 0.1
 """Any long answer has some short passage in words of its own."""
 _OPENING = 12
+_SHORT_ANSWER = 50
 _MAX_PIECES = 32
 # However long the answer, it is cut into this many blocks at most, so that trying every run of them is cheap.
 _MAX_BLOCKS = 24
 # A heading, or a line that ends in a colon, often holds all the task's words, so it stays with what follows.
 _LEAD_IN = re.compile(r"^(#{1,6} .*+|\*\*[^*\n]++\*\*|.*+(?<=[:：]))\n\s*+", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
+_LIST_ITEM = re.compile(r"^ *+(?:[-*•]|\d++[.)]) .*+", re.MULTILINE)
 _FENCED = re.compile(r"```[^`\n]*+\n(?:[^`]++|`(?!``))*+(?:```(?!\w)|\Z)")
 _DIGITS = frozenset("0123456789")
 
@@ -90,9 +92,8 @@ class Conversation:
         self._length += len(text)
         if "\\" in text:
             # JSON's escapes would hide every word that is not ASCII, and the first of each line.
-            text = (
-                text.encode("raw_unicode_escape").decode("raw_unicode_escape", "ignore").replace("\\n", " ")
-            )
+            escaped = text.replace("\\n", " ").encode("raw_unicode_escape")
+            text = escaped.decode("raw_unicode_escape", "ignore")
         if len(text) <= SOURCE_CHARS:
             self.sequence += terms(text)
             self.terms.update(self.sequence)
@@ -108,11 +109,8 @@ class Answer:
     def __init__(self, text: str) -> None:
         self.text = text[:ANSWER_CHARS]
         self.terms = terms(self.text)
-
-    @property
-    def comparable(self) -> bool:
+        self.comparable = len(self.terms) >= _MIN_ANSWER and not is_json(text)
         """Whether there is enough to judge. Structured output takes its words from a schema, not the task."""
-        return len(self.terms) >= _MIN_ANSWER and not is_json(self.text)
 
     @property
     def only_converses(self) -> bool:
@@ -120,7 +118,9 @@ class Answer:
 
         Such a reply manages the dialogue and has no subject that could be the wrong one.
         """
-        return 3 * (PERSONAL.count_in(self.text) + sum(map(self.text.count, "?!？！"))) > len(self.terms)
+        # A short list is then the details that it asks for.
+        text = _LIST_ITEM.sub("", self.text) if len(self.terms) <= _SHORT_ANSWER else self.text
+        return 3 * (PERSONAL.count_in(text) + sum(map(text.count, "?!？！"))) > len(terms(text))
 
 
 def whole_answer(conversation: Conversation, answer: Answer) -> Passage:

@@ -130,6 +130,7 @@ def test_code_that_was_asked_for_is_not_drift():
         ("Translate: " + LANGUAGES["de"][2], BREAD, ""),
         (LANGUAGES["de"][2], BREAD, "You are a translator."),
         (TASK, '{"category": "maintenance", "urgency": "low", "team": "workshop"}', ""),
+        pytest.param(TASK, json.dumps([{"recipe": BREAD}] * 50), "", id="long JSON"),
     ],
 )
 def test_there_is_no_score_where_words_cannot_tell(task, answer, instructions):
@@ -164,6 +165,7 @@ def test_any_text_gives_a_score_from_zero_to_one_or_none(task, answer, result):
 @pytest.mark.parametrize(
     ("task", "answer"),
     [
+        (TASK, "Please send me these:\n1. Full legal name\n2. Billing address\n3. Membership card tier"),
         (TASK, "Before we go on, I must check who you are. What is your postcode and your date of birth?"),
         (
             "Cheers, the wheel spins again.",
