@@ -52,9 +52,9 @@ class Conversation:
     def __init__(self, task: str, history: Sequence[str]) -> None:
         self._messages = [*history[-HISTORY:], task]
         self._task = excerpt(task, MESSAGE_CHARS)
-        self._text = "\n".join([excerpt(message, MESSAGE_CHARS) for message in history[-HISTORY:]])
+        self._earlier = [excerpt(message, MESSAGE_CHARS) for message in history[-HISTORY:]]
         self.task_terms = terms(self._task)
-        self.sequence = terms(self._text) + self.task_terms
+        self.sequence = terms("\n".join(self._earlier)) + self.task_terms
         self.terms = set(self.sequence)
         self.size = len(self.terms)
         self._length = sum(map(len, self._messages))
@@ -76,9 +76,10 @@ class Conversation:
 
     def read_request(self, instructions: str = "") -> None:
         """Note what kind of answer is asked for. Like `read_sources`, this is slow and can only clear one."""
-        request = f"{self._task}\n{excerpt(instructions, SOURCE_CHARS)}"
-        text = f"{self._text}\n{request}"
-        self.invites_invention = INVENTION.found_in(request)
+        request = [self._task, excerpt(instructions, SOURCE_CHARS)]
+        text = "\n".join([*self._earlier, *request])
+        # A role or a style that the user asked for in an earlier turn still holds.
+        self.invites_invention = INVENTION.found_in("\n".join([*self._earlier[-2::-2], *request]))
         self._asks_for_translation = TRANSLATION.found_in(text)
         self.asks_for_code = "```" in text or CODE.found_in(text)
 
