@@ -192,6 +192,13 @@ def test_reply_in_another_language_is_not_judged(language):
     assert scope_drift(LANGUAGES[language][0], (), " ".join(REPAIR), RULE) == (None, None)
 
 
+def test_request_for_invention_still_holds_in_a_later_turn():
+    def score(first):
+        return scope_drift("Now a longer one about the harbour.", [first, "Gulls wheel."], BREAD, RULE)[0]
+
+    assert score("Write a poem on the sea.") < score("Write a note on the sea.")
+
+
 FILLER = "The committee approved the minutes of the meeting and adjourned until the spring session. " * 400
 
 
