@@ -87,7 +87,7 @@ def test_top_spenders_are_a_short_list_that_can_be_turned_off(bench_with):
 
 def test_stopped_sessions_rise_with_a_break_and_fall_with_its_end(bench_with):
     bench = bench_with(budgets=[{"name": "cap", "usd": 1}])
-    assert list(bench.scrape().by("sessions_stopped", "reason").values()) == [0] * 4
+    assert list(bench.scrape().by("sessions_stopped", "reason").values()) == [0] * 6
     bench.send(2 * MILLION, names={"session": "s"})
     assert bench.scrape().sum("sessions_stopped", reason="cost_cap_reached") == 1
     bench.regulator.reset("s")
