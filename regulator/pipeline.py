@@ -242,7 +242,7 @@ class Pipeline:
         sessions = {charge.session for charge in charges} | {
             entry.session for entry in entries if entry.session
         }
-        users = {user for entry in entries if entry.events and (user := entry.names.get(USER))}
+        users = {user for entry in entries if entry.events and (user := (entry.names or {}).get(USER))}
         self.tx.prefetch((SESSIONS, sessions), (MEMORIES, users), *self.budgets.accounts_for(charges))
 
 
