@@ -34,6 +34,9 @@ from .events import (
     Usage,
     UserCorrection,
 )
+from .history.causes import Finding
+from .history.periods import QueryError
+from .history.report import SpendReport
 from .pipeline import Verdict
 from .session_records import totals
 from .stores import StoreError, StoreUnavailableError
@@ -59,6 +62,7 @@ __all__ = [
     "DegradeModel",
     "Event",
     "Extras",
+    "Finding",
     "GuardrailBlock",
     "Headroom",
     "LoopWarn",
@@ -67,9 +71,11 @@ __all__ = [
     "Observation",
     "ProceduralWarning",
     "QualityFeedback",
+    "QueryError",
     "Regulator",
     "ScopeDriftWarn",
     "SideCall",
+    "SpendReport",
     "StoreError",
     "StoreUnavailableError",
     "Token",

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeVar
@@ -20,6 +21,9 @@ from .corrections import MEMORIES, stored_memories
 from .decisions import AnyDecision, CircuitBreak, strictest
 from .detectors import TextCache, UserMemory, decode_export, encode_export
 from .events import SECOND, SESSION, Cost, Event, Observation, Usage
+from .history import compaction, forgetting
+from .history.reading import HistoryReader
+from .history.report import SpendQuery, SpendReport, report
 from .ids import bounded
 from .ingestion import Ingestion
 from .ledger import silent_traces
@@ -38,6 +42,7 @@ T = TypeVar("T")
 
 _EXPIRE_EVERY = 60 * SECOND
 _SWEEP_AT_LEAST_EVERY = 300 * SECOND
+_COMPACT_EVERY = 30 * SECOND
 _MAX_STOPPED = 5000
 _EVENT_BYTES = 4000
 """What a call with no span is taken to hold of text."""
@@ -63,6 +68,7 @@ class Regulator:
         self._subscribers: tuple[Callable[[Sequence[Update]], None], ...] = ()
         self._reconfigured: tuple[Callable[[Config], None], ...] = ()
         self._swept = self._expired = clock()
+        self._compacted = 0
         self._latest_pipeline: Pipeline | None = None
         self._journal_policy = (b"", self._policy)
 
@@ -201,6 +207,29 @@ class Regulator:
             ]
         )
 
+    def spend(
+        self,
+        since: str | datetime | None = None,
+        until: str | datetime | None = None,
+        *,
+        by: str | Sequence[str] = (),
+        where: Mapping[str, str | Sequence[str]] | None = None,
+        timezone: str = "UTC",
+        compare: bool = False,
+        limit: int | None = None,
+    ) -> SpendReport:
+        """Where the money went, by default in the last 30 days, and how much of it was avoidable.
+
+        `since` and `until` take forms such as `2026-07-01`, `7d` and `last month`. `by` and `where` take
+        `service`, `agent`, `provider`, `model`, `user` and the attributes that the history keeps, and `by`
+        also `hour`, `day`, `week` and `month`. `limit` keeps that many of the most expensive rows.
+        A bad argument raises `QueryError`.
+        """
+        names = [name.strip() for name in by.split(",") if name.strip()] if isinstance(by, str) else by
+        query = SpendQuery(since, until, names, where or {}, timezone, compare, limit)
+        kept = (*self.config.attributes, *self.config.history.attributes)
+        return self._read(lambda pipeline: report(pipeline.tx, query, kept, self.prices, pipeline.now))
+
     def lift(self, session: str) -> bool:
         """End a loop, failure or quality break. False if none stood."""
 
@@ -249,8 +278,11 @@ class Regulator:
         self._write(replace_memories)
         return count
 
-    def forget(self, user: str) -> bool:
-        """Erase one user's correction memory, and their text in this process. False if none was stored."""
+    def forget(self, user: str, *, history: bool = False) -> bool:
+        """Erase one user's correction memory, and their text in this process. False if none was stored.
+
+        With `history`, their spend in the history also moves to the user `forgotten`.
+        """
         self._texts.forget(user := bounded(user))
 
         def forget(pipeline: Pipeline) -> bool:
@@ -258,7 +290,12 @@ class Regulator:
             stored, memories[user] = memories[user].kinds, UserMemory()
             return bool(stored)
 
-        return self._write(forget)
+        def detach(day: int, pending: list[str], pipeline: Pipeline) -> bool:
+            return forgetting.detach(pipeline.tx, day, pending, user)
+
+        days = self._read(lambda pipeline: HistoryReader(pipeline.tx).days) if history and user else {}
+        detached = [self._write(partial(detach, day, pending)) for day, pending in days.items()]
+        return self._write(forget) or any(detached)
 
     def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
         """Hear of each update once it is committed, on any thread. Returns the function that unsubscribes."""
@@ -285,6 +322,9 @@ class Regulator:
         """Housekeeping: close traces whose root never came, drop what expired, refresh prices if asked to."""
         now = self._swept = self.clock()
         self._close_silent(now - int(self.config.retention.open_traces * SECOND))
+        if abs(now - self._compacted) >= _COMPACT_EVERY:
+            self._compacted = now
+            self._compact_history()
         if abs(now - self._expired) >= _EXPIRE_EVERY:
             self._expired = now
             self._take_over_journals(self._store, empty_too=True)
@@ -355,6 +395,13 @@ class Regulator:
             silent := self._read(lambda pipeline: silent_traces(pipeline.tx, before))
         ):
             self._write(partial(close, silent))
+
+    def _compact_history(self) -> None:
+        def compact(day: int, keys: list[str], pipeline: Pipeline) -> None:
+            compaction.compact(pipeline.tx, day, keys, pipeline.policy.config.history)
+
+        for day, keys in self._read(lambda pipeline: compaction.due(pipeline.tx, pipeline.now)):
+            self._write(partial(compact, day, keys))
 
     def _pipeline_for(self, tx: Transaction, policy: Policy, now: int) -> Pipeline:
         """The transaction's pipeline, ready for one piece of work."""

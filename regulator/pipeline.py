@@ -1,6 +1,6 @@
 """The path from a span to a decision.
 
-    observation ─► ledger ─► signed charges ─► sessions, budgets, subscribers
+    observation ─► ledger ─► signed charges ─► sessions, budgets, history, subscribers
                       └────► new events ─────► detectors ─► decisions ─► sessions, subscribers, the span
 
 Each stage knows nothing of those after it. This file alone passes one's results to the next.
@@ -17,6 +17,7 @@ from .corrections import MEMORIES
 from .decisions import AnyDecision
 from .detectors import DetectorState, Origin
 from .events import SECOND, SERVICE, SESSION, USER, Event, ToolCall, ToolResult, TurnComplete
+from .history.recording import Recorder
 from .ledger import Charge, Ledger, LedgerEntry, SessionMerge, SpanRecord
 from .policy import Policy
 from .runtime import log_once
@@ -47,6 +48,7 @@ class Pipeline:
         self.ledger = Ledger(tx, policy.ledger)
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
+        self._history = Recorder.of(tx, by_session=SESSION in policy.config.history.attributes)
         self._memories = tx[MEMORIES]
         self.now, self.carried = 0, False
         """With `carried` as in `DecisionUpdate`."""
@@ -163,7 +165,7 @@ class Pipeline:
         )
 
     def _apply(self, charge: Charge, first: bool, session: Session | None = None) -> list[AnyDecision]:
-        """Pass one signed charge to its session, its budgets and subscribers."""
+        """Pass one signed charge to its session, its budgets, the history and subscribers."""
         if session is None or session.id != charge.session:
             session = self.sessions.charged_by(charge)
         if not isinstance(charge, CostUpdate):
@@ -172,6 +174,7 @@ class Pipeline:
         if session.break_at and first and session.break_at <= charge.time and self._is_stopped(session):
             charge = replace(charge, after_break=True)
         self.sessions.add_call(session, charge)
+        self._history.charges.append(charge)
         self.updates.append(charge)
         if not (self.policy.rules and (decisions := self.budgets.add(charge, session.budgets, first=first))):
             return []

@@ -15,7 +15,7 @@ from .ledger import LedgerRules
 from .prices import Prices
 from .stores.table import Lifetimes
 
-_DECIDES_CHARGES = {"budgets", "prices", "pricing", "retention"}
+_DECIDES_CHARGES = {"budgets", "history", "prices", "pricing", "retention"}
 
 
 class Policy:

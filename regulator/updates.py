@@ -79,6 +79,16 @@ class CostUpdate(Struct, frozen=True, array_like=True, gc=False):
         return {key: value for key, value in self.names.items() if key not in (SESSION, USER, AGENT)}
 
 
+class FindingUpdate(Struct, frozen=True, gc=False):
+    """A part of a call's cost that was avoidable, or with `sign` -1 the withdrawal of that."""
+
+    sign: int
+    kind: str
+    tool: str
+    pico: int
+    charge: CostUpdate
+
+
 class ToolUpdate(Struct, frozen=True, gc=False):
     """How a session's counts for one tool changed."""
 

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from ..stores import STORE_FORMS, is_store_url
 from .budgets import SCOPES, Budget
 from .detectors import DetectorSettings
+from .history import History
 from .prices import Price, Pricing
 from .section import RawSection, Seconds, Section
 from .text import GuardrailRule
@@ -51,6 +52,7 @@ class Config(Section):
     guardrail: GuardrailRule = GuardrailRule()
     content: Content = Content()
     retention: Retention = Retention()
+    history: History = History()
     decision_log: Path | None = None
     # Other packages own these. `collector/config.py` validates them all at start.
     metrics: RawSection = RawSection({})
@@ -58,9 +60,9 @@ class Config(Section):
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        """The span attributes that budgets are kept by or filter on."""
+        """The span attributes that budgets are kept by or filter on, and those that the history keeps."""
         used = {key for budget in self.budgets for key in (budget.per, *budget.where)}
-        return tuple(sorted(used.difference(SCOPES)))
+        return tuple(sorted(used.union(self.history.attributes).difference(SCOPES)))
 
     @field_validator("store")
     @classmethod

@@ -2,5 +2,6 @@
 
 from .billing import Bill, Prices, Quote
 from .names import canonical_model
+from .rates import TokenRates
 
-__all__ = ["Bill", "Prices", "Quote", "canonical_model"]
+__all__ = ["Bill", "Prices", "Quote", "TokenRates", "canonical_model"]

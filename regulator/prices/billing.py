@@ -10,7 +10,7 @@ from ..events import Cost, SideCall, Usage
 from ..money import PICO, to_pico
 from .names import MAX_NAME, canonical_model
 from .price_list import BUNDLED, PriceList
-from .rates import Rates, configured
+from .rates import Rates, TokenRates, configured
 from .tariffs import CallNames, Tariff, TariffFinder
 
 _NO_USAGE: Final = Usage()
@@ -103,6 +103,12 @@ class Prices:
         names = (model, "", provider, "", "", "")
         tariff = self._tariffs.get(names) or self._tariff(names)
         return tariff.context_window if tariff else None
+
+    def token_rates(self, model: str, provider: str, time: int) -> TokenRates | None:
+        """A model's standard rates at `time`, if known."""
+        tariff = self._tariff((model, "", provider, "", "", ""))
+        rates = tariff and tariff.rates_at(time)
+        return rates.per_token() if rates else None
 
     def preload(self) -> None:
         """Start loading the price list on another thread, as a call will soon need it. It never blocks."""

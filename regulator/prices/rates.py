@@ -69,6 +69,19 @@ class _Band(NamedTuple):
     """By their fields in `Extras`. A unit with no known rate is absent."""
 
 
+class TokenRates(NamedTuple):
+    """Picodollars for one token of each kind. They are for estimates, and never for a charge."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    def prompt(self, tokens: int, reads: int, writes: int) -> float:
+        """The cost of a prompt of `tokens`, of which some are read from the cache and some written."""
+        return (tokens - reads - writes) * self.input + reads * self.cache_read + writes * self.cache_write
+
+
 class Rates:
     """Held in trillionths of a picodollar, as some prices have 18 decimals. Only a total is rounded."""
 
@@ -100,6 +113,12 @@ class Rates:
             counts = _within_wholes(usage.extras, tokens, output, reads, writes - hourly)
             total += sum(count * extra.get(name, 0) for name, count in counts.items())
         return -(-total // PICO), -read * reads // PICO if reads and read < 0 else 0
+
+    def per_token(self) -> TokenRates:
+        """The rates for a short prompt."""
+        band = self._bands[0]
+        rates = (band.input, band.output, band.input + band.cache_read, band.input + band.cache_write)
+        return TokenRates(*(rate / PICO for rate in rates))
 
     def covers(self, usage: Usage) -> bool:
         """Whether these rates can price the call at all. A price by the hour says nothing of tokens."""

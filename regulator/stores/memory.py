@@ -87,6 +87,12 @@ class MemoryStore:
         ranks = self._rankings.get(ranking, {})
         return heapq.nlargest(offset + limit, ranks, key=ranks.__getitem__)[offset:]
 
+    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
+        """For a view's transaction."""
+        ranks = self._rankings.get(ranking, {})
+        within = [key for key, rank in ranks.items() if low <= rank <= high]
+        return sorted(within, key=ranks.__getitem__)[offset : offset + limit]
+
     def _checkpoint(self) -> None:
         commit = self._open.finish()
         for records, changes in commit.tables:

@@ -26,6 +26,8 @@ class Source(Protocol):
 
     def top(self, ranking: str, offset: int, limit: int) -> list[str]: ...
 
+    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]: ...
+
 
 class Records(dict[str, R]):
     """One table in one transaction. Indexing gives the live record, or a blank one, to change in place."""
@@ -126,6 +128,15 @@ class Transaction:
         records = self[table]
         found = [(key, records[key]) for key in keys]
         return [item for item in found if item[0] in records.bases]
+
+    def between(
+        self, table: Table[Any], ranking: str, low: float, high: float, offset: int, limit: int
+    ) -> list[str]:
+        """The committed keys whose rank is from `low` to `high`, lowest first. Only for use in a `view`."""
+        assert self.source
+        return [
+            key.removeprefix(table.prefix) for key in self.source.between(ranking, low, high, offset, limit)
+        ]
 
     def mark_stale(self, table: Table[Any], key: str) -> None:
         """If this record was read, have the commit find that another writer has changed it."""

@@ -1,0 +1,115 @@
+"""Adding up the history for a period, a grouping and a filter."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Final
+
+from msgspec import Struct
+
+from ..events import AGENT, SERVICE, USER
+from .periods import CALENDAR, Period
+from .reading import HistoryReader
+from .records import Avoidable, Counters, total
+from .series import APPROXIMATE, MODEL, OVERFLOWED, PROVIDER, series_names
+
+DIMENSIONS: Final = (SERVICE, "agent", PROVIDER, MODEL, USER)
+"""The names that every call can be grouped by, besides the calendar's."""
+_UNSUMMED_ROWS: Final = 200_000
+
+Where = Mapping[str, str | Sequence[str]]
+Group = tuple[str | None, ...]
+
+
+class Sums(Struct):
+    """What the history holds for one question."""
+
+    groups: dict[Group, Counters] = {}
+    """By the values of the names that were asked for."""
+    avoidable: dict[tuple[str, str, str, str], Avoidable] = {}
+    """By cause, service, agent and model."""
+    names: set[str] = set()
+    """The names and marks that any series in the period has, whether or not it passed the filter."""
+    rounded: bool = False
+    backfilled: bool = False
+    overflowed: bool = False
+
+
+def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Where) -> Sums:
+    """Each series is taken apart once, and each stored row costs one look-up and one append."""
+    sums, passes = Sums(), _filter(where)
+    units, named = [name for name in by if name in CALENDAR], [name for name in by if name not in CALENDAR]
+    stored = [_stored_name(name) for name in named]
+
+    @cache
+    def bucket(quarter: int) -> Group:
+        return tuple(CALENDAR[unit](period.local(quarter)) for unit in units)
+
+    @cache
+    def select(series: str) -> tuple[Group, tuple[str, str, str]] | None:
+        names = series_names(series)
+        sums.names.update(names)
+        sums.overflowed |= OVERFLOWED in names
+        if not passes(names):
+            return None
+        sums.backfilled |= APPROXIMATE in names
+        return tuple(map(names.get, stored)), (
+            names.get(SERVICE, ""),
+            names.get(AGENT, ""),
+            names.get(MODEL, ""),
+        )
+
+    rows = defaultdict[Group, defaultdict[Group, list[Sequence[int]]]](lambda: defaultdict(list))
+    avoidable, unsummed = (
+        defaultdict[str, defaultdict[tuple[str, str, str], Avoidable]](lambda: defaultdict(Avoidable)),
+        0,
+    )
+    for quarter, spend, rounded in reader.slices(
+        period.start, period.end, lambda a, b: bucket(a) == bucket(b)
+    ):
+        sums.rounded |= rounded
+        groups = rows[bucket(quarter)]
+        for series, counters in spend.counters.items():
+            if selected := select(series):
+                groups[selected[0]].append(counters)
+        for cause, by_series in spend.avoidable.items():
+            by_caller = avoidable[cause]
+            for series, found in by_series.items():
+                if selected := select(series):
+                    by_caller[selected[1]].add(found.pico, found.calls, found.session)
+        if (unsummed := unsummed + len(spend.counters)) > _UNSUMMED_ROWS:
+            unsummed = 0
+            for listed in (listed for groups in rows.values() for listed in groups.values() if listed[1:]):
+                listed[:] = [total(listed)]
+
+    order = [(units + named).index(name) for name in by]
+    for times, groups in rows.items():
+        for values, listed in groups.items():
+            if any(counters := total(listed)):
+                sums.groups[tuple(map((times + values).__getitem__, order))] = counters
+    sums.avoidable = {
+        (cause, *caller): found
+        for cause, by_caller in avoidable.items()
+        for caller, found in by_caller.items()
+    }
+    return sums
+
+
+def _stored_name(name: str) -> str:
+    return AGENT if name == "agent" else name
+
+
+def _filter(where: Where) -> Callable[[Mapping[str, str]], bool]:
+    """A series passes if each name has one of its values. `*` is the only wildcard."""
+    wanted = [
+        (_stored_name(name), [_pattern(value) for value in ([values] if isinstance(values, str) else values)])
+        for name, values in where.items()
+    ]
+    return lambda names: all(
+        any(fnmatchcase(names.get(name, ""), pattern) for pattern in patterns) for name, patterns in wanted
+    )
+
+
+def _pattern(value: str) -> str:
+    return value.replace("[", "[[]").replace("?", "[?]")

@@ -1,0 +1,123 @@
+"""What the history stores.
+
+Each commit appends a record of its own to `PENDING`, so writers never read the history or wait for each
+other. Compaction later adds those records to their quarter hour's and their day's. Quarter hours, which
+suit every time zone, expire first, and so old spend is kept by UTC day.
+"""
+
+from collections.abc import Iterable, Sequence
+from operator import add
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from ..events import SECOND
+from ..stores.table import MIB, Lifetimes, Placement, Table
+
+QUARTER_SECONDS: Final = 900
+QUARTER: Final = QUARTER_SECONDS * SECOND
+QUARTERS_A_DAY: Final = 96
+
+
+class Counters(NamedTuple):
+    """The sums for some calls. They are stored as a plain array in this order."""
+
+    pico: int = 0
+    llm_calls: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    unpriced_calls: int = 0
+    unmetered_calls: int = 0
+    failed_calls: int = 0
+    estimated_pico: int = 0
+    estimated_tokens: int = 0
+    """What token budgets were charged for unmetered calls."""
+
+
+def total(rows: Iterable[Sequence[int]]) -> Counters:
+    return Counters(*map(sum, zip(*rows, strict=True)))
+
+
+class Avoidable(Struct, array_like=True, gc=False):
+    """What one cause cost in one series."""
+
+    pico: int = 0
+    calls: int = 0
+    session: str = ""
+    """An example."""
+
+    def add(self, pico: int, calls: int, session: str) -> None:
+        if pico > 0 and (pico * self.calls >= self.pico * calls or self.pico <= 0):
+            self.session = session or self.session
+        self.pico += pico
+        self.calls += calls
+
+
+class Spend(Struct, omit_defaults=True, gc=False):
+    """The spend of some stretch of time, by series."""
+
+    counters: dict[str, tuple[int, ...]] = {}
+    avoidable: dict[str, dict[str, Avoidable]] = {}
+    """By `kind:tool`, and then by series."""
+    full: bool = False
+    """A day has had as many series as it may. It takes no new one, even if some have since gone."""
+    expires: int = 0
+    """In seconds since the Unix epoch."""
+
+    def add(self, series: str, counters: Sequence[int]) -> None:
+        known = self.counters.get(series)
+        self.counters[series] = summed = tuple(map(add, known, counters) if known else counters)
+        if not any(summed):
+            del self.counters[series]
+
+    def add_avoidable(self, cause: str, series: str, pico: int, calls: int, session: str) -> None:
+        by_series = self.avoidable.get(cause) or self.avoidable.setdefault(cause, {})
+        found = by_series.get(series) or by_series.setdefault(series, Avoidable())
+        found.add(pico, calls, session)
+        if not (found.pico or found.calls):
+            del by_series[series]
+
+    def add_all(self, other: "Spend", renamed: dict[str, str]) -> None:
+        """Add another record. The series in `renamed` go to another series."""
+        for series, counters in other.counters.items():
+            self.add(renamed.get(series, series), counters)
+        for cause, by_series in other.avoidable.items():
+            for series, found in by_series.items():
+                self.add_avoidable(cause, renamed.get(series, series), found.pico, found.calls, found.session)
+
+
+class Day(Spend, omit_defaults=True, gc=False):
+    number: int = 0
+    """Days since the Unix epoch."""
+
+
+def _place_pending(quarters: dict[int, Spend], lifetimes: Lifetimes) -> Placement:
+    return None if quarters else 0, BY_AGE, lifetimes.now
+
+
+def _place_quarter(quarter: Spend, lifetimes: Lifetimes) -> Placement:
+    return max(0, quarter.expires - lifetimes.now), None, 0
+
+
+def _place_day(day: Day, lifetimes: Lifetimes) -> Placement:
+    return max(0, day.expires - lifetimes.now), BY_DAY, day.number
+
+
+BY_AGE: Final = "history-pending"
+BY_DAY: Final = "history-days"
+
+PENDING = Table("hp", dict[int, Spend], lambda _: {}, _place_pending, capacity=None)
+"""One commit's spend on one day, by quarter hour. The key is the day's number, a colon and a random part."""
+QUARTERS = Table("hq", Spend, lambda _: Spend(), _place_quarter, capacity=16 * MIB)
+"""By quarter hours since the Unix epoch."""
+DAYS = Table(
+    "hd",
+    Day,
+    lambda number: Day(number=int(number)),
+    _place_day,
+    capacity=64 * MIB,
+    warning="The memory store is full, so it forgets its oldest spend history. Use SQLite to keep that.",
+)
