@@ -17,6 +17,8 @@ SESSION: Final = "session"
 USER: Final = "user"
 SERVICE: Final = "service"
 AGENT: Final = "gen_ai.agent.name"
+DEFAULT_MODEL: Final = "spanbrake.default_model"
+"""Among a span's names, the model of the calls beneath it that name none."""
 
 
 class Extras(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -218,8 +220,11 @@ class ToolResult(Struct, frozen=True, gc=False):
 Event = TurnStart | Token | TurnComplete | Cost | QualityFeedback | UserCorrection | ToolCall | ToolResult
 
 
-Source = Literal["span", "open", "log", "settlement", "direct"]
-"""`open` is an ancestor that has not ended; `log` knows nothing of its span but the ids."""
+Source = Literal["span", "open", "log", "record", "settlement", "direct"]
+"""`open` is an ancestor that has not ended; `log` knows nothing of its span but the ids.
+
+A `record` is a log record that is a call, a tool or a turn by itself, and has ids made from its content.
+"""
 
 
 class Observation(Struct, gc=False):
@@ -246,6 +251,10 @@ class Observation(Struct, gc=False):
     """What the telemetry leaves out, as keys of `semconv.GAPS`."""
     faults: Sequence[str] = ()
     """The fields that were malformed and so ignored, from a small fixed set of names."""
+    match: str = ""
+    """A span and a `record` that have the same text here, and end at about one time, report one thing."""
+    unread: Sequence[str] = ()
+    """Attributes that seem to hold model usage, and that no dialect reads."""
 
     @property
     def order(self) -> int:

@@ -190,6 +190,7 @@ class Pipeline:
         origin = Origin(
             session.id, session.user, given.service, span.trace, cause, given.start, given.end,
             session.named, entry.call, False, self.now, span.parent,
+            bool(given.match) or given.source == "record",
         )  # fmt: skip
         return self.observe(session, origin, entry.events)
 

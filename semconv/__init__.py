@@ -1,6 +1,7 @@
 """Each library's spans and log records as the regulator's events, and the names of what we emit."""
 
 from . import names
+from .config import reader_for
 from .conversation import read_prompt, read_reply
 from .gaps import GAPS, Gap
 from .identity import Identity
@@ -20,5 +21,6 @@ __all__ = [
     "read_message",
     "read_prompt",
     "read_reply",
+    "reader_for",
     "role_of",
 ]

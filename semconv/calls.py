@@ -13,12 +13,15 @@ from .message_events import read_older_messages
 from .messages import Message
 from .prompt_cache import PromptCache
 from .raw import RawSpan
-from .usage import convert, count
-from .values import label
+from .usage import convert, count, with_extras
+from .values import dollars, label
 
-# Only the provider's own response holds these two, which some libraries record as JSON or a Python repr.
+# Only the provider's own response holds these, which some libraries record as JSON or a Python repr.
 _TIER: Final = re.compile(r"""service(?<=["']service)_?[tT]ier["']: ?["'](\w{1,32})["']""")
 _HOUR_WRITES: Final = re.compile(r"""ephemeral_1h_input_tokens["']: ?(\d+)""")
+_FAST: Final = re.compile(r"""speed(?<=["']speed)["']: ?["']fast["']""")
+_REGION: Final = re.compile(r"""inference_geo["']: ?["'](?!global|not_available)([\w-]{1,32})["']""")
+_SEARCHES: Final = re.compile(r"""web_search_requests["']: ?(\d+)""")
 _CACHEABLE: Final = 1024
 """Providers cache no shorter prompt."""
 _NO_REPLY: Final = Message()
@@ -37,10 +40,16 @@ def read_call(
         read_older_messages(fields, span.events)
     if dialect.amend_call:
         dialect.amend_call(fields, span)
-    if type(fields.raw_response) is str and operation != "embeddings":
+        if not fields.kind:
+            return
+    if type(fields.raw_response) is str and fields.usage is None and operation != "embeddings":
         _read_raw_response(fields)
     fields.model = fields.model or fields.request_model
-    usage = convert(fields, cache_apart=fields.cache_apart, model=fields.model)
+    if fields.reasoning_apart:
+        fields.output += fields.reasoning
+    usage = fields.usage or convert(fields, cache_apart=fields.cache_apart, model=fields.model)
+    if fields.extras and fields.usage is None:
+        usage = with_extras(usage, fields.extras)
     if usage is None and operation == "agent":
         return
 
@@ -85,7 +94,14 @@ def read_call(
         finish_reason=fields.finish_reason,
         service_tier=fields.service_tier,
         guess=guess,
+        host=fields.host,
+        region=fields.region,
+        billed_usd=dollars(fields.billed_usd) if fields.billed_usd else None,
+        library_usd=dollars(fields.library_usd) if fields.library_usd else None,
+        side_calls=fields.side_calls,
     )
+    if dialect.reports_twice:
+        observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"
 
 
 def _read_raw_response(fields: Fields) -> None:
@@ -94,6 +110,12 @@ def _read_raw_response(fields: Fields) -> None:
         fields.cache_write_1h = min(count(hour[1], fields.faults), fields.cache_write)
     if not fields.service_tier and (tier := _TIER.search(response)):
         fields.service_tier = tier[1]
+    if _FAST.search(response):
+        fields.service_tier = "fast"
+    if region := _REGION.search(response):
+        fields.region = region[1]
+    if searches := _SEARCHES.search(response):
+        fields.add_counts({"searches": searches[1]}, {"searches": "web_searches"})
 
 
 def _read_messages(

@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from .usage import Counts
+from ..regulator.events import SideCall, Usage
+from .usage import Counts, count
+from .values import is_map
 
-Kind = Literal["chat", "embeddings", "agent", "tool", "mcp", ""]
+Kind = Literal["chat", "embeddings", "agent", "tool", "mcp", "turn", ""]
 """`agent` suits any span that is no call: its usage is charged only if no call beneath it reports any."""
 
 
@@ -18,11 +20,19 @@ class Fields(Counts, gc=False):
     error: str = ""
     faults: list[str] = []
     """The fields that were malformed, as `Observation.faults` names them."""
+    match: str = ""
+    """What the span and the log record of one call have in common, where that is not the input count."""
+    not_name: str = ""
+    """An attribute that names nothing on this span, though it does on others."""
+    user_message: Any = None
+    """The text of a `turn`."""
 
     # A model call
     model: str = ""
     request_model: str = ""
     provider: str = ""
+    host: str = ""
+    region: str = ""
     service_tier: str = ""
     finish_reason: str = ""
     response_id: Any = None
@@ -36,10 +46,19 @@ class Fields(Counts, gc=False):
     plain_reply: Any = None
     raw_response: Any = None
     """The provider's own response, or its usage, as JSON or as a Python repr."""
+    billed_usd: Any = None
+    library_usd: Any = None
+    side_calls: tuple[SideCall, ...] = ()
+    extras: dict[str, int] | None = None
+    """The counts of `Extras`, by its names."""
+    usage: Usage | None = None
+    """From the provider's own usage object. It overrules the counts."""
 
     # What is known of its token counts
     cache_apart: bool = False
     """The input count is known to leave out the cache."""
+    reasoning_apart: bool = False
+    """The output count is known to leave out reasoning."""
     cache_reported: bool = False
     """The span has a figure for cache reads, be it zero."""
     estimated: bool = False
@@ -52,6 +71,17 @@ class Fields(Counts, gc=False):
     tool_result: Any = None
     tool_failed: bool = False
     """The tool failed, though the span did not."""
+
+    def add_counts(self, given: Any, table: Mapping[str, str]) -> None:
+        """Take the counts of a JSON object. `table` gives the field of `Counts` or `Extras` for each key."""
+        for key in table.keys() & given.keys() if is_map(given) else ():
+            field, amount = table[key], count(given[key], self.faults)
+            self.cache_reported |= field == "cache_read"
+            if field in Counts.__struct_fields__:
+                setattr(self, field, max(amount, getattr(self, field)))
+            elif amount:
+                extras = self.extras or {}
+                self.extras = extras | {field: max(amount, extras.get(field, 0))}
 
 
 class Outline(Struct, frozen=True):

@@ -4,6 +4,8 @@ from typing import Final, NamedTuple
 
 
 class Gap(NamedTuple):
+    """Something that the telemetry lacks, and what to do about it."""
+
     what: str
     fix: str
 
@@ -14,9 +16,13 @@ GAPS: Final = {
         "Set gen_ai.conversation.id or session.id on the root span, or list your own attribute under "
         "identity.session.",
     ),
+    "unread_usage": Gap(
+        "Token counts in attributes that no dialect reads, whose cost is left out of the total.",
+        "Map them under emitters in the config (docs/libraries.md).",
+    ),
     "no_usage": Gap(
         "Calls with no token counts, whose cost is left out of the total.",
-        'On OpenAI streams, pass stream_options={"include_usage": True}.',
+        'On OpenAI streams, pass stream_options={"include_usage": True}. With Haystack, trace content.',
     ),
     "estimated_usage": Gap(
         "Streams whose token counts are the library's own estimate, which is often far too low.",

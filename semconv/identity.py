@@ -1,5 +1,6 @@
 """Whose span it is: the session, the user, the agent and the attributes that budgets are kept by."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,8 +10,8 @@ from .names import STAMP_SESSION, STAMP_USER
 from .raw import Attributes
 from .values import label
 
-NameKeys = Sequence[tuple[str, str]]
-"""Pairs of a name and an attribute that gives it. A later pair overrules an earlier one."""
+NameKeys = Sequence[tuple[str, str, re.Pattern[str] | None]]
+"""A name, an attribute that gives it, and the values to pass over. A later entry overrules an earlier one."""
 
 
 class Identity:
@@ -32,6 +33,7 @@ class Identity:
         ranked = ((SESSION, sessions), (USER, users), (AGENT, agents), *((key, [key]) for key in attributes))
         self._pairs = list(dict.fromkeys((name, key) for name, keys in ranked for key in keys))[::-1]
         self._local = [dialect for dialect in dialects if dialect.local_names]
+        self._not_names = {key: values for each in dialects for key, values in each.not_names.items()}
         self.keys = frozenset(key for _, key in self._pairs)
         """The attributes that name something on any span."""
         self.all_keys = self.keys.union(*((*each.local_names, *each.markers) for each in self._local))
@@ -51,13 +53,15 @@ class Identity:
             if not present.isdisjoint(dialect.markers)
             for key, name in dialect.local_names.items()
         ]
-        return [(name, key) for name, key in (*local, *self._pairs) if key in present]
+        return [
+            (name, key, self._not_names.get(key)) for name, key in (*local, *self._pairs) if key in present
+        ]
 
 
 def read_names(attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:
     """The names, or None if there is none."""
     names: dict[str, str] = {}
-    for name, key in name_keys:
-        if value := label(attributes[key]):
+    for name, key, not_name in name_keys:
+        if (value := label(attributes[key])) and not (not_name and not_name.match(value)):
             names[name] = value
     return names or None

@@ -15,9 +15,10 @@ LOG_MARKERS: Final = frozenset({"event.name", "gen_ai.input.messages", "gen_ai.o
 
 
 def as_spans(records: Sequence[RawLog]) -> Iterator[RawSpan]:
+    """One span for each call that the conventions' records tell of. Other records are passed over."""
     groups: dict[tuple[str, str], list[RawLog]] = {}
     for record in records:
-        name = _name(record)
+        name = event_name(record)
         if name not in LOG_EVENTS:
             continue
         # OpenLIT's records repeat its spans in full, and on streams they bear the id of the parent span.
@@ -28,34 +29,37 @@ def as_spans(records: Sequence[RawLog]) -> Iterator[RawSpan]:
         if record.trace_id and record.span_id:
             groups.setdefault((record.trace_id, record.span_id), []).append(record)
         elif name in (DETAILS, EVALUATION):
-            groups.setdefault(derived_ids(record.trace_id, _fingerprint(record)), []).append(record)
+            groups.setdefault(derived_ids(record.trace_id, fingerprint(record)), []).append(record)
     for (trace_id, span_id), group in groups.items():
         group = sorted(_sent_once(group), key=lambda record: record.time)
         # Instrumentation that makes no span of its own logs all its calls under the application's.
-        calls = [record for record in group if _name(record) == DETAILS]
+        calls = [record for record in group if event_name(record) == DETAILS]
         if len(calls) > 1:
             yield from (_as_span(trace_id, span_id, [record]) for record in calls)
-            group = [record for record in group if _name(record) != DETAILS]
+            group = [record for record in group if event_name(record) != DETAILS]
         if group:
             yield _as_span(trace_id, span_id, group)
 
 
-def _name(record: RawLog) -> str:
+def event_name(record: RawLog) -> str:
+    """The attribute goes first, because Codex fills the record's own field with a place in its source."""
     attributes = record.attributes
-    if name := record.event_name or label(attributes.get("event.name")):
+    if name := label(attributes.get("event.name")) or record.event_name:
         return name
     return EVALUATION if SCORE in attributes else "" if LOG_MARKERS.isdisjoint(attributes) else DETAILS
 
 
-def _fingerprint(record: RawLog) -> str:
-    return content((record.time, record.event_name, dict(record.attributes), record.body)) or ""
+def fingerprint(record: RawLog) -> str:
+    """Text that is the same for a record and its resend, and for no other."""
+    whole = (record.time, record.event_name, dict(record.attributes), record.body)
+    return content(whole) or repr(whole)
 
 
 def _sent_once(group: list[RawLog]) -> list[RawLog]:
     """A prompt may repeat a message within one tick of the clock. Only a resend repeats all of them."""
     if min(Counter((record.time, record.event_name) for record in group).values()) == 1:
         return group
-    prints = [_fingerprint(record) for record in group]
+    prints = [fingerprint(record) for record in group]
     if min(Counter(prints).values()) == 1:
         return group
     return list(dict(zip(prints, group, strict=True)).values())
@@ -67,7 +71,7 @@ def _as_span(trace_id: str, span_id: str, group: list[RawLog]) -> RawSpan:
     for record in group:
         body = parse(record.body) if record.body else None
         fields = {**record.attributes, **body} if is_map(body) else dict(record.attributes)
-        name = _name(record)
+        name = event_name(record)
         if name in WHOLE:
             attributes |= fields
         else:

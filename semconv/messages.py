@@ -37,13 +37,19 @@ _RESULT: Final = frozenset(
     | {f"{kind}_output" for kind in _BUILT_IN}
 )
 _OTHER: Final = frozenset({"image", "image_url", "document", "thinking", "reasoning"})
-# Bedrock and Gemini tell a part's kind by its one key.
-_CALL_KEYS: Final = ("toolUse", "function_call", "functionCall")
-_RESULT_KEYS: Final = ("toolResult", "function_response", "functionResponse")
+# Bedrock, Gemini, Genkit and Haystack tell a part's kind by its one key.
+_CALL_KEYS: Final = ("toolUse", "function_call", "functionCall", "toolRequest", "tool_call")
+_RESULT_KEYS: Final = (
+    "toolResult",
+    "function_response",
+    "functionResponse",
+    "toolResponse",
+    "tool_call_result",
+)
 _PART_KEYS: Final = frozenset({"text", "image", "document", "reasoningContent", *_CALL_KEYS, *_RESULT_KEYS})
 
-_ID: Final = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
-_NAME: Final = ("name", "toolName")
+_ID: Final = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id", "ref")
+_NAME: Final = ("name", "toolName", "tool_name")
 _ARGUMENTS: Final = ("arguments", "input", "args", "action", "actions", "operation")
 _OUTCOME: Final = ("response", "result", "output", "content", "parts")
 _get_role: Final = itemgetter("role")

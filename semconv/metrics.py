@@ -101,6 +101,8 @@ RECEIVED = _declare("counter", "received", "{item}", "Spans, log records and met
 READ = _declare("counter", "read", "{item}", "GenAI spans and logs read, by their dialect.", "dialect")
 MALFORMED = _declare("counter", "malformed", "{field}", "Fields that were malformed and so ignored.", "field")
 GAPS = _declare("counter", "gaps", "{item}", "Spans that leave something out, or that are a sample.", "gap")
+UNREAD = _declare("counter", "unread", "{item}",
+    "Spans and logs that seem to hold model usage that no dialect reads, so that it is not counted.", "scope")
 REFUSED = _declare("counter", "requests.refused", "{request}", "Requests that the sidecar refused.", "reason")
 INGEST_DURATION = _declare("histogram", "ingest.duration", "s",
     "Time that the sidecar took to acknowledge a request.", "signal",

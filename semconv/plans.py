@@ -5,26 +5,31 @@ values in the attributes that we call labels, such as the operation and the mode
 and those labels are found once. For each span there remains only copying its own values out.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Final
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..regulator.events import MAX_TOKENS
+from ..regulator.events import MAX_TOKENS, Source
 from .dialects import CONVENTIONS, Dialect
 from .dialects.dialect import LABEL_FIELDS, OPERATION, OPERATIONS, VALUE_FIELDS
 from .fields import Fields, Kind, Outline
 from .identity import Identity, NameKeys
 from .raw import Attributes, RawSpan
-from .usage import count
-from .values import WITHHELD, dig, first, is_list, label, parse
+from .unread import looks_like_usage
+from .usage import Counts, count
+from .values import WITHHELD, dig, first, is_list, label, parse, unquoted
 
 _MAX_ENTRIES: Final = 4096
 _MAX_ENTRY_CHARS: Final = 8192
 _FEW_KEYS: Final = 64
 """A span with more keys than this has flattened messages, and so other keys than the last."""
+_COUNTS: Final = frozenset(Counts.__struct_fields__)
+_AROUND_HOST: Final = re.compile(r"^(?:\w+://)?(?:[^/]*@)?|[/?#].*")
+"""Some libraries give a whole URL, which may hold a credential."""
 
 
 class Plan(Struct, frozen=True):
@@ -38,6 +43,10 @@ class Plan(Struct, frozen=True):
     value_keys: Sequence[tuple[str, str]] = ()
     """Pairs of a field and an attribute. A later pair overrules an earlier one."""
     count_keys: Sequence[tuple[str, str]] = ()
+    extra_keys: Mapping[str, str] | None = None
+    """The field of `Extras` for each attribute."""
+    unread_keys: Sequence[str] = ()
+    """Attributes that look like usage, on a span that no dialect finds usage in."""
 
     def fields_of(self, attributes: Attributes) -> Fields:
         """The constants, with one span's own values."""
@@ -52,26 +61,28 @@ class Plan(Struct, frozen=True):
                 value = count(value, fields.faults)
             if value > getattr(fields, field):
                 setattr(fields, field, value)
+        if self.extra_keys:
+            fields.add_counts({key: attributes[key] for key in self.extra_keys}, self.extra_keys)
         return fields
 
 
 class _KeySet(Struct, frozen=True, eq=False):
-    """The attributes of a span that any dialect reads."""
+    """The attributes of a span that any dialect reads, or that look like usage."""
 
     keys: frozenset[str]
     label_keys: Sequence[str]
     get_labels: Callable[[Any], Any] | None
-    """None if no dialect marks the span, which then can only give names."""
+    """None if no dialect fits the span, which then can only give names."""
 
 
 class Planner:
-    """Finds and remembers plans. With `logged`, they are for spans put together from log records."""
+    """Finds and remembers plans, for spans or for the spans that log records were turned into."""
 
-    def __init__(self, dialects: Sequence[Dialect], identity: Identity, *, logged: bool = False) -> None:
-        self._dialects, self._identity, self._logged = dialects, identity, logged
-        self.markers = frozenset(key for dialect in dialects for key in dialect.markers)
+    def __init__(self, dialects: Sequence[Dialect], identity: Identity, source: Source = "span") -> None:
+        """For log records, the last of `dialects` reads those that no other fits."""
+        self._dialects, self._identity, self._source = dialects, identity, source
         self._label_keys = frozenset({OPERATION}).union(*map(_label_keys, dialects))
-        self._known = self.markers.union(identity.all_keys, self._label_keys, *map(_other_keys, dialects))
+        self._known = identity.all_keys.union(self._label_keys, *map(_other_keys, dialects))
         self._key_sets: dict[tuple[Any, ...], _KeySet] = {}
         self._plans: dict[tuple[Any, ...], Plan] = {}
 
@@ -80,7 +91,7 @@ class Planner:
         attributes = span.attributes
         few = len(attributes) <= _FEW_KEYS
         keys = (span.scope, *attributes) if few else (span.scope, self._known.intersection(attributes))
-        key_set = self._key_sets.get(keys) or _remember(self._key_sets, keys, self._key_set(span))
+        key_set = self._key_sets.get(keys) or _remember(self._key_sets, keys, self._key_set(span, few))
         get_labels = key_set.get_labels
         alike = (key_set, span.name, get_labels(attributes)) if get_labels else (key_set,)
         try:
@@ -88,37 +99,30 @@ class Planner:
         except TypeError:  # A label is a list or a map, which cannot be a dict's key.
             return self._make(key_set, span)
 
-    def _key_set(self, span: RawSpan) -> _KeySet:
+    def _key_set(self, span: RawSpan, few: bool) -> _KeySet:
         keys = self._known.intersection(span.attributes)
+        if few:
+            keys = keys.union(filter(looks_like_usage, span.attributes))
         if known := self._key_sets.get((span.scope, keys)):
             return known
-        label_keys = [*keys & self._label_keys]
-        marked = self._logged or not self.markers.isdisjoint(keys)
-        get_labels = (itemgetter(*label_keys) if label_keys else _no_labels) if marked else None
+        label_keys, get_labels = [*keys & self._label_keys], None
+        if self._source != "span" or any(dialect.fits(span.scope, keys) for dialect in self._dialects):
+            get_labels = itemgetter(*label_keys) if label_keys else _no_labels
         return _remember(self._key_sets, (span.scope, keys), _KeySet(keys, label_keys, get_labels))
 
     def _make(self, key_set: _KeySet, span: RawSpan) -> Plan:
-        keys, name_keys = key_set.keys, self._identity.name_keys(key_set.keys & self._identity.all_keys)
+        keys, scope = key_set.keys, label(span.scope)
+        name_keys = self._identity.name_keys(keys & self._identity.all_keys)
+        usage_like = sorted(filter(looks_like_usage, keys))
         if key_set.get_labels is None:
-            return Plan(CONVENTIONS, label(span.scope), Fields(), name_keys)
+            return Plan(CONVENTIONS, scope, Fields(), name_keys, unread_keys=usage_like)
         labels = dict.fromkeys(keys, "") | {key: label(span.attributes[key]) for key in key_set.label_keys}
         dialect = self._recognise(span.scope, labels)
-        count_keys = [(field, key) for key, field in dialect.usage.items() if key in keys]
-        outline = Outline(span.scope, label(span.name), labels, bool(count_keys))
-
-        fields = Fields(cache_reported=any(field == "cache_read" for field, _ in count_keys))
-        for field in LABEL_FIELDS:
-            setattr(fields, field, next(filter(None, map(labels.get, getattr(dialect, field))), ""))
-        fields.finish_reason = _first_choice(first(span.attributes, dialect.finish_reason))
-        fields.kind = _standard_kind(fields, outline)
-        fields.provider = "" if fields.provider.lower() in dialect.poses_as else fields.provider.lower()
-        if dialect.classify:
-            dialect.classify(fields, outline)
-        if self._logged:
-            fields.kind = _logged_kind(labels.get(OPERATION))
+        if dialect.quotes_labels:
+            labels = {key: unquoted(value) for key, value in labels.items()}
+        usage = {key: field for key, field in dialect.usage.items() if key in keys}
+        fields = self._constants(dialect, Outline(span.scope, label(span.name), labels, bool(usage)), span)
         is_tool = fields.kind in ("tool", "mcp")
-        if is_tool:
-            fields.tool_name = fields.tool_name or outline.span_name.removeprefix("execute_tool ")
         value_keys = [
             (field, key)
             for field in VALUE_FIELDS
@@ -126,15 +130,38 @@ class Planner:
             for key in getattr(dialect, field)[::-1]
             if key in keys
         ]
-        return Plan(dialect, label(span.scope), fields, name_keys, value_keys, () if is_tool else count_keys)
+        return Plan(
+            dialect,
+            scope,
+            fields,
+            [entry for entry in name_keys if entry[1] != fields.not_name],
+            value_keys,
+            [(field, key) for key, field in usage.items() if field in _COUNTS and not is_tool],
+            {key: field for key, field in usage.items() if field not in _COUNTS and not is_tool},
+            usage_like if dialect is CONVENTIONS and not usage else (),
+        )
+
+    def _constants(self, dialect: Dialect, outline: Outline, span: RawSpan) -> Fields:
+        labels = outline.labels
+        fields = Fields(cache_reported=any(dialect.usage.get(key) == "cache_read" for key in labels))
+        for field in LABEL_FIELDS:
+            setattr(fields, field, next(filter(None, map(labels.get, getattr(dialect, field))), ""))
+        fields.finish_reason = _first_choice(first(span.attributes, dialect.finish_reason))
+        fields.kind = dialect.events.get(span.name, "") if dialect.events else _standard_kind(fields, outline)
+        fields.provider = "" if fields.provider.lower() in dialect.poses_as else fields.provider.lower()
+        if dialect.classify:
+            dialect.classify(fields, outline)
+        if self._source == "log":
+            fields.kind = _logged_kind(labels.get(OPERATION))
+        if fields.kind in ("tool", "mcp"):
+            fields.tool_name = fields.tool_name or outline.span_name.removeprefix("execute_tool ")
+        fields.host = _AROUND_HOST.sub("", fields.host).lower()
+        return fields
 
     def _recognise(self, scope: str, labels: dict[str, str]) -> Dialect:
         provider = labels.get("gen_ai.provider.name") or labels.get("gen_ai.system")
-        for dialect in self._dialects:
-            marked = not labels.keys().isdisjoint(dialect.markers)
-            if marked or scope.startswith(dialect.scopes) or provider in dialect.poses_as:
-                return dialect
-        return CONVENTIONS
+        fitting = (each for each in self._dialects if each.fits(scope, labels) or provider in each.poses_as)
+        return next(fitting, self._dialects[-1])
 
 
 def _label_keys(dialect: Dialect) -> list[str]:
@@ -144,7 +171,11 @@ def _label_keys(dialect: Dialect) -> list[str]:
 
 
 def _other_keys(dialect: Dialect) -> list[str]:
-    return [key for field in (*VALUE_FIELDS, "usage") for key in getattr(dialect, field)]
+    return [
+        key
+        for field in (*VALUE_FIELDS, "usage", "markers", "present_keys")
+        for key in getattr(dialect, field)
+    ]
 
 
 def _no_labels(_: object) -> None:

@@ -2,46 +2,62 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 from msgspec.structs import replace
 
-from ..regulator.events import AGENT, SECOND, Observation
+from ..regulator.events import AGENT, SECOND, Observation, TurnStart
 from ..regulator.runtime import log_once
 from .calls import read_call
-from .dialects import DIALECTS
+from .dialects import CONVENTIONS, DIALECTS, RECORD_DIALECTS, Dialect
 from .errors import error_kind, is_refusal
 from .evaluations import SCORE, read_scores
 from .identity import Identity, read_names
-from .logs import LOG_EVENTS, LOG_MARKERS, as_spans
+from .logs import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
 from .message_events import WHOLE
 from .plans import Plan, Planner
 from .prompt_cache import PromptCache
 from .raw import Attributes, RawLog, RawSpan, derived_ids
+from .records import as_span, dialect_of
 from .tools import read_tool
-from .values import label
+from .unread import KeyFilter, looks_like_usage, with_counts
+from .values import content, label, unquoted
 
 _EARLIEST: Final = 1_420_070_400 * SECOND  # 2015
 _LATEST: Final = 4_102_444_800 * SECOND  # 2100
 _SAMPLED: Final = re.compile(r"\bot=(?:[^,]{0,256};)?(?:th:0*[1-9a-f]|p:[1-9])")
 """A sampling threshold above zero, as OpenTelemetry's samplers write it in the trace state."""
+_RECORD_EVENTS: Final = frozenset(
+    each.event_prefix + name for each in RECORD_DIALECTS for name in each.events
+)
+_MAX_UNREAD_KEYS: Final = 8
 
 
 class Reader:
     """Reads every dialect. Safe to share between threads."""
 
     def __init__(
-        self, session_keys: Sequence[str] = (), user_keys: Sequence[str] = (), attributes: Sequence[str] = ()
+        self,
+        session_keys: Sequence[str] = (),
+        user_keys: Sequence[str] = (),
+        attributes: Sequence[str] = (),
+        dialects: Sequence[Dialect] = (),
     ) -> None:
+        """`dialects` are the user's own, which go before the built-in ones."""
         self._identity = identity = Identity(session_keys, user_keys, attributes)
-        self._span_plans = Planner(DIALECTS, identity)
-        self._log_plans = Planner(DIALECTS, identity, logged=True)
+        self._span_plans = Planner((*dialects, *DIALECTS), identity)
+        self._log_plans = Planner(DIALECTS, identity, "log")
+        self._record_dialects = (*dialects, *RECORD_DIALECTS)
+        self._record_plans = {each: Planner((each,), identity, "record") for each in self._record_dialects}
+        self._log_filter = KeyFilter(LOG_MARKERS.union(*(dialect.markers for dialect in dialects)))
         self._prompts = PromptCache()
         self._resource: tuple[Attributes | None, str, dict[str, str] | None] = (None, "", None)
         """The latest resource, its service, and what it names."""
-        self.markers: frozenset[str] = self._span_plans.markers | identity.keys | {SCORE}
-        """A span with none of these attributes, and no events, says nothing but its ids."""
+        self.markers = identity.keys.union({SCORE}, *(each.markers for each in (*dialects, *DIALECTS)))
+        """A span with none of these attributes, and no events, gives nothing to count."""
+        self.span_filter = KeyFilter(self.markers)
+        """Passes the spans that have no marker, and nothing that looks like usage either."""
 
     def names(self, attributes: Attributes) -> dict[str, str] | None:
         """The session, user, agent and configured attributes that a span itself names."""
@@ -51,23 +67,40 @@ class Reader:
         """Never raises: a malformed field is left out and named in `faults`."""
         return self._read(raw, self._span_plans)
 
-    def wants_log(self, event_name: str, keys: Iterable[str]) -> bool:
+    def wants_log(self, name: str, keys: Collection[str]) -> bool:
         """Whether a log record with this name and these attributes may tell anything."""
-        return event_name in LOG_EVENTS if event_name else not LOG_MARKERS.isdisjoint(keys)
+        return name in LOG_EVENTS or name in _RECORD_EVENTS or not self._log_filter.is_plain(keys)
 
     def logs(self, records: Sequence[RawLog]) -> list[Observation]:
-        """One observation for each call that the records tell of, under the ids of its span."""
+        """One observation for each record that stands alone, and one for the records of each span."""
         observations: list[Observation] = []
-        for span in as_spans(records):
-            observation = self._read(span, self._log_plans)
-            # The span itself says whether there was a call, and what it lacks.
-            observation.source, observation.gaps = "log", ()
-            if observation.cost and not observation.cost.metered:
-                observation.cost = None
-            if not (span.start or span.end):  # A record need not have a time.
-                observation.faults = [fault for fault in observation.faults if fault != "time"] or ()
-            observations.append(observation)
-        return observations
+        of_spans: list[RawLog] = []
+        for record in records:
+            if dialect := dialect_of(record, self._record_dialects):
+                observation = self._read(as_span(record, dialect), self._record_plans[dialect])
+            elif event_name(record) in LOG_EVENTS:
+                of_spans.append(record)
+                continue
+            elif (keys := [*filter(looks_like_usage, record.attributes)]) and not _is_known(record.scope):
+                span = as_span(record, CONVENTIONS)
+                observation = Observation(span.trace_id, span.span_id, scope=label(span.scope))
+                _note_unread(observation, span.attributes, keys)
+            else:
+                continue
+            if observation.cost or observation.events or observation.unread:
+                observation.source = "record"
+                observations.append(observation)
+        return observations + [self._read_logs_of(span) for span in as_spans(of_spans)]
+
+    def _read_logs_of(self, span: RawSpan) -> Observation:
+        observation = self._read(span, self._log_plans)
+        # The span itself says whether there was a call, and what it lacks.
+        observation.source, observation.gaps = "log", ()
+        if observation.cost and not observation.cost.metered:
+            observation.cost = None
+        if not (span.start or span.end):  # A record need not have a time.
+            observation.faults = [fault for fault in observation.faults if fault != "time"] or ()
+        return observation
 
     def _read(self, raw: RawSpan, planner: Planner) -> Observation:
         observation = Observation(raw.trace_id, raw.span_id, raw.parent_id, raw.start, raw.end)
@@ -84,10 +117,14 @@ class Reader:
             if raw.resource is not resource:
                 observation.service, defaults = self._read_resource(raw.resource)
             names = read_names(raw.attributes, plan.name_keys) if plan.name_keys else None
+            if names and plan.dialect.quotes_labels:
+                names = {name: unquoted(value) for name, value in names.items()}
             observation.names = defaults | (names or {}) if defaults else names
             observation.scope = plan.scope
             if plan.constants.kind:
                 self._read_fields(plan, raw, observation)
+            if plan.unread_keys:
+                _note_unread(observation, raw.attributes, plan.unread_keys)
             if raw.events or SCORE in raw.attributes:
                 read_scores(raw, observation)
         except Exception as error:
@@ -112,6 +149,10 @@ class Reader:
         if kind == "tool" or kind == "mcp":
             agent = observation.names.get(AGENT, "") if observation.names else ""
             observation.tool, observation.events = kind, (read_tool(fields, dialect, span, agent),)
+            if dialect.reports_twice and fields.tool_call_id:
+                observation.match = f"{dialect.name} {label(fields.tool_call_id)}"
+        elif kind == "turn":
+            observation.events = (TurnStart(content(fields.user_message) or ""),)
         elif kind and not (fields.error and kind != "agent" and is_refusal(fields.error, span)):
             read_call(kind, fields, dialect, span, self._prompts, observation)
         if fields.faults:
@@ -120,6 +161,20 @@ class Reader:
             observation.dialect = dialect.name
             if span.trace_state and _SAMPLED.search(span.trace_state):
                 observation.gaps = [*observation.gaps, "sampled"]
+
+
+def _is_known(scope: str) -> bool:
+    """A library that has a dialect may repeat its usage in records that we have no need of."""
+    return any(scope.startswith(dialect.scopes) for dialect in DIALECTS)
+
+
+def _note_unread(observation: Observation, attributes: Attributes, keys: Sequence[str]) -> None:
+    if unread := with_counts(attributes, keys)[:_MAX_UNREAD_KEYS]:
+        observation.unread = unread
+        message = (
+            "Scope %r reports model usage in %r, which is not counted. Map it under emitters in the config."
+        )
+        log_once(f"unread {observation.scope}", logging.WARNING, message, observation.scope, unread)
 
 
 def _drop_bad_times(observation: Observation) -> None:

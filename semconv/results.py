@@ -8,14 +8,16 @@ from xxhash import xxh3_64_hexdigest
 from .values import content, dig, first, is_list, is_map, parse
 
 _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
-_WRAPPED: Final = re.compile(r'\[?\{ ?"(?:type|text|json|lc|content|result|_?meta|isError)"')
+_WRAPPED: Final = re.compile(r'\[?\{ ?"(?:type|text|json|lc|content|blocks|result|_?meta|isError)"')
 _IMAGES: Final = ("image", "image_url", "input_image", "computer_screenshot", "image-data", "media", "blob")
 _IMAGE_DATA: Final = ("source", "image_url", "image", "data", "content", "file_id")
 _AS_LETTERS: Final = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 
 def flagged(wrapper: dict[str, Any]) -> bool:
-    return True in (wrapper.get("is_error"), wrapper.get("isError")) or wrapper.get("status") == "error"
+    """Whether a result's wrapper marks it as a failure."""
+    flags = (wrapper.get("is_error"), wrapper.get("isError"), wrapper.get("error"))
+    return True in flags or wrapper.get("status") == "error"
 
 
 def unwrap(value: Any) -> tuple[str | None, bool]:
@@ -31,6 +33,9 @@ def unwrap(value: Any) -> tuple[str | None, bool]:
         elif "content" in value and not value.keys().isdisjoint(("tool_call_id", "isError", "is_error")):
             failed |= flagged(value)
             value = value["content"] or value.get("structuredContent") or ""
+        elif "blocks" in value and "raw_output" in value:  # LlamaIndex's ToolOutput
+            failed |= flagged(value)
+            value = value["blocks"]
         elif len(value) == 2 and value.get("type") in ("text", "json", "content", *_FAILED):  # Vercel
             failed |= value["type"] in _FAILED
             value = value.get("value", value)

@@ -1,10 +1,12 @@
 """Token counts, converted so that input includes the cache and output includes reasoning."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..regulator.events import MAX_TOKENS, Usage
+from ..regulator.events import MAX_TOKENS, Extras, Usage
 from .values import number
 
 
@@ -53,3 +55,9 @@ def convert(counts: Counts, *, cache_apart: bool, model: str) -> Usage | None:
     if not (inputs or outputs) or inputs > MAX_TOKENS or outputs > MAX_TOKENS:
         return None
     return Usage(inputs, outputs, counts.cache_read, writes, reasoning, hour)
+
+
+def with_extras(usage: Usage | None, extras: Mapping[str, int]) -> Usage | None:
+    """The usage with those counts of `Extras` that are above zero."""
+    counted = {name: min(amount, MAX_TOKENS) for name, amount in extras.items() if amount}
+    return replace(usage or Usage(), extras=Extras(**counted)) if counted else usage

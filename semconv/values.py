@@ -2,15 +2,25 @@
 
 import json
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any, Final, TypeGuard, cast
 
 import msgspec
 
+from ..regulator.events import MAX_USD
 from ..regulator.ids import MAX_LENGTH, bounded
 from .raw import Attributes
 
 WITHHELD: Final = frozenset(
-    {"__REDACTED__", "[REDACTED]", "redacted-by-litellm", "<elided>", "<not specified>", "<not serializable>"}
+    {
+        "__REDACTED__",
+        "[REDACTED]",
+        "<REDACTED>",
+        "redacted-by-litellm",
+        "<elided>",
+        "<not specified>",
+        "<not serializable>",
+    }
 )
 """What libraries write in place of content. Taken at face value, it would make all calls look alike."""
 
@@ -80,6 +90,11 @@ def label(value: Any) -> str:
     return bounded(content(value) or "")
 
 
+def unquoted(name: str) -> str:
+    """A label that may have been written as a JSON string."""
+    return label(parse(name)) if name.startswith('"') else name
+
+
 def first_label(attributes: Attributes, keys: Sequence[str]) -> str:
     for key in keys:
         if key in attributes:
@@ -106,3 +121,9 @@ def number(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return found if found - found == 0 else None
+
+
+def dollars(value: Any) -> Decimal | None:
+    """A stated cost. Libraries write 0 for a model whose price they do not know, so that is None too."""
+    amount = number(value)
+    return Decimal(f"{amount:.12g}") if amount is not None and 0 < amount <= MAX_USD else None

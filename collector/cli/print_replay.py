@@ -31,6 +31,8 @@ def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
                 shown[decision["kind"]].append((record["id"], decision))
     if not count:
         out.print(f"No model or tool calls among {counted(summary['spans'], 'span')}.")
+        if summary["unread"]:
+            _print_gaps(out, summary)
         return
     _print_sessions(out, most_expensive, count, summary["totals"])
     tally = ", ".join(f"{kinds[name]:,} {name}" for name in KINDS if kinds[name])
@@ -98,6 +100,9 @@ def _print_gaps(out: Console, summary: Record) -> None:
     for gap in summary["gaps"]:
         models = f" ({', '.join(summary['unpriced_models'])})" if gap["gap"] == "unpriced" else ""
         out.print(indented(cell(gap["what"] + models, "yellow")))
+        for unread in summary["unread"] if gap["gap"] == "unread_usage" else ():
+            where = f'Scope "{unread["scope"]}" ({unread["count"]:,}): {", ".join(unread["attributes"])}'
+            out.print(indented(cell(where), 2))
         out.print(indented(cell(f"Fix: {gap['fix']}"), 2))
     if faults := ", ".join(f"{name} ({count:,})" for name, count in summary["faults"].items()):
         out.print(Text.assemble(("Malformed, and so ignored: ", "bold"), cell(faults)))

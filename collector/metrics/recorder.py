@@ -95,6 +95,8 @@ class Metrics:
             self._dialects.append(observation.dialect)
             self._gaps += observation.gaps
             self._faults += observation.faults
+            if observation.unread:
+                self.count(m.UNREAD, scope=observation.scope)
         if len(self._dialects) >= BATCH:
             self._aggregate_unless_busy()
 

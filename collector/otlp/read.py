@@ -22,7 +22,7 @@ _key = attrgetter("key")
 
 
 def observations(request: Request, reader: Reader) -> list[Observation]:
-    """One for each span, in order, or one for each span's log records."""
+    """One for each span, in order, or those that the log records give."""
     if isinstance(request, ExportTraceServiceRequest):
         return [observation for _, _, observation in read_spans(request, reader)]
     if isinstance(request, ExportLogsServiceRequest):
@@ -33,7 +33,7 @@ def observations(request: Request, reader: Reader) -> list[Observation]:
 def all_plain(data: bytes, reader: Reader) -> bool:
     """Whether no span of a sound protobuf request says more than its ids. Runs no Python code for a span."""
     spans = _merged_traces().FromString(data).resource_spans.scope_spans.spans
-    return not spans.HasField("events") and reader.markers.isdisjoint(spans.attributes.key[:])
+    return not spans.HasField("events") and reader.span_filter.is_plain(spans.attributes.key[:])
 
 
 @cache
@@ -60,7 +60,7 @@ def read_spans(
 
     `pause` precedes each decoding. `plain` is what `all_plain` said of the request.
     """
-    is_plain = reader.markers.isdisjoint
+    known_plain, is_plain = reader.span_filter.known_plain.issuperset, reader.span_filter.is_plain
     for group in request.resource_spans:
         resource = attributes(group.resource.attributes)
         for scoped in group.scope_spans:
@@ -74,11 +74,14 @@ def read_spans(
                     parent_id = ""
                 start, end = span.start_time_unix_nano, span.end_time_unix_nano
                 pairs = () if plain and has_ids else span.attributes[:]
-                if has_ids and (plain or (not span.events and is_plain(map(_key, pairs)))):
+                events = () if plain else span.events
+                known = has_ids and not events and known_plain(map(_key, pairs))
+                given = {} if known else attributes(pairs)
+                if known or (has_ids and not events and is_plain(given)):
                     yield span, None, Observation(trace_id, span_id, parent_id, start, end)
                     continue
                 pause()
-                status, events = span.status, span.events
+                status = span.status
                 raw = RawSpan(
                     trace_id,
                     span_id,
@@ -86,7 +89,7 @@ def read_spans(
                     span.name,
                     start,
                     end,
-                    attributes(pairs),
+                    given,
                     resource,
                     scope,
                     [(event.name, attributes(event.attributes)) for event in events[:]] if events else (),

@@ -6,9 +6,9 @@ from typing import Any
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 
-from ...regulator import Config, Observation, Regulator, StoreError
+from ...regulator import Observation, Regulator, StoreError
 from ...regulator.money import PICO
-from ...semconv import RawLog, Reader, names
+from ...semconv import RawLog, names
 from ...semconv.metrics import DROPPED
 from ..metrics import Metrics
 from . import sdk
@@ -20,10 +20,6 @@ _log = logging.getLogger("spanbrake")
 
 _MAX_LOGS = 1024
 _MODEL_CALLS = ("chat", "text_completion", "generate_content")
-
-
-def reader_for(config: Config) -> Reader:
-    return Reader(config.identity.session, config.identity.user, config.attributes)
 
 
 class SpanIngest:
@@ -46,7 +42,7 @@ class SpanIngest:
         if started:
             if started.logs:
                 batch += open_spans.reader.logs(started.logs)
-            elif not (genai or observation.names or above_a_call):
+            elif not (genai or observation.names or above_a_call or observation.unread):
                 return
             if started.inherited:
                 observation.names = started.inherited | (observation.names or {})

@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from ...semconv import RawSpan
 from ...semconv.names import JUDGED
+from ...semconv.unread import KeyFilter
 from .open_spans import StartedSpan
 
 _ERROR = trace.StatusCode.ERROR
@@ -38,9 +39,11 @@ def started_span(span: Any) -> StartedSpan:
     return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, span._attributes._dict)
 
 
-def ending(span: Any, markers: frozenset[str]) -> tuple[int, bool]:
+def ending(span: Any, keys: KeyFilter) -> tuple[int, bool]:
     """A span's id, and whether it has no event and none of the attributes that we read."""
-    return span._context[1], not span._events._dq and markers.isdisjoint(span._attributes._dict)
+    given = span._attributes._dict
+    plain = not span._events._dq and (keys.known_plain.issuperset(given) or keys.is_plain(given))
+    return span._context[1], plain
 
 
 def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:

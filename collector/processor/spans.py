@@ -26,7 +26,7 @@ from ...regulator.events import SESSION, USER
 from ...regulator.journaled import JournaledRegulator
 from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
-from ...semconv import RawLog, Reader, names
+from ...semconv import RawLog, Reader, names, reader_for
 from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
 from ..config import load_whole_config
 from ..decision_log import DecisionLog
@@ -34,7 +34,7 @@ from ..metrics import Metrics
 from . import sdk
 from .decision_events import DecisionEvents
 from .default_store import open_default
-from .ingest import SpanIngest, reader_for
+from .ingest import SpanIngest
 from .open_spans import OpenSpans, StartedSpan
 
 T = TypeVar("T")
@@ -118,7 +118,7 @@ class RegulatorSpanProcessor(SpanProcessor):
     def _on_ending(self, span: ReadableSpan, hooked: bool = True) -> None:
         self._hooked, open_spans, thread = hooked, self._open_spans, self._engine.thread
         try:
-            span_id, plain = sdk.ending(span, open_spans.reader.markers)
+            span_id, plain = sdk.ending(span, open_spans.reader.span_filter)
             started = open_spans.find(span_id)
             if (not plain or not started or started.reported) and not self._closed:
                 if thread.busy:

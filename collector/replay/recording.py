@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...regulator import Config, Observation
-from ...semconv import Reader
+from ...semconv import Reader, reader_for
 from ..otlp import observations
 from . import json_requests, protobuf_stream
 from .formats import NAMES
@@ -66,7 +66,7 @@ class Recording:
 
     def observations(self, config: Config) -> Iterator[Observation]:
         """What the files hold, merged by time. Raises `InputError` for a file in no known format."""
-        reader = Reader(config.identity.session, config.identity.user, config.attributes)
+        reader = reader_for(config)
         return heapq.merge(*(self._read(path, reader) for path in self.paths), key=_END)
 
     def warnings(self) -> list[str]:

@@ -16,6 +16,7 @@ BATCH = 512
 PAGE = 10_000
 MEMORY_BYTES = 2**27
 """Larger input gets its ledger in a scratch file."""
+_MAX_UNREAD_SCOPES = 100
 _LATEST_TIME = 2**62
 """The year 2116. A later time is a fault, and must not move the clock."""
 
@@ -47,6 +48,7 @@ class Replay:
         self._dialects: Counter[str] = Counter()
         self._gaps: Counter[str] = Counter()
         self._faults: Counter[str] = Counter()
+        self._unread: dict[str, Json] = {}
 
     def run(self, observations: Iterable[Observation]) -> None:
         """Ingest them all, and close what is still open at the end."""
@@ -59,6 +61,8 @@ class Replay:
                 if observation.gaps or observation.faults:
                     self._gaps.update(observation.gaps)
                     self._faults.update(observation.faults)
+                if observation.unread:
+                    self._note_unread(observation)
             self._now = max(
                 (observation.end for observation in batch if 0 < observation.end < _LATEST_TIME),
                 default=self._now,
@@ -110,6 +114,7 @@ class Replay:
                 for key, gap in GAPS.items()
                 if gaps.get(key)
             ],
+            "unread": list(self._unread.values()),
             "unpriced_models": sorted(unpriced),
             "faults": dict((self._faults + Counter(record=damaged_records)).most_common()),
         }
@@ -117,6 +122,13 @@ class Replay:
     def close(self) -> None:
         """Release the private store."""
         self.regulator.close()
+
+    def _note_unread(self, observation: Observation) -> None:
+        self._gaps["unread_usage"] += 1
+        scope = observation.scope
+        if scope in self._unread or len(self._unread) < _MAX_UNREAD_SCOPES:
+            first = {"scope": scope, "attributes": observation.unread, "count": 0}
+            self._unread.setdefault(scope, first)["count"] += 1
 
     def _note_shared_budget(self, update: Update) -> None:
         if type(update) is DecisionUpdate and update.decision.evidence.get("per", "session") != "session":

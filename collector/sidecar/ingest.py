@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from ...regulator import Decision, DecisionUpdate, Observation, Regulator, StoreError, Verdict
 from ...regulator.updates import Update
-from ...semconv import Reader, names
 from ...semconv import metrics as m
+from ...semconv import names, reader_for
 from ..metrics import Metrics
 from ..otlp import (
     OtlpError,
@@ -64,7 +64,7 @@ class Ingester:
 
     def reconfigure(self) -> None:
         config = self._regulator.config
-        self._reader = Reader(config.identity.session, config.identity.user, config.attributes)
+        self._reader = reader_for(config)
         self._content = config.sidecar.read(SidecarSettings).forward.content
         self._quote = config.content.emit and self._content != "strip"
 

@@ -55,6 +55,7 @@ class Config(Section):
     history: History = History()
     decision_log: Path | None = None
     # Other packages own these. `collector/config.py` validates them all at start.
+    emitters: RawSection = RawSection([])
     metrics: RawSection = RawSection({})
     sidecar: RawSection = RawSection({})
 

@@ -23,3 +23,5 @@ class Origin(Struct):
     now: int = 0
     """The engine's clock, by which a break cools down. Where 0, `end` serves."""
     parent_id: str = ""
+    coding_agent: bool = False
+    """Such an agent waits only inside a tool. A short gap between tools is its model's time or its own."""

@@ -1,5 +1,6 @@
 """Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's first."""
 
+from ..events import DEFAULT_MODEL
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
 from .records import AWAITED, ENDED, MAX_DEPTH, SPAN_LISTS, SpanRecord, TraceRecord
@@ -50,7 +51,7 @@ class Attribution:
     def assign(self, trace: TraceRecord, span: SpanRecord) -> dict[str, str]:
         """As `names`, and see to it that the span is looked at again if a later one decides otherwise."""
         if trace.overflows and span.owner is None and span.id not in trace.spans:
-            for key in self._keys:
+            for key in (*self._keys, DEFAULT_MODEL) if span.cost and not span.cost.model else self._keys:
                 if key not in (span.names or ()):
                     listed = trace.inheriting.get(key) or trace.inheriting.setdefault(key, PagedList())
                     SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..events import SESSION, USER, Cost, Usage
+from ..events import DEFAULT_MODEL, SESSION, USER, Cost, Usage
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .attribution import Attribution
@@ -102,6 +102,8 @@ class Charging:
             return None
         if duplicates and not service:
             service = next((other.service for other in duplicates if other.service), "")
+        if not cost.model and DEFAULT_MODEL in names:
+            cost = replace(cost, model=names[DEFAULT_MODEL])
         bill, usage = self._prices.bill(cost, span.start), cost.usage or _NO_USAGE
         counted = cost.guess or self._prices.assumed if bill.unmetered else usage
         undecided = self._undecided(home, span, duplicates, names) if self._rules.budget_keys else ()

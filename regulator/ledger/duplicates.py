@@ -5,24 +5,28 @@ Every rule gives the same answer whichever report came first.
 
 from typing import Literal
 
-from ..events import SESSION, USER, Cost
+from ..events import SECOND, SESSION, USER, Cost
 from ..prices import canonical_model
 from .records import ENDED, SpanRecord
 
-Shared = Literal["response id", "token counts", "parent"]
+Shared = Literal["response id", "token counts", "parent", "match"]
 """What two reports have in common."""
 
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
+MATCH_DELAY = 10 * SECOND
+"""How far apart a span and the log record that repeats it may end."""
+_SOURCE_RANKS = {"log": 0, "record": 2}
+"""A span ranks between. A record that stands alone is its emitter's fullest report."""
 
 
-def rank(span: SpanRecord) -> tuple[bool, bool, bool, bool, bool, int, str, str]:
+def rank(span: SpanRecord) -> tuple[bool, bool, bool, int, bool, bool, int, str, str]:
     """Higher is believed: figures over none, the provider's over a library's, the inner over the outer."""
-    cost, source, duration = span.cost, span.source, span.end - span.start
+    cost, source, duration = span.cost, _SOURCE_RANKS.get(span.source, 1), span.end - span.start
     if cost is None:
         # Of two spans for one tool, the outer has the name that the model used.
-        return (False, False, False, False, span.tool == "tool", duration, span.trace, span.id)
-    trust = (cost.metered, source == "settlement", cost.firsthand, source != "log")
+        return (False, False, False, source, False, span.tool == "tool", duration, span.trace, span.id)
+    trust = (cost.metered, span.source == "settlement", cost.firsthand, source, bool(cost.model))
     return (*trust, not span.covers, -duration, span.trace, span.id)
 
 
@@ -49,6 +53,9 @@ def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
 
 def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     """Whether two reports that are not above one another, and have `shared` in common, can be of one call."""
+    if shared == "match":
+        near = abs(first.end - second.end) <= MATCH_DELAY
+        return near and first.source != second.source and not _owners_differ(first, second)
     a, b = first.cost, second.cost
     settlements = (first.source == "settlement") + (second.source == "settlement")
     if not a or not b or settlements == 2 or _ids_differ(a, b):

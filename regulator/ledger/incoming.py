@@ -36,6 +36,7 @@ def span_records(observations: Sequence[Observation], now: int) -> list[SpanReco
         )  # fmt: skip
         if not (0 < start <= end < now + _FAR_AHEAD and given.trace_id and given.span_id):
             _supply_ids_and_times(span, given, now)
+        span.match = given.match
         if events := given.events:
             kinds = 0
             for event in events:

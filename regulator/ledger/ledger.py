@@ -130,7 +130,7 @@ class Ledger:
             trace.overflows = len(trace.spans) >= INLINE_SPANS
         renamed = self._attribution.note(trace, span, names) if names else None
         affected = self._pairing.place(trace, span)
-        if not span.parent and span.source == "span":
+        if not span.parent and span.source in ("span", "record"):
             affected = [*affected, *self._end(trace)]
         if renamed or affected or dependents:
             self._disturbances.append(_Disturbance(entry, renamed or {}, [*affected, *dependents]))
@@ -258,7 +258,7 @@ def _log_report_id(logged: SpanRecord) -> str:
 
 
 def _is_plain(span: SpanRecord, events: Sequence[Event]) -> bool:
-    return not (span.cost or span.event_kinds or events) and span.source == "span"
+    return not (span.cost or span.event_kinds or events) and span.source in ("span", "record")
 
 
 def _fill_in(span: SpanRecord, given: SpanRecord) -> None:
@@ -266,7 +266,7 @@ def _fill_in(span: SpanRecord, given: SpanRecord) -> None:
     span.state, span.parent, span.start, span.end = given.state, given.parent, given.start, given.end
     span.source, span.service, span.scope, span.cost = given.source, given.service, given.scope, given.cost
     span.tool, span.tool_name, span.tool_failed = given.tool, given.tool_name, given.tool_failed
-    span.requested, span.event_kinds = given.requested, given.event_kinds
+    span.requested, span.event_kinds, span.match = given.requested, given.event_kinds, given.match
     if given.names:
         span.names = span.names | given.names if span.names else given.names
 
@@ -277,7 +277,7 @@ def _leave_out_known(entry: LedgerEntry, duplicates: Sequence[SpanRecord], *, lo
     known = span.reported if logged else span.logs.reported if span.logs else 0
     for other in duplicates:
         kinds = other.reported | (other.logs.reported if other.logs else 0)
-        known |= kinds if other.trace == span.trace else kinds & ~MODEL_CALL
+        known |= kinds if other.trace == span.trace or other.match else kinds & ~MODEL_CALL
     entry.events = [event for event in entry.events if not EVENT_KINDS.get(type(event), 0) & known]
     kinds = 0
     for event in entry.events:

@@ -6,7 +6,7 @@ from typing import Any
 from ..events import SECOND, Cost
 from ..stores.table import Table
 from ..stores.transaction import Transaction
-from .duplicates import Shared, is_duplicate, overlap, ran_within, rank, wraps
+from .duplicates import MATCH_DELAY, Shared, is_duplicate, overlap, ran_within, rank, wraps
 from .records import (
     AWAITED,
     BY_PARENT,
@@ -48,11 +48,18 @@ def token_count_keys(span: SpanRecord) -> list[str]:
     return [f"{usage.input_tokens}:{usage.output_tokens}:{minute}" for minute in minutes]
 
 
+def match_keys(span: SpanRecord) -> list[str]:
+    """A span and its log record share one of these keys, which are kept among the response ids."""
+    minutes = {span.end // _MINUTE, (span.end + MATCH_DELAY) // _MINUTE}
+    return [f"{span.match} @{minute}" for minute in sorted(minutes)]
+
+
 def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]]:
     """The index records that pairing these spans will read."""
     calls = [(span, span.cost) for span in spans if span.cost and span.cost.operation != "agent"]
+    matches = [key for span in spans if span.match for key in match_keys(span)]
     return [
-        (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
+        (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id] + matches),
         (BY_TOKEN_COUNTS, [key for span, _ in calls for key in token_count_keys(span)]),
     ]
 
@@ -68,6 +75,9 @@ class Pairing:
         cost, covers, below = span.cost, span.covers, span.below
         if below and (cost or span.tool):
             self._pair_with_inner(trace, span, below)
+        for key in match_keys(span) if span.match else ():
+            mention = ((span.trace, span.id, span.start, span.end),)
+            self._index(self._by_id[key], span, mention, "match", span.source == "record")
         if cost is None:
             if span.tool:
                 below = (span.id,)

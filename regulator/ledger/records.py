@@ -91,6 +91,8 @@ class SpanRecord(Struct, array_like=True, gc=False):
     shown_pico: int | None = None
     decisions: tuple[AnyDecision, ...] = ()
     """With `shown_pico`, what was added to the span, so that a resend gets the same."""
+    match: str = ""
+    """As `Observation.match`."""
 
     @property
     def cause(self) -> str:

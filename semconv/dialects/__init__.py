@@ -5,20 +5,44 @@ from typing import Final
 from .adk import GOOGLE_ADK
 from .anthropic import ANTHROPIC_SDK
 from .bedrock import AWS_SDK
+from .claude_code import CLAUDE_CODE, CLAUDE_CODE_RECORDS
+from .codex import CODEX, CODEX_RECORDS
+from .copilot import COPILOT
 from .dialect import CONVENTIONS, Dialect
+from .gemini_cli import GEMINI_CLI, GEMINI_CLI_RECORDS
+from .genkit import GENKIT
+from .haystack import HAYSTACK
+from .langfuse import LANGFUSE
+from .langsmith import LANGSMITH
 from .litellm import LITELLM
+from .livekit import LIVEKIT
 from .mcp import MCP
+from .mlflow import MLFLOW
+from .opencode import OPENCODE, OPENCODE_RECORDS
 from .openinference import OPENINFERENCE
 from .openlit import OPENLIT
 from .openllmetry import OPENLLMETRY
+from .openrouter import OPENROUTER
+from .pipecat import PIPECAT
 from .pydantic_ai import PYDANTIC_AI
+from .spring_ai import SPRING_AI
 from .strands import STRANDS
 from .vercel import VERCEL
+from .vllm import VLLM
 
-__all__ = ["CONVENTIONS", "DIALECTS", "Dialect"]
+__all__ = ["CONVENTIONS", "DIALECTS", "RECORD_DIALECTS", "Dialect"]
 
 DIALECTS: Final = (
     ANTHROPIC_SDK,
+    CLAUDE_CODE,
+    CODEX,
+    GEMINI_CLI,
+    COPILOT,
+    OPENCODE,
+    OPENROUTER,
+    LIVEKIT,
+    PIPECAT,
+    SPRING_AI,
     OPENINFERENCE,
     VERCEL,
     LITELLM,
@@ -29,6 +53,15 @@ DIALECTS: Final = (
     OPENLIT,
     AWS_SDK,
     OPENLLMETRY,
+    LANGFUSE,
+    MLFLOW,
+    LANGSMITH,
+    HAYSTACK,
+    GENKIT,
+    VLLM,
     CONVENTIONS,
 )
 """The first that fits a span reads it. Those that also mark other libraries' spans come late."""
+
+RECORD_DIALECTS: Final = (CLAUDE_CODE_RECORDS, CODEX_RECORDS, GEMINI_CLI_RECORDS, OPENCODE_RECORDS)
+"""For log records that stand alone."""

@@ -1,6 +1,7 @@
 """The table that describes a library. Its defaults are OpenTelemetry's GenAI conventions, old and new."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Container, Mapping
 from types import MappingProxyType
 from typing import Final
 
@@ -40,12 +41,25 @@ USAGE: Final = {
     "gen_ai.usage.reasoning_tokens": "reasoning",
     "gen_ai.usage.output_tokens.reasoning": "reasoning",
     "gen_ai.usage.total_tokens": "total",
+    "gen_ai.usage.cache_creation.1h_input_tokens": "cache_write_1h",  # Mastra
+    **{
+        key.format(medium): field.format(medium)
+        for medium in ("audio", "image")
+        for key, field in {
+            "gen_ai.usage.{}.input_tokens": "input_{}_tokens",
+            "gen_ai.usage.{}.output_tokens": "output_{}_tokens",
+            "gen_ai.usage.{}.cache_read.input_tokens": "cache_{}_read_tokens",
+            "gen_ai.usage.input_{}_tokens": "input_{}_tokens",
+            "gen_ai.usage.output_{}_tokens": "output_{}_tokens",
+        }.items()
+    },
 }
 
-LABEL_FIELDS: Final = ("model", "request_model", "provider", "service_tier", "error", "tool_name")
+LABEL_FIELDS: Final = ("model", "request_model", "provider", "host", "service_tier", "error", "tool_name")
 """The fields that have few distinct values, and so are worked out once for each."""
 VALUE_FIELDS: Final = (
     *("response_id", "instructions", "prompt", "reply", "plain_prompt", "plain_reply", "raw_response"),
+    *("billed_usd", "library_usd", "user_message"),
     *("tool_call_id", "tool_arguments", "tool_result"),
 )
 """The fields that differ from span to span."""
@@ -63,8 +77,23 @@ class Dialect(Struct, frozen=True, eq=False):
     """How its instrumentation scopes begin, for spans that have only the conventions' attributes."""
     poses_as: Keys = ()
     """What it writes as the provider instead of the real one."""
+    only_in_scope: str = ""
+    """Its markers count only in a scope that begins with this."""
+
     firsthand: bool = False
     """It is the provider's own SDK."""
+    reports_twice: bool = False
+    """It may report one call or tool both as a span and as a log record that stands alone."""
+    quotes_labels: bool = False
+    """It writes names and labels as JSON strings."""
+
+    # For log records that stand alone
+    event_prefix: str = ""
+    """How their names begin. This too recognises them."""
+    events: Mapping[str, Kind] = MappingProxyType({})
+    """The kind of each record that is read, by its name without the prefix."""
+    timed_at_start: bool = False
+    """A record's time is the start of what it reports, not the end."""
 
     # Who a span belongs to. These are read on every span, whatever its library.
     outer_session: Keys = ()
@@ -74,13 +103,20 @@ class Dialect(Struct, frozen=True, eq=False):
     agent: Keys = ()
     local_names: Mapping[str, str] = MappingProxyType({})
     """Attributes that name a session, user or agent only beside a marker, as others use the same keys."""
+    not_names: Mapping[str, re.Pattern[str]] = MappingProxyType({})
+    """How the values begin that an attribute can hold without naming anything."""
 
     # The attributes for each field of `Fields`
     error: Keys = ("error.type",)
     model: Keys = ("gen_ai.response.model",)
     request_model: Keys = ("gen_ai.request.model",)
     provider: Keys = ("gen_ai.provider.name", "gen_ai.system")
-    service_tier: Keys = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
+    host: Keys = ("server.address",)
+    service_tier: Keys = (
+        "openai.response.service_tier",
+        "gen_ai.openai.response.service_tier",
+        "gen_ai.response.service_tier",
+    )
     finish_reason: Keys = ("gen_ai.response.finish_reasons",)
     response_id: Keys = ("gen_ai.response.id",)
     instructions: Keys = ("gen_ai.system_instructions",)
@@ -89,8 +125,11 @@ class Dialect(Struct, frozen=True, eq=False):
     plain_prompt: Keys = ("gen_ai.prompt",)
     plain_reply: Keys = ("gen_ai.completion",)
     raw_response: Keys = ()
+    billed_usd: Keys = ()
+    library_usd: Keys = ("gen_ai.usage.cost",)
+    user_message: Keys = ()
     usage: Mapping[str, str] = MappingProxyType(USAGE)
-    """The count that each attribute holds. Of two attributes for one count, the larger counts."""
+    """The field of `Counts` or `Extras` for each attribute. Of two for one field, the larger counts."""
     tool_name: Keys = ("gen_ai.tool.name",)
     tool_call_id: Keys = ("gen_ai.tool.call.id",)
     tool_arguments: Keys = ("gen_ai.tool.call.arguments",)
@@ -101,10 +140,17 @@ class Dialect(Struct, frozen=True, eq=False):
     """Runs once for each outline, not for each span."""
     label_keys: Keys = ()
     """The other attributes that `classify` reads. They must have few distinct values."""
+    present_keys: Keys = ()
+    """The other attributes of which `classify` asks only whether the span has them."""
     amend_call: Callable[[Fields, RawSpan], None] | None = None
     """Runs for each span of the kind `chat`, `embeddings` or `agent`."""
     amend_tool: Callable[[Fields, RawSpan], None] | None = None
     """Runs for each span of the kind `tool` or `mcp`."""
+
+    def fits(self, scope: str, keys: Container[str]) -> bool:
+        """Whether a span or record with this scope and these attributes is of this dialect."""
+        marked = scope.startswith(self.only_in_scope) and any(key in keys for key in self.markers)
+        return marked or scope.startswith(self.scopes)
 
 
 CONVENTIONS: Final = Dialect(
@@ -124,4 +170,6 @@ CONVENTIONS: Final = Dialect(
     session=("gen_ai.conversation.id", "session.id"),
     user=("user.id", "enduser.id"),
     agent=("gen_ai.agent.name",),
+    # On the Responses API, Microsoft Agent Framework gives the previous response's id.
+    not_names={"gen_ai.conversation.id": re.compile("resp_")},
 )

@@ -18,6 +18,10 @@ _DETAILS: Final = {
     "reasoning_tokens": "reasoning",
 }
 _DETAIL: Final = re.compile(rf"""["']({"|".join(_DETAILS)})["']: ?(\d+)""")
+_AUDIO: Final = re.compile(
+    r"""(prompt|completion)_tokens_details["']: ?\{[^{}]{0,500}?["']audio_tokens["']: ?(\d+)"""
+)
+_AUDIO_FIELDS: Final = {"prompt": "input_audio_tokens", "completion": "output_audio_tokens"}
 
 
 def _classify(fields: Fields, outline: Outline) -> None:
@@ -38,6 +42,7 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         for key, value in _DETAIL.findall(fields.raw_response):
             if not getattr(fields, _DETAILS[key]):
                 setattr(fields, _DETAILS[key], count(value, fields.faults))
+        fields.add_counts(dict(_AUDIO.findall(fields.raw_response)), _AUDIO_FIELDS)
     if "gen_ai.completion.0.function_call.name" in span.attributes:
         # The first version leaves tool calls out of the message, and numbers them as if they were choices.
         calls = [
@@ -52,6 +57,7 @@ LITELLM: Final = Dialect(
     markers=("litellm.call_id", _USAGE_REPR, "metadata.user_api_key_hash"),
     scopes=("litellm",),
     user=("litellm.end_user.id", "metadata.user_api_key_end_user_id", "llm.user"),
+    library_usd=("gen_ai.cost.total_cost", "litellm.cost.total"),
     raw_response=(_USAGE_REPR,),
     classify=_classify,
     label_keys=("litellm.cache_hit", "mcp.method.name", "llm.request.type"),

@@ -8,15 +8,25 @@ from ..fields import Fields, Kind, Outline
 from ..flattened import flattened_prompt, numbered
 from ..messages import decode_parts
 from ..raw import RawSpan
+from ..recorded_bodies import read_billing
 from ..values import dig, first, label, parse
 from .dialect import CONVENTIONS, USAGE, Dialect
 
 _KIND: Final = "openinference.span.kind"
-_KINDS: Final[dict[str, Kind]] = {"LLM": "chat", "EMBEDDING": "embeddings", "TOOL": "tool"}
+_KINDS: Final[dict[str, Kind]] = {
+    "LLM": "chat",
+    "EMBEDDING": "embeddings",
+    "TOOL": "tool",
+    "TOKEN_COUNTER": "",
+}
 # Google ADK's summary of parallel calls, and a second name for a transfer that the model asked for as a tool.
 _NO_TOOL: Final = ("(merged", "handoff to ")
 _SETTINGS: Final = ("llm.invocation_parameters", "embedding.invocation_parameters")
 _LEADING_ID: Final = re.compile(r'\{"id": ?"([^"\\]+)"')
+_SMOLAGENTS_CALL: Final = re.compile(
+    r"\ACalling tools:\n\[\{'id': '(?P<id>[^']+)', 'type': 'function', "
+    r"'function': \{'name': '(?P<name>[^']+)', 'arguments': (?P<arguments>.*)\}\}\]\Z"
+)
 _ID_PATHS: Final = (
     ("id",),
     ("response_id",),
@@ -30,6 +40,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
         fields.kind = _KINDS.get(kind, "agent")
     if kind == "TOOL" and (fields.tool_name or outline.span_name).startswith(_NO_TOOL):
         fields.kind = ""
+    elif kind == "LLM" and "._prepare_" in outline.span_name:
+        fields.kind = ""  # A method of LlamaIndex's model classes that only builds the request.
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
@@ -37,8 +49,12 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.request_model = label(dig(parse(settings), "model"))
     if fields.kind != "chat":
         return
-    if not fields.response_id and isinstance(fields.raw_response, str):
-        fields.response_id = _response_id(fields.raw_response)
+    if isinstance(fields.raw_response, str):
+        response = parse(fields.raw_response) if fields.raw_response.startswith("{") else None
+        read_billing(fields, response)
+        if span.scope.endswith(".smolagents") and "<code>" in fields.raw_response:
+            fields.finish_reason = "tool_calls"  # The reply is code to run, and no final answer.
+        fields.response_id = fields.response_id or _response_id(fields.raw_response, response)
     lists = numbered(span.attributes)
     if asked := lists.get("llm.input_messages"):
         fields.prompt = flattened_prompt(asked, _role, _message)
@@ -46,21 +62,24 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
 
 
-def _response_id(response: str) -> str:
+def _response_id(response: str, decoded: Any) -> str:
     if leading := _LEADING_ID.match(response):
         # A response has a model. An answer that is itself JSON may well have an id.
         return leading[1] if '"model"' in response or not response.endswith("}") else ""
-    decoded = parse(response)
     return next(filter(None, (label(dig(decoded, *path)) for path in _ID_PATHS)), "")
 
 
 def _role(flat: dict[str, Any]) -> Any:
     role = flat.get("message.role")
-    return "tool" if role == "user" and flat.get("message.tool_call_id") else role
+    if role == "tool-response" or (role == "user" and flat.get("message.tool_call_id")):
+        return "tool"
+    return "assistant" if role == "tool-call" else role
 
 
 def _message(flat: dict[str, Any]) -> dict[str, Any]:
     text = flat.get("message.content")
+    if flat.get("message.role") == "tool-call":
+        return {"tool_calls": _smolagents_calls(text or flat.get("message.contents.0.message_content.text"))}
     if len(flat) == 2 and text is not None:
         return {"content": decode_parts(text)}
     lists = numbered(flat)
@@ -86,6 +105,12 @@ def _message(flat: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _smolagents_calls(text: Any) -> list[dict[str, str]]:
+    """smolagents has roles of its own, and writes what it ran, even a reply's code, as a Python repr."""
+    found = _SMOLAGENTS_CALL.search(text) if isinstance(text, str) else None
+    return [found.groupdict()] if found else []
+
+
 def _amend_tool(fields: Fields, span: RawSpan) -> None:
     """Under LangChain, the call's id is in the span's metadata or in the result's wrapper."""
     if not fields.tool_call_id:
@@ -102,6 +127,7 @@ OPENINFERENCE: Final = Dialect(
     model=("llm.response.model_name", *CONVENTIONS.model, "llm.model_name", "embedding.model_name"),
     provider=("llm.provider", "llm.system", *CONVENTIONS.provider),
     finish_reason=("llm.finish_reason", *CONVENTIONS.finish_reason),
+    library_usd=("llm.cost.total",),
     raw_response=("output.value",),
     usage=USAGE
     | {
@@ -111,6 +137,9 @@ OPENINFERENCE: Final = Dialect(
         "llm.token_count.prompt_details.cache_write": "cache_write",
         "llm.token_count.completion_details.reasoning": "reasoning",
         "llm.token_count.total": "total",
+        "llm.token_count.prompt_details.cache_creation": "cache_write",  # Envoy AI Gateway
+        "llm.token_count.prompt_details.audio": "input_audio_tokens",
+        "llm.token_count.completion_details.audio": "output_audio_tokens",
     },
     tool_name=("tool.name", *CONVENTIONS.tool_name),
     tool_call_id=("tool.id", "tool_call.id", *CONVENTIONS.tool_call_id),

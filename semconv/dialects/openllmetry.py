@@ -79,6 +79,7 @@ OPENLLMETRY: Final = Dialect(
     session=tuple(_PROPERTY + key for key in ("session_id", "conversation_id", "thread_id", "chat_id")),
     user=(_PROPERTY + "user_id", "gen_ai.user", "llm.user"),
     agent=(_PROPERTY + "lc_agent_name",),
+    host=(*CONVENTIONS.host, "gen_ai.openai.api_base"),
     finish_reason=(*CONVENTIONS.finish_reason, "gen_ai.completion.0.finish_reason"),
     usage=USAGE | {"llm.usage.total_tokens": "total", "llm.usage.reasoning_tokens": "reasoning"},
     tool_name=(*CONVENTIONS.tool_name, "traceloop.entity.name"),

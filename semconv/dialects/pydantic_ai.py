@@ -12,6 +12,11 @@ _USAGE: Final = USAGE | {
     "gen_ai.usage.details.cache_write_tokens": "cache_write",
     "gen_ai.usage.details.reasoning_tokens": "reasoning",
     "gen_ai.usage.details.thoughts_tokens": "reasoning",
+    "gen_ai.usage.details.input_audio_tokens": "input_audio_tokens",
+    "gen_ai.usage.details.output_audio_tokens": "output_audio_tokens",
+    "gen_ai.usage.details.cache_audio_read_tokens": "cache_audio_read_tokens",
+    "gen_ai.usage.details.image_candidates_tokens": "output_image_tokens",
+    "gen_ai.usage.details.web_search_requests": "web_searches",
 }
 
 
@@ -31,9 +36,10 @@ PYDANTIC_AI: Final = Dialect(
     user=("pydantic_ai.run.metadata.user_id",),
     local_names={"agent_name": AGENT},
     request_model=(*CONVENTIONS.request_model, "model_name"),
+    library_usd=("operation.cost",),
     usage=_USAGE | {key.replace(".usage.", ".aggregated_usage."): field for key, field in _USAGE.items()},
     tool_arguments=(*CONVENTIONS.tool_arguments, "tool_arguments"),
     tool_result=(*CONVENTIONS.tool_result, "tool_response"),
     classify=_classify,
-    label_keys=(_DEFERRAL,),
+    present_keys=(_DEFERRAL,),
 )

@@ -77,7 +77,11 @@ class Keeper(Reader):
 @cache
 def kept():
     keeper = Keeper()
-    for folder in FOLDERS:
+    for folder in (
+        *FOLDERS,
+        *sorted(CAPTURES.parent.glob("recordings/*")),
+        *sorted(CAPTURES.parent.glob("emitters/*")),
+    ):
         for request in captured(folder):
             observations(request, keeper)
     return keeper

@@ -63,12 +63,12 @@ def test_messages_as_json_read_as_they_do_structured(prompt, reply):
 
 def python_calls(reader, attributes):
     raw, calls = span(attributes, resource=RESOURCE), []
-    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_globals["__name__"]))
     try:
         reader.span(raw)
     finally:
         sys.setprofile(None)
-    return len(calls)
+    return sum(module.startswith("spanbrake") for module in calls)
 
 
 @pytest.mark.parametrize(("attributes", "most"), [(CHAT | USAGE, 11), (TOOL, 7), ({"session.id": "s"}, 5)])

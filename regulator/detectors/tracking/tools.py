@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from ...config.detectors import DetectorSettings
-from ...events import ToolCall, ToolResult
+from ...events import SECOND, ToolCall, ToolResult
 from ..decider import Decider, Raised
 from ..hashes import digest, short
 from ..loops.exchanges import Exchange, hash_call, string_values
@@ -25,6 +25,8 @@ from .turns import add_dialogue, to_front
 AGENTS: Final = 8
 _CALLS = 128
 _QUOTES = 8
+_LONGEST_STEP = 60 * SECOND
+"""Codex does not say how long its model took, so a gap up to this is taken for that."""
 _EARLY = 4
 _SHORTEST_TASK = 20
 
@@ -166,6 +168,8 @@ class ToolTracker:
             agent = AgentTools()
         history, hashed = agent.history, hash_call(result.name, result.arguments)
         exchange = Exchange(name, hashed, origin.start, origin.end, model.thinking, model.thinking > 0)
+        if origin.coding_agent:
+            exchange.thinking = max(model.thinking, min(origin.start - history.until, _LONGEST_STEP))
         history.read(exchange, result.arguments, result.result, result.failed, not origin.named)
         if call_id and exchange.fingerprint:
             state.early = [*state.early[1 - _EARLY :], (call_id, exchange)]

@@ -1,0 +1,68 @@
+"""Gemini CLI. It reports each call up to four times, and only `api_response` has all the counts."""
+
+from typing import Final
+
+from ..fields import Fields, Outline
+from ..raw import RawSpan
+from ..usage import count
+from ..values import dig, parse
+from .dialect import OPERATION, Dialect
+
+_SCOPES: Final = ("gemini-cli",)
+
+
+def _classify_record(fields: Fields, outline: Outline) -> None:
+    fields.reasoning_apart = True
+    fields.provider = "gcp.vertex_ai" if outline.labels.get("auth_type") == "vertex-ai" else "gcp.gemini"
+    fields.tool_failed = outline.labels.get("success") == "false"
+    if outline.span_name == "api_error":
+        fields.error = outline.labels.get("status_code") or "error"
+
+
+def _add_tool_prompt(fields: Fields, span: RawSpan) -> None:
+    """What Google's own tools, such as search, added to the prompt is billed as input."""
+    if added := count(span.attributes.get("tool_token_count"), fields.faults):
+        fields.match = f"{fields.input}"
+        fields.input += added
+
+
+def _amend_tool(fields: Fields, span: RawSpan) -> None:
+    """A command counts as a success whatever its exit code. Of its output, only the length is known."""
+    details = parse(span.attributes.get("metadata"))
+    if dig(details, "isError") is True:
+        length = span.attributes.get("content_length")
+        fields.tool_failed = True
+        fields.tool_result = fields.tool_result or f"Exit code {dig(details, 'exitCode')}, length {length}"
+
+
+def _classify_span(fields: Fields, outline: Outline) -> None:
+    fields.kind = "chat" if outline.labels.get(OPERATION) == "llm_call" and outline.has_usage else ""
+
+
+GEMINI_CLI_RECORDS: Final = Dialect(
+    "Gemini CLI",
+    scopes=_SCOPES,
+    event_prefix="gemini_cli.",
+    events={"api_response": "chat", "api_error": "chat", "tool_call": "tool", "user_prompt": "turn"},
+    reports_twice=True,
+    model=("model",),
+    finish_reason=(),  # It is `stop` even where the reply asks for a tool.
+    usage={
+        "input_token_count": "input",
+        "output_token_count": "output",
+        "cached_content_token_count": "cache_read",
+        "thoughts_token_count": "reasoning",
+    },
+    user_message=("prompt",),
+    tool_name=("function_name",),
+    tool_arguments=("function_args",),
+    tool_result=("error",),
+    classify=_classify_record,
+    label_keys=("success", "status_code", "auth_type"),
+    amend_call=_add_tool_prompt,
+    amend_tool=_amend_tool,
+)
+# The spans' messages are left out, as the log records tell of the same turns and tools.
+GEMINI_CLI: Final = Dialect(
+    "Gemini CLI", scopes=_SCOPES, reports_twice=True, prompt=(), reply=(), classify=_classify_span
+)

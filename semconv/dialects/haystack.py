@@ -1,0 +1,58 @@
+"""Haystack, whose spans hold the model and the usage only within the recorded content."""
+
+from typing import Final
+
+from ..fields import Fields, Outline
+from ..providers.usage import read_usage
+from ..raw import RawSpan
+from ..recorded_bodies import read_recorded_request
+from ..values import dig, first, is_map, label, parse
+from .dialect import Dialect
+
+_TYPE: Final = "haystack.component.type"
+_TOOL: Final = "haystack.tool.name"
+_AGENT: Final = "haystack.agent.max_steps"
+_AGENT_OUTPUT: Final = "haystack.agent.output"
+_INPUTS: Final = ("haystack.agent.step.llm.input", "haystack.component.input")
+_OUTPUTS: Final = ("haystack.agent.step.llm.output", "haystack.component.output")
+
+
+def _classify(fields: Fields, outline: Outline) -> None:
+    labels = outline.labels
+    component = labels.get(_TYPE, "")
+    # With content off, an agent's calls have no attribute at all, so the agent counts as one unmetered call.
+    hides_calls = _AGENT in labels and not labels.keys() & {_AGENT_OUTPUT, "haystack.agent.input"}
+    if _TOOL in labels:
+        fields.kind = "tool"
+    elif component.endswith("Generator") or _INPUTS[0] in labels or _OUTPUTS[0] in labels or hides_calls:
+        fields.kind = "chat"
+    else:
+        fields.kind = "embeddings" if component.endswith("Embedder") and _OUTPUTS[1] in labels else ""
+
+
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    output = parse(first(span.attributes, _OUTPUTS))
+    reply = dig(output, "replies", 0)
+    # A chat generator puts the details in its reply, a plain one beside it, and an embedder has no reply.
+    meta = dig(reply, "meta") or dig(output, "meta", 0) or dig(output, "meta")
+    if is_map(meta):
+        fields.model, fields.finish_reason = label(meta.get("model")), label(meta.get("finish_reason"))
+        fields.usage = read_usage(meta.get("usage"), fields.model)
+    if fields.kind == "embeddings":
+        fields.kind = "embeddings" if fields.usage else ""  # Many embedders run locally.
+    else:
+        read_recorded_request(fields, first(span.attributes, _INPUTS))
+        fields.reply = reply if is_map(reply) else reply and {"content": reply}
+
+
+HAYSTACK: Final = Dialect(
+    "Haystack",
+    markers=(_TYPE, _TOOL, _AGENT, _INPUTS[0], _OUTPUTS[0]),
+    tool_name=(_TOOL,),
+    tool_arguments=("haystack.agent.step.tool.input",),
+    tool_result=("haystack.agent.step.tool.output",),
+    classify=_classify,
+    label_keys=(_TYPE,),
+    present_keys=(*_INPUTS, *_OUTPUTS, _AGENT_OUTPUT, "haystack.agent.input"),
+    amend_call=_amend_call,
+)

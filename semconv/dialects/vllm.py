@@ -1,0 +1,18 @@
+"""vLLM's server, whose span is often beneath its client's and may name no model."""
+
+from typing import Final
+
+from ..fields import Fields, Outline
+from .dialect import CONVENTIONS, Dialect
+
+
+def _classify(fields: Fields, outline: Outline) -> None:
+    fields.kind = "chat" if outline.has_usage else ""
+
+
+VLLM: Final = Dialect(
+    "vLLM",
+    markers=("gen_ai.latency.e2e",),
+    response_id=(*CONVENTIONS.response_id, "gen_ai.request.id"),
+    classify=_classify,
+)

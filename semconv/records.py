@@ -1,0 +1,38 @@
+"""Log records that are a call, a tool or a turn by themselves, as coding agents write them."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from .dialects import Dialect
+from .logs import event_name, fingerprint
+from .raw import RawLog, RawSpan, derived_ids
+from .values import number
+
+_MILLISECOND: Final = 1_000_000
+_LONGEST_MS: Final = 86_400_000
+
+
+def dialect_of(record: RawLog, dialects: Sequence[Dialect]) -> Dialect | None:
+    """The dialect that claims the record, whether or not it reads records of that name."""
+    name, body = event_name(record), record.body if isinstance(record.body, str) else ""
+    for dialect in dialects:
+        prefix = dialect.event_prefix
+        if dialect.fits(record.scope, record.attributes) or (
+            prefix and (name.startswith(prefix) or body == prefix + name)
+        ):
+            return dialect
+    return None
+
+
+def as_span(record: RawLog, dialect: Dialect) -> RawSpan:
+    """The record as a span of its own, beneath the span that it was emitted in."""
+    trace_id, span_id = derived_ids(record.trace_id, fingerprint(record))
+    milliseconds = number(record.attributes.get("duration_ms")) or 0
+    duration = int(milliseconds * _MILLISECOND) if 0 < milliseconds < _LONGEST_MS and record.time else 0
+    start = record.time if dialect.timed_at_start else record.time - duration
+    name = event_name(record).removeprefix(dialect.event_prefix)
+    parent_id = record.span_id if record.trace_id else ""
+    return RawSpan(
+        trace_id, span_id, parent_id, name, start, start + duration,
+        record.attributes, record.resource, record.scope,
+    )  # fmt: skip
