@@ -37,6 +37,7 @@ from .events import (
 from .history.causes import Finding
 from .history.periods import QueryError
 from .history.report import SpendReport
+from .operations import AuditEntry, UnknownBudgetError
 from .pipeline import Verdict
 from .session_records import totals
 from .stores import StoreError, StoreUnavailableError
@@ -46,6 +47,7 @@ from .updates import CostUpdate, DecisionUpdate, Measure, ToolUpdate, Update
 __all__ = [
     "Admission",
     "AnyDecision",
+    "AuditEntry",
     "BudgetAlert",
     "BudgetState",
     "CallRequest",
@@ -85,6 +87,7 @@ __all__ = [
     "Truncate",
     "TurnComplete",
     "TurnStart",
+    "UnknownBudgetError",
     "UnknownReservationError",
     "Update",
     "Usage",

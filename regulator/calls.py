@@ -54,7 +54,7 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
         origin = Origin(session.id, session.user, request.service, *ids, session.named, asking=True)
         pipeline.observe(session, origin, (request.turn,))
 
-    decisions = _from_detectors(pipeline, session, request)
+    decisions = _held_against(pipeline, session, request)
     if not any(decision.stops for decision in decisions):
         cause = (session, request.trace_id, request.span_id, now)
         for decision in plan.announce(session.budgets):
@@ -81,7 +81,7 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
 
 def would_exceed(pipeline: Pipeline, request: CallRequest, name: str) -> AnyDecision:
     session, _, plan = _plan(pipeline, request, name)
-    stops = [found for found in _from_detectors(pipeline, session, request) if found.stops]
+    stops = [found for found in _held_against(pipeline, session, request) if found.stops]
     return strictest(stops + [replace(found, session=session.id) for found in plan.decisions], session.id)
 
 
@@ -151,10 +151,11 @@ def _record_settlement(
     return strictest(pipeline.active(pipeline.sessions.records[id]), id)
 
 
-def _from_detectors(pipeline: Pipeline, session: Session, request: CallRequest) -> list[AnyDecision]:
-    """What the detectors hold against a session. A block covers one text, so it needs that text."""
+def _held_against(pipeline: Pipeline, session: Session, request: CallRequest) -> list[AnyDecision]:
+    """What an operator or the detectors hold against a session. A block needs the text that it covers."""
     user = request.user or session.user
     found = pipeline.policy.detectors.active(session.detectors, pipeline.now, user, asking=True)
+    found = [session.halt, *found] if session.halt else found
     return [decision for decision in found if request.turn or not isinstance(decision, GuardrailBlock)]
 
 
@@ -165,11 +166,11 @@ def _plan(pipeline: Pipeline, request: CallRequest, name: str) -> tuple[Session,
         names = pipeline.ledger.names(trace_id, request.span_id, names)
     session = pipeline.sessions.records[names.get(SESSION) or trace_id]
     earlier = {
-        rule.per: key
+        name: value
         for rule in policy.rules
-        if rule.per in policy.ledger.inherited and rule.per not in (SESSION, USER)
         for key in session.budgets.keys.get(rule.name, ())
-        if key != UNATTRIBUTED
+        for name, value in rule.values(key).items()
+        if name in policy.ledger.inherited and name not in (SESSION, USER) and value != UNATTRIBUTED
     }
     names = earlier | ({USER: session.user} if session.user else {}) | names
     service, now = request.service or session.service, pipeline.now

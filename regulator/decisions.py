@@ -151,7 +151,16 @@ REPEATED_FAILURE: Final = "repeated_failure_pattern"
 REPLY_LOOP: Final = "repeated_reply_loop"
 DELEGATION_LOOP: Final = "delegation_loop"
 QUALITY_DECLINE: Final = "quality_decline_no_recovery"
-BREAK_REASONS: Final = (COST_CAP, TOOL_LOOP, REPLY_LOOP, DELEGATION_LOOP, REPEATED_FAILURE, QUALITY_DECLINE)
+OPERATOR_STOP: Final = "stopped_by_operator"
+BREAK_REASONS: Final = (
+    COST_CAP,
+    OPERATOR_STOP,
+    TOOL_LOOP,
+    REPLY_LOOP,
+    DELEGATION_LOOP,
+    REPEATED_FAILURE,
+    QUALITY_DECLINE,
+)
 
 
 def strictest(decisions: Iterable[AnyDecision], session: str = "") -> AnyDecision:

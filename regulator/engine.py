@@ -1,6 +1,7 @@
 """The regulator: the one engine behind the processor, the sidecar, `replay` and the guard."""
 
 import logging
+import math
 import secrets
 import time
 from collections import Counter
@@ -9,18 +10,19 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from . import calls, session_records
 from .admission import Admission, CallRequest
+from .budgets.shared import SHARED, BudgetSharing
 from .budgets.state import BudgetState, states
 from .config import Config, ConfigError, ConfigSource, load_config
 from .corrections import MEMORIES, stored_memories
 from .decisions import AnyDecision, CircuitBreak, strictest
 from .detectors import TextCache, UserMemory, decode_export, encode_export
-from .events import SECOND, SESSION, Cost, Event, Observation, Usage
+from .events import SECOND, Cost, Event, Observation, Usage
 from .history import compaction, forgetting
 from .history.reading import HistoryReader
 from .history.report import SpendQuery, SpendReport, report
@@ -28,12 +30,13 @@ from .ids import bounded
 from .ingestion import Ingestion
 from .ledger import silent_traces
 from .money import to_usd
+from .operations import Amount, AuditEntry, Operator, audit_trail
 from .pipeline import Pipeline, Verdict
 from .policy import Policy
 from .prices import Prices
 from .runtime import log_once
 from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOP_SECONDS, STOPS, Session
-from .stores import Store, StoreUnavailableError, Transaction, open_store
+from .stores import Store, StoreError, StoreUnavailableError, Transaction, open_store
 from .stores.buffered import replay
 from .stores.journal import NewerJournalError, abandoned_journals
 from .updates import Update
@@ -43,6 +46,7 @@ T = TypeVar("T")
 _EXPIRE_EVERY = 60 * SECOND
 _SWEEP_AT_LEAST_EVERY = 300 * SECOND
 _COMPACT_EVERY = 30 * SECOND
+_SHARE_SECONDS = 0.4
 _MAX_STOPPED = 5000
 _EVENT_BYTES = 4000
 """What a call with no span is taken to hold of text."""
@@ -52,6 +56,9 @@ class Regulator:
     """Counts calls, holds budgets and runs the detectors.
 
     Safe to use from many threads. A method that needs the store may raise `StoreError`.
+
+    All that share a store go by the same settings for a budget. `shared_budgets` says whether this one's
+    become everyone's, give way to the store's, or stay apart. With no config, it takes all of the store's.
     """
 
     def __init__(
@@ -59,9 +66,13 @@ class Regulator:
         config: ConfigSource = None,
         store: str | Store | None = None,
         clock: Callable[[], int] = time.time_ns,
+        *,
+        shared_budgets: Literal["publish", "follow", "ignore"] = "publish",
     ) -> None:
         self._texts = TextCache()
         self._policy = Policy(load_config(config), self._texts)
+        self._shared_budgets = shared_budgets
+        self._share(None if config is None else self.config)
         store = store or self.config.store or "memory"
         self._store = open_store(store) if isinstance(store, str) else store
         self.clock = clock
@@ -71,6 +82,8 @@ class Regulator:
         self._compacted = 0
         self._latest_pipeline: Pipeline | None = None
         self._journal_policy = (b"", self._policy)
+        if self.config.budgets:
+            self._share_budgets_now()
 
     @property
     def config(self) -> Config:
@@ -84,9 +97,9 @@ class Regulator:
 
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""
-        self._policy = Policy(load_config(config), self._texts)
-        for callback in self._reconfigured:
-            callback(self.config)
+        self._use(load_config(config))
+        self._share(self.config)
+        self._share_budgets_now()
 
     def on_reconfigure(self, callback: Callable[[Config], None]) -> None:
         """Hear of each new config, once it is in force."""
@@ -117,8 +130,9 @@ class Regulator:
 
     def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
         """Take what spans and log records said, all or nothing. Returns what to add to each."""
+        store = self._ready_store()
         job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
-        self._ready_store().transact(job.run)
+        store.transact(job.run)
         self._publish(job.updates)
         return job.verdicts
 
@@ -196,16 +210,16 @@ class Regulator:
         return self._read(count)
 
     def budgets(
-        self, name: str | None = None, key: str | None = None, *, limit: int = 20
+        self, name: str | None = None, key: str | None = None, *, offset: int = 0, limit: int = 20
     ) -> list[BudgetState]:
-        """Each budget's fullest keys in its current window, or the one `key`."""
-        key = key and bounded(key)
-        rules = [rule for rule in self._policy.rules if name in (None, rule.name)]
-        return self._read(
-            lambda pipeline: [
-                state for rule in rules for state in states(pipeline.tx, rule, key, limit, pipeline.now)
-            ]
-        )
+        """A page of each budget's fullest keys in its current window, or the one `key`."""
+
+        def read(pipeline: Pipeline) -> list[BudgetState]:
+            rules = [rule for rule in pipeline.policy.rules if name in (None, rule.name)]
+            where = (key and bounded(key), offset, limit, pipeline.now)
+            return [state for rule in rules for state in states(pipeline.tx, pipeline.budgets, rule, *where)]
+
+        return self._read(read)
 
     def spend(
         self,
@@ -230,36 +244,36 @@ class Regulator:
         kept = (*self.config.attributes, *self.config.history.attributes)
         return self._read(lambda pipeline: report(pipeline.tx, query, kept, self.prices, pipeline.now))
 
-    def lift(self, session: str) -> bool:
-        """End a loop, failure or quality break. False if none stood."""
+    def set_limit(self, budget: str, key: str, limit: Amount | None, *, by: str = "") -> bool:
+        """Give one key a cap of its own, or with None the config's again. False if it had that already.
 
-        def lift(pipeline: Pipeline) -> bool:
-            return pipeline.policy.detectors.lift(pipeline.sessions.records[bounded(session)].detectors)
+        This and the other operator's calls raise `ValueError` on bad input. `by` goes in the audit trail.
+        """
+        return self._write(lambda pipeline: Operator(pipeline, by).set_limit(budget, key, limit))
 
-        return self._write(lift)
+    def credit(self, budget: str, key: str, amount: Amount, *, id: str, by: str = "") -> bool:
+        """Let one key spend more than its cap, in this window or later ones. False if `id` was credited."""
+        return self._write(lambda pipeline: Operator(pipeline, by).credit(budget, key, amount, id))
 
-    def reset(self, session: str) -> bool:
+    def stop(self, session: str, *, by: str = "") -> bool:
+        """Halt a session until it is lifted, even one that is yet to be seen. False if it was halted."""
+        return self._write(lambda pipeline: Operator(pipeline, by).stop(session))
+
+    def lift(self, session: str, *, by: str = "") -> bool:
+        """End an operator's stop, or a loop, failure or quality break. False if none stood."""
+        return self._write(lambda pipeline: Operator(pipeline, by).lift(session))
+
+    def reset(self, session: str, *, by: str = "") -> bool:
         """Lift a session's breaks and start its own budgets from zero. False if it is not known."""
+        return self._write(lambda pipeline: Operator(pipeline, by).reset_session(session))
 
-        def reset(pipeline: Pipeline) -> bool:
-            found = pipeline.sessions.records[bounded(session)]
-            if not found.exists:
-                return False
-            pipeline.policy.detectors.lift(found.detectors)
-            found.budgets.refused = {}
-            for rule in pipeline.policy.rules:
-                if rule.per == SESSION:
-                    pipeline.budgets.reset(rule, found.id, pipeline.now)
-            return True
-
-        return self._write(reset)
-
-    def reset_budget(self, name: str, key: str) -> bool:
+    def reset_budget(self, name: str, key: str, *, by: str = "") -> bool:
         """Start one key of a budget from zero in the current window. False if it had spent nothing."""
-        rules = [rule for rule in self._policy.rules if rule.name == name]
-        return self._write(
-            lambda pipeline: any(pipeline.budgets.reset(rule, bounded(key), pipeline.now) for rule in rules)
-        )
+        return self._write(lambda pipeline: Operator(pipeline, by).reset_budget(name, key))
+
+    def audit(self, offset: int = 0, limit: int = 100) -> list[AuditEntry]:
+        """The operators' changes of the past 400 days, the latest first."""
+        return self._read(lambda pipeline: audit_trail(pipeline.tx, offset, limit))
 
     def export_memory(self, user: str | None = None) -> str:
         """The correction memory of one user, or of all, as versioned JSON."""
@@ -343,12 +357,38 @@ class Regulator:
         self._store.close()
 
     def _ready_store(self) -> Store:
-        """The store, with all that ended processes left in their journals."""
+        """The store, once ended processes' journals are in it and its budgets are in force here."""
         if self._store.journals:
             # What cannot be stored now stays in its journal, and must not fail a caller who only reads.
             with suppress(StoreUnavailableError):
                 self._take_over_journals(self._store)
+                if time.monotonic() - self._shared_at > _SHARE_SECONDS:
+                    self._share_budgets()
         return self._store
+
+    def _share(self, config: Config | None) -> None:
+        publishes = self._shared_budgets == "publish"
+        self._sharing = BudgetSharing(config and config.budgets, publishes=publishes)
+        self._shared_at = math.inf if self._shared_budgets == "ignore" else -math.inf
+
+    def _share_budgets_now(self) -> None:
+        """If the store is out of reach, this is done when it is next used."""
+        if self._store.journals:
+            with suppress(StoreError):
+                self._ready_store()
+
+    def _share_budgets(self) -> None:
+        sharing, now, self._shared_at = self._sharing, self.clock(), time.monotonic()
+        shared = self._store.view(lambda tx: tx[SHARED][""])
+        if sharing.must_write(shared, now):
+            shared = self._store.transact(lambda tx: sharing.write(tx, now))
+        if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
+            self._use(self.config.model_copy(update={"budgets": budgets}))
+
+    def _use(self, config: Config) -> None:
+        self._policy = Policy(config, self._texts)
+        for callback in self._reconfigured:
+            callback(config)
 
     def _take_over_journals(self, store: Store, *, empty_too: bool = False) -> None:
         for journal in abandoned_journals(store.journals, empty_too=empty_too) if store.journals else ():

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from .admission import Admission, CallRequest
 from .budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS
-from .config import ConfigSource
+from .budgets.grants import BY_UPDATE, GRANTS
+from .config import ConfigSource, load_config
+from .config.watch import WatchedFile
 from .decisions import AnyDecision
 from .engine import Regulator, T, decide
 from .events import Observation
@@ -21,7 +23,7 @@ from .stores.durable import DurableStore
 from .stores.table import DamagedRecordError
 
 _SWEEP_SECONDS = 2.0
-_REFRESH_SECONDS = 0.7
+_REFRESH_SECONDS = 0.45
 _REFRESHED_RECORDS = 100
 _DECIDE_SECONDS = 0.1
 
@@ -61,11 +63,13 @@ class JournaledRegulator(Regulator):
         wait: bool = False,
         prepare: Callable[[CallRequest], CallRequest] = lambda request: request,
     ) -> None:
-        super().__init__(config, "memory")
+        super().__init__(load_config(config), "memory")
         self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
         self._is_open = False
         self._buffered: BufferedStore | None = None
         self._swept_at, self._refreshed_at = time.monotonic(), 0.0
+        self.watched_config: WatchedFile | None = None
+        """A config file whose changes are put in force."""
         self.thread = ThreadState()
         self.worker = Worker(self._maintain, on_error)
         self.after_fork()
@@ -85,6 +89,8 @@ class JournaledRegulator(Regulator):
                         with suppress(StoreError):
                             self._refresh(self._buffered)
                 self._is_open = True
+                if self._buffered:
+                    self.worker.submit(lambda: self.thread.run(self._share_budgets_now))
 
     def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
         """Raises `StoreError` only if the spans are neither in the store nor held for it."""
@@ -113,6 +119,7 @@ class JournaledRegulator(Regulator):
         """If the store does not answer within a tenth of a second, this goes by what the process knows."""
         if not self._is_open:
             self.open()
+        self.worker.start()
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
         with suppress(StoreError, TimeoutError):
@@ -165,6 +172,8 @@ class JournaledRegulator(Regulator):
         self.worker.start()
 
     def _maintain(self) -> None:
+        if self.watched_config and (config := self.watched_config.changed()):
+            self.thread.run(lambda: self.reconfigure(config))
         self.flush()
         now = time.monotonic()
         if self._buffered and self._is_open and now - self._refreshed_at > _REFRESH_SECONDS:
@@ -180,8 +189,13 @@ class JournaledRegulator(Regulator):
         """Learn of other processes' spend and of operators' changes, so that decisions reach their spans."""
         rules, now = self._policy.rules, self.clock()
 
-        def read_fullest_accounts(tx: Transaction) -> None:
+        def read_likely_records(tx: Transaction) -> None:
+            tx.top(GRANTS, BY_UPDATE, 0, _REFRESHED_RECORDS)
             for rule in rules:
-                tx.top(rule.table, rule.terms("", now).ranking, 0, _REFRESHED_RECORDS)
+                ranking = rule.ranking(now)
+                fullest = tx.top(rule.table, ranking, 0, _REFRESHED_RECORDS)
+                tx.prefetch((GRANTS, [rule.identity + key.removeprefix(ranking) for key, _ in fullest]))
 
-        buffered.refresh(read_fullest_accounts, (ACCOUNTS, SESSION_ACCOUNTS, SESSIONS), _REFRESHED_RECORDS)
+        buffered.refresh(
+            read_likely_records, (ACCOUNTS, SESSION_ACCOUNTS, GRANTS, SESSIONS), _REFRESHED_RECORDS
+        )

@@ -139,6 +139,7 @@ class Pipeline:
         """Every decision that stands for a session now. `user` is who asks, if not the session's user."""
         user, now = user or session.user, self.now
         decisions = self.policy.detectors.active(session.detectors, now, user)
+        decisions = [session.halt, *decisions] if session.halt else decisions
         known = {SESSION: session.id, USER: user, SERVICE: session.service}
         lately = now - self.policy.config.detectors.cooldown * SECOND
         for found in self.budgets.active(session.budgets, known, now, lately) if self.policy.rules else ():
@@ -247,7 +248,7 @@ class Pipeline:
             entry.session for entry in entries if entry.session
         }
         users = {user for entry in entries if entry.events and (user := (entry.names or {}).get(USER))}
-        self.tx.prefetch((SESSIONS, sessions), (MEMORIES, users), *self.budgets.accounts_for(charges))
+        self.budgets.prefetch(self.budgets.keys_charged(charges), (SESSIONS, sessions), (MEMORIES, users))
 
 
 def _repeated_verdict(span: SpanRecord, given: SpanRecord) -> Verdict:

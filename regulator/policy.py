@@ -28,7 +28,7 @@ class Policy:
         self.ledger = LedgerRules(
             self.prices,
             inherited,
-            tuple(key for key in inherited if any(rule.per == key for rule in self.rules)),
+            tuple(key for key in inherited if any(key in rule.parts for rule in self.rules)),
             int((retention.spans / 2 - retention.open_traces) * SECOND),
         )
         periods = (retention.spans, retention.resends, retention.sessions, retention.reservations)

@@ -106,7 +106,8 @@ def _cap(pipeline: Pipeline, session: Session) -> dict[str, Any] | None:
     known = {SESSION: session.id, USER: session.user, SERVICE: session.service}
     for rule in pipeline.policy.rules:
         if rule.per == SESSION and pipeline.budgets.keys_of(rule, session.budgets, known):
-            terms, account = pipeline.budgets.account(rule, session.id, pipeline.now)
+            balance = pipeline.budgets.balance(rule, session.id, pipeline.now)
+            terms, account = balance.terms, balance.account
             amounts = {"limit": figure(rule, terms.limit), "spent": figure(rule, account.spent)}
             caps.append(
                 (account.spent / max(terms.limit, 1), {"budget": rule.name, "unit": rule.unit, **amounts})

@@ -44,11 +44,14 @@ def _budget(budget: Budget) -> str:
         return _usd(value) if budget.unit == "usd" else amount(value, budget.unit)
 
     plain_names = {"global": "everything together", "request": "one model call"}
-    who = plain_names.get(budget.per, f"each {'' if budget.per in SCOPES else 'value of '}{budget.per}")
+    who = plain_names.get(
+        budget.per, f"each {'' if budget.per in SCOPES else 'value of '}{' and '.join(budget.parts)}"
+    )
     span = f" per calendar {budget.window} ({budget.timezone})" if budget.window else " in all"
+    span = f" in any {budget.window}" if budget.rolling_seconds else span
     sentences = [f"{budget.name}: {who} may use {size(budget.cap)}{'' if budget.per == 'request' else span}."]
     if budget.per not in ("global", "request", "session"):
-        sentences.append(f'Calls with no {budget.per} share the key "unattributed".')
+        sentences.append(f'Calls with no {" or ".join(budget.parts)} share the key "unattributed".')
     if budget.where:
         filters = " and ".join(f"{name} is {_quoted(values)}" for name, values in budget.where.items())
         sentences.append(f"Only calls whose {filters} count.")

@@ -150,7 +150,7 @@ def open_ledger(
         raise CommandError(
             f"{file}: no such store; an absolute path takes four slashes, as in sqlite:////var/ledger"
         )
-    with closing(Regulator(rules, store)) as regulator:
+    with closing(Regulator(config and rules, store, shared_budgets="follow")) as regulator:
         if not config:
             print("No --config was given, so budgets and their breaks are left out.", file=sys.stderr)
         yield regulator

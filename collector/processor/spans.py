@@ -22,6 +22,7 @@ from ...regulator import (
     Regulator,
     StoreError,
 )
+from ...regulator.config.watch import WatchedFile
 from ...regulator.events import SESSION, USER
 from ...regulator.journaled import JournaledRegulator
 from ...regulator.runtime import log_once
@@ -60,7 +61,9 @@ class RegulatorSpanProcessor(SpanProcessor):
         *,
         stamp: bool = False,
     ) -> None:
-        config = load_whole_config(os.environ.get("SPANBRAKE_CONFIG") or None if config is None else config)
+        source = os.environ.get("SPANBRAKE_CONFIG") or None if config is None else config
+        watched = WatchedFile(source, load_whole_config) if isinstance(source, str | os.PathLike) else None
+        config = load_whole_config(source)
         url = store or os.environ.get("SPANBRAKE_STORE") or config.store
         self._stamp = stamp
         self._hooked = self._closed = self._started = False
@@ -71,14 +74,15 @@ class RegulatorSpanProcessor(SpanProcessor):
         self._engine = engine = JournaledRegulator(
             config, opener, on_error=self._contain, prepare=self._prepare
         )
-        if url:
-            engine.open()
+        engine.watched_config = watched
         engine.subscribe_to_batches(events.on_updates)
         engine.on_reconfigure(self._reconfigure)
         self._decision_log = DecisionLog(config.decision_log, engine) if config.decision_log else None
         self._metrics = Metrics(engine)
         self._ingest = SpanIngest(open_spans, engine, self._metrics, events)
         self._metrics.publish(meter_provider or metrics.get_meter_provider())
+        if url:
+            engine.open()
         atexit.register(_call_if_alive, weakref.WeakMethod(self.force_flush))
         if automatic := RegulatorSpanProcessor.automatic:
             RegulatorSpanProcessor.automatic = None

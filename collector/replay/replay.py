@@ -37,10 +37,10 @@ class Replay:
     def __init__(self, config: Config, store: str) -> None:
         self._now = 0
         opened = open_store(store, bounded=False)
-        self.regulator = Regulator(config, opened, lambda: self._now)
+        self.regulator = Regulator(config, opened, lambda: self._now, shared_budgets="ignore")
         own = [budget for budget in config.budgets if budget.per == "session"]
         self._without_shared_budgets = Regulator(
-            config.model_copy(update={"budgets": own}), opened, lambda: self._now
+            config.model_copy(update={"budgets": own}), opened, lambda: self._now, shared_budgets="ignore"
         )
         self._first_raised: dict[tuple[Any, ...], int] = {}
         self.regulator.subscribe(self._note_shared_budget)

@@ -8,7 +8,7 @@ from functools import cache
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ...regulator import Decision, DecisionUpdate, Observation, Regulator, StoreError, Verdict
+from ...regulator import Config, Decision, DecisionUpdate, Observation, Regulator, StoreError, Verdict
 from ...regulator.updates import Update
 from ...semconv import metrics as m
 from ...semconv import names, reader_for
@@ -59,11 +59,11 @@ class Ingester:
         self._last_was_plain = True
         """Whether the last batch had no GenAI span. Asking `all_plain` costs a second parse."""
         self._forwarding = regulator.config.sidecar.read(SidecarSettings).forward
-        self.reconfigure()
+        self._reconfigure(regulator.config)
+        regulator.on_reconfigure(self._reconfigure)
         regulator.subscribe(self._on_update)
 
-    def reconfigure(self) -> None:
-        config = self._regulator.config
+    def _reconfigure(self, config: Config) -> None:
         self._reader = reader_for(config)
         self._content = config.sidecar.read(SidecarSettings).forward.content
         self._quote = config.content.emit and self._content != "strip"

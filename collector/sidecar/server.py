@@ -105,7 +105,6 @@ class Sidecar:
             self._metrics.count(m.CONFIG_RELOADS, result="failed")
             log.error("the config was not reloaded, and the old one stays in force: %s", error)
             return
-        self._ingester.reconfigure()
         self._metrics.count(m.CONFIG_RELOADS, result="ok")
         started, now = _fixed_at_start(self._config), _fixed_at_start(config)
         waiting = ", ".join(key for key in now if now[key] != started[key])

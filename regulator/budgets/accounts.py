@@ -11,6 +11,7 @@ from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 _DAY = 86400
 _KEPT_AFTER_WINDOW = 2 * _DAY
 _KEPT_FOR_SESSION = 400 * _DAY
+_SLOTS = 60
 _BURN_MEMORY = 900 * SECOND
 _SHORTEST_BURN = 60 * SECOND
 
@@ -25,6 +26,13 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     limit: int
     alerts: tuple[tuple[str, int], ...]
     """Each alert's name, and the spend that raises it."""
+    rolling: int = 0
+    """The length of a rolling window, in seconds."""
+
+    @property
+    def slot(self) -> int:
+        """For how many nanoseconds a rolling window's spend is counted together."""
+        return self.rolling * SECOND // _SLOTS
 
     def level(self, spent: int) -> int:
         """How many of the alerts and the cap some spend has passed."""
@@ -58,10 +66,19 @@ class Account(Struct, omit_defaults=True, gc=False):
     reset_at: int = 0
     since: int = 0
     """When the earliest of its calls was first charged. An earlier one was never added to it."""
+    slots: dict[int, tuple[int, int, int]] = {}
+    """In a rolling window: the spend, the estimated part and the requests, by when the slot ends."""
 
     def add(self, amount: int, sign: int, time: int, *, estimated: int) -> None:
         """Add a call that started at `time`, or with `sign` -1 take it back."""
         change, age = sign * amount, self.last_at - time
+        if self.terms and self.terms.rolling:
+            end = (time // self.terms.slot + 1) * self.terms.slot
+            before = self.slots.get(end)
+            if before is None and sign < 0:
+                return  # The call has left the window already.
+            spent, guessed, requests = before or (0, 0, 0)
+            self.slots[end] = (spent + change, guessed + sign * estimated, requests + sign)
         self.spent = max(0, self.spent + change)
         self.requests = max(0, self.requests + sign)
         if estimated:
@@ -74,6 +91,25 @@ class Account(Struct, omit_defaults=True, gc=False):
             self.last = amount if sign > 0 else self.last
         if time < self.first_at or not self.first_at:
             self.first_at = time
+
+    def adopt(self, terms: Terms) -> None:
+        """Take the settings in force. An alert that the spend is now under can be raised again."""
+        self.terms = terms
+        self.alerted = [name for name, at in terms.alerts if name in self.alerted and self.spent >= at]
+
+    def roll(self, terms: Terms, now: int) -> None:
+        """Drop the spend that has left a rolling window. A slot stays until all of it has."""
+        for end in [end for end in self.slots if end + terms.rolling * SECOND <= now]:
+            spent, estimated, requests = self.slots.pop(end)
+            self.spent, self.requests = self.spent - spent, self.requests - requests
+            self.estimated -= estimated
+
+    def frees(self, terms: Terms, amount: int) -> int | None:
+        """When a rolling window will have dropped this much of its spend, if it holds that much."""
+        for end in sorted(self.slots):
+            if (amount := amount - self.slots[end][0]) <= 0:
+                return end + terms.rolling * SECOND
+        return None
 
     def reserved(self, now: int) -> int:
         return sum(hold.amount for hold in self.holds.values() if hold.lapses > now)
@@ -91,7 +127,11 @@ def _fade(age: int) -> float:
 def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
     """Add up two writers' charges, unless one would have decided otherwise had it seen the other's."""
     terms, spent = mine.terms, theirs.spent + mine.spent - base.spent
-    if not (terms and base.requests and mine.requests) or mine.holds.keys() - base.holds.keys():
+    if (
+        not (terms and base.requests and mine.requests)
+        or terms.rolling
+        or mine.holds.keys() - base.holds.keys()
+    ):
         return None
     if (base.resets, base.since, base.alerted) != (theirs.resets, theirs.since, mine.alerted):
         return None
@@ -128,6 +168,10 @@ def _table(prefix: str, forever: int | None, capacity: int | None, warning: str 
         if not (account.requests or account.holds or account.resets):
             return 0, terms.ranking, 0
         ttl = max(0, terms.ends - lifetimes.now) + _KEPT_AFTER_WINDOW if terms.ends else forever
+        if terms.rolling:
+            ttl = (
+                terms.rolling * (_SLOTS + 2) // _SLOTS + 1 + (lifetimes.reservations if account.holds else 0)
+            )
         return ttl, terms.ranking, account.spent / max(terms.limit, 1)
 
     return Table(

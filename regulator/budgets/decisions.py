@@ -1,5 +1,7 @@
 """A budget's state, put as a decision."""
 
+import math
+
 from ..decisions import (
     COST_CAP,
     AnyDecision,
@@ -12,16 +14,14 @@ from ..decisions import (
 )
 from ..events import SECOND
 from ..text import mask
-from .accounts import Account
+from .balance import Balance
 from .rule import Rule
 
 
-def exceeded(
-    rule: Rule, key: str, account: Account, time: int, model: str = "", **evidence: object
-) -> AnyDecision:
+def exceeded(balance: Balance, model: str = "", **evidence: object) -> AnyDecision:
     """What `on_exceed` makes of a cap that was passed, or that a call would pass."""
-    action = rule.budget.on_exceed
-    facts, state = _evidence(rule, key, account, time) | evidence, _state(rule, key, account.spent)
+    rule = balance.rule
+    action, facts, state = rule.budget.on_exceed, _evidence(balance) | evidence, _state(balance)
     if rule.budget.shadow:
         return BudgetAlert(
             "shadow_cap_reached", f"{state}; shadow mode stops nothing.", facts | {"would": action}
@@ -33,35 +33,38 @@ def exceeded(
     if action == "degrade_model":
         cheaper = rule.cheaper(model) or rule.cheaper(next(iter(rule.budget.degrade_to)))
         return DegradeModel(COST_CAP, f"{state}. Go on with {cheaper}.", facts | {"model": cheaper})
-    return halted(rule, key, account, time, **evidence)
+    return halted(balance)
 
 
-def halted(rule: Rule, key: str, account: Account, time: int, **evidence: object) -> CircuitBreak:
-    facts = _evidence(rule, key, account, time) | evidence
-    until = (
-        f"until {facts['resets_at']}, or raise the cap" if "resets_at" in facts else "here, or raise the cap"
-    )
-    state = _state(rule, key, account.spent)
-    need = f", and this call may need {_text(rule, facts['needed'])}" if "needed" in facts else ""
+def halted(
+    balance: Balance, needed: int | None = None, reserved: int | None = None, *, guessed: bool = False
+) -> CircuitBreak:
+    """A break, perhaps for a call that `needed` more than is left. If `guessed`, its price is unknown."""
+    rule, facts, text = balance.rule, _evidence(balance, needed or 0), _state(balance)
     if "estimated" in facts:
-        state += f" ({_text(rule, facts['estimated'])} of it estimated, for want of a price or usage)"
-    if facts.get("needed_is_estimate"):
-        need += " by a cautious estimate, since its model has no known price"
-    held = (
-        f", with {_text(rule, facts['reserved'])} reserved"
-        if facts.get("reserved", 0) not in (0, "0")
-        else ""
-    )
-    return CircuitBreak(COST_CAP, f"{state}{held}{need}. Stop {until}.", facts)
+        text += f" ({_text(rule, facts['estimated'])} of it estimated, for want of a price or usage)"
+    if reserved is not None:
+        facts["reserved"] = figure(rule, reserved)
+        text += f", with {_text(rule, facts['reserved'])} reserved" if reserved else ""
+    if needed is not None:
+        facts["needed"] = figure(rule, needed)
+        text += f", and this call may need {_text(rule, facts['needed'])}"
+    if guessed:
+        facts["needed_is_estimate"] = True
+        text += " by a cautious estimate, since its model has no known price"
+    if "retry_after" in facts:
+        return CircuitBreak(
+            COST_CAP, f"{text}. Try again in {facts['retry_after']:,} s, or raise the cap.", facts
+        )
+    until = f"until {facts['resets_at']}" if "resets_at" in facts else "here"
+    return CircuitBreak(COST_CAP, f"{text}. Stop {until}, or raise the cap.", facts)
 
 
-def alert(rule: Rule, key: str, account: Account, time: int, name: str) -> AnyDecision:
+def alert(balance: Balance, name: str) -> AnyDecision:
     if name.startswith("over"):
-        return exceeded(rule, key, account, time)
-    facts = _evidence(rule, key, account, time) | {"threshold": float(name)}
-    return BudgetAlert(
-        "threshold_passed", f"{_state(rule, key, account.spent)}, which passes {float(name):.0%}.", facts
-    )
+        return exceeded(balance)
+    facts = _evidence(balance) | {"threshold": float(name)}
+    return BudgetAlert("threshold_passed", f"{_state(balance)}, which passes {float(name):.0%}.", facts)
 
 
 def figure(rule: Rule, amount: int) -> str | int:
@@ -69,19 +72,27 @@ def figure(rule: Rule, amount: int) -> str | int:
     return f"{rule.shown(amount):f}" if rule.unit == "usd" else amount
 
 
-def _evidence(rule: Rule, key: str, account: Account, time: int) -> Evidence:
-    facts: Evidence = {"budget": rule.name, "per": rule.per, "key": mask(key), "unit": rule.unit}
-    facts |= {"limit": figure(rule, rule.limit(key)), "spent": figure(rule, account.spent)}
+def _evidence(balance: Balance, needed: int = 0) -> Evidence:
+    rule, account, limit = balance.rule, balance.account, balance.terms.limit
+    facts: Evidence = {"budget": rule.name, "per": rule.per, "key": mask(balance.key), "unit": rule.unit}
+    facts |= {"limit": figure(rule, limit), "spent": figure(rule, account.spent)}
     if account.estimated:
         facts["estimated"] = figure(rule, account.estimated)
-    if window := rule.window(time):
-        facts["resets_at"] = iso_time(window[1] * SECOND)
+    if resets_at := balance.resets_at(needed):
+        facts["resets_at"] = iso_time(resets_at)
+        if rule.rolling:
+            facts["retry_after"] = max(1, math.ceil((resets_at - balance.time) / SECOND))
     return facts
 
 
-def _state(rule: Rule, key: str, spent: int) -> str:
-    used, limit = (_text(rule, figure(rule, amount)) for amount in (spent, rule.limit(key)))
-    return f'Budget "{rule.name}" has used {used} of {limit}'
+def _state(balance: Balance) -> str:
+    rule = balance.rule
+    used, limit = (
+        _text(rule, figure(rule, amount)) for amount in (balance.account.spent, balance.terms.limit)
+    )
+    return f'Budget "{rule.name}" has used {used} of {limit}' + (
+        f" in {rule.budget.window}" if rule.rolling else ""
+    )
 
 
 def _text(rule: Rule, amount: object) -> str:

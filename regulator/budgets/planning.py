@@ -10,8 +10,9 @@ from ..events import MAX_TOKENS, SESSION, Cost, Usage
 from ..money import to_usd
 from ..prices import Prices
 from ..stores.transaction import Transaction
-from .accounts import Account, Hold, Terms
-from .decisions import exceeded, figure, halted
+from .accounts import Hold
+from .balance import Balance
+from .decisions import exceeded, halted
 from .reservations import SERVED_AS
 from .rule import Rule, call_names
 from .session_budgets import RefusedRequest, SessionBudgets
@@ -27,10 +28,7 @@ _LARGEST_PROMPT = 1_000_000
 class _Claim(NamedTuple):
     """What a call needs of one account."""
 
-    rule: Rule
-    key: str
-    terms: Terms
-    account: Account
+    balance: Balance
     used: int
     """Spent and reserved."""
     amount: int
@@ -38,7 +36,12 @@ class _Claim(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        return self.used + self.amount <= self.terms.limit and self.used < max(1, self.terms.limit)
+        limit = self.balance.terms.limit
+        return self.used + self.amount <= limit and self.used < max(1, limit)
+
+    @property
+    def rule(self) -> Rule:
+        return self.balance.rule
 
 
 class Plan:
@@ -67,9 +70,9 @@ class Plan:
             self._truncate()
         for claim in self._claims:
             if not claim.fits and claim.rule.enforces and not self._is_cheap(claim.rule):
-                self._found.append(
-                    (claim, halted(claim.rule, claim.key, claim.account, now, **self._need(claim)))
-                )
+                guessed = claim.rule.unit == "usd" and not prices.quote(self._call(self.model), now)
+                reserved = claim.used - claim.balance.account.spent
+                self._found.append((claim, halted(claim.balance, claim.amount, reserved, guessed=guessed)))
 
     @property
     def decisions(self) -> list[AnyDecision]:
@@ -82,12 +85,12 @@ class Plan:
         for claim, decision in self._found:
             rule = claim.rule
             if rule.per != "request":
-                state.count(rule, claim.key, 0)
+                state.count(rule, claim.balance.key, 0)
                 if decision.stops or isinstance(decision, DegradeModel):
                     state.refused[rule.name] = RefusedRequest(
                         claim.amount, self._request.model, decision.stops, self._now
                     )
-            if state.announce(rule, claim.key, claim.terms, claim.account, decision.kind):
+            if state.announce(claim.balance, decision.kind):
                 fresh.append(decision)
         return fresh
 
@@ -95,11 +98,13 @@ class Plan:
         """Reserve under every budget. Returns the accounts, as a `Reservation` lists them."""
         claims = [claim for claim in self._claims if claim.rule.per != "request"]
         for claim in claims:
-            account = claim.account
-            account.terms = claim.terms
+            account = claim.balance.account
+            account.terms = claim.balance.terms
             account.holds = {name: hold for name, hold in account.holds.items() if hold.lapses > self._now}
             account.holds[reservation] = Hold(claim.amount, lapses, claim.open_ended)
-        return [(claim.rule.per == SESSION, claim.terms.ranking + claim.key) for claim in claims]
+        return [
+            (SESSION in claim.rule.parts, claim.balance.terms.ranking + claim.balance.key) for claim in claims
+        ]
 
     def headroom(self) -> Headroom | None:
         """The least that is left, in each unit, once this call is reserved."""
@@ -107,7 +112,7 @@ class Plan:
         for claim in self._claims:
             rule = claim.rule
             if rule.enforces and rule.per != "request" and not self._is_cheap(rule):
-                rest = max(0, claim.terms.limit - claim.used - claim.amount)
+                rest = max(0, claim.balance.terms.limit - claim.used - claim.amount)
                 left[rule.unit] = min(rest, left.get(rule.unit, rest))
         if not left:
             return None
@@ -122,16 +127,6 @@ class Plan:
 
     def _price(self, model: str, usage: Usage) -> int:
         return self._prices.worst_case(self._call(model), usage, self._now)
-
-    def _need(self, claim: _Claim) -> dict[str, object]:
-        rule = claim.rule
-        need: dict[str, object] = {
-            "needed": figure(rule, claim.amount),
-            "reserved": figure(rule, claim.used - claim.account.spent),
-        }
-        if rule.unit == "usd" and not self._prices.quote(self._call(self.model), self._now):
-            need["needed_is_estimate"] = True
-        return need
 
     def _is_cheap(self, rule: Rule) -> bool:
         """Whether a budget that degrades lets this model by: it is, or costs no more than, a last resort."""
@@ -148,7 +143,7 @@ class Plan:
             claim, cheaper = next((step for step in steps if step[1] and step[1] not in tried), (None, None))
             if not (claim and cheaper):
                 return
-            self._found = [(claim, exceeded(claim.rule, claim.key, claim.account, self._now, self.model))]
+            self._found = [(claim, exceeded(claim.balance, self.model))]
             self.model = cheaper
             tried.add(cheaper)
 
@@ -178,9 +173,7 @@ class Plan:
                 "max_output_tokens": self.usage.output_tokens,
             }
             for claim in over:
-                self._found.append(
-                    (claim, exceeded(claim.rule, claim.key, claim.account, self._now, self.model, **sizes))
-                )
+                self._found.append((claim, exceeded(claim.balance, self.model, **sizes)))
 
     def _over(self, action: str) -> Iterator[_Claim]:
         for claim in self._claims:
@@ -195,14 +188,14 @@ class Plan:
             model = self._tx[SERVED_AS][model] or model
         provider = self._prices.bill(self._call(model), now).provider
         names = call_names(self._names, self._names[SESSION], self._service, model, provider)
-        keys = [(rule, key) for rule in rules if (key := rule.key(names))]
-        self._budgets.prefetch(keys, now)
+        keys = [(rule, key, now) for rule in rules if (key := rule.key(names))]
+        self._budgets.prefetch(keys)
         pico = self._price(self.model, usage)
         claims: list[_Claim] = []
-        for rule, key in keys:
-            terms, account = self._budgets.account(rule, key, now)
+        for rule, key, _ in keys:
+            balance = self._budgets.balance(rule, key, now)
             amount = rule.amount(pico, usage.input_tokens + usage.output_tokens, 1)
-            claim = _Claim(rule, key, terms, account, account.spent + account.reserved(now), amount)
+            claim = _Claim(balance, balance.account.spent + balance.account.reserved(now), amount)
             claims.append(self._for_unknown_size(claim, usage) if self._request.unknown_size else claim)
         return claims
 
@@ -212,5 +205,7 @@ class Plan:
         most = Usage(min(max(window, usage.input_tokens), MAX_TOKENS), usage.output_tokens)
         amount = known.rule.amount(self._price(self.model, most), most.input_tokens + most.output_tokens, 1)
         whole = known._replace(amount=amount)
-        taken = any(hold.open_ended and hold.lapses > self._now for hold in known.account.holds.values())
+        taken = any(
+            hold.open_ended and hold.lapses > self._now for hold in known.balance.account.holds.values()
+        )
         return whole if whole.fits or taken else known._replace(open_ended=True)

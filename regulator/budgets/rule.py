@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Final
 
 from ..config import Budget
+from ..config.budgets import join_key, split_key
 from ..events import SECOND, SERVICE, SESSION
 from ..money import to_pico, to_usd
 from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Terms
@@ -17,6 +18,7 @@ MODEL: Final = "model"
 PROVIDER: Final = "provider"
 
 _ALWAYS = (0, 2**63)
+_MAX_TERMS = 1000
 
 
 def call_names(
@@ -33,14 +35,16 @@ class Rule:
         self.budget, self._canonical = budget, canonical
         self.name, self.per, self.unit = budget.name, budget.per, budget.unit
         self.enforces = not budget.shadow and budget.on_exceed != "warn"
-        self.needs_model = MODEL in (self.per, *budget.where)
-        self.table = SESSION_ACCOUNTS if self.per == SESSION else ACCOUNTS
-        self._limit = self._whole(budget.cap)
-        self._overrides = {self.own_key(key): self._whole(cap) for key, cap in budget.overrides.items()}
+        self.parts, self.rolling = budget.parts, budget.rolling_seconds
+        self.needs_model = MODEL in (*self.parts, *budget.where)
+        self.table = SESSION_ACCOUNTS if SESSION in self.parts else ACCOUNTS
+        self._limit = self.whole(budget.cap)
+        self._overrides = {self.own_key(key): self.whole(cap) for key, cap in budget.overrides.items()}
         self.highest = max([self._limit, *self._overrides.values()])
         self._filters = [(name, _matcher(patterns)) for name, patterns in budget.where.items()]
-        # The cap is left out, so that raising it keeps the spend.
-        self._title = f"{len(self.name)}:{self.name}:{self.per}:{self.unit}:{budget.window or ''}:"
+        self.identity = f"{len(self.name)}:{self.name}:{self.per}:{self.unit}:"
+        """Starts this budget's keys in the store. The cap is left out, so raising it keeps the spend."""
+        self._title = f"{self.identity}{'rolling' if self.rolling else budget.window or ''}:"
         self._latest: tuple[int, int, dict[int, Terms]] = (0, 0, {})
         """The window that was last asked for, in nanoseconds, and its terms for each cap."""
 
@@ -50,39 +54,49 @@ class Rule:
             value = names.get(name)
             if value is None or not (matches(value) or (name == MODEL and matches(self._canonical(value)))):
                 return None
+        if len(self.parts) > 1:
+            return self._compound([names.get(part) or UNATTRIBUTED for part in self.parts])
         return self.own_key(names.get(self.per) or UNATTRIBUTED)
 
     def own_key(self, value: str) -> str:
-        """The account for one value of `per`."""
+        """The account for one value of `per`. That of a compound key is its values, joined."""
+        if len(self.parts) > 1:
+            return self._compound(split_key(value))
         per = self.per
         return per if per in ("global", "request") else self._canonical(value) if per == MODEL else value
+
+    def values(self, key: str) -> dict[str, str]:
+        """The names that an account's key stands for."""
+        return dict(zip(self.parts, split_key(key) if len(self.parts) > 1 else [key], strict=False))
 
     def amount(self, pico: int, tokens: int, calls: int) -> int:
         """A call's size in this budget's unit."""
         return pico if self.unit == "usd" else tokens if self.unit == "tokens" else calls
 
     def limit(self, key: str) -> int:
+        """A key's cap by the config."""
         return self._overrides.get(key, self._limit)
 
-    def window(self, time: int) -> tuple[int, int] | None:
-        budget = self.budget
-        return window_at(budget.window, budget.timezone, time) if budget.window else None
-
-    def terms(self, key: str, time: int) -> Terms:
-        """The settings for a key in the window that holds `time`."""
+    def terms(self, time: int, limit: int) -> Terms:
+        """The settings for a key with this cap, in the window that holds `time`."""
         start, end, by_limit = self._latest
-        if not start <= time < end:
-            start, end = (edge * SECOND for edge in window) if (window := self.window(time)) else _ALWAYS
+        if not start <= time < end or len(by_limit) > _MAX_TERMS:
+            budget, (start, end) = self.budget, _ALWAYS
+            if budget.window and not self.rolling:
+                start, end = (edge * SECOND for edge in window_at(budget.window, budget.timezone, time))
             self._latest = (start, end, by_limit := {})
-        limit = self._overrides.get(key, self._limit)
         if (terms := by_limit.get(limit)) is None:
             ranking, ends = (
-                (f"{self._title}{start // SECOND}:", end // SECOND)
-                if self.budget.window
-                else (self._title, 0)
+                (self._title, 0)
+                if (start, end) == _ALWAYS
+                else (f"{self._title}{start // SECOND}:", end // SECOND)
             )
-            terms = by_limit[limit] = Terms(ranking, ends, limit, self._alerts(limit))
+            terms = by_limit[limit] = Terms(ranking, ends, limit, self._alerts(limit), self.rolling)
         return terms
+
+    def ranking(self, time: int) -> str:
+        """Lists the accounts of the window that holds `time`, and starts their keys in the store."""
+        return self.terms(time, self._limit).ranking
 
     def cheaper(self, model: str) -> str | None:
         """The model that `model` gives way to; itself if it is the cheapest; None if it is not listed."""
@@ -99,8 +113,13 @@ class Rule:
     def shown(self, amount: int) -> Decimal:
         return to_usd(amount) if self.unit == "usd" else Decimal(amount)
 
-    def _whole(self, cap: Decimal) -> int:
+    def whole(self, cap: Decimal) -> int:
+        """An amount in the budget's unit as picodollars, tokens or calls."""
         return to_pico(cap) if self.unit == "usd" else int(cap)
+
+    def _compound(self, values: list[str]) -> str:
+        pairs = zip(self.parts, values, strict=False)
+        return join_key(self._canonical(value) if part == MODEL else value for part, value in pairs)
 
     def _alerts(self, limit: int) -> tuple[tuple[str, int], ...]:
         alerts = [

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from ..events import SESSION
-from .accounts import Account, Terms
+from ..events import SECOND, SESSION
+from .balance import Balance
 from .rule import Rule
 
 _MAX_KEYS = 8
@@ -35,10 +35,12 @@ class SessionBudgets(Struct, array_like=True, gc=False):
         if len(keys) > _MAX_KEYS:
             del keys[next(iter(keys))]
 
-    def announce(self, rule: Rule, key: str, terms: Terms, account: Account, what: str) -> bool:
+    def announce(self, balance: Balance, what: str) -> bool:
         """Note that the session is told this of this cap in this window. False if it was told before."""
         # A session's own key is left out, so that the note still holds when a provisional one gets its name.
-        mark = f"{terms.ranking}{'' if rule.per == SESSION else key}:{terms.limit}:{account.resets}:{what}"
+        terms, key = balance.terms, "" if balance.rule.per == SESSION else balance.key
+        period = f"{balance.time // (terms.rolling * SECOND)}:" if terms.rolling else ""
+        mark = f"{terms.ranking}{key}:{period}{terms.limit}:{balance.account.resets}:{what}"
         if mark in self.announced:
             return False
         self.announced = [*self.announced[-_MAX_ANNOUNCED:], mark]

@@ -1,14 +1,17 @@
 """Adding the ledger's charges to budgets, and the decisions that follow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ..decisions import AnyDecision
 from ..events import SESSION
 from ..stores.table import Table
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
-from .accounts import Account, Terms
-from .decisions import alert, exceeded, figure, halted
+from .accounts import Account
+from .balance import Balance
+from .decisions import alert, exceeded, halted
+from .grants import GRANTS
 from .rule import Rule, call_names
 from .session_budgets import SessionBudgets
 
@@ -18,63 +21,72 @@ class Budgets:
 
     def __init__(self, tx: Transaction, rules: Sequence[Rule]) -> None:
         self._tx, self.rules = tx, rules
-        self._accounts = [(rule, tx[rule.table]) for rule in rules]
+        self._grants, self._accounts = tx[GRANTS], {rule: tx[rule.table] for rule in rules}
+
+    def balance(self, rule: Rule, key: str, time: int) -> Balance:
+        """A key's cap and live account, in the window that holds `time`."""
+        grant = self._grants[rule.identity + key]
+        terms = rule.terms(time, rule.limit(key) if grant.limit is None else grant.limit)
+        if grant.credit:
+            terms = rule.terms(time, terms.limit + grant.available(terms.ends))
+        account = Account() if rule.per == "request" else self._accounts[rule][terms.ranking + key]
+        if account.slots:
+            account.roll(terms, time)
+        return Balance(rule, key, terms, account, grant, time)
 
     def add(self, charge: CostUpdate, state: SessionBudgets, *, first: bool) -> list[AnyDecision]:
         """Add a charge, or take one back. It is `first` unless it corrects an earlier one."""
         names = call_names(charge.names, charge.session, charge.service, charge.model, charge.provider)
         decisions: list[AnyDecision] = []
-        for rule, accounts in self._accounts:
-            if rule.per in charge.undecided or (key := rule.key(names)) is None:
+        for rule in self.rules:
+            waits = charge.undecided and any(part in charge.undecided for part in rule.parts)
+            if waits or (key := rule.key(names)) is None:
+                continue
+            balance = self.balance(rule, key, charge.time)
+            account, terms = balance.account, balance.terms
+            if not first and (rule.per == "request" or _is_not_counted(account, charge)):
                 continue
             amount = rule.amount(charge.pico + charge.estimated_pico, charge.tokens, charge.calls)
             estimated = charge.estimated_pico or charge.unmetered
             estimated = estimated and rule.amount(charge.estimated_pico, charge.tokens * charge.unmetered, 0)
-            if rule.per == "request":
-                if first and amount > rule.limit(key):
-                    alone = Account(spent=amount, estimated=estimated)
-                    decisions.append(exceeded(rule, key, alone, charge.time, charge.model))
-                continue
-            terms = rule.terms(key, charge.time)
-            account = accounts[terms.ranking + key]
-            if not first and _is_not_counted(account, charge):
-                continue
-            account.terms = terms
+            if terms != account.terms or (terms.rolling and first):
+                account.adopt(terms)
             account.add(amount, charge.sign, charge.time, estimated=estimated)
+            if rule.per == "request":
+                decisions += [exceeded(balance, charge.model)] if amount > terms.limit else []
+                continue
+            if terms.rolling:
+                account.roll(terms, account.last_at)
+            if balance.grant.credit:
+                balance.use_credit()
             state.count(rule, key, charge.sign)
             if charge.first_charged < account.since or not account.since:
                 account.since = charge.first_charged
             if charge.sign > 0 and (terms.alerts or account.spent > terms.limit):
-                decisions += _newly_passed(rule, key, terms, account, charge, state)
+                decisions += _newly_passed(balance, charge, state)
         return decisions
 
-    def account(self, rule: Rule, key: str, now: int) -> tuple[Terms, Account]:
-        """A key's account in the present window."""
-        terms = rule.terms(key, now)
-        return terms, self._tx[rule.table][terms.ranking + key]
+    def prefetch(
+        self, keys: Iterable[tuple[Rule, str, int]], *more: tuple[Table[Any], Iterable[str]]
+    ) -> None:
+        """Read in one round trip the balances of some keys at some times, and any `more` records."""
+        if self._tx.source:
+            wanted = {(rule, key, rule.ranking(time)) for rule, key, time in keys}
+            accounts = [(rule.table, [ranking + key]) for rule, key, ranking in wanted]
+            self._tx.prefetch((GRANTS, [rule.identity + key for rule, key, _ in wanted]), *accounts, *more)
 
-    def prefetch(self, keys: Sequence[tuple[Rule, str]], now: int) -> None:
-        self._tx.prefetch(*((rule.table, [rule.terms(key, now).ranking + key]) for rule, key in keys))
-
-    def accounts_for(self, charges: Sequence[object]) -> list[tuple[Table[Account], set[str]]]:
-        """The accounts that these charges will change."""
-        calls = [
-            (call_names(each.names, each.session, each.service, each.model, each.provider), each.time)
-            for each in (charges if self.rules else ())
-            if isinstance(each, CostUpdate)
-        ]
-        return [
-            (
-                rule.table,
-                {rule.terms(key, time).ranking + key for names, time in calls if (key := rule.key(names))},
-            )
-            for rule in self.rules
-        ]
+    def keys_charged(self, charges: Iterable[object]) -> Iterator[tuple[Rule, str, int]]:
+        """The keys that these charges will go to, for `prefetch`."""
+        for each in charges if self.rules else ():
+            if isinstance(each, CostUpdate):
+                names = call_names(each.names, each.session, each.service, each.model, each.provider)
+                yield from ((rule, key, each.time) for rule in self.rules if (key := rule.key(names)))
 
     def keys_of(self, rule: Rule, state: SessionBudgets, known: Mapping[str, str]) -> list[str]:
         """The accounts of one budget that bear on a session, whose id, user and service are `known`."""
         keys = list(state.keys.get(rule.name, ()))
-        if (rule.per == "global" or known.get(rule.per)) and (key := rule.key(known)) and key not in keys:
+        named = rule.per == "global" or all(map(known.get, rule.parts))
+        if named and (key := rule.key(known)) and key not in keys:
             keys.append(key)
         return [] if rule.per == "request" else keys
 
@@ -86,28 +98,31 @@ class Budgets:
         A refusal from before `lately` has lapsed, unless the cap is still reached.
         """
         rules = [rule for rule in self.rules if not rule.budget.shadow]
-        keys = [(rule, key) for rule in rules for key in self.keys_of(rule, state, known)]
-        self.prefetch(keys, now)
-        for rule, key in keys:
-            (terms, account), refused = self.account(rule, key, now), state.refused.get(rule.name)
-            spent, limit = account.spent, terms.limit
-            if refused and spent + refused.amount > limit and (refused.time > lately or spent >= limit):
-                if refused.stopped:
-                    yield halted(rule, key, account, now, needed=figure(rule, refused.amount))
-                else:
-                    yield exceeded(rule, key, account, now, refused.model)
-            elif spent > limit:
-                yield exceeded(rule, key, account, now)
-            elif account.terms and (passed := [name for name, at in terms.alerts if spent >= at]):
-                yield alert(rule, key, account, now, passed[-1])
+        keys = [(rule, key, now) for rule in rules for key in self.keys_of(rule, state, known)]
+        self.prefetch(keys)
+        for rule, key, _ in keys:
+            balance, refused = self.balance(rule, key, now), state.refused.get(rule.name)
+            spent, terms = balance.account.spent, balance.terms
+            if (
+                refused
+                and spent + refused.amount > terms.limit
+                and (refused.time > lately or spent >= terms.limit)
+            ):
+                yield halted(balance, refused.amount) if refused.stopped else exceeded(balance, refused.model)
+            elif spent > terms.limit:
+                yield exceeded(balance)
+            elif spent and (passed := [name for name, at in terms.alerts if spent >= at]):
+                yield alert(balance, passed[-1])
 
     def reset(self, rule: Rule, key: str, now: int) -> bool:
         """Start a key from zero in the present window. False if it had spent nothing."""
-        key = rule.own_key(key)
-        terms, account = self.account(rule, key, now)
-        # Calls in flight keep their reservations. Corrections of earlier calls are ignored from now on.
-        fresh = Account(terms, holds=account.holds, resets=account.resets + 1, reset_at=now)
-        self._tx[rule.table][terms.ranking + key] = fresh if account.terms else account
+        balance = self.balance(rule, rule.own_key(key), now)
+        account, terms, grant = balance.account, balance.terms, balance.grant
+        if account.terms:
+            grant.credit -= grant.used.pop(terms.ends, 0)
+            # Calls in flight keep their reservations. Corrections of earlier calls are ignored from now on.
+            fresh = Account(terms, holds=account.holds, resets=account.resets + 1, reset_at=now)
+            self._accounts[rule][terms.ranking + balance.key] = fresh
         return account.terms is not None
 
 
@@ -118,20 +133,15 @@ def _is_not_counted(account: Account, charge: CostUpdate) -> bool:
     return charge.sign < 0 and (charge.first_charged < account.since or not account.since)
 
 
-def _newly_passed(
-    rule: Rule, key: str, terms: Terms, account: Account, charge: CostUpdate, state: SessionBudgets
-) -> list[AnyDecision]:
+def _newly_passed(balance: Balance, charge: CostUpdate, state: SessionBudgets) -> list[AnyDecision]:
+    rule, terms, account = balance.rule, balance.terms, balance.account
     raised = [name for name, at in terms.alerts if account.spent >= at and name not in account.alerted]
     account.alerted += raised
-    if rule.per == SESSION and SESSION not in charge.names and account.spent <= rule.highest != terms.limit:
+    if rule.per == SESSION and SESSION not in charge.names and account.spent <= rule.highest > terms.limit:
         return []  # The session that the trace has yet to name may have a higher cap.
-    decisions = [
-        alert(rule, key, account, charge.time, name)
-        for name in raised
-        if state.announce(rule, key, terms, account, name)
-    ]
+    decisions = [alert(balance, name) for name in raised if state.announce(balance, name)]
     if account.spent > terms.limit and rule.enforces:
-        decision = exceeded(rule, key, account, charge.time, charge.model)
-        if state.announce(rule, key, terms, account, decision.kind):
+        decision = exceeded(balance, charge.model)
+        if state.announce(balance, decision.kind):
             decisions.append(decision)
     return decisions

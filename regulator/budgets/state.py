@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from ..decisions import iso_time
-from ..events import SECOND
 from ..stores import Transaction
-from .accounts import Account
+from .balance import Balance
 from .rule import Rule
+from .spending import Budgets
 
 _STANDSTILL = 10 * 365 * 86400
 
@@ -34,6 +34,11 @@ class BudgetState(Struct, frozen=True):
     seconds_left: float | None
     """At the present burn rate; None where nothing is being spent."""
     shadow: bool
+    credit: Decimal = Decimal(0)
+    """The part of `limit` that is credit."""
+    limit_is_set: bool = False
+    """An operator has set this key's limit, in place of the config's."""
+    window: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON values, with exact amounts as text."""
@@ -44,27 +49,28 @@ class BudgetState(Struct, frozen=True):
         return fields | {"resets_at": iso_time(self.resets_at) if self.resets_at else None}
 
 
-def states(tx: Transaction, rule: Rule, key: str | None, limit: int, now: int) -> list[BudgetState]:
-    """A budget's fullest keys in its present window, or the one `key`."""
+def states(
+    tx: Transaction, budgets: Budgets, rule: Rule, key: str | None, offset: int, limit: int, now: int
+) -> list[BudgetState]:
+    """A page of a budget's fullest keys in its present window, or the one `key`."""
     if rule.per == "request":
         return []
-    ranking = rule.terms("", now).ranking
-    if key is None and rule.per != "global":
-        accounts = [
-            (name.removeprefix(ranking), found) for name, found in tx.top(rule.table, ranking, 0, limit)
-        ]
-        return [_state(rule, key, found, now) for key, found in accounts if found.requests or found.holds]
-    key = rule.own_key(key or "")
-    return [_state(rule, key, tx[rule.table][ranking + key], now)]
+    if key is not None or rule.per == "global":
+        return [] if offset else [_state(budgets.balance(rule, rule.own_key(key or ""), now))]
+    ranking = rule.ranking(now)
+    keys = [(rule, name.removeprefix(ranking), now) for name, _ in tx.top(rule.table, ranking, offset, limit)]
+    budgets.prefetch(keys)
+    return [_state(budgets.balance(*each)) for each in keys]
 
 
-def _state(rule: Rule, key: str, account: Account, now: int) -> BudgetState:
-    limit, reserved, window = rule.limit(key), account.reserved(now), rule.window(now)
+def _state(balance: Balance) -> BudgetState:
+    rule, account, limit, now = balance.rule, balance.account, balance.terms.limit, balance.time
+    reserved = account.reserved(now)
     remaining, rate = max(0, limit - account.spent - reserved), account.burn_rate(now)
     return BudgetState(
         budget=rule.name,
         per=rule.per,
-        key=key,
+        key=balance.key,
         unit=rule.unit,
         limit=rule.shown(limit),
         spent=rule.shown(account.spent),
@@ -73,7 +79,10 @@ def _state(rule: Rule, key: str, account: Account, now: int) -> BudgetState:
         estimated=rule.shown(account.estimated),
         last_request=rule.shown(account.last),
         requests=account.requests,
-        resets_at=window[1] * SECOND if window else None,
+        resets_at=balance.resets_at(),
         seconds_left=remaining / rate if remaining < rate * _STANDSTILL else None if remaining else 0.0,
         shadow=rule.budget.shadow,
+        credit=rule.shown(limit - balance.own_limit),
+        limit_is_set=balance.grant.limit is not None,
+        window=rule.budget.window,
     )

@@ -1,19 +1,33 @@
 """A budget as the user writes it."""
 
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from .section import Section
+from .section import Section, to_seconds
 
 Amount = Annotated[Decimal, Field(ge=0, le=10**15)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Unit = Literal["usd", "tokens", "calls"]
 SCOPES = ("request", "session", "user", "service", "global", "model", "provider")
+CALENDAR_WINDOWS = ("hour", "day", "week", "month")
+KEY_SEPARATOR = "|"
+"""Joins the parts of a compound `per`, and of its keys."""
+_LONGEST_ROLLING = 31 * 86400
+
+
+def join_key(values: Iterable[str]) -> str:
+    """A compound key. Values are escaped, so that different ones never make the same key."""
+    return KEY_SEPARATOR.join(value.replace("%", "%25").replace(KEY_SEPARATOR, "%7C") for value in values)
+
+
+def split_key(key: str) -> list[str]:
+    return [part.replace("%7C", KEY_SEPARATOR).replace("%25", "%") for part in key.split(KEY_SEPARATOR)]
 
 
 def _listed(value: object) -> object:
@@ -26,22 +40,44 @@ def _known_zone(name: str) -> str:
     return name
 
 
-def _not_a_slip(per: str) -> str:
-    """Any attribute is allowed, so a mistyped scope would put every call under one key."""
-    plain = unicodedata.normalize("NFKC", per).strip(". ").lower()
-    if per not in SCOPES and "." not in plain and (close := get_close_matches(plain, SCOPES, 1, 0.85)):
-        raise ValueError(f'did you mean "{close[0]}"?')
+def _joined(per: object) -> object:
+    return KEY_SEPARATOR.join(map(str, cast(list[object], per))) if isinstance(per, list | tuple) else per
+
+
+def _sound_per(per: str) -> str:
+    parts = per.split(KEY_SEPARATOR)
+    if len(parts) > 1 and (len(set(parts)) < len(parts) or {"", "request", "global"}.intersection(parts)):
+        raise ValueError("a list takes different keys, and neither request nor global")
+    for part in parts:
+        # Any attribute is allowed, so a mistyped scope would put every call under one key.
+        plain = unicodedata.normalize("NFKC", part).strip(". ").lower()
+        if part not in SCOPES and "." not in plain and (close := get_close_matches(plain, SCOPES, 1, 0.85)):
+            raise ValueError(f'did you mean "{close[0]}"?')
     return per
+
+
+def _sound_window(window: str) -> str:
+    if window not in CALENDAR_WINDOWS:
+        try:
+            seconds = cast(float, to_seconds(window))
+        except ValueError:
+            raise ValueError(
+                f'expected hour, day, week, month or a duration such as 10m, not "{window[:40]}"'
+            ) from None
+        if not 1 <= seconds <= _LONGEST_ROLLING:
+            raise ValueError("a rolling window is from 1s to 31d")
+    return window
 
 
 class Budget(Section):
     name: str = Field(min_length=1, max_length=100)
-    per: Annotated[str, Field(min_length=1), AfterValidator(_not_a_slip)] = "session"
-    """`request`, `session`, `user`, `service`, `global`, or any attribute."""
+    per: Annotated[str, Field(min_length=1), BeforeValidator(_joined), AfterValidator(_sound_per)] = "session"
+    """`request`, `session`, `user`, `service`, `global` or any attribute. A list of them is held joined."""
     usd: Amount | None = None
     tokens: Count | None = None
     calls: Count | None = None
-    window: Literal["hour", "day", "week", "month"] | None = None
+    window: Annotated[str, AfterValidator(_sound_window)] | None = None
+    """A period of the calendar, or the duration of a rolling window."""
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     where: dict[str, Annotated[list[str], BeforeValidator(_listed)]] = {}
     """Count only calls whose model, provider, service, user or attribute matches. `*` is a wildcard."""
@@ -52,6 +88,17 @@ class Budget(Section):
     degrade_to: dict[str, str] = {}
     shadow: bool = False
     """Report, and never enforce."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """What the budget is kept by: one name, or several for a compound key."""
+        return tuple(self.per.split(KEY_SEPARATOR))
+
+    @property
+    def rolling_seconds(self) -> int:
+        """The length of a rolling window, or 0."""
+        rolls = self.window and self.window not in CALENDAR_WINDOWS
+        return int(cast(float, to_seconds(self.window))) if rolls else 0
 
     @property
     def unit(self) -> Unit:
@@ -69,6 +116,9 @@ class Budget(Section):
             raise ValueError("a per-request budget has no window")
         if (self.on_exceed == "degrade_model") != bool(self.degrade_to):
             raise ValueError("on_exceed: degrade_model and degrade_to go together; give both or neither")
+        for key in self.overrides if len(self.parts) > 1 else ():
+            if len(split_key(key)) != len(self.parts):
+                raise ValueError(f'overrides: write "{key}" with one value for each of {self.per}')
         for model in self.degrade_to:
             chain = [model]
             while chain[-1] in self.degrade_to:

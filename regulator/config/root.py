@@ -62,7 +62,7 @@ class Config(Section):
     @property
     def attributes(self) -> tuple[str, ...]:
         """The span attributes that budgets are kept by or filter on, and those that the history keeps."""
-        used = {key for budget in self.budgets for key in (budget.per, *budget.where)}
+        used = {key for budget in self.budgets for key in (*budget.parts, *budget.where)}
         return tuple(sorted(used.union(self.history.attributes).difference(SCOPES)))
 
     @field_validator("store")

@@ -13,7 +13,7 @@ T = TypeVar("T")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _seconds(value: object) -> object:
+def to_seconds(value: object) -> object:
     if not isinstance(value, str):
         return value
     if found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd]?)\s*", value):
@@ -21,7 +21,7 @@ def _seconds(value: object) -> object:
     raise ValueError(f'"{value}" is not a duration; write seconds, or a form such as 90s, 10m, 6h or 30d')
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=3650 * 86400)]
+Seconds = Annotated[float, BeforeValidator(to_seconds), Field(gt=0, le=3650 * 86400)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 

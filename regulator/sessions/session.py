@@ -5,7 +5,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from ..budgets.session_budgets import SessionBudgets
-from ..decisions import AnyDecision
+from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState
 from ..events import SECOND
 from ..money import PICO
@@ -79,6 +79,8 @@ class Session(Struct, omit_defaults=True, gc=False):
     """It is provisional, and nothing but a `check` has been heard of it."""
     break_at: int = 0
     """The time of a circuit break that may still stand."""
+    halt: CircuitBreak | None = None
+    """An operator's stop, which stands until it is lifted."""
     steps: PagedList[Step] = field(default_factory=PagedList[Step])
     decisions: PagedList[AnyDecision] = field(default_factory=PagedList[AnyDecision])
     budgets: SessionBudgets = field(default_factory=SessionBudgets)

@@ -134,6 +134,7 @@ class Sessions:
             self._tx[STOPS].overwrite(provisional.id, 0)
         for decision in decisions:
             self.add_decision(session, replace(decision, session=session.id), now)
+        session.halt, provisional.halt = session.halt or provisional.halt, None
         announced = session.budgets.announced
         announced += [mark for mark in provisional.budgets.announced if mark not in announced]
 

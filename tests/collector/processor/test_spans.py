@@ -292,3 +292,14 @@ def test_break_reaches_its_span_right_after_a_restart(tmp_path):
     with Application(USER_CAP, url) as app:
         app.emit(CALL | {"user.id": "u"}, "after")
         assert [span.name for span, _ in app.decisions()] == ["step"]
+
+
+def test_changed_config_file_is_picked_up_and_a_bad_one_is_not(tmp_path, caplog):
+    (path := tmp_path / "spanbrake.yaml").write_text(json.dumps(CAP))
+    with Application(path) as app:
+        app.emit(CALL, "s", times=3)
+        path.write_text("budgets: [{name: cap, usd: lots}]")
+        wait_for(lambda: "was not reloaded" in caplog.text)
+        assert app.brake.decide("s").stops
+        path.write_text("budgets: [{name: cap, usd: 5}]")
+        wait_for(lambda: not app.brake.decide("s").stops)
