@@ -170,7 +170,7 @@ class Ingester:
         self._metrics.saw(found)
         return verdicts
 
-    def _commit(self, found: Sequence[Observation]) -> list[Verdict]:
+    def _commit(self, found: Sequence[Observation]) -> Sequence[Verdict]:
         """A span that triggers a bug is still forwarded, and the other spans are still counted."""
         try:
             return self._regulator.ingest(found)
@@ -181,7 +181,7 @@ class Ingester:
                 self._faults.internal_error("counting a span", error)
                 return [Verdict(None, ())]
         half = len(found) // 2
-        return self._commit(found[:half]) + self._commit(found[half:])
+        return [*self._commit(found[:half]), *self._commit(found[half:])]
 
     def _on_update(self, update: Update) -> None:
         if isinstance(update, DecisionUpdate) and not update.carried:
