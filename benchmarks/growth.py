@@ -49,7 +49,7 @@ def stored_bytes(sessions=1000):
         run = _apart([({"sessions": sessions}, f"sqlite:///{folder}/ledger")])[0]
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
         with closing(sqlite3.connect(f"{folder}/ledger")) as db:
-            [(own,)] = db.execute("SELECT sum(length(value)) FROM records WHERE key GLOB 's*'")
+            [(own,)] = db.execute("SELECT sum(length(value)) FROM ledger WHERE key GLOB 's*'")
         return size / run["spans"], own / sessions
 
 

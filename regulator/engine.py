@@ -29,6 +29,7 @@ from .history.report import SpendQuery, SpendReport, report
 from .ids import bounded
 from .ingestion import Ingestion
 from .ledger import silent_traces
+from .migrations import migrated
 from .money import to_usd
 from .operations import Amount, AuditEntry, Operator, audit_trail
 from .pipeline import Pipeline, Verdict
@@ -74,7 +75,7 @@ class Regulator:
         self._shared_budgets = shared_budgets
         self._share(None if config is None else self.config)
         store = store or self.config.store or "memory"
-        self._store = open_store(store) if isinstance(store, str) else store
+        self._store = migrated(open_store(store) if isinstance(store, str) else store, self._policy, clock)
         self.clock = clock
         self._subscribers: tuple[Callable[[Sequence[Update]], None], ...] = ()
         self._reconfigured: tuple[Callable[[Config], None], ...] = ()

@@ -14,6 +14,7 @@ from .decisions import AnyDecision
 from .engine import Regulator, T, decide
 from .events import Observation
 from .ingestion import Ingestion
+from .migrations import migrated
 from .pipeline import Pipeline, Verdict
 from .runtime import Worker, watch_forks
 from .sessions.session import SESSIONS
@@ -82,7 +83,7 @@ class JournaledRegulator(Regulator):
         """Open the store now, if it is not open."""
         with self._opening:
             if not self._is_open:
-                store = self._store = self._opener()
+                store = self._store = migrated(self._opener(), self._policy, self.clock)
                 if isinstance(store, DurableStore):
                     self._store = self._buffered = BufferedStore(store, self._restore, self._dropped)
                     if not (self._wait or store.backend.remote):

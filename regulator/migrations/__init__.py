@@ -1,1 +1,26 @@
 """Opening what earlier releases stored."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from ..policy import Policy
+from ..stores import Store
+from ..stores.backend import OldRecords, WriteTuple
+from ..stores.durable import DurableStore
+
+
+def migrated(store: Store, policy: Policy, clock: Callable[[], int]) -> Store:
+    """The store, which is rewritten in the present format before its first use if it needs that."""
+
+    def convert(old: OldRecords) -> Iterator[WriteTuple]:
+        # Few starts need these modules.
+        from . import budgets, sessions, traces
+        from .conversion import Conversion
+
+        conversion = Conversion(old, policy, clock())
+        # Budgets come first, as the others need to know what each is kept by.
+        return chain(*(part.convert(conversion) for part in (budgets, sessions, traces)), conversion.damaged)
+
+    if isinstance(store, DurableStore):
+        store.backend.migrate_with(convert, clock())
+    return store

@@ -1,11 +1,11 @@
 """The little that a durable store must do: versioned bytes, an atomic commit and a ranked index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
-FORMAT = 1
-"""The version of all that we store. A store written in a newer one is refused."""
+FORMAT = 2
+"""The version of all that we store. An older store is migrated, and a newer one is refused."""
 
 ABSENT = 0
 """The version of a key that holds nothing."""
@@ -35,11 +35,31 @@ class Write(NamedTuple):
 WriteTuple = tuple[str, bytes | None, int | None, str | None, float]
 
 
+class OldRecords(Protocol):
+    """A store in format 1, which nothing changes while it is read."""
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes, int | None]]:
+        """Each key that starts with `prefix`, in order, with its value and the seconds that it has left."""
+        ...
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def rank(self, ranking: str, key: str) -> float | None: ...
+
+
+Converter = Callable[[OldRecords], Iterable[WriteTuple]]
+"""Gives all that a store in format 1 holds as writes in the present format. A key's last write counts."""
+
+
 class Backend(Protocol):
     """Safe to share between threads and across `fork`. Every failure is a `StoreError`."""
 
     remote: bool
     """Whether a read goes over the network."""
+
+    def migrate_with(self, convert: Converter, now: int) -> None:
+        """Have a store in format 1 rewritten before its first use. Nothing is lost if that is cut short."""
+        ...
 
     def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
         """The version and value of each key that exists. Never waits for a writer."""
@@ -50,8 +70,8 @@ class Backend(Protocol):
     ) -> list[str]:
         """Store all of `writes` under `version`, or, if a key is not at its expected version, nothing.
 
-        Returns the keys that differ. Committing the same `version` again, as after a lost reply,
-        succeeds and changes nothing.
+        Returns the keys that differ. Committing the same `version` again through the same backend, as
+        after a lost reply, succeeds and changes nothing.
         """
         ...
 

@@ -1,42 +1,54 @@
 """The ledger in a SQLite file, which threads and processes on one machine can share."""
 
+import logging
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh32_intdigest
+
 from ..events import SECOND
-from .backend import ABSENT, WriteTuple
+from .backend import FORMAT, Converter, WriteTuple
 from .sqlite_file import SqliteFile
 
+# A commit's cost is mostly the pages that it touches, and random keys touch a page each. So the index holds
+# a 32-bit hash of the key, several times more to a page. Every lookup compares the key itself too.
 _SCHEMA = (
-    "CREATE TABLE records (key TEXT PRIMARY KEY NOT NULL, version INTEGER NOT NULL, expires INTEGER,"
-    " ranking TEXT, rank REAL, value BLOB NOT NULL)",
-    "CREATE INDEX by_expiry ON records (expires) WHERE expires IS NOT NULL",
-    "CREATE INDEX by_rank ON records (ranking, rank DESC) WHERE ranking IS NOT NULL",
+    "CREATE TABLE ledger (id INTEGER PRIMARY KEY, hash INTEGER NOT NULL, key TEXT NOT NULL,"
+    " version INTEGER NOT NULL, expires INTEGER, ranking TEXT, rank REAL, value BLOB NOT NULL)",
+    "CREATE INDEX ledger_by_hash ON ledger (hash)",
+    "CREATE INDEX ledger_by_expiry ON ledger (expires) WHERE expires IS NOT NULL",
+    "CREATE INDEX ledger_by_rank ON ledger (ranking, rank DESC) WHERE ranking IS NOT NULL",
 )
-_READ = "SELECT key, version, value FROM ({}) CROSS JOIN records ON key = column1"
-_STALE = "SELECT column1 FROM ({}) LEFT JOIN records ON key = column1 WHERE ifnull(version, 0) != column2"
-_DELETE = "DELETE FROM records WHERE key IN ({})"
+_MATCH = "JOIN ledger INDEXED BY ledger_by_hash ON hash = column1 AND key = column2"
+_READ = f"SELECT key, version, value FROM ({{}}) CROSS {_MATCH}"
+_STALE = f"SELECT column2 FROM ({{}}) LEFT {_MATCH} WHERE ifnull(version, 0) != column3"
+_DELETE = f"DELETE FROM ledger WHERE id IN (SELECT id FROM ({{}}) CROSS {_MATCH})"
 _PUT = (
-    "INSERT INTO records SELECT column1, column2, nullif(column3, 0), nullif(column4, ''), column5, column6"
-    " FROM ({}) WHERE true ON CONFLICT (key) DO UPDATE SET version = excluded.version,"
-    " expires = excluded.expires, ranking = excluded.ranking, rank = excluded.rank, value = excluded.value"
+    "INSERT INTO ledger SELECT id, column1, column2, ?, nullif(column3, 0), nullif(column4, ''), column5,"
+    f" column6 FROM ({{}}) LEFT {_MATCH} WHERE true ON CONFLICT (id) DO UPDATE SET"
+    " version = excluded.version, expires = excluded.expires, ranking = excluded.ranking,"
+    " rank = excluded.rank, value = excluded.value"
 )
-_TOP = "SELECT key FROM records WHERE ranking = ? ORDER BY rank DESC, rowid LIMIT ? OFFSET ?"
+_TOP = "SELECT key FROM ledger WHERE ranking = ? ORDER BY rank DESC, id LIMIT ? OFFSET ?"
 _BETWEEN = (
-    "SELECT key FROM records WHERE ranking = ? AND rank BETWEEN ? AND ? ORDER BY rank, rowid DESC"
+    "SELECT key FROM ledger WHERE ranking = ? AND rank BETWEEN ? AND ? ORDER BY rank, id DESC"
     " LIMIT ? OFFSET ?"
 )
-_EXPIRED = "SELECT rowid FROM records WHERE expires <= ? LIMIT ?"
-_RECEIPT_SECONDS = 300
+_EXPIRED = "SELECT id FROM ledger WHERE expires <= ? LIMIT ?"
+_REMEMBERED_COMMITS = 64
+_MIGRATION_STEP = 256
 _SWEEP_STEP = 1000
 _SWEEP_BACKLOG = 50_000
 _LARGEST = 2**62
+
+_log = logging.getLogger("spanbrake")
 
 
 class SqliteBackend:
@@ -45,6 +57,20 @@ class SqliteBackend:
     def __init__(self, path: str | Path) -> None:
         self._file = SqliteFile(Path(path).expanduser(), _SCHEMA)
         self._written = 0
+        self._committed: deque[int] = deque(maxlen=_REMEMBERED_COMMITS)
+
+    def migrate_with(self, convert: Converter, now: int) -> None:
+        """One transaction does it all, so other processes see the old store or the new one."""
+        second = _second(now)
+
+        def migrate(db: sqlite3.Connection) -> None:
+            _log.warning("%s: migrating the ledger from format 1 to format %d", self._file.path, FORMAT)
+            writes = iter(convert(_Format1(db, second)))
+            while some := list(islice(writes, _MIGRATION_STEP)):
+                _write(db, some, 1, second)
+            db.execute("DROP TABLE records")
+
+        self._file.migrate(migrate)
 
     def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
         rows = self._file.read(lambda db: _snapshot(db, keys))
@@ -53,30 +79,15 @@ class SqliteBackend:
     def commit(
         self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
     ) -> list[str]:
-        # The receipt, a record like any other, is how a repeated commit is known.
-        receipt, second = f"\0{version}", -(-now // SECOND)
-        values: list[Any] = [receipt, version, second + _RECEIPT_SECONDS, "", 0, b""]
-        deleted: list[str] = []
-        for key, value, ttl, ranking, rank in writes:
-            if value is None:
-                deleted.append(key)
-            else:
-                # The sqlite3 module binds None and bytes by a slow path, but not 0, "" or a bytearray.
-                values += (
-                    key,
-                    version,
-                    0 if ttl is None else second + ttl,
-                    ranking or "",
-                    rank,
-                    bytearray(value),
-                )
+        versions = [part for key, wanted in expected.items() for part in (_hash(key), key, wanted)]
         with self._file.writing() as db:
-            stale = [key for (key,) in _run(db, _STALE, 2, [receipt, ABSENT, *chain(*expected.items())])]
-            if stale:
-                return [] if receipt in stale else stale
-            _run(db, _DELETE, 1, deleted)
-            _run(db, _PUT, 6, values)
-            self._written += len(writes) + 1
+            if version in self._committed:
+                return []
+            if stale := _run(db, _STALE, 3, versions):
+                return [key for (key,) in stale]
+            _write(db, writes, version, _second(now))
+            self._written += len(writes)
+            self._file.after_commit.append(lambda: self._committed.append(version))
         return []
 
     def exclusive(self) -> AbstractContextManager[Any]:
@@ -96,7 +107,7 @@ class SqliteBackend:
             if not self._file.read(lambda db: db.execute(_EXPIRED, (now // SECOND, 1)).fetchall()):
                 return
             with self._file.writing() as db:
-                db.execute(f"DELETE FROM records WHERE rowid IN ({_EXPIRED})", (now // SECOND, _SWEEP_STEP))
+                db.execute(f"DELETE FROM ledger WHERE id IN ({_EXPIRED})", (now // SECOND, _SWEEP_STEP))
             time.sleep(0.005)  # Other processes poll for the lock, and need a gap to find it free.
 
     def close(self) -> None:
@@ -107,17 +118,66 @@ class SqliteBackend:
         return [key for (key,) in self._file.read(lambda db: db.execute(query, values).fetchall())]
 
 
+class _Format1:
+    """The one table of format 1."""
+
+    def __init__(self, db: sqlite3.Connection, second: int) -> None:
+        self._db, self._second = db, second
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes, int | None]]:
+        return self._db.execute(
+            "SELECT key, value, max(expires - ?, 1) FROM records WHERE key >= ? AND key < ? || x'ff'"
+            " ORDER BY key",
+            (self._second, prefix, prefix),
+        )
+
+    def get(self, key: str) -> bytes | None:
+        return self._column("value", key)
+
+    def rank(self, ranking: str, key: str) -> float | None:
+        return self._column("rank", key)
+
+    def _column(self, name: str, key: str) -> Any:
+        rows = self._db.execute(f"SELECT {name} FROM records WHERE key = ?", (key,)).fetchall()
+        return rows[0][0] if rows else None
+
+
+def _second(now: int) -> int:
+    """Rounded up, so that no record expires early."""
+    return -(-now // SECOND)
+
+
+def _hash(key: str) -> int:
+    """Signed, as SQLite then stores it in four bytes."""
+    return xxh32_intdigest(key.encode()) - 2**31
+
+
+def _write(db: sqlite3.Connection, writes: Iterable[WriteTuple], version: int, second: int) -> None:
+    values: list[Any] = []
+    deleted: list[Any] = []
+    for key, value, ttl, ranking, rank in {write[0]: write for write in writes}.values():
+        if value is None:
+            deleted += (_hash(key), key)
+        else:
+            # The sqlite3 module binds None and bytes by a slow path, but not 0, "" or a bytearray.
+            expires = 0 if ttl is None else second + ttl
+            values += (_hash(key), key, expires, ranking or "", rank, bytearray(value))
+    _run(db, _DELETE, 2, deleted)
+    _run(db, _PUT, 6, values, version)
+
+
 def _snapshot(db: sqlite3.Connection, keys: Sequence[str]) -> list[Any]:
     """Keys that take several statements to read must still show one moment."""
+    values = [part for key in keys for part in (_hash(key), key)]
     if len(keys) <= 16 or db.in_transaction:
-        return _run(db, _READ, 1, keys)
+        return _run(db, _READ, 2, values)
     with db:
         db.execute("BEGIN")
-        return _run(db, _READ, 1, keys)
+        return _run(db, _READ, 2, values)
 
 
-def _run(db: sqlite3.Connection, template: str, width: int, values: Sequence[Any]) -> list[Any]:
-    """Many rows to a statement, in few sizes so that each is prepared once.
+def _run(db: sqlite3.Connection, template: str, width: int, values: list[Any], *shared: int) -> list[Any]:
+    """Many rows to a statement, in few sizes so that each is prepared once. `shared` is bound before them.
 
     `executemany` gives up the GIL at each row, and beside a busy thread waits 5 ms to get it back.
     """
@@ -125,8 +185,9 @@ def _run(db: sqlite3.Connection, template: str, width: int, values: Sequence[Any
     start = 0
     while left := (len(values) - start) // width:
         rows = left if left <= 16 else min(256, left - left % 16)
-        found += db.execute(_statement(template, width, rows), values[start : start + rows * width])
-        start += rows * width
+        end = start + rows * width
+        found += db.execute(_statement(template, width, rows), [*shared, *values[start:end]])
+        start = end
     return found
 
 

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"SpBk")
 BUSY_SECONDS = 5.0
+_MIGRATION_SECONDS = 600.0
+"""How long to wait for another process to migrate the file."""
 _CHECKED_BYTES = 64 * 2**20
 """Checking a larger file whole would hold up every start. Its damage is reported where it is met."""
 
@@ -37,21 +39,33 @@ class SqliteFile:
     """One connection that writes and one that reads, so that a read never waits for a writer."""
 
     def __init__(self, path: Path, schema: Sequence[str]) -> None:
-        self._path = path.absolute()
+        self.path = path.absolute()
         self._write_lock, self._read_lock = threading.RLock(), threading.RLock()
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._owner: int | None = None
         self._refusal = ""
+        self._schema, self._format = schema, FORMAT
+        self.after_commit: list[Callable[[], None]] = []
+        """What to call if the open transaction is committed."""
         pause_for_forks(self)
         try:
             with self._write_lock, _creating:
                 blank = self._inspect()
             if blank:
-                self._create(schema)
+                self._create()
         except (OSError, sqlite3.Error) as error:
             self.disconnect()
             raise self._explain(error) from None
+
+    def migrate(self, move: Callable[[sqlite3.Connection], None]) -> None:
+        """If the file is in an older format, add the present tables and have `move` fill them."""
+        if self._format < FORMAT:
+            with self.writing(_MIGRATION_SECONDS) as db:
+                if self._format < FORMAT:
+                    self._add_tables(db)
+                    move(db)
+            self._format = FORMAT
 
     def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -64,11 +78,11 @@ class SqliteFile:
             raise self._explain(error) from None
 
     @contextmanager
-    def writing(self) -> Generator[sqlite3.Connection]:
+    def writing(self, patience: float = 0) -> Generator[sqlite3.Connection]:
         """A write transaction. One inside another joins it, and dooms it by failing."""
-        deadline = time.monotonic() + BUSY_SECONDS
+        deadline = time.monotonic() + (patience or BUSY_SECONDS)
         if not self._write_lock.acquire(timeout=BUSY_SECONDS):
-            raise StoreUnavailableError(f"{self._path}: locked by another thread; try again")
+            raise StoreUnavailableError(f"{self.path}: locked by another thread; try again")
         outermost = self._owner is None
         try:
             if outermost:
@@ -77,6 +91,8 @@ class SqliteFile:
             yield self._transaction()
             if outermost:
                 self._transaction().commit()
+                for callback in self.after_commit:
+                    callback()
         except BaseException as error:
             with suppress(sqlite3.Error):
                 if self._writer:
@@ -86,7 +102,7 @@ class SqliteFile:
             raise
         finally:
             if outermost:
-                self._owner = None
+                self._owner, self.after_commit = None, []
             self._write_lock.release()
 
     @contextmanager
@@ -113,7 +129,7 @@ class SqliteFile:
 
     def _inspect(self) -> bool:
         """Refuse what is not ours, changing nothing. True if the file is yet to be made a store."""
-        path = self._path
+        path = self.path
         for folder in reversed(path.parents):
             if not folder.exists():
                 folder.mkdir(0o700, exist_ok=True)
@@ -142,31 +158,36 @@ class SqliteFile:
         if program == version == tables == 0:
             return True
         if program != APPLICATION_ID:
-            raise StoreError(f"{self._path}: this is another program's database; {_ELSEWHERE}")
+            raise StoreError(f"{self.path}: this is another program's database; {_ELSEWHERE}")
         self._check_format(version)
         return False
 
     def _check_format(self, version: int) -> None:
         if version > FORMAT:
             raise StoreError(
-                f"{self._path}: written in format {version} by a newer spanbrake, and this one reads format "
+                f"{self.path}: written in format {version} by a newer spanbrake, and this one reads format "
                 f"{FORMAT}; it was left as it is; upgrade spanbrake, or choose another store"
             )
+        self._format = version
 
-    def _create(self, schema: Sequence[str]) -> None:
+    def _create(self) -> None:
         with suppress(PermissionError):  # An empty file that another user laid out for us.
-            self._path.chmod(0o600)
+            self.path.chmod(0o600)
         with self.writing() as db:
             if self._is_blank(db):
-                marks = f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"
-                for statement in (*schema, *marks):
-                    db.execute(statement)
+                self._add_tables(db)
+                self._format = FORMAT
+
+    def _add_tables(self, db: sqlite3.Connection) -> None:
+        marks = f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"
+        for statement in (*self._schema, *marks):
+            db.execute(statement)
 
     def _connect(self, mode: str, timeout: float) -> sqlite3.Connection:
         if self._refusal:
-            raise StoreError(f"{self._path}: {self._refusal}")
+            raise StoreError(f"{self.path}: {self._refusal}")
         return sqlite3.connect(
-            f"{self._path.as_uri()}?mode={mode}",
+            f"{self.path.as_uri()}?mode={mode}",
             timeout=timeout,
             uri=True,
             isolation_level=None,
@@ -198,20 +219,20 @@ class SqliteFile:
 
     def _transaction(self) -> sqlite3.Connection:
         if self._writer is None or not self._writer.in_transaction:
-            raise StoreUnavailableError(f"{self._path}: the transaction was rolled back; try again")
+            raise StoreUnavailableError(f"{self.path}: the transaction was rolled back; try again")
         return self._writer
 
     def _explain(self, error: OSError | sqlite3.Error) -> StoreError:
         if isinstance(error, OSError):
             return StoreError(
-                f"{self._path}: {error.strerror}; choose a store in a folder that can be written"
+                f"{self.path}: {error.strerror}; choose a store in a folder that can be written"
             )
         if _code(error) in _DAMAGE:
-            return StoreError(f"{self._path}: damaged, or not a spanbrake store ({error}); {_ELSEWHERE}")
+            return StoreError(f"{self.path}: damaged, or not a spanbrake store ({error}); {_ELSEWHERE}")
         cure = (
             "try again" if _code(error) == sqlite3.SQLITE_BUSY else "check the disk's free space and rights"
         )
-        return StoreUnavailableError(f"{self._path}: {error}; {cure}")
+        return StoreUnavailableError(f"{self.path}: {error}; {cure}")
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -6,8 +6,10 @@ format, and `--again` replaces them. The samples of a released format are never 
 
 import gzip
 import json
+import re
 import sys
 import tempfile
+import time
 from contextlib import closing, contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -27,6 +29,7 @@ from .ledger import NOON, PRICES, agent, call, cost, span, tool
 from .valkey import Valkey
 
 SAMPLES = Path(__file__).parents[1] / "data" / "formats"
+EXPIRY_SET = re.compile(r":expiries$|}:expiry:")
 TASK = "Summarise the quarterly sales report for the board"
 CONFIGS = {
     "ledger": {
@@ -207,27 +210,27 @@ def restored(sample, folder):
 
 
 def dump_keys(client):
-    """One line of JSON a key. Times to live, and the times in `expiries`, are milliseconds from now."""
-    now, lines = client.time()[0] * 1000, []
+    """One line of JSON a key. Times to live and the scores in sets of expiries are milliseconds from now."""
+    now, lines = time.time_ns() // 10**6, []
     for key in sorted(client.scan_iter()):
         kind = client.type(key).decode()
         if kind == "string":
             value = client.get(key).decode("latin-1")
         else:
-            origin = now if key.endswith(b":expiries") else 0
+            origin = now if EXPIRY_SET.search(key.decode()) else 0
             value = {name.decode(): score - origin for name, score in client.zscan_iter(key)}
         lines.append(json.dumps({"key": key.decode(), "type": kind, "ttl": client.pttl(key), "value": value}))
     return "\n".join(lines).encode()
 
 
 def load_keys(client, data):
-    now, pipeline = client.time()[0] * 1000, client.pipeline()
+    now, pipeline = time.time_ns() // 10**6, client.pipeline()
     for entry in map(json.loads, data.splitlines()):
         key, value = entry["key"], entry["value"]
         if entry["type"] == "string":
             pipeline.set(key, value.encode("latin-1"))
         else:
-            origin = now if key.endswith(":expiries") else 0
+            origin = now if EXPIRY_SET.search(key) else 0
             pipeline.zadd(key, {name: score + origin for name, score in value.items()})
         if entry["ttl"] > 0:
             pipeline.pexpire(key, entry["ttl"])

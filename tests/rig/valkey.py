@@ -1,7 +1,8 @@
-"""A real Valkey (or Redis) server, which can be stopped and started again with its data."""
+"""A real Valkey (or Redis) server, which can be stopped and started again with its data, and a cluster."""
 
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import combinations
 
 import redis
 from redis.backoff import NoBackoff
@@ -53,3 +54,40 @@ class Valkey:
 
     def __exit__(self, *_):
         self.stop()
+
+
+def follow(replica, primary):
+    """Wait until `replica` has all that `primary` has."""
+    wait_for(lambda: replica.client.info("replication").get("master_link_status") == "up")
+    offset = primary.client.info("replication")["master_repl_offset"]
+    wait_for(lambda: replica.client.info("replication")["master_repl_offset"] >= offset)
+
+
+@contextmanager
+def cluster(folder, key):
+    """Three primaries and a replica of the first, which holds `key`. All four servers, the replica last."""
+    with ExitStack() as stack:
+        servers, buses = [], []
+        for number in range(4):
+            (folder / f"node{number}").mkdir()
+            buses.append(free_port())
+            options = (
+                *("--cluster-enabled", "yes", "--cluster-port", buses[-1], "--cluster-node-timeout", 1000),
+                *("--appendonly", "no", "--repl-diskless-sync-delay", 0),
+            )
+            servers.append(stack.enter_context(Valkey(folder / f"node{number}", *options)))
+        clients = [server.client for server in servers]
+        slot = clients[0].execute_command("CLUSTER KEYSLOT", key)
+        for number, client in enumerate(clients[:3]):
+            third = [
+                (slot + number * 5462 + each) % 16384 for each in range(min(5462, 16384 - number * 5462))
+            ]
+            client.execute_command("CLUSTER ADDSLOTS", *third)
+            client.execute_command("CLUSTER SET-CONFIG-EPOCH", number + 1)
+        for client, other in combinations(range(4), 2):
+            clients[client].execute_command("CLUSTER MEET", "127.0.0.1", servers[other].port, buses[other])
+        wait_for(lambda: all(each.cluster("info")["cluster_state"] == "ok" for each in clients))
+        clients[3].execute_command("CLUSTER REPLICATE", clients[0].execute_command("CLUSTER MYID"))
+        follow(servers[3], servers[0])
+        wait_for(lambda: all(each.cluster("replicas", clients[0].cluster("myid")) for each in clients))
+        yield servers

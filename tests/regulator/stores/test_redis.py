@@ -4,15 +4,18 @@ import socket
 import threading
 import traceback
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trustme
 from rig.programs import free_port, wait_for
-from rig.valkey import Valkey
+from rig.valkey import Valkey, cluster, follow
 from spanbrake.regulator.stores import redis as redis_store
 from spanbrake.regulator.stores.backend import ABSENT, FORMAT, StoreError, StoreUnavailableError, Write
 from spanbrake.regulator.stores.redis import RedisBackend
 
+OURS = "spanbrake:{spanbrake:format}:"
 RANKED = [Write("a", b"x", 600, None, 0), Write("b", b"x", 600, "r", 1)]
 
 
@@ -38,7 +41,7 @@ def contents(server):
 
 @contextmanager
 def relay(server, on_reply):
-    """A URL that reaches the server. Where `on_reply` is false, the reply is lost and the line cut."""
+    """A URL that reaches `server.port`. Where `on_reply` is false, the reply is lost and the line cut."""
 
     def carry(listener):
         with suppress(OSError):
@@ -97,6 +100,96 @@ def test_backend_is_built_with_the_server_down_and_outlives_its_restarts(server)
         assert list(backend.read("abc")) == ["a", "b", "c"]
 
 
+def test_failover_behind_one_address_is_followed_with_no_error(server, tmp_path):
+    (tmp_path / "standby").mkdir()
+    server.client.config_set("repl-diskless-sync-delay", 0)
+    address = SimpleNamespace(port=server.port)
+    with (
+        Valkey(tmp_path / "standby", "--replicaof", "127.0.0.1", server.port) as standby,
+        relay(address, lambda: True) as url,
+        closing(RedisBackend(url)) as backend,
+    ):
+        write(backend, "before", 1)
+        follow(standby, server)
+        server.client.execute_command("FAILOVER")
+        wait_for(lambda: server.client.info("replication")["master_failover_state"] == "no-failover")
+        address.port = standby.port
+        assert backend.read(["before"]) == {"before": (1, b"x")}
+        assert write(backend, "after", 2, expected={"before": 1}) == []
+        assert standby.client.info("replication")["role"] == "master"
+        assert standby.client.exists(OURS + "r:after")
+
+
+def test_replica_that_stays_one_is_an_outage(server, backend):
+    write(backend, "old", 1)
+    server.client.replicaof("127.0.0.1", free_port())
+    with pytest.raises(StoreUnavailableError, match="read only"):
+        write(backend, "new", 2)
+    server.client.replicaof("no", "one")
+    assert write(backend, "new", 2) == []
+
+
+def test_cluster_is_reached_through_any_node_and_followed_through_failovers(tmp_path):
+    def committed(backend, key, version):
+        with suppress(StoreUnavailableError):
+            return write(backend, key, version) == []
+
+    with (
+        cluster(tmp_path, "spanbrake:format") as (primary, other, _, replica),
+        closing(RedisBackend(primary.url)) as near,
+        closing(RedisBackend(other.url)) as far,
+    ):
+        with far.exclusive():
+            assert far.commit({"a": ABSENT, "c": ABSENT}, RANKED, 1, 0) == []
+        assert (list(near.read("abc")), far.top("r", 0, 9), far.between("r", 0, 1, 0, 9)) == (
+            ["a", "b"],
+            ["b"],
+            ["b"],
+        )
+
+        follow(replica, primary)
+        replica.client.execute_command("CLUSTER FAILOVER")
+        wait_for(lambda: primary.client.info("replication")["role"] == "slave")
+        wait_for(lambda: committed(near, "planned", 2))
+
+        follow(primary, replica)
+        replica.stop()
+        for version, backend in enumerate((near, far), 3):
+            wait_for(partial(committed, backend, f"crash{version}", version))
+        assert len(far.read(["a", "b", "planned", "crash3", "crash4"])) == 5
+
+
+def test_cluster_is_still_reached_when_the_node_in_the_url_dies(tmp_path):
+    with (
+        cluster(tmp_path, "spanbrake:format") as (primary, _, _, replica),
+        closing(RedisBackend(primary.url)) as backend,
+    ):
+        write(backend, "before", 1)
+        follow(replica, primary)
+        primary.stop()
+
+        def recovered():
+            with suppress(StoreUnavailableError):
+                return write(backend, "after", 2, expected={"before": 1}) == []
+
+        wait_for(recovered)
+
+
+def test_script_touches_only_the_keys_that_it_declares(server, backend):
+    with server.client.monitor() as monitor:
+        with backend.exclusive():
+            backend.commit({"c": ABSENT}, [*RANKED, Write("d", None, None, "gone", 0)], 1, 0)
+        backend.top("r", 0, 9), backend.between("r", 0, 9, 0, 9), server.client.echo("end")
+        declared, touched = [], 0
+        while (words := (entry := monitor.next_command())["command"].split())[0] != "ECHO":
+            if words[0].startswith("EVAL"):
+                declared = [word for word in words if word.startswith("spanbrake:")]
+            elif entry["client_type"] == "lua" and words[0] != "TIME":
+                assert words[1] in declared
+                touched += 1
+    assert touched > 20
+
+
 def test_frozen_server_times_out_and_a_late_commit_is_not_made_twice(server):
     with closing(RedisBackend(f"{server.url}?socket_timeout=0.5")) as backend:
         write(backend, "warm", 1)
@@ -114,7 +207,7 @@ def test_frozen_server_times_out_and_a_late_commit_is_not_made_twice(server):
         ("CONFIG SET maxmemory 1", StoreUnavailableError),
         ("ACL SETUSER default -zadd", StoreUnavailableError),
         ("ACL SETUSER default -del", StoreUnavailableError),
-        ("SET spanbrake:ranking:r text", StoreError),
+        (f"SET {OURS}ranking:r text", StoreError),
     ],
 )
 def test_commit_that_the_server_cannot_finish_is_not_begun(server, backend, command, error):
@@ -129,6 +222,7 @@ def test_commit_that_the_server_cannot_finish_is_not_begun(server, backend, comm
 
 @pytest.mark.parametrize("mark", [FORMAT + 1, "wordpress"])
 def test_newer_or_foreign_store_is_refused_by_name_and_left_untouched(server, backend, mark):
+    backend.migrate_with(lambda _: [], 0)
     backend.commit({}, RANKED, 1, 0)
     assert server.client.set("spanbrake:format", mark, get=True) == b"%d" % FORMAT
     before = contents(server)
@@ -136,7 +230,7 @@ def test_newer_or_foreign_store_is_refused_by_name_and_left_untouched(server, ba
         lambda: backend.read(["a"]),
         lambda: write(backend, "a", 2),
         lambda: backend.top("r", 0, 1),
-        lambda: backend.sweep(0),
+        lambda: backend.between("r", 0, 1, 0, 1),
         lambda: backend.exclusive().__enter__(),
     ):
         with pytest.raises(StoreError, match=f"{server.url}: .*newer spanbrake") as refusal:
@@ -146,7 +240,7 @@ def test_newer_or_foreign_store_is_refused_by_name_and_left_untouched(server, ba
 
 
 def test_damaged_record_is_an_error_and_not_an_absence(server, backend):
-    server.client.set("spanbrake:record:k", "scribble")
+    server.client.set(OURS + "r:k", "scribble")
     with pytest.raises(StoreError, match="damaged"):
         backend.read(["k"])
 
@@ -165,9 +259,19 @@ def test_prefix_and_database_keep_ledgers_apart(server, backend):
 
 def test_rankings_that_nobody_reads_again_leave_nothing_behind(server, backend):
     backend.commit({}, [Write(f"k{number}", b"x", 1, f"hour{number % 9}", 1) for number in range(1100)], 1, 0)
-    left = {b"spanbrake:format", b"spanbrake:receipt:0000000000000001"}
-    wait_for(lambda: backend.sweep(0) or set(server.client.scan_iter(count=9999)) == left)
-    assert 0 < server.client.ttl("spanbrake:receipt:0000000000000001") <= 300
+    receipt = f"{OURS}receipt:0000000000000001".encode()
+    wait_for(lambda: set(server.client.scan_iter(count=9999)) == {b"spanbrake:format", receipt})
+    assert 0 < server.client.ttl(receipt) <= 300
+
+
+def test_ranking_that_is_only_written_drops_its_expired_keys_and_outlives_none(server, backend):
+    backend.commit({}, [Write("brief", b"x", 1, "r", 1), Write("long", b"x", 600, "r", 1)], 1, 0)
+    wait_for(lambda: not backend.read(["brief"]))
+    backend.commit({}, [Write("new", b"x", 5, "r", 2)], 2, 0)
+    assert server.client.zrange(OURS + "ranking:r", 0, -1) == [b"long", b"new"]
+    assert 500 < server.client.ttl(OURS + "ranking:r") <= 600
+    backend.commit({}, [Write("new", b"x", None, "r", 2)], 3, 0)
+    assert server.client.ttl(OURS + "ranking:r") == server.client.ttl(OURS + "expiry:r") == -1
 
 
 def test_lease_of_a_dead_writer_runs_out_and_its_late_release_spares_the_next(server, backend, monkeypatch):
@@ -175,17 +279,17 @@ def test_lease_of_a_dead_writer_runs_out_and_its_late_release_spares_the_next(se
     with closing(RedisBackend(server.url)) as slow:
         lease = slow.exclusive()
         lease.__enter__()
-        first = server.client.get("spanbrake:lease")
+        first = server.client.get(OURS + "lease")
         monkeypatch.setattr(redis_store, "LEASE_SECONDS", 30)
         with backend.exclusive():
             lease.__exit__(None, None, None)
-            assert server.client.get("spanbrake:lease") not in (first, None)
-    assert server.client.get("spanbrake:lease") is None
+            assert server.client.get(OURS + "lease") not in (first, None)
+    assert server.client.get(OURS + "lease") is None
 
 
 def test_lease_that_never_ends_does_not_stop_writers(server, backend, monkeypatch):
     monkeypatch.setattr(redis_store, "LEASE_SECONDS", 0.05)
-    server.client.set("spanbrake:lease", "stuck")
+    server.client.set(OURS + "lease", "stuck")
     with backend.exclusive():
         assert write(backend, "k", 1) == []
 
@@ -200,7 +304,18 @@ def test_policy_that_could_evict_the_ledger_is_warned_of_once(server, backend, c
 
 def test_user_confined_to_its_prefix_and_safe_commands_can_do_everything(server):
     server.client.execute_command(
-        "ACL", "SETUSER", "app", "on", ">a/b@c", "~spanbrake:*", "+@all", "-@dangerous"
+        "ACL",
+        "SETUSER",
+        "app",
+        "on",
+        ">a/b@c",
+        "~spanbrake:*",
+        "+@all",
+        "-@dangerous",
+        "-@admin",
+        "-script",
+        "-cluster",
+        "-client",
     )
     with (
         closing(RedisBackend(f"redis://app:a%2Fb%40c@127.0.0.1:{server.port}")) as backend,

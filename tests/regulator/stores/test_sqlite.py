@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 
 import pytest
 from spanbrake.regulator.events import SECOND
-from spanbrake.regulator.stores import sqlite_file
+from spanbrake.regulator.stores import sqlite, sqlite_file
 from spanbrake.regulator.stores.backend import FORMAT, StoreError, StoreUnavailableError, Write
 from spanbrake.regulator.stores.sqlite import SqliteBackend
 
@@ -126,6 +126,23 @@ def test_commit_inside_exclusive_shows_to_others_only_when_the_block_ends(backen
             assert list(backend.read(["k"])) == ["k"]
             assert pool.submit(backend.read, ["k"]).result() == {}
         assert list(pool.submit(backend.read, ["k"]).result()) == ["k"]
+
+
+def test_keys_with_one_hash_stay_apart(backend, monkeypatch):
+    monkeypatch.setattr(sqlite, "_hash", lambda _: 7)
+    backend.commit({}, [Write(key, key.encode(), None, None, 0) for key in "abc"], 1, NOW)
+    writes = [Write("a", b"new", None, None, 0), Write("b", None, None, None, 0)]
+    assert backend.commit({"a": 1, "d": 0}, writes, 2, NOW) == []
+    assert backend.read("abcd") == {"a": (2, b"new"), "c": (1, b"c")}
+
+
+def test_commit_that_was_rolled_back_can_be_made_again(backend):
+    writes = [Write("k", b"x", None, None, 0)]
+    with suppress(ZeroDivisionError), backend.exclusive():
+        backend.commit({}, writes, 1, NOW)
+        _ = 1 / 0
+    assert backend.commit({}, writes, 1, NOW) == []
+    assert backend.read(["k"]) == {"k": (1, b"x")}
 
 
 def test_locked_store_opens_and_reads_but_refuses_writes_for_now(backend, path, monkeypatch):

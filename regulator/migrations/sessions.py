@@ -1,0 +1,79 @@
+"""Format 1's sessions with their steps and decisions, and each user's corrections."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ..budgets.rule import MODEL
+from ..budgets.session_budgets import SessionBudgets
+from ..corrections import MEMORIES
+from ..decisions import AnyDecision, CircuitBreak
+from ..detectors import DetectorState, UserMemory
+from ..sessions.session import DECISIONS, SESSIONS, STEPS, STOPS, Session, Step
+from ..stores.backend import WriteTuple
+from ..stores.table import Table
+from .conversion import Conversion
+from .detector_state import from_format_1
+from .format_1 import OldSession
+
+_UNCHANGED: tuple[tuple[str, Any, Table[Any]], ...] = (
+    ("ss:", list[Step], STEPS.table),
+    ("sd:", list[AnyDecision], DECISIONS.table),
+    ("sb:", int, STOPS),
+    ("memory:", UserMemory, MEMORIES),
+)
+
+_log = logging.getLogger("spanbrake")
+
+
+def convert(conversion: Conversion) -> Iterator[WriteTuple]:
+    for id, old, ttl in conversion.scan("s:", OldSession):
+        yield from conversion.write(SESSIONS, id, _session(conversion, old), ttl)
+    for prefix, kind, table in _UNCHANGED:
+        for key, record, ttl in conversion.scan(prefix, kind):
+            yield from conversion.write(table, key, record, ttl)
+
+
+def _session(conversion: Conversion, old: OldSession) -> Session:
+    keys = {budget: _keys(conversion, budget, counts) for budget, counts in old.accounts.items()}
+    break_at = next((each.time for each in old.decisions.head if isinstance(each, CircuitBreak)), 0)
+    if old.decisions.pages and not break_at:
+        break_at = conversion.get("sb:" + old.id, int) or 0
+    return Session(
+        id=old.id,
+        named=old.named,
+        user=old.user,
+        service=old.service,
+        started=old.started,
+        updated=old.updated,
+        pico=old.pico,
+        duration=old.duration,
+        models=old.models,
+        tools=old.tools,
+        has_replies=old.has_replies,
+        break_at=break_at,
+        steps=old.steps,
+        decisions=old.decisions,
+        budgets=SessionBudgets(keys, old.wanting, old.raised),
+        detectors=_detector_state(old),
+    )
+
+
+def _keys(conversion: Conversion, budget: str, counts: dict[str, int]) -> dict[str, int]:
+    if conversion.per.get(budget) != MODEL:
+        return counts
+    merged = Counter[str]()
+    for model, count in counts.items():
+        merged[conversion.policy.prices.canonical(model)] += count
+    return dict(merged)
+
+
+def _detector_state(old: OldSession) -> DetectorState:
+    try:
+        return from_format_1(old.conduct)
+    except (msgspec.ValidationError, ValueError, TypeError, LookupError) as error:
+        _log.error("The detectors' state of session %r is damaged (%s); they start afresh", old.id, error)
+        return DetectorState()

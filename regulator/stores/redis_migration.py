@@ -1,0 +1,134 @@
+"""Moving a ledger on Valkey or Redis from format 1's keys to the present ones.
+
+The format key goes from `1` through `copying TOKEN` and `cleaning` to the present format. Version 0.1
+refuses all but the first, so the old keys stand still from then on. They are deleted only once all has been
+copied, and whoever finds a migration abandoned begins its step again. Each write is made only while the
+format key holds the writer's own token, so a migrator that was given up for dead can do no harm.
+"""
+
+import logging
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from .backend import FORMAT, Converter, StoreError
+from .redis_keys import FormatChangedError, RedisKeys
+from .redis_server import RedisServer, primaries
+
+LEASE_SECONDS = 10.0
+_STEP = 256
+_VERSION_DIGITS = 16
+
+_log = logging.getLogger("spanbrake")
+
+
+class RedisMigration:
+    """Also the `OldRecords` that the converter reads."""
+
+    def __init__(self, server: RedisServer, convert: Converter) -> None:
+        self._server, self._convert = server, convert
+        self._token = secrets.token_hex(8)
+        self._state = ""
+        """What the format key is expected to hold."""
+        self._renewed = 0.0
+        self._old = (server.prefix + "record:").encode()
+        self._sorted = self._keys().prefix + "old-keys"
+        """A sorted set of the old keys, as the server lists them in no order."""
+
+    def run(self) -> None:
+        """Returns once this process or another has finished the migration."""
+        while True:
+            stored = self._server.ask(lambda client: client.get(self._keys().format_key))
+            self._state = (stored or b"").decode(errors="replace")
+            if stored is None or self._state == str(FORMAT):
+                return
+            if not re.fullmatch("1|cleaning|copying [0-9a-f]+", self._state):
+                raise self._server.foreign()
+            try:
+                with suppress(FormatChangedError):
+                    self._take_turn()
+            finally:
+                with suppress(FormatChangedError, StoreError):
+                    self._keys().run("release", ["migrator"], self._token)
+            time.sleep(0.05)
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes, int | None]]:
+        low, high = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
+
+        def page(client: Any) -> tuple[list[bytes], list[Any]]:
+            keys, pipeline = (
+                client.zrangebylex(self._sorted, low, high, 0, _STEP),
+                client.pipeline(transaction=False),
+            )
+            for key in keys:
+                pipeline.get(self._old + key).ttl(self._old + key)
+            return keys, pipeline.execute()
+
+        while True:
+            self._keep_lease()
+            keys, replies = self._server.ask(page)
+            for key, value, ttl in zip(keys, replies[::2], replies[1::2], strict=True):
+                if value:
+                    yield key.decode(), value[_VERSION_DIGITS:], None if ttl == -1 else max(ttl, 1)
+            if len(keys) < _STEP:
+                return
+            low = b"(" + keys[-1]
+
+    def get(self, key: str) -> bytes | None:
+        self._keep_lease()
+        value = self._server.ask(lambda client: client.get(self._old + key.encode()))
+        return value and value[_VERSION_DIGITS:]
+
+    def rank(self, ranking: str, key: str) -> float | None:
+        self._keep_lease()
+        return self._server.ask(lambda client: client.zscore(f"{self._server.prefix}ranking:{ranking}", key))
+
+    def _take_turn(self) -> None:
+        """Raises `FormatChangedError` if it is another process's turn."""
+        if self._state != "cleaning":
+            self._advance(f"copying {self._token}")
+            _log.warning("%s: migrating the ledger from format 1 to format %d", self._server.name, FORMAT)
+            self._server.ask(self._list_old_keys)
+            writes = iter(self._convert(self))
+            while some := list(islice(writes, _STEP)):
+                self._keys().commit({}, some, secrets.randbits(62) or 1)
+                self._keep_lease()
+        self._advance("cleaning")
+        self._server.ask(self._delete_old_keys)
+        self._advance(str(FORMAT))
+
+    def _list_old_keys(self, client: Any) -> None:
+        for keys in self._matching(client, "record:"):
+            client.zadd(self._sorted, {key.removeprefix(self._old): 0 for key in keys})
+
+    def _delete_old_keys(self, client: Any) -> None:
+        for kind in ("record:", "ranking:"):
+            for keys in self._matching(client, kind):
+                client.unlink(*keys)
+        client.unlink(self._server.prefix + "expiries", self._sorted)
+
+    def _matching(self, client: Any, kind: str) -> Iterator[list[bytes]]:
+        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._server.prefix + kind) + "*"
+        for node in primaries(client):
+            cursor: int | None = None
+            while cursor != 0:
+                cursor, keys = node.scan(cursor or 0, pattern, 1000)
+                self._keep_lease()
+                if keys:
+                    yield keys
+
+    def _keep_lease(self) -> None:
+        if time.monotonic() - self._renewed > LEASE_SECONDS / 4:
+            self._advance(self._state)
+
+    def _advance(self, state: str) -> None:
+        if not self._keys().run("acquire", ["migrator"], self._token, int(LEASE_SECONDS * 1000), state):
+            raise FormatChangedError
+        self._state, self._renewed = state, time.monotonic()
+
+    def _keys(self) -> RedisKeys:
+        return RedisKeys(self._server, self._state)
