@@ -11,25 +11,31 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ...regulator import mask
+from ...semconv.dialects import RECORD_DIALECTS
 from ..otlp import SIGNALS, Request, Signal
 
 # Libraries keep adding places for text. So within their namespaces, text goes unless its key marks a label.
 _GENAI = re.compile(
     r"""(?: gen_ai | llm | ai | traceloop | openinference | openlit | litellm | pydantic_ai | mcp | anthropic
         | openai | langchain | langsmith | langfuse | gcp\.vertex\.agent | tool | input | output | embedding
-        | retrieval | reranker ) \.""",
+        | retrieval | reranker | mlflow | haystack | genkit | mastra | lk | spring\.ai | codex | gemini_cli
+        | claude_code | copilot_chat ) [.:]""",
     re.VERBOSE,
 )
+_CODING_AGENTS = tuple(scope for dialect in RECORD_DIALECTS for scope in dialect.scopes)
+"""Their keys have no namespace."""
 _LABEL = re.compile(
-    r"""(?: (?:^|[._]) (?: id | name | model | provider | type | kind | role | status | version | user | tier
-                        | (?:finish|stop)_reasons? | usage | usage_object | fingerprint | time | timestamp )
-        | [a-z] (?: Id | Name | Reason ) | ^(?:gen_ai|llm)\.system | \.score\.label ) $""",
+    r"""(?: (?:^|[._:]) (?: id | name | model | provider | type | kind | role | status | version | user | tier
+                        | (?:finish|stop)_reasons? | usage | usage_object | fingerprint | time | timestamp
+                        | subtype | usage_(?:details|metadata) | tokens | token_count )
+        | [a-z] (?: Id | Name | Reason | Type | Usage ) | ^(?:gen_ai|llm)\.system | \.score\.label ) $""",
     re.VERBOSE,
 )
 _FLATTENED = re.compile(r"\.(?:arguments?|args|parameters|result|variables?)\.|\.entity\.(?:in|out)put")
 _CONTENT = re.compile(
     r"prompt|completion|message|msg|content|text|input|output|argument|args|param|result|instruction|question"
-    r"|answer|query|body|response$|request$|schema|document|^events$|^metadata|^error$|all_",
+    r"|answer|query|body|response$|request$|schema|document|^events$|^metadata|^error$|all_"
+    r"|command|file_path",
     re.IGNORECASE,
 )
 # An error climbs to spans that are not about GenAI, and takes along whatever it quotes.
@@ -46,14 +52,19 @@ def redact(signal: Signal, request: Request, *, strip: bool, pause: Callable[[],
         _mask_pairs(group.resource.attributes)
         for scoped in getattr(group, scopes):
             _mask_pairs(scoped.scope.attributes)
+            genai = scoped.scope.name.startswith(_CODING_AGENTS)
+            if strip and genai:  # The prompt may be on the command line.
+                for pair in group.resource.attributes:
+                    if pair.key in ("process.command_args", "process.command_line"):
+                        pair.value.Clear()
             for item in getattr(scoped, items):
                 pause()
-                (_redact_span if signal == "traces" else _redact_log)(item, strip)
+                (_redact_span if signal == "traces" else _redact_log)(item, strip, genai)
 
 
-def _redact_span(span: Span, strip: bool) -> None:
+def _redact_span(span: Span, strip: bool, genai: bool) -> None:
     if strip:
-        genai = _has_genai_key(span.attributes)
+        genai = genai or _has_genai_key(span.attributes)
         for holder in (span, *span.links):
             _strip_pairs(holder.attributes, genai)
         for event in span.events:
@@ -68,13 +79,13 @@ def _redact_span(span: Span, strip: bool) -> None:
         _mask_pairs(holder.attributes)
 
 
-def _redact_log(record: LogRecord, strip: bool) -> None:
+def _redact_log(record: LogRecord, strip: bool, genai: bool) -> None:
     if strip:
         names = [
             record.event_name,
             *(p.value.string_value for p in record.attributes if p.key == "event.name"),
         ]
-        if genai := any(map(_GENAI.match, names)) or _has_genai_key(record.attributes):
+        if genai := genai or any(map(_GENAI.match, names)) or _has_genai_key(record.attributes):
             record.ClearField("body")
         _strip_pairs(record.attributes, genai)
     _mask_value(record.body)

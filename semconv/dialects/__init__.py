@@ -16,6 +16,7 @@ from .langfuse import LANGFUSE
 from .langsmith import LANGSMITH
 from .litellm import LITELLM
 from .livekit import LIVEKIT
+from .mastra import MASTRA
 from .mcp import MCP
 from .mlflow import MLFLOW
 from .opencode import OPENCODE, OPENCODE_RECORDS
@@ -58,6 +59,7 @@ DIALECTS: Final = (
     LANGSMITH,
     HAYSTACK,
     GENKIT,
+    MASTRA,
     VLLM,
     CONVENTIONS,
 )

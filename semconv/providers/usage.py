@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Final
 
-from msgspec.structs import replace
-
-from ...regulator.events import MAX_TOKENS, MAX_USD, Cost, Extras, SideCall, Usage
-from ..usage import Counts, convert, count
+from ...regulator.events import MAX_TOKENS, MAX_USD, Cost, SideCall, Usage
+from ..usage import Counts, convert, count, with_extras
 from ..values import dig, is_list, is_map, label, number
 
 Body = Mapping[str, Any]
@@ -187,8 +185,7 @@ def _usage(figures: Mapping[str, int], model: str) -> Usage | None:
         return None
     counts = Counts(**{name: amount for name, amount in figures.items() if name in _COUNTS})
     usage = convert(counts, cache_apart=False, model=model)
-    extras = {name: amount for name, amount in figures.items() if amount and name not in _COUNTS}
-    return replace(usage or Usage(), extras=Extras(**extras)) if extras else usage
+    return with_extras(usage, {name: amount for name, amount in figures.items() if name not in _COUNTS})
 
 
 def _counted_in_body(reply: Body, request: Body, model: str, figures: Mapping[str, int]) -> dict[str, int]:

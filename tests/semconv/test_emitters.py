@@ -152,6 +152,11 @@ def test_only_a_real_session_id_names_a_session(attributes, scope, session):
     assert (read(attributes, scope=scope).names or {}).get("session") == session
 
 
+@pytest.mark.parametrize(("given", "provider"), [("groq.chat", "groq"), ("aws.bedrock", "aws.bedrock")])
+def test_mastras_provider_loses_the_name_of_its_api(given, provider):
+    assert read(CHAT | {"mastra.span.type": "model", "gen_ai.provider.name": given}).cost.provider == provider
+
+
 def test_llamaindex_preparing_a_request_is_no_call():
     attributes = {"openinference.span.kind": "LLM", "llm.model_name": "gpt-4o"}
     assert read(attributes, name="OpenAI._prepare_chat_with_tools").cost is None

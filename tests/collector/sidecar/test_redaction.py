@@ -8,6 +8,7 @@ from spanbrake.collector.sidecar.redact import redact
 from spanbrake.semconv import Reader
 
 CAPTURES = sorted((Path(__file__).parents[2] / "data/captures").iterdir())
+RECORDINGS = sorted((Path(__file__).parents[2] / "data/recordings").iterdir())
 PHRASES = [b"A-1042", b"support agent", b"shipped", b"Look up an order"]
 KEY = "sk-" + "Ab1" * 12
 
@@ -44,6 +45,14 @@ def test_strip_keeps_models_usage_sessions_and_users(name):
         assert accounts(redacted(decode_json("traces", line), strip=True)) == accounts(
             decode_json("traces", line)
         )
+
+
+@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
+def test_strip_leaves_no_text_or_command_of_a_framework_or_coding_agent(recording):
+    for file in recording.glob("*.jsonl"):
+        for line in file.read_bytes().splitlines():
+            data = redacted(decode_json(file.stem, line), strip=True).SerializeToString()
+            assert [phrase for phrase in (*PHRASES, b"order.txt", b"missing.txt") if phrase in data] == []
 
 
 def test_strip_takes_text_under_keys_that_no_library_has_used_yet():
