@@ -1,8 +1,9 @@
 """How often the detectors are wrong, beside the noos package on the same data.
 
-    python benchmarks/accuracy.py DATA [runs] [drift]
+    python benchmarks/accuracy.py DATA [runs] [modern] [drift]
 
-DATA holds runs/*.jsonl.gz and drift/*.jsonl.gz. Needs the `bench` extra. Prints Markdown tables.
+DATA holds .jsonl.gz files in runs/, runs-modern/ and drift/.
+Needs the `bench` extra. Prints Markdown tables.
 """
 
 import argparse
@@ -107,6 +108,11 @@ def score_runs(data: Path) -> None:
     table(["Drift warnings", *systems], [["Final answers of successful runs", *rates]])
 
 
+def score_modern(data: Path) -> None:
+    runs = read(data / "runs-modern")
+    stops(runs, {"spanbrake": ours(runs), "noos": [theirs(run) for run in runs]})
+
+
 def score_drift(data: Path) -> None:
     rows = read(data / "drift")
     rows += moved(rows)
@@ -126,12 +132,12 @@ def score_drift(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    scores = {"runs": score_runs, "drift": score_drift}
+    scores = {"runs": score_runs, "modern": score_modern, "drift": score_drift}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="runs or drift; by default both")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="runs, modern or drift; by default all")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - scores.keys():
-        parser.error(f"unknown part {min(unknown)!r}; choose from runs and drift")
+        parser.error(f"unknown part {min(unknown)!r}; choose from runs, modern and drift")
     for part in arguments.parts or scores:
         scores[part](arguments.data)

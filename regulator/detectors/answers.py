@@ -11,7 +11,7 @@ from .decider import Decider, Raised
 from .drift import scope_drift
 from .guardrail import Guardrail
 from .hashes import digest, short
-from .loops.exchanges import Exchange, hash_command
+from .loops.exchanges import Exchange, find_command
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
@@ -74,7 +74,7 @@ class Answers:
     ) -> None:
         """Keep the reply, to be judged for a loop together with the message that follows it."""
         turn, before = state.turn, dialogue.reply
-        reply = dialogue.reply = TextReply(hashed, hash_command(text), origin.start, origin.end)
+        reply = dialogue.reply = TextReply(hashed, short(find_command(text)), origin.start, origin.end)
         if turn is None:
             return
         if dialogue.prompt == turn.text:

@@ -72,11 +72,10 @@ def hash_call(name: str, arguments: str | None) -> int:
     return xxh3_64_intdigest(name.encode("utf-8", "replace") + canonical) >> 32 or 1
 
 
-def hash_command(reply: str) -> int:
-    """The hash of the code in a reply, or 0. Some agents write their actions so, after a fresh thought."""
-    if "```" in reply or "</" in reply or "Action" in reply:
-        return short(found[0]) if (found := _COMMAND.search(reply)) else 0
-    return 0
+def find_command(reply: str) -> str:
+    """The code in a reply, if any. Some agents write their actions so, each after a fresh thought."""
+    found = ("```" in reply or "</" in reply or "Action" in reply) and _COMMAND.search(reply)
+    return found[0] if found else ""
 
 
 def string_values(arguments: str | None) -> list[str]:

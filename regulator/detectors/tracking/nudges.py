@@ -8,7 +8,7 @@ import re
 
 from ...config.detectors import LoopRule
 from ...events import SECOND, TurnStart
-from ..loops.exchanges import Exchange
+from ..loops.exchanges import Exchange, find_command
 from ..loops.history import RoundHistory
 from ..state import DetectorState
 from .records import Dialogue, TextReply, Turn
@@ -80,8 +80,7 @@ def _add_exchange(
     history: RoundHistory, reply: TextReply, turn: Turn, event: TurnStart | None, rule: LoopRule
 ) -> None:
     if event and reply.command:
-        said = event.history[-1] if event.history else ""
-        code = said[said.find("```") :] if "```" in said else None
+        code = find_command(event.history[-1]) if event.history else None
         add_output(history, reply, code, event.text, turn.start, rule)
         return
     call = reply.command or reply.text or 1
