@@ -1,7 +1,6 @@
 """Opening what earlier releases stored."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
 
 from ..policy import Policy
 from ..stores import Store
@@ -16,10 +15,16 @@ def migrated(store: Store, policy: Policy, clock: Callable[[], int]) -> Store:
         # Few starts need these modules.
         from . import budgets, sessions, traces
         from .conversion import Conversion
+        from .history import Backfill
 
         conversion = Conversion(old, policy, clock())
+        history = Backfill(conversion)
         # Budgets come first, as the others need to know what each is kept by.
-        return chain(*(part.convert(conversion) for part in (budgets, sessions, traces)), conversion.damaged)
+        yield from budgets.convert(conversion)
+        yield from sessions.convert(conversion, history)
+        yield from traces.convert(conversion, history)
+        yield from history.flush()
+        yield from conversion.damaged
 
     if isinstance(store, DurableStore):
         store.backend.migrate_with(convert, clock())

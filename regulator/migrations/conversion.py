@@ -11,6 +11,7 @@ from ..events import SECOND
 from ..policy import Policy
 from ..stores.backend import OldRecords, WriteTuple
 from ..stores.table import R, Table, encode
+from ..stores.transaction import Transaction
 
 _log = logging.getLogger("spanbrake")
 
@@ -47,3 +48,9 @@ class Conversion:
         kept, ranking, rank = table.place(record, self.lifetimes)
         if kept != 0:
             yield table.prefix + key, encode(record), ttl, ranking, rank
+
+    def writes(self, tx: Transaction, span_seconds: int = 0) -> Iterator[WriteTuple]:
+        """All that was put in a transaction. Spans are kept for at least `span_seconds`."""
+        tx.lifetimes = replace(self.lifetimes, spans=max(self.lifetimes.spans, span_seconds))
+        for records, changes in tx.finish().tables:
+            yield from ((records.table.prefix + change[0], *change[1:]) for change in changes if change[1])

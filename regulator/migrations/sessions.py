@@ -18,6 +18,7 @@ from ..stores.table import Table
 from .conversion import Conversion
 from .detector_state import from_format_1
 from .format_1 import OldSession
+from .history import Backfill
 
 _UNCHANGED: tuple[tuple[str, Any, Table[Any]], ...] = (
     ("ss:", list[Step], STEPS.table),
@@ -29,9 +30,10 @@ _UNCHANGED: tuple[tuple[str, Any, Table[Any]], ...] = (
 _log = logging.getLogger("spanbrake")
 
 
-def convert(conversion: Conversion) -> Iterator[WriteTuple]:
+def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
     for id, old, ttl in conversion.scan("s:", OldSession):
         yield from conversion.write(SESSIONS, id, _session(conversion, old), ttl)
+        yield from history.add_session(old)
     for prefix, kind, table in _UNCHANGED:
         for key, record, ttl in conversion.scan(prefix, kind):
             yield from conversion.write(table, key, record, ttl)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from msgspec.structs import replace
-
 from ..budgets.rule import UNATTRIBUTED
 from ..events import SESSION, USER, Cost, Usage
 from ..ledger.incoming import MODEL_CALL
@@ -34,6 +32,7 @@ from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .conversion import Conversion
 from .format_1 import OldBooking, OldEntry, OldIndex, OldNode, OldTrace
+from .history import Backfill
 
 _TRACE_ID_LENGTH, _SPAN_ID_LENGTH = 32, 16
 _SPANS_IN_MEMORY = 256
@@ -41,8 +40,8 @@ _MAX_AGENTS = 256
 _MAX_LOGGED_EVENTS = 1024
 
 
-def convert(conversion: Conversion) -> Iterator[WriteTuple]:
-    converter = _TraceConverter(conversion)
+def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
+    converter = _TraceConverter(conversion, history)
     for id, old, ttl in conversion.scan("t:", OldTrace):
         yield from converter.trace(id, old, ttl or 0)
     for id, heard, ttl in conversion.scan("w:", int):
@@ -72,8 +71,8 @@ def _by_minute(counts: str, index: ReportIndex) -> dict[str, ReportIndex]:
 
 
 class _TraceConverter:
-    def __init__(self, conversion: Conversion) -> None:
-        self._conversion = conversion
+    def __init__(self, conversion: Conversion, history: Backfill) -> None:
+        self._conversion, self._history = conversion, history
         self._old_node = lru_cache(1024)(self._read_node)
 
     def trace(self, id: str, old: OldTrace, ttl: int) -> Iterator[WriteTuple]:
@@ -89,13 +88,13 @@ class _TraceConverter:
             yield from conversion.write(BY_PARENT, f"{id}:{parent}", self.index(index), index_ttl)
         # An id that a caller made up can be the start of another.
         for _, node, _ in conversion.scan("n:" + id, OldNode) if old.dormant is None else ():
-            if node.trace == id:
-                self._add(tx, trace, old, node)
+            if node.trace == id and (charge := self._add(tx, trace, old, node).charge):
+                yield from self._history.add_charge(charge)
             if len(tx[OVERFLOW]) >= _SPANS_IN_MEMORY:
-                yield from self._writes(tx, ttl)
+                yield from conversion.writes(tx, ttl)
                 tx = Transaction(None)
         Traces(tx).records[id] = trace
-        yield from self._writes(tx, ttl)
+        yield from conversion.writes(tx, ttl)
 
     def index(self, old: OldIndex) -> ReportIndex:
         spans, authoritative = (
@@ -104,7 +103,7 @@ class _TraceConverter:
         )
         return ReportIndex(spans, authoritative)
 
-    def _add(self, tx: Transaction, trace: TraceRecord, old: OldTrace, node: OldNode) -> None:
+    def _add(self, tx: Transaction, trace: TraceRecord, old: OldTrace, node: OldNode) -> SpanRecord:
         span = self._span(old, node)
         if trace.overflows:
             tx[OVERFLOW][f"{trace.id}:{span.id}"] = span
@@ -121,6 +120,7 @@ class _TraceConverter:
             Traces(tx).await_end(trace, span.id)
         if span.charge and span.cost and span.cost.operation == "agent" and not span.covers & METERED:
             trace.agents = (*trace.agents[-_MAX_AGENTS:], span.id)
+        return span
 
     def _span(self, trace: OldTrace, node: OldNode) -> SpanRecord:
         span = SpanRecord(
@@ -214,12 +214,6 @@ class _TraceConverter:
 
     def _read_node(self, key: str) -> OldNode | None:
         return self._conversion.get("n:" + key, OldNode)
-
-    def _writes(self, tx: Transaction, ttl: int) -> Iterator[WriteTuple]:
-        lifetimes = self._conversion.lifetimes
-        tx.lifetimes = replace(lifetimes, spans=max(lifetimes.spans, ttl))
-        for records, changes in tx.finish().tables:
-            yield from ((records.table.prefix + change[0], *change[1:]) for change in changes if change[1])
 
 
 def _logs(node: OldNode) -> LogRecords | None:

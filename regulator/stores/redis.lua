@@ -115,4 +115,9 @@ function operations.release(token)
   return redis.call('GET', KEYS[2]) == token and redis.call('DEL', KEYS[2])
 end
 
+-- KEYS: the format, and the keys to delete.
+function operations.delete()
+  for number = 2, #KEYS do redis.call('DEL', KEYS[number]) end
+end
+
 return operations[ARGV[2]](unpack(ARGV, 3))

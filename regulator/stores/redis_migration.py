@@ -90,29 +90,42 @@ class RedisMigration:
     def _take_turn(self) -> None:
         """Raises `FormatChangedError` if it is another process's turn."""
         if self._state != "cleaning":
+            abandoned = self._state != "1"
             self._advance(f"copying {self._token}")
+            if abandoned:
+                self._server.ask(self._delete_copies)
             _log.warning("%s: migrating the ledger from format 1 to format %d", self._server.name, FORMAT)
             self._server.ask(self._list_old_keys)
-            writes = iter(self._convert(self))
-            while some := list(islice(writes, _STEP)):
-                self._keys().commit({}, some, secrets.randbits(62) or 1)
-                self._keep_lease()
+            self._copy()
         self._advance("cleaning")
         self._server.ask(self._delete_old_keys)
         self._advance(str(FORMAT))
 
+    def _copy(self) -> None:
+        writes = iter(self._convert(self))
+        while some := list(islice(writes, _STEP)):
+            self._keys().commit({}, some, secrets.randbits(62) or 1)
+            self._keep_lease()
+
+    def _delete_copies(self, client: Any) -> None:
+        """A new attempt need not write the same keys, so what the last one left could be counted twice."""
+        keys = self._keys()
+        for found in self._matching(client, keys.prefix):
+            names = [key.decode().removeprefix(keys.prefix) for key in found]
+            keys.run("delete", [name for name in names if name != "migrator"])
+
     def _list_old_keys(self, client: Any) -> None:
-        for keys in self._matching(client, "record:"):
+        for keys in self._matching(client, self._server.prefix + "record:"):
             client.zadd(self._sorted, {key.removeprefix(self._old): 0 for key in keys})
 
     def _delete_old_keys(self, client: Any) -> None:
         for kind in ("record:", "ranking:"):
-            for keys in self._matching(client, kind):
+            for keys in self._matching(client, self._server.prefix + kind):
                 client.unlink(*keys)
         client.unlink(self._server.prefix + "expiries", self._sorted)
 
-    def _matching(self, client: Any, kind: str) -> Iterator[list[bytes]]:
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._server.prefix + kind) + "*"
+    def _matching(self, client: Any, prefix: str) -> Iterator[list[bytes]]:
+        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
         for node in primaries(client):
             cursor: int | None = None
             while cursor != 0:

@@ -50,7 +50,7 @@ def comparable(regulator):
     found = readings(regulator)
     for session in found["sessions"]:
         session["steps"] = [step | {"trace_id": "", "span_id": ""} for step in session["steps"]]
-    return found
+    return found | {"history": regulator.spend("all", by="user,model")["rows"]}
 
 
 def migrator(url, target, name, calls, signal_number):
@@ -103,6 +103,7 @@ def test_kills_at_each_step_on_valkey_lose_nothing_and_leave_no_old_key(url, who
     steps = [
         (RedisMigration, "_advance", 1, b"copying"),
         (RedisKeys, "commit", 3, b"copying"),
+        (RedisMigration, "_copy", 1, b"copying"),
         (redis.Redis, "unlink", 1, b"cleaning"),
     ]
     with redis.Redis.from_url(url) as client:
@@ -190,6 +191,35 @@ def test_damaged_record_is_named_and_set_aside_and_the_rest_is_migrated(url, cap
     assert "'s:odd' is damaged" in caplog.text
     with closing(sqlite.SqliteBackend(path)) as backend:
         assert backend.read(["damaged:s:odd"])["damaged:s:odd"][1] == b"scribble"
+
+
+@either_store
+def test_history_starts_with_the_remembered_calls_and_follows_their_corrections(url):
+    with opened(url) as regulator:
+        regulator.ingest([span(1, trace=5, seconds=4000, **owner("large"))])
+        report = regulator.spend("all", by="user")
+        sessions = regulator.sessions(limit=1000)
+    costs = {row["user"]: row["cost_usd"] for row in report["rows"]}
+    # Traces 2, 3 and 9 have named no user.
+    assert (costs["large"], costs["long"], costs[None]) == ("2", "40", "0.511")
+    assert Decimal(report["totals"]["cost_usd"]) == sum(Decimal(each["cost_usd"]) for each in sessions)
+    assert report["totals"]["llm_calls"] == 530
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_spend_whose_spans_have_expired_enters_the_history_as_approximate(url):
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db, db:
+        # The 40 calls from 2 to 41 cost $0.10 each, but for two of $0.60.
+        db.executemany("DELETE FROM records WHERE key = ?", [(f"n:{6:032x}{n:016x}",) for n in range(2, 42)])
+    with opened(url) as regulator:
+        whole = regulator.spend("all", where={"user": "long"})
+        by_tenant = regulator.spend("all", by="tenant.id", where={"user": "long"})
+    assert (whole["totals"]["cost_usd"], whole["totals"]["llm_calls"], whole["approximate"]) == (
+        "40",
+        300,
+        True,
+    )
+    assert {row["tenant.id"]: row["cost_usd"] for row in by_tenant["rows"]} == {"long": "35", None: "5"}
 
 
 def test_old_keys_that_are_spread_over_a_cluster_are_found(tmp_path, whole):

@@ -1,0 +1,78 @@
+"""Spend history for a ledger that had none.
+
+Calls whose spans are still remembered enter it exactly, so that a later correction finds them. What else a
+session spent is put at the session's start and marked approximate. That remainder is stored as the session's
+totals and, apart from them, the negative of each exact call, so that no session need be held in memory.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ..budgets.rule import MODEL
+from ..events import SERVICE, SESSION, USER
+from ..history.recording import Recorder, append
+from ..history.records import QUARTER, Counters, Spend
+from ..history.series import APPROXIMATE, series_key
+from ..ids import bounded
+from ..sessions.session import OTHER
+from ..stores.backend import WriteTuple
+from ..stores.transaction import Transaction
+from ..updates import CostUpdate
+from .conversion import Conversion
+from .format_1 import OldSession
+
+_HELD = 2000
+
+
+class Backfill:
+    """Each `add` gives the writes that are due, and `flush` the rest."""
+
+    def __init__(self, conversion: Conversion) -> None:
+        self._conversion = conversion
+        self._by_session = SESSION in conversion.policy.config.history.attributes
+        self._old_session = lru_cache(64)(self._read_session)
+        self._charges: list[CostUpdate] = []
+        self._approximate: list[tuple[int, str, Counters]] = []
+
+    def add_session(self, session: OldSession) -> Iterator[WriteTuple]:
+        for model, totals in session.models.items():
+            counters = Counters(**{name: getattr(totals, name) for name in totals.__struct_fields__})
+            self._add_approximate(session, model, counters)
+        return self._due()
+
+    def add_charge(self, charge: CostUpdate) -> Iterator[WriteTuple]:
+        self._charges.append(charge)
+        if session := self._old_session(charge.session):
+            usage = charge.usage
+            counters = Counters(
+                charge.pico, charge.calls, usage.input_tokens, usage.cache_read_tokens,
+                usage.cache_write_tokens, usage.output_tokens, usage.reasoning_tokens, charge.unpriced,
+                charge.unmetered, bool(charge.error), charge.estimated_pico,
+            )  # fmt: skip
+            model = charge.model if charge.model in session.models else OTHER
+            self._add_approximate(session, model, Counters(*(-count for count in counters)))
+        return self._due()
+
+    def flush(self) -> Iterator[WriteTuple]:
+        tx, quarters = Transaction(None), defaultdict[int, Spend](Spend)
+        Recorder.of(tx, by_session=self._by_session).charges += self._charges
+        for quarter, series, counters in self._approximate:
+            quarters[quarter].add(series, counters)
+        append(tx, quarters)
+        self._charges, self._approximate = [], []
+        yield from self._conversion.writes(tx)
+
+    def _add_approximate(self, session: OldSession, model: str, counters: Counters) -> None:
+        names = {SERVICE: bounded(session.service), USER: session.user, MODEL: bounded(model)}
+        if self._by_session:
+            names[SESSION] = session.id
+        self._approximate.append(
+            (session.started // QUARTER, series_key(names | {APPROXIMATE: "1"}), counters)
+        )
+
+    def _due(self) -> Iterator[WriteTuple]:
+        return self.flush() if len(self._charges) + len(self._approximate) >= _HELD else iter(())
+
+    def _read_session(self, id: str) -> OldSession | None:
+        return self._conversion.get("s:" + id, OldSession)
