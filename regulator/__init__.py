@@ -42,7 +42,7 @@ from .pipeline import Verdict
 from .session_records import totals
 from .stores import StoreError, StoreUnavailableError
 from .text import estimate_tokens, mask
-from .updates import CostUpdate, DecisionUpdate, Measure, ToolUpdate, Update
+from .updates import CostUpdate, DecisionUpdate, FindingUpdate, Measure, ToolUpdate, Update
 
 __all__ = [
     "Admission",
@@ -65,6 +65,7 @@ __all__ = [
     "Event",
     "Extras",
     "Finding",
+    "FindingUpdate",
     "GuardrailBlock",
     "Headroom",
     "LoopWarn",

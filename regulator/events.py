@@ -130,6 +130,8 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """What a library such as LiteLLM worked out from its own price table."""
     side_calls: tuple[SideCall, ...] = ()
     """Billed with this call, each at its own model's price. Their tokens are not in `usage`."""
+    cache_reported: bool = False
+    """The report has a figure for cache reads, so that 0 means none and not unknown."""
 
     def __post_init__(self) -> None:
         if self.usd is None and self.billed_usd is None and self.library_usd is None:

@@ -21,6 +21,7 @@ from .history.recording import Recorder
 from .ledger import Charge, Ledger, LedgerEntry, SessionMerge, SpanRecord
 from .policy import Policy
 from .runtime import log_once
+from .sessions.findings import Findings
 from .sessions.session import SESSIONS, Session
 from .sessions.tracking import Sessions
 from .stores import StoreError, Transaction
@@ -49,6 +50,7 @@ class Pipeline:
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
         self._history = Recorder.of(tx, by_session=SESSION in policy.config.history.attributes)
+        self._findings = Findings(tx, self.ledger, policy.prices, self._history)
         self._memories = tx[MEMORIES]
         self.now, self.carried = 0, False
         """With `carried` as in `DecisionUpdate`."""
@@ -177,6 +179,7 @@ class Pipeline:
         self.sessions.add_call(session, charge)
         self._history.charges.append(charge)
         self.updates.append(charge)
+        self._findings.add(session, charge, first, self.updates)
         if not (self.policy.rules and (decisions := self.budgets.add(charge, session.budgets, first=first))):
             return []
         cause = (charge.trace_id, charge.span_id, charge.time + charge.duration)

@@ -9,6 +9,8 @@ from msgspec.structs import asdict
 from .budgets.decisions import figure
 from .decisions import iso_time, strictest
 from .events import SERVICE, SESSION, USER
+from .history.causes import Finding, finding
+from .history.records import Avoidable
 from .money import to_pico, usd_text
 from .pipeline import Pipeline
 from .sessions.session import DECISIONS, STEPS, ModelTotals, Session, Step
@@ -53,6 +55,7 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
         "latency_ms": (session.duration + sum(tool.duration for tool in session.tools.values())) / 1e6,
         "models": {name: _usage(used) for name, used in models.items()},
         "tools": tools,
+        "findings": _findings(session),
         "cap": _cap(pipeline, session),
         "standing": now.to_dict(content=content),
         "decisions": [decision.to_dict(content=content) for decision in decisions],
@@ -98,6 +101,18 @@ def _usage(used: ModelTotals) -> dict[str, Any]:
     counts["cost_usd"] = usd_text(counts.pop("pico"))
     counts["estimated_usd"] = usd_text(counts.pop("estimated_pico"))
     return counts
+
+
+def _findings(session: Session) -> list[Finding]:
+    ranked = sorted(session.findings, key=lambda totals: -totals.pico)
+    return [
+        finding(
+            f"{kind}:{tool}", session.service, agent, model, Avoidable(totals.pico, totals.calls, session.id)
+        )
+        for totals in ranked
+        if totals.pico > 0
+        for kind, agent, model, tool in [totals.about]
+    ]
 
 
 def _cap(pipeline: Pipeline, session: Session) -> dict[str, Any] | None:

@@ -116,4 +116,4 @@ class DecisionUpdate(Struct, frozen=True):
     """False where no span in hand could take its event, so that it needs a linked span."""
 
 
-Update = CostUpdate | ToolUpdate | Measure | DecisionUpdate
+Update = CostUpdate | FindingUpdate | ToolUpdate | Measure | DecisionUpdate

@@ -99,6 +99,7 @@ def read_call(
         billed_usd=dollars(fields.billed_usd) if fields.billed_usd else None,
         library_usd=dollars(fields.library_usd) if fields.library_usd else None,
         side_calls=fields.side_calls,
+        cache_reported=fields.cache_reported,
     )
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"

@@ -38,6 +38,7 @@ class Ledger:
     def __init__(self, tx: Transaction, rules: LedgerRules) -> None:
         self._tx, self._rules = tx, rules
         self._traces = traces = Traces(tx)
+        self.find_span = traces.find_anywhere
         self._attribution = Attribution(tx, traces, rules.inherited)
         self._pairing = Pairing(tx, traces)
         self._charging = Charging(tx, traces, self._attribution, rules)

@@ -93,6 +93,8 @@ class SpanRecord(Struct, array_like=True, gc=False):
     """With `shown_pico`, what was added to the span, so that a resend gets the same."""
     match: str = ""
     """As `Observation.match`."""
+    avoidable: tuple[tuple[str, str, int], ...] = ()
+    """What findings claim of its charge: for each, the kind, the tool and picodollars."""
 
     @property
     def cause(self) -> str:

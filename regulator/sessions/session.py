@@ -8,6 +8,7 @@ from ..budgets.session_budgets import SessionBudgets
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState
 from ..events import SECOND
+from ..history.conversations import Conversation
 from ..money import PICO
 from ..stores.paged_list import PagedList, Pages
 from ..stores.table import MIB, Lifetimes, Placement, Table
@@ -43,6 +44,13 @@ class ToolTotals(Struct, array_like=True, gc=False):
     calls: int = 0
     errors: int = 0
     """With `calls`, the best count from all sources."""
+
+
+class FindingTotals(Struct, array_like=True, gc=False):
+    about: tuple[str, str, str, str]
+    """The kind, agent, model and tool."""
+    pico: int = 0
+    calls: int = 0
 
 
 class Step(Struct, frozen=True, array_like=True, gc=False):
@@ -83,6 +91,8 @@ class Session(Struct, omit_defaults=True, gc=False):
     """An operator's stop, which stands until it is lifted."""
     steps: PagedList[Step] = field(default_factory=PagedList[Step])
     decisions: PagedList[AnyDecision] = field(default_factory=PagedList[AnyDecision])
+    conversations: list[Conversation] = []
+    findings: list[FindingTotals] = []
     budgets: SessionBudgets = field(default_factory=SessionBudgets)
     detectors: DetectorState = field(default_factory=DetectorState)
 

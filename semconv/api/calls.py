@@ -187,6 +187,8 @@ class CallOutcome(UsageCounts):
     """A library's estimate, which only stands in for a model with no known price."""
     side_calls: list[SideCounts] = Field([], fail_fast=True, max_length=100)
     """What other models used within the call, such as an advisor."""
+    cache_reported: bool = False
+    """The provider gave a figure for cache reads, so that 0 means none and not unknown."""
     host: Name = ""
     region: Name = ""
     operation: Literal["chat", "embeddings"] = "chat"

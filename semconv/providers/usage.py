@@ -124,6 +124,7 @@ def reply_cost(
         billed_usd=billed,
         library_usd=estimated,
         side_calls=tuple(_side_calls(reply, stated, request)),
+        cache_reported=_states_cache_reads(stated, _FIELDS),
     )
 
 
@@ -164,6 +165,15 @@ def _collect(stated: Body, table: _Table, figures: dict[str, int], faults: list[
                 figures[field] = max(count(value, faults), figures.get(field, 0))
             elif is_map(value):
                 _collect(value, field, figures, faults)
+
+
+def _states_cache_reads(stated: Body, table: _Table) -> bool:
+    """Whether a usage object has a figure for cache reads, be it zero."""
+    return any(
+        field == "cache_read" or (isinstance(field, Mapping) and _states_cache_reads(_object(value), field))
+        for key, value in stated.items()
+        if value is not None and (field := table.get(key))
+    )
 
 
 def _gemini_figures(stated: Body, faults: list[str]) -> dict[str, int]:
