@@ -166,6 +166,7 @@ def play(providers, script, service, has_user, _):
     run, user = Run(providers, service), random.randrange(8)
     names = {
         "gen_ai.conversation.id": f"{script.__name__}-{uuid.uuid4().hex[:8]}",
+        "gen_ai.agent.name": f"{service}-agent",
         "tenant.id": ("acme", "globex", "initech")[user % 3],
     }
     with run.span("invoke_agent", service, names | ({"user.id": f"user-{user}"} if has_user else {})) as root:

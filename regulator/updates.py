@@ -88,6 +88,11 @@ class FindingUpdate(Struct, frozen=True, gc=False):
     pico: int
     charge: CostUpdate
 
+    @property
+    def service(self) -> str:
+        """The service that made the call."""
+        return self.charge.service
+
 
 class ToolUpdate(Struct, frozen=True, gc=False):
     """How a session's counts for one tool changed."""

@@ -47,6 +47,7 @@ TOKEN_TYPES: Final = ("input", "cache_read", "cache_write", "output", "reasoning
 """They do not overlap, so they add up: `input` leaves out the cache and `output` leaves out reasoning."""
 
 _MODEL = ("service", "provider", "model")
+_AGENT = ("service", "agent")
 _BUDGET = ("budget", "per", "key", "unit", "shadow")
 _SIGNALS = ("traces", "logs", "metrics")
 _TENTHS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -66,6 +67,15 @@ ATTRIBUTED = _declare("counter", "calls.attributed", "{call}",
 CALL_ERRORS = _declare("counter", "call.errors", "{call}", "Failed model calls.", *_MODEL, "error")
 CALL_DURATION = _declare("histogram", "call.duration", "s", "Duration of model calls.", *_MODEL,
     buckets=(0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256))
+
+AGENT_COST = _declare("counter", "agent.cost.usd", USD, "Cost of each agent's calls with a known price.",
+    *_AGENT)
+AGENT_INPUT = _declare("counter", "agent.input_tokens", "{token}",
+    "Each agent's input tokens, with those that were read from the cache or written to it.", *_AGENT)
+AGENT_CACHE_READ = _declare("counter", "agent.cache_read_tokens", "{token}",
+    "Each agent's input tokens that were read from the cache.", *_AGENT)
+AVOIDABLE = _declare("counter", "avoidable.usd", USD, "The estimated cost of findings, by their kind.",
+    *_AGENT, "kind")
 
 TOOL_CALLS = _declare("counter", "tool.calls", "{call}", "Tool calls, each counted once.", "service", "tool")
 TOOL_ERRORS = _declare("counter", "tool.errors", "{call}", "Failed tool calls.", "service", "tool")

@@ -12,6 +12,7 @@ from opentelemetry.metrics import MeterProvider
 from ...regulator import (
     CostUpdate,
     DecisionUpdate,
+    FindingUpdate,
     Measure,
     Observation,
     Regulator,
@@ -207,14 +208,19 @@ class Metrics:
 
     def _add_others(self, updates: list[Update]) -> None:
         tools: list[ToolUpdate] = []
+        avoidable: defaultdict[LabelSet, int] = defaultdict(int)
         measures: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
         for update in updates:
             if type(update) is ToolUpdate:
                 tools.append(update)
             elif type(update) is Measure:
                 measures[update.name, update.service].append(update.value)
+            elif type(update) is FindingUpdate:
+                avoidable[update.service, update.charge.agent, update.kind] += update.sign * update.pico
             elif type(update) is DecisionUpdate:
                 self._add_decision(update)
+        for labels, pico in avoidable.items():
+            self._counters[m.AVOIDABLE].add(labels, pico)
         for tool, times in Counter(tools).items():
             self._counters[m.TOOL_CALLS].add((tool.service, tool.tool), times * tool.calls)
             self._counters[m.TOOL_ERRORS].add((tool.service, tool.tool), times * tool.errors)

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from ...regulator import Cost, CostUpdate, Regulator, Usage
-from ...regulator.events import SECOND
+from ...regulator.events import AGENT, SECOND
 from ...semconv import metrics as m
 from .config import MetricsSettings
 from .labels import LabelSet, LabelValues
@@ -18,6 +18,7 @@ MAX_HELD: Final = 10_000
 _MAX_RATES: Final = 1000
 # A row holds the tokens of each type, then the cost of each type, then these.
 _UNTYPED: Final = (m.CALLS, m.ATTRIBUTED, m.SAVED, m.ESTIMATED, m.UNPRICED, m.UNMETERED)
+_BY_AGENT: Final = (m.AGENT_COST, m.AGENT_INPUT, m.AGENT_CACHE_READ)
 _TYPES: Final = len(m.TOKEN_TYPES)
 _AMOUNTS: Final = attrgetter("pico", "calls", "saved_pico", "estimated_pico", "unpriced", "unmetered")
 # A thousand tokens of each type, to learn its list price.
@@ -31,7 +32,7 @@ _SAMPLES: Final = (
 
 
 class SpendTotals:
-    """Cost, tokens and calls by service, provider and model.
+    """Cost, tokens and calls by service, provider and model, and a few of them by agent.
 
     A provisional charge, which a better report may soon replace, is held back for `settings.hold`.
     """
@@ -46,6 +47,7 @@ class SpendTotals:
     ) -> None:
         width = 2 * _TYPES + len(_UNTYPED)
         self._table = SeriesTable(m.CALLS.labels, width, label_values, settings.max_label_sets)
+        self._agents = SeriesTable(m.AGENT_COST.labels, len(_BY_AGENT), label_values, settings.max_label_sets)
         self._regulator, self._errors, self._durations = regulator, errors, durations
         self._hold = int(settings.hold * SECOND)
         self._held: OrderedDict[str, tuple[int, CostUpdate]] = OrderedDict()
@@ -89,6 +91,8 @@ class SpendTotals:
             yield metric, {(*key, name): row[column] for key, row in rows for column, name in types}
         for column, metric in enumerate(_UNTYPED, 2 * _TYPES):
             yield metric, {key: row[column] for key, row in rows}
+        for column, metric in enumerate(_BY_AGENT):
+            yield metric, {key: row[column] for key, row in self._agents.rows.items()}
 
     def _pop_due(self, now: int | None) -> Iterator[CostUpdate]:
         held = self._held
@@ -105,16 +109,20 @@ class SpendTotals:
         return [] if replace(held, sign=-1) == update else [held, update]
 
     def _count(self, updates: Iterable[CostUpdate], *, timed: bool) -> None:
-        groups: defaultdict[tuple[str, str, str, str, int, bool, bool], list[CostUpdate]] = defaultdict(list)
+        groups: defaultdict[tuple[object, ...], list[CostUpdate]] = defaultdict(list)
         for u in updates:
-            groups[u.service, u.provider, u.model, u.error, u.sign, not u.user, not u.pico].append(u)
+            agent = u.names.get(AGENT)
+            groups[u.service, agent, u.provider, u.model, u.error, u.sign, not u.user, not u.pico].append(u)
         for group in groups.values():
             first = group[0]
             # A mistyped model is refused or unpriced, so it costs nothing.
             key = self._table.key((first.service, first.provider, first.model), suspect_model=not first.pico)
-            row = self._table.rows[key]
-            for column, amount in enumerate(self._sum(group)):
-                row[column] += first.sign * amount
+            sums = self._sum(group)
+            by_agent = (sum(sums[_TYPES : 2 * _TYPES]), sum(sums[:3]), sums[1])
+            agent_row = self._agents.rows[self._agents.key((first.service, first.agent))]
+            for row, amounts in ((self._table.rows[key], sums), (agent_row, by_agent)):
+                for column, amount in enumerate(amounts):
+                    row[column] += first.sign * amount
             if first.error:
                 self._errors.add((*key, first.error), first.sign * sum(u.calls for u in group))
             if timed and (seconds := [u.seconds for u in group if u.calls and u.seconds > 0]):

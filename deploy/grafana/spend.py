@@ -8,6 +8,8 @@ USD = "currencyUSD"
 FULLNESS = ("green", 0.8, "orange", 1, "red")
 BUDGET = "budget, key"
 BUDGET_NAME = "{{budget}}: {{key}}"
+AGENT = "service, agent"
+AGENT_NAME = "{{service}}: {{agent}}"
 
 # A cap of zero has no share.
 budget_used = f"max by ({BUDGET}) ({series(m.BUDGET_SPENT)} / ({series(m.BUDGET_LIMIT)} > 0))"
@@ -99,6 +101,32 @@ ROWS = {
             {"{{type}}": rate(m.TOKENS, by="type")},
             stacked=True,
             width=8,
+        ),
+    ],
+    "Agents, and what was avoidable": [
+        bars(
+            "Spend by agent",
+            "Cost in the time range, for all models. `unknown` stands for calls under no named agent.",
+            USD,
+            AGENT_NAME,
+            f"sort_desc(topk(10, {total(m.AGENT_COST, by=AGENT)} > 0))",
+        ),
+        lines(
+            "Cache rate by agent",
+            "The share of input tokens that were read from the cache, for all models. It is 0 "
+            "where the spans have no cache figures.",
+            SHARE,
+            {AGENT_NAME: f"{rate(m.AGENT_CACHE_READ, by=AGENT)} / {rate(m.AGENT_INPUT, by=AGENT)}"},
+            width=8,
+        ).max(1),
+        bars(
+            "Avoidable spend by cause",
+            "An estimate for the time range, for all models. `spanbrake report` names the agent, "
+            "an example session and the fix.",
+            USD,
+            "{{kind}}",
+            f"sort_desc({total(m.AVOIDABLE, by='kind')} > 0)",
+            ("orange",),
         ),
     ],
     "Budgets": [

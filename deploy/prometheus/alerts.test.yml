@@ -43,6 +43,26 @@ tests:
           - exp_labels: {severity: warning, service: spiking}
             exp_annotations: {summary: "spiking burns $60 an hour, over three times its usual rate."}
 
+  - name: a cache rate that collapses fires; a steady one, one that was always low and a quiet agent do not
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_agent_input_tokens_total{service="s", agent="lost"}', values: 0+100000x160}
+      - {series: 'spanbrake_agent_cache_read_tokens_total{service="s", agent="lost"}', values: 0+90000x120 10810000+10000x39}
+      - {series: 'spanbrake_agent_input_tokens_total{service="s", agent="steady"}', values: 0+100000x160}
+      - {series: 'spanbrake_agent_cache_read_tokens_total{service="s", agent="steady"}', values: 0+90000x160}
+      - {series: 'spanbrake_agent_input_tokens_total{service="s", agent="low"}', values: 0+100000x160}
+      - {series: 'spanbrake_agent_cache_read_tokens_total{service="s", agent="low"}', values: 0+10000x120 1200000x39}
+      - {series: 'spanbrake_agent_input_tokens_total{service="s", agent="quiet"}', values: 0+1000x160}
+      - {series: 'spanbrake_agent_cache_read_tokens_total{service="s", agent="quiet"}', values: 0+900x120 108000x39}
+    alert_rule_test:
+      - {alertname: SpanbrakeCacheRateCollapsed, eval_time: 120m}
+      - alertname: SpanbrakeCacheRateCollapsed
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: s, agent: lost}
+            exp_annotations:
+              summary: Agent lost of s reads only 10% of its input from the cache. Run spanbrake report --since 1h.
+
   - name: breaks add up over replicas to a storm; an odd break does not
     interval: 1m
     input_series:

@@ -26,6 +26,22 @@ groups:
         annotations:
           summary: '{{ $labels.service }} burns ${{ $value | printf "%.0f" }} an hour, over three times its usual rate.'
 
+      # An agent is judged only if it read most of its input from the cache before, and is still busy.
+      - alert: SpanbrakeCacheRateCollapsed
+        expr: |
+          sum by (service, agent) (rate(spanbrake_agent_cache_read_tokens_total[15m]))
+            / sum by (service, agent) (rate(spanbrake_agent_input_tokens_total[15m]))
+          < 0.5 * (
+            sum by (service, agent) (rate(spanbrake_agent_cache_read_tokens_total[1d] offset 30m))
+              / sum by (service, agent) (rate(spanbrake_agent_input_tokens_total[1d] offset 30m)) > 0.5
+          )
+          and
+          sum by (service, agent) (increase(spanbrake_agent_input_tokens_total[15m])) > 250000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Agent {{ $labels.agent }} of {{ $labels.service }} reads only {{ $value | humanizePercentage }} of its input from the cache. Run spanbrake report --since 1h.'
+
       - alert: SpanbrakeBreakStorm
         expr: sum by (reason) (increase(spanbrake_breaks_total[10m])) > 10
         for: 2m

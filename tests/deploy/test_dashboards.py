@@ -137,6 +137,9 @@ def test_under_traffic_every_panel_has_data_and_agrees_with_the_ledger(tmp_path)
         assert shown("Spend") > 1
         assert shown("Spend") == spent(sessions)
         assert shown("Spend", "coding") == spent(each for each in sessions if each["service"] == "coding")
+        assert shown("Spend by agent") == spent(sessions)
+        findings = [{"cost_usd": found["usd"]} for record in sessions for found in record["findings"]]
+        assert shown("Avoidable spend by cause") == spent(findings)
         assert shown("Model calls") == sum(record["llm_calls"] for record in sessions)
         assert shown("Unpriced share") == pytest.approx(1 / shown("Model calls"))
         assert shown("Sessions stopped now") == shown("Circuit breaks") == 3

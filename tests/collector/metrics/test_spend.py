@@ -186,3 +186,17 @@ def test_in_any_order_counters_never_fall_and_end_at_the_ledger(bench, seed):
     assert seen.sum("cost_usd_total") == pytest.approx(float(ledger["cost_usd"]), rel=1e-12)
     assert seen.sum("tokens_total") == ledger["input_tokens"]
     assert seen.sum("calls_total") == seen.sum("call_duration_seconds_count") == ledger["llm_calls"]
+
+
+def test_spend_cache_reads_and_avoidable_spend_are_counted_under_an_agent_that_is_named_late(bench):
+    for reads in (0, 200_000):
+        usage = Usage(MILLION + reads, 0, reads, MILLION)
+        bench.send(usage, trace=1, parent=ROOT, cache_reported=True)
+        bench.wait(10)
+    bench.send(trace=1, span=ROOT, seconds=60, names={"gen_ai.agent.name": "triage"})
+    seen = bench.scrape()
+    assert seen.by("agent_cost_usd_total", "agent") == {"triage": 2.52, "unknown": 0}
+    assert seen.sum("agent_input_tokens_total", agent="triage") == 2_200_000
+    assert seen.sum("agent_cache_read_tokens_total", agent="triage") == 200_000
+    # 800,000 tokens were written again at $1.25 a million, and could have been read at $0.10.
+    assert seen.by("avoidable_usd_total", "kind", agent="triage") == {"cache_missed": 0.92}
