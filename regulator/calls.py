@@ -9,12 +9,21 @@ from .admission import Admission, CallRequest, UnknownReservationError
 from .budgets.planning import Plan
 from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
 from .budgets.rule import UNATTRIBUTED
-from .decisions import AnyDecision, BudgetAlert, GuardrailBlock, LoopWarn, ProceduralWarning, strictest
+from .decisions import (
+    AnyDecision,
+    BudgetAlert,
+    CircuitBreak,
+    GuardrailBlock,
+    LoopWarn,
+    ProceduralWarning,
+    strictest,
+)
 from .detectors import Origin
 from .events import SECOND, SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult, Usage
 from .ledger import span_records
 from .pipeline import Pipeline
 from .sessions.session import Session
+from .sessions.stopped import set_break
 
 
 def record_event(pipeline: Pipeline, where: Observation, event: Event, *, traced: bool) -> AnyDecision:
@@ -61,7 +70,10 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
             pipeline.announce(session, pipeline.placed(decision, *cause))
         decisions += [pipeline.placed(decision, *cause) for decision in plan.decisions]
     if any(decision.stops for decision in decisions):
-        return Admission(strictest(decisions), None, request.model)
+        refusal = strictest(decisions)
+        if isinstance(refusal, CircuitBreak) and not session.break_at:
+            set_break(pipeline.tx, session, now)  # A cap can refuse again with no new decision.
+        return Admission(refusal, None, request.model)
 
     reservation.accounts = plan.hold(name, now + int(config.retention.reservations * SECOND))
     pipeline.tx[RESERVATIONS].overwrite(name, reservation)

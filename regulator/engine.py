@@ -37,6 +37,7 @@ from .policy import Policy
 from .prices import Prices
 from .runtime import log_once
 from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOP_SECONDS, STOPS, Session
+from .sessions.stopped import halted
 from .stores import Store, StoreError, StoreUnavailableError, Transaction, open_store
 from .stores.buffered import replay
 from .stores.journal import NewerJournalError, abandoned_journals
@@ -49,6 +50,7 @@ _SWEEP_AT_LEAST_EVERY = 300 * SECOND
 _COMPACT_EVERY = 30 * SECOND
 _SHARE_SECONDS = 0.4
 _MAX_STOPPED = 5000
+_UNLIST_AT_ONCE = 200
 _EVENT_BYTES = 4000
 """What a call with no span is taken to hold of text."""
 
@@ -83,7 +85,7 @@ class Regulator:
         self._compacted = 0
         self._latest_pipeline: Pipeline | None = None
         self._journal_policy = (b"", self._policy)
-        if self.config.budgets:
+        if self.config.budgets or shared_budgets == "follow":
             self._share_budgets_now()
 
     @property
@@ -184,8 +186,14 @@ class Regulator:
             session, lambda pipeline, found: session_records.record(pipeline, found, steps=True)
         )
 
-    def sessions(self, offset: int = 0, limit: int = 100, *, steps: bool = False) -> list[dict[str, Any]]:
-        """Session records, the most expensive first."""
+    def sessions(
+        self, offset: int = 0, limit: int = 100, *, steps: bool = False, stopped: bool = False
+    ) -> list[dict[str, Any]]:
+        """Session records, the most expensive first. `stopped` keeps those whose own circuit break stands."""
+        if stopped:
+            page, lapsed = self._read(lambda each: session_records.stopped(each, offset, limit, steps=steps))
+            self._unlist(lapsed)
+            return page
         return self._read(
             lambda pipeline: [
                 session_records.record(pipeline, found, steps=steps)
@@ -199,11 +207,12 @@ class Regulator:
         return self._read_session(session, session_records.snapshot)
 
     def stopped(self) -> dict[str, int]:
-        """How many sessions are under a circuit break from the past day, by reason."""
+        """How many sessions are under a circuit break from the past day, or an operator's stop, by reason."""
 
         def count(pipeline: Pipeline) -> dict[str, int]:
             stops = pipeline.tx.top(STOPS, BY_STOP, 0, _MAX_STOPPED)
-            names = [name for name, when in stops if when > pipeline.now - STOP_SECONDS * SECOND]
+            names = {name for name, when in stops if when > pipeline.now - STOP_SECONDS * SECOND}
+            names.update(halted(pipeline.tx, _MAX_STOPPED))
             pipeline.tx.prefetch((SESSIONS, names))
             decisions = (decide(pipeline, name, "") for name in names)
             return dict(Counter(found.reason for found in decisions if isinstance(found, CircuitBreak)))
@@ -421,6 +430,19 @@ class Regulator:
     def _dropped(self, error: Exception) -> None:
         """Some spans can never be stored."""
         log_once("dropped spans", logging.ERROR, "Some spans could not be counted", error=error)
+
+    def _unlist(self, lapsed: list[str]) -> None:
+        """Breaks end unseen, as when a window turns. The next reader is spared those that were found so."""
+
+        def unlist(ids: list[str], pipeline: Pipeline) -> None:
+            pipeline.tx.prefetch((SESSIONS, ids))
+            for id in ids:
+                pipeline.confirm_break(pipeline.sessions.records[id])
+
+        # Without the config that holds them, a break can seem to have ended when it has not.
+        with suppress(StoreUnavailableError):
+            for start in range(0, len(lapsed) if self._shared_budgets == "publish" else 0, _UNLIST_AT_ONCE):
+                self._write(partial(unlist, lapsed[start : start + _UNLIST_AT_ONCE]))
 
     def _sweep_if_due(self) -> None:
         """A regulator that is used alone has nobody to call `sweep`."""

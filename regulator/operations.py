@@ -14,6 +14,7 @@ from .decisions import OPERATOR_STOP, CircuitBreak, iso_time
 from .events import SECOND, SESSION
 from .ids import bounded
 from .pipeline import Pipeline
+from .sessions.stopped import set_break
 from .stores import Transaction
 from .stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 
@@ -144,7 +145,10 @@ class Operator:
     def _lift(self, id: str) -> bool:
         session = self._pipeline.sessions.records[id]
         halt, session.halt = session.halt, None
-        return self._pipeline.policy.detectors.lift(session.detectors) or halt is not None
+        lifted = self._pipeline.policy.detectors.lift(session.detectors) or halt is not None
+        if lifted and self._pipeline.confirm_break(session):
+            set_break(self._pipeline.tx, session, session.break_at)
+        return lifted
 
     def _balance(self, budget: str, key: str) -> Balance:
         pipeline = self._pipeline

@@ -23,6 +23,7 @@ from .policy import Policy
 from .runtime import log_once
 from .sessions.findings import Findings
 from .sessions.session import SESSIONS, Session
+from .sessions.stopped import set_break
 from .sessions.tracking import Sessions
 from .stores import StoreError, Transaction
 from .updates import CostUpdate, DecisionUpdate, Update
@@ -157,6 +158,12 @@ class Pipeline:
             each if each.session == session.id else replace(each, session=session.id) for each in decisions
         ]
 
+    def confirm_break(self, session: Session) -> bool:
+        """Whether a session is still stopped. If it is not, it leaves the list of those that are."""
+        if not (stands := any(decision.stops for decision in self.active(session))):
+            set_break(self.tx, session, 0)
+        return stands
+
     def placed(
         self, decision: AnyDecision, session: Session, trace_id: str, span_id: str, time: int
     ) -> AnyDecision:
@@ -237,8 +244,7 @@ class Pipeline:
         return decisions
 
     def _is_stopped(self, session: Session) -> bool:
-        if not any(decision.stops for decision in self.active(session)):
-            session.break_at = 0
+        if not self.confirm_break(session):
             return False
         message = "Session %r was stopped and goes on spending. Guard its model client, or act on `decide`."
         log_once("spending after a break", logging.WARNING, message, session.id)

@@ -7,13 +7,14 @@ from typing import Any
 from msgspec.structs import asdict
 
 from .budgets.decisions import figure
-from .decisions import iso_time, strictest
+from .decisions import CircuitBreak, iso_time, strictest
 from .events import SERVICE, SESSION, USER
 from .history.causes import Finding, finding
 from .history.records import Avoidable
 from .money import to_pico, usd_text
 from .pipeline import Pipeline
 from .sessions.session import DECISIONS, STEPS, ModelTotals, Session, Step
+from .sessions.stopped import listed
 
 _CALL_COUNTERS = [name for name in ModelTotals.__struct_fields__ if not name.endswith("pico")]
 _COUNTERS = ["turns", *_CALL_COUNTERS, "tool_calls", "tool_errors"]
@@ -66,6 +67,21 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
             _step(step) for step in sorted(latest.values(), key=lambda step: step.time) if step.kind
         ]
     return found
+
+
+def stopped(
+    pipeline: Pipeline, offset: int, limit: int, *, steps: bool
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """A page of the sessions under a circuit break, and the ids of those passed whose break has ended."""
+    standing, lapsed = list[Session](), list[str]()
+    for session in listed(pipeline.tx, offset + limit):
+        if len(standing) >= offset + limit:
+            break
+        if session.exists and isinstance(strictest(pipeline.active(session)), CircuitBreak):
+            standing.append(session)
+        else:
+            lapsed.append(session.id)
+    return [record(pipeline, session, steps=steps) for session in standing[offset:]], lapsed
 
 
 def snapshot(pipeline: Pipeline, session: Session) -> dict[str, Any]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeVar
 
 from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
+from ...regulator.operations import UnknownBudgetError
 from ...semconv.api import calls, inputs, replies
 
 if TYPE_CHECKING:
@@ -50,6 +52,22 @@ def _found(record: object) -> object:
     if record is None:
         raise Refusal(404, "id: no such session; it may have expired")
     return record
+
+
+def _page(given: inputs.Page, name: str, *lists: Sequence[object]) -> dict[str, object]:
+    """One page of each list. They were read with one row more, which shows whether another page follows."""
+    more = any(len(rows) > given.limit for rows in lists)
+    return {
+        name: [row for rows in lists for row in rows[: given.limit]],
+        "next_offset": given.offset + given.limit if more else None,
+    }
+
+
+def _changed(change: Callable[[], bool]) -> dict[str, bool]:
+    try:
+        return {"changed": change()}
+    except ValueError as error:
+        raise Refusal(404 if isinstance(error, UnknownBudgetError) else 400, str(error)) from None
 
 
 def _known_budget(regulator: Regulator, field: str, name: str) -> None:
@@ -126,10 +144,9 @@ def feedback(regulator: Regulator, given: calls.Feedback) -> object:
 
 @_operation("GET", "/v1/sessions", inputs.SessionPage, replies.SessionsReply)
 def sessions(regulator: Regulator, given: inputs.SessionPage) -> object:
-    """List sessions, dearest first."""
-    found = regulator.sessions(given.offset, given.limit + 1, steps=given.steps)
-    more = len(found) > given.limit
-    return {"sessions": found[: given.limit], "next_offset": given.offset + given.limit if more else None}
+    """List sessions, the most expensive first."""
+    found = regulator.sessions(given.offset, given.limit + 1, steps=given.steps, stopped=given.stopped)
+    return _page(given, "sessions", found)
 
 
 @_operation("GET", "/v1/sessions/{id:path}", inputs.OneSession, replies.SessionReply)
@@ -147,25 +164,51 @@ def snapshot(regulator: Regulator, given: inputs.OneSession) -> object:
 @_operation("GET", "/v1/budgets", inputs.BudgetFilter, replies.BudgetsReply)
 def budgets(regulator: Regulator, given: inputs.BudgetFilter) -> object:
     """Read the state of budgets in their current window."""
+    states = regulator.budgets(given.name, given.key, offset=given.offset, limit=given.limit + 1)
     if given.name is not None:
         _known_budget(regulator, "name", given.name)
-    states = regulator.budgets(given.name, given.key, limit=given.limit)
-    return {"budgets": [state.to_dict() for state in states]}
+    by_budget = groupby(states, lambda state: state.budget)
+    return _page(given, "budgets", *([state.to_dict() for state in keys] for _, keys in by_budget))
 
 
-@_operation("POST", f"{OPERATOR_PREFIX}lift", inputs.Lift, replies.Changed)
-def lift(regulator: Regulator, given: inputs.Lift) -> object:
-    """End a session's loop, failure or quality break."""
-    return {"changed": regulator.lift(given.session)}
+@_operation("POST", f"{OPERATOR_PREFIX}limit", inputs.SetLimit, replies.Changed)
+def limit(regulator: Regulator, given: inputs.SetLimit) -> object:
+    """Give one key of a budget a cap of its own, or the config's again."""
+    return _changed(lambda: regulator.set_limit(given.budget, given.key, given.limit, by=given.by))
+
+
+@_operation("POST", f"{OPERATOR_PREFIX}credit", inputs.Credit, replies.Changed)
+def credit(regulator: Regulator, given: inputs.Credit) -> object:
+    """Let one key spend more than its cap, in this window or later ones. The same id credits once."""
+    return _changed(lambda: regulator.credit(given.budget, given.key, given.amount, id=given.id, by=given.by))
+
+
+@_operation("POST", f"{OPERATOR_PREFIX}stop", inputs.SessionChange, replies.Changed)
+def stop(regulator: Regulator, given: inputs.SessionChange) -> object:
+    """Halt a session until it is lifted."""
+    return {"changed": regulator.stop(given.session, by=given.by)}
+
+
+@_operation("GET", f"{OPERATOR_PREFIX}audit", inputs.Page, replies.AuditReply)
+def audit(regulator: Regulator, given: inputs.Page) -> object:
+    """List the operators' changes, the latest first."""
+    entries = regulator.audit(given.offset, given.limit + 1)
+    return _page(given, "changes", [entry.to_dict() for entry in entries])
+
+
+@_operation("POST", f"{OPERATOR_PREFIX}lift", inputs.SessionChange, replies.Changed)
+def lift(regulator: Regulator, given: inputs.SessionChange) -> object:
+    """End an operator's stop, or a session's loop, failure or quality break."""
+    return {"changed": regulator.lift(given.session, by=given.by)}
 
 
 @_operation("POST", f"{OPERATOR_PREFIX}reset", inputs.Reset, replies.Changed)
 def reset(regulator: Regulator, given: inputs.Reset) -> object:
     """Start a session afresh, or clear one key's spend in a budget's current window."""
     if given.budget is None or given.key is None:
-        return {"changed": regulator.reset(given.session or "")}
+        return {"changed": regulator.reset(given.session or "", by=given.by)}
     _known_budget(regulator, "budget", given.budget)
-    return {"changed": regulator.reset_budget(given.budget, given.key)}
+    return {"changed": regulator.reset_budget(given.budget, given.key, by=given.by)}
 
 
 @_operation("POST", f"{OPERATOR_PREFIX}forget", inputs.Forget, replies.Changed)

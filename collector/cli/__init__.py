@@ -27,7 +27,12 @@ def demo() -> None:
 
 for command in (config.init, config.check, replay.replay, tune.tune, serve.serve):
     app.command()(command)
-for command in (operate.budgets, operate.sessions, operate.session, operate.lift, operate.reset):
+for command in (operate.budgets, operate.sessions, operate.session):
+    app.command(rich_help_panel="Operating")(command)
+for command in (operate.limit, operate.credit):
+    # So that a negative amount is refused as an amount, and not as an unknown option.
+    app.command(rich_help_panel="Operating", context_settings={"ignore_unknown_options": True})(command)
+for command in (operate.stop, operate.lift, operate.reset, operate.audit):
     app.command(rich_help_panel="Operating")(command)
 app.add_typer(operate.memory, name="memory", rich_help_panel="Operating")
 app.add_typer(queue.queue, name="queue", rich_help_panel="Operating")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Generator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from urllib3.exceptions import ProtocolError
 from ...guard.api_client import ApiClient, check_token
 from ...guard.brake import RejectedError, UnreachableError
 from ...regulator import Regulator, load_config
+from ...semconv.api.inputs import MAX_PAGE
 from .terminal import CommandError
 
 DEFAULT_URL = "http://127.0.0.1:4318"
@@ -34,25 +34,39 @@ class RemoteLedger:
                 f"--url: expected a URL such as {DEFAULT_URL}, with no user or password"
             ) from None
 
-    def budgets(self, name: str | None, key: str | None, *, limit: int) -> list[dict[str, Any]]:
-        query = {"name": name, "key": key, "limit": limit}
-        given = {field: value for field, value in query.items() if value is not None}
-        return self._call("GET", "/v1/budgets", query=given)["budgets"]
+    def budgets(
+        self, name: str | None, key: str | None, *, offset: int = 0, limit: int = 20
+    ) -> list[dict[str, Any]]:
+        states = self._rows("/v1/budgets", "budgets", offset, limit, name=name, key=key)
+        order = list(dict.fromkeys(state["budget"] for state in states))
+        return sorted(states, key=lambda state: order.index(state["budget"]))
 
-    def sessions(self, offset: int, limit: int) -> list[dict[str, Any]]:
-        return self._call("GET", "/v1/sessions", query={"offset": offset, "limit": limit})["sessions"]
+    def sessions(self, offset: int, limit: int, *, stopped: bool) -> list[dict[str, Any]]:
+        return self._rows("/v1/sessions", "sessions", offset, limit, stopped=stopped or None)
+
+    def audit(self, offset: int, limit: int) -> list[dict[str, Any]]:
+        return self._rows(_ADMIN + "audit", "changes", offset, limit)
 
     def session(self, session: str) -> dict[str, Any] | None:
         return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}")
 
-    def lift(self, session: str) -> bool:
-        return self._call("POST", _ADMIN + "lift", body={"session": session})["changed"]
+    def set_limit(self, budget: str, key: str, limit: str | None, *, by: str) -> bool:
+        return self._change("limit", budget=budget, key=key, limit=limit, by=by)
 
-    def reset(self, session: str) -> bool:
-        return self._call("POST", _ADMIN + "reset", body={"session": session})["changed"]
+    def credit(self, budget: str, key: str, amount: str, *, id: str, by: str) -> bool:
+        return self._change("credit", budget=budget, key=key, amount=amount, id=id, by=by)
 
-    def reset_budget(self, name: str, key: str) -> bool:
-        return self._call("POST", _ADMIN + "reset", body={"budget": name, "key": key})["changed"]
+    def stop(self, session: str, *, by: str) -> bool:
+        return self._change("stop", session=session, by=by)
+
+    def lift(self, session: str, *, by: str) -> bool:
+        return self._change("lift", session=session, by=by)
+
+    def reset(self, session: str, *, by: str) -> bool:
+        return self._change("reset", session=session, by=by)
+
+    def reset_budget(self, name: str, key: str, *, by: str) -> bool:
+        return self._change("reset", budget=name, key=key, by=by)
 
     def forget(self, user: str) -> bool:
         return self._call("POST", _ADMIN + "forget", body={"user": user})["changed"]
@@ -65,6 +79,23 @@ class RemoteLedger:
 
     def close(self) -> None:
         self._api.close()
+
+    def _change(self, action: str, **body: str | None) -> bool:
+        return self._call("POST", _ADMIN + action, body=body)["changed"]
+
+    def _rows(
+        self, path: str, field: str, offset: int, limit: int, **filters: object
+    ) -> list[dict[str, Any]]:
+        """Up to `limit` rows, however many pages that takes."""
+        given = {name: value for name, value in filters.items() if value is not None}
+        rows: list[dict[str, Any]] = []
+        for start in range(offset, offset + limit, MAX_PAGE):
+            size = min(MAX_PAGE, offset + limit - start)
+            page = self._call("GET", path, query={**given, "offset": start, "limit": size})
+            rows += page[field]
+            if page["next_offset"] is None:
+                break
+        return rows
 
     def _call(self, method: str, path: str, **request: Any) -> Any:
         variable = "SPANBRAKE_ADMIN_TOKEN"
@@ -132,11 +163,7 @@ def open_ledger(
         )
     # In the order of the processor and the sidecar, so that all three open the same ledger.
     config = config or os.environ.get("SPANBRAKE_CONFIG") or None
-    if needs_budgets and not config:
-        raise CommandError("a store holds the spend but not the caps; give --config too")
     rules = load_config(config)
-    if budget not in (None, *(names := [known.name for known in rules.budgets])):
-        raise CommandError(f'no budget "{budget}"; {config} has {", ".join(names) or "none"}')
     store = store or os.environ.get("SPANBRAKE_STORE") or rules.store
     if store in (None, "memory"):
         raise CommandError(
@@ -151,6 +178,13 @@ def open_ledger(
             f"{file}: no such store; an absolute path takes four slashes, as in sqlite:////var/ledger"
         )
     with closing(Regulator(config and rules, store, shared_budgets="follow")) as regulator:
-        if not config:
-            print("No --config was given, so budgets and their breaks are left out.", file=sys.stderr)
+        names = [known.name for known in regulator.config.budgets]
+        if needs_budgets and not (names or config):
+            raise CommandError(
+                "no process has put its budgets in this store; start one, or give --config too"
+            )
+        if budget not in (None, *names):
+            raise CommandError(
+                f'no budget "{budget}"; {config or "the store"} has {", ".join(names) or "none"}'
+            )
         yield regulator

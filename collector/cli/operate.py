@@ -1,16 +1,22 @@
-"""An operator's commands: `budgets`, `sessions`, `session`, `lift`, `reset` and `memory`."""
+"""An operator's commands, which read or change a ledger."""
 
+import getpass
 import json
+import secrets
 import shlex
-from itertools import count, islice, takewhile
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, FileText, Option, Typer
 
+from .formatting import amount as shown
 from .formatting import counted
 from .replay import AsJson
 from .terminal import CommandError, plain, print_json
+
+if TYPE_CHECKING:
+    from ...regulator import AuditEntry, BudgetState
 
 Url = Annotated[
     str | None, Option(help="The sidecar; else SPANBRAKE_URL, else http://127.0.0.1:4318.", metavar="URL")
@@ -21,7 +27,12 @@ StoreConfig = Annotated[
     Option("--config", help="The config that goes with --store, or names the store.", metavar="FILE"),
 ]
 SessionId = Annotated[str, Argument(metavar="SESSION")]
-_PAGE = 1000
+BudgetName = Annotated[str, Argument(metavar="BUDGET")]
+Key = Annotated[
+    str, Argument(metavar="KEY", help="As `budgets` shows it; a compound key's values joined by |.")
+]
+Offset = Annotated[int, Option(min=0, max=10**8, help="Skip this many first.")]
+_MOST_ROWS = 10**8
 
 memory = Typer(help="Export, import or erase what is remembered of users' corrections.", no_args_is_help=True)
 
@@ -29,7 +40,8 @@ memory = Typer(help="Export, import or erase what is remembered of users' correc
 def budgets(
     name: Annotated[str | None, Argument(help="Only this budget.")] = None,
     key: Annotated[str | None, Option(help="Only this user, session or other key.")] = None,
-    top: Annotated[int, Option(min=1, max=1000, help="How many of each budget's fullest keys.")] = 20,
+    top: Annotated[int, Option(min=1, max=_MOST_ROWS, help="How many of each budget's fullest keys.")] = 20,
+    offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
     store: Store = None,
@@ -40,8 +52,7 @@ def budgets(
     from .print_ledger import print_budgets
 
     with open_ledger(url, store, config, needs_budgets=True, budget=name) as ledger:
-        found = ledger.budgets(name, key, limit=top)
-    states = [state if isinstance(state, dict) else state.to_dict() for state in found]
+        states = _as_json(ledger.budgets(name, key, offset=offset, limit=top))
     if as_json:
         print_json({"budgets": states})
     else:
@@ -50,21 +61,19 @@ def budgets(
 
 def sessions(
     stopped: Annotated[bool, Option("--stopped", help="Only those under a circuit break now.")] = False,
-    top: Annotated[int, Option(min=1, max=_PAGE, help="How many sessions.")] = 20,
+    top: Annotated[int, Option(min=1, max=_MOST_ROWS, help="How many sessions.")] = 20,
+    offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
     store: Store = None,
     config: StoreConfig = None,
 ) -> None:
-    """List sessions, the most_expensive first."""
+    """List sessions, the most expensive first."""
     from .ledger import open_ledger
     from .print_ledger import print_sessions
 
-    size = _PAGE if stopped else top
     with open_ledger(url, store, config) as ledger:
-        pages = takewhile(len, (ledger.sessions(offset, size) for offset in count(0, size)))
-        wanted = (each for page in pages for each in page if not stopped or each["state"] == "circuit_break")
-        found = list(islice(wanted, top))
+        found = ledger.sessions(offset, top, stopped=stopped)
     if as_json:
         print_json({"sessions": found})
     else:
@@ -87,12 +96,83 @@ def session(
     (print_json if as_json else print_session)(record)
 
 
-def lift(session: SessionId, url: Url = None, store: Store = None, config: StoreConfig = None) -> None:
-    """End a session's loop, failure or quality break."""
+def limit(
+    budget: BudgetName,
+    key: Key,
+    amount: Annotated[str, Argument(metavar="AMOUNT", help="In the budget's unit, or `default`.")],
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """Give one key of a budget a cap of its own, or with `default` the config's again."""
+    from .ledger import open_ledger
+
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
+        cap = None if amount == "default" else amount
+        changed = _refusable(lambda: ledger.set_limit(budget, key, cap, by=_operator()))
+        print("Changed the limit." if changed else "That was the limit already.")
+        _say_what_is_left(ledger.budgets(budget, key))
+
+
+def credit(
+    budget: BudgetName,
+    key: Key,
+    amount: Annotated[str, Argument(metavar="AMOUNT", help="In the budget's unit.")],
+    id: Annotated[str | None, Option(help="Such as an order's id. The same id credits once.")] = None,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """Let one key spend more than its cap. What it leaves unused carries into the next window."""
+    from .ledger import open_ledger
+
+    name = secrets.token_hex(8) if id is None else id
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
+        changed = _refusable(lambda: ledger.credit(budget, key, amount, id=name, by=_operator()))
+        print(plain(f'Credited, under the id "{name}".' if changed else f'"{name}" was credited already.'))
+        _say_what_is_left(ledger.budgets(budget, key))
+
+
+def stop(session: SessionId, url: Url = None, store: Store = None, config: StoreConfig = None) -> None:
+    """Halt a session until it is lifted."""
     from .ledger import open_ledger
 
     with open_ledger(url, store, config) as ledger:
-        lifted, record = ledger.lift(session), _known(session, ledger.session(session))
+        changed = _refusable(lambda: ledger.stop(session, by=_operator()))
+        record = _known(session, ledger.session(session))
+    print(
+        plain(f'Stopped "{session}" until it is lifted.' if changed else f'"{session}" was stopped already.')
+    )
+    if not (record["llm_calls"] or record["tool_calls"]):
+        print("No call of that session has been seen. Check its id with `spanbrake sessions`.")
+
+
+def audit(
+    top: Annotated[int, Option(min=1, max=_MOST_ROWS, help="How many changes.")] = 20,
+    offset: Offset = 0,
+    as_json: AsJson = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """List the limits, credits, stops, lifts and resets, the latest first."""
+    from .ledger import open_ledger
+    from .print_ledger import print_audit
+
+    with open_ledger(url, store, config) as ledger:
+        changes = _as_json(ledger.audit(offset, top))
+    if as_json:
+        print_json({"changes": changes})
+    else:
+        print_audit(changes)
+
+
+def lift(session: SessionId, url: Url = None, store: Store = None, config: StoreConfig = None) -> None:
+    """End an operator's stop, or a session's loop, failure or quality break."""
+    from .ledger import open_ledger
+
+    with open_ledger(url, store, config) as ledger:
+        lifted, record = ledger.lift(session, by=_operator()), _known(session, ledger.session(session))
     if lifted:
         print(plain(f'Lifted the break on "{session}".'))
     elif record["state"] != "circuit_break":
@@ -114,13 +194,42 @@ def reset(
     if (session is None) == (budget is None) or (budget is None) != (key is None):
         raise CommandError("give either a session, or --budget and --key")
     what = plain(f'session "{session}"' if session is not None else f'key "{key}" of budget "{budget}"')
-    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
-        done = ledger.reset(session) if session is not None else ledger.reset_budget(budget or "", key or "")
+    with open_ledger(url, store, config, needs_budgets=budget is not None, budget=budget) as ledger:
+        if session is not None:
+            done = ledger.reset(session, by=_operator())
+        else:
+            done = ledger.reset_budget(budget or "", key or "", by=_operator())
         if not done:
             raise CommandError(f"nothing is recorded for {what}")
         print(f"Reset {what}.")
         if session is not None:
             _say_what_still_stops(_known(session, ledger.session(session)))
+
+
+def _operator() -> str:
+    """The login name, for the audit trail. A container's user may have none."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return ""
+
+
+def _refusable(change: Callable[[], bool]) -> bool:
+    try:
+        return change()
+    except ValueError as error:
+        raise CommandError(plain(error)) from None
+
+
+def _as_json(rows: Iterable["dict[str, Any] | BudgetState | AuditEntry"]) -> list[dict[str, Any]]:
+    return [row if isinstance(row, dict) else row.to_dict() for row in rows]
+
+
+def _say_what_is_left(states: Iterable["dict[str, Any] | BudgetState"]) -> None:
+    for state in _as_json(states):
+        left, cap, extra = (shown(state[field], state["unit"]) for field in ("remaining", "limit", "credit"))
+        with_credit = f", of which {extra} is credit" if state["credit"] != "0" else ""
+        print(plain(f'"{state["key"]}" has {left} left of {cap}{with_credit}.'))
 
 
 def _known(session: str, record: dict[str, Any] | None) -> dict[str, Any]:

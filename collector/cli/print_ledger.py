@@ -29,17 +29,33 @@ def print_budgets(states: list[Record]) -> None:
         ]
         rows.add_row(
             cell(state["budget"] + (f" ({', '.join(notes)})" if notes else "")),
-            cell(state["key"]),
+            cell(state["key"] + _granted(state)),
             spent,
             reserved,
             cell(left, "" if Decimal(state["remaining"]) > 0 else "bold red"),
             cap,
             f"{state['requests']:,}",
             last,
-            cell(state["resets_at"] or "never"),
+            cell(state["resets_at"] or (f"rolling {state['window']}" if state["window"] else "never")),
             "" if state["seconds_left"] is None else duration(state["seconds_left"]),
         )
     out.print(rows)
+
+
+def _granted(state: Record) -> str:
+    notes = ["own limit"] if state["limit_is_set"] else []
+    notes += [f"{amount(state['credit'], state['unit'])} credit"] if Decimal(state["credit"]) else []
+    return f" ({', '.join(notes)})" if notes else ""
+
+
+def print_audit(changes: list[Record]) -> None:
+    rows = table("Time", "Action", "Budget", "Key or session", "Amount>", "Id", "By")
+    for change in changes:
+        given = change["amount"] or ("default" if change["action"] == "limit" else "")
+        target = change["key"] or change["session"]
+        fields = (change["action"], change["budget"], target, given, change["id"], change["by"])
+        rows.add_row(cell(change["time"], "dim"), *map(cell, fields))
+    console().print(rows if changes else "No operator has changed anything.")
 
 
 def print_sessions(records: list[Record]) -> None:

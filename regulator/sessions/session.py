@@ -118,7 +118,7 @@ def _place(session: Session, lifetimes: Lifetimes) -> Placement:
         return 0, BY_COST, 0
     if session.only_checked:
         return lifetimes.reservations + lifetimes.spans, BY_COST, -1
-    return lifetimes.sessions, BY_COST, session.pico / PICO
+    return None if session.halt else lifetimes.sessions, BY_COST, session.pico / PICO
 
 
 def _place_stop(time: int, _: Lifetimes) -> Placement:

@@ -21,6 +21,7 @@ from .session import (
     Step,
     ToolTotals,
 )
+from .stopped import set_break
 
 
 class Sessions:
@@ -71,6 +72,8 @@ class Sessions:
             totals.estimated_pico += sign * charge.estimated_pico
         session.pico += sign * charge.pico
         session.duration += sign * charge.duration
+        if session.break_at:
+            set_break(self._tx, session, session.break_at)
         step = Step(
             charge.trace_id + charge.report_id, "model", charge.model, charge.time, charge.duration,
             bool(charge.error), usage.input_tokens, usage.output_tokens, charge.pico, charge.finish_reason,
@@ -124,17 +127,18 @@ class Sessions:
         DECISIONS.append(self._tx, session.id, session.decisions, decision)
         session.only_checked = False
         if isinstance(decision, CircuitBreak):
-            session.break_at = session.break_at or decision.time
+            set_break(self._tx, session, session.break_at or decision.time or 1)
             self._tx[STOPS].overwrite(session.id, now or 1)
 
     def move_decisions(self, provisional: Session, session: Session, now: int) -> None:
         """Hand a provisional session's decisions to the session that it turned out to be part of."""
+        session.halt, provisional.halt = session.halt or provisional.halt, None
         if decisions := DECISIONS.read(self._tx, provisional.id, provisional.decisions):
             DECISIONS.clear(self._tx, provisional.id, provisional.decisions)
             self._tx[STOPS].overwrite(provisional.id, 0)
+            set_break(self._tx, provisional, 0)
         for decision in decisions:
             self.add_decision(session, replace(decision, session=session.id), now)
-        session.halt, provisional.halt = session.halt or provisional.halt, None
         announced = session.budgets.announced
         announced += [mark for mark in provisional.budgets.announced if mark not in announced]
 

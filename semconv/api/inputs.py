@@ -1,13 +1,18 @@
 """The rules for every request, and what readers and operators send."""
 
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Final, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+MAX_PAGE: Final = 1000
 
 # Users and tenants are often numbered, and a span's number is read as its text too.
 _NUMBERED = BeforeValidator(lambda given: str(given) if type(given) is int else given, str | int)
 Name = Annotated[str, Field(max_length=1024), _NUMBERED]
 Id = Annotated[str, Field(min_length=1, max_length=1024), _NUMBERED]
+Amount = Annotated[
+    str, BeforeValidator(lambda given: str(given) if type(given) in (int, float) else given, str | float)
+]
 
 
 class Input(BaseModel):
@@ -21,25 +26,57 @@ class Input(BaseModel):
         if not isinstance(given, dict):
             return given
         fields = cast("dict[str, Any]", given).items()
-        return {name: value for name, value in fields if value is not None or name not in cls.model_fields}
+        return {name: value for name, value in fields if value is not None or not cls._may_omit(name)}
+
+    @classmethod
+    def _may_omit(cls, name: str) -> bool:
+        return name in cls.model_fields
 
 
 class Query(Input):
     model_config = ConfigDict(strict=False)
 
 
-class Lift(Input):
+class Change(Input):
+    by: Name = ""
+    """Who asks, for the audit trail."""
+
+
+class SessionChange(Change):
     session: Id
 
 
-class Reset(Input):
+class KeyChange(Change):
+    budget: Id
+    key: Id
+    """As `/v1/budgets` gives it. The values of a compound key are joined by `|`."""
+
+
+class SetLimit(KeyChange):
+    limit: Amount | None
+    """In the budget's unit. Null gives the key the config's cap again."""
+
+    @classmethod
+    def _may_omit(cls, name: str) -> bool:
+        # A limit that was forgotten must not remove the one in force.
+        return name != "limit" and super()._may_omit(name)
+
+
+class Credit(KeyChange):
+    amount: Amount
+    """In the budget's unit."""
+    id: Id
+    """Your own id for the credit, such as an order's. Sending it again credits nothing more."""
+
+
+class Reset(Change):
     session: Id | None = None
     budget: Id | None = None
     key: Name | None = None
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
-        if self.model_fields_set not in ({"session"}, {"budget", "key"}):
+        if self.model_fields_set - {"by"} not in ({"session"}, {"budget", "key"}):
             raise ValueError("give either session, or budget and key")
         return self
 
@@ -52,17 +89,22 @@ class OneSession(Query):
     id: Id
 
 
-class SessionPage(Query):
+class Page(Query):
     offset: int = Field(0, ge=0, le=10**9)
-    limit: int = Field(100, ge=1, le=1000)
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+
+
+class SessionPage(Page):
+    stopped: bool = False
+    """Only those whose own circuit break stands."""
     steps: bool = False
     """Include each session's latest steps."""
 
 
-class BudgetFilter(Query):
+class BudgetFilter(Page):
     name: Id | None = None
     key: Name | None = None
-    limit: int = Field(20, ge=1, le=1000)
+    limit: int = Field(20, ge=1, le=MAX_PAGE)
     """Keys for each budget, fullest first."""
 
 

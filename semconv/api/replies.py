@@ -102,10 +102,36 @@ class BudgetReply(Reply):
     seconds_left: float | None
     """At the present burn rate."""
     shadow: bool
+    credit: str
+    """The part of `limit` that is credit."""
+    limit_is_set: bool
+    """An operator has set this key's limit, in place of the config's."""
+    window: str | None
 
 
 class BudgetsReply(Reply):
     budgets: list[BudgetReply]
+    next_offset: int | None
+    """Set while any budget has more keys."""
+
+
+class AuditEntryReply(Reply):
+    """A field that does not apply to the action is empty."""
+
+    time: str
+    action: Literal["limit", "credit", "reset", "stop", "lift"]
+    budget: str
+    key: str
+    session: str
+    amount: str
+    """The new limit or the credit. Empty for a limit that was removed."""
+    id: str
+    by: str
+
+
+class AuditReply(Reply):
+    changes: list[AuditEntryReply]
+    next_offset: int | None
 
 
 class Changed(Reply):

@@ -157,6 +157,31 @@ def test_loop_break_ends_with_a_new_message_or_an_operators_word(api, field):
     assert api("check", CALL)["reservation"]
 
 
+def test_operator_sets_a_limit_credits_and_stops_and_reads_it_back(api):
+    key = {"budget": "cap", "key": "u"}
+    assert api("admin/limit", key | {"limit": 2.5, "by": "billing"}) == {"changed": True}
+    credits = [api("admin/credit", key | {"amount": amount, "id": 17}) for amount in ("0.10", 0.1)]
+    assert (credits, api.money()[2]) == ([{"changed": True}, {"changed": False}], "2.6")
+    assert api("admin/stop", {"session": "s"}) == {"changed": True}
+    assert api("check", CALL)["decision"]["reason"] == "stopped_by_operator"
+    assert [each["id"] for each in api("sessions", stopped="true")["sessions"]] == ["s"]
+    for path, body, status, cause in [
+        ("limit", key, 400, "limit: field required"),
+        ("limit", key | {"limit": -1}, 400, "limit must be a number of dollars"),
+        ("limit", key | {"limit": True}, 400, "limit: "),
+        ("limit", '{"budget": "cap", "key": "u", "limit": NaN}', 400, "limit must be"),
+        ("limit", key | {"limit": 1, "budget": "cpa"}, 404, 'no budget "cpa"; use one of cap'),
+        ("credit", key | {"amount": 1}, 400, "id: field required"),
+        ("credit", key | {"amount": 1, "id": "17"}, 400, 'id "17" has credited 0.1'),
+    ]:
+        assert cause in api(f"admin/{path}", body, status)["error"]
+    assert api.http.post("/v1/admin/limit", json=key | {"limit": None}).json() == {"changed": True}
+    assert api.money()[2] == "1.1"
+    first, rest = api("admin/audit", limit=3), api("admin/audit", offset=3)
+    assert [each["action"] for each in first["changes"]] == ["limit", "stop", "credit"]
+    assert (first["next_offset"], rest["next_offset"], rest["changes"][0]["by"]) == (3, None, "billing")
+
+
 def test_operator_resets_a_session_or_a_budget(api):
     api.regulator.reconfigure({**CONFIG, "budgets": [*CONFIG["budgets"], {"name": "run", "calls": 1}]})
     api.spend()
@@ -299,7 +324,7 @@ def test_unavailable_store_asks_for_a_retry(api):
 
 def test_slow_engine_call_holds_up_no_other(api):
     entered, leave = threading.Event(), threading.Event()
-    api.regulator.lift = lambda _: entered.set() or leave.wait(60)
+    api.regulator.lift = lambda _, by: entered.set() or leave.wait(60)
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(api, "admin/lift", {"session": "s"})
         assert entered.wait(60)

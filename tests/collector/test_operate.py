@@ -42,7 +42,7 @@ def operate(request, tmp_path, monkeypatch):
         store = f"sqlite:///{tmp_path}/ledger.sqlite"
         with closing(Regulator(rules, store)) as regulator:
             fill(regulator)
-        yield lambda *arguments: spanbrake(*arguments, "--store", store, "--config", rules)
+        yield lambda *arguments: spanbrake(*arguments, "--store", store)
         return
     monkeypatch.setenv("SPANBRAKE_TOKEN", "sender-secret-0123456789")
     monkeypatch.setenv("SPANBRAKE_ADMIN_TOKEN", "operator-secret-0123456789")
@@ -92,7 +92,7 @@ def test_a_refused_call_is_explained_once_and_its_budget_is_named(tmp_path):
         regulator.check(CallRequest(model="m", input_tokens=2, session="s", attributes={"tenant.id": "acme"}))
     assert spanbrake("session", "s", *direct).words.count("cost_cap_reached") == 1
     assert spanbrake("lift", "s", *direct).words.endswith("reset --budget 'per tenant' --key acme")
-    assert "budgets and their breaks are left out" in spanbrake("session", "s", "--store", store).err
+    assert spanbrake("session", "s", "--store", store, "--json").json["state"] == "circuit_break"
 
 
 def test_reset_of_a_session_says_when_its_users_budget_still_stops_it(tmp_path):
@@ -143,6 +143,72 @@ def test_reset_of_a_session_leaves_its_users_budget(operate):
     assert "nothing is recorded" in operate("reset", "--budget", "monthly", "--key", "zed").err
 
 
+def test_limit_credit_and_stop_take_effect_and_are_in_the_audit_trail(operate, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "pat")
+    assert operate("limit", "each", "dear", "2").words.endswith('"dear" has $0.75 left of $2.00.')
+    assert operate("session", "dear", "--json").json["state"] == "continue"
+    assert "the limit already" in operate("limit", "each", "dear", "2.00").out
+    for said in ("Credited", "credited already"):
+        words = operate("credit", "monthly", "ann", "20", "--id", "order-17").words
+        assert said in words
+        assert "$68.55 left of $70.00, of which $20.00 is credit" in words
+    assert "dear (own limit)" in operate("budgets").words
+    assert "ann ($20.00 credit)" in operate("budgets").words
+    assert operate("stop", "..").words == 'Stopped ".." until it is lifted.'
+    assert [each["id"] for each in operate("sessions", "--stopped", "--json").json["sessions"]] in (
+        ["..", ODD],
+        [ODD, ".."],
+    )
+    assert operate("lift", "..").out.startswith("Lifted")
+    assert operate("limit", "each", "dear", "default").words.endswith("left of $1.00.")
+    changes = operate("audit", "--json").json["changes"]
+    assert [(each["action"], each["amount"], each["by"]) for each in changes] == [
+        ("limit", "", "pat"),
+        ("lift", "", "pat"),
+        ("stop", "", "pat"),
+        ("credit", "20", "pat"),
+        ("limit", "2", "pat"),
+    ]
+    assert operate("audit", "--top", 1, "--offset", 3).words.endswith("credit monthly ann 20 order-17 pat")
+    assert "No call of that session has been seen" in operate("stop", "typo").out
+
+
+def test_bad_change_is_refused_by_name_and_changes_nothing(operate):
+    operate("credit", "monthly", "ann", "1", "--id", "a")
+    for arguments, cause in [
+        ("limit monthly ann -5", 'limit must be a number of dollars from 0 to 1,000,000,000, not "-5"'),
+        ("credit monthly ann NaN", "amount must be a number of dollars"),
+        ("limit trial global 1.5", "a whole number of calls"),
+        ("limit montly ann 5", "each, monthly, trial"),
+        ("credit monthly ann 2 --id a", 'id "a" has credited 1 to "ann"'),
+    ]:
+        refused = operate(*arguments.split())
+        assert (refused.status, cause in refused.err) == (1, True), refused.err
+    assert len(operate("audit", "--json").json["changes"]) == 1
+
+
+def test_lists_go_past_a_thousand_rows():
+    rules = {"budgets": [{"name": name, "per": name, "calls": 0} for name in ("user", "session")]}
+    with Sidecar(rules, "memory") as sidecar:
+        for n in range(1, 1011):
+            sidecar.regulator.on_event(f"s{n}", Cost("m", Usage(1, 1), usd=Decimal(n)), user=f"u{n}")
+
+        def listed(command, *options):
+            return spanbrake(command, "--json", "--url", sidecar.http_url, *options).json[command]
+
+        states = listed("budgets", "--top", 5000)
+        assert [state["key"][0] for state in states] == ["u"] * 1010 + ["s"] * 1010
+        assert len({state["key"] for state in states}) == 2020
+        for only in ((), ("--stopped",)):
+            found = listed("sessions", "--top", 1005, "--offset", 2, *only)
+            assert [record["id"] for record in found] == [f"s{n}" for n in range(1008, 3, -1)]
+
+
+def test_store_that_holds_no_budgets_says_so(tmp_path):
+    Regulator(None, store := f"sqlite:///{tmp_path}/ledger.sqlite").close()
+    assert "no process has put its budgets in this store" in spanbrake("budgets", "--store", store).err
+
+
 def test_memory_is_exported_erased_and_imported(operate, tmp_path):
     exported = operate("memory", "export").json
     assert "metric units" in json.dumps(exported)
@@ -191,8 +257,7 @@ def test_the_wrong_port_is_not_mistaken_for_an_empty_ledger():
         ("session s --store sqlite:///x --url http://127.0.0.1:1", "give either --url"),
         ("session s --url 127.0.0.1:1", "expected a URL"),
         ("session s --url http://127.0.0.1:port", "expected a URL"),
-        ("budgets --store sqlite:///x", "give --config too"),
-        ("reset s --store sqlite:///x", "give --config too"),
+        ("limit b k 1 --store sqlite:///x", "x: no such store"),
         ("reset", "give either a session"),
         ("reset --budget b", "give either a session"),
         ("reset s --budget b --key k", "give either a session"),

@@ -211,3 +211,31 @@ def test_budget_that_left_the_config_is_no_longer_shown(regulate, clock, tmp_pat
     regulate(PLAN, {"name": "old", "per": "global", "calls": 1}, store=url)
     regulate(PLAN, store=url)
     assert Regulator(None, url, clock).budgets() == []
+
+
+def stopped(regulator, *page):
+    return [record["id"] for record in regulator.sessions(*page, stopped=True)]
+
+
+def test_stopped_list_holds_each_break_for_as_long_as_it_stands(regulate, clock, url):
+    regulator = regulate({"name": "plan", "per": "user", "usd": "0.15", "window": "month"}, store=url)
+    regulator.ingest([call(n, trace=n, tokens=1000 * n, session=f"s{n}", user=f"u{n}") for n in (1, 2, 3)])
+    regulator.stop("s1")
+    clock.advance(3 * 86400), regulator.sweep()
+    assert (stopped(regulator), stopped(regulator, 1, 1)) == (["s3", "s2", "s1"], ["s2"])
+    regulator.ingest([call(4, trace=4, tokens=5000, session="s2", user="u2", time=clock.now)])
+    assert stopped(regulator) == ["s2", "s3", "s1"]
+    regulator.set_limit("plan", "u2", 9)
+    assert stopped(regulator) == ["s3", "s1"]
+    clock.advance(3 * MONTH), regulator.sweep()
+    assert (stopped(regulator), regulator.decide("s1").reason) == (["s1"], "stopped_by_operator")
+    assert regulator.stopped() == {"stopped_by_operator": 1}
+    regulator.lift("s1")
+    assert (stopped(regulator), regulator.stopped()) == ([], {})
+
+
+def test_session_that_a_cap_refuses_again_is_listed_again(regulate, clock):
+    regulator = regulate(PLAN | {"usd": "0.25"})
+    assert (admitted(regulator), stopped(regulator)) == (2, ["s"])
+    clock.advance(86400)
+    assert (stopped(regulator), admitted(regulator), stopped(regulator)) == ([], 0, ["s"])

@@ -87,11 +87,16 @@ def test_top_spenders_are_a_short_list_that_can_be_turned_off(bench_with):
 
 def test_stopped_sessions_rise_with_a_break_and_fall_with_its_end(bench_with):
     bench = bench_with(budgets=[{"name": "cap", "usd": 1}])
-    assert list(bench.scrape().by("sessions_stopped", "reason").values()) == [0] * 6
+    assert list(bench.scrape().by("sessions_stopped", "reason").values()) == [0] * 7
     bench.send(2 * MILLION, names={"session": "s"})
     assert bench.scrape().sum("sessions_stopped", reason="cost_cap_reached") == 1
     bench.regulator.reset("s")
     assert bench.scrape().sum("sessions_stopped") == 0
+    bench.regulator.stop("s")
+    seen = bench.scrape()
+    assert [
+        seen.sum(name, reason="stopped_by_operator") for name in ("sessions_stopped", "breaks_total")
+    ] == [1, 1]
 
 
 def test_a_store_outage_costs_only_the_stores_gauges(bench_with, tmp_path):
