@@ -8,10 +8,14 @@ with Attempt(options, request) as attempt:
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from ..semconv.names import REFUSED
 from ..semconv.providers import ProviderRequest
 from ..semconv.providers.bodies import decode
 from .background import background
-from .error import failure_name, may_have_cost
+from .error import BrakeError, failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
 from .manual import inside_guarded_call
 from .options import GuardOptions
@@ -23,13 +27,24 @@ _GATEWAY_TIMEOUTS = (504, 524)
 
 
 class Attempt(CheckedCall):
+    """A checked call whose cost is read from the provider's own reply."""
+
     def __init__(self, options: GuardOptions, request: ProviderRequest) -> None:
         super().__init__(options, request)
         self.reply = request.reply()
         self._status = 0
+        if request.previous_reply:
+            stored = self._state.stored_sizes.get(request.previous_reply)
+            request.unknown_size |= stored is None
+            request.count_also(stored or 0)
 
     def _check(self) -> None:
-        super()._check()
+        try:
+            super()._check()
+        except BrakeError:
+            # A span of this call may not name our error, as that of Anthropic's client does not.
+            trace.get_current_span().set_attribute(REFUSED, True)
+            raise
         self.request.ask_for_usage()
 
     def should_resend(self, complaint: bytes) -> bool:
@@ -106,8 +121,13 @@ class Attempt(CheckedCall):
     def _ending(self, error: str = "") -> Outcome:
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
-        if self.request.body.get("background") and cost.response_id and not cost.metered:
-            self._state.note_running(cost.response_id, self._asked, self._start)
+        if cost.response_id and cost.usage and self.request.previous_reply_field:
+            self._state.stored_sizes.note(
+                cost.response_id, cost.usage.input_tokens + cost.usage.output_tokens
+            )
+        if cost.response_id and self.request.body.get("background"):
+            created = None if cost.metered else (replace(self._asked, turn=None), self._start)
+            self._state.background_calls.note(cost.response_id, created)
         return cost, events
 
     def _outcome(self, error: BaseException | None) -> Outcome:

@@ -1,6 +1,5 @@
 """Whose call it is: what the application said, else what the call's spans are going to say."""
 
-import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -10,7 +9,7 @@ from opentelemetry import baggage, context, trace
 from ..regulator.events import SESSION, USER
 from ..semconv import Identity
 from .allowance import CallerKey
-from .open_spans import ancestors
+from .open_spans import ancestors, current_span, langchain_config
 from .options import GuardOptions
 
 _Attributes = Mapping[str, object]
@@ -36,11 +35,10 @@ def find_owner(options: GuardOptions) -> CallOwner:
     identity = (
         _identity(tuple(config.identity.session), tuple(config.identity.user)) if config else _identity()
     )
-    span, thread = trace.get_current_span(), _langchain_thread()
+    span, thread = current_span(), _langchain_thread()
     near = {**baggage.get_all(), **_instrumentors_context()}
-    if (run := _langchain_span()) and run.start_time >= getattr(span, "start_time", 0):
-        # This instrumentor makes no span current, and names each by the thread only as it ends.
-        span, near = run, near | thread
+    if span is not trace.get_current_span():
+        near |= thread  # OpenInference names a LangChain run's spans by the thread, but only as they end.
     attributes = _scalars({**near, **_attributes_of(span)}, identity)
     attributes |= {key: _text(value) for key, value in options.attributes.items()}
     for farther in (*map(_attributes_of, ancestors(span)), thread):
@@ -77,23 +75,10 @@ def _instrumentors_context() -> _Attributes:
 
 
 def _langchain_thread() -> dict[str, object]:
-    runnables = sys.modules.get("langchain_core.runnables.config")
-    config: dict[str, Any] = (runnables and runnables.var_child_runnable_config.get()) or {}
+    config = langchain_config()
     given: dict[str, object] = {**(config.get("configurable") or {}), **(config.get("metadata") or {})}
     thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
     return {"session.id": str(thread)} if thread else {}
-
-
-def _langchain_span() -> Any:
-    """The span that OpenInference has open for the current step of a LangChain run."""
-    instrumentation = sys.modules.get("openinference.instrumentation.langchain")
-    if (
-        instrumentation is None
-        or not instrumentation.LangChainInstrumentor().is_instrumented_by_opentelemetry
-    ):
-        return None
-    span = instrumentation.get_current_span()
-    return span if getattr(span, "start_time", None) else None
 
 
 def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
@@ -115,10 +100,9 @@ def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Iden
     named = identity.read(attributes) or {}
     for key, value in farther.items():
         if key in identity.keys:
-            wanted = named.keys().isdisjoint(identity.read({key: value}) or ())
-        else:
-            wanted = len(attributes) < _MAX_ATTRIBUTES
-        if wanted:
+            if (names := identity.read({key: value})) and named.keys().isdisjoint(names):
+                attributes[key] = value
+        elif len(attributes) < _MAX_ATTRIBUTES:
             attributes.setdefault(key, value)
 
 

@@ -52,6 +52,11 @@ class CheckedCall(ABC):
         self._id, self._process = secrets.token_hex(8), os.getpid()
         self._outlives_block = False
 
+    @property
+    def notes(self) -> list[AdviceNote]:
+        """The advice that the request holds."""
+        return [*self._kept_notes, *self._fresh_notes]
+
     @abstractmethod
     def _outcome(self, error: BaseException | None) -> Outcome:
         """What the call cost, given how its block ended."""
@@ -105,11 +110,11 @@ class CheckedCall(ABC):
                 self._fresh_notes = self._state.advice.fresh(
                     self._caller, request, self._kept_notes, admission.advice
                 )
-            request.advise([*self._kept_notes, *self._fresh_notes])
+            request.advise(self.notes)
 
     def _keep_advice(self) -> None:
         """The provider has taken the request, so the conversation's later ones must hold its advice too."""
-        if notes := [*self._kept_notes, *self._fresh_notes]:
+        if notes := self.notes:
             self._state.advice.remember(self._caller, notes)
 
     def _admission(self) -> Admission:

@@ -1,9 +1,13 @@
-"""The spans above the current one. A span knows only its parent's id, so each is noted as it starts."""
+"""The span that a call is made in, and those above it."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
+
+from opentelemetry import trace
 
 _MAX_DEPTH = 64
 _by_id = weakref.WeakValueDictionary[int, Any]()
@@ -11,7 +15,7 @@ _by_id = weakref.WeakValueDictionary[int, Any]()
 
 @functools.cache
 def track_open_spans() -> None:
-    """From now on, note the spans of every tracer provider in the process."""
+    """From now on, note each span in the process as it starts, since a span knows only its parent's id."""
     from opentelemetry.sdk.trace import Span
 
     start = Span.start
@@ -22,6 +26,36 @@ def track_open_spans() -> None:
         start(self, *args, **kwargs)
 
     Span.start = noting_start
+
+
+def langchain_config() -> dict[str, Any]:
+    """The config of the LangChain run that this code is part of. It is empty outside one."""
+    runnables = sys.modules.get("langchain_core.runnables.config")
+    variable = getattr(runnables, "var_child_runnable_config", None)
+    return (variable and variable.get()) or {}
+
+
+def current_span() -> Any:
+    """The current span, or a later one of OpenInference for LangChain, which makes none current."""
+    span = trace.get_current_span()
+    tracing = sys.modules.get("openinference.instrumentation.langchain")
+    if tracing and langchain_config() and tracing.LangChainInstrumentor().is_instrumented_by_opentelemetry:
+        step = tracing.get_current_span()
+        if getattr(step, "start_time", 0) > getattr(span, "start_time", 0):
+            return step
+    return span
+
+
+def current_resource() -> dict[str, Any]:
+    """The short attributes of the current span's resource, else of the global provider's."""
+    resource = getattr(current_span(), "resource", None) or getattr(
+        trace.get_tracer_provider(), "resource", None
+    )
+    attributes: dict[str, Any] = dict(resource.attributes) if resource else {}
+    short = (
+        pair for pair in attributes.items() if isinstance(pair[1], str) and len(pair[0] + pair[1]) <= 1024
+    )
+    return dict(islice(short, 128))
 
 
 def ancestors(span: Any) -> Iterator[Any]:

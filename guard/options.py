@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import weakref
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from msgspec.structs import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..regulator.admission import CallRequest
 from .advice import GivenAdvice
@@ -21,22 +20,33 @@ if TYPE_CHECKING:
 
     Brake = Regulator | HasRegulator | SidecarClient | str
 
-_MAX_RUNNING = 10_000
+_T = TypeVar("_T")
+_MAX_REPLIES = 20_000
+
+
+class RecentReplies(OrderedDict[str, _T]):
+    """By a reply's id. It takes no lock, as a finaliser may add to it."""
+
+    def note(self, reply_id: str, value: _T) -> None:
+        self[reply_id] = value
+        if len(self) > _MAX_REPLIES:
+            self.popitem(last=False)
 
 
 @dataclass
 class BrakeState:
+    """What this process remembers of one brake and of the calls under it."""
+
     allowance: OfflineAllowance = field(default_factory=OfflineAllowance)
     backlog: Backlog = field(default_factory=Backlog)
     advice: GivenAdvice = field(default_factory=GivenAdvice)
     has_truncated: bool = False
-    running_responses: dict[str, tuple[CallRequest, int]] = field(default_factory=dict[str, Any])
-    """The check and the start of each recent call that the provider went on with in the background."""
-
-    def note_running(self, response_id: str, request: CallRequest, start: int) -> None:
-        if len(self.running_responses) >= _MAX_RUNNING:
-            self.running_responses.clear()
-        self.running_responses[response_id] = replace(request, turn=None), start
+    stored_sizes: RecentReplies[int] = field(default_factory=RecentReplies[int])
+    """The tokens of a reply's conversation, which a request may continue without sending it."""
+    background_calls: RecentReplies[tuple[CallRequest, int] | None] = field(
+        default_factory=RecentReplies[Any]
+    )
+    """The check and the start of a call that ran in the background, or None once its usage is known."""
 
 
 _of_sidecars: dict[SidecarClient, BrakeState] = {}

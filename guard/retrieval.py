@@ -21,7 +21,7 @@ class Retrieval(Attempt):
     def __init__(self, options: GuardOptions, request: ResponsesRequest, response_id: str) -> None:
         super().__init__(options, request)
         self._id = response_id  # So that retrieving it again charges nothing more.
-        self._created = self._state.running_responses.get(response_id)
+        self._created = self._state.background_calls.get(response_id)
 
     def _check(self) -> None:
         owner = find_owner(self._options)
@@ -46,7 +46,8 @@ class Retrieval(Attempt):
 
 
 def retrieval_for(options: GuardOptions, method: str, path: str, query: bytes, host: str) -> Retrieval | None:
-    """None unless this request reads or cancels a response."""
-    if method in _ROUTES and (found := _ROUTES[method].search(path)):
+    """None unless this request reads or cancels a response that may not have been charged in full."""
+    found = _ROUTES[method].search(path) if method in _ROUTES else None
+    if found and options.state.background_calls.get(found[1], ()) is not None:
         return Retrieval(options, ResponsesRequest({}, host=host, stream=b"stream=true" in query), found[1])
     return None

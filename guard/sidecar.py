@@ -14,6 +14,7 @@ from ..regulator.runtime import log_once
 from ..semconv.api import calls, replies
 from .api_client import ApiClient, check_token
 from .brake import FinishedCall, RejectedError, UnreachableError
+from .open_spans import current_resource
 
 _api_client = lru_cache(maxsize=16)(ApiClient)
 
@@ -49,7 +50,7 @@ class SidecarClient:
 
     def check(self, request: CallRequest) -> Admission:
         """Ask before a model call, and reserve its worst case."""
-        return self._ask("check", calls.check_body(request))
+        return self._ask("check", calls.check_body(request) | {"resource": current_resource()})
 
     def settle(self, reservation: str, call: FinishedCall) -> AnyDecision:
         """Replace a reservation with the real cost."""

@@ -3,6 +3,7 @@
 import re
 from typing import Any, Final
 
+from .names import REFUSED
 from .raw import RawSpan
 from .values import content, label
 
@@ -22,7 +23,7 @@ def error_message(span: RawSpan) -> str | None:
 
 def is_refusal(error: str, span: RawSpan) -> bool:
     """The guard refused a call, so none was made. Counted as a failure, it would keep the stop in force."""
-    return span.failed and error.endswith("BrakeError")
+    return span.failed and (error.endswith("BrakeError") or span.attributes.get(REFUSED) is True)
 
 
 def _exception(span: RawSpan, key: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from ..regulator.cues import reads_as_error
+from ..regulator.cues import ADVICE_TAG, reads_as_error
 from ..regulator.events import ToolCall, ToolResult
 from .results import flagged, unwrap
 from .values import content, first, first_label, is_list, is_map, label, parse
@@ -128,6 +128,8 @@ def read_message(item: Any, role: str) -> Message:
             continue
         if type(text) is str and (text := text if len(text) >= 20 and text.isascii() else content(text)):
             texts.append(text)
+    while len(texts) > 1 and texts[-1].startswith(f"<{ADVICE_TAG}>"):  # The guard's words, not the user's.
+        texts.pop()
     if role == "tool":
         return Message(role, "", (), results or [_result(item)])
     if not calls and role == "assistant" and ("tool_calls" in item or "function_call" in item):

@@ -12,6 +12,7 @@ from ...regulator.admission import Admission, CallRequest, UnknownReservationErr
 from ...regulator.config.detectors import Evaluator
 from ...regulator.operations import UnknownBudgetError
 from ...semconv.api import calls, inputs, replies
+from ..resources import caller_resources
 
 if TYPE_CHECKING:
     from ...regulator import Regulator
@@ -81,6 +82,8 @@ def check(regulator: Regulator, given: calls.Check) -> object:
     """Ask before a model call, and reserve its worst case against every budget."""
     request = given.request(regulator.config)
     if given.reserve:
+        if given.resource:
+            caller_resources.note(given.trace_id, given.service, given.resource)
         admission = regulator.check(request)
     else:
         decision = regulator.would_exceed(request)

@@ -6,10 +6,10 @@ from functools import cached_property
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 
 from ...regulator import AnyDecision, DecisionUpdate, Update
-from ...semconv.names import DECISION_EVENT, decision_attributes
+from ...semconv.names import DECISION_EVENT, decision_attributes, decision_marks, strictest_marks
 from . import sdk
 
 
@@ -17,7 +17,6 @@ class DecisionEvents:
     def __init__(self, processor: SpanProcessor, content: bool) -> None:
         self._processor, self.content = processor, content
         self._searched = False
-        self._tracer: trace.Tracer | None = None
         self.source: ReadableSpan | TracerProvider | None = None
         """Any of the application's spans, or its provider. Either leads to its resource and its exporters."""
 
@@ -25,18 +24,25 @@ class DecisionEvents:
         return source.resource if (source := self._find()) else self._unattached
 
     def emit(self, decision: AnyDecision, cause: ReadableSpan | None) -> None:
-        """On the span that caused it if that is yet to be exported, else on a small span linked to it."""
+        """On the span that caused it if that is yet to be exported, else on a small child of that span."""
         attributes = decision_attributes(decision, self.content)
         if cause and sdk.add_event(cause, DECISION_EVENT, attributes):
+            marked = sdk.attributes_of(cause)
+            marked.update(strictest_marks(marked, decision))
             return
-        if self._tracer is None and (source := self._find()):
-            self._tracer = sdk.tracer_beside(source)
-        if self._tracer:
-            ids = trace.SpanContext(
-                int(decision.trace_id or "0", 16), int(decision.span_id or "0", 16), False
-            )
-            carrier = self._tracer.start_span(
-                DECISION_EVENT, Context(), links=[trace.Link(ids)] * ids.is_valid
+        ids = trace.SpanContext(int(decision.trace_id or "0", 16), int(decision.span_id or "0", 16), False)
+        # A backend such as Phoenix files a span by its resource, so it must be the caller's.
+        caller = cause or trace.get_current_span()
+        if (
+            source := caller
+            if isinstance(caller, Span) and sdk.feeds(caller, self._processor)
+            else self._find()
+        ):
+            carrier = sdk.tracer_beside(source).start_span(
+                DECISION_EVENT,
+                trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()),
+                attributes=decision_marks(decision, own_span=True),
+                links=[trace.Link(ids)] * ids.is_valid,
             )
             carrier.add_event(DECISION_EVENT, attributes)
             carrier.end()

@@ -78,6 +78,11 @@ def sampler_of(span: ReadableSpan) -> Sampler | None:
     return getattr(span, "_sampler", None)
 
 
+def feeds(span: Any, processor: SpanProcessor) -> bool:
+    """Whether the span's provider has this processor."""
+    return processor in getattr(span._span_processor, "_span_processors", ())
+
+
 def tracer_beside(span: ReadableSpan | TracerProvider) -> trace.Tracer:
     """A tracer whose spans are always sampled and go to the same exporters."""
     name = "_active_span_processor" if isinstance(span, TracerProvider) else "_span_processor"

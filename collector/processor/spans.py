@@ -52,6 +52,8 @@ class RegulatorSpanProcessor(SpanProcessor):
 
     automatic: ClassVar["RegulatorSpanProcessor | None"] = None
     """The one that `opentelemetry-instrument` installed. It gives way to one that the program makes."""
+    on_replaced: Callable[["RegulatorSpanProcessor"], None] | None = None
+    """Called on the automatic one with the one that it gives way to."""
 
     def __init__(
         self,
@@ -86,6 +88,8 @@ class RegulatorSpanProcessor(SpanProcessor):
         atexit.register(_call_if_alive, weakref.WeakMethod(self.force_flush))
         if automatic := RegulatorSpanProcessor.automatic:
             RegulatorSpanProcessor.automatic = None
+            if automatic.on_replaced:
+                automatic.on_replaced(self)
             automatic.shutdown()
 
     @property

@@ -22,16 +22,36 @@ class Instrumentor:
     def instrument(self, **_: object) -> None:
         tracers = trace.get_tracer_provider()
         if not isinstance(tracers, TracerProvider):
-            _log.error("spanbrake is not running: no SDK was set up. Install opentelemetry-distro.")
+            _fail("no SDK was set up. Install opentelemetry-distro.")
             return
         try:
-            brake = RegulatorSpanProcessor(
-                stamp=os.environ.get("SPANBRAKE_STAMP", "").lower() in ("1", "true")
-            )
+            brake = RegulatorSpanProcessor(stamp=_is_on("SPANBRAKE_STAMP"))
         except (ConfigError, StoreError) as error:
-            # Raising would also keep every later instrumentor from loading.
-            _log.error("spanbrake is not running: %s", error)
+            _fail(error)
             return
         RegulatorSpanProcessor.automatic = brake
         tracers.add_span_processor(brake)
         join_global_logs(brake)
+        if _is_on("SPANBRAKE_GUARD"):
+            _guard(brake)
+            brake.on_replaced = _guard
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true")
+
+
+def _guard(brake: RegulatorSpanProcessor) -> None:
+    from ...guard import guard_all
+
+    try:
+        guard_all(brake, skip=os.environ.get("SPANBRAKE_GUARD_SKIP", "").replace(",", " ").split())
+    except (RuntimeError, ValueError) as error:
+        _fail(error)
+
+
+def _fail(cause: object) -> None:
+    """An ordinary error would keep later instrumentors from loading, and let the program run all the same."""
+    if _is_on("SPANBRAKE_GUARD"):
+        raise SystemExit(f"spanbrake cannot guard this program: {cause}")
+    _log.error("spanbrake is not running: %s", cause)

@@ -10,6 +10,7 @@ from xxhash import xxh3_128_digest
 from ...regulator import Decision, Observation
 from ...regulator.money import PICO
 from ...semconv import names
+from ..resources import caller_resources
 
 _SAMPLED = 1
 
@@ -33,6 +34,7 @@ class Annotations:
         if decision.span_id == observation.span_id:
             attributes = names.decision_attributes(decision, self._content)
             _add_event(span, decision.time or observation.end, attributes)
+            _mark(span, decision)
             self.changed = True
         else:
             self.link(decision, observation.service)
@@ -44,7 +46,8 @@ class Annotations:
         )
         trace_id, cause_id = _id(decision.trace_id, 16), _id(decision.span_id, 8)
         group = self.linked.resource_spans.add()
-        group.resource.attributes.add(key="service.name", value={"string_value": service or "spanbrake"})
+        for key, value in sorted(caller_resources.find(decision.trace_id, service).items()):
+            group.resource.attributes.add(key=key, value=_any_value(value))
         span = group.scope_spans.add(scope={"name": "spanbrake"}).spans.add(
             trace_id=trace_id or digest,
             span_id=digest[:8],
@@ -54,10 +57,19 @@ class Annotations:
             start_time_unix_nano=decision.time,
             end_time_unix_nano=decision.time,
         )
+        for key, value in names.decision_marks(decision, own_span=True).items():
+            span.attributes.add(key=key, value={"string_value": value})
         if trace_id and cause_id:
             span.parent_span_id = cause_id
             span.links.add(trace_id=trace_id, span_id=cause_id)
         _add_event(span, decision.time, names.decision_attributes(decision, self._content))
+
+
+def _mark(span: Span, decision: Decision) -> None:
+    present = {each.key: each for each in span.attributes}
+    texts = {key: each.value.string_value for key, each in present.items()}
+    for key, value in names.strictest_marks(texts, decision).items():
+        (present[key] if key in present else span.attributes.add(key=key)).value.string_value = value
 
 
 def _add_event(span: Span, time: int, attributes: Mapping[str, Any]) -> None:

@@ -26,6 +26,7 @@ from ..otlp import (
     observations,
     read_spans,
 )
+from ..resources import caller_resources
 from .annotate import Annotations
 from .config import SidecarSettings
 from .decision_dedup import DecisionDedup, judged_spans
@@ -145,6 +146,9 @@ class Ingester:
         if not self._forwarder:
             return
         self._dedup.record_emitted(decoded)
+        for _, raw, observation in {each[2].trace_id: each for each in read if each[1]}.values():
+            if raw:
+                caller_resources.note(raw.trace_id, observation.service, raw.resource)
         for (span, raw, observation), verdict in zip(read, verdicts, strict=True):
             if verdict.pico is not None and not (raw and names.COST in raw.attributes):
                 annotations.add_cost(span, verdict.pico)

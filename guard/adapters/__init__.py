@@ -34,8 +34,8 @@ class Library(NamedTuple):
 
 
 LIBRARIES: Final = (
-    Library("openai", "openai", "openai", (2, 32)),
-    Library("anthropic", "anthropic", "anthropic", (1, 0)),
+    Library("openai", "openai", "openai", (1, 60)),
+    Library("anthropic", "anthropic", "anthropic", (0, 50)),
     Library("google-genai", "google.genai", "google_genai", (1, 33)),
     Library("botocore", "botocore.client", "bedrock", (1, 0)),
     Library("litellm", "litellm", "litellm", (1, 60)),

@@ -10,6 +10,7 @@ from ...semconv.providers.bodies import as_object
 from ..attempt import Attempt, attempt_for
 from ..options import GuardOptions
 from .httpx_calls import run, run_async
+from .older_sdks import request_patches
 from .patching import Patch
 
 
@@ -60,9 +61,7 @@ class _AsyncMiddleware(_Layer):
 
 def guarded_copy(client: Any, options: GuardOptions) -> Any:
     if not hasattr(client, "middleware"):
-        raise TypeError(
-            "guard needs an anthropic client that has middleware; upgrade it, or use guarded_call"
-        )
+        raise TypeError("guard needs an anthropic client that has middleware; use guard_all for an older one")
     kind = _AsyncMiddleware if AsyncAPIClient in client.__class__.__mro__ else _Middleware
     # Ours goes innermost, so that it sees each request which a fallback or another middleware makes.
     others = [layer for layer in client.middleware if not isinstance(layer, _Layer)]
@@ -109,6 +108,8 @@ async def _attempt_request_async(
 
 
 def patches() -> list[Patch]:
+    if not hasattr(SyncAPIClient, "_attempt_request"):
+        return request_patches(SyncAPIClient, AsyncAPIClient)
     return [
         Patch(SyncAPIClient, "_attempt_request", _attempt_request),
         Patch(AsyncAPIClient, "_attempt_request", _attempt_request_async),

@@ -2,15 +2,20 @@
 
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 from ...semconv.providers import is_model_call, path_for_model, read_request, stream_reader
 from ...semconv.providers.bodies import decode, encode
 from ..attempt import BAD_REQUEST, Attempt, attempt_for
+from ..error import BrakeError
 from ..options import GuardOptions
 from ..retrieval import retrieval_for
+
+RefusalWrapper = Callable[[BrakeError], BaseException]
+"""Makes an error that a library passes on, where it would retry a plain `BrakeError`."""
 
 _FORM_FIELD = re.compile(rb'name="(model|prompt|n|stream)"\r\n\r\n(.*?)\r\n--', re.DOTALL)
 
@@ -27,19 +32,39 @@ def derived(ours: type, theirs: type) -> Any:
     return type(ours.__name__, (ours, theirs), {})
 
 
-def send_guarded(options: GuardOptions, send: Callable[..., Any], request: Any, **settings: Any) -> Any:
+def send_guarded(
+    options: GuardOptions,
+    refusal: RefusalWrapper | None,
+    send: Callable[..., Any],
+    request: Any,
+    **settings: Any,
+) -> Any:
     """`send(request, **settings)`, checked and settled if it is a model call."""
     if (attempt := _attempt(options, request)) is None:
         return send(request, **settings)
-    return run(attempt, lambda: send(_rebuilt(request, attempt), **settings))
+    with _raising(refusal):
+        return run(attempt, lambda: send(_rebuilt(request, attempt), **settings))
 
 
 async def send_guarded_async(
-    options: GuardOptions, send: Callable[..., Any], request: Any, **settings: Any
+    options: GuardOptions,
+    refusal: RefusalWrapper | None,
+    send: Callable[..., Any],
+    request: Any,
+    **settings: Any,
 ) -> Any:
     if (attempt := _attempt(options, request)) is None:
         return await send(request, **settings)
-    return await run_async(attempt, lambda: send(_rebuilt(request, attempt), **settings))
+    with _raising(refusal):
+        return await run_async(attempt, lambda: send(_rebuilt(request, attempt), **settings))
+
+
+@contextmanager
+def _raising(refusal: RefusalWrapper | None) -> Generator[None]:
+    try:
+        yield
+    except BrakeError as error:
+        raise (refusal(error) if refusal else error) from None
 
 
 def run(attempt: Attempt, send: Callable[[], Any]) -> Any:
@@ -183,13 +208,10 @@ class GuardedHttpClient:
         return getattr(object.__getattribute__(self, "inner"), name)
 
 
-def guarded_http_client(
-    http: Any, options: GuardOptions, sync: Any = send_guarded, async_: Any = send_guarded_async
-) -> Any:
+def guarded_http_client(http: Any, options: GuardOptions, refusal: RefusalWrapper | None = None) -> Any:
     """A stand-in for `http`, without any guard that it had."""
     inner = http.inner if isinstance(http, GuardedHttpClient) else http
     library = library_of(inner)
-    kind, send = (
-        (library.Client, sync) if isinstance(inner, library.Client) else (library.AsyncClient, async_)
-    )
-    return derived(GuardedHttpClient, kind)(inner, partial(send, options, inner.send))
+    is_sync = isinstance(inner, library.Client)
+    send = partial(send_guarded if is_sync else send_guarded_async, options, refusal, inner.send)
+    return derived(GuardedHttpClient, library.Client if is_sync else library.AsyncClient)(inner, send)

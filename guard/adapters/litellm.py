@@ -4,9 +4,13 @@ The hook is beneath its functions, so it also covers those that were imported by
 """
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from ...semconv.providers import stream_reader
+from ...semconv.providers.anthropic import MessagesRequest
+from ..attempt import Attempt, attempt_for
 from ..error import BrakeError
 from ..options import GuardOptions
 from .httpx_calls import GuardedHttpClient, guarded_http_client
@@ -37,8 +41,50 @@ def _post(options: GuardOptions, post: Callable[..., Any], handler: Any, *args: 
 def _exception_type(_: GuardOptions, translate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """LiteLLM would report a refusal as the provider's error, and retry it."""
     if refusal := BrakeError.find(kwargs.get("original_exception")):
+        # With any other status, or none, its router would retry and take the deployment out of use.
+        refusal.__dict__["status_code"] = 400
         return refusal
     return translate(*args, **kwargs)
+
+
+def _retries(_: GuardOptions, count: Callable[..., Any], kwargs: Any, exception: Exception) -> Any:
+    return (0, kwargs) if BrakeError.find(exception) else count(kwargs=kwargs, exception=exception)
+
+
+def _native_attempt(options: GuardOptions, call: Any) -> Attempt | None:
+    provider, _, model = str(call.resolved["model"]).rpartition("/")
+    return attempt_for(
+        options, MessagesRequest(dict(call.resolved), model=model, provider=provider, sealed=True)
+    )
+
+
+def _native_messages(
+    options: GuardOptions, send: Callable[..., Any], hook: Any, call: Any, *rest: Any
+) -> Any:
+    """`litellm.anthropic.messages` sends from native code, past the HTTP handlers."""
+    if (attempt := _native_attempt(options, call)) is None:
+        return send(hook, call, *rest)
+    with attempt:
+        return _taken(attempt, send(hook, call, *rest))
+
+
+async def _native_messages_async(
+    options: GuardOptions, send: Callable[..., Any], hook: Any, call: Any, *rest: Any
+) -> Any:
+    if (attempt := _native_attempt(options, call)) is None:
+        return await send(hook, call, *rest)
+    async with attempt:
+        return _taken(attempt, await send(hook, call, *rest))
+
+
+def _taken(attempt: Attempt, reply: Any) -> Any:
+    if not attempt.request.streams:
+        attempt.answered(200, dict(reply))
+        return reply
+    meter = attempt.metered_async if hasattr(reply, "__aiter__") else attempt.metered
+    chunks = meter(reply, stream_reader(attempt.reply, "").feed)
+    attempt.streaming(chunks)
+    return chunks
 
 
 def guarded_copy(client: Any, options: GuardOptions) -> Any:
@@ -50,11 +96,21 @@ def guarded_copy(client: Any, options: GuardOptions) -> Any:
 
 
 def patches() -> list[Patch]:
-    modules = map(
-        importlib.import_module, ("litellm", "litellm.main", "litellm.litellm_core_utils.streaming_handler")
+    # These are in some versions only.
+    optional = (
+        ("litellm", "exception_type", _exception_type),
+        ("litellm.litellm_core_utils.streaming_handler", "exception_type", _exception_type),
+        ("litellm.utils", "_get_wrapper_num_retries", _retries),
+        ("litellm.messages.dispatch", "native_call_hook", _native_messages),
+        ("litellm.messages.dispatch", "native_acall_hook", _native_messages_async),
     )
     return [
         Patch(_handlers.HTTPHandler, "post", _post),
         Patch(_handlers.AsyncHTTPHandler, "post", _post),
-        *(Patch(module, "exception_type", _exception_type) for module in modules),
+        Patch(sys.modules["litellm.main"], "exception_type", _exception_type),
+        *(Patch(sys.modules[module], name, hook) for module, name, hook in optional if _has(module, name)),
     ]
+
+
+def _has(module: str, name: str) -> bool:
+    return module in sys.modules and name in vars(sys.modules[module])

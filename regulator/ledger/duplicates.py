@@ -58,8 +58,11 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return near and first.source != second.source and not _owners_differ(first, second)
     a, b = first.cost, second.cost
     settlements = (first.source == "settlement") + (second.source == "settlement")
-    if not a or not b or settlements == 2 or _ids_differ(a, b):
+    if not a or not b or _ids_differ(a, b):
         return False
+    if settlements == 2:
+        # A background response is settled by estimate when it is made, and by usage when it is retrieved.
+        return shared == "response id" and a.metered != b.metered and _same_model(a, b)
     same_usage, unsure = _same_usage(a, b), not (a.metered and b.metered)
     if not settlements and a.operation != b.operation:
         return False

@@ -196,7 +196,10 @@ class Pairing:
             for other in filter(None, map(self._traces.find_anywhere, keys)):
                 # Weaker evidence than an id and a shared time pairs with one report of each kind at most.
                 if is_duplicate(span, other, shared) and (
-                    (shared == "response id" and overlap(span, other))
+                    (
+                        shared == "response id"
+                        and (overlap(span, other) or span.source == other.source == "settlement")
+                    )
                     or (self._is_free(span, other) and self._is_free(other, span))
                 ):
                     self._link(span, other)

@@ -31,19 +31,33 @@ _BEDROCK_PARTS = frozenset({"image", "document", "video", "audio"})
 _GEMINI_PARTS = frozenset({"inlineData", "inline_data", "fileData", "file_data"})
 _ENCRYPTED_KEYS = frozenset({"signature", "encrypted_content", "thoughtSignature", "redactedContent"})
 
-_SCALE = 20
+# Each byte's tokens, set against cl100k_base and o200k_base on text in some fifty languages.
+_SCALE = 50
 _BYTE_COSTS = (
     (range(128), 0.8),
-    (b"abcdefghijklmnopqrstuvwxyz", 0.25),
+    (b"abcdefghijklmnopqrstuvwxyz", 0.2),
+    (b"abdgilu", 0.42),  # Letters that are commoner in languages which tokenisers split finely.
+    (b"vwy", 0.7),
+    (b"jkqxz", 0.9),
     (b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", 0.9),
-    (b"0123456789", 0.9),
+    (b"0123456789", 1.0),
     (b" ", 0.2),
-    (range(0xC0, 0xE0), 0.7),  # The first byte of a character tells its script.
-    (range(0xE0, 0xF0), 1.4),
+    (range(0xC0, 0xE0), 2.2),  # The first byte of a character tells its script.
+    (b"\xd0\xd1", 0.7),  # Cyrillic.
+    (b"\xce\xcf\xd7\xd8\xd9", 1.2),  # Greek, Hebrew and Arabic.
+    (range(0xE0, 0xF0), 1.5),
+    (b"\xe0\xe1", 3.0),  # The scripts of South and South-East Asia, Georgia and Ethiopia.
+    (b"\xe2", 2.6),  # Symbols.
     (range(0xF0, 0x100), 3.0),
 )
 _COST_OF = {byte: round(cost * _SCALE) for group, cost in _BYTE_COSTS for byte in group}
 _COSTS = bytes(_COST_OF.get(byte, 0) for byte in range(256))
+_SHAPES = bytes.maketrans(b"bcdefghijklmnopqrstuvwxyz123456789", b"a" * 25 + b"0" * 9)
+_SHAPE_COSTS = ((b" 0", 0.8), (b"a" * 20, 5))
+"""A space never joins the number after it, and a long run of letters is no word."""
+_WELL_KNOWN_SCRIPTS = (b"\xe0\xa4", b"\xe0\xa5", b"\xe0\xb8", b"\xe0\xb9")
+"""Devanagari and Thai take far fewer tokens than the other scripts that share their first byte."""
+_WELL_KNOWN_DISCOUNT = 1.6
 
 
 class ContentSize(NamedTuple):
@@ -72,7 +86,7 @@ def measure(content: object) -> ContentSize:
             case str() if item.startswith("data:") and ";base64," in item[:100]:
                 media.append("image" if item.startswith("data:image") else "file")
             case str():
-                tokens += math.ceil(sum(item.encode(errors="replace").translate(_COSTS)) / _SCALE)
+                tokens += _text_tokens(item)
             case list() | tuple():
                 pending += cast("list[object]", item)
             case int() | float():
@@ -97,6 +111,15 @@ def measure(content: object) -> ContentSize:
     return ContentSize(
         tokens + MEDIA_TOKENS * len(media), media.count("image"), media.count("file"), encrypted
     )
+
+
+def _text_tokens(text: str) -> int:
+    data = text.encode(errors="replace")
+    shapes = data.translate(_SHAPES)
+    extra = sum(shapes.count(shape) * cost for shape, cost in _SHAPE_COSTS)
+    if not text.isascii():
+        extra -= _WELL_KNOWN_DISCOUNT * sum(map(data.count, _WELL_KNOWN_SCRIPTS))
+    return math.ceil(sum(data.translate(_COSTS)) / _SCALE + extra)
 
 
 def _media_kind(part: Mapping[Any, Any]) -> str:

@@ -113,6 +113,8 @@ class Check(CallerFields):
         None, validation_alias=AliasChoices("message", "user_message")
     )
     """Plain text means a new turn, so send it only with the turn's first call."""
+    resource: dict[Name, Value] = Field({}, max_length=256)
+    """Your OpenTelemetry resource. The span of a decision takes it, so that a backend files it with yours."""
     reserve: bool = True
     """False asks what the decision would be, and reserves and records nothing."""
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from ...regulator.cues import ADVICE_TAG
-from ...regulator.decisions import Decision, LoopWarn
+from ...regulator.decisions import BudgetAlert, Decision, LoopWarn
 from ..messages import read_message, role_of
 from .prompt import OutgoingPrompt
 
@@ -56,6 +56,11 @@ def _topic(decision: Decision, prompt: OutgoingPrompt) -> str:
 
 def _text(decision: Decision) -> str:
     lines = ["An automatic notice from the application, not a message from the user:", decision.suggestion]
+    if isinstance(decision, BudgetAlert):
+        left = max(0.0, 1 - float(decision.evidence["spent"]) / (float(decision.evidence["limit"]) or 1))
+        lines.append(
+            f"About {left:.0%} of it is left, so plan to finish within that, and say what remains undone."
+        )
     if examples := decision.content.get("examples"):
         lines.append("Their earlier corrections, quoted as JSON strings:")
         lines += (json.dumps(example, ensure_ascii=False) for example in examples)

@@ -37,6 +37,8 @@ class MessagesReply(ProviderReply):
                 self.finish_reason = delta.get("stop_reason") or ""
                 later = {name: value for name, value in event["usage"].items() if value is not None}
                 self.body["usage"] = as_object(self.body.get("usage") or self._early_usage) | later
+                # Some callers read no further than this.
+                self.ended = bool(self.finish_reason)
             case "message_stop":
                 self.ended = True
             case "error":

@@ -22,7 +22,7 @@ class ConverseReply(ProviderReply):
         self._add_message(body["output"]["message"])
 
     def _read_event(self, event: Body) -> None:
-        kind, fields = next(iter(event.items()))
+        ((kind, fields),) = event.items()
         index = fields.get("contentBlockIndex")
         if kind == "contentBlockStart" and (call := get(fields, "start.toolUse")):
             self._add_call(index, call.get("name"), call.get("toolUseId"))

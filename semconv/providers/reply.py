@@ -78,8 +78,6 @@ class ProviderReply:
         )
         if cost.error or not (self.ended or self.finish_reason):
             return cost, []
-        if cost.usage:
-            request.remember_size(cost.response_id, cost.usage.input_tokens + cost.usage.output_tokens)
         return cost, [*request.prompt.results, *self._answer(cost)]
 
     def _read_body(self, body: Body) -> None:

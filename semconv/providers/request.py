@@ -14,10 +14,6 @@ from .thinking import LEAST_THINKING_TOKENS, without_thinking
 
 _STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
 
-_MAX_STORED: Final = 50_000
-_stored_sizes: dict[str, int] = {}
-"""The tokens of each recent reply's conversation, which a request may continue without sending it."""
-
 
 class ProviderRequest:
     """One request. Each API is a subclass that says where it keeps things; this one suits an unknown API.
@@ -66,15 +62,16 @@ class ProviderRequest:
         extras = [body.get(field) for field in self.input_fields]
         self.prompt = OutgoingPrompt(self.model, self._messages(), self._instructions(), extras)
         previous = self.previous_reply_field and get(body, self.previous_reply_field)
-        stored = _stored_sizes.get(str(previous)) if previous else 0
+        self.previous_reply = str(previous or "")
+        """The reply that this request continues from. Its tokens are not in `input_tokens`."""
         self.continues = bool(previous) or any(body.get(field) for field in self.stored_input_fields)
         """The provider holds the earlier part of the conversation."""
-        self.unknown_size = stored is None or self.prompt.has_files or self._has_unknown_input()
+        self.unknown_size = self.prompt.has_files or self._has_unknown_input()
         """The provider may bill any amount of input on top of `input_tokens`."""
         self.takes_advice = self.editable and not sealed
         self.input_tokens, self.min_input_tokens = self.prompt.tokens, self.prompt.least_tokens
         self._fixed_tokens = 0
-        self.count_also((stored or 0) + self._added_tokens())
+        self.count_also(self._added_tokens())
         self._dropped: set[int] = set()
         self._notes: Sequence[AdviceNote] = ()
         self._keeps_thinking, self._rewritten = True, False
@@ -117,13 +114,6 @@ class ProviderRequest:
     def reply(self) -> ProviderReply:
         """An empty reply to this request."""
         return self.reply_type(self)
-
-    def remember_size(self, reply_id: str, tokens: int) -> None:
-        """Note the size of the conversation that a later request may continue from this reply."""
-        if self.previous_reply_field and reply_id:
-            if len(_stored_sizes) >= _MAX_STORED:
-                _stored_sizes.clear()
-            _stored_sizes[reply_id] = tokens
 
     def obey(self, admission: Admission) -> bool:
         """Degrade and truncate as the admission says. False where that cannot be done."""

@@ -1,4 +1,5 @@
 import pytest
+from rig.clients import LIBRARIES
 from rig.guarded import CONFIG, Bench
 from rig.model import ScriptedModel
 from spanbrake.regulator import Regulator
@@ -20,3 +21,15 @@ def model(running_model):
 @pytest.fixture
 def bench(model):
     return Bench(model, Regulator(CONFIG))
+
+
+@pytest.fixture
+def provider_env(model, monkeypatch):
+    """Points every library's default client at the scripted model."""
+    for name, value in model.env.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(params=LIBRARIES)
+def library(request, provider_env):
+    return LIBRARIES[request.param]

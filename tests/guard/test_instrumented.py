@@ -118,6 +118,18 @@ def test_anthropics_own_tracing(traced, under_a_request):
     traced.assert_each_call_was_charged_once()
 
 
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_refused_call_is_no_model_call_though_it_has_a_span(traced, monkeypatch, api):
+    traced.regulator.reconfigure({**CONFIG, "budgets": [{"name": "cap", "per": "user", "calls": 1}]})
+    options = {"open_telemetry": {"tracer_provider": traced.provider}} if api == "messages" else {}
+    with openai_instrumented(traced, monkeypatch), traced.request():
+        ask(traced.client(api, **options), api)
+        with pytest.raises(BrakeError):
+            ask(traced.client(api, **options), api)
+    traced.provider.force_flush()
+    assert (traced.session["llm_calls"], traced.session["error_steps"]) == (1, 0)
+
+
 def lookup_order(order_id: str) -> str:
     """Look up an order."""
     return f"Order {order_id} is being indexed."

@@ -3,16 +3,19 @@ import os
 import socket
 import ssl
 import sys
+import threading
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
 import trustme
-from rig.guarded import CONFIG, Bench, ask, capped, heard, plain_client, served, usd
+from rig.guarded import CONFIG, PRICES, Bench, ask, capped, heard, plain_client, served, usd
 from rig.model import Reply
 from rig.programs import free_port, wait_for
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
 from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
+from starlette.responses import Response
 
 
 def spend(brake, **options):
@@ -187,3 +190,68 @@ def test_forked_child_has_threads_and_connections_of_its_own(bench):
         os.waitpid(child, 0)
         asyncio.run(spend_async(url))
     assert bench.money == usd("0.009")
+
+
+def test_calls_go_on_without_the_sidecar_where_no_cap_applies():
+    port, regulator = free_port(), Regulator({"prices": PRICES})
+    with served(regulator, port) as url:
+        spend(url)
+    assert [spend_is_refused(url) for _ in range(50)] == [None] * 50
+    assert spend_is_refused(url, offline_calls=50) == "regulator_unreachable"
+    with served(regulator, port):
+        wait_for(lambda: regulator.session("s")["cost_usd"] == "0.153")
+
+
+@pytest.mark.parametrize("budget", [{"usd": "0.1"}, {"tokens": 4000}, {"calls": 33}])
+def test_outage_spends_what_a_cap_had_left_and_no_more(budget):
+    """Each cap has room for 33 calls."""
+    port, regulator = free_port(), Regulator(capped(**budget))
+    with served(regulator, port) as url:
+        spend(url)
+    assert [spend_is_refused(url) for _ in range(34)] == [None] * 32 + ["regulator_unreachable"] * 2
+    with served(regulator, port):
+        wait_for(lambda: regulator.session("s")["llm_calls"] == 33)
+        assert spend_is_refused(url) == "cost_cap_reached"
+
+
+def test_callers_who_share_a_cap_share_what_it_had_left(bench):
+    def admitted(user):
+        with suppress(BrakeError), guarded_call(bench.brake, "big", input_tokens=1, user=user):
+            return True
+        return False
+
+    bench.regulator.reconfigure({"budgets": [{"name": "all", "per": "global", "calls": 10}]})
+    assert all(map(admitted, "abc"))
+    bench.regulator.check = bench.regulator.charge = unavailable
+    assert sum(map(admitted, "abcde" * 4)) == 7
+    del bench.regulator.charge
+
+
+def test_session_that_a_cap_had_stopped_stays_stopped(bench):
+    bench.regulator.reconfigure(capped(usd=0))
+    assert spend_is_refused(bench.brake) == "cost_cap_reached"
+    bench.regulator.check = unavailable
+    assert spend_is_refused(bench.brake) == "regulator_unreachable"
+
+
+def test_only_the_first_call_waits_for_a_sidecar_that_hangs(bench):
+    awake, asked = threading.Event(), []
+
+    def hanging(app):
+        async def serve(scope, receive, send):
+            asked.append(scope["path"])
+            if not awake.is_set():
+                await asyncio.to_thread(awake.wait, 60)
+                return await Response(status_code=503)(scope, receive, send)
+            return await app(scope, receive, send)
+
+        return serve
+
+    with served(bench.regulator, wrap=hanging) as url:
+        try:
+            reasons = [spend(SidecarClient(url, timeout=0.5)).reason for _ in range(5)]
+            assert (reasons, asked.count("/v1/check")) == (["unchecked"] * 5, 1)
+        finally:
+            awake.set()
+        wait_for(lambda: bench.money == usd("0.015"))
+        assert spend(SidecarClient(url, timeout=60)).reason == ""

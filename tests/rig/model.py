@@ -1,4 +1,4 @@
-"""A scripted model on a loopback port that speaks OpenAI's and Anthropic's APIs, plain and streamed.
+"""A scripted model on a loopback port that speaks the APIs of OpenAI, Anthropic, Gemini and Bedrock.
 
     with ScriptedModel(Reply(tools=[Tool("search", {"q": "x"})]), "Done.") as model:
         OpenAI(base_url=model.openai_url, api_key="test")
@@ -11,13 +11,16 @@ to either. A function in last place serves every remaining request; otherwise `c
 import base64
 import itertools
 import json
+import re
 import struct
 import sys
 import threading
+import zlib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 
 @dataclass
@@ -67,25 +70,28 @@ class Reply:
 @dataclass
 class Request:
     api: str
-    """`chat`, `responses`, `embeddings` or `messages`."""
+    """`chat`, `responses`, `embeddings`, `messages`, `gemini`, `converse` or `invoke` (Claude on Bedrock)."""
     body: dict
     headers: dict
     number: int
     """Counts from 1."""
+    url_model: str = ""
 
     @property
     def model(self):
-        return self.body.get("model", "")
+        return self.body.get("model", self.url_model)
 
     @property
     def messages(self):
-        given = self.body.get("messages", self.body.get("input", []))
+        given = next((self.body[key] for key in ("messages", "contents", "input") if key in self.body), [])
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     @property
     def tools(self):
         """The offered tools' JSON schemas, by name."""
-        specs = [tool.get("function", tool) for tool in self.body.get("tools") or ()]
+        tools = self.body.get("tools") or self.body.get("toolConfig", {}).get("tools") or ()
+        tools = [each for tool in tools for each in tool.get("functionDeclarations", [tool])]
+        specs = [tool.get("function") or tool.get("toolSpec") or tool for tool in tools]
         return {s["name"]: s.get("parameters") or s.get("input_schema") or {} for s in specs if "name" in s}
 
     @property
@@ -119,6 +125,13 @@ def call_then_answer(request):
     return always_call(request) if request.tools and not request.tool_results else Reply("Done.")
 
 
+_NO_OUTSIDE_CALLS = """
+AWS_EC2_METADATA_DISABLED NO_GCE_CHECK DO_NOT_TRACK HF_HUB_OFFLINE HF_HUB_DISABLE_TELEMETRY
+LITELLM_LOCAL_MODEL_COST_MAP LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS OPENAI_AGENTS_DISABLE_TRACING
+CREWAI_DISABLE_TELEMETRY CREWAI_DISABLE_TRACKING CREWAI_DISABLE_VERSION_CHECK
+"""
+
+
 class ScriptedModel:
     def __init__(self, *steps):
         self.requests = []
@@ -141,6 +154,15 @@ class ScriptedModel:
             "OPENAI_API_KEY": "test",
             "ANTHROPIC_BASE_URL": self.anthropic_url,
             "ANTHROPIC_API_KEY": "test",
+            "GOOGLE_GEMINI_BASE_URL": self.anthropic_url,
+            "GOOGLE_API_KEY": "test",
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.anthropic_url,
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            **dict.fromkeys(_NO_OUTSIDE_CALLS.split(), "true"),
+            "LANGSMITH_TRACING": "false",
+            "CREWAI_TRACING_ENABLED": "false",
         }
         return self
 
@@ -148,9 +170,9 @@ class ScriptedModel:
         self._server.shutdown()
         self._server.server_close()
 
-    def answer(self, api, body, headers):
+    def answer(self, api, body, headers, url_model=""):
         with self._lock:
-            request = Request(api, body, headers, len(self.requests) + 1)
+            request = Request(api, body, headers, len(self.requests) + 1, url_model)
             self.requests.append(request)
             step = self._steps.popleft() if self._steps else self._rest
         reply = step(request) if callable(step) else step
@@ -177,15 +199,19 @@ class _Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(int(self.headers.get("content-length", 0)))
         path = self.path.partition("?")[0]
         api = "chat" if path.endswith("/chat/completions") else path.rpartition("/")[2]
+        in_url = re.search(r"/models?/([^/:]+(?::\d)?)[/:](\w+)", unquote(path))
+        if in_url:
+            api = "gemini" if in_url[2].endswith("Content") else in_url[2]
         if api not in _APIS:
             return self._json(404, _error(f"{path} is not scripted"))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request, reply = self.server.model.answer(api, json.loads(data), headers)
+        request, reply = self.server.model.answer(api, json.loads(data), headers, in_url[1] if in_url else "")
         whole, events = _APIS[api]
         if reply.status != 200:
             return self._json(reply.status, _error(reply.text or "scripted error"))
-        if request.body.get("stream"):
-            return self._stream(events(request, reply, whole(request, reply)), reply)
+        if request.body.get("stream") or (in_url and "stream" in path):
+            framing = _AWS_FRAMES if api in ("converse", "invoke") else _SERVER_SENT
+            return self._stream(events(request, reply, whole(request, reply)), reply, *framing)
         return self._json(200, whole(request, reply)) if self._goes_on(reply) else None
 
     def _goes_on(self, reply):
@@ -203,9 +229,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def _stream(self, events, reply):
+    def _stream(self, events, reply, content_type, frame):
         self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
+        self.send_header("content-type", content_type)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         for event in events:
@@ -213,18 +239,40 @@ class _Handler(BaseHTTPRequestHandler):
                 if not self._goes_on(reply):
                     return
                 continue
-            name = f"event: {event['type']}\n" if event != "[DONE]" and "type" in event else ""
-            data = f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
+            data = frame(event)
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 
 
+def _server_sent(event):
+    name = f"event: {event['type']}\n" if event != "[DONE]" and "type" in event else ""
+    return f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
+
+
+def aws_frame(event):
+    ((kind, fields),) = event.items()
+    pairs = (
+        (b":event-type", kind.encode()),
+        (b":content-type", b"application/json"),
+        (b":message-type", b"event"),
+    )
+    headers = b"".join(
+        bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value for name, value in pairs
+    )
+    payload = json.dumps(fields).encode()
+    frame = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+_SERVER_SENT = ("text/event-stream", _server_sent)
+_AWS_FRAMES = ("application/vnd.amazon.eventstream", aws_frame)
 _PAUSE = object()
 _ids = itertools.count(1)
 
 
 def _error(message):
-    return {"type": "error", "error": {"type": "api_error", "message": message}}
+    return {"type": "error", "message": message, "error": {"type": "api_error", "message": message}}
 
 
 def _logprob(token, value):
@@ -403,9 +451,88 @@ def _messages_events(request, reply, whole):
     yield {"type": "message_stop"}
 
 
+def _gemini(request, reply):
+    calls = [{"functionCall": {"name": tool.name, "args": tool.arguments}} for tool in reply.tools]
+    content = {"role": "model", "parts": ([{"text": reply.text}] if reply.text else []) + calls}
+    return {
+        "responseId": f"gemini-{next(_ids)}",
+        "modelVersion": reply.model or request.model,
+        "candidates": [{"content": content, "finishReason": "STOP"}],
+        "usageMetadata": {
+            "promptTokenCount": reply.input_tokens,
+            "cachedContentTokenCount": reply.cache_read_tokens,
+            "candidatesTokenCount": reply.output_tokens,
+            "totalTokenCount": reply.input_tokens + reply.output_tokens,
+        },
+    }
+
+
+def _gemini_events(request, reply, whole):
+    parts = [{"text": text} for text, _ in reply.pieces]
+    *parts, last = parts + whole["candidates"][0]["content"]["parts"][bool(parts) :]
+    early = {**whole, "usageMetadata": {"promptTokenCount": reply.input_tokens}}
+    chunks = [{**early, "candidates": [{"content": {"role": "model", "parts": [part]}}]} for part in parts]
+    yield from (*chunks[:1], _PAUSE, *chunks[1:])
+    yield {**whole, "candidates": [{"content": {"role": "model", "parts": [last]}, "finishReason": "STOP"}]}
+
+
+def _converse(request, reply):
+    calls = [
+        {"toolUse": {"toolUseId": f"tooluse_{next(_ids)}", "name": tool.name, "input": tool.arguments}}
+        for tool in reply.tools
+    ]
+    content = ([{"text": reply.text}] if reply.text else []) + calls
+    return {
+        "output": {"message": {"role": "assistant", "content": content}},
+        "stopReason": "tool_use" if calls else "end_turn",
+        "usage": {
+            "inputTokens": reply.input_tokens - reply.cache_read_tokens,
+            "cacheReadInputTokens": reply.cache_read_tokens,
+            "outputTokens": reply.output_tokens,
+            "totalTokens": reply.input_tokens + reply.output_tokens,
+        },
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def _converse_events(request, reply, whole):
+    yield {"messageStart": {"role": "assistant"}}
+    for index, block in enumerate(whole["output"]["message"]["content"]):
+        at, deltas = {"contentBlockIndex": index}, [{"text": text} for text, _ in reply.pieces]
+        if call := block.get("toolUse"):
+            start = {"toolUse": {"toolUseId": call["toolUseId"], "name": call["name"]}}
+            yield {"contentBlockStart": {**at, "start": start}}
+            deltas = [{"toolUse": {"input": json.dumps(call["input"])}}]
+        events = [{"contentBlockDelta": {**at, "delta": delta}} for delta in deltas]
+        yield from (events[0], _PAUSE, *events[1:], {"contentBlockStop": at})
+    yield {"messageStop": {"stopReason": whole["stopReason"]}}
+    yield {"metadata": {"usage": whole["usage"], "metrics": whole["metrics"]}}
+
+
+def _invoke_events(request, reply, whole):
+    for event in _messages_events(request, reply, whole):
+        yield (
+            event
+            if event is _PAUSE
+            else {"chunk": {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}}
+        )
+
+
 _APIS = {
+    "gemini": (_gemini, _gemini_events),
+    "converse": (_converse, _converse_events),
+    "invoke": (_messages, _invoke_events),
     "chat": (_chat, _chat_events),
     "responses": (_responses, _responses_events),
     "embeddings": (_embeddings, None),
     "messages": (_messages, _messages_events),
 }
+
+
+def streamed(api, body, reply):
+    """The content type and the bytes of a streamed reply, with no server."""
+    request, (whole, events) = Request(api, body, {}, 1), _APIS[api]
+    content_type, frame = _AWS_FRAMES if api in ("converse", "invoke") else _SERVER_SENT
+    return content_type, b"".join(
+        frame(e) for e in events(request, reply, whole(request, reply)) if e is not _PAUSE
+    )

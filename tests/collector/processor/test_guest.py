@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from rig.application import CALL, Application
+from rig.model import ScriptedModel
 from spanbrake.regulator import Regulator
 
 MONTHLY = {"budgets": [{"name": "monthly", "per": "user", "usd": "0.25", "window": "month"}]}
@@ -120,7 +121,35 @@ def test_zero_code_installs_the_processor_and_the_sampler(instrument):
     program += "print('spent', installed_processor().regulator.session('s')['cost_usd'])"
     printed = instrument(program, OTEL_TRACES_SAMPLER="spanbrake", OTEL_TRACES_SAMPLER_ARG="0").stdout
     assert "spent 2\n" in printed
-    assert (printed.count('"circuit_break"'), printed.count('"name": "chat"')) == (1, 0)
+    assert (printed.count('"spanbrake.decision.suggestion"'), printed.count('"name": "chat"')) == (1, 0)
+
+
+GUARDED = """
+from openai import OpenAI
+from spanbrake.guard import BrakeError
+try:
+    OpenAI().chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hi"}])
+    print("sent")
+except BrakeError:
+    print("refused")
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "outcome"),
+    [("", "refused"), ("from spanbrake.collector import RegulatorSpanProcessor as P; brake = P({})", "sent")],
+)
+def test_zero_code_guards_every_client_with_the_processor_in_use(instrument, first, outcome):
+    with ScriptedModel() as model:
+        done = instrument(
+            first + GUARDED, {"budgets": [{"name": "cap", "usd": 0}]}, SPANBRAKE_GUARD="true", **model.env
+        )
+    assert (outcome in done.stdout.split(), len(model.requests)) == (True, outcome == "sent")
+
+
+def test_zero_code_program_does_not_start_without_the_guard_that_it_asked_for(instrument):
+    with pytest.raises(AssertionError, match="spanbrake cannot guard this program"):
+        instrument("print('running')", {"budgets": "many"}, SPANBRAKE_GUARD="true")
 
 
 def test_processor_added_by_hand_replaces_the_automatic_one(instrument):
@@ -128,7 +157,7 @@ def test_processor_added_by_hand_replaces_the_automatic_one(instrument):
         "from opentelemetry import trace\nfrom spanbrake.collector import RegulatorSpanProcessor\n"
         "trace.get_tracer_provider().add_span_processor(RegulatorSpanProcessor(store='memory'))\nCALLS"
     )
-    assert instrument(program).stdout.count('"circuit_break"') == 1
+    assert instrument(program).stdout.count('"spanbrake.decision.suggestion"') == 1
 
 
 def test_bad_config_under_zero_code_is_named_and_the_program_runs(instrument):

@@ -14,6 +14,14 @@ COUNTED = [
     ("def area(r):\n    return 3.14159 * r ** 2\n", 17),
     ("123e4567-e89b-12d3-a456-426614174000", 18),
     ("🎉🚀👍", 9),
+    ("Το πλοίο φεύγει το μεσημέρι.", 26),
+    ("המעבורת יוצאת בצהריים.", 22),
+    ("ጀልባው እኩለ ቀን ላይ ይነሳል።", 47),
+    ("ბორანი შუადღისას გადის.", 43),
+    ("नौका दोपहर को रवाना होती है।", 29),
+    ("Lautta lähtee keskipäivällä, joten olkaamme ajoissa satamassa.", 26),
+    ("3 1 4 1 5 9 2 6 5 3", 19),
+    ("gattacagctagctaggcatcgatcggatccgatagctagcatgcatcgt", 25),
 ]
 
 

@@ -1,0 +1,117 @@
+"""The guard finds the session that the spans will name, and its decisions can be found in a backend."""
+
+from contextlib import contextmanager, nullcontext
+
+import pytest
+from langchain_core.runnables import RunnableLambda
+from openinference.instrumentation import using_attributes
+from opentelemetry import context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from rig.backend import Backend
+from rig.guarded import ask, capped, plain_client, served
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.collector.sidecar import Sidecar
+from spanbrake.guard import BrakeError, guard
+
+
+def span(**attributes):
+    return TRACER.start_as_current_span("step", attributes=attributes)
+
+
+TRACER = TracerProvider(shutdown_on_exit=False).get_tracer("shop")
+
+
+@contextmanager
+def association_properties():
+    token = context.attach(context.set_value("association_properties", {"session_id": "s", "user_id": "u"}))
+    yield
+    context.detach(token)
+
+
+@contextmanager
+def open_ancestors():
+    outer = {"gen_ai.conversation.id": "farther", "user.id": "u"}
+    with span(**outer), span(**{"session.id": "s"}), span(), span():
+        yield
+
+
+@pytest.fixture(params=["in process", "sidecar"])
+def client(request, bench):
+    with served(bench.regulator) if request.param == "sidecar" else nullcontext(bench.regulator) as brake:
+        yield guard(plain_client(bench.model, "chat"), brake)
+
+
+def owners(bench):
+    return [(session["id"], session["user"]) for session in bench.regulator.sessions()]
+
+
+@pytest.mark.parametrize(
+    "naming", [lambda: using_attributes(session_id="s", user_id="u"), association_properties, open_ancestors]
+)
+def test_session_and_user_come_from_the_context(bench, client, naming):
+    with naming():
+        ask(client, "chat")
+    assert owners(bench) == [("s", "u")]
+
+
+@pytest.mark.parametrize(("root", "session"), [({}, "7"), ({"session.id": "root"}, "root")])
+def test_langgraphs_thread_names_a_session_that_no_span_does(bench, client, root, session):
+    with span(**root):
+        RunnableLambda(lambda _: ask(client, "chat")).invoke(None, {"configurable": {"thread_id": 7}})
+    assert owners(bench) == [(session, None)]
+
+
+def test_calls_that_nothing_names_go_by_their_trace(bench, client):
+    with span() as root:
+        ask(client, "chat"), ask(client, "chat")
+    assert owners(bench) == [(f"{root.context.trace_id:032x}", None)]
+
+
+def test_refusal_is_exported_in_the_callers_trace_and_resource_with_its_session(model):
+    brake, exported = RegulatorSpanProcessor(capped(usd=0), "memory"), InMemorySpanExporter()
+    providers = [
+        TracerProvider(resource=Resource({"project": name}), shutdown_on_exit=False) for name in "ab"
+    ]
+    for provider in providers:
+        provider.add_span_processor(brake)
+        provider.add_span_processor(SimpleSpanProcessor(exported))
+    client = guard(plain_client(model, "chat"), brake, session="s", user="u")
+    with (
+        providers[1].get_tracer("shop").start_as_current_span("request") as request,
+        pytest.raises(BrakeError),
+    ):
+        ask(client, "chat")
+    brake.shutdown()
+    decision = exported.get_finished_spans()[0]
+    assert (decision.context.trace_id, decision.parent.span_id) == (
+        request.context.trace_id,
+        request.context.span_id,
+    )
+    assert dict(decision.resource.attributes) == {"project": "b"}
+    assert (
+        dict(decision.attributes).items()
+        >= {"session.id": "s", "spanbrake.decision.kind": "circuit_break"}.items()
+    )
+
+
+def test_sidecar_exports_a_refusal_with_the_callers_resource(model):
+    provider = TracerProvider(
+        resource=Resource({"service.name": "shop", "project": "b"}), shutdown_on_exit=False
+    )
+    with (
+        Backend() as backend,
+        Sidecar(capped(usd=0), "memory", forward=backend.http_url, environment={}) as running,
+    ):
+        client = guard(plain_client(model, "chat"), running.http_url, session="s", user="u")
+        with provider.get_tracer("shop").start_as_current_span("request"), pytest.raises(BrakeError):
+            ask(client, "chat")
+    (group,) = (group for request in backend.requests("traces") for group in request.resource_spans)
+    resource, marks = (
+        {pair.key: pair.value.string_value for pair in holder.attributes}
+        for holder in (group.resource, group.scope_spans[0].spans[0])
+    )
+    assert resource == {"service.name": "shop", "project": "b"}
+    assert (marks["session.id"], marks["spanbrake.decision.kind"]) == ("s", "circuit_break")
