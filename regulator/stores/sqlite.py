@@ -68,6 +68,8 @@ class SqliteBackend:
             writes = iter(convert(_Format1(db, second)))
             while some := list(islice(writes, _MIGRATION_STEP)):
                 _write(db, some, 1, second)
+            # DROP alone would keep a copy of every page in memory, in case it had to be undone.
+            db.execute("DELETE FROM records")
             db.execute("DROP TABLE records")
 
         self._file.migrate(migrate)
