@@ -47,7 +47,7 @@ class ApiClient:
         headers = {"Content-Type": "application/json"} | (
             {"Authorization": f"Bearer {token}"} if token else {}
         )
-        target = f"{self._prefix}{path}{'?' + urlencode(query) if query else ''}"
+        target = f"{self._prefix}{path}{'?' + urlencode(query, doseq=True) if query else ''}"
         response = self._send(
             method, target, body if body is None or isinstance(body, bytes) else encode(body), headers
         )

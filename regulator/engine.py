@@ -24,6 +24,7 @@ from .decisions import AnyDecision, CircuitBreak, strictest
 from .detectors import TextCache, UserMemory, decode_export, encode_export
 from .events import SECOND, Cost, Event, Observation, Usage
 from .history import compaction, forgetting
+from .history.query import read_names
 from .history.reading import HistoryReader
 from .history.report import SpendQuery, SpendReport, report
 from .ids import bounded
@@ -249,7 +250,7 @@ class Regulator:
         also `hour`, `day`, `week` and `month`. `limit` keeps that many of the most expensive rows.
         A bad argument raises `QueryError`.
         """
-        names = [name.strip() for name in by.split(",") if name.strip()] if isinstance(by, str) else by
+        names = read_names([by] if isinstance(by, str) else by)
         query = SpendQuery(since, until, names, where or {}, timezone, compare, limit)
         kept = (*self.config.attributes, *self.config.history.attributes)
         return self._read(lambda pipeline: report(pipeline.tx, query, kept, self.prices, pipeline.now))

@@ -10,6 +10,8 @@ from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
+from ...regulator.history.periods import QueryError
+from ...regulator.history.query import read_where
 from ...regulator.operations import UnknownBudgetError
 from ...semconv.api import calls, inputs, replies
 from ..resources import caller_resources
@@ -174,6 +176,15 @@ def budgets(regulator: Regulator, given: inputs.BudgetFilter) -> object:
     return _page(given, "budgets", *([state.to_dict() for state in keys] for _, keys in by_budget))
 
 
+@_operation("GET", "/v1/spend", inputs.SpendFilter, replies.SpendReply)
+def spend(regulator: Regulator, given: inputs.SpendFilter) -> object:
+    """Read where the money went in a period, and how much of it was avoidable."""
+    try:
+        return regulator.spend(**given.model_dump() | {"where": read_where(given.where)})
+    except QueryError as error:
+        raise Refusal(400, str(error)) from None
+
+
 @_operation("POST", f"{OPERATOR_PREFIX}limit", inputs.SetLimit, replies.Changed)
 def limit(regulator: Regulator, given: inputs.SetLimit) -> object:
     """Give one key of a budget a cap of its own, or the config's again."""
@@ -217,7 +228,7 @@ def reset(regulator: Regulator, given: inputs.Reset) -> object:
 @_operation("POST", f"{OPERATOR_PREFIX}forget", inputs.Forget, replies.Changed)
 def forget(regulator: Regulator, given: inputs.Forget) -> object:
     """Erase one user's correction memory."""
-    return {"changed": regulator.forget(given.user)}
+    return {"changed": regulator.forget(given.user, history=given.history)}
 
 
 @_operation("GET", f"{OPERATOR_PREFIX}memory", inputs.MemoryFilter, replies.Document)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, get_origin
 
 import msgspec
 from pydantic import ValidationError
@@ -69,7 +69,11 @@ def _parse(operation: Operation, request: Request, body: bytes) -> object:
         return body
     try:
         if operation.method == "GET":
-            return operation.takes.model_validate({**request.query_params, **request.path_params})
+            query, fields = request.query_params, operation.takes.model_fields
+            lists = {
+                name: query.getlist(name) for name in fields if get_origin(fields[name].annotation) is list
+            }
+            return operation.takes.model_validate({**query, **lists, **request.path_params})
         return operation.takes.model_validate_json(body)
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)[:10]

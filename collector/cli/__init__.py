@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import config, operate, queue, replay, serve, tune
+from . import config, operate, queue, replay, report, serve, tune
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -25,7 +25,7 @@ def demo() -> None:
     run_demo()
 
 
-for command in (config.init, config.check, replay.replay, tune.tune, serve.serve):
+for command in (config.init, config.check, replay.replay, report.report, tune.tune, serve.serve):
     app.command()(command)
 for command in (operate.budgets, operate.sessions, operate.session):
     app.command(rich_help_panel="Operating")(command)

@@ -1,6 +1,7 @@
 """Money, counts and lengths of time, rounded for a person to read."""
 
 from decimal import Decimal
+from typing import Any
 
 
 def dollars(value: Decimal | str) -> str:
@@ -25,3 +26,14 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size or seconds == size:
             return counted(round(seconds / size), noun)
     return counted(round(seconds), "second")
+
+
+def unknown_cost(record: dict[str, Any]) -> str:
+    parts = [
+        counted(record[f"{why}_calls"], f"{why} call")
+        for why in ("unpriced", "unmetered")
+        if record[f"{why}_calls"]
+    ]
+    guess = Decimal(record["estimated_usd"])
+    charge = f", for which a USD budget is charged {dollars(guess)}" if guess else ""
+    return f"The cost leaves out {' and '.join(parts)}{charge}." if parts else ""

@@ -14,7 +14,7 @@ from urllib3.exceptions import ProtocolError
 
 from ...guard.api_client import ApiClient, check_token
 from ...guard.brake import RejectedError, UnreachableError
-from ...regulator import Regulator, load_config
+from ...regulator import Regulator, SpendReport, load_config
 from ...semconv.api.inputs import MAX_PAGE
 from .terminal import CommandError
 
@@ -50,6 +50,11 @@ class RemoteLedger:
     def session(self, session: str) -> dict[str, Any] | None:
         return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}")
 
+    def spend(self, *, by: list[str], where: dict[str, list[str]], **others: object) -> SpendReport:
+        pairs = [f"{name}={value}" for name, values in where.items() for value in values]
+        given = {field: value for field, value in others.items() if value}
+        return self._call("GET", "/v1/spend", query={"by": by, "where": pairs, **given})
+
     def set_limit(self, budget: str, key: str, limit: str | None, *, by: str) -> bool:
         return self._change("limit", budget=budget, key=key, limit=limit, by=by)
 
@@ -68,8 +73,8 @@ class RemoteLedger:
     def reset_budget(self, name: str, key: str, *, by: str) -> bool:
         return self._change("reset", budget=name, key=key, by=by)
 
-    def forget(self, user: str) -> bool:
-        return self._call("POST", _ADMIN + "forget", body={"user": user})["changed"]
+    def forget(self, user: str, *, history: bool) -> bool:
+        return self._change("forget", user=user, history=history)
 
     def export_memory(self, user: str | None) -> str:
         return json.dumps(self._call("GET", _ADMIN + "memory", query={"user": user} if user else {}))

@@ -278,10 +278,18 @@ def import_memory(
 
 
 @memory.command()
-def forget(user: str, url: Url = None, store: Store = None, config: StoreConfig = None) -> None:
+def forget(
+    user: str,
+    history: Annotated[
+        bool, Option("--history", help="Also detach their id from the spend history.")
+    ] = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
     """Erase one user's corrections."""
     from .ledger import open_ledger
 
     with open_ledger(url, store, config) as ledger:
-        known = ledger.forget(user)
+        known = ledger.forget(user, history=history)
     print(f'Forgot "{plain(user)}".' if known else f'Nothing is remembered of "{plain(user)}".')

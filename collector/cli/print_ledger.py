@@ -4,8 +4,9 @@ from decimal import Decimal
 
 from rich.text import Text
 
-from .formatting import amount, counted, dollars, duration
-from .print_replay import Record, print_decision, session_table, unknown_cost
+from .formatting import amount, counted, dollars, duration, unknown_cost
+from .print_replay import Record, print_decision, session_table
+from .print_spend import print_findings
 from .tables import cell, console, kind, table
 
 STEPS = 15
@@ -95,6 +96,8 @@ def print_session(record: Record) -> None:
                 cell("error", "red") if step["error"] else cell(step["finish_reason"] or ""),
             )
         out.print("", rows)
+    if findings := record.get("findings"):
+        print_findings(out, findings, record["cost_usd"], STEPS)
     if record["decisions"]:
         out.print("\nDecisions", style="bold")
         for decision in record["decisions"]:

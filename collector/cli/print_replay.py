@@ -1,8 +1,7 @@
-"""A replay's findings, for a person to read."""
+"""A replay's results, for a person to read."""
 
 from collections import Counter
 from collections.abc import Iterable
-from decimal import Decimal
 from typing import Any
 
 from rich.console import Console
@@ -10,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ...regulator.decisions import KINDS
-from .formatting import counted, dollars
+from .formatting import counted, dollars, unknown_cost
+from .print_spend import print_findings
 from .tables import cell, console, indented, kind, table
 
 Record = dict[str, Any]
@@ -42,6 +42,7 @@ def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
     if kinds.total() > top:
         out.print(f"  and {kinds.total() - top:,} more; see --top, --json or --html", style="dim")
     _print_gaps(out, summary)
+    print_findings(out, summary["findings"], summary["totals"]["cost_usd"], top)
 
 
 def session_table(records: list[Record]) -> Table:
@@ -68,17 +69,6 @@ def _figures(record: Record) -> list[str]:
     counts.append(record["input_tokens"] + record["output_tokens"])
     unknown = "+" if record["unpriced_calls"] or record["unmetered_calls"] else ""
     return [*(f"{count:,}" for count in counts), dollars(record["cost_usd"]) + unknown]
-
-
-def unknown_cost(record: Record) -> str:
-    parts = [
-        counted(record[f"{why}_calls"], f"{why} call")
-        for why in ("unpriced", "unmetered")
-        if record[f"{why}_calls"]
-    ]
-    guess = Decimal(record["estimated_usd"])
-    charge = f", for which a USD budget is charged {dollars(guess)}" if guess else ""
-    return f"The cost leaves out {' and '.join(parts)}{charge}." if parts else ""
 
 
 def print_decision(out: Console, decision: Record, session: str = "") -> None:

@@ -1,5 +1,6 @@
 """A private engine, with a clock driven by the spans, and what it found."""
 
+import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -8,7 +9,10 @@ from itertools import count, islice
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...regulator import Config, DecisionUpdate, Observation, Regulator, Update, totals
+from ...regulator import Config, DecisionUpdate, Observation, Regulator, SpendReport, Update, totals
+from ...regulator.budgets.windows import window_at
+from ...regulator.decisions import iso_time
+from ...regulator.events import SECOND
 from ...regulator.stores import open_store
 from ...semconv import GAPS
 
@@ -35,7 +39,7 @@ class Replay:
     """One run of the engine. Nothing expires, and the config's store and decision log are left alone."""
 
     def __init__(self, config: Config, store: str) -> None:
-        self._now = 0
+        self._now = self._latest = 0
         opened = open_store(store, bounded=False)
         self.regulator = Regulator(config, opened, lambda: self._now, shared_budgets="ignore")
         own = [budget for budget in config.budgets if budget.per == "session"]
@@ -67,6 +71,7 @@ class Replay:
                 (observation.end for observation in batch if 0 < observation.end < _LATEST_TIME),
                 default=self._now,
             )
+            self._latest = max(self._latest, self._now)
             self.regulator.ingest(batch)
         self.regulator.finish()
 
@@ -86,6 +91,18 @@ class Replay:
                 record = self._without_shared_budgets.session(listed["id"]) or listed
             self._now = latest
             yield record
+
+    def spend(self, since: str | None = None, until: str | None = None, **query: Any) -> SpendReport:
+        """As `Regulator.spend`, by default for all the input. `7d` and the like count back from today."""
+        replayed, self._now = self._now, max(self._latest, time.time_ns())
+        found = self.regulator.spend(since or "all", until, **query)
+        # A period with no end stops with the input's last day, so that the one before it is as long.
+        if since and not until and _nanoseconds(found["until"]) > self._now:
+            end = window_at("day", found["timezone"], self._latest)[1] * SECOND
+            if _nanoseconds(found["since"]) < end < self._now:
+                found = self.regulator.spend(since, iso_time(end), **query)
+        self._now = replayed
+        return found
 
     def summary(self, damaged_records: int = 0) -> Json:
         """All of the report but its sessions. The records that never reached it count among its faults."""
@@ -107,6 +124,7 @@ class Replay:
         }
         return {
             "totals": sums,
+            "findings": self.spend()["findings"],
             "spans": self.spans,
             "dialects": dict(self._dialects.most_common()),
             "gaps": [

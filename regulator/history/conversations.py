@@ -54,7 +54,7 @@ class Conversation(Struct, array_like=True, gc=False):
 
 
 def continued_by(conversations: list[Conversation], agent: str, charge: CostUpdate) -> Conversation | None:
-    """The conversation whose prompt this call's most likely extends. Its `prompt` is then what is reusable."""
+    """The conversation that this call most likely extends. Its `prompt` becomes what is reusable."""
     tokens, latest_end = charge.usage.input_tokens, charge.time + _CLOCK_ERROR
     found, reusable = None, 0
     for each in conversations:

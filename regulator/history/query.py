@@ -1,7 +1,7 @@
 """Adding up the history for a period, a grouping and a filter."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Final
@@ -9,13 +9,13 @@ from typing import Final
 from msgspec import Struct
 
 from ..events import AGENT, SERVICE, USER
-from .periods import CALENDAR, Period
+from .periods import CALENDAR, Period, QueryError
 from .reading import HistoryReader
 from .records import Avoidable, Counters, total
 from .series import APPROXIMATE, MODEL, OVERFLOWED, PROVIDER, series_names
 
-DIMENSIONS: Final = (SERVICE, "agent", PROVIDER, MODEL, USER)
-"""The names that every call can be grouped by, besides the calendar's."""
+BUILT_IN: Final = (*CALENDAR, SERVICE, "agent", PROVIDER, MODEL, USER)
+"""The names that every call can be grouped by."""
 _UNSUMMED_ROWS: Final = 200_000
 
 Where = Mapping[str, str | Sequence[str]]
@@ -34,6 +34,22 @@ class Sums(Struct):
     rounded: bool = False
     backfilled: bool = False
     overflowed: bool = False
+
+
+def read_names(given: Iterable[str]) -> list[str]:
+    """Names to group by, each once, from texts that may hold several between commas."""
+    return list(dict.fromkeys(filter(None, (name.strip() for text in given for name in text.split(",")))))
+
+
+def read_where(given: Iterable[str]) -> dict[str, list[str]]:
+    """A filter from texts of the form `NAME=VALUE`."""
+    where: dict[str, list[str]] = {}
+    for text in given:
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise QueryError(f'where: "{text}" is not of the form NAME=VALUE, as in user=ann')
+        where.setdefault(name.strip(), []).append(value)
+    return where
 
 
 def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Where) -> Sums:

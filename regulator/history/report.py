@@ -13,7 +13,7 @@ from ..stores.transaction import Transaction
 from . import comparison
 from .causes import Finding, finding
 from .periods import ALL, CALENDAR, Moment, Period, QueryError, read_period
-from .query import DIMENSIONS, Group, Sums, Where, add_up
+from .query import BUILT_IN, Group, Sums, Where, add_up
 from .reading import HistoryReader
 from .records import QUARTER, QUARTERS_A_DAY, Counters, total
 from .series import MARK
@@ -44,6 +44,7 @@ class Change(TypedDict):
     change_usd: str
     causes: dict[str, str]
     """`calls`, `prompt_length`, `answer_length`, `model`, `cache` and `price`. They add up to the change."""
+    by: list[str]
     rows: list[Row]
     """Who accounts for the change, the largest first, with `before_usd`, `cost_usd` and `change_usd`."""
 
@@ -84,16 +85,16 @@ def report(
     tx: Transaction, query: SpendQuery, attributes: Iterable[str], prices: Prices, now: int
 ) -> SpendReport:
     """`attributes` are those that the config keeps. Raises `QueryError`."""
-    reader, by = HistoryReader(tx), list(dict.fromkeys(query.by))
+    reader, by = HistoryReader(tx), list(query.by)
     days = list(reader.days) or [now // QUARTER // QUARTERS_A_DAY]
     extent = (days[0] * QUARTERS_A_DAY, (days[-1] + 1) * QUARTERS_A_DAY)
     period = read_period(query.since, query.until, query.timezone, now, extent)
     if units := CALENDAR.keys() & query.where.keys():
         raise QueryError(f'where: "{units.pop()}" is a time; choose the period with since and until')
     if query.compare and query.since == ALL:
-        raise QueryError("compare: nothing comes before all spend; give since, such as 7d")
+        period = _later_half(period)
     sums = add_up(reader, period, by, query.where)
-    known = {*CALENDAR, *DIMENSIONS, AGENT, *attributes, *sums.names}
+    known = {*BUILT_IN, AGENT, *attributes, *sums.names}
     if not known.issuperset([*by, *query.where]):
         latest = Period(extent[1] - QUARTERS_A_DAY, extent[1], period.zone)
         _refuse_unknown(query, known | add_up(reader, latest, (), {}).names)
@@ -124,6 +125,14 @@ def report(
     return found
 
 
+def _later_half(period: Period) -> Period:
+    """Nothing comes before all spend, so its later days are compared with its earlier ones."""
+    days = (period.end - period.start) // QUARTERS_A_DAY
+    if days < 2:
+        raise QueryError("compare: all spend is within one day; give the later part with since and until")
+    return period._replace(start=period.end - days // 2 * QUARTERS_A_DAY)
+
+
 def _row(counters: Counters) -> Row:
     row: Row = dict(zip(_COUNTS, counters[1:], strict=False))
     row["cost_usd"], row["estimated_usd"] = usd_text(counters.pico), usd_text(counters.estimated_pico)
@@ -131,8 +140,8 @@ def _row(counters: Counters) -> Row:
 
 
 def _refuse_unknown(query: SpendQuery, known: set[str]) -> None:
-    attributes = sorted(name for name in known - {*CALENDAR, *DIMENSIONS, AGENT} if not name.startswith(MARK))
-    names = [*CALENDAR, *DIMENSIONS, *attributes]
+    attributes = sorted(name for name in known - {*BUILT_IN, AGENT} if not name.startswith(MARK))
+    names = [*BUILT_IN, *attributes]
     for argument, given in (("by", query.by), ("where", query.where)):
         for name in (name for name in given if name not in known):
             hint = "".join(f' Did you mean "{close}"?' for close in get_close_matches(name, names, 1))
@@ -144,7 +153,7 @@ def _refuse_unknown(query: SpendQuery, known: set[str]) -> None:
 
 def _compare(reader: HistoryReader, period: Period, query: SpendQuery, prices: Prices) -> tuple[Change, Sums]:
     """Also gives the sums of the period before."""
-    who = [name for name in dict.fromkeys(query.by) if name not in CALENDAR] or ["service", "agent"]
+    who = [name for name in query.by if name not in CALENDAR] or ["service", "agent"]
     by, earlier = list(dict.fromkeys([*who, *comparison.BY])), period.before()
     before, after = (add_up(reader, each, by, query.where) for each in (earlier, period))
 
@@ -174,6 +183,7 @@ def _compare(reader: HistoryReader, period: Period, query: SpendQuery, prices: P
         totals=_row(total(before.groups.values())),
         change_usd=usd_text(sum(causes.values())),
         causes={name: usd_text(pico) for name, pico in causes.items()},
+        by=who,
         rows=rows,
     )
     return change, before

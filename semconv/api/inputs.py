@@ -83,6 +83,8 @@ class Reset(Change):
 
 class Forget(Input):
     user: Id
+    history: bool = False
+    """Also move the user's spend in the history to the user `forgotten`."""
 
 
 class OneSession(Query):
@@ -106,6 +108,21 @@ class BudgetFilter(Page):
     key: Name | None = None
     limit: int = Field(20, ge=1, le=MAX_PAGE)
     """Keys for each budget, fullest first."""
+
+
+class SpendFilter(Query):
+    since: Id | None = None
+    """Such as `2026-07-01`, `7d` or `last month`. By default, 30 days before `until`."""
+    until: Id | None = None
+    by: list[Name] = Field([], max_length=32)
+    """Names to group by, repeated or with commas: a unit of time, `service`, `agent`, `user` and so on."""
+    where: list[Id] = Field([], max_length=100)
+    """`NAME=VALUE`, where `*` is a wildcard. Values of one name are alternatives."""
+    timezone: Id = "UTC"
+    compare: bool = False
+    """Explain the change from the period before."""
+    limit: int | None = Field(None, ge=1, le=10**9)
+    """Keep only so many rows, the most expensive."""
 
 
 class MemoryFilter(Query):

@@ -134,6 +134,38 @@ class AuditReply(Reply):
     next_offset: int | None
 
 
+class FindingReply(Reply):
+    """Spend that one fix would have avoided."""
+
+    kind: str
+    usd: str
+    estimate: bool
+    service: str | None
+    agent: str | None
+    model: str | None
+    tool: str | None
+    calls: int
+    session: str | None
+    """An example."""
+    fix: str
+
+
+class SpendReply(Reply):
+    since: str
+    until: str
+    timezone: str
+    by: list[str]
+    totals: dict[str, int | str]
+    """The counters of a session's `models`, such as `llm_calls` and `cost_usd`."""
+    rows: list[dict[str, int | str | None]]
+    """The same counters, and each name in `by`."""
+    more_rows: int
+    findings: list[FindingReply]
+    approximate: bool
+    notes: list[str]
+    compare: dict[str, Any] | None = None
+
+
 class Changed(Reply):
     changed: bool
     """False where there was nothing to change."""

@@ -1,0 +1,108 @@
+"""`spanbrake report`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from .operate import Store, Url
+from .replay import AsJson, ConfigFile
+from .terminal import CommandError, print_json, progress, warn
+
+if TYPE_CHECKING:
+    from ...regulator import SpendReport
+
+_DEFAULT_BY = ["service", "agent", "model"]
+
+
+def report(
+    files: Annotated[
+        list[Path] | None,
+        Argument(help="Saved traces, as for `replay`. With none, the live ledger.", metavar="[FILE]..."),
+    ] = None,
+    since: Annotated[
+        str | None,
+        Option(
+            help='Such as 2026-07-01, 7d or "last month". Else all of the files, or 30 days.', metavar="TIME"
+        ),
+    ] = None,
+    until: Annotated[str | None, Option(help="The end, which is left out.", metavar="TIME")] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(
+            help="hour, day, week, month, service, agent, provider, model, user or attributes, with commas.",
+            metavar="NAMES",
+        ),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(help="Only these calls. * is a wildcard. May be repeated.", metavar="NAME=VALUE"),
+    ] = None,
+    timezone: Annotated[
+        str, Option("--timezone", "--tz", help="Such as Asia/Tokyo.", metavar="ZONE")
+    ] = "UTC",
+    compare: Annotated[bool, Option("--compare", help="Explain the change from the period before.")] = False,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    focus: Annotated[bool, Option("--focus", help="Print FOCUS 1.2, for FinOps tools.")] = False,
+    top: Annotated[int, Option(min=1, help="How many rows and findings the tables show.")] = 20,
+    url: Url = None,
+    store: Store = None,
+    config: ConfigFile = None,
+) -> None:
+    """Show where the money went, and how much of it was avoidable."""
+    from ...regulator import QueryError
+    from ...regulator.history.query import read_names, read_where
+    from ..report import focus_grouping, write_csv, write_focus
+    from .ledger import open_ledger
+    from .print_spend import print_spend
+
+    if as_json + as_csv + focus > 1:
+        raise CommandError("give only one of --json, --csv and --focus")
+    if focus and compare:
+        raise CommandError("--focus lists charges and cannot hold a comparison; use --json or --csv")
+    if files and (url or store):
+        raise CommandError("give either files, or --url or --store")
+    names = read_names(by or ()) or _DEFAULT_BY
+    try:
+        query: dict[str, Any] = {"since": since, "until": until, "timezone": timezone, "compare": compare}
+        query |= {"by": focus_grouping(names) if focus else names, "where": read_where(where or ())}
+        if files:
+            found = _from_files(files, config, query)
+        else:
+            with open_ledger(url, store, config) as ledger:
+                found = ledger.spend(**query)
+    except QueryError as error:
+        raise CommandError(f"--{error}") from None
+    if as_json:
+        print_json(found)
+    elif as_csv or focus:
+        (write_focus if focus else write_csv)(found, sys.stdout)
+    else:
+        print_spend(found, top)
+        return
+    warn(found["notes"] if found["rows"] else ["No spend in this period."])
+
+
+def _from_files(files: list[Path], config: Path | None, query: dict[str, Any]) -> "SpendReport":
+    """Whatever the question names is kept as an attribute, so any attribute will do."""
+    from ...regulator.history.query import BUILT_IN
+    from ..config import load_whole_config
+    from ..replay import Recording, open_replay
+
+    rules, recording = load_whole_config(config), Recording(files)
+    added = [name for name in dict.fromkeys([*query["by"], *query["where"]]) if name not in BUILT_IN]
+    history = rules.history.model_copy(update={"attributes": [*rules.history.attributes, *added]})
+    rules = rules.model_copy(update={"history": history})
+    with open_replay(rules, recording.unpacked_size) as done:
+        with progress("Reading", recording.size) as recording.advance:
+            done.run(recording.observations(rules))
+        warn(recording.warnings())
+        for name in added:
+            if (rows := done.spend(by=name)["rows"]) and not any(row[name] for row in rows):
+                raise CommandError(
+                    f'no model call in the files has "{name}". Use {", ".join(BUILT_IN)}, session, or the '
+                    "key of any attribute that is set on a call's span, its ancestors or its resource."
+                )
+        return done.spend(**query)
