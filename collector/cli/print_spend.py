@@ -49,7 +49,7 @@ def print_findings(out: Console, findings: Sequence[Finding], spent: str, top: i
     if not findings:
         out.print(Text.assemble(("\nAvoidable: ", "bold"), "nothing found"))
         return
-    avoidable, about = sum(Decimal(found["usd"]) for found in findings), _about(findings)
+    avoidable, about = sum((Decimal(found["usd"]) for found in findings), Decimal()), _about(findings)
     share = f"{about}{dollars(_cents(avoidable))}, or {_share(avoidable, spent)} of the spend"
     out.print(Text.assemble(("\nAvoidable: ", "bold"), share + (" (an estimate)" if about else "")))
     advised: set[str] = set()

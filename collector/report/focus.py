@@ -14,7 +14,7 @@ from ...regulator.events import SECOND
 from ...regulator.history.periods import CALENDAR
 from .spreadsheet import as_text
 
-_COLUMNS = (
+_COLUMNS: tuple[str, ...] = (
     "BillingPeriodStart", "BillingPeriodEnd", "ChargePeriodStart", "ChargePeriodEnd",
     "BilledCost", "EffectiveCost", "ContractedCost", "ListCost", "BillingCurrency",
     "BillingAccountId", "BillingAccountName", "InvoiceIssuerName", "ProviderName", "PublisherName",

@@ -348,3 +348,18 @@ def test_document_describes_every_route_and_marks_the_operators(shared_api):
         jsonschema.Draft202012Validator.check_schema(schema)
     named = {part.partition('"')[0] for part in json.dumps(document).split('"$ref": "')[1:]}
     assert named == {f"#/components/schemas/{name}" for name in document["components"]["schemas"]}
+
+
+def test_spend_is_grouped_filtered_and_compared(api):
+    for user, day in (("u", "01"), ("u", "02"), ("v", "02"), ("w", "02")):
+        times = {"start": f"2026-01-{day}T10:00:00Z", "end": f"2026-01-{day}T10:00:01Z"}
+        api("charge", USED | times | {"call": user + day, "session": user, "user": user})
+    asked = {"since": "2026-01-02", "until": "2026-01-03", "where": ["user=u", "user=v"]}
+    report = api("spend", **asked, by="day,user", compare=True)
+    assert sorted((row["day"], row["user"], row["cost_usd"]) for row in report["rows"]) == [
+        ("2026-01-02", "u", "0.003"),
+        ("2026-01-02", "v", "0.003"),
+    ]
+    assert (report["totals"]["cost_usd"], report["compare"]["change_usd"]) == ("0.006", "0.003")
+    assert "history: {attributes: [tenant]}" in str(api("spend", status=400, by="tenant"))
+    assert "NAME=VALUE" in str(api("spend", status=400, where="user"))
