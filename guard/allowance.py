@@ -79,7 +79,7 @@ class OfflineAllowance:
             self._latest = reading or self._latest
             if headroom and admission.model == request.model and admission.max_input_tokens is None:
                 self._quotes[request.model, request.service_tier] = _Quote(
-                    _worst(request), headroom.reserved_usd
+                    worst_usage(request), headroom.reserved_usd
                 )
 
     def take(
@@ -92,7 +92,7 @@ class OfflineAllowance:
             readings = (
                 [] if uncapped else [found for found in (self._readings.get(key), self._latest) if found]
             )
-            spend = self._priced(request, _worst(request)) if readings else Spend()
+            spend = self._priced(request, worst_usage(request)) if readings else Spend()
             if limit is not None:
                 fits = self._undelivered < limit
             elif not readings:
@@ -136,7 +136,8 @@ class OfflineAllowance:
         return Spend(max(prices, default=Decimal(0)), usage.input_tokens + usage.output_tokens, 1)
 
 
-def _worst(request: CallRequest) -> Usage:
+def worst_usage(request: CallRequest) -> Usage:
+    """The most that a call can use, as far as its request says."""
     limit = request.max_output_tokens
     return Usage(request.input_tokens, ASSUMED_OUTPUT_TOKENS if limit is None else limit)
 

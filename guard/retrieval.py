@@ -45,9 +45,15 @@ class Retrieval(Attempt):
         return cost, events
 
 
+def retrieved_id(method: str, path: str) -> str:
+    """The id of the response that this request reads or cancels, or "" if it does neither."""
+    found = _ROUTES[method].search(path) if method in _ROUTES else None
+    return found[1] if found else ""
+
+
 def retrieval_for(options: GuardOptions, method: str, path: str, query: bytes, host: str) -> Retrieval | None:
     """None unless this request reads or cancels a response that may not have been charged in full."""
-    found = _ROUTES[method].search(path) if method in _ROUTES else None
-    if found and options.state.background_calls.get(found[1], ()) is not None:
-        return Retrieval(options, ResponsesRequest({}, host=host, stream=b"stream=true" in query), found[1])
+    found = retrieved_id(method, path)
+    if found and options.state.background_calls.get(found, ()) is not None:
+        return Retrieval(options, ResponsesRequest({}, host=host, stream=b"stream=true" in query), found)
     return None
