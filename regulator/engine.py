@@ -18,7 +18,7 @@ from . import calls, session_records
 from .admission import Admission, CallRequest
 from .budgets.shared import SHARED, BudgetSharing
 from .budgets.state import BudgetState, states
-from .config import Config, ConfigError, ConfigSource, load_config
+from .config import Budget, Config, ConfigError, ConfigSource, load_config
 from .corrections import MEMORIES, stored_memories
 from .decisions import AnyDecision, CircuitBreak, strictest
 from .detectors import TextCache, UserMemory, decode_export, encode_export
@@ -42,6 +42,7 @@ from .sessions.stopped import halted
 from .stores import Store, StoreError, StoreUnavailableError, Transaction, open_store
 from .stores.buffered import replay
 from .stores.journal import NewerJournalError, abandoned_journals
+from .takeover import take_over
 from .updates import Update
 
 T = TypeVar("T")
@@ -101,7 +102,10 @@ class Regulator:
 
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""
+        before = self.config.budgets
         self._use(load_config(config))
+        if not self._store.journals:
+            take_over(self._store, self._policy, before, (budget.name for budget in before), self.clock())
         self._share(self.config)
         self._share_budgets_now()
 
@@ -392,6 +396,9 @@ class Regulator:
         sharing, now, self._shared_at = self._sharing, self.clock(), time.monotonic()
         shared = self._store.view(lambda tx: tx[SHARED][""])
         if sharing.must_write(shared, now):
+            if sharing.unpublished:
+                known = [Budget.model_validate_json(settings) for settings in shared.settings.values()]
+                take_over(self._store, self._policy, known, shared.in_use(now), now)
             shared = self._store.transact(lambda tx: sharing.write(tx, now))
         if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
             self._use(self.config.model_copy(update={"budgets": budgets}))

@@ -68,6 +68,8 @@ class Account(Struct, omit_defaults=True, gc=False):
     """When the earliest of its calls was first charged. An earlier one was never added to it."""
     slots: dict[int, tuple[int, int, int]] = {}
     """In a rolling window: the spend, the estimated part and the requests, by when the slot ends."""
+    taken_over: int = 0
+    """When it was last set to what its window had spent, because its budget was new or changed."""
 
     def add(self, amount: int, sign: int, time: int, *, estimated: int) -> None:
         """Add a call that started at `time`, or with `sign` -1 take it back."""
@@ -134,6 +136,8 @@ def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
     ):
         return None
     if (base.resets, base.since, base.alerted) != (theirs.resets, theirs.since, mine.alerted):
+        return None
+    if mine.taken_over != base.taken_over:
         return None
     if (
         mine.resets != base.resets

@@ -47,20 +47,20 @@ class BudgetSharing:
     def __init__(self, own: Sequence[Budget] | None, *, publishes: bool) -> None:
         self._follows_all = own is None
         self._own = {budget.name: budget.model_dump_json(exclude_defaults=True) for budget in own or ()}
-        self._publishes = self._unpublished = publishes and own is not None
+        self._publishes = self.unpublished = publishes and own is not None
         self._in_force = self._own
 
     def must_write(self, shared: SharedBudgets, now: int) -> bool:
         own = self._own
         same = shared.latest == [*own] and own.items() <= shared.settings.items()
-        self._unpublished = self._unpublished and not same
+        self.unpublished = self.unpublished and not same
         due = any(shared.confirmed.get(name, 0) <= now - _CONFIRM_EVERY for name in own)
-        return self._unpublished or (self._publishes and due)
+        return self.unpublished or (self._publishes and due)
 
     def write(self, tx: Transaction, now: int) -> SharedBudgets:
         """Publish this process's budgets, or confirm that it still has them."""
         shared = tx[SHARED][""]
-        if self._unpublished:
+        if self.unpublished:
             # A budget that has left the config comes back if a process that still has it confirms it.
             shared.settings |= self._own
             shared.latest, shared.confirmed = [*self._own], {}
@@ -70,7 +70,7 @@ class BudgetSharing:
 
     def changed_budgets(self, shared: SharedBudgets, now: int) -> list[Budget] | None:
         """The budgets to go by from now on, or None if they are as before."""
-        self._unpublished, in_use, own = False, shared.in_use(now), self._own
+        self.unpublished, in_use, own = False, shared.in_use(now), self._own
         in_force = {
             name: shared.settings.get(name) or own[name] for name in (in_use if self._follows_all else own)
         }

@@ -1,0 +1,206 @@
+import logging
+import random
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from rig.ledger import NOON, PRICES, SECOND, at, call, span
+from spanbrake.regulator import Regulator
+from spanbrake.regulator.journaled import JournaledRegulator
+from spanbrake.regulator.stores import open_store
+
+MONTHLY = {"name": "plan", "per": "user", "usd": 1, "window": "month"}
+RENAMED = MONTHLY | {"name": "monthly"}
+DAY = 86400 * SECOND
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return f"sqlite:///{tmp_path}/ledger.sqlite"
+
+
+def change(regulator, *budgets, **config):
+    regulator.reconfigure({"prices": PRICES, "budgets": list(budgets), **config})
+
+
+def spent(regulator):
+    return {state.key: str(state.spent) for state in regulator.budgets() if state.spent}
+
+
+def spend(regulator, dimes, user="ann", time=None, **more):
+    time = time or regulator.clock() + 1
+    regulator.ingest(
+        [call(1, trace=random.getrandbits(64), tokens=dimes * 1000, user=user, time=time, **more)]
+    )
+
+
+@pytest.mark.parametrize(
+    "new", [RENAMED, MONTHLY | {"timezone": "Europe/Berlin"}, MONTHLY | {"window": "7d"}]
+)
+def test_changed_budget_keeps_the_spend_and_breaks_on_it(regulate, url, new, caplog):
+    regulator = regulate(MONTHLY, store=url)
+    spend(regulator, 9)
+    with caplog.at_level(logging.INFO):
+        change(regulator, new)
+    assert spent(regulator) == {"ann": "0.9"}
+    assert f'"{new["name"]}" is new or changed, and takes over 0.9 usd' in caplog.text
+    spend(regulator, 2, session="s")
+    assert regulator.decide("s").kind == "circuit_break"
+
+
+def test_new_budget_takes_its_own_window_unit_and_filter_and_one_with_no_window_nothing(regulate, sqlite):
+    earlier = regulate(store=sqlite)
+    spend(earlier, 1, time=at("2026-05-31T14:59Z"))
+    spend(earlier, 2, time=at("2026-05-31T15:00Z"))
+    spend(earlier, 4, model="cheap")
+    spend(earlier, 8, user=None)
+    regulator = regulate(
+        {"per": "user", "usd": 9, "window": "month", "timezone": "Asia/Tokyo"},
+        {"per": "global", "tokens": 10**6, "window": "day", "where": {"model": "cheap"}},
+        {"per": "global", "calls": 9, "window": "month"},
+        {"per": "global", "usd": 9},
+        store=sqlite,
+    )
+    assert [(state.budget, state.key, str(state.spent)) for state in regulator.budgets()] == [
+        ("b0", "unattributed", "0.8"),
+        ("b0", "ann", "0.204"),
+        ("b1", "global", "4000"),
+        ("b2", "global", "2"),
+        ("b3", "global", "0"),
+    ]
+
+
+def test_new_time_zone_drops_what_is_outside_its_window(regulate):
+    regulator = regulate(MONTHLY)
+    spend(regulator, 1, time=at("2026-06-01T03:00Z"))
+    spend(regulator, 2)
+    change(regulator, MONTHLY | {"timezone": "America/New_York"})
+    assert spent(regulator) == {"ann": "0.2"}
+
+
+def test_new_filter_counts_the_window_afresh(regulate):
+    regulator = regulate(MONTHLY)
+    spend(regulator, 1)
+    spend(regulator, 5, model="cheap")
+    change(regulator, MONTHLY | {"where": {"model": "cheap"}})
+    assert spent(regulator) == {"ann": "0.005"}
+    change(regulator, MONTHLY)
+    assert spent(regulator) == {"ann": "0.105"}
+
+
+def test_reset_is_honoured_through_several_changes(regulate, url, clock):
+    regulator = regulate(MONTHLY, store=url)
+    spend(regulator, 9)
+    spend(regulator, 3, user="bob")
+    clock.advance(60)
+    regulator.reset_budget("plan", "ann")
+    spend(regulator, 1)
+    for new in (RENAMED, RENAMED | {"timezone": "Asia/Tokyo"}, MONTHLY):
+        clock.advance(1)
+        change(regulator, new)
+        assert spent(regulator) == {"ann": "0.1", "bob": "0.3"}
+
+
+def test_reset_is_honoured_in_a_new_unit_but_not_by_another_budget(regulate, clock):
+    regulator = regulate(MONTHLY)
+    spend(regulator, 9)
+    clock.advance(60)
+    regulator.reset_budget("plan", "ann")
+    clock.advance(3600)
+    spend(regulator, 1)
+    tokens = {"name": "plan", "per": "user", "tokens": 10**6, "window": "month"}
+    change(regulator, tokens, MONTHLY | {"name": "daily", "window": "day"})
+    assert [str(state.spent) for state in regulator.budgets()] == ["1000", "1"]
+
+
+def test_operators_limit_and_credit_follow_a_new_name_and_zone(regulate, url):
+    regulator = regulate(MONTHLY, store=url)
+    regulator.set_limit("plan", "ann", 2)
+    regulator.credit("plan", "ann", 1, id="order")
+    spend(regulator, 25)
+    change(regulator, RENAMED | {"timezone": "Asia/Tokyo"})
+    (state,) = regulator.budgets()
+    assert (state.limit, state.remaining) == (3, Decimal("0.5"))
+
+
+@pytest.mark.parametrize("budget", [{"per": "session"}, {"window": "5m"}, {"per": "tenant.id"}])
+def test_new_name_keeps_what_the_history_cannot_tell_apart(regulate, clock, budget):
+    regulator = regulate(MONTHLY | budget)
+    clock.advance(600)
+    spend(regulator, 9, session="s")
+    change(regulator, RENAMED | budget)
+    assert list(spent(regulator).values()) == ["0.9"]
+
+
+def test_rolling_window_lets_go_of_what_it_took_over(regulate, clock):
+    regulator = regulate()
+    for days in (9, 6, 1):
+        spend(regulator, days, time=NOON - days * DAY)
+    change(regulator, MONTHLY | {"window": "7d"})
+    assert spent(regulator) == {"ann": "0.7"}
+    clock.advance(2 * 86400)
+    assert spent(regulator) == {"ann": "0.1"}
+
+
+def test_attribute_that_was_not_kept_stops_nobody_and_is_logged(regulate, caplog):
+    regulator = regulate(history={"attributes": ["team"]})
+    spend(regulator, 20, names={"team": "red"})
+    change(regulator, MONTHLY | {"per": "tenant.id"}, RENAMED | {"per": "team"})
+    assert spent(regulator) == {"red": "2"}
+    assert '"plan" is new or changed, and leaves out 2 usd' in caplog.text
+
+
+@pytest.mark.parametrize("before", [(), (MONTHLY,)])
+def test_call_that_is_named_after_the_takeover_counts_once(regulate, before):
+    regulator = regulate(*before)
+    regulator.ingest([call(2, 1)])
+    change(regulator, RENAMED)
+    regulator.ingest([span(1, user="ann", seconds=9)])
+    assert spent(regulator) == {"ann": "0.1"}
+
+
+def test_restarts_and_rollbacks_count_each_call_once(regulate, sqlite, clock):
+    for dimes, budgets in enumerate([[MONTHLY], [MONTHLY], [RENAMED], [MONTHLY], [], [RENAMED], [RENAMED]]):
+        clock.advance(600)
+        regulator = regulate(*budgets, store=sqlite)
+        assert sum(state.spent for state in regulator.budgets()) == Decimal(dimes * len(budgets)) / 10
+        spend(regulator, 1)
+
+
+@pytest.mark.parametrize("url", ["sqlite", "valkey"], indirect=True)
+def test_workers_that_start_together_take_over_once(regulate, url):
+    spend(regulate(MONTHLY, store=url), 5)
+    with ThreadPoolExecutor(6) as pool:
+        workers = list(pool.map(lambda _: regulate(RENAMED, store=url), range(6)))
+    assert spent(workers[0]) == {"ann": "0.5"}
+
+
+@pytest.mark.parametrize("per", ["user", "session"])
+def test_processors_first_span_is_added_to_what_it_takes_over(regulate, sqlite, clock, per):
+    spend(regulate(MONTHLY | {"per": per}, store=sqlite), 5, session="ann")
+    clock.advance(5)
+    config, errors = {"prices": PRICES, "budgets": [RENAMED | {"per": per}]}, []
+    regulator = JournaledRegulator(config, lambda: open_store(sqlite), on_error=errors.append)
+    regulator.clock = clock
+    spend(regulator, 1, session="ann")
+    regulator.close()
+    assert (spent(Regulator(config, sqlite, clock)), errors) == ({"ann": "0.6"}, [])
+
+
+def test_any_series_of_changes_leaves_what_was_spent_since_the_last_reset(regulate, clock):
+    chance = random.Random(7)
+    for _ in range(30):
+        regulator, name, expected = regulate(MONTHLY), "plan", dict.fromkeys(("ann", "bob"), 0)
+        for _ in range(15):
+            clock.advance(chance.choice([1, 60, 1000]))
+            user, action = chance.choice(list(expected)), chance.random()
+            if action < 0.5:
+                spend(regulator, 1, user)
+                expected[user] += 1
+            elif action < 0.6:
+                regulator.reset_budget(name, user)
+                expected[user] = 0
+            else:
+                name, zone = chance.choice(["plan", "other"]), chance.choice(["UTC", "Asia/Tokyo"])
+                change(regulator, MONTHLY | {"name": name, "timezone": zone})
+            assert {user: regulator.budgets(key=user)[0].spent * 10 for user in expected} == expected
