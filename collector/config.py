@@ -3,6 +3,7 @@
 from ..regulator import Config, ConfigSource, load_config
 from ..semconv.config import Emitter
 from .metrics.config import MetricsSettings
+from .page.config import PageSettings
 from .sidecar.config import SidecarSettings
 
 
@@ -11,5 +12,6 @@ def load_whole_config(source: ConfigSource = None) -> Config:
     config = load_config(source)
     config.emitters.read(list[Emitter])
     config.metrics.read(MetricsSettings)
+    config.page.read(PageSettings)
     config.sidecar.read(SidecarSettings)
     return config

@@ -39,7 +39,9 @@ from .history.periods import QueryError
 from .history.report import SpendReport
 from .operations import AuditEntry, UnknownBudgetError
 from .pipeline import Verdict
+from .session_listing import FoundSessions
 from .session_records import totals
+from .sessions.search import SessionQuery
 from .stores import StoreError, StoreUnavailableError
 from .text import estimate_tokens, mask
 from .updates import CostUpdate, DecisionUpdate, FindingUpdate, Measure, ToolUpdate, Update
@@ -66,6 +68,7 @@ __all__ = [
     "Extras",
     "Finding",
     "FindingUpdate",
+    "FoundSessions",
     "GuardrailBlock",
     "Headroom",
     "LoopWarn",
@@ -77,6 +80,7 @@ __all__ = [
     "QueryError",
     "Regulator",
     "ScopeDriftWarn",
+    "SessionQuery",
     "SideCall",
     "SpendReport",
     "StoreError",

@@ -44,7 +44,7 @@ def record_event(pipeline: Pipeline, where: Observation, event: Event, *, traced
             session, Origin(session.id, session.user, where.service, *ids, now=pipeline.now), (event,)
         )
         if isinstance(event, ToolCall | ToolResult) and event.name:
-            pipeline.count_tool(session, event)
+            pipeline.count_tool(session, event, where.start)
     return strictest(pipeline.active(session), session.id)
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from . import calls, session_records
+from . import calls, session_listing, session_records
 from .admission import Admission, CallRequest
 from .budgets.shared import SHARED, BudgetSharing
 from .budgets.state import BudgetState, states
@@ -37,6 +37,8 @@ from .pipeline import Pipeline, Verdict
 from .policy import Policy
 from .prices import Prices
 from .runtime import log_once
+from .session_listing import FoundSessions
+from .sessions.search import SessionQuery
 from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOP_SECONDS, STOPS, Session
 from .sessions.stopped import halted
 from .stores import Store, StoreError, StoreUnavailableError, Transaction, open_store
@@ -185,8 +187,15 @@ class Regulator:
         quote = self.prices.quote(Cost(model, Usage(input_tokens, output_tokens)), self.clock())
         return to_usd(quote.pico) if quote else None
 
-    def session(self, session: str) -> dict[str, Any] | None:
-        """A session's record with its latest steps, or None if it is not known."""
+    def session(self, session: str, *, follow: bool = False) -> dict[str, Any] | None:
+        """A session's record with its latest steps, or None if it is not known.
+
+        With `follow`, a trace's id gives the session that the trace has named.
+        """
+        if follow:
+            session = self._read(
+                lambda each: session_listing.followed(each, bounded(session)).id, ranked=False
+            )
         return self._read_session(
             session, lambda pipeline, found: session_records.record(pipeline, found, steps=True)
         )
@@ -206,6 +215,12 @@ class Regulator:
                 if not found.only_checked
             ]
         )
+
+    def find_sessions(
+        self, query: SessionQuery, offset: int = 0, limit: int = 100, *, steps: bool = False
+    ) -> FoundSessions:
+        """A page of the sessions that match, exact matches first. It reads every session."""
+        return session_listing.find(self._read, query, offset, limit, steps=steps)
 
     def snapshot(self, session: str) -> dict[str, Any] | None:
         """A session's main figures in one flat mapping, or None if it is not known."""

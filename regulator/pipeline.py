@@ -118,7 +118,7 @@ class Pipeline:
         for event in events:
             if type(event) is ToolResult:
                 if event.quoted and (event.failed or not session.has_replies):
-                    self.sessions.recount_tools(session, session.detectors.quoted, self.updates)
+                    self.sessions.add_quotes(session, origin.start, self.updates)
             elif not session.has_replies and type(event) in (ToolCall, TurnComplete):
                 session.has_replies = True
                 self.sessions.recount_tools(session, session.detectors.quoted, self.updates)
@@ -126,12 +126,12 @@ class Pipeline:
             self.announce(session, decision)
         return decisions
 
-    def count_tool(self, session: Session, event: ToolCall | ToolResult) -> None:
+    def count_tool(self, session: Session, event: ToolCall | ToolResult, time: int) -> None:
         """Count a tool that a caller reports with no span, and so outside the ledger."""
         if isinstance(event, ToolCall):
-            self.sessions.count_tool(session, event.name, self.updates, requested=1)
+            self.sessions.add_reported_tool(session, event.name, time, self.updates, failed=None)
         elif not event.quoted:
-            self.sessions.count_tool(session, event.name, self.updates, ran=1, failed=event.failed)
+            self.sessions.add_reported_tool(session, event.name, time, self.updates, failed=event.failed)
 
     def announce(self, session: Session, decision: AnyDecision) -> None:
         """Record a decision that has just arisen, and pass it to subscribers."""
@@ -237,6 +237,8 @@ class Pipeline:
         decisions = self.policy.detectors.merge(
             session.detectors, state, session.id, session.user, self._memories
         )
+        if state.quoted:
+            sessions.move_quotes(provisional, session)
         sessions.recount_tools(provisional, state.quoted, self.updates)
         sessions.recount_tools(session, session.detectors.quoted, self.updates)
         for decision in decisions:

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from msgspec.structs import asdict
 
 from .budgets.decisions import figure
-from .decisions import CircuitBreak, iso_time, strictest
+from .decisions import AnyDecision, CircuitBreak, iso_time, strictest
 from .events import SERVICE, SESSION, USER
 from .history.causes import Finding, finding
 from .history.records import Avoidable
 from .money import to_pico, usd_text
 from .pipeline import Pipeline
-from .sessions.session import DECISIONS, STEPS, ModelTotals, Session, Step
+from .sessions.search import caller_names
+from .sessions.session import DECISIONS, ModelTotals, Position, Session, Step
 from .sessions.stopped import listed
+from .sessions.timeline import Timeline
 
 _CALL_COUNTERS = [name for name in ModelTotals.__struct_fields__ if not name.endswith("pico")]
 _COUNTERS = ["turns", *_CALL_COUNTERS, "tool_calls", "tool_errors"]
@@ -22,7 +25,7 @@ _AMOUNTS = ["cost_usd", "estimated_usd"]
 
 
 def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, Any]:
-    now = strictest(pipeline.active(session), session.id)
+    now = strictest(active := pipeline.active(session), session.id)
     models = {name: used for name, used in session.models.items() if used != ModelTotals()}
     total = ModelTotals(
         *(sum(getattr(used, name) for used in models.values()) for name in ModelTotals.__struct_fields__)
@@ -37,12 +40,16 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
     decisions = sorted(
         DECISIONS.read(pipeline.tx, session.id, session.decisions), key=lambda decision: decision.time
     )
+    timeline = cache(lambda: Timeline(pipeline.tx, session))
+    stops = [(stop.decision, stop.position or timeline().position(stop.decision)) for stop in session.stops]
     found = {
         "id": session.id,
         "named": session.named,
         "user": session.user or None,
         "service": session.service or None,
+        "callers": caller_names(session.callers, session.user, session.service),
         "state": now.kind,
+        "stopped": is_stopped(session, active),
         "turns": session.detectors.turns,
         **_usage(total),
         "tool_calls": tool_calls,
@@ -58,15 +65,32 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
         "tools": tools,
         "findings": _findings(session),
         "cap": _cap(pipeline, session),
+        "budget_keys": {budget: list(keys) for budget, keys in session.budgets.keys.items() if keys},
+        "stops": [decision.to_dict(content=content) | _position(session, at) for decision, at in stops],
         "standing": now.to_dict(content=content),
         "decisions": [decision.to_dict(content=content) for decision in decisions],
     }
     if steps:
-        latest = {step.key: step for step in STEPS.read(pipeline.tx, session.id, session.steps)}
-        found["steps"] = [
-            _step(step) for step in sorted(latest.values(), key=lambda step: step.time) if step.kind
-        ]
+        kept = timeline()
+        found["steps"] = [_step(step, number) for number, step in enumerate(kept.steps, kept.dropped + 1)]
+        placed = (
+            next((at for stop, at in stops if stop == each), None) or kept.position(each)
+            for each in decisions
+        )
+        found["decision_steps"] = [at and at.step for at in placed]
     return found
+
+
+def is_stopped(session: Session, active: Iterable[AnyDecision]) -> bool:
+    """Whether a break of its own stands. A shared cap that only other sessions have run into is none."""
+    met = {_cap_window(stop.decision) for stop in session.stops}
+    return any(
+        decision.evidence.get("per", SESSION) == SESSION
+        or decision.evidence["budget"] in session.budgets.refused
+        or _cap_window(decision) in met
+        for decision in active
+        if isinstance(decision, CircuitBreak)
+    )
 
 
 def stopped(
@@ -77,7 +101,7 @@ def stopped(
     for session in listed(pipeline.tx, offset + limit):
         if len(standing) >= offset + limit:
             break
-        if session.exists and isinstance(strictest(pipeline.active(session)), CircuitBreak):
+        if session.exists and is_stopped(session, pipeline.active(session)):
             standing.append(session)
         else:
             lapsed.append(session.id)
@@ -146,12 +170,30 @@ def _cap(pipeline: Pipeline, session: Session) -> dict[str, Any] | None:
     return max(caps, key=lambda cap: cap[0])[1] if caps else None
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _cap_window(decision: AnyDecision) -> tuple[object, ...]:
+    """A rolling window, which gives a time to retry, has no fixed end."""
+    evidence = decision.evidence
+    ends = None if "retry_after" in evidence else evidence.get("resets_at")
+    return evidence.get("budget"), ends
+
+
+def _position(session: Session, at: Position | None) -> dict[str, Any]:
     return {
-        "kind": step.kind,
+        "step": at and at.step,
+        "cost_usd": at and usd_text(at.pico),
+        "cost_since_usd": at and usd_text(max(0, session.pico - at.pico)),
+    }
+
+
+def _step(step: Step, number: int) -> dict[str, Any]:
+    _, spanless, ids = step.key.rpartition(" ")
+    return {
+        "number": number,
+        "kind": "model" if step.kind == "model" else "tool",
+        "inferred": step.kind not in ("model", "tool"),
         "name": step.name,
-        "trace_id": step.key[:-16],
-        "span_id": step.key[-16:],
+        "trace_id": ids[:-16],
+        "span_id": "" if spanless else ids[-16:],
         "time": iso_time(step.time),
         "latency_ms": step.duration / 1e6,
         "input_tokens": step.input_tokens,

@@ -10,10 +10,14 @@ from msgspec import Raw
 
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
+from ...regulator.decisions import KINDS, iso_time
+from ...regulator.history.causes import FIXES
 from ...regulator.history.periods import QueryError
 from ...regulator.history.query import read_where
 from ...regulator.operations import UnknownBudgetError
+from ...regulator.sessions.search import NO_DECISION, SessionQuery
 from ...semconv.api import calls, inputs, replies
+from ..page.config import page_settings
 from ..resources import caller_resources
 
 if TYPE_CHECKING:
@@ -77,6 +81,25 @@ def _known_budget(regulator: Regulator, field: str, name: str) -> None:
     names = [budget.name for budget in regulator.config.budgets]
     if name not in names:
         raise Refusal(404, f"{field}: no such budget; the config has {', '.join(names) or 'none'}")
+
+
+def _session_query(regulator: Regulator, given: inputs.SessionPage) -> SessionQuery:
+    try:
+        where = read_where(given.where)
+    except QueryError as error:
+        raise Refusal(400, str(error)) from None
+    for field, values, known in (
+        ("where", where, page_settings(regulator.config)["dimensions"]),
+        ("decision", [given.decision], [*KINDS, NO_DECISION]),
+        ("finding", [given.finding], FIXES),
+    ):
+        for value in (value for value in values if value and value not in known):
+            raise Refusal(400, f'{field}: there is no "{value[:80]}"; use one of {", ".join(known)}')
+    if given.budget:
+        _known_budget(regulator, "budget", given.budget)
+    since, until = (replies.nanoseconds(time) if time else 0 for time in (given.since, given.until))
+    parts = (given.decision, given.finding, given.budget, given.key, since, until, given.stopped, given.sort)
+    return SessionQuery(given.q.strip(), where, *parts)
 
 
 @_operation("POST", "/v1/check", calls.Check, replies.AdmissionReply)
@@ -149,15 +172,18 @@ def feedback(regulator: Regulator, given: calls.Feedback) -> object:
 
 @_operation("GET", "/v1/sessions", inputs.SessionPage, replies.SessionsReply)
 def sessions(regulator: Regulator, given: inputs.SessionPage) -> object:
-    """List sessions, the most expensive first."""
-    found = regulator.sessions(given.offset, given.limit + 1, steps=given.steps, stopped=given.stopped)
-    return _page(given, "sessions", found)
+    """List or search sessions, by default the most expensive first."""
+    query, rows = _session_query(regulator, given), (given.offset, given.limit + 1)
+    if query == SessionQuery(stopped=given.stopped):
+        return _page(given, "sessions", regulator.sessions(*rows, steps=given.steps, stopped=given.stopped))
+    found = regulator.find_sessions(query, *rows, steps=given.steps)
+    return found._asdict() | _page(given, "sessions", found.sessions)
 
 
-@_operation("GET", "/v1/sessions/{id:path}", inputs.OneSession, replies.SessionReply)
-def session(regulator: Regulator, given: inputs.OneSession) -> object:
+@_operation("GET", "/v1/sessions/{id:path}", inputs.SessionLookup, replies.SessionReply)
+def session(regulator: Regulator, given: inputs.SessionLookup) -> object:
     """Read one session's record."""
-    return _found(regulator.session(given.id))
+    return _found(regulator.session(given.id, follow=given.follow))
 
 
 @_operation("GET", "/v1/snapshots/{id:path}", inputs.OneSession, replies.Document)
@@ -183,6 +209,12 @@ def spend(regulator: Regulator, given: inputs.SpendFilter) -> object:
         return regulator.spend(**given.model_dump() | {"where": read_where(given.where)})
     except QueryError as error:
         raise Refusal(400, str(error)) from None
+
+
+@_operation("GET", "/v1/page", inputs.Query, replies.PageReply)
+def page(regulator: Regulator, _: inputs.Query) -> object:
+    """Read the sidecar's time, and what its page needs of the config."""
+    return {"now": iso_time(regulator.clock()), **page_settings(regulator.config)}
 
 
 @_operation("POST", f"{OPERATOR_PREFIX}limit", inputs.SetLimit, replies.Changed)

@@ -39,7 +39,7 @@ def replay(
         summary = done.summary(recording.damaged)
         warn(recording.warnings())
         if html:
-            from ..page import render
+            from ..page.document import render
 
             write_file(html, render(summary | {"sessions": done.sessions()}))
         if not as_json:

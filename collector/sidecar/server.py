@@ -16,11 +16,12 @@ from ...regulator.journaled import JournaledRegulator
 from ...regulator.runtime import Worker
 from ...regulator.stores import StoreUnavailableError, open_store
 from ...semconv import metrics as m
-from .. import api, page
+from .. import api
 from ..config import load_whole_config
 from ..decision_log import DecisionLog
 from ..metrics import Metrics, push
 from ..metrics.config import MetricsSettings
+from ..page import document
 from .access import AccessControl
 from .address import Address
 from .config import SidecarSettings
@@ -160,7 +161,7 @@ class Sidecar:
         receiver = HttpReceiver(ingester, batches)
         stack.callback(receiver.close)
         health = health_routes(regulator, metrics)
-        routes = [*receiver.routes, *api.routes(regulator), *page.routes(), *health]
+        routes = [*receiver.routes, *api.routes(regulator), *document.routes(), *health]
         self._webs: list[WebServer] = []
         for served, address, listener in zip((routes, health), (http, scraped), listeners, strict=True):
             app = RequestMiddleware(served, address, self._access, calls, throttle, faults)

@@ -57,6 +57,7 @@ class Config(Section):
     # Other packages own these. `collector/config.py` validates them all at start.
     emitters: RawSection = RawSection([])
     metrics: RawSection = RawSection({})
+    page: RawSection = RawSection({})
     sidecar: RawSection = RawSection({})
 
     @property

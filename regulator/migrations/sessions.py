@@ -12,7 +12,7 @@ from ..budgets.session_budgets import SessionBudgets
 from ..corrections import MEMORIES
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState, UserMemory
-from ..sessions.session import DECISIONS, SESSIONS, STEPS, STOPS, Session, Step
+from ..sessions.session import DECISIONS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
 from ..stores.backend import WriteTuple
 from ..stores.table import Table
 from .conversion import Conversion
@@ -59,6 +59,8 @@ def _session(conversion: Conversion, old: OldSession) -> Session:
         break_at=break_at,
         steps=old.steps,
         decisions=old.decisions,
+        decided=list(dict.fromkeys((each.kind, each.reason) for each in old.decisions.head)),
+        stops=[PastStop(each) for each in old.decisions.head if isinstance(each, CircuitBreak)],
         budgets=SessionBudgets(keys, old.wanting, old.raised),
         detectors=_detector_state(old),
     )

@@ -19,6 +19,14 @@ MAX_NAMES: Final = 256
 STOP_SECONDS: Final = 86400
 """For how long a session is listed among those that had a circuit break."""
 
+# The kinds of step that stand in for a tool's own span.
+REQUESTED: Final = "requested"
+"""A reply asked for the tool."""
+QUOTED: Final = "quoted"
+"""A prompt held its result, and no reply was captured."""
+FAILURE: Final = "failure"
+"""A prompt showed that its latest call had failed."""
+
 
 class ModelTotals(Struct, array_like=True, gc=False):
     llm_calls: int = 0
@@ -57,7 +65,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     """A later step with the same key replaces it, and one with no kind removes it."""
 
     key: str
-    """The trace id and the span id."""
+    """The trace id and the span id. A step with no span of its own has a text and a space before them."""
     kind: str = ""
     name: str = ""
     time: int = 0
@@ -67,6 +75,27 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     output_tokens: int = 0
     pico: int = 0
     finish_reason: str = ""
+
+
+class Position(Struct, frozen=True, array_like=True, gc=False):
+    """How many steps a session had taken at some moment, and what they had cost."""
+
+    step: int
+    pico: int
+
+
+class PastStop(Struct, array_like=True, gc=False):
+    decision: CircuitBreak
+    position: Position | None = None
+    """Set before its step is dropped. Until then, spans that come late can still move it."""
+
+
+class Caller(Struct, array_like=True, gc=False):
+    """One set of names under which a session's calls were charged."""
+
+    names: dict[str, str]
+    service: str
+    charges: int = 0
 
 
 class Session(Struct, omit_defaults=True, gc=False):
@@ -91,6 +120,11 @@ class Session(Struct, omit_defaults=True, gc=False):
     """An operator's stop, which stands until it is lifted."""
     steps: PagedList[Step] = field(default_factory=PagedList[Step])
     decisions: PagedList[AnyDecision] = field(default_factory=PagedList[AnyDecision])
+    decided: list[tuple[str, str]] = []
+    """Each kind of decision that it has had, with the reason."""
+    stops: list[PastStop] = []
+    """Its first circuit break and its latest few."""
+    callers: list[Caller] = []
     conversations: list[Conversation] = []
     findings: list[FindingTotals] = []
     budgets: SessionBudgets = field(default_factory=SessionBudgets)

@@ -11,17 +11,26 @@ from ..stores.transaction import Transaction
 from ..updates import CostUpdate, ToolUpdate, Update
 from .session import (
     DECISIONS,
+    FAILURE,
     MAX_NAMES,
     OTHER,
+    QUOTED,
+    REQUESTED,
     SESSIONS,
     STEPS,
     STOPS,
+    Caller,
     ModelTotals,
+    PastStop,
     Session,
     Step,
     ToolTotals,
 )
 from .stopped import set_break
+from .timeline import Timeline
+
+_MAX_CALLERS = 64
+_MAX_STOPS = 8
 
 
 class Sessions:
@@ -72,6 +81,13 @@ class Sessions:
             totals.estimated_pico += sign * charge.estimated_pico
         session.pico += sign * charge.pico
         session.duration += sign * charge.duration
+        for caller in session.callers:
+            if caller.names == charge.names and caller.service == charge.service:
+                caller.charges += sign
+                break
+        else:
+            kept = [caller for caller in session.callers if caller.charges > 0] if session.callers else []
+            session.callers = [*kept[1 - _MAX_CALLERS :], Caller(charge.names, charge.service, sign)]
         if session.break_at:
             set_break(self._tx, session, session.break_at)
         step = Step(
@@ -83,8 +99,10 @@ class Sessions:
     def add_tools(self, session: Session, charge: ToolCharge, updates: list[Update]) -> None:
         """Add the tool that a span ran and those that it asked for, or take them back."""
         sign = charge.sign
-        for name in charge.requested:
-            self.count_tool(session, name, updates, requested=sign)
+        for place, name in enumerate(charge.requested):
+            if not self.count_tool(session, name, updates, requested=sign).ran:
+                time = charge.time + charge.duration or session.updated
+                self._add_step(session, Step(f"{place} {charge.call}", REQUESTED, name, time), sign)
         if (name := charge.ran) is not None:
             totals = self.count_tool(session, name, updates, ran=sign, failed=sign * charge.failed)
             totals.duration += sign * charge.duration
@@ -119,6 +137,35 @@ class Sessions:
             totals.calls, totals.errors = calls, errors
         return totals
 
+    def add_reported_tool(
+        self, session: Session, name: str, time: int, updates: list[Update], *, failed: bool | None
+    ) -> None:
+        """Add a tool's result that a caller reports with no span, or with `failed` None the call for it."""
+        if failed is not None:
+            totals = self.count_tool(session, name, updates, ran=1, failed=failed)
+            self._add_step(session, Step(f"{name}:ran:{totals.ran} ", "tool", name, time, 0, failed), 1)
+        elif not (totals := self.count_tool(session, name, updates, requested=1)).ran:
+            self._add_step(session, Step(f"{name}:asked:{totals.requested} ", REQUESTED, name, time), 1)
+
+    def add_quotes(self, session: Session, time: int, updates: list[Update]) -> None:
+        """Count the results that a prompt has just quoted. For a tool with no spans, they are steps too."""
+        for name in session.detectors.quoted:
+            before = session.tools.get(name)
+            calls, errors = (before.calls, before.errors) if before else (0, 0)
+            if not (totals := self.count_tool(session, name, updates)).ran and name in session.tools:
+                for kind, numbers in (
+                    (QUOTED, range(calls, totals.calls)),
+                    (FAILURE, range(errors, totals.errors)),
+                ):
+                    for number in numbers:
+                        self._add_step(session, Step(f"{name}:{kind}:{time}:{number} ", kind, name, time), 1)
+
+    def move_quotes(self, provisional: Session, session: Session) -> None:
+        """Hand over the steps that prompts showed. The others move with their charges."""
+        for step in STEPS.read(self._tx, provisional.id, provisional.steps):
+            if step.kind in (QUOTED, FAILURE):
+                self._add_step(session, step, 1)
+
     def recount_tools(self, session: Session, names: Iterable[str], updates: list[Update]) -> None:
         for name in names:
             self.count_tool(session, name, updates)
@@ -126,7 +173,11 @@ class Sessions:
     def add_decision(self, session: Session, decision: AnyDecision, now: int) -> None:
         DECISIONS.append(self._tx, session.id, session.decisions, decision)
         session.only_checked = False
+        if (decision.kind, decision.reason) not in session.decided:
+            session.decided.append((decision.kind, decision.reason))
         if isinstance(decision, CircuitBreak):
+            session.stops.append(PastStop(decision))
+            del session.stops[1 : 1 - _MAX_STOPS]
             set_break(self._tx, session, session.break_at or decision.time or 1)
             self._tx[STOPS].overwrite(session.id, now or 1)
 
@@ -137,6 +188,7 @@ class Sessions:
             DECISIONS.clear(self._tx, provisional.id, provisional.decisions)
             self._tx[STOPS].overwrite(provisional.id, 0)
             set_break(self._tx, provisional, 0)
+            provisional.decided, provisional.stops = [], []
         for decision in decisions:
             self.add_decision(session, replace(decision, session=session.id), now)
         announced = session.budgets.announced
@@ -147,6 +199,16 @@ class Sessions:
         if head and head[-1].key == step.key:
             head.pop()  # A correction follows its withdrawal at once, and takes its place.
         STEPS.append(self._tx, session.id, session.steps, step if sign > 0 else Step(step.key))
+        if session.stops and STEPS.is_full(session.steps):
+            self._place_stops(session)
+
+    def _place_stops(self, session: Session) -> None:
+        """Note where each stop lies, before the oldest steps are dropped."""
+        if unplaced := [stop for stop in session.stops if stop.position is None]:
+            timeline = Timeline(self._tx, session)
+            for stop in unplaced:
+                if timeline.steps and stop.decision.time < timeline.steps[-1].time:
+                    stop.position = timeline.position(stop.decision)
 
     def _drop_steps_of_merged(self) -> None:
         for session in self.records.values():

@@ -30,6 +30,10 @@ class Pages(Generic[R]):
             tx[self.table].overwrite(self._key(owner, items.pages), items.head)
             items.head, items.pages = [], items.pages + 1
 
+    def is_full(self, items: PagedList[R]) -> bool:
+        """Whether the next item will push the oldest page out."""
+        return len(items.head) + 1 >= self._size and 0 < (self._keep or 0) <= items.pages
+
     def read(self, tx: Transaction, owner: str, items: PagedList[R]) -> list[R]:
         keys = self._keys(owner, items)
         tx.prefetch((self.table, keys))

@@ -1,8 +1,8 @@
 """The rules for every request, and what readers and operators send."""
 
-from typing import Annotated, Any, Final, Self, cast
+from typing import Annotated, Any, Final, Literal, Self, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_PAGE: Final = 1000
 
@@ -91,6 +91,11 @@ class OneSession(Query):
     id: Id
 
 
+class SessionLookup(OneSession):
+    follow: bool = False
+    """If no session has this id but a trace does, give the session that the trace has named."""
+
+
 class Page(Query):
     offset: int = Field(0, ge=0, le=10**9)
     limit: int = Field(100, ge=1, le=MAX_PAGE)
@@ -101,6 +106,27 @@ class SessionPage(Page):
     """Only those whose own circuit break stands."""
     steps: bool = False
     """Include each session's latest steps."""
+    q: Name = ""
+    """Part of an id, a name, a model, a tool or a reason, or a trace's whole id. Exact matches come first."""
+    where: list[Id] = Field([], max_length=100)
+    """`NAME=VALUE`, with the names of `/v1/spend` but for `provider`. An empty value stands for none."""
+    decision: Name = ""
+    """Only those that have had this kind of decision, or `none`."""
+    finding: Name = ""
+    """Only those with this kind of finding."""
+    budget: Name = ""
+    key: Name = ""
+    """With `budget`, only those whose calls went to this key."""
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+    """With `since`, only those that were active in between."""
+    sort: Literal["cost", "cheap", "tokens", "calls", "recent"] = "cost"
+
+    @model_validator(mode="after")
+    def _budget_has_its_key(self) -> Self:
+        if bool(self.budget) != bool(self.key):
+            raise ValueError("give both budget and key, or neither")
+        return self
 
 
 class BudgetFilter(Page):

@@ -58,10 +58,21 @@ class AdmissionReply(Decided):
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
 
 
+class StopReply(DecisionReply):
+    """The figures are null if the step had been dropped by the time the stop was heard of."""
+
+    step: int | None
+    cost_usd: str | None
+    """What the session had cost by then."""
+    cost_since_usd: str | None
+
+
 class SessionReply(Reply):
     id: str
     user: str | None
     state: str = Field(json_schema_extra={"enum": list(KINDS)})
+    stopped: bool
+    """A circuit break of its own stands. `state` also shows a shared cap that only others have run into."""
     turns: int
     llm_calls: int
     tool_calls: int
@@ -77,11 +88,24 @@ class SessionReply(Reply):
     unpriced_calls: int
     unmetered_calls: int
     decisions: list[DecisionReply]
+    stops: list[StopReply]
+    """Its first circuit break and its latest seven, whether or not they still stand."""
 
 
 class SessionsReply(Reply):
     sessions: list[SessionReply]
     next_offset: int | None
+    matches: int | None = None
+    """How many sessions a search found, on all pages."""
+    complete: bool = True
+    """False if a search read only the 250,000 most expensive sessions."""
+
+
+class PageReply(Reply):
+    now: str
+    trace_url: str | None
+    dimensions: list[str]
+    """The names that the page groups spend by."""
 
 
 class BudgetReply(Reply):

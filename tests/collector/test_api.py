@@ -363,3 +363,36 @@ def test_spend_is_grouped_filtered_and_compared(api):
     assert (report["totals"]["cost_usd"], report["compare"]["change_usd"]) == ("0.006", "0.003")
     assert "history: {attributes: [tenant]}" in str(api("spend", status=400, by="tenant"))
     assert "NAME=VALUE" in str(api("spend", status=400, where="user"))
+
+
+def test_sessions_are_searched_and_filtered_by_the_server(api):
+    for session, user in (("anna-1", "bob"), ("anna-1", "bob"), ("x", "ann"), ("y", "")):
+        api.spend(session=session, user=user)
+    first = api("sessions", q=" Ann", limit=1)
+    assert ([each["id"] for each in first["sessions"]], first["matches"], first["next_offset"]) == (
+        ["x"],
+        2,
+        1,
+    )
+    for query, ids in (
+        ({"where": ["user=bob", "user="]}, ["anna-1", "y"]),
+        ({"budget": "cap", "key": "ann"}, ["x"]),
+        ({"sort": "cheap", "decision": "none"}, ["x", "y", "anna-1"]),
+        ({"until": "2020-01-01T00:00:00Z"}, []),
+    ):
+        assert [each["id"] for each in api("sessions", **query)["sessions"]] == ids
+
+
+@pytest.mark.parametrize(
+    ("query", "error"),
+    [
+        ({"where": "usr=ann"}, 'where: there is no "usr"; use one of user, '),
+        ({"where": "ann"}, 'where: "ann" is not of the form NAME=VALUE'),
+        ({"decision": "stop"}, 'decision: there is no "stop"; use one of circuit_break, '),
+        ({"finding": "cache"}, 'finding: there is no "cache"; use one of cache_not_used, '),
+        ({"budget": "cap"}, "give both budget and key"),
+        ({"since": "soon"}, "since: input should be a valid datetime"),
+    ],
+)
+def test_search_that_cannot_match_is_refused_by_name(shared_api, query, error):
+    assert error in shared_api("sessions", status=400, **query)["error"]

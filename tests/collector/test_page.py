@@ -4,7 +4,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from rig.programs import need
 from rig.saved import chat, config, looping, save, spanbrake
-from spanbrake.collector.page import document, render
+from spanbrake.collector.page import document
+from spanbrake.collector.page.document import render
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, Usage
 
