@@ -86,7 +86,7 @@ class Truncate(Decision, frozen=True, tag="truncate"):
 
 
 class BudgetAlert(Decision, frozen=True, tag="budget_alert"):
-    """A budget passed a threshold, or a cap that does not enforce."""
+    """A budget passed a threshold or a cap that does not enforce, or a session passed a learned limit."""
 
     kind = "budget_alert"
 
@@ -152,6 +152,7 @@ REPLY_LOOP: Final = "repeated_reply_loop"
 DELEGATION_LOOP: Final = "delegation_loop"
 QUALITY_DECLINE: Final = "quality_decline_no_recovery"
 OPERATOR_STOP: Final = "stopped_by_operator"
+LEARNED_LIMIT: Final = "learned_limit_passed"
 BREAK_REASONS: Final = (
     COST_CAP,
     OPERATOR_STOP,

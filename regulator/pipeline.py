@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .budgets.learned import LearnedLimits
 from .budgets.spending import Budgets
 from .corrections import MEMORIES
-from .decisions import AnyDecision
+from .decisions import AnyDecision, CircuitBreak
 from .detectors import DetectorState, Origin
 from .events import SECOND, SERVICE, SESSION, USER, Event, ToolCall, ToolResult, TurnComplete
 from .history.recording import Recorder
@@ -50,6 +51,7 @@ class Pipeline:
         self.ledger = Ledger(tx, policy.ledger)
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
+        self._learned = LearnedLimits(tx, self.budgets, policy.config.detectors.learned)
         self._history = Recorder.of(tx, by_session=SESSION in policy.config.history.attributes)
         self._findings = Findings(tx, self.ledger, policy.prices, self._history)
         self._memories = tx[MEMORIES]
@@ -136,6 +138,8 @@ class Pipeline:
     def announce(self, session: Session, decision: AnyDecision) -> None:
         """Record a decision that has just arisen, and pass it to subscribers."""
         self.sessions.add_decision(session, self.policy.storable(decision), self.now)
+        if isinstance(decision, CircuitBreak):
+            self._learned.stopped(session.budgets.run, decision)
         self.updates.append(DecisionUpdate(decision, session.service, session.user, self.carried))
 
     def active(self, session: Session, user: str = "") -> list[AnyDecision]:
@@ -154,6 +158,7 @@ class Pipeline:
             )
             first = next(recorded, found)
             decisions.append(self.placed(found, session, first.trace_id, first.span_id, first.time))
+        decisions += [alert] if (alert := session.budgets.run.alert) else []
         return [
             each if each.session == session.id else replace(each, session=session.id) for each in decisions
         ]
@@ -187,10 +192,15 @@ class Pipeline:
         self._history.charges.append(charge)
         self.updates.append(charge)
         self._findings.add(session, charge, first, self.updates)
-        if not (self.policy.rules and (decisions := self.budgets.add(charge, session.budgets, first=first))):
-            return []
+        alert = self._learned.add(charge, session.budgets.run)
+        decisions = self.budgets.add(charge, session.budgets, first=first) if self.policy.rules else []
+        if not (decisions or alert):
+            return decisions
         cause = (charge.trace_id, charge.span_id, charge.time + charge.duration)
         decisions = [self.placed(decision, session, *cause) for decision in decisions]
+        if alert:
+            decisions.append(alert := self.placed(alert, session, *cause))
+            session.budgets.run.alert = alert
         for decision in decisions:
             self.announce(session, decision)
         return decisions
@@ -214,7 +224,7 @@ class Pipeline:
     def _restore(self, session: Session, earlier: Verdict) -> list[AnyDecision]:
         """Keep what the detectors made of a span whose text is gone. Budgets decide afresh."""
         decisions = [
-            replace(old, session=session.id) for old in earlier.decisions if "budget" not in old.evidence
+            replace(old, session=session.id) for old in earlier.decisions if "per" not in old.evidence
         ]
         self.policy.detectors.restore(session.detectors, earlier.turns, decisions, self.now)
         for decision in decisions:
@@ -232,6 +242,7 @@ class Pipeline:
             merge.session, merge.named, merge.user or provisional.user, provisional.service, *times
         )
         sessions.move_decisions(provisional, session, self.now)
+        self._learned.merge(provisional.budgets, session.budgets)
         session.has_replies |= provisional.has_replies
         state, provisional.detectors = provisional.detectors, DetectorState()
         decisions = self.policy.detectors.merge(

@@ -56,6 +56,10 @@ def _budget(budget: Budget) -> str:
         filters = " and ".join(f"{name} is {_quoted(values)}" for name, values in budget.where.items())
         sentences.append(f"Only calls whose {filters} count.")
     sentences += [f'"{key}" may use {size(cap)}.' for key, cap in budget.overrides.items()]
+    if budget.learned:
+        sentences.append(
+            f"The cap falls to what {budget.learned:.0%} of the agent's recent runs stay within."
+        )
     if budget.alert_at:
         shares = " and ".join(f"{(share * 100).normalize():f}%" for share in sorted(set(budget.alert_at)))
         sentences.append(f"An alert is raised at {shares}.")
@@ -88,6 +92,8 @@ def _detectors(config: Config) -> Iterator[str]:
         "quality": f"stop when scores were good, and the latest {quality.scores} average under "
         f"{quality.floor:g} and are not recovering",
         "context": f"warn when a prompt passes {context.share:.0%} of the model's window{large}",
+        "learned": f"alert when a session makes {rules.learned.factor:g} times the calls of 95% of its "
+        f"agent's recent runs, once {rules.learned.min_runs} have finished",
         "drift": f"warn when an answer's drift score is above {drift.threshold:g}",
         "corrections": f"warn after {counted(corrections.warn_after, 'correction')} on similar tasks",
         "confidence": f"warn of {confidence.min_tokens} tokens together under {confidence.floor:.0%} likely",

@@ -1,17 +1,12 @@
 """Where a per-session cap should stand, and what it would have done."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Collection, Mapping
-from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
+from ...regulator.budgets.quantiles import FEW_RUNS, lowest_cap, stops_allowed
 from ...regulator.config.budgets import Unit
 from .runs import UNITS, SessionRun
-
-FEW_RUNS = 30
-"""Fewer healthy runs than this say little about the next one."""
-_ROUND_UP = Context(prec=2, rounding=ROUND_CEILING)
 
 Cap = tuple[Unit, int]
 """A unit, and the most of it that one session may spend."""
@@ -25,22 +20,12 @@ class Effect(NamedTuple):
     """What the stopped runs spent after their stop."""
 
 
-def stops_allowed(healthy: int, rate: float) -> int:
-    """How many healthy runs may be stopped.
-
-    A cap that stops k of n runs is passed by the next one with a chance of up to (k + 1) / (n + 1).
-    """
-    return max(0, math.floor(rate * (healthy + 1)) - 1)
-
-
 def fit(runs: Mapping[str, SessionRun], healthy: Collection[str], unit: Unit, rate: float) -> Cap | None:
     """The lowest round cap within the rate, or None if the detectors alone stop too many."""
-    totals = sorted((runs[name].total(unit) for name in healthy if runs[name].stop is None), reverse=True)
-    spare = stops_allowed(len(healthy), rate) - (len(healthy) - len(totals))
-    if spare < 0:
-        return None
-    cap = totals[spare] * (2 if len(healthy) < FEW_RUNS else 1)
-    return unit, int(_ROUND_UP.create_decimal(cap))
+    totals = [runs[name].total(unit) for name in healthy if runs[name].stop is None]
+    stopped, allowed = len(healthy) - len(totals), stops_allowed(len(healthy), rate)
+    cap = lowest_cap(totals, stopped, allowed, 2 if len(healthy) < FEW_RUNS else 1)
+    return None if cap is None else (unit, cap)
 
 
 def effect(runs: Mapping[str, SessionRun], cap: Cap | None = None) -> Effect:

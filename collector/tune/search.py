@@ -8,10 +8,11 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from ...regulator import Config, Observation
+from ...regulator.budgets.quantiles import FEW_RUNS, stops_allowed
 from ...regulator.config.budgets import Unit
 from ...regulator.money import usd_text
 from ..replay import InputError, open_replay
-from .caps import FEW_RUNS, Cap, effect, fit, stops_allowed
+from .caps import Cap, effect, fit
 from .runs import UNITS, RunCollector, SessionRun
 
 BUDGET = "tuned-per-session"
@@ -24,7 +25,7 @@ THRESHOLDS = (
 _LOWEST = 2
 _LEAST_SAVING = 0.005
 """The share of all spend that a tighter threshold must save. Less is likely to be luck."""
-_NEVER_STOP = ("drift", "confidence", "context")
+_NEVER_STOP = ("drift", "confidence", "context", "learned")
 """Detectors that only warn, which are turned off to make each replay quicker."""
 
 Changes = dict[tuple[str, str], int]

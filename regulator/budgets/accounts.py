@@ -70,6 +70,8 @@ class Account(Struct, omit_defaults=True, gc=False):
     """In a rolling window: the spend, the estimated part and the requests, by when the slot ends."""
     taken_over: int = 0
     """When it was last set to what its window had spent, because its budget was new or changed."""
+    learned: int = 0
+    """A learned cap that this session has passed."""
 
     def add(self, amount: int, sign: int, time: int, *, estimated: int) -> None:
         """Add a call that started at `time`, or with `sign` -1 take it back."""
@@ -137,12 +139,9 @@ def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
         return None
     if (base.resets, base.since, base.alerted) != (theirs.resets, theirs.since, mine.alerted):
         return None
-    if mine.taken_over != base.taken_over:
+    if (mine.resets, mine.taken_over, mine.learned) != (base.resets, base.taken_over, base.learned):
         return None
-    if (
-        mine.resets != base.resets
-        or len({*map(terms.level, (base.spent, mine.spent, theirs.spent, spent))}) > 1
-    ):
+    if len({*map(terms.level, (base.spent, mine.spent, theirs.spent, spent))}) > 1:
         return None
     latest = max(mine, theirs, key=lambda account: account.last_at)
     recent = sum(

@@ -20,7 +20,16 @@ class Balance(Struct, gc=False):
     @property
     def own_limit(self) -> int:
         """The cap without credit."""
-        return self.rule.limit(self.key) if self.grant.limit is None else self.grant.limit
+        if self.grant.limit is not None:
+            return self.grant.limit
+        return self.account.learned if self.is_learned else self.rule.limit(self.key)
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether a learned cap is in force. One that names this very key comes before it."""
+        budget, learned = self.rule.budget, self.account.learned
+        named = self.grant.limit is not None or self.key in budget.overrides
+        return bool(budget.learned) and not named and 0 < learned < self.rule.limit(self.key)
 
     def resets_at(self, needed: int = 0) -> int | None:
         """When the window ends. For a rolling one, when enough has left it for `needed` more to fit."""

@@ -76,6 +76,8 @@ def _evidence(balance: Balance, needed: int = 0) -> Evidence:
     rule, account, limit = balance.rule, balance.account, balance.terms.limit
     facts: Evidence = {"budget": rule.name, "per": rule.per, "key": mask(balance.key), "unit": rule.unit}
     facts |= {"limit": figure(rule, limit), "spent": figure(rule, account.spent)}
+    if balance.is_learned:
+        facts["quantile"] = rule.budget.learned
     if account.estimated:
         facts["estimated"] = figure(rule, account.estimated)
     if resets_at := balance.resets_at(needed):
@@ -90,9 +92,9 @@ def _state(balance: Balance) -> str:
     used, limit = (
         _text(rule, figure(rule, amount)) for amount in (balance.account.spent, balance.terms.limit)
     )
-    return f'Budget "{rule.name}" has used {used} of {limit}' + (
-        f" in {rule.budget.window}" if rule.rolling else ""
-    )
+    window = f" in {rule.budget.window}" if rule.rolling else ""
+    learned = ", a cap learned from this agent's runs" if balance.is_learned else ""
+    return f'Budget "{rule.name}" has used {used} of {limit}{window}{learned}'
 
 
 def _text(rule: Rule, amount: object) -> str:

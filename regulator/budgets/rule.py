@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Final
 
 from ..config import Budget
-from ..config.budgets import join_key, split_key
+from ..config.budgets import Unit, join_key, split_key
 from ..events import SECOND, SERVICE, SESSION
 from ..money import to_pico, to_usd
 from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Terms
@@ -33,7 +33,8 @@ class Rule:
 
     def __init__(self, budget: Budget, canonical: Callable[[str], str]) -> None:
         self.budget, self._canonical = budget, canonical
-        self.name, self.per, self.unit = budget.name, budget.per, budget.unit
+        self.name, self.per = budget.name, budget.per
+        self.unit: Unit = budget.unit
         self.enforces = not budget.shadow and budget.on_exceed != "warn"
         self.parts, self.rolling = budget.parts, budget.rolling_seconds
         self.needs_model = MODEL in (*self.parts, *budget.where)

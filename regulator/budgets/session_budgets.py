@@ -1,10 +1,12 @@
 """What budgets keep inside each session's record."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from ..decisions import AnyDecision
 from ..events import SECOND, SESSION
 from .balance import Balance
 from .rule import Rule
+from .samples import Outcome
 
 _MAX_KEYS = 8
 _MAX_ANNOUNCED = 32
@@ -19,6 +21,27 @@ class RefusedRequest(Struct, frozen=True, array_like=True, gc=False):
     time: int
 
 
+class RunSize(Struct, array_like=True, gc=False):
+    """A session's size as budgets count it, and how that compares with its agent's other runs."""
+
+    usd: int = 0
+    """In picodollars."""
+    tokens: int = 0
+    calls: int = 0
+    review_at: tuple[int, int, int] = (0, 0, 0)
+    """The session is compared again when it passes one of these."""
+    agent: str = ""
+    """The key of its agent's sample."""
+    started: int = 0
+    """In milliseconds."""
+    key: str = ""
+    """Its key within that sample, if it was admitted."""
+    limits: dict[str, int] = {}
+    """The learned limits as they were last worked out for it."""
+    outcome: Outcome = ""
+    alert: AnyDecision | None = None
+
+
 class SessionBudgets(Struct, array_like=True, gc=False):
     keys: dict[str, dict[str, int]] = {}
     """For each budget, the keys that the session's latest calls went to, and how many."""
@@ -26,6 +49,7 @@ class SessionBudgets(Struct, array_like=True, gc=False):
     """The budgets that the latest `check` did not fit."""
     announced: list[str] = []
     """The alerts and caps that the session has been told of."""
+    run: RunSize = field(default_factory=RunSize)
 
     def count(self, rule: Rule, key: str, calls: int) -> None:
         keys = self.keys.get(rule.name) or self.keys.setdefault(rule.name, {})

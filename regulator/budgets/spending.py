@@ -32,7 +32,10 @@ class Budgets:
         account = Account() if rule.per == "request" else self._accounts[rule][terms.ranking + key]
         if account.slots:
             account.roll(terms, time)
-        return Balance(rule, key, terms, account, grant, time)
+        balance = Balance(rule, key, terms, account, grant, time)
+        if account.learned:
+            balance.terms = rule.terms(time, balance.own_limit + grant.available(terms.ends))
+        return balance
 
     def add(self, charge: CostUpdate, state: SessionBudgets, *, first: bool) -> list[AnyDecision]:
         """Add a charge, or take one back. It is `first` unless it corrects an earlier one."""
@@ -137,7 +140,8 @@ def _newly_passed(balance: Balance, charge: CostUpdate, state: SessionBudgets) -
     rule, terms, account = balance.rule, balance.terms, balance.account
     raised = [name for name, at in terms.alerts if account.spent >= at and name not in account.alerted]
     account.alerted += raised
-    if rule.per == SESSION and SESSION not in charge.names and account.spent <= rule.highest > terms.limit:
+    unnamed = rule.per == SESSION and SESSION not in charge.names
+    if unnamed and account.spent <= rule.highest > rule.limit(balance.key):
         return []  # The session that the trace has yet to name may have a higher cap.
     decisions = [alert(balance, name) for name in raised if state.announce(balance, name)]
     if account.spent > terms.limit and rule.enforces:

@@ -88,6 +88,8 @@ class Budget(Section):
     degrade_to: dict[str, str] = {}
     shadow: bool = False
     """Report, and never enforce."""
+    learned: Annotated[float, Field(ge=0.5, le=0.99)] | None = None
+    """Lower a session's cap to this quantile of its agent's recent runs."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -114,6 +116,8 @@ class Budget(Section):
             raise ValueError("give exactly one of usd, tokens and calls")
         if self.per == "request" and self.window:
             raise ValueError("a per-request budget has no window")
+        if self.learned and (self.per != "session" or self.window or self.where):
+            raise ValueError("a learned cap is of a whole session; give per: session, and no window or where")
         if (self.on_exceed == "degrade_model") != bool(self.degrade_to):
             raise ValueError("on_exceed: degrade_model and degrade_to go together; give both or neither")
         for key in self.overrides if len(self.parts) > 1 else ():

@@ -80,6 +80,17 @@ class ContextRule(Section):
     tokens: int | None = Field(default=None, ge=1)
 
 
+class LearnedRule(Section):
+    """The alert for a session that is far beyond its own agent's recent runs."""
+
+    enabled: bool = True
+    factor: float = Field(default=3, ge=1, le=1000)
+    """How many times the calls of 95% of those runs. For tokens it is three times this, and 98%."""
+    min_runs: int = Field(default=30, ge=10, le=200)
+    min_calls: int = Field(default=10, ge=1)
+    """A session with fewer calls raises no alert."""
+
+
 class DetectorSettings(Section):
     cooldown: Seconds = 300
     """How long a loop, failure or quality break stands after its last cause."""
@@ -88,5 +99,6 @@ class DetectorSettings(Section):
     quality: QualityRule = QualityRule()
     corrections: CorrectionRule = CorrectionRule()
     context: ContextRule = ContextRule()
+    learned: LearnedRule = LearnedRule()
     drift: DriftRule = DriftRule()
     confidence: ConfidenceRule = ConfidenceRule()

@@ -110,6 +110,10 @@ class DurableStore:
                 )
                 if record is None:
                     return None
+                if full not in own:
+                    # Writing a record that was only read would make it stale for everyone else.
+                    merged[full] = (table, key, (expected[full], theirs))
+                    continue
                 writes[full] = (full, data := encode(record), *table.place(record, commit.lifetimes))
                 merged[full] = (table, key, (commit.version, data))
         return list(merged.values())
