@@ -140,6 +140,11 @@ def unmetered(run, _):
     run.answer(usage={})
 
 
+def unread(run, _):
+    with run.tracer.start_as_current_span("acme.complete", attributes={"acme.promptTokens": 900}):
+        pass
+
+
 def garbled(run, _):
     run.answer(usage={"input_tokens": 900, "output_tokens": "many"})
     with suppress(httpx.HTTPError):
@@ -158,6 +163,7 @@ MIX = [
     (overspending, "research", True, 1),
     (unpriced, "research", True, 6),
     (unmetered, "support", True, 4),
+    (unread, "coding", True, 1),
     (garbled, "support", True, 1),
 ]
 

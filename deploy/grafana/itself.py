@@ -156,8 +156,17 @@ ROWS = {
             "reqps",
             {"{{service}}": rate(m.CALLS, by="service")},
             stacked=True,
-            width=24,
+            width=16,
         ),
+        bars(
+            "Usage that is not read",
+            "Spans and logs that seem to hold token counts in no known dialect, by the library that "
+            "made them. Their spend is not counted until you map their attributes under `emitters`.",
+            "short",
+            "{{scope}}",
+            f"sort_desc(round({total(m.UNREAD, by='scope')}))",
+            ("red",),
+        ).no_value("None"),
     ],
 }
 

@@ -45,6 +45,11 @@ def board(uid, title, description, rows):
     finished = built.build()
     # The SDK's default hides the links to the other dashboards in a menu.
     finished.links[0].placement = None
+    # It also writes settings that Grafana's schema does not allow there, or no longer has.
+    for listed in (panel for panel in finished.panels if panel.type_val == "table"):
+        listed.options.footer = None
+    for variable in finished.templating.list_val:
+        variable.auto = variable.auto_count = variable.auto_min = None
     return finished
 
 
@@ -107,6 +112,7 @@ def listing(title, description, unit, column, query, width=12):
         .with_target(_query(query).format(PromQueryFormat.TABLE).instant())
         .with_transformation(model.DataTransformerConfig(id_val="organize", options=organise))
         .override_by_name(column, [model.DynamicConfigValue("unit", unit)])
+        .cell_options(style.TableAutoCellOptions())
         .sort_by([common.TableSortByFieldState().display_name(column).desc(True)])
     )
 

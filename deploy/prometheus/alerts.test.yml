@@ -43,6 +43,19 @@ tests:
           - exp_labels: {severity: warning, service: spiking}
             exp_annotations: {summary: "spiking burns $60 an hour, over three times its usual rate."}
 
+  - name: usage that is not read fires at once, and ends an hour after the last such span
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_unread_total{scope="acme.llm"}', values: 0x10 1x80}
+    alert_rule_test:
+      - {alertname: SpanbrakeUsageNotRead, eval_time: 10m}
+      - alertname: SpanbrakeUsageNotRead
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: acme.llm}
+            exp_annotations: {summary: acme.llm reports model usage that is not counted. Map its attributes under emitters.}
+      - {alertname: SpanbrakeUsageNotRead, eval_time: 75m}
+
   - name: a cache rate that collapses fires; a steady one, one that was always low and a quiet agent do not
     interval: 1m
     input_series:

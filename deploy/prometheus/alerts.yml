@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of the calls of {{ $labels.service }} have no price. Add the model under prices.'
 
+      - alert: SpanbrakeUsageNotRead
+        expr: sum by (scope) (increase(spanbrake_unread_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.scope }} reports model usage that is not counted. Map its attributes under emitters.'
+
       - alert: SpanbrakeForwardingFailing
         expr: spanbrake_queue_age_seconds > 300
         for: 2m

@@ -21,6 +21,17 @@ FILES = sorted((DEPLOY / "grafana/dashboards").glob("*.json"))
 BOARDS = [json.loads(path.read_text()) for path in FILES]
 PANELS = [panel for board in BOARDS for panel in board["panels"] if panel["type"] != "row"]
 TOKEN = "a-token-for-this-test"
+GRAFANA_TYPES = """
+import type * as schema from "@grafana/schema";
+// JSON holds an enum as its value.
+type Json<T> = T extends string ? `${T}` : T extends object ? { [K in keyof T]: Json<T[K]> } : T;
+// @ts-expect-error A wrong value must be refused, or this check proves nothing.
+({ graphMode: "wrong" }) satisfies Partial<Json<stat.Options>>;
+""" + "\n".join(
+    f"import type * as {name.lower()} from "
+    f'"@grafana/schema/dist/esm/raw/composable/{name.lower()}/panelcfg/x/{name}PanelCfg_types.gen";'
+    for name in ("BarGauge", "Stat", "Table", "TimeSeries")
+)
 
 
 def test_the_committed_dashboards_are_what_the_code_generates(tmp_path):
@@ -52,6 +63,24 @@ def test_every_panel_is_described_has_a_unit_and_fits_the_grid():
         assert place["x"] + place["w"] <= 24, panel["title"]
     for board in BOARDS:
         assert [each["name"] for each in board["templating"]["list"]] == ["datasource", "service", "model"]
+
+
+def test_dashboards_and_their_panels_options_match_grafanas_types(tmp_path):
+    """The compiler must come from a `node_modules` that also holds `@grafana/schema`."""
+    compiler = Path(need("tsc"))
+    if not ((modules := compiler.parents[1]) / "@grafana/schema").is_dir():
+        need("@grafana/schema")
+    (tmp_path / "node_modules").symlink_to(modules)
+    lines = [GRAFANA_TYPES]
+    lines += [f"({json.dumps(board, indent=1)}) satisfies Json<schema.Dashboard>;" for board in BOARDS]
+    for panel in PANELS:
+        kind, custom = panel["type"], panel["fieldConfig"]["defaults"].get("custom")
+        lines.append(f"({json.dumps(panel.get('options', {}))}) satisfies Partial<Json<{kind}.Options>>;")
+        lines += [f"({json.dumps(custom)}) satisfies Json<{kind}.FieldConfig>;"] if custom else []
+    (tmp_path / "boards.ts").write_text("\n".join(lines))
+    flags = ["--noEmit", "--strict", "--skipLibCheck", "--module", "preserve"]
+    done = subprocess.run([compiler, *flags, "boards.ts"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 @contextmanager
@@ -140,6 +169,7 @@ def test_under_traffic_every_panel_has_data_and_agrees_with_the_ledger(tmp_path)
         assert shown("Spend by agent") == spent(sessions)
         findings = [{"cost_usd": found["usd"]} for record in sessions for found in record["findings"]]
         assert shown("Avoidable spend by cause") == spent(findings)
+        assert shown("Usage that is not read") == 1
         assert shown("Model calls") == sum(record["llm_calls"] for record in sessions)
         assert shown("Unpriced share") == pytest.approx(1 / shown("Model calls"))
         assert shown("Sessions stopped now") == shown("Circuit breaks") == 3
