@@ -10,7 +10,6 @@ from opentelemetry.trace import SpanKind, StatusCode, Tracer
 
 from ...guard import SidecarClient, guarded_call
 
-_MODEL = "gpt-4o"
 _MAX_OUTPUT = 200
 
 
@@ -27,6 +26,11 @@ class AgentScript(NamedTuple):
     task: str
     steps: Sequence[ToolStep]
     answer: str
+    provider: str = "openai"
+    model: str = "gpt-4o"
+    system_tokens: int = 2000
+    cache_read_tokens: int | None = None
+    """What each call reports, if it reports that at all."""
 
 
 class ScriptedAgent:
@@ -42,20 +46,24 @@ class ScriptedAgent:
             self._messages = [_message("user", type="text", content=script.task)]
             for number, step in enumerate(script.steps):
                 call_id = f"call_{number}"
-                self._chat(type="tool_call", id=call_id, name=step.tool, arguments=step.arguments)
+                self._chat(script, type="tool_call", id=call_id, name=step.tool, arguments=step.arguments)
                 self._use_tool(step, call_id)
-            self._chat(type="text", content=script.answer)
+            self._chat(script, type="text", content=script.answer)
 
-    def _chat(self, **part: object) -> None:
-        tokens_in, tokens_out = 2000 + 400 * len(self._messages), 80
+    def _chat(self, script: AgentScript, **part: object) -> None:
+        tokens_in, tokens_out = script.system_tokens + 400 * len(self._messages), 80
         reply, response_id = _message("assistant", **part), uuid.uuid4().hex
         asking = self._brake and guarded_call(
-            self._brake, _MODEL, input_tokens=tokens_in, max_output_tokens=_MAX_OUTPUT, provider="openai"
+            self._brake,
+            script.model,
+            input_tokens=tokens_in,
+            max_output_tokens=_MAX_OUTPUT,
+            provider=script.provider,
         )
         with asking or nullcontext() as call:
-            model = call.model if call else _MODEL
+            model = call.model if call else script.model
             attributes = {
-                "gen_ai.provider.name": "openai",
+                "gen_ai.provider.name": script.provider,
                 "gen_ai.request.model": model,
                 "gen_ai.response.id": response_id,
                 "gen_ai.usage.input_tokens": tokens_in,
@@ -63,6 +71,8 @@ class ScriptedAgent:
                 "gen_ai.input.messages": json.dumps(self._messages),
                 "gen_ai.output.messages": json.dumps([reply]),
             }
+            if script.cache_read_tokens is not None:
+                attributes["gen_ai.usage.cache_read.input_tokens"] = script.cache_read_tokens
             with self._span("chat", model, attributes, SpanKind.CLIENT):
                 self._messages.append(reply)
             if call:

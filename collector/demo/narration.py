@@ -8,7 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ...regulator import Decision
+from ...regulator import Decision, SpendReport
+from ..cli.print_spend import print_spend
 from .backend import ReceivedDecision
 
 Record = dict[str, Any]
@@ -64,9 +65,14 @@ class Narration:
             spend="\n".join(f"{_spend(used)} to {model}" for model, used in session["models"].items()),
         )
 
+    def report(self, report: SpendReport) -> None:
+        title = "5. An agent succeeds with caching off, and `spanbrake report` shows what that cost"
+        self._console.print(f"\n[bold]{title}[/]")
+        print_spend(report, top=3, out=self._console)
+
     def close(self) -> None:
         self._console.print(
-            "\nNext, with your own agents: [bold]spanbrake replay FILE[/], or [bold]spanbrake serve[/]."
+            "\nNext, with your own agents: [bold]spanbrake replay FILE[/], [bold]spanbrake report FILE[/], or [bold]spanbrake serve[/]."
         )
 
     def _scene(self, title: str, **rows: str | Text) -> None:

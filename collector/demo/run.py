@@ -1,4 +1,4 @@
-"""Four agents through a real sidecar, and what became of them."""
+"""Five agents through a real sidecar, and what became of them."""
 
 import json
 import logging
@@ -43,6 +43,9 @@ _LENGTHY = AgentScript(
         for number in range(7)
     ],
     "All seven of your orders have shipped.",
+)
+_UNCACHED = _LENGTHY._replace(
+    provider="anthropic", model="claude-sonnet-4-5", system_tokens=12_000, cache_read_tokens=0
 )
 _TRIAL = {
     "name": "free-trial",
@@ -97,6 +100,9 @@ def _play(
 
     ScriptedAgent(tracer, "on-trial", "trial-4", brake).run(_LENGTHY)
     narration.degraded(record("on-trial"))
+
+    ScriptedAgent(tracer, "uncached", "user-5").run(_UNCACHED)
+    narration.report(json.loads(_get(f"{sidecar.http_url}/v1/spend?by=model")))
 
 
 def _get(url: str) -> str:

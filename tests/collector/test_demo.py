@@ -20,7 +20,7 @@ def test_demo_shows_a_break_a_stop_and_a_cheaper_model_with_their_spend(capsys, 
     before = dict(os.environ)
     run_demo()
     assert dict(os.environ) == before
-    opening, healthy, looping, stopped, degraded, _ = map(
+    opening, healthy, looping, stopped, degraded, *report = map(
         " ".join, map(str.split, re.split(r"\n\s*\n", capsys.readouterr().out))
     )
 
@@ -35,6 +35,9 @@ def test_demo_shows_a_break_a_stop_and_a_cheaper_model_with_their_spend(capsys, 
     assert "BrakeError in place of model call 7 spend $0.0708 in 6 model calls, which is 86% less" in stopped
     assert "degrade_model" in degraded
     assert "$0.0392 in 4 model calls to gpt-4o $0.0043 in 4 model calls to gpt-4o-mini" in degraded
+    # Eight prompts of 12,400 to 18,000 tokens cost $0.3648 at $3 a million. With a cache, 18,000 tokens
+    # would be written at $3.75 and the other 103,600 read at $0.30, for $0.0986.
+    assert "about $0.2662 cache_not_used service shop-support, model claude-sonnet-4-5" in " ".join(report)
 
 
 def test_command_heeds_none_of_the_users_settings_and_leaves_no_file(tmp_path):
