@@ -33,6 +33,8 @@ class Attempt(CheckedCall):
         super().__init__(options, request)
         self.reply = request.reply()
         self._status = 0
+        if options.cache_prompts:
+            request.ask_for_caching()
         if request.previous_reply:
             stored = self._state.stored_sizes.get(request.previous_reply)
             request.unknown_size |= stored is None
@@ -50,7 +52,7 @@ class Attempt(CheckedCall):
     def should_resend(self, complaint: bytes) -> bool:
         """The provider refused the request as malformed. Undo any change of ours that may be the cause."""
         request = self.request
-        if request.withdraw_usage(complaint):
+        if request.withdraw_usage(complaint) or request.withdraw_caching(complaint):
             return True
         # Another process, or this one before it cut the prompt, may have sent what the thinking is bound to.
         if (self._options.advise or self._state.has_truncated) and request.withdraw_thinking(complaint):

@@ -25,6 +25,7 @@ def guard(
     attributes: Mapping[str, object] | None = None,
     offline_calls: int | None = None,
     advise: bool = False,
+    cache_prompts: bool = False,
 ) -> _Client:
     """A copy of a model client that asks `brake` before each call and settles after it.
 
@@ -32,9 +33,10 @@ def guard(
     LiteLLM's HTTP handlers. `brake` is a `Regulator`, a `RegulatorSpanProcessor`, or a sidecar's URL. A
     session, user or attribute that is not given here is read from the context at each call.
     `offline_calls` fixes how many calls go ahead while the brake is unreachable. With `advise`, warnings
-    are added to the prompt. Guarding a guarded client replaces its guard, and goes before `guard_all`.
+    are added to the prompt. `cache_prompts` turns on Claude's prompt caching for conversations that set
+    none. Guarding a guarded client replaces its guard, and goes before `guard_all`.
     """
-    options = guard_options(brake, session, user, attributes, offline_calls, advise)
+    options = guard_options(brake, session, user, attributes, offline_calls, advise, cache_prompts)
     adapter = adapters.adapter_for(client)
     track_open_spans()
     return adapter.guarded_copy(client, options)
@@ -48,6 +50,7 @@ def guard_all(
     attributes: Mapping[str, object] | None = None,
     offline_calls: int | None = None,
     advise: bool = True,
+    cache_prompts: bool = False,
     skip: Collection[str] = (),
 ) -> GuardHandle:
     """Guard every model client in the process, whether it was made before or is made after.
@@ -55,7 +58,7 @@ def guard_all(
     The arguments are those of `guard`. A second call replaces the first. It raises `RuntimeError` for an
     installed library whose version it cannot guard, unless `skip` has that library's name on PyPI.
     """
-    options = guard_options(brake, session, user, attributes, offline_calls, advise)
+    options = guard_options(brake, session, user, attributes, offline_calls, advise, cache_prompts)
     adapters.patch_all(skip)
     track_open_spans()
     patching.process_guard.options = options

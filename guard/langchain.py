@@ -42,6 +42,7 @@ class BrakeMiddleware(AgentMiddleware[Any, Any, Any]):
         attributes: Mapping[str, object] | None = None,
         offline_calls: int | None = None,
         advise: bool = True,
+        cache_prompts: bool = False,
         skip: Collection[str] = (),
     ) -> None:
         super().__init__()
@@ -53,7 +54,7 @@ class BrakeMiddleware(AgentMiddleware[Any, Any, Any]):
             "offline_calls": offline_calls,
             "advise": advise,
         }
-        self._options = guard_options(brake, **self._settings)
+        self._options = guard_options(brake, cache_prompts=cache_prompts, **self._settings)
         adapters.patch_all(skip)
         track_open_spans()
         process_guard.has_middleware = True

@@ -61,6 +61,7 @@ class GuardOptions(NamedTuple):
     attributes: Mapping[str, object]
     offline_calls: int | None
     advise: bool
+    cache_prompts: bool
 
 
 def guard_options(
@@ -70,6 +71,7 @@ def guard_options(
     attributes: Mapping[str, object] | None = None,
     offline_calls: int | None = None,
     advise: bool = False,
+    cache_prompts: bool = False,
 ) -> GuardOptions:
     """The arguments of `guard` and its like, checked."""
     if offline_calls is not None and (type(offline_calls) is not int or offline_calls < 0):
@@ -86,4 +88,6 @@ def guard_options(
             f"brake must be a Regulator, a span processor or a sidecar's URL, not {type(brake).__name__}"
         )
     session, user = ("" if name is None else str(name) for name in (session, user))
-    return GuardOptions(client, state, session, user, dict(attributes or {}), offline_calls, advise)
+    return GuardOptions(
+        client, state, session, user, dict(attributes or {}), offline_calls, advise, cache_prompts
+    )

@@ -31,6 +31,8 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     service_tier: str = ""
     unknown_size: bool = False
     """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""
+    cache_seconds: int = 0
+    """For how long the prompt is to be cached, if at all. Its input is then reserved as a cache write."""
 
     def __post_init__(self) -> None:
         Usage(self.input_tokens, self.max_output_tokens or 0)

@@ -45,7 +45,8 @@ def _guard(brake: RegulatorSpanProcessor) -> None:
     from ...guard import guard_all
 
     try:
-        guard_all(brake, skip=os.environ.get("SPANBRAKE_GUARD_SKIP", "").replace(",", " ").split())
+        skip = os.environ.get("SPANBRAKE_GUARD_SKIP", "").replace(",", " ").split()
+        guard_all(brake, cache_prompts=_is_on("SPANBRAKE_CACHE_PROMPTS"), skip=skip)
     except (RuntimeError, ValueError) as error:
         _fail(error)
 

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..admission import CallRequest, Headroom
 from ..decisions import AnyDecision, DegradeModel
 from ..events import MAX_TOKENS, SESSION, Cost, Usage
@@ -21,6 +23,7 @@ from .spending import Budgets
 _SHORTEST_ANSWER = 64
 _SHORTEST_PROMPT = 256
 _STEPS = 1000
+_SHORT_CACHE_SECONDS = 300
 _LARGEST_PROMPT = 1_000_000
 """Where a model's context window is not known."""
 
@@ -126,7 +129,13 @@ class Plan:
         return Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
 
     def _price(self, model: str, usage: Usage) -> int:
-        return self._prices.worst_case(self._call(model), usage, self._now)
+        call, seconds = self._call(model), self._request.cache_seconds
+        plain = self._prices.worst_case(call, usage, self._now)
+        if not seconds:
+            return plain
+        hourly = usage.input_tokens if seconds > _SHORT_CACHE_SECONDS else 0
+        written = replace(usage, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
+        return max(plain, self._prices.worst_case(call, written, self._now))
 
     def _is_cheap(self, rule: Rule) -> bool:
         """Whether a budget that degrades lets this model by: it is, or costs no more than, a last resort."""

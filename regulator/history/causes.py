@@ -12,8 +12,9 @@ LARGE_TOOL_RESULT: Final = "large_tool_result"
 SPENT_AFTER_BREAK: Final = "spent_after_break"
 
 FIXES: Final = {
-    CACHE_NOT_USED: "Turn on prompt caching. Claude needs cache_control in the request. Where caching is "
-    "automatic, keep the start of the prompt the same from call to call.",
+    CACHE_NOT_USED: "Turn on prompt caching. Claude needs cache_control in the request, which "
+    "guard_all(brake, cache_prompts=True) adds. Where caching is automatic, "
+    "keep the start of the prompt the same from call to call.",
     CACHE_MISSED: "Keep the start of the prompt the same from call to call: no timestamp in the system "
     "prompt, tools in a fixed order, and no edits to earlier messages.",
     CACHE_EXPIRED: "The cache expired between calls. Ask for a longer lifetime, such as Anthropic's "

@@ -69,6 +69,8 @@ class ContentSize(NamedTuple):
     """Documents, sounds and videos, whose tokens cannot be told from the request."""
     encrypted_chars: int = 0
     """The model's earlier reasoning, which the provider may decrypt and bill as input."""
+    cache_seconds: int = 0
+    """The longest that a cache mark in it asks the provider to keep the prompt. 0 where it has none."""
 
 
 def estimate_tokens(text_or_messages: object) -> int:
@@ -78,7 +80,7 @@ def estimate_tokens(text_or_messages: object) -> int:
 
 def measure(content: object) -> ContentSize:
     """As `estimate_tokens`, with the media and the encrypted reasoning that the content holds."""
-    tokens = encrypted = 0
+    tokens = encrypted = cache = 0
     media: list[str] = []
     pending = [content]
     while pending:
@@ -95,6 +97,8 @@ def measure(content: object) -> ContentSize:
                 media.append("file")
             case Mapping():
                 fields = cast("Mapping[Any, Any]", item)
+                if mark := fields.get("cache_control") or fields.get("cachePoint"):
+                    cache = max(cache, cache_seconds(mark))
                 if kind := _media_kind(fields):
                     media.append(kind)
                     continue
@@ -109,8 +113,13 @@ def measure(content: object) -> ContentSize:
             case _:
                 pass
     return ContentSize(
-        tokens + MEDIA_TOKENS * len(media), media.count("image"), media.count("file"), encrypted
+        tokens + MEDIA_TOKENS * len(media), media.count("image"), media.count("file"), encrypted, cache
     )
+
+
+def cache_seconds(mark: object) -> int:
+    """The lifetime that Anthropic's `cache_control` or Bedrock's `cachePoint` asks for, or 0 for no mark."""
+    return 0 if not mark else 3600 if _field(mark, "ttl") == "1h" else 300
 
 
 def _text_tokens(text: str) -> int:

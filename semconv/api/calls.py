@@ -109,6 +109,8 @@ class Check(CallerFields):
     service_tier: Name = ""
     unknown_size: bool = False
     """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""
+    cache_seconds: Tokens = 0
+    """For how long the prompt is to be cached, if at all. Its input is then reserved as a cache write."""
     message: Annotated[UserMessage, BeforeValidator(_as_message, UserMessage | str)] | None = Field(
         None, validation_alias=AliasChoices("message", "user_message")
     )

@@ -1,6 +1,6 @@
 """Anthropic's messages."""
 
-from typing import Final
+from typing import Any, Final
 
 from .bodies import Body, as_list, as_object, objects
 from .reply import STREAM_ERROR, ProviderReply
@@ -73,6 +73,19 @@ class MessagesRequest(ProviderRequest):
         return hosted or bool(self.body.get("mcp_servers"))
 
     def _with_advice(self, message: Body, text: str) -> list[Body]:
-        said = message.get("content")
-        blocks = [{"type": "text", "text": said}] if isinstance(said, str) else as_list(said)
-        return [message | {"content": [*blocks, {"type": "text", "text": text}]}]
+        return [message | {"content": [*_blocks(message), {"type": "text", "text": text}]}]
+
+    def _takes_cache_marks(self) -> bool:
+        return True
+
+    def _with_cache_mark(self, message: Body) -> Body:
+        """Every cloud takes a mark on a block, and not all take the request's own `cache_control`."""
+        *earlier, last = _blocks(message) or [None]
+        if not as_object(last) or as_object(last).get("text") == "":
+            return message
+        return message | {"content": [*earlier, as_object(last) | {"cache_control": {"type": "ephemeral"}}]}
+
+
+def _blocks(message: Body) -> list[Any]:
+    said = message.get("content")
+    return [{"type": "text", "text": said}] if isinstance(said, str) else as_list(said)

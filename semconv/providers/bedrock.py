@@ -60,6 +60,15 @@ class ConverseRequest(ProviderRequest):
     def _with_advice(self, message: Body, text: str) -> list[Body]:
         return [message | {"content": [*as_list(message.get("content")), {"text": text}]}]
 
+    def _has_tools(self) -> bool:
+        return bool(self.body.get("toolConfig"))
+
+    def _takes_cache_marks(self) -> bool:
+        return "claude" in self.model
+
+    def _with_cache_mark(self, message: Body) -> Body:
+        return message | {"content": [*as_list(message.get("content")), {"cachePoint": {"type": "default"}}]}
+
     def _fit_settings(self) -> None:
         super()._fit_settings()
         self._set(_MAKERS_FIELDS, fitted_to(self.model, as_object(self.body.get(_MAKERS_FIELDS))) or None)

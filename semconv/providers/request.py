@@ -5,14 +5,16 @@ from typing import Any, ClassVar, Final, Literal
 
 from ...regulator.admission import Admission, CallRequest
 from ...regulator.events import MAX_TOKENS
+from ...regulator.text.tokens import cache_seconds
 from .advice import AdviceNote
-from .bodies import Body, as_list, edited, get, whole_number
+from .bodies import Body, as_list, as_object, edited, get, whole_number
 from .models import fitted_to, longest_answer
 from .prompt import OutgoingPrompt
 from .reply import ProviderReply
 from .thinking import LEAST_THINKING_TOKENS, without_thinking
 
 _STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
+_CACHE_SECONDS: Final = 300
 
 
 class ProviderRequest:
@@ -74,7 +76,9 @@ class ProviderRequest:
         self.count_also(self._added_tokens())
         self._dropped: set[int] = set()
         self._notes: Sequence[AdviceNote] = ()
-        self._keeps_thinking, self._rewritten = True, False
+        self._keeps_thinking, self._rewritten, self._marks_cache = True, False, False
+        self.cache_seconds = max(self.prompt.cache_seconds, cache_seconds(body.get("cache_control")))
+        """For how long the request asks the provider to cache its prompt, which costs more to write."""
 
     @property
     def changed(self) -> bool:
@@ -107,6 +111,7 @@ class ProviderRequest:
             min_input_tokens=self.min_input_tokens,
             max_output_tokens=self.max_output_tokens,
             unknown_size=self.unknown_size,
+            cache_seconds=self.cache_seconds,
             turn=self.prompt.turn,
             **caller,
         )
@@ -135,6 +140,22 @@ class ProviderRequest:
         if notes or self._notes:
             self._notes = notes
             self._write_messages()
+
+    def ask_for_caching(self) -> None:
+        """Mark a conversation's prompt for the provider's cache, unless the caller has marked any of it."""
+        # A write costs more than plain input, so a single question with no tools is left as it is.
+        goes_on = self._has_tools() or "model" in self.prompt.speakers
+        if goes_on and self._takes_cache_marks() and not (self.sealed or self.cache_seconds):
+            self._marks_cache, self.cache_seconds = True, _CACHE_SECONDS
+            self._write_messages()
+
+    def withdraw_caching(self, complaint: bytes) -> bool:
+        """Undo `ask_for_caching`, if that is what the provider's error complains of."""
+        if not (self._marks_cache and b"cach" in complaint.lower()):
+            return False
+        self._marks_cache = False
+        self._write_messages()
+        return True
 
     def ask_for_usage(self) -> None:
         """Have a stream report its usage, in an API that does so only on request."""
@@ -171,6 +192,16 @@ class ProviderRequest:
     def _with_advice(self, message: Body, text: str) -> list[Body]:
         """The messages that stand for this one once `text` follows it."""
         return [message, {"role": "user", "content": text}]
+
+    def _has_tools(self) -> bool:
+        return bool(self.body.get("tools"))
+
+    def _takes_cache_marks(self) -> bool:
+        """Whether the provider caches only what is marked, and `_with_cache_mark` knows how."""
+        return False
+
+    def _with_cache_mark(self, message: Body) -> Body:
+        return message
 
     def _fit_settings(self) -> None:
         """Leave out what the model refuses."""
@@ -225,6 +256,11 @@ class ProviderRequest:
                 )
         if not self._keeps_thinking:
             messages = without_thinking(messages)
+        if self._marks_cache:
+            # The provider looks back only 20 blocks from a mark, so the last request's end gets one too.
+            ends = [at for at, message in enumerate(messages) if as_object(message).get("role") == "user"]
+            for at in ends[-2:]:
+                messages[at] = self._with_cache_mark(messages[at])
         if self.messages_field in self.body and (messages != self._sendable_messages() or self._rewritten):
             self._rewritten = True
             self._set(self.messages_field, messages)
