@@ -9,6 +9,7 @@ from ..flattened import flattened_prompt, numbered
 from ..messages import decode_parts
 from ..raw import RawSpan
 from ..recorded_bodies import read_billing
+from ..smolagents import written_calls
 from ..values import dig, first, label, parse
 from .dialect import CONVENTIONS, USAGE, Dialect
 
@@ -23,10 +24,6 @@ _KINDS: Final[dict[str, Kind]] = {
 _NO_TOOL: Final = ("(merged", "handoff to ")
 _SETTINGS: Final = ("llm.invocation_parameters", "embedding.invocation_parameters")
 _LEADING_ID: Final = re.compile(r'\{"id": ?"([^"\\]+)"')
-_SMOLAGENTS_CALL: Final = re.compile(
-    r"\ACalling tools:\n\[\{'id': '(?P<id>[^']+)', 'type': 'function', "
-    r"'function': \{'name': '(?P<name>[^']+)', 'arguments': (?P<arguments>.*)\}\}\]\Z"
-)
 _ID_PATHS: Final = (
     ("id",),
     ("response_id",),
@@ -79,7 +76,7 @@ def _role(flat: dict[str, Any]) -> Any:
 def _message(flat: dict[str, Any]) -> dict[str, Any]:
     text = flat.get("message.content")
     if flat.get("message.role") == "tool-call":
-        return {"tool_calls": _smolagents_calls(text or flat.get("message.contents.0.message_content.text"))}
+        return {"tool_calls": written_calls(text or flat.get("message.contents.0.message_content.text"))}
     if len(flat) == 2 and text is not None:
         return {"content": decode_parts(text)}
     lists = numbered(flat)
@@ -103,12 +100,6 @@ def _message(flat: dict[str, Any]) -> dict[str, Any]:
         "tool_call_id": flat.get("message.tool_call_id"),
         "tool_calls": calls,
     }
-
-
-def _smolagents_calls(text: Any) -> list[dict[str, str]]:
-    """smolagents has roles of its own, and writes what it ran, even a reply's code, as a Python repr."""
-    found = _SMOLAGENTS_CALL.search(text) if isinstance(text, str) else None
-    return [found.groupdict()] if found else []
 
 
 def _amend_tool(fields: Fields, span: RawSpan) -> None:

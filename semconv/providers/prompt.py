@@ -1,20 +1,36 @@
 """The messages of a request that is about to be sent: their size, their turn, and what can be dropped."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, Literal
+from itertools import compress, count
+from operator import not_
+from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from ...regulator.events import ToolResult, TurnStart
-from ...regulator.text.tokens import MEDIA_TOKENS, ContentSize, measure
+from ...regulator.text.tokens import MEDIA_TOKENS, measure
 from ..conversation import read_prompt
 from ..messages import read_message, role_of
+from ..smolagents import RESULT_OPENS, as_exchange
 
 Speaker = Literal["system", "user", "result", "model"]
 
+
+class _Known(NamedTuple):
+    """What is remembered of a message, or of another part of the input."""
+
+    tokens: int
+    images: int
+    files: int
+    cache_seconds: int
+    speaker: Speaker
+    observation: bool
+    """It is in the user's role, and begins like a tool's result that is written as text."""
+
+
 _MAX_REMEMBERED: Final = 50_000
-_remembered: dict[int, tuple[ContentSize, Speaker]] = {}
+_remembered: dict[int, _Known] = {}
 """By a hash of each message, since an agent resends its whole history with every call."""
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -30,18 +46,20 @@ class OutgoingPrompt:
         self, model: str, messages: Sequence[Any], instructions: Any = None, extras: Iterable[Any] = ()
     ) -> None:
         self.messages = messages
-        known = [_known(message) for message in messages]
-        fixed = [_known(content)[0] for content in (instructions, *extras) if content]
-        sizes = [size for size, _ in known]
-        self.speakers: list[Speaker] = [speaker for _, speaker in known]
-        per_image = next(tokens for name, tokens in _IMAGE_TOKENS if name in model) - MEDIA_TOKENS
-        self._tokens = [
-            tokens + images * per_image + encrypted // _ENCRYPTED_CHARS_PER_TOKEN
-            for tokens, images, _, encrypted in (*sizes, *fixed)
-        ]
+        fixed = [content for content in (instructions, *extras) if content]
+        # An agent resends its whole history, so no Python code runs here for a message that was seen before.
+        columns: list[Any] = [*zip(*_known([*messages, *fixed]), strict=True)] or [()] * len(_Known._fields)
+        tokens, images, files, cached, speakers, observations = columns
+        self.speakers: list[Speaker] = list(speakers[: len(messages)])
+        self._tokens: Sequence[int] = tokens
+        if any(images):
+            more = next(most for name, most in _IMAGE_TOKENS if name in model) - MEDIA_TOKENS
+            self._tokens = [size + shown * more for size, shown in zip(tokens, images, strict=True)]
         self.tokens = sum(self._tokens)
-        self.has_files = any(size.files for size in (*sizes, *fixed))
-        events = read_prompt(messages, instructions)
+        self.has_files = any(files)
+        self.cache_seconds: int = max(cached, default=0)
+        self._read = self._with_exchanges(observations) if any(observations) else messages
+        events = read_prompt(self._read, instructions)
         self.turn = next((event for event in events if isinstance(event, TurnStart)), None)
         self.results = [event for event in events if isinstance(event, ToolResult)]
         """The tool results that came after the model last spoke."""
@@ -57,6 +75,14 @@ class OutgoingPrompt:
             dropped.update(group)
             excess_tokens -= sum(self._tokens[at] for at in group)
         return dropped
+
+    def _with_exchanges(self, observations: Sequence[bool]) -> list[Any]:
+        """Tool calls and results that a framework wrote as text must not be read as the user's turns."""
+        read = list(self.messages)
+        for at in compress(range(1, len(read)), observations[1:]):
+            if exchange := as_exchange(read[at - 1], read[at]):
+                read[at - 1 : at + 1], self.speakers[at] = exchange, "result"
+        return read
 
     def _groups(self) -> list[list[int]]:
         """Earlier turns, then this turn's earlier steps, oldest first. A call stays with its result."""
@@ -77,27 +103,31 @@ class OutgoingPrompt:
 
     def _joined_ask(self, current: int) -> int:
         """The place of the user's latest words, where an API has joined them to tool results."""
-        if self.turn and (current < 0 or read_message(self.messages[current], "user").text != self.turn.text):
+        if self.turn and (current < 0 or read_message(self._read[current], "user").text != self.turn.text):
             for at in range(len(self.messages) - 1, current, -1):
-                if read_message(self.messages[at], "user").text == self.turn.text:
+                if read_message(self._read[at], "user").text == self.turn.text:
                     return at
         return current
 
 
-def _known(content: Any) -> tuple[ContentSize, Speaker]:
+def _known(contents: list[Any]) -> list[_Known]:
     try:
-        key = xxh3_64_intdigest(_encode(content))
+        keys = list(map(xxh3_64_intdigest, map(_encode, contents)))
     except (TypeError, ValueError, OverflowError):
-        return measure(content), _speaker(content)
-    if (found := _remembered.get(key)) is None:
+        return [each for one in contents for each in _known([one])] if contents[1:] else [_examine(*contents)]
+    found: list[Any] = list(map(_remembered.get, keys))
+    for at in compress(count(), map(not_, found)):
         if len(_remembered) >= _MAX_REMEMBERED:
             _remembered.clear()
-        found = _remembered[key] = measure(content), _speaker(content)
+        found[at] = _remembered[keys[at]] = _examine(contents[at])
     return found
 
 
-def _speaker(message: Any) -> Speaker:
-    role = role_of(message)
+def _examine(content: Any) -> _Known:
+    size, role, observation = measure(content), role_of(content), False
+    speaker: Speaker = "system" if role == "system" else "result" if role == "tool" else "model"
     if role == "user":
-        return "result" if read_message(message, role).results else "user"
-    return "system" if role == "system" else "result" if role == "tool" else "model"
+        message = read_message(content, role)
+        speaker, observation = "result" if message.results else "user", message.text.startswith(RESULT_OPENS)
+    tokens = size.tokens + size.encrypted_chars // _ENCRYPTED_CHARS_PER_TOKEN
+    return _Known(tokens, size.images, size.files, size.cache_seconds, speaker, observation)

@@ -12,6 +12,7 @@ from ...regulator.cues import wrote_nothing
 from ...regulator.events import MAX_TOKENS, Cost, Event, Token, ToolCall, TurnComplete, Usage
 from ...regulator.text import estimate_tokens
 from ..conversation import read_reply
+from ..smolagents import CODE_TOOL
 from ..values import label
 from .bodies import Body, objects
 from .usage import read_usage, reply_cost
@@ -128,6 +129,8 @@ class ProviderReply:
         if self._calls:
             return [*self._tool_calls()]
         text, empty = "".join(self._text), cost.operation == "chat" and wrote_nothing(cost.usage)
+        if "<code>" in text and any(result.name == CODE_TOOL for result in self.request.prompt.results):
+            return []  # The reply is more code to run, and no final answer.
         return [*self._tokens, TurnComplete(text)] if text or empty else []
 
     def _guess(self) -> Usage:

@@ -140,3 +140,31 @@ def test_model_is_changed_where_the_url_names_it(path, changed):
 @pytest.mark.parametrize("path", ["/v1/messages/count_tokens", "/v1/files", "/v1beta/models/m:countTokens"])
 def test_other_paths_are_no_model_calls(path):
     assert read_request(path, {}) is None
+
+
+def written(number, result):
+    call = {"id": f"c{number}", "type": "function", "function": {"name": "find", "arguments": {"id": 5}}}
+    asked = [{"type": "text", "text": f"Let me look.\nCalling tools:\n{[call]}"}]
+    return [{"role": "assistant", "content": asked}, {"role": "user", "content": result}]
+
+
+@pytest.mark.parametrize(
+    ("said", "turn", "result"),
+    [
+        ("Observation:\nNone", ("Hello", 1), ("Observation:\nNone", False)),
+        ("Call id: c2\nError:\nNo such id", ("Hello", 1), ("Error:\nNo such id", True)),
+        ("Observation:\nNone\nNew task:\nStop", ("New task:\nStop", 2), ("Observation:\nNone", False)),
+    ],
+)
+def test_tool_exchange_that_smolagents_writes_as_text_is_no_turn(said, turn, result):
+    read = read_request(
+        CHAT, {"messages": [*HELLO, *written(1, "Observation:\n7"), *written(2, said)]}
+    ).prompt
+    (found,) = read.results
+    assert (read.turn.text, read.turn.index) == turn
+    assert (found.name, found.call_id, found.result, found.failed) == ("find", "c2", *result)
+
+
+def test_user_who_begins_with_the_word_observation_has_a_turn():
+    talk = [*HELLO, {"role": "assistant", "content": "Hi"}, {"role": "user", "content": "Observation:\nRain"}]
+    assert read_request(CHAT, {"messages": talk}).prompt.turn.index == 2
