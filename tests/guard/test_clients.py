@@ -16,6 +16,8 @@ from rig.model import Reply, Tool
 from spanbrake.guard import BrakeError, guard
 from spanbrake.regulator import CircuitBreak, Regulator, Token, TurnComplete
 
+IS_OPENAI_2 = openai.__version__.startswith("2.")
+
 every_form = pytest.mark.parametrize(
     ("api", "is_async", "stream"), [(api, a, s) for api in APIS for a in (False, True) for s in (False, True)]
 )
@@ -188,7 +190,9 @@ def test_streams_leave_their_connection_as_reusable_as_it_was(bench, is_async):
         asyncio.run(twice())
         return len(set(opened))
 
-    assert connections(lambda client: guard(client, bench.brake)) == connections(lambda client: client) == 1
+    unguarded = 2 if is_async and IS_OPENAI_2 else 1
+    assert connections(lambda client: client) == unguarded
+    assert connections(lambda client: guard(client, bench.brake)) == unguarded
 
 
 def answering(bench, api, respond):
@@ -292,6 +296,7 @@ def test_bad_arguments_are_refused_by_name(arguments, options, error, says):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.skipif(IS_OPENAI_2, reason="openai 2 has no such client")
 def test_client_that_would_slip_past_the_guard_is_refused(bench):
     identity = openai.auth.x509_workload_identity(identity_provider_id="p", service_account_id="a")
     with pytest.raises(TypeError, match="guarded_call"):

@@ -18,7 +18,8 @@ from rig.model import Reply
 from rig.programs import free_port, wait_for
 from spanbrake.regulator import Regulator
 
-CUT_OFF = (openai.APIConnectionError, anthropic.APIConnectionError)
+# openai 2 leaves an error in the middle of a stream as it is.
+CUT_OFF = (openai.APIConnectionError, anthropic.APIConnectionError, httpx2.RemoteProtocolError)
 both = pytest.mark.parametrize("is_async", [False, True])
 each_api = pytest.mark.parametrize("api", APIS)
 

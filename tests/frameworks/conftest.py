@@ -1,0 +1,20 @@
+import os
+
+import pytest
+from rig.model import ScriptedModel
+
+
+@pytest.fixture(scope="session")
+def running_model(tmp_path_factory):
+    """Frameworks read their settings as they are imported, so these stay for the whole run."""
+    with ScriptedModel() as model:
+        os.environ.update(model.env, OPENAI_API_BASE=model.openai_url, ANTHROPIC_API_BASE=model.anthropic_url)
+        os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+        yield model
+
+
+@pytest.fixture
+def model(running_model):
+    running_model.script()
+    running_model.requests.clear()
+    return running_model

@@ -1,0 +1,128 @@
+"""LiteLLM, whose requests go by several ways."""
+
+import asyncio
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from rig.guarded import CONFIG, HELLO, Bench, capped, usd
+from rig.model import Reply
+from rig.programs import wait_for
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.guard import BrakeError, guard, guard_all
+from spanbrake.regulator import Regulator
+
+ROUTES = {
+    "openai": "gpt-4o",
+    "anthropic": "claude-haiku-4-5",
+    "gemini": "gemini-2.5-flash",
+    "bedrock": "amazon.nova-pro-v1:0",
+}
+PRICED = {**CONFIG, "prices": dict.fromkeys(ROUTES.values(), CONFIG["prices"]["big"])}
+every_form = pytest.mark.parametrize(
+    ("route", "is_async", "stream"), [(r, a, s) for r in ROUTES for a in (False, True) for s in (False, True)]
+)
+
+
+def complete(model, route, is_async=False, stream=False, **more):
+    from litellm import acompletion, completion
+
+    base = model.openai_url if route == "openai" else model.anthropic_url
+    request = {"model": f"{route}/{ROUTES[route]}", "messages": HELLO, "max_tokens": 100, "api_base": base}
+    request |= {"stream": stream, **more} | ({} if route == "bedrock" else {"api_key": "test"})
+
+    async def wait():
+        reply = await acompletion(**request)
+        return [chunk async for chunk in reply] if stream else reply
+
+    return (
+        asyncio.run(wait()) if is_async else list(completion(**request)) if stream else completion(**request)
+    )
+
+
+@every_form
+def test_call_is_charged_once(model, route, is_async, stream):
+    bench = Bench(model, Regulator(PRICED))
+    with guard_all(bench.regulator, session="s", user="u"):
+        assert "Done." in str(complete(model, route, is_async, stream))
+    assert (bench.money, bench.session["llm_calls"], bench.session["turns"]) == (usd("0.003"), 1, 1)
+
+
+@every_form
+def test_refusal_is_a_brake_error_and_is_not_retried(model, route, is_async, stream):
+    regulator, checks = Regulator(capped(usd=0)), []
+    check = regulator.check
+    regulator.check = lambda request: checks.append(request) or check(request)
+    with guard_all(regulator), pytest.raises(BrakeError):
+        complete(model, route, is_async, stream, num_retries=2)
+    assert (len(checks), model.requests) == (1, [])
+
+
+def test_router_does_not_retry_a_refusal(model):
+    from litellm import Router
+
+    regulator, checks = Regulator(capped(usd=0)), []
+    check = regulator.check
+    regulator.check = lambda request: checks.append(request) or check(request)
+    router = Router(
+        [{"model_name": "main", "litellm_params": {"model": "anthropic/claude-haiku-4-5"}}], num_retries=2
+    )
+    with guard_all(regulator), pytest.raises(BrakeError):
+        asyncio.run(router.acompletion("main", HELLO))
+    assert (len(checks), model.requests) == (1, [])
+
+
+def test_each_attempt_and_fallback_is_guarded(model):
+    bench = Bench(model, Regulator(PRICED))
+    model.script(Reply(status=401), "Hi")
+    with guard_all(bench.regulator, session="s", user="u"):
+        complete(model, "anthropic", fallbacks=["gpt-4o"])
+    assert ([request.api for request in model.requests], bench.money) == (["messages", "chat"], usd("0.003"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_anthropics_own_form_is_guarded(model, stream):
+    from litellm.anthropic_interface import messages
+
+    async def ask():
+        reply = await messages.acreate(100, HELLO, "anthropic/claude-haiku-4-5", stream=stream)
+        return [chunk async for chunk in reply] if stream else reply
+
+    bench = Bench(model, Regulator(PRICED))
+    with guard_all(bench.regulator, session="s", user="u"):
+        assert "Done." in str(asyncio.run(ask()))
+    assert bench.money == usd("0.003")
+
+
+def test_call_that_its_own_callback_traces_is_charged_once(model, monkeypatch):
+    import litellm
+    from litellm.integrations.opentelemetry import OpenTelemetry
+
+    provider, brake, spans = (
+        TracerProvider(),
+        RegulatorSpanProcessor(PRICED, "memory"),
+        InMemorySpanExporter(),
+    )
+    provider.add_span_processor(brake)
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr(litellm, "callbacks", [OpenTelemetry(tracer_provider=provider)])
+    with (
+        guard_all(brake),
+        provider.get_tracer("shop").start_as_current_span("run", attributes={"session.id": "s"}),
+    ):
+        complete(model, "anthropic")
+        wait_for(spans.get_finished_spans)
+    provider.shutdown()
+    assert [(session["id"], session["cost_usd"]) for session in brake.regulator.sessions()] == [
+        ("s", "0.003")
+    ]
+
+
+def test_one_handler_can_be_guarded(model):
+    from litellm.llms.custom_httpx.http_handler import HTTPHandler
+
+    bench = Bench(model, Regulator(PRICED))
+    complete(model, "anthropic", client=guard(HTTPHandler(), bench.regulator, session="s", user="u"))
+    complete(model, "anthropic")
+    assert bench.money == usd("0.003")
