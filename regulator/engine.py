@@ -32,6 +32,7 @@ from .ingestion import Ingestion
 from .ledger import silent_traces
 from .migrations import migrated
 from .money import to_usd
+from .notifications.notifier import Notifier
 from .operations import Amount, AuditEntry, Operator, audit_trail
 from .pipeline import Pipeline, Verdict
 from .policy import Policy
@@ -66,6 +67,7 @@ class Regulator:
 
     All that share a store go by the same settings for a budget. `shared_budgets` says whether this one's
     become everyone's, give way to the store's, or stay apart. With no config, it takes all of the store's.
+    Only one that publishes its budgets sends notifications.
     """
 
     def __init__(
@@ -80,6 +82,8 @@ class Regulator:
         self._policy = Policy(load_config(config), self._texts)
         self._shared_budgets = shared_budgets
         self._share(None if config is None else self.config)
+        self._notifier = Notifier(self._view, self._transact, clock)
+        self._configure_notifier(self.config)
         store = store or self.config.store or "memory"
         self._store = migrated(open_store(store) if isinstance(store, str) else store, self._policy, clock)
         self.clock = clock
@@ -91,6 +95,7 @@ class Regulator:
         self._journal_policy = (b"", self._policy)
         if self.config.budgets or shared_budgets == "follow":
             self._share_budgets_now()
+        self._send_what_waits()
 
     @property
     def config(self) -> Config:
@@ -105,11 +110,14 @@ class Regulator:
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""
         before = self.config.budgets
-        self._use(load_config(config))
+        config = load_config(config)
+        self._configure_notifier(config)
+        self._use(config)
         if not self._store.journals:
             take_over(self._store, self._policy, before, (budget.name for budget in before), self.clock())
         self._share(self.config)
         self._share_budgets_now()
+        self._send_what_waits()
 
     def on_reconfigure(self, callback: Callable[[Config], None]) -> None:
         """Hear of each new config, once it is in force."""
@@ -383,7 +391,8 @@ class Regulator:
         """Commit what is waiting. Only a `JournaledRegulator` ever leaves anything waiting."""
 
     def close(self) -> None:
-        """Let go of the store."""
+        """Send the notifications that are due, and let go of the store."""
+        self._notifier.close()
         self._store.close()
 
     def _ready_store(self) -> Store:
@@ -395,6 +404,14 @@ class Regulator:
                 if time.monotonic() - self._shared_at > _SHARE_SECONDS:
                     self._share_budgets()
         return self._store
+
+    def _configure_notifier(self, config: Config) -> None:
+        self._notifier.configure(config.notify if self._shared_budgets == "publish" else ())
+
+    def _send_what_waits(self) -> None:
+        """A durable store may hold notifications from before a restart, or from other processes."""
+        if self._store.journals:
+            self._notifier.start()
 
     def _share(self, config: Config | None) -> None:
         publishes = self._shared_budgets == "publish"
@@ -525,7 +542,15 @@ class Regulator:
         self._publish(updates)
         return result
 
+    def _view(self, work: Callable[[Transaction], T]) -> T:
+        return self._read(lambda pipeline: work(pipeline.tx))
+
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        return self._write(lambda pipeline: work(pipeline.tx))
+
     def _publish(self, updates: Sequence[Update]) -> None:
+        if self._policy.webhooks:
+            self._notifier.start()
         for callback in self._subscribers if updates else ():
             try:
                 callback(updates)

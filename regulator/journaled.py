@@ -90,6 +90,7 @@ class JournaledRegulator(Regulator):
                         with suppress(StoreError):
                             self._refresh(self._buffered)
                 self._is_open = True
+                self._notifier.start()
                 if self._buffered:
                     self.worker.submit(lambda: self.thread.run(self._share_budgets_now))
 
@@ -149,6 +150,7 @@ class JournaledRegulator(Regulator):
             self._buffered.probe()
 
     def close(self) -> None:
+        self._notifier.close(send=self._is_open)
         self.worker.stop()
         if self._buffered and self._is_open:
             self._is_open = False

@@ -1,7 +1,7 @@
 """The path from a span to a decision.
 
     observation ─► ledger ─► signed charges ─► sessions, budgets, history, subscribers
-                      └────► new events ─────► detectors ─► decisions ─► sessions, subscribers, the span
+                      └────► new events ─────► detectors ─► decisions ─► sessions, outbox, subscribers, span
 
 Each stage knows nothing of those after it. This file alone passes one's results to the next.
 """
@@ -20,6 +20,7 @@ from .detectors import DetectorState, Origin
 from .events import SECOND, SERVICE, SESSION, USER, Event, ToolCall, ToolResult, TurnComplete
 from .history.recording import Recorder
 from .ledger import Charge, Ledger, LedgerEntry, SessionMerge, SpanRecord
+from .notifications import outbox
 from .policy import Policy
 from .runtime import log_once
 from .sessions.findings import Findings
@@ -136,10 +137,11 @@ class Pipeline:
             self.sessions.add_reported_tool(session, event.name, time, self.updates, failed=event.failed)
 
     def announce(self, session: Session, decision: AnyDecision) -> None:
-        """Record a decision that has just arisen, and pass it to subscribers."""
+        """Record a decision that has just arisen, and pass it to webhooks and subscribers."""
         self.sessions.add_decision(session, self.policy.storable(decision), self.now)
         if isinstance(decision, CircuitBreak):
             self._learned.stopped(session.budgets.run, decision)
+        outbox.add(self.tx, self.policy.webhooks, decision, session.service, session.user, self.now)
         self.updates.append(DecisionUpdate(decision, session.service, session.user, self.carried))
 
     def active(self, session: Session, user: str = "") -> list[AnyDecision]:

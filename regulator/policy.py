@@ -24,6 +24,7 @@ class Policy:
         self.prices = Prices(config)
         self.detectors = Detectors(config, self.prices, texts)
         self.rules = [Rule(budget, self.prices.canonical) for budget in config.budgets]
+        self.webhooks = {webhook.id: webhook.kinds for webhook in config.notify if webhook.address}
         inherited = tuple(dict.fromkeys((SESSION, USER, AGENT, *config.attributes)))
         self.ledger = LedgerRules(
             self.prices,

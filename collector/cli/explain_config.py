@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from ...regulator import Config
 from ...regulator.config.budgets import SCOPES, Budget
+from ...regulator.notifications.transport import SECRET_VARIABLE
 from ..sidecar.config import SidecarSettings
 from .formatting import amount, counted, duration
 
@@ -138,6 +139,11 @@ def _data(config: Config) -> Iterator[str]:
     corrections = config.detectors.corrections
     if corrections.enabled and corrections.examples:
         yield f"Masked examples of a named user's corrections are kept for {duration(corrections.keep)}."
+    for place, webhook in enumerate(config.notify):
+        # Even the host can be the secret part of a webhook's URL.
+        target = f"the URL in {webhook.url_env}" if webhook.url_env else f"the URL of notify[{place}]"
+        form = "in Slack's form" if webhook.is_slack else f"as JSON, signed if {SECRET_VARIABLE} is set"
+        yield f"Each {' and '.join(webhook.kinds)} is sent to {target}, {form}."
     if config.decision_log:
         yield f"Decisions are logged to {config.decision_log}."
     content = config.sidecar.read(SidecarSettings).forward.content

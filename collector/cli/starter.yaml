@@ -14,7 +14,7 @@ budgets:
   # - name: per-user
   #   per: user
   #   usd: 50
-  #   window: month           # hour, day, week or month, by the calendar
+  #   window: month           # hour, day, week or month by the calendar, or a rolling one such as 10m
   #   timezone: Asia/Tokyo
   #   alert_at: [0.5, 0.8]
   #   on_exceed: degrade_model
@@ -57,6 +57,10 @@ budgets:
 # guardrail:
 #   input: [project falcon]
 #   output: [internal only]
+
+# Send alerts and circuit breaks to Slack, or as JSON to any other URL.
+# notify:
+#   - url_env: SLACK_WEBHOOK_URL
 
 # One line of JSON for each decision.
 # decision_log: decisions.jsonl

@@ -36,11 +36,11 @@ def _budget_window(kind: str, evidence: Json) -> tuple[Any, ...]:
 
 
 class Replay:
-    """One run of the engine. Nothing expires, and the config's store and decision log are left alone."""
+    """One run of the engine. Nothing expires, and the config's store, log and webhooks are left alone."""
 
     def __init__(self, config: Config, store: str) -> None:
         self._now = self._latest = 0
-        opened = open_store(store, bounded=False)
+        config, opened = config.model_copy(update={"notify": []}), open_store(store, bounded=False)
         self.regulator = Regulator(config, opened, lambda: self._now, shared_budgets="ignore")
         own = [budget for budget in config.budgets if budget.per == "session"]
         self._without_shared_budgets = Regulator(

@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from .section import Section, to_seconds
+from .section import Section, listed, to_seconds
 
 Amount = Annotated[Decimal, Field(ge=0, le=10**15)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
@@ -28,10 +28,6 @@ def join_key(values: Iterable[str]) -> str:
 
 def split_key(key: str) -> list[str]:
     return [part.replace("%7C", KEY_SEPARATOR).replace("%25", "%") for part in key.split(KEY_SEPARATOR)]
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int | float) else value
 
 
 def _known_zone(name: str) -> str:
@@ -79,11 +75,11 @@ class Budget(Section):
     window: Annotated[str, AfterValidator(_sound_window)] | None = None
     """A period of the calendar, or the duration of a rolling window."""
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
-    where: dict[str, Annotated[list[str], BeforeValidator(_listed)]] = {}
+    where: dict[str, Annotated[list[str], BeforeValidator(listed)]] = {}
     """Count only calls whose model, provider, service, user or attribute matches. `*` is a wildcard."""
     overrides: dict[str, Amount] = {}
     """Another cap for single keys, in the budget's own unit."""
-    alert_at: Annotated[list[Annotated[Decimal, Field(gt=0, le=1)]], BeforeValidator(_listed)] = []
+    alert_at: Annotated[list[Annotated[Decimal, Field(gt=0, le=1)]], BeforeValidator(listed)] = []
     on_exceed: Literal["halt", "truncate", "degrade_model", "warn"] = "halt"
     degrade_to: dict[str, str] = {}
     shadow: bool = False

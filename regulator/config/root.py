@@ -9,6 +9,7 @@ from ..stores import STORE_FORMS, is_store_url
 from .budgets import SCOPES, Budget
 from .detectors import DetectorSettings
 from .history import History
+from .notify import Webhook
 from .prices import Price, Pricing
 from .section import RawSection, Seconds, Section
 from .text import GuardrailRule
@@ -53,6 +54,7 @@ class Config(Section):
     content: Content = Content()
     retention: Retention = Retention()
     history: History = History()
+    notify: list[Webhook] = []
     decision_log: Path | None = None
     # Other packages own these. `collector/config.py` validates them all at start.
     emitters: RawSection = RawSection([])

@@ -21,6 +21,11 @@ def to_seconds(value: object) -> object:
     raise ValueError(f'"{value}" is not a duration; write seconds, or a form such as 90s, 10m, 6h or 30d')
 
 
+def listed(value: object) -> object:
+    """Lets one value stand for a list of one."""
+    return [value] if isinstance(value, str | int | float) else value
+
+
 Seconds = Annotated[float, BeforeValidator(to_seconds), Field(gt=0, le=3650 * 86400)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
