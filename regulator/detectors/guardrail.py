@@ -2,18 +2,17 @@
 
 from typing import Literal
 
-import regex
-
 from ..config.text import GuardrailRule
 from ..decisions import GuardrailBlock
 from ..text import mask
+from ..text.patterns import unicode_pattern
 from ..text.words import UNSPACED, fold
 
 Side = Literal["input", "output"]
 
-_INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")
+_INVISIBLE = r"\p{Default_Ignorable_Code_Point}+"
 # Korean is spaced, but its particles are written onto the word.
-_JOINS = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}]]")
+_JOINS = rf"(?V1)[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}]]"
 _SAME = (("’", "'"), ("‐", "-"), ("ı", "i"), ("i\u0307", "i"))
 _SUGGESTIONS = {
     "input": "The message contains a blocked keyword. Rephrase it without that keyword.",
@@ -48,7 +47,7 @@ class Guardrail:
 def _plain(text: str) -> str:
     if text.isascii():
         return " ".join(text.lower().split())
-    text = fold(_INVISIBLE.sub("", text))
+    text = fold(unicode_pattern(_INVISIBLE).sub("", text))
     for variant, usual in _SAME:
         text = text.replace(variant, usual)
     return " ".join(text.split())
@@ -64,4 +63,5 @@ def _stands_in(text: str, keyword: str) -> bool:
 
 
 def _inside_word(text: str, at: int) -> bool:
-    return at > 0 and bool(_JOINS.match(text, at - 1) and _JOINS.match(text, at))
+    joins = unicode_pattern(_JOINS).match
+    return at > 0 and bool(joins(text, at - 1) and joins(text, at))

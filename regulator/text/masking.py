@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from typing import Final
 
 from . import personal_numbers
+from .patterns import compiled
 
 MASK: Final = "[masked]"
 _MAX_ENCODINGS = 4
 
-_KNOWN_SHAPES = re.compile(
-    r"""
+_KNOWN_SHAPES = r"""(?xa)
     -----BEGIN[A-Z0-9 ]{0,40}PRIVATE\ KEY[A-Z ]{0,10}-----
         (?:[\w+/=\s:,.]++|\\++[nr/]|-(?!----))*+ (?:-----END[A-Z0-9 ]{0,60}-----)?
     | (?:(?<![\w-])|(?<=\\[nt])) (?:
@@ -27,11 +27,8 @@ _KNOWN_SHAPES = re.compile(
         | eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+
     )
     | (?<=hooks\.slack\.com/services/)[\w/]++
-    """,
-    re.VERBOSE | re.ASCII,
-)
-_AFTER_A_MARK = re.compile(
-    r"""
+    """
+_AFTER_A_MARK = r"""(?xa)
     ( ://[^\s/:"'\\]{0,256}+: ) (?!\d++[?\#]) (?:[^\s/@"'\\]*+@)*[^\s/@"'\\]++(?=@)
     | ( :// ) [\w-]{20,}+(?=@)
     | ( \b[Bb](?:earer|EARER)\ ++ ) (?![A-Za-z][a-z-]{0,18}\.?(?![\w.~+/=-]))[\w.~+/=-]{6,}+
@@ -39,9 +36,7 @@ _AFTER_A_MARK = re.compile(
     | ( [?&](?i:key|sig|signature|x-amz-signature)= ) [\w%.~+/=-]{16,}+
     | ( \ (?:-u|--user)\ [\w.@-]{1,64}+: ) (?!\d++\ )[^\s"'\\]++
     | ( \b(?i:cookie):\ ?(?=[\w.-]{1,64}+=) ) [^\r\n"'\\]++
-    """,
-    re.VERBOSE | re.ASCII,
-)
+    """
 
 _PASSWORD = (
     r"pass(?:word|wd|phrase|code|wort)|[_.-]pass|pwd|contraseña|mot\ de\ passe|пароль|密码|密碼|パスワード"
@@ -50,23 +45,16 @@ _CREDENTIAL = (
     r"secret|credentials?|(?:api|access|secret|private|account|signing|encryption|subscription)[_\ -]?key"
 )
 _NAME = rf"(?:{_PASSWORD}|{_CREDENTIAL}|(?P<token>token|(?-i:_KEY)))"
-_SECRET_KEY = re.compile(
-    rf"(?:{_NAME}|authorization|cookie|{personal_numbers.NAME})$", re.VERBOSE | re.IGNORECASE
-)
+_SECRET_KEY = rf"(?xi)(?:{_NAME}|authorization|cookie|{personal_numbers.NAME})$"
 _BARE = r"""[^\s"'`\\,;&<>{}\[\]，。]++"""
-_NAMED = re.compile(
-    rf"""
+_NAMED = rf"""(?xi)
     (?P<name> (?:{_NAME}|(?P<flag>--(?:password|token|api-key)(?=\ [^-]))) )
     (?P<sign> (?:\\{{0,3}}["'])?\ {{0,8}}(?:=>|:=|[:=：](?![:=]))[\ \t]{{0,8}} | \ is:?\ | (?(flag)\ |>) )
     (?: (?P<quote>\\{{0,3}}["'`]) (?![\s,:}}\]]) (?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)
       | (?P<bare>{_BARE}(?:[,;&](?!\w++[=:]){_BARE})*+) )
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-_PLAIN_WORD = re.compile(r"[(*]*[^\W\d_][^\W\dA-Z_]*(?:-[a-z]+)*[.!?:)*]*|\W+")
-_NO_VALUE = re.compile(
-    r"(?:null|none|true|false|str|string)\W*|(?-i:\$[A-Z_]*)|[a-z_.]+\(.*|os\.environ", re.IGNORECASE
-)
+    """
+_PLAIN_WORD = r"[(*]*[^\W\d_][^\W\dA-Z_]*(?:-[a-z]+)*[.!?:)*]*|\W+"
+_NO_VALUE = r"(?i)(?:null|none|true|false|str|string)\W*|(?-i:\$[A-Z_]*)|[a-z_.]+\(.*|os\.environ"
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 _JSON_VALUE = rf"{_JSON_STRING}|-?\d[\d.eE+-]*+"
 _JSON_MEMBER = re.compile(rf"({_JSON_VALUE})(?:(\s*+:\s*+)({_JSON_VALUE}))?")
@@ -93,11 +81,11 @@ def _mask(text: str, encodings: int) -> str:
         return _JSON_MEMBER.sub(lambda member: _mask_member(member, encodings - 1), text)
     mentions = text.lower().__contains__
     if _LONG_RUN.search(text) or mentions("-----begin"):
-        text = _KNOWN_SHAPES.sub(MASK, text)
+        text = compiled(_KNOWN_SHAPES).sub(MASK, text)
     if any(map(mentions, _MARK_HINTS)):
-        text = _AFTER_A_MARK.sub(lambda found: found[found.lastindex or 0] + MASK, text)
+        text = compiled(_AFTER_A_MARK).sub(lambda found: found[found.lastindex or 0] + MASK, text)
     if any(map(mentions, _NAME_HINTS)):
-        text = _NAMED.sub(_mask_named, text)
+        text = compiled(_NAMED).sub(_mask_named, text)
     if not _DIGITS.search(text):
         return text
     text = _mask_ranges(text, personal_numbers.unnamed_numbers(text))
@@ -127,7 +115,7 @@ def is_json(text: str) -> bool:
 
 def _mask_member(member: re.Match[str], encodings: int) -> str:
     key, colon, value = member.groups("")
-    named = _SECRET_KEY.search(key[1:-1]) if value else None
+    named = compiled(_SECRET_KEY).search(key[1:-1]) if value else None
     if named and value != '""' and (not named["token"] or _could_be_token(value.strip('"'))):
         value = f'"{MASK}"'
     elif value:
@@ -149,7 +137,9 @@ def _mask_named(found: re.Match[str]) -> str:
     if found["token"] and not _could_be_token(value):
         return found[0]
     if not quote:
-        if _NO_VALUE.fullmatch(value) or (_PLAIN_WORD.fullmatch(value) and _is_prose(found)):
+        if compiled(_NO_VALUE).fullmatch(value) or (
+            compiled(_PLAIN_WORD).fullmatch(value) and _is_prose(found)
+        ):
             return found[0]
         if found["sign"].startswith('"'):
             return f'{found["name"]}{found["sign"]}"{MASK}"'

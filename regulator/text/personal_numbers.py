@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from string import ascii_uppercase
 from typing import Final
 
+from .patterns import compiled
+
 NAME: Final = r"""
     (?: (?<![a-z]) | (?-i:(?<=[a-z])(?=[A-Z])) )
     (?: (?:ssn|itin|iban|cpf|dni|aadhaar|(?P<code>cvv2?|cvc)|(?:national|tax)[_\ -]?id)
@@ -22,15 +24,11 @@ NAME_HINTS: Final = (
     *("ssn", "itin", "iban", "cpf", "dni", "aadhaar", "cvv", "cvc", "card", "national", "tax"),
     *("passport", "social", "licen", "паспорт", "снилс", "身份证", "卡号", "カード", "マイナ"),
 )
-_NAMED = re.compile(
-    rf"""{NAME} (?:\ is|\ was)? [\\"'\ :=：\#是は]{{0,8}}+
-    (?P<number> (?-i:[A-Z]{{0,5}})\ ?[0-9] (?:[0-9A-Z]|[\ .-](?=[0-9])){{2,32}}+ ) (?![a-z/])""",
-    re.VERBOSE | re.IGNORECASE,
-)
+_NAMED = rf"""(?xi){NAME} (?:\ is|\ was)? [\\"'\ :=：\#是は]{{0,8}}+
+    (?P<number> (?-i:[A-Z]{{0,5}})\ ?[0-9] (?:[0-9A-Z]|[\ .-](?=[0-9])){{2,32}}+ ) (?![a-z/])"""
 _LETTER_VALUES = {ord(letter): str(int(letter, 36)) for letter in ascii_uppercase}
 _NINE_DIGITS = re.compile(r"[0-9](?:[ \xa0.-]?[0-9]){8}")
-_UNNAMED = re.compile(
-    r"""
+_UNNAMED = r"""(?xa)
     (?:(?<![\w-])|(?<=\\[nt])) (?<!\d[.,]) (?:
         (?P<card> (?=2[2-7]|3[04-8]|4|5[0-8]|6[02-7])
             (?: \d{16} | 3\d{13,14} | 62\d{17}
@@ -42,16 +40,16 @@ _UNNAMED = re.compile(
       | \d{3} \. \d{3} \. \d{3} - \d\d                  # Brazil
       | \d\d [01]\d [0-3]\d - [1-4]\d{6}                # South Korea
     ) (?!\w|[-.]\d)
-    """,
-    re.VERBOSE | re.ASCII,
-)
+    """
 
 
 def named_numbers(text: str) -> Iterator[tuple[int, int]]:
     """Where each number that follows a name such as `SSN` starts and ends."""
     # Only a card's security code is as short as a year or a count.
     return (
-        found.span("number") for found in _NAMED.finditer(text) if found["code"] or len(found["number"]) > 5
+        found.span("number")
+        for found in compiled(_NAMED).finditer(text)
+        if found["code"] or len(found["number"]) > 5
     )
 
 
@@ -60,7 +58,7 @@ def unnamed_numbers(text: str) -> Iterator[tuple[int, int]]:
     if not _NINE_DIGITS.search(text):
         return
     at = 0
-    while found := _UNNAMED.search(text, at):
+    while found := compiled(_UNNAMED).search(text, at):
         groups = re.split(r"[ \xa0]", found[0])
         # What follows a number that is written in groups, such as a security code, may look like one more.
         while groups and not _is_valid(found.lastgroup, "".join(groups).replace("-", "")):

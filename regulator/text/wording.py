@@ -1,14 +1,14 @@
 """What a text's wording shows: its language, the kind of request that it makes, and whom it speaks of."""
 
-import re
 import unicodedata
 from collections import Counter
 from typing import Final
 
 from .function_words import BY_LANGUAGE
+from .patterns import compiled
 from .words import unpunctuated
 
-_WORD_FOLLOWS = re.compile(r"[\u2000-\uffff](?=[a-zà-џ])")
+_WORD_FOLLOWS = r"[\u2000-\uffff](?=[a-zà-џ])"
 
 
 def language(text: str) -> str:
@@ -39,7 +39,7 @@ class WordList:
         text = f" {unpunctuated(text)} "
         if text.isascii():
             return sum(map(text.count, self._ascii))
-        return sum(map(_WORD_FOLLOWS.sub(r"\g<0> ", text).count, self._words))
+        return sum(map(compiled(_WORD_FOLLOWS).sub(r"\g<0> ", text).count, self._words))
 
     def found_in(self, text: str) -> bool:
         """Whether the text holds any of the words."""

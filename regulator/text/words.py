@@ -7,9 +7,8 @@ from itertools import filterfalse
 from string import ascii_lowercase
 from typing import Final
 
-import regex
-
 from .function_words import FUNCTION_CHARACTERS, FUNCTION_WORDS
+from .patterns import unicode_pattern
 
 UNSPACED: Final = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 """The scripts that put no space between words, as the inside of a `regex` character class."""
@@ -23,14 +22,12 @@ _FIRST_UNSPACED = "\u0e00"
 _TYPOGRAPHY = re.compile("[¡«»¿\u2010-\u2016\u2018-\u2023]")
 _BEYOND_LATIN_AND_CYRILLIC = re.compile("[^\0-\x7fÀ-ÖØ-öø-ıĴ-ľŁ-ňŊ-žЀ-џ]")
 # No language piles up so many, and normalising them takes quadratic time.
-_PILED_MARKS = regex.compile(r"[\p{M}\uff9e\uff9f]{30,}")
-_PIECE = regex.compile(
-    rf"""(?V1x)
+_PILED_MARKS = r"[\p{M}\uff9e\uff9f]{30,}"
+_PIECE = rf"""(?V1x)
       ( [\p{{Han}}--[{FUNCTION_CHARACTERS}]]+ | \p{{Hangul}}+ )
     | ( [\p{{Katakana}}ー]+ | [[\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}\p{{Tibetan}}]--\p{{P}}]+ )
     | ( [[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}]]+ )
     """
-)
 
 
 def excerpt(text: str, limit: int) -> str:
@@ -45,7 +42,7 @@ def fold(text: str) -> str:
         return text.lower()
     if not _BEYOND_LATIN_AND_CYRILLIC.search(text):
         return unicodedata.normalize("NFKC", text.casefold())
-    text = unicodedata.normalize("NFKC", _PILED_MARKS.sub("", text))
+    text = unicodedata.normalize("NFKC", unicode_pattern(_PILED_MARKS).sub("", text))
     return unicodedata.normalize("NFKC", text.casefold())
 
 
@@ -80,7 +77,7 @@ def content_words(text: str) -> list[str]:
             if _has_content(word):
                 found.append(word)
             continue
-        for syllables, letters, spaced in _PIECE.findall(word):
+        for syllables, letters, spaced in unicode_pattern(_PIECE).findall(word):
             if not spaced:
                 run, size = (syllables, 2) if syllables else (letters, 4)
                 found += [run[at : at + size] for at in range(max(1, len(run) - size + 1))]
