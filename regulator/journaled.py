@@ -1,5 +1,6 @@
 """The regulator for the span processor and the sidecar, which must go on when the store does not."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,12 +17,13 @@ from .events import Observation
 from .ingestion import Ingestion
 from .migrations import migrated
 from .pipeline import Pipeline, Verdict
-from .runtime import Worker, watch_forks
+from .runtime import Worker, log_once, watch_forks
 from .sessions.session import SESSIONS
 from .stores import Store, StoreError, StoreUnavailableError, Transaction
 from .stores.buffered import BufferedStore
 from .stores.durable import DurableStore
 from .stores.table import DamagedRecordError
+from .updates import CostUpdate, Update
 
 _SWEEP_SECONDS = 2.0
 _REFRESH_SECONDS = 0.45
@@ -73,6 +75,7 @@ class JournaledRegulator(Regulator):
         """A config file whose changes are put in force."""
         self.thread = ThreadState()
         self.worker = Worker(self._maintain, on_error)
+        self.subscribe_to_batches(_warn_of_spending_after_a_break)
         self.after_fork()
         watch_forks(self)
 
@@ -202,3 +205,10 @@ class JournaledRegulator(Regulator):
         buffered.refresh(
             read_likely_records, (ACCOUNTS, SESSION_ACCOUNTS, GRANTS, SESSIONS), _REFRESHED_RECORDS
         )
+
+
+def _warn_of_spending_after_a_break(updates: Sequence[Update]) -> None:
+    for update in updates:
+        if type(update) is CostUpdate and update.after_break:
+            message = "Session %r was stopped and goes on spending. Guard its client, or act on `decide`."
+            log_once("spending after a break", logging.WARNING, message, update.session)

@@ -188,7 +188,7 @@ class Pipeline:
         if not isinstance(charge, CostUpdate):
             self.sessions.add_tools(session, charge, self.updates)
             return []
-        if session.break_at and first and session.break_at <= charge.time and self._is_stopped(session):
+        if session.break_at and first and session.break_at <= charge.time and self.confirm_break(session):
             charge = replace(charge, after_break=True)
         self.sessions.add_call(session, charge)
         self._history.charges.append(charge)
@@ -257,13 +257,6 @@ class Pipeline:
         for decision in decisions:
             self.announce(session, decision)
         return decisions
-
-    def _is_stopped(self, session: Session) -> bool:
-        if not self.confirm_break(session):
-            return False
-        message = "Session %r was stopped and goes on spending. Guard its model client, or act on `decide`."
-        log_once("spending after a break", logging.WARNING, message, session.id)
-        return True
 
     def _prefetch(self, entries: list[LedgerEntry]) -> None:
         """Read in bulk what the entries will change."""

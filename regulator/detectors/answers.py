@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..config import Config
 from ..decisions import GuardrailBlock, LoopWarn, LowConfidenceSpans, ScopeDriftWarn
 from ..events import Token
-from ..updates import Measure
+from ..updates import Measure, Update
 from .confidence import confidence
 from .decider import Decider, Raised
 from .drift import scope_drift
@@ -39,7 +39,7 @@ class Answers:
         text: str,
         tokens: Sequence[Token],
         origin: Origin,
-        measures: list[Measure],
+        updates: list[Update],
         raised: Raised,
     ) -> None:
         """Take an answer, which is empty if the model wrote nothing or its text was not captured."""
@@ -57,7 +57,7 @@ class Answers:
         if not state.in_user_turn:
             state.finished = state.dialogues.pop()
             return
-        self._judge(state, text, tokens, origin, measures, raised)
+        self._judge(state, text, tokens, origin, updates, raised)
         if turn and origin.end >= turn.start:
             turn.answered, turn.answer = origin.end, hashed or 1
             turn.progress = origin.end if turn.progress is None else turn.progress
@@ -108,7 +108,7 @@ class Answers:
         text: str,
         tokens: Sequence[Token],
         origin: Origin,
-        measures: list[Measure],
+        updates: list[Update],
         raised: Raised,
     ) -> None:
         state.confidence, state.coverage, state.drift = None, 0.0, None
@@ -131,9 +131,9 @@ class Answers:
             if turn.index == 0:
                 self._texts.keep_answer(turn.key, text)
         if state.confidence is not None:
-            measures.append(Measure("confidence", state.confidence, origin.service))
+            updates.append(Measure("confidence", state.confidence, origin.service))
         if state.drift is not None:
-            measures.append(Measure("drift", state.drift, origin.service))
+            updates.append(Measure("drift", state.drift, origin.service))
 
 
 def drop_answer(state: DetectorState, time: int) -> None:

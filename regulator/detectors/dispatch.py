@@ -18,7 +18,7 @@ from ..events import (
     UserCorrection,
 )
 from ..prices import Prices
-from ..updates import Measure
+from ..updates import Measure, Update
 from .answers import Answers
 from .context import large_context
 from .corrections.feedback import Feedback
@@ -57,7 +57,7 @@ class Detectors:
         origin: Origin,
         events: Sequence[Event],
         memories: Mapping[str, UserMemory],
-        measures: list[Measure],
+        updates: list[Update],
     ) -> list[AnyDecision]:
         """Take the events of one span or call, and return the decisions that arise from them."""
         raised: Raised = []
@@ -77,11 +77,11 @@ class Detectors:
             elif type(event) is Token:
                 tokens.append(event)
             elif type(event) is TurnComplete:
-                self._answers.take(state, event.text, tokens, origin, measures, raised)
+                self._answers.take(state, event.text, tokens, origin, updates, raised)
                 tokens = []
             elif type(event) is QualityFeedback:
                 if (value := self._feedback.score(state, event, origin.end)) is not None:
-                    measures.append(Measure("quality", value, origin.service))
+                    updates.append(Measure("quality", value, origin.service))
                     self._decider.after_setback(state, origin, raised)
             elif type(event) is UserCorrection:
                 self._feedback.explicit(state, event, origin.end)

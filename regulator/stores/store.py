@@ -12,8 +12,10 @@ T = TypeVar("T")
 class Store(Protocol):
     """Safe to share between threads and across `fork`. Every failure is a `StoreError`."""
 
-    journals: Path | None
-    """The folder for the journals of the processes that use this store, if it outlives them."""
+    @property
+    def journals(self) -> Path | None:
+        """The folder for the journals of the processes that use this store, if it outlives them."""
+        ...
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` all or nothing. It may run more than once, so it must change nothing but the store."""

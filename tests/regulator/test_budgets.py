@@ -262,14 +262,13 @@ def test_late_name_takes_nothing_from_a_budget_that_never_had_the_call(regulate,
     assert {state.key: state.spent for state in regulator.budgets()}["unattributed"] == Decimal("0.5")
 
 
-def test_spend_after_a_break_is_marked_and_logged_once(regulate, clock, caplog):
+def test_spend_after_a_break_is_marked(regulate, clock):
     regulator, heard = regulate({"usd": "0.05"}), []
     regulator.subscribe(heard.append)
     for number in (1, 2, 3):
         spend(regulator, [number])
         clock.advance(2)
     assert [each.after_break for each in heard if isinstance(each, CostUpdate)] == [False, True, True]
-    assert caplog.text.count("goes on spending") == 1
 
 
 def test_break_that_rests_on_an_estimate_says_so(regulate):

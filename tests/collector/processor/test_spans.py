@@ -303,3 +303,9 @@ def test_changed_config_file_is_picked_up_and_a_bad_one_is_not(tmp_path, caplog)
         assert app.brake.decide("s").stops
         path.write_text("budgets: [{name: cap, usd: 5}]")
         wait_for(lambda: not app.brake.decide("s").stops)
+
+
+def test_session_that_goes_on_spending_after_its_break_is_logged_once(caplog):
+    with Application({"budgets": [{"name": "each", "usd": "0.05"}]}) as app:
+        app.emit(CALL, "s", times=3)
+    assert caplog.text.count("Session 's' was stopped and goes on spending") == 1
