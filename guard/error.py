@@ -27,6 +27,11 @@ class BrakeError(Exception):
         super().__init__(decision)
         self.decision = decision
 
+    @property
+    def retry_after(self) -> int | None:
+        """The seconds until a rolling window has room for this call. None for any other refusal."""
+        return self.decision.evidence.get("retry_after")
+
     def __str__(self) -> str:
         return f"{self.decision.kind} ({self.decision.reason}): {self.decision.suggestion}"
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import config, operate, queue, replay, report, serve, tune
+from . import config, memory, operate, queue, replay, report, serve, show, tune
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -27,14 +27,14 @@ def demo() -> None:
 
 for command in (config.init, config.check, replay.replay, report.report, tune.tune, serve.serve):
     app.command()(command)
-for command in (operate.budgets, operate.sessions, operate.session):
+for command in (show.budgets, show.sessions, show.session):
     app.command(rich_help_panel="Operating")(command)
 for command in (operate.limit, operate.credit):
     # So that a negative amount is refused as an amount, and not as an unknown option.
     app.command(rich_help_panel="Operating", context_settings={"ignore_unknown_options": True})(command)
-for command in (operate.stop, operate.lift, operate.reset, operate.audit):
+for command in (operate.stop, operate.lift, operate.reset, show.audit):
     app.command(rich_help_panel="Operating")(command)
-app.add_typer(operate.memory, name="memory", rich_help_panel="Operating")
+app.add_typer(memory.memory, name="memory", rich_help_panel="Operating")
 app.add_typer(queue.queue, name="queue", rich_help_panel="Operating")
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from .operate import Store, Url
+from .ledger_options import Store, Url
 from .replay import AsJson, ConfigFile
 from .terminal import CommandError, print_json, progress, warn
 

@@ -1,0 +1,104 @@
+"""The commands that read a live ledger."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from .ledger_options import MOST_ROWS, Offset, SessionId, Store, StoreConfig, Url
+from .replay import AsJson
+from .terminal import CommandError, plain, print_json
+
+if TYPE_CHECKING:
+    from ...regulator import AuditEntry, BudgetState
+
+
+def budgets(
+    name: Annotated[str | None, Argument(help="Only this budget.")] = None,
+    key: Annotated[str | None, Option(help="Only this user, session or other key.")] = None,
+    top: Annotated[int, Option(min=1, max=MOST_ROWS, help="How many of each budget's fullest keys.")] = 20,
+    offset: Offset = 0,
+    as_json: AsJson = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """Show what each budget has spent, reserved and left."""
+    from .ledger import open_ledger
+    from .print_ledger import print_budgets
+
+    with open_ledger(url, store, config, needs_budgets=True, budget=name) as ledger:
+        states = json_rows(ledger.budgets(name, key, offset=offset, limit=top))
+    if as_json:
+        print_json({"budgets": states})
+    else:
+        print_budgets(states)
+
+
+def sessions(
+    stopped: Annotated[bool, Option("--stopped", help="Only those under a circuit break now.")] = False,
+    top: Annotated[int, Option(min=1, max=MOST_ROWS, help="How many sessions.")] = 20,
+    offset: Offset = 0,
+    as_json: AsJson = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """List sessions, the most expensive first."""
+    from .ledger import open_ledger
+    from .print_ledger import print_sessions
+
+    with open_ledger(url, store, config) as ledger:
+        found = ledger.sessions(offset, top, stopped=stopped)
+    if as_json:
+        print_json({"sessions": found})
+    else:
+        print_sessions(found)
+
+
+def session(
+    session: SessionId,
+    as_json: AsJson = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """Show one session: its spend, its latest steps, and why it was stopped."""
+    from .ledger import open_ledger
+    from .print_ledger import print_session
+
+    with open_ledger(url, store, config) as ledger:
+        record = known_session(session, ledger.session(session))
+    (print_json if as_json else print_session)(record)
+
+
+def audit(
+    top: Annotated[int, Option(min=1, max=MOST_ROWS, help="How many changes.")] = 20,
+    offset: Offset = 0,
+    as_json: AsJson = False,
+    url: Url = None,
+    store: Store = None,
+    config: StoreConfig = None,
+) -> None:
+    """List the limits, credits, stops, lifts and resets, the latest first."""
+    from .ledger import open_ledger
+    from .print_ledger import print_audit
+
+    with open_ledger(url, store, config) as ledger:
+        changes = json_rows(ledger.audit(offset, top))
+    if as_json:
+        print_json({"changes": changes})
+    else:
+        print_audit(changes)
+
+
+def json_rows(rows: Iterable["dict[str, Any] | BudgetState | AuditEntry"]) -> list[dict[str, Any]]:
+    """Rows from a sidecar are JSON already, and those from a store are not."""
+    return [row if isinstance(row, dict) else row.to_dict() for row in rows]
+
+
+def known_session(session: str, record: dict[str, Any] | None) -> dict[str, Any]:
+    """The record, or an error that says how to find the session."""
+    if record is None:
+        raise CommandError(f'no session "{plain(session)}"; `spanbrake sessions` lists those that are kept')
+    return record
