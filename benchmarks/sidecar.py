@@ -63,7 +63,7 @@ def check_ratio(batches):
     bodies = [batch.SerializeToString() for batch in batches]
     config = {"budgets": [{"name": "month", "per": "user", "usd": 10**6, "window": "month"}]}
     chance, idle, loaded, seconds = random.Random(0), [], [], 0
-    with _sidecar(True, config) as (_, port):
+    with running_sidecar(True, config) as (_, port):
         sender, asker = _connect(port), _connect(port)
 
         def check():
@@ -169,7 +169,7 @@ def _parse_and_read(body):
 
 def _ingest(bodies, kind, spans, forward, floor=None):
     """The first batch only warms the sidecar up."""
-    with _sidecar(forward) as (process, port):
+    with running_sidecar(forward) as (process, port):
         connection, floor_seconds = _connect(port), 0
         _post(connection, "/v1/traces", bodies[0], kind)
         time.sleep(0.2)
@@ -233,7 +233,7 @@ class _Sink(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _sidecar(forward, config=None):
+def running_sidecar(forward, config=None):
     with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), _Sink) as sink:
         threading.Thread(target=sink.serve_forever, daemon=True).start()
         Path(folder, "config.yaml").write_text(json.dumps(config or {}))

@@ -1,0 +1,129 @@
+"""The time that the guard adds to a model call, against the time of the bare call.
+
+python benchmarks/guarded_calls.py
+
+The real OpenAI client calls a model on loopback that answers at once. Each request is sent by the bare
+client and by each guarded one, in a shuffled order, and the medians of the wall times are compared. The
+long prompts are those of an agent that adds a tool call and its result with every step, around 400 KB.
+"""
+
+import itertools
+import json
+import os
+import random
+import statistics
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from openai import OpenAI
+from opentelemetry.sdk.trace import TracerProvider
+from rich.console import Console
+from rich.table import Table
+from sidecar import running_sidecar
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.guard import guard
+from spanbrake.regulator import Regulator
+from workload import prose
+
+CONFIG = {"budgets": [{"name": "monthly", "per": "user", "usd": 100_000, "window": "month"}]}
+SESSIONS, STEPS, EARLIER_STEPS, RESULT_CHARS = 10, 30, 85, 3800
+
+
+class _Model(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = -1
+    message = None
+    ids = itertools.count()
+
+    def do_POST(self):
+        size, said = len(self.rfile.read(int(self.headers["content-length"]))), self.message
+        choice = {"index": 0, "message": said, "finish_reason": "stop" if said["content"] else "tool_calls"}
+        usage = {"prompt_tokens": size // 4, "completion_tokens": 80}
+        reply = {"id": f"chatcmpl-{next(self.ids)}", "model": "gpt-4o", "choices": [choice], "usage": usage}
+        body = json.dumps(reply).encode()
+        self.send_response_only(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@contextmanager
+def _model():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Model) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def _tool_call(chance):
+    function = {"name": "read_file", "arguments": json.dumps({"path": prose(chance, 30)})}
+    call = {"id": f"call_{chance.getrandbits(64)}", "type": "function", "function": function}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def short_prompts(chance):
+    """A new question each time, and the model's request for a tool."""
+    for _ in range(STEPS):
+        yield [{"role": "user", "content": prose(chance, 500)}], _tool_call(chance)
+
+
+def long_prompts(chance):
+    messages = [
+        {"role": "system", "content": prose(chance, 8000)},
+        {"role": "user", "content": prose(chance, 500)},
+    ]
+    for step in range(EARLIER_STEPS + STEPS):
+        said = _tool_call(chance)
+        if step >= EARLIER_STEPS:
+            yield messages, said
+        result = {"tool_call_id": said["tool_calls"][0]["id"], "content": prose(chance, RESULT_CHARS)}
+        messages = [*messages, said, {"role": "tool", **result}]
+
+
+def measure(bare, brakes, prompts):
+    """The median seconds of a call, for the bare client and under each brake."""
+    chance, seconds = random.Random(1), {name: [] for name in ("bare", *brakes)}
+    for number in range(SESSIONS):
+        caller = {"session": f"{prompts.__name__}-{number}", "user": "u"}
+        clients = [("bare", bare), *((name, guard(bare, brake, **caller)) for name, brake in brakes.items())]
+        for messages, _Model.message in prompts(chance):
+            chance.shuffle(clients)
+            for name, client in clients:
+                started = time.perf_counter()
+                # The client's check of typed messages takes many times as long, and would flatter the ratio.
+                client.chat.completions.create(
+                    model="gpt-4o", messages=[], max_tokens=1000, extra_body={"messages": messages}
+                )
+                seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(each) for name, each in seconds.items()}
+
+
+def main():
+    table = Table("Prompt", "Brake", "Bare call", "Added", "Added ÷ bare")
+    with tempfile.TemporaryDirectory() as state, _model() as url, running_sidecar(False, CONFIG) as (_, port):
+        os.environ["XDG_STATE_HOME"] = state
+        processor, provider = RegulatorSpanProcessor(CONFIG), TracerProvider()
+        provider.add_span_processor(processor)
+        brakes = {
+            "Memory store": Regulator(CONFIG),
+            "Processor, default store": processor,
+            "Sidecar, default store": f"http://127.0.0.1:{port}",
+        }
+        for size, prompts in (("Short", short_prompts), ("400 KB", long_prompts)):
+            took = measure(OpenAI(base_url=url, api_key="none"), brakes, prompts)
+            bare = took.pop("bare")
+            for name, seconds in took.items():
+                added = seconds - bare
+                table.add_row(
+                    size, name, f"{bare * 1e3:.2f} ms", f"{added * 1e3:.2f} ms", f"{added / bare:.2f}"
+                )
+        provider.shutdown()
+    Console().print(table)
+
+
+if __name__ == "__main__":
+    main()
