@@ -1,6 +1,7 @@
 """`spanbrake report`."""
 
 import sys
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,12 +9,13 @@ from typer import Argument, Option
 
 from .ledger_options import Store, Url
 from .replay import AsJson, ConfigFile
-from .terminal import CommandError, print_json, progress, warn
+from .terminal import CommandError, plain, print_json, progress, warn
 
 if TYPE_CHECKING:
     from ...regulator import SpendReport
 
 _DEFAULT_BY = ["service", "agent", "model"]
+_LISTED_KEYS = 20
 
 
 def report(
@@ -101,8 +103,16 @@ def _from_files(files: list[Path], config: Path | None, query: dict[str, Any]) -
         warn(recording.warnings())
         for name in added:
             if (rows := done.spend(by=name)["rows"]) and not any(row[name] for row in rows):
-                raise CommandError(
-                    f'no model call in the files has "{name}". Use {", ".join(BUILT_IN)}, session, or the '
-                    "key of any attribute that is set on a call's span, its ancestors or its resource."
-                )
+                raise _not_in_files(name, [*BUILT_IN, "session"], recording.attribute_keys - {name})
         return done.spend(**query)
+
+
+def _not_in_files(name: str, built_in: list[str], keys: set[str]) -> CommandError:
+    hint = "".join(f' Did you mean "{close}"?' for close in get_close_matches(name, [*built_in, *keys], 1))
+    # The user's own attributes are the likeliest to be wanted.
+    listed = sorted(keys, key=lambda key: (key.startswith(("gen_ai.", "llm.", "telemetry.")), key))
+    names = ", ".join([*built_in, *listed[:_LISTED_KEYS]])
+    return CommandError(
+        plain(f'no model call in the files has "{name}".{hint} Among the names there are {names}. ')
+        + "To add one, set it as an attribute on a call's span, its ancestors or its resource."
+    )

@@ -72,7 +72,8 @@ class Narration:
 
     def close(self) -> None:
         self._console.print(
-            "\nNext, with your own agents: [bold]spanbrake replay FILE[/], [bold]spanbrake report FILE[/], or [bold]spanbrake serve[/]."
+            "\nNext, with your own agents: [bold]spanbrake replay FILE[/], [bold]spanbrake report FILE[/], "
+            "or [bold]spanbrake serve[/]."
         )
 
     def _scene(self, title: str, **rows: str | Text) -> None:

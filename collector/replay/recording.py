@@ -12,6 +12,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 from ...regulator import Config, Observation
 from ...semconv import Reader, reader_for
 from ..otlp import observations
@@ -28,6 +30,7 @@ _BUFFER_BYTES = 2**16
 _LISTED_PLACES = 5
 _MAX_DAMAGE_AT_START = 100_000
 """A program's own output may come before its first span, but a large file of other data is refused early."""
+_SAMPLED_SPANS = 2000
 _END = attrgetter("end")
 
 
@@ -49,6 +52,9 @@ class Recording:
         self.damaged = 0
         """How many records were skipped so far. A document that is not valid JSON counts as one."""
         self._places: list[str] = []
+        self.attribute_keys: set[str] = set()
+        """Those of the first spans and their resources, to suggest in place of a name that is not found."""
+        self._unsampled = _SAMPLED_SPANS
         for path in paths:
             try:
                 if path == STDIN or path.is_fifo():
@@ -75,6 +81,14 @@ class Recording:
         more = [f"{unlisted:,} more damaged records"] if unlisted else []
         return [f"Skipped {each}" for each in (*self._places, *more)]
 
+    def _sample_keys(self, request: ExportTraceServiceRequest) -> None:
+        for group in request.resource_spans:
+            spans = [span for scoped in group.scope_spans for span in scoped.spans][: self._unsampled]
+            self.attribute_keys.update(
+                pair.key for each in (group.resource, *spans) for pair in each.attributes
+            )
+            self._unsampled -= len(spans)
+
     def _read(self, path: Path, reader: Reader) -> Iterator[Observation]:
         name = "standard input" if path == STDIN else str(path)
         first_cause, causes, readable = "", 0, False
@@ -97,6 +111,8 @@ class Recording:
                 # Protobuf's first byte is a line feed, so only the control bytes after it tell it from text.
                 source = protobuf_stream if _BINARY.search(stream.peek()[:256]) else json_requests
                 for request in source.requests(stream, on_damage):
+                    if self._unsampled > 0 and isinstance(request, ExportTraceServiceRequest):
+                        self._sample_keys(request)
                     found = observations(request, reader)
                     readable = readable or bool(found) or request.ByteSize() > 0
                     yield from sorted(found, key=_END)

@@ -7,10 +7,12 @@ from typing import TextIO
 from ...regulator import SpendReport
 from ...regulator.history.periods import CALENDAR
 
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|(?:t?em|o)ber)?"
 _NOT_READ_AS_TEXT = re.compile(
-    r"""
-      [\s'=+\-@\uff1d\uff0b\uff0d\uff20].*         # A formula, or a quote like the one that we add.
-    | (?![1-9]\d{0,10}$)[\d.$(][\d\s.,:/%e+\-)]*   # A number or a date that would be rewritten.
+    rf"""
+      [\s'=+\-@\#\uff1d\uff0b\uff0d\uff20].*   # A formula, an error value, or a quote like ours.
+    | (?![1-9]\d{{0,10}}\Z) (?=.*\d)           # Unless it is a short whole number, which stays as it is,
+      (?: {_MONTH} | [ap]m | (?<=\d)[etz] | [\d\s.,:/%+\-()$€£¥] )++  # a number, amount, date or time.
     | true | false
     """,
     re.VERBOSE | re.IGNORECASE | re.DOTALL,

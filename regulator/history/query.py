@@ -16,6 +16,7 @@ from .series import APPROXIMATE, MODEL, OVERFLOWED, PROVIDER, series_names
 
 BUILT_IN: Final = (*CALENDAR, SERVICE, "agent", PROVIDER, MODEL, USER)
 """The names that every call can be grouped by."""
+MAX_ROWS = 500_000
 _UNSUMMED_ROWS: Final = 200_000
 
 Where = Mapping[str, str | Sequence[str]]
@@ -77,18 +78,19 @@ def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Wher
         )
 
     rows = defaultdict[Group, defaultdict[Group, list[Sequence[int]]]](lambda: defaultdict(list))
-    avoidable, unsummed = (
-        defaultdict[str, defaultdict[tuple[str, str, str], Avoidable]](lambda: defaultdict(Avoidable)),
-        0,
-    )
+    avoidable = defaultdict[str, defaultdict[tuple[str, str, str], Avoidable]](lambda: defaultdict(Avoidable))
+    unsummed = count = 0
     for quarter, spend, rounded in reader.slices(
         period.start, period.end, lambda a, b: bucket(a) == bucket(b)
     ):
         sums.rounded |= rounded
         groups = rows[bucket(quarter)]
+        count -= len(groups)
         for series, counters in spend.counters.items():
             if selected := select(series):
                 groups[selected[0]].append(counters)
+        if (count := count + len(groups)) > MAX_ROWS:
+            raise QueryError(f"by: this gives over {MAX_ROWS:,} rows; shorten the period, or add a filter")
         for cause, by_series in spend.avoidable.items():
             by_caller = avoidable[cause]
             for series, found in by_series.items():

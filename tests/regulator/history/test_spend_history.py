@@ -251,3 +251,12 @@ def test_reader_with_no_config_can_group_by_what_was_kept(regulate, tmp_path):
     spend(regulate(store=url, history=TENANT), names={"tenant.id": "acme"})
     assert costs(regulate(store=url), "tenant.id") == {"acme": "0.1"}
     assert costs(regulate(store=url), "tenant.id", "2025-01") == {}
+
+
+def test_question_with_too_many_rows_is_refused(regulate, monkeypatch):
+    monkeypatch.setattr("spanbrake.regulator.history.query.MAX_ROWS", 2)
+    regulator = regulate()
+    regulator.ingest([call(1, trace=number, user=f"u{number}") for number in (1, 2, 3)])
+    assert len(regulator.spend(by="user", where={"user": ["u1", "u2"]})["rows"]) == 2
+    with pytest.raises(QueryError, match="over 2 rows"):
+        regulator.spend(by="user")
