@@ -18,7 +18,7 @@ from . import calls, session_listing, session_records
 from .admission import Admission, CallRequest
 from .budgets.shared import SHARED, BudgetSharing
 from .budgets.state import BudgetState, states
-from .config import Budget, Config, ConfigError, ConfigSource, load_config
+from .config import Config, ConfigError, ConfigSource, load_config
 from .corrections import MEMORIES, stored_memories
 from .decisions import AnyDecision, CircuitBreak, strictest
 from .detectors import TextCache, UserMemory, decode_export, encode_export
@@ -429,8 +429,7 @@ class Regulator:
         shared = self._store.view(lambda tx: tx[SHARED][""])
         if sharing.must_write(shared, now):
             if sharing.unpublished:
-                known = [Budget.model_validate_json(settings) for settings in shared.settings.values()]
-                take_over(self._store, self._policy, known, shared.in_use(now), now)
+                take_over(self._store, self._policy, shared.known(), shared.in_use(now), now)
             shared = self._store.transact(lambda tx: sharing.write(tx, now))
         if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
             self._use(self.config.model_copy(update={"budgets": budgets}))

@@ -32,6 +32,7 @@ from .history.series import (
 )
 from .policy import Policy
 from .stores import Store, Transaction
+from .stores.table import DamagedRecordError
 
 _ALL = 2**31 - 1
 _KEYS_AT_ONCE = 1000
@@ -59,7 +60,11 @@ def take_over(store: Store, policy: Policy, known: Sequence[Budget], in_use: Ite
         if old and old.name == rule.name and old.name in counting and _scope(old) == _scope(rule.budget):
             continue
         takeover = _Takeover(rule, old and Rule(old, policy.prices.canonical), now)
-        grants, changes = store.view(takeover.plan)
+        try:
+            grants, changes = store.view(takeover.plan)
+        except DamagedRecordError as error:
+            _log.error('The budget "%s" is new or changed, and takes nothing over: %s', rule.name, error)
+            continue
         for start in range(0, len(grants), _KEYS_AT_ONCE):
             store.transact(partial(takeover.copy_grants, grants[start : start + _KEYS_AT_ONCE]))
         for start in range(0, len(changes), _KEYS_AT_ONCE):

@@ -6,6 +6,7 @@ enforce a budget that its own config lacks, unless it was given no config at all
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -28,6 +29,14 @@ class SharedBudgets(Struct, gc=False):
     """When a running process last said that it has each budget."""
     latest: list[str] = []
     """The budgets of the process that last started or reloaded."""
+
+    def known(self) -> list[Budget]:
+        """Every budget that the store has had, except any that only a later release can read."""
+        budgets: list[Budget] = []
+        for settings in self.settings.values():
+            with suppress(ValueError):
+                budgets.append(Budget.model_validate_json(settings))
+        return budgets
 
     def in_use(self, now: int) -> list[str]:
         running = [name for name, time in self.confirmed.items() if time > now - _IN_USE]

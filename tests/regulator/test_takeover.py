@@ -1,6 +1,8 @@
 import logging
 import random
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -204,3 +206,13 @@ def test_any_series_of_changes_leaves_what_was_spent_since_the_last_reset(regula
                 name, zone = chance.choice(["plan", "other"]), chance.choice(["UTC", "Asia/Tokyo"])
                 change(regulator, MONTHLY | {"name": name, "timezone": zone})
             assert {user: regulator.budgets(key=user)[0].spent * 10 for user in expected} == expected
+
+
+def test_damaged_history_is_logged_and_the_budget_still_counts(regulate, sqlite, tmp_path, caplog):
+    spend(regulate(store=sqlite), 5)
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as db, db:
+        assert db.execute("UPDATE ledger SET value = x'7b' WHERE key GLOB 'hp:*'").rowcount == 1
+    regulator = regulate(MONTHLY, store=sqlite)
+    spend(regulator, 1)
+    assert spent(regulator) == {"ann": "0.1"}
+    assert "takes nothing over" in caplog.text
