@@ -2,6 +2,7 @@
 
 import sys
 from difflib import get_close_matches
+from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,6 +81,9 @@ def report(
     if as_json:
         print_json(found)
     elif as_csv or focus:
+        stdout: object = sys.stdout
+        if isinstance(stdout, TextIOWrapper):
+            stdout.reconfigure(encoding="utf-8", newline="")  # The writer ends its own lines.
         (write_focus if focus else write_csv)(found, sys.stdout)
     else:
         print_spend(found, top)

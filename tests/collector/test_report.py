@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import os
 import subprocess
+import sys
 from decimal import Decimal
 
 import httpx
@@ -173,6 +175,14 @@ def test_ids_come_back_from_a_real_spreadsheet_as_they_were(odd_ids, tmp_path):
     subprocess.run([need("ssconvert"), "in.csv", "out.csv"], cwd=tmp_path, check=True, capture_output=True)
     with (tmp_path / "out.csv").open(newline="") as saved:
         assert {row["tenant.id"] for row in csv.DictReader(saved)} == {*TEXT, *NOT_TEXT}
+
+
+def test_csv_is_utf8_under_any_locale_and_no_id_starts_a_row(tmp_path):
+    traces = save(tmp_path / "traces.jsonl", conversation("s", 0, tenant="東京\r=1+1"))
+    main = "from spanbrake.collector.cli import main; main()"
+    command = [sys.executable, "-c", main, "report", traces, "--by", "tenant.id", "--csv"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert printed.split(b"\r\n")[1].startswith('"東京\r=1+1",2,'.encode())
 
 
 def test_focus_has_a_charge_a_day_in_utc_that_adds_up(traces):
