@@ -36,6 +36,12 @@ class Decision(Struct, frozen=True, tag_field="kind", omit_defaults=True):
         """Whether the next model call should be refused."""
         return isinstance(self, CircuitBreak | GuardrailBlock)
 
+    def topic(self, turn: int) -> str:
+        """What it is about, as advice in a given turn. Its figures change, which makes it no news."""
+        about = [self.evidence.get(name) for name in ("budget", "threshold", "resets_at", "tool")]
+        turn = turn if isinstance(self, LoopWarn) else 0
+        return repr((self.kind, self.reason, *about, turn, self.content.get("pattern")))
+
     def to_dict(self, *, content: bool = False) -> dict[str, Any]:
         return {
             "kind": self.kind,

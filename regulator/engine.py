@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from . import calls, session_listing, session_records
+from . import calls, hooks, session_listing, session_records
 from .admission import Admission, CallRequest
 from .budgets.shared import SHARED, BudgetSharing
 from .budgets.state import BudgetState, states
@@ -22,7 +22,7 @@ from .config import Config, ConfigError, ConfigSource, load_config
 from .corrections import MEMORIES, stored_memories
 from .decisions import AnyDecision, CircuitBreak, strictest
 from .detectors import TextCache, UserMemory, decode_export, encode_export
-from .events import SECOND, Cost, Event, Observation, Usage
+from .events import SECOND, USER, Cost, Event, Observation, Usage
 from .history import compaction, forgetting
 from .history.query import read_names
 from .history.reading import HistoryReader
@@ -153,6 +153,12 @@ class Regulator:
         store.transact(job.run)
         self._publish(job.updates)
         return job.verdicts
+
+    def on_hook(self, report: hooks.HookReport, names: Mapping[str, str]) -> hooks.HookVerdict:
+        """Answer a coding agent's hook. `names` has its `user` and any attribute that a budget goes by."""
+        names = self._policy.names(names, report.session, names.get(USER, ""))
+        self._sweep_if_due()
+        return self._write(lambda pipeline: hooks.judge(pipeline, report, names))
 
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """The decision that stands now. Name the `user` to apply their budgets to a session not yet seen."""

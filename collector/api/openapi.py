@@ -1,5 +1,6 @@
 """The OpenAPI document, made from the same models that check each request."""
 
+import re
 from collections import defaultdict
 from functools import cache
 from importlib.metadata import version
@@ -53,6 +54,10 @@ def _describe(operation: Operation) -> dict[str, Any]:
     }
     takes = operation.takes or Document
     if operation.method == "POST":
+        for name in re.findall(r"{(\w+)}", operation.path):
+            described["parameters"] = [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            ]
         return {**described, "requestBody": {"required": True, **_content(takes)}}
     parameters: list[dict[str, Any]] = []
     for name, schema in takes.model_json_schema()["properties"].items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeVar
 
@@ -11,12 +11,16 @@ from msgspec import Raw
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
 from ...regulator.decisions import KINDS, iso_time
+from ...regulator.events import USER
 from ...regulator.history.causes import FIXES
 from ...regulator.history.periods import QueryError
 from ...regulator.history.query import read_where
 from ...regulator.operations import UnknownBudgetError
 from ...regulator.sessions.search import NO_DECISION, SessionQuery
 from ...semconv.api import calls, inputs, replies
+from ...semconv.hooks import HOOK_DIALECTS, HookPayloadError
+from ...semconv.providers.bodies import decode
+from ...semconv.sender import USER_ID, read_attributes
 from ..page.config import page_settings
 from ..resources import caller_resources
 
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     from ...regulator import Regulator
 
 OPERATOR_PREFIX: Final = "/v1/admin/"
+HOOK_PREFIX: Final = "/v1/hooks/"
 _Run = TypeVar("_Run", bound=Callable[..., object])
 
 
@@ -33,11 +38,19 @@ class Refusal(Exception):
         self.status = status
 
 
+class Unparsed(NamedTuple):
+    """A request as it came."""
+
+    body: bytes
+    headers: Mapping[str, str]
+    path_params: Mapping[str, str]
+
+
 class Operation(NamedTuple):
     method: Literal["GET", "POST"]
     path: str
     takes: type[inputs.Input] | None
-    """None hands over the body as it came."""
+    """None hands over an `Unparsed`."""
     gives: type[replies.Reply]
     run: Callable[[Regulator, Any], object]
 
@@ -170,6 +183,20 @@ def feedback(regulator: Regulator, given: calls.Feedback) -> object:
     return replies.decided_body(decisions[-1])
 
 
+@_operation("POST", HOOK_PREFIX + "{agent}", None, replies.Document)
+def hook(regulator: Regulator, given: Unparsed) -> object:
+    """Take a coding agent's own hook payload, and answer in its own form."""
+    if not (dialect := HOOK_DIALECTS.get(given.path_params["agent"])):
+        raise Refusal(404, f"agent: expected one of {', '.join(HOOK_DIALECTS)}")
+    payload, attributes = decode(given.body), read_attributes(given.headers)
+    try:
+        report = dialect.read(payload)
+    except HookPayloadError as error:
+        raise Refusal(400, str(error)) from None
+    names = attributes | {USER: attributes.get(USER_ID, "")}
+    return dialect.answer(payload, regulator.on_hook(report, names)) if report else {}
+
+
 @_operation("GET", "/v1/sessions", inputs.SessionPage, replies.SessionsReply)
 def sessions(regulator: Regulator, given: inputs.SessionPage) -> object:
     """List or search sessions, by default the most expensive first."""
@@ -270,9 +297,9 @@ def export_memory(regulator: Regulator, given: inputs.MemoryFilter) -> object:
 
 
 @_operation("POST", f"{OPERATOR_PREFIX}memory", None, replies.Imported)
-def import_memory(regulator: Regulator, body: bytes) -> object:
+def import_memory(regulator: Regulator, given: Unparsed) -> object:
     """Import an exported correction memory."""
     try:
-        return {"imported": regulator.import_memory(body.decode("utf-8-sig"))}
+        return {"imported": regulator.import_memory(given.body.decode("utf-8-sig"))}
     except ValueError as error:
         raise Refusal(400, f"body: {error}") from None

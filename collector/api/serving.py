@@ -17,7 +17,7 @@ from starlette.routing import Route
 from ...regulator.stores.backend import StoreUnavailableError
 from ...semconv.api.inputs import Input
 from .openapi import document
-from .operations import OPERATIONS, Operation, Refusal
+from .operations import OPERATIONS, Operation, Refusal, Unparsed
 
 if TYPE_CHECKING:
     from ...regulator import Regulator
@@ -66,7 +66,7 @@ async def _read(request: Request, limit_mib: int) -> bytes:
 
 def _parse(operation: Operation, request: Request, body: bytes) -> object:
     if operation.takes is None:
-        return body
+        return Unparsed(body, request.headers, request.path_params)
     try:
         if operation.method == "GET":
             query, fields = request.query_params, operation.takes.model_fields

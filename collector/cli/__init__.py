@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import config, memory, operate, queue, replay, report, serve, show, tune
+from . import config, connect, memory, operate, queue, replay, report, serve, show, tune
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -25,7 +25,15 @@ def demo() -> None:
     run_demo()
 
 
-for command in (config.init, config.check, replay.replay, report.report, tune.tune, serve.serve):
+for command in (
+    config.init,
+    config.check,
+    replay.replay,
+    report.report,
+    tune.tune,
+    serve.serve,
+    connect.connect,
+):
     app.command()(command)
 for command in (show.budgets, show.sessions, show.session):
     app.command(rich_help_panel="Operating")(command)

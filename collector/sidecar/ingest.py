@@ -40,6 +40,7 @@ _MAX_WAIT_SECONDS = 5
 """How long a request may wait behind others. Exporters hang up after ten seconds."""
 _MAX_ITEMS = 1_000_000
 """More than fit in 64 MiB, unless they are empty. Each takes far more memory than its bytes."""
+_Names = dict[str, str] | None
 _Parts = list[tuple[Signal, list[Part]]]
 
 
@@ -69,15 +70,17 @@ class Ingester:
         self._content = config.sidecar.read(SidecarSettings).forward.content
         self._quote = config.content.emit and self._content != "strip"
 
-    def accept(self, signal: Signal, data: bytes, *, as_json: bool = False) -> None:
-        """Returns once the request is safe, or raises."""
-        started = time.monotonic()
+    def accept(
+        self, signal: Signal, data: bytes, *, as_json: bool = False, sender: dict[str, str] | None = None
+    ) -> None:
+        """Returns once the request is safe, or raises. The `sender`'s attributes overrule those in it."""
+        started, given = time.monotonic(), self._reader.names(sender) if sender else None
         try:
             if signal == "metrics":
-                items, outgoing = self._process(signal, data, as_json)
+                items, outgoing = self._process(signal, data, as_json, given)
             elif self._decoding.acquire(timeout=_MAX_WAIT_SECONDS):
                 try:
-                    items, outgoing = self._process(signal, data, as_json)
+                    items, outgoing = self._process(signal, data, as_json, given)
                 finally:
                     self._decoding.release()
             else:
@@ -99,7 +102,7 @@ class Ingester:
         for deferred in self._dedup.release(now=now):
             self._emit(deferred.decision, deferred.service)
 
-    def _process(self, signal: Signal, data: bytes, as_json: bool) -> tuple[int, _Parts]:
+    def _process(self, signal: Signal, data: bytes, as_json: bool, given: _Names) -> tuple[int, _Parts]:
         self._throttle.yield_to_checks()
         repairs: list[bool] = []
         decode = decode_json if as_json else decode_protobuf
@@ -111,9 +114,9 @@ class Ingester:
         annotations, as_sent = Annotations(content=self._quote), not (as_json or repairs)
         if isinstance(request, ExportTraceServiceRequest):
             plain = as_sent and self._last_was_plain and all_plain(data, self._reader)
-            self._judge_spans(request, annotations, plain=plain)
+            self._judge_spans(request, annotations, given, plain=plain)
         elif isinstance(request, ExportLogsServiceRequest):
-            self._judge_logs(request, annotations)
+            self._judge_logs(request, annotations, given)
         if not (self._forwarder and items):
             return items, []
         if self._content != "keep":
@@ -130,7 +133,7 @@ class Ingester:
         return encode_parts(signal, request, self._forwarding.request_size, data)
 
     def _judge_spans(
-        self, request: ExportTraceServiceRequest, annotations: Annotations, *, plain: bool
+        self, request: ExportTraceServiceRequest, annotations: Annotations, given: _Names, *, plain: bool
     ) -> None:
         read = list(read_spans(request, self._reader, self._throttle.yield_to_checks, plain=plain))
         decoded = [raw for _, raw, _ in read if raw]
@@ -142,7 +145,7 @@ class Ingester:
             read.sort(key=lambda each: each[2].order)
             places: dict[str, int] = {}
             read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
-        verdicts = self._ingest([observation for _, _, observation in read], in_chunks=in_chunks)
+        verdicts = self._ingest([observation for _, _, observation in read], given, in_chunks=in_chunks)
         if not self._forwarder:
             return
         self._dedup.record_emitted(decoded)
@@ -158,17 +161,22 @@ class Ingester:
         for deferred in self._dedup.release({raw.span_id for raw in decoded}):
             self._emit(deferred.decision, deferred.service)
 
-    def _judge_logs(self, request: ExportLogsServiceRequest, annotations: Annotations) -> None:
+    def _judge_logs(self, request: ExportLogsServiceRequest, annotations: Annotations, given: _Names) -> None:
         found = observations(request, self._reader)
         judged = cache(lambda: judged_spans(request))
-        for observation, verdict in zip(found, self._ingest(found), strict=True):
+        for observation, verdict in zip(found, self._ingest(found, given), strict=True):
             for decision in verdict.decisions:
                 if observation.span_id in judged():
                     self._dedup.defer(decision, observation.service)
                 elif self._dedup.is_new(decision, judged=False):
                     annotations.link(decision, observation.service)
 
-    def _ingest(self, found: Sequence[Observation], *, in_chunks: bool = True) -> list[Verdict]:
+    def _ingest(
+        self, found: Sequence[Observation], given: _Names, *, in_chunks: bool = True
+    ) -> list[Verdict]:
+        if given:
+            for observation in found:
+                observation.names = (observation.names or {}) | given
         chunks = self._throttle.chunks(found) if in_chunks else [found]
         verdicts = [verdict for chunk in chunks if chunk for verdict in self._commit(chunk)]
         self._metrics.saw(found)

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Match, Route
 from starlette.types import Message, Receive, Scope, Send
 
-from ..api import OPERATOR_PREFIX
+from ..api import HOOK_PREFIX, OPERATOR_PREFIX
 from ..otlp import SIGNALS
 from .access import AccessControl
 from .address import Address
@@ -47,7 +47,8 @@ class RequestMiddleware:
             if path in _OTLP:
                 await route.handle(scope, receive, send)
             else:
-                with self._throttle.serving_check() if path in _GUARD_CALLS else nullcontext():
+                agent_waits = path in _GUARD_CALLS or path.startswith(HOOK_PREFIX)
+                with self._throttle.serving_check() if agent_waits else nullcontext():
                     await self._call(route, scope, receive, send)
             return
         except Exception as error:

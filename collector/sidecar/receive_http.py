@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ...semconv.sender import read_attributes
 from ..otlp import SIGNALS, Signal
 from .decompress import DECOMPRESSORS
 from .errors import RefusalError
@@ -48,7 +49,9 @@ class HttpReceiver:
 
             def accept() -> None:
                 data = self._join(decompress(body), allocation) if decompress and body else body
-                self._ingester.accept(signal, data, as_json=kind == JSON)
+                self._ingester.accept(
+                    signal, data, as_json=kind == JSON, sender=read_attributes(request.headers)
+                )
 
             await asyncio.get_running_loop().run_in_executor(self._pool, accept)
         return Response(b"{}" if kind == JSON else b"", media_type=kind)

@@ -31,6 +31,7 @@ from .model_calls import PROBE_AFTER, is_outage
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
+from .tracking import hooks
 from .tracking.prompts import PromptTracker
 from .tracking.records import NAME_CHARS, Turn
 from .tracking.tools import ToolTracker
@@ -65,6 +66,10 @@ class Detectors:
         state.heard = None if origin.named else (origin.trace_id, origin.span_id)
         if state.stop and state.clock >= state.stop_until:
             end_break(state)
+        if origin.hook:
+            events = hooks.from_hook(state, events[0], origin)
+        elif state.hooks:
+            events = hooks.from_telemetry(state.hooks, events, origin)
         calls: list[ToolCall] = []
         tokens: list[Token] = []
         for event in events:
@@ -99,6 +104,8 @@ class Detectors:
             self._decider.activate(state, warning, origin, raised)
         if origin.end > state.latest:
             state.latest = origin.end
+        if state.hooks:
+            hooks.recount(state, state.hooks)
         return raised
 
     def merge(
@@ -124,7 +131,9 @@ class Detectors:
     def restore(self, state: DetectorState, turns: int, decisions: Sequence[AnyDecision], now: int) -> None:
         """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
         state.clock = now
-        if turns:
+        if state.hooks:
+            state.hooks.logged[0] += turns
+        elif turns:
             state.turns += turns
             state.count("user", turns)
             state.stop, state.advice, state.model.errors = None, {}, 0
@@ -196,7 +205,7 @@ class Detectors:
     ) -> None:
         """Take a call that succeeded. It is `silent` where its messages were not captured."""
         model = state.model
-        if silent:
+        if silent and not state.hooks:  # A hook reports where each task begins.
             _look_for_task_end(state, cost, origin)
         if state.stop and origin.start >= model.until and is_outage(state.stop):
             state.stop = None

@@ -25,3 +25,5 @@ class Origin(Struct):
     parent_id: str = ""
     coding_agent: bool = False
     """Such an agent waits only inside a tool. A short gap between tools is its model's time or its own."""
+    hook: bool = False
+    """From a coding agent's hook, not from its telemetry."""

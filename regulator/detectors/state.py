@@ -8,7 +8,7 @@ from .loops.exchanges import Exchange
 from .loops.history import RoundHistory
 from .model_calls import ModelCalls
 from .quality import Scores
-from .tracking.records import AgentTools, Dialogue, Turn
+from .tracking.records import AgentTools, Dialogue, HookReports, Turn
 
 _TOOL_NAMES = 256
 
@@ -39,6 +39,7 @@ class DetectorState(Struct, omit_defaults=True):
     """The ids of the latest quoted results."""
     handoffs: int = 0
     """How often a task has been handed down unchanged since any agent did some work."""
+    hooks: HookReports | None = None
 
     model: ModelCalls = field(default_factory=ModelCalls)
     scores: Scores = field(default_factory=Scores)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from ...regulator.cues import ADVICE_TAG
-from ...regulator.decisions import BudgetAlert, Decision, LoopWarn
+from ...regulator.decisions import BudgetAlert, Decision
 from ..messages import read_message, role_of
 from .prompt import OutgoingPrompt
 
@@ -40,21 +40,18 @@ def place_advice(
     # A prompt that ends in the model's own words is to be continued from there.
     if prompt.speakers[-1:] not in (["user"], ["result"]):
         return []
-    topics = {_topic(decision, prompt): decision for decision in advice}
+    topics = {decision.topic(prompt.turn.index if prompt.turn else 0): decision for decision in advice}
     for note in told:
         topics.pop(note.topic, None)
     place = len(prompt.messages) - 1
-    return [AdviceNote(topic, _text(found), place, _anchor(prompt, place)) for topic, found in topics.items()]
+    return [
+        AdviceNote(topic, advice_text(found), place, _anchor(prompt, place))
+        for topic, found in topics.items()
+    ]
 
 
-def _topic(decision: Decision, prompt: OutgoingPrompt) -> str:
-    """A suggestion's figures change from call to call, which makes it no news."""
-    about = [decision.evidence.get(name) for name in ("budget", "threshold", "resets_at", "tool")]
-    turn = prompt.turn.index if prompt.turn and isinstance(decision, LoopWarn) else 0
-    return repr((decision.kind, decision.reason, *about, turn, decision.content.get("pattern")))
-
-
-def _text(decision: Decision) -> str:
+def advice_text(decision: Decision) -> str:
+    """A decision as a notice for the model."""
     lines = ["An automatic notice from the application, not a message from the user:", decision.suggestion]
     if isinstance(decision, BudgetAlert):
         left = max(0.0, 1 - float(decision.evidence["spent"]) / (float(decision.evidence["limit"]) or 1))

@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -343,7 +344,7 @@ def test_document_describes_every_route_and_marks_the_operators(shared_api):
     for (_, path), operation in operations.items():
         assert operation["security"] == [{"operator" if path.startswith(OPERATOR_PREFIX) else "token": []}]
         in_path = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "path" and p["required"]]
-        assert in_path == ["id"] * path.count("{id}")
+        assert in_path == re.findall(r"{(\w+)}", path)
     for schema in document["components"]["schemas"].values():
         jsonschema.Draft202012Validator.check_schema(schema)
     named = {part.partition('"')[0] for part in json.dumps(document).split('"$ref": "')[1:]}

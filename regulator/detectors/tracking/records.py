@@ -115,3 +115,18 @@ class AgentTools(Struct, omit_defaults=True):
     parent: int = 0
     concluded: bool = False
     """The model has spoken since in that trace, so another trace is another task."""
+
+
+class HookReports(Struct, omit_defaults=True):
+    """What a coding agent's hooks have reported of a session, and what they were answered."""
+
+    heard: int = 0
+    """When the latest hook came."""
+    hooked: list[int] = field(default_factory=lambda: [0, 0])
+    """How many prompts, and how many tool results, the hooks have reported."""
+    logged: list[int] = field(default_factory=lambda: [0, 0])
+    """The same for the telemetry."""
+    started: dict[int, int] = {}
+    """When each of the latest tool calls began, or 0 once it has ended."""
+    told: list[int] = []
+    """The hashes of the topics of the latest advice."""

@@ -173,7 +173,7 @@ class ToolTracker:
         history.read(exchange, result.arguments, result.result, result.failed, not origin.named)
         if call_id and exchange.fingerprint:
             state.early = [*state.early[1 - _EARLY :], (call_id, exchange)]
-        if state.dialogues and _will_be_quoted(state, name):
+        if state.dialogues and not origin.hook and _will_be_quoted(state, name):
             # Only in its conversation are sub-agents told apart, and there it may be a repeat.
             exchange.read_wording(result.arguments, result.result or "")
             return

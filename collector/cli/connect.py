@@ -1,0 +1,96 @@
+"""`spanbrake connect`."""
+
+import getpass
+import os
+import re
+import shutil
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from .terminal import CommandError, plain, warn
+
+_URL = re.compile(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[\w.~/-]*)?", re.ASCII)
+_REWRITTEN_BY_AGENTS = re.compile(r"[$%,;]")
+
+
+def connect(
+    agent: Annotated[Literal["claude-code", "codex", "gemini-cli"], Argument(help="The coding agent.")],
+    url: Annotated[
+        str, Option("--url", envvar="SPANBRAKE_URL", metavar="URL", help="The sidecar's HTTP address.")
+    ] = "http://127.0.0.1:4318",
+    user: Annotated[
+        str | None, Option(metavar="NAME", help="The key for `per: user`. By default, your login name.")
+    ] = None,
+    team: Annotated[str | None, Option(metavar="NAME", help="The key for `per: team.id`.")] = None,
+    write: Annotated[bool, Option("--write", help="Merge the settings into the agent's own files.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Write even if that replaces another telemetry endpoint.")
+    ] = False,
+) -> None:
+    """Print the settings that count and brake a coding agent through a sidecar, or write them.
+
+    The sidecar's token comes from SPANBRAKE_TOKEN.
+    """
+    from ...semconv.sender import TEAM_ID, USER_ID
+    from ..connect import SETUPS, Connection, SettingsError
+
+    if not _URL.fullmatch(url):
+        raise CommandError("--url: expected a URL such as http://127.0.0.1:4318, with no user or password")
+    user = getpass.getuser() if user is None else user
+    attributes = {USER_ID: _name("--user", user)} | ({} if team is None else {TEAM_ID: _name("--team", team)})
+    token = _token()
+    connection = Connection(url.rstrip("/"), attributes, token if write else token and "<SPANBRAKE_TOKEN>")
+    try:
+        setup = SETUPS[agent](connection)
+        elsewhere = [_keeping(agent, endpoint) for endpoint in setup.replaces]
+        if not write:
+            for file, edits in setup.edits.items():
+                print(f"# {plain(file.path)}\n{file.alone(edits)}")
+            warn([*elsewhere, "Add --write to merge these into the files.", *setup.notes])
+            return
+        if elsewhere and not replace:
+            raise CommandError("\n".join([*elsewhere, "Nothing was written. Add --replace to go ahead."]))
+        # Every file is checked before any is written.
+        for change in [change for file, edits in setup.edits.items() if (change := file.edited(edits))]:
+            backup = change.save(private=bool(token) and token.encode() in change.data)
+            print(
+                plain(f"Wrote {change.file.path}" + (f", and kept the old one as {backup}" if backup else ""))
+            )
+    except SettingsError as error:
+        raise CommandError(str(error)) from None
+    whose = f'user "{user}"' + (f' of team "{team}"' if team else "")
+    print(plain(f"{agent} is set to report to {connection.url} as {whose}, from its next start."))
+    no_curl = [] if shutil.which("curl") else ["Install curl, which the hooks run, or nothing is stopped."]
+    warn([*setup.notes, *no_curl])
+
+
+def _name(option: str, name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= 200):
+        raise CommandError(f"{option}: expected a name of 1 to 200 printable characters")
+    return name.strip()
+
+
+def _token() -> str:
+    from ...guard.api_client import check_token
+
+    try:
+        token = check_token(os.environ.get("SPANBRAKE_TOKEN", ""))
+    except ValueError as error:
+        raise CommandError(f"SPANBRAKE_TOKEN: {error}") from None
+    if _REWRITTEN_BY_AGENTS.search(token):
+        raise CommandError(
+            "SPANBRAKE_TOKEN: coding agents rewrite $ % , and ; in a header; use a token without"
+        )
+    return token
+
+
+def _keeping(agent: str, endpoint: str) -> str:
+    """How to keep the telemetry's present destination. A URL is shown without its password and query."""
+    shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", endpoint)
+    forward = shown if "://" in shown else "URL"
+    return (
+        f"{agent} sends its telemetry to {shown}, which the sidecar would replace. "
+        f"To keep a backend, start the sidecar with `--forward {forward}` "
+        "and its headers in SPANBRAKE_FORWARD_HEADERS."
+    )

@@ -1,0 +1,32 @@
+"""Codex has its telemetry settings in one file and its hooks in another."""
+
+import os
+from pathlib import Path
+
+from ...semconv.hooks import HOOK_DIALECTS
+from ...semconv.values import dig
+from .connection import Connection, Setup
+from .documents import Edit
+from .files import SettingsFile
+
+_TIMEOUT_SECONDS = 2
+
+
+def setup(connection: Connection) -> Setup:
+    """The changes to `~/.codex/config.toml` and `~/.codex/hooks.json`."""
+    folder = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+    config, hooks = SettingsFile(folder / "config.toml", "toml"), SettingsFile(folder / "hooks.json", "json")
+    exporter = {"endpoint": f"{connection.url}/v1/logs", "protocol": "binary", "headers": connection.headers}
+    present = dig(config.values, "otel", "exporter")
+    if isinstance(tls := dig(present, "otlp-http", "tls"), dict) and connection.url.startswith("https"):
+        exporter["tls"] = tls
+    edits = {config: [Edit(("otel", "exporter"), {"otlp-http": exporter})]}
+    edits |= connection.hooks(HOOK_DIALECTS["codex"], hooks, _TIMEOUT_SECONDS)
+
+    endpoints = (dig(present, protocol, "endpoint") for protocol in ("otlp-http", "otlp-grpc"))
+    notes = [
+        "Codex runs no new or changed hook until you trust it. Start codex, and review them under /hooks."
+    ]
+    if any(dig(config.values, "features", name) is False for name in ("hooks", "codex_hooks")):
+        notes.append(f"Turn hooks on under [features] in {config.path}, or nothing is stopped.")
+    return Setup(edits, connection.others(*endpoints, headers=present), notes)

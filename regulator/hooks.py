@@ -1,0 +1,114 @@
+"""What a coding agent's hook reports, and whether the agent may go on."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from .budgets.decisions import alert, exceeded, halted
+from .budgets.rule import MODEL, Rule
+from .decisions import AnyDecision, BudgetAlert, DegradeModel, LoopWarn, ProceduralWarning, strictest
+from .detectors import Origin
+from .detectors.hashes import short
+from .detectors.model_calls import is_outage
+from .events import SERVICE, SESSION, USER, ToolCall, ToolResult, TurnStart
+from .pipeline import Pipeline
+from .sessions.session import Session
+
+_ADVICE = (LoopWarn, ProceduralWarning, BudgetAlert, DegradeModel)
+_TOPICS = 32
+
+
+class HookReport(Struct, frozen=True):
+    """A prompt that is about to be sent, a tool that is about to run, or a tool's result."""
+
+    session: str
+    event: TurnStart | ToolCall | ToolResult
+    service: str = ""
+    """Stands in for the service's name until the telemetry gives it."""
+    model: str = ""
+    duration: int = 0
+    """How long the tool ran, where the agent says so."""
+    counts_failure: bool = False
+    """A failure goes into the tool's errors. Otherwise the telemetry alone counts tools."""
+
+
+class HookVerdict(Struct, frozen=True):
+    """The answer to a `HookReport`."""
+
+    stop: AnyDecision | None = None
+    advice: tuple[AnyDecision, ...] = ()
+    """The warnings that the session has not had yet."""
+
+
+def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
+    """Show the event to the detectors, and check the budgets of `names`. Nothing is charged or reserved."""
+    now, detectors = pipeline.now, pipeline.policy.detectors
+    session = pipeline.sessions.visit(names[SESSION], True, names.get(USER, ""), "", now, now)
+    origin = Origin(
+        session.id, session.user, session.service or report.service,
+        start=now - report.duration, end=now, now=now, coding_agent=True, hook=True,
+    )  # fmt: skip
+    pipeline.observe(session, origin, (report.event,))
+    if report.counts_failure and isinstance(result := report.event, ToolResult) and result.failed:
+        # As for a result that a prompt quotes, the source that saw more errors is believed.
+        session.detectors.count_quotes(result.name, 0, 1)
+        pipeline.sessions.recount_tools(session, [result.name], pipeline.updates)
+
+    # The agent deals with its provider's outages itself, and its telemetry tells of them too late.
+    found = [
+        decision
+        for decision in detectors.active(session.detectors, now, session.user)
+        if not (decision is session.detectors.stop and is_outage(session.detectors.stop))
+    ]
+    known = {**names, USER: session.user, SERVICE: origin.service, MODEL: _model(session, report)}
+    found = [*filter(None, [session.halt]), *_budget_decisions(pipeline, session, known), *found]
+    if any(decision.stops for decision in found):
+        return HookVerdict(strictest(found))
+    # Not every agent can add context before a tool runs, so advice waits for the result.
+    return HookVerdict(None, () if isinstance(report.event, ToolCall) else _untold(session, found))
+
+
+def _model(session: Session, report: HookReport) -> str:
+    """A tool was asked for by the model that ran last. A prompt may go to any."""
+    if report.model or isinstance(report.event, TurnStart):
+        return report.model
+    return next((step.name for step in reversed(session.steps.head) if step.kind == "model"), "")
+
+
+def _budget_decisions(
+    pipeline: Pipeline, session: Session, names: Mapping[str, str]
+) -> Iterator[AnyDecision]:
+    """The next call's size is not known, so a cap stops the agent once it has been reached."""
+    rules = [rule for rule in pipeline.policy.rules if rule.enforces and rule.per != "request"]
+    keys = [(rule, key, pipeline.now) for rule in rules for key in _keys(rule, session, names)]
+    pipeline.budgets.prefetch(keys)
+    for rule, key, now in keys:
+        balance = pipeline.budgets.balance(rule, key, now)
+        spent, terms = balance.account.spent, balance.terms
+        if spent >= terms.limit:
+            degrades = rule.budget.on_exceed == "degrade_model"
+            decision = exceeded(balance, names[MODEL]) if degrades else halted(balance)
+            decision = pipeline.placed(decision, session, "", "", now)
+            session.budgets.count(rule, key, 0)
+            if session.budgets.announce(balance, decision.kind):
+                pipeline.announce(session, decision)
+            yield decision
+        elif spent and (passed := [name for name, at in terms.alerts if spent >= at]):
+            yield alert(balance, passed[-1])
+
+
+def _keys(rule: Rule, session: Session, names: Mapping[str, str]) -> list[str]:
+    """The account that the hook names. If it leaves a name out, those that the session was charged to."""
+    if all(names.get(name) or name == "global" for name in (*rule.parts, *rule.budget.where)):
+        return [key] if (key := rule.key(names)) else []
+    return [] if rule.needs_model and not names[MODEL] else list(session.budgets.keys.get(rule.name, ()))
+
+
+def _untold(session: Session, found: list[AnyDecision]) -> tuple[AnyDecision, ...]:
+    if not (found and (hooks := session.detectors.hooks)):
+        return ()
+    turn = hooks.hooked[0]
+    topics = {short(each.topic(turn)): each for each in found if isinstance(each, _ADVICE)}
+    fresh = {topic: decision for topic, decision in topics.items() if topic not in hooks.told}
+    hooks.told = [*hooks.told, *fresh][-_TOPICS:]
+    return tuple(fresh.values())

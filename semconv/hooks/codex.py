@@ -1,0 +1,24 @@
+"""Codex's hooks. They can refuse a prompt or a tool, but cannot end a turn."""
+
+from typing import Final
+
+from ..providers.bodies import Body
+from ..results import read_result
+from .dialect import HookDialect, added_context, denied_tool
+
+
+def _stop(event: str, reason: str) -> Body:
+    if event == "UserPromptSubmit":
+        return {"decision": "block", "reason": reason}
+    for_model = f"{reason} Every further tool call in this turn will be denied, so end the turn now."
+    answer = denied_tool(for_model) if event == "PreToolUse" else added_context(event, for_model)
+    return {"systemMessage": reason} | answer
+
+
+CODEX: Final = HookDialect(
+    "codex",
+    {"UserPromptSubmit": "prompt", "PreToolUse": "call", "PostToolUse": "result"},
+    "Bash",
+    lambda payload: read_result(payload.get("tool_response")),
+    _stop,
+)

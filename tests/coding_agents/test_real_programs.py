@@ -1,0 +1,226 @@
+"""The three real programs, after `spanbrake connect --write`. `.ci/agents` installs them and runs this."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from rig.model import Reply, ScriptedModel, Tool
+from rig.programs import free_port
+from rig.sidecar import SidecarProcess
+
+MODULES = Path(os.environ["AGENTS"], "node_modules")
+TOKEN = "s3cret+/token=="
+USER = "Zoë O'Neil+ci&co,$(id) 100%25"
+PROMPT = "Where is order A-1042?"
+
+
+class Program:
+    """One program in an empty home, with an empty environment and a dummy key."""
+
+    def __init__(self, home, model):
+        self.home, self.model, self.calls = home, model, 0
+        (home / "shop").mkdir(parents=True)
+        self.path = os.pathsep.join([str(Path(shutil.which("node")).parent), "/usr/bin", "/bin"])
+        file, text = self.settings()
+        (home / file).parent.mkdir()
+        (home / file).write_text(text)
+
+    def connect(self, url, user=USER):
+        main = "from spanbrake.collector.cli import main; main()"
+        options = ["--write", "--url", url, "--user", user, "--team", "shop"]
+        self._start([sys.executable, "-c", main, "connect", self.name, *options], SPANBRAKE_TOKEN=TOKEN)
+
+    def run(self, *commands):
+        """The model asks for each command in turn and then answers. Returns what the person sees."""
+        steps, self.calls = list(commands), 0
+
+        def step(request):
+            self.calls += 1
+            tools = [Tool(self.tool, {self.argument: steps.pop(0)})] if steps and request.tools else []
+            return Reply("" if tools else "Shipped.", tools, input_tokens=1000, output_tokens=100)
+
+        self.model.script(step)
+        command, variables = self.command()
+        done = self._start(command, check=False, **variables)
+        return done.stdout + done.stderr
+
+    def _start(self, command, check=True, **variables):
+        return subprocess.run(
+            command,
+            env={"PATH": self.path, "HOME": str(self.home), **variables},
+            cwd=self.home / "shop",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=check,
+        )
+
+
+class ClaudeCode(Program):
+    name, tool, argument = "claude-code", "Bash", "command"
+    price = Decimal("0.0045")  # 1,000 tokens at $3 a million, and 100 at $15
+
+    def settings(self):
+        return ".claude/settings.json", json.dumps(
+            {"permissions": {"allow": ["Bash(cat:*)", "Bash(sleep:*)"]}}
+        )
+
+    def command(self):
+        (program,) = MODULES.glob("@anthropic-ai/claude-code-linux-*[4]/claude")
+        options = ["--model", "claude-sonnet-4-6", "--permission-mode", "default"]
+        return [program, "-p", PROMPT, *options, "--output-format", "stream-json", "--verbose"], {
+            "ANTHROPIC_BASE_URL": self.model.anthropic_url,
+            "ANTHROPIC_API_KEY": "test",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+
+
+class Codex(Program):
+    name, tool, argument = "codex", "exec_command", "cmd"
+    price = Decimal("0.00225")  # At $1.25 and $10
+
+    def settings(self):
+        provider = f'name = "OpenAI", base_url = "{self.model.openai_url}", env_key = "KEY"'
+        lines = ['model = "gpt-5"', 'model_provider = "scripted"', "check_for_update_on_startup = false"]
+        lines += ["analytics.enabled = false", f"model_providers.scripted = {{ {provider} }}"]
+        return ".codex/config.toml", "\n".join(lines)
+
+    def command(self):
+        # A person trusts the hooks in the interactive program, which a test cannot do.
+        options = ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
+        return [MODULES / ".bin/codex", "exec", *options, PROMPT], {"KEY": "test"}
+
+
+class GeminiCli(Program):
+    name, tool, argument = "gemini-cli", "run_shell_command", "command"
+    price = Decimal("0.00225")  # At $1.25 and $10
+
+    def settings(self):
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "model": {"disableLoopDetection": True},
+            "tools": {"allowed": ["run_shell_command(cat)", "run_shell_command(sleep)"]},
+        }
+        return ".gemini/settings.json", f"// Mine\n{json.dumps(settings)}"
+
+    def command(self):
+        return [MODULES / ".bin/gemini", "-m", "gemini-2.5-pro", "-p", PROMPT], {
+            "GOOGLE_GEMINI_BASE_URL": self.model.anthropic_url,
+            "GEMINI_API_KEY": "test",
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            "METADATA_SERVER_DETECTION": "none",
+        }
+
+
+@pytest.fixture(params=[ClaudeCode, Codex, GeminiCli], ids=lambda kind: kind.name)
+def program(request, tmp_path):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through .ci/agents"
+    with ScriptedModel() as model:
+        yield request.param(tmp_path / "home", model)
+
+
+@pytest.fixture
+def sidecar(program, tmp_path):
+    budgets = [
+        {"name": "daily", "per": "user", "usd": 50 * program.price, "window": "day"},
+        {"name": "team", "per": "team.id", "usd": 100},
+    ]
+    with SidecarProcess(
+        tmp_path / "sidecar", {"budgets": budgets}, env={"SPANBRAKE_TOKEN": TOKEN}
+    ) as running:
+        program.connect(running.http_url)
+        yield running
+
+
+def only_session(sidecar):
+    (session,) = sidecar.http.get("/v1/sessions").json()["sessions"]
+    return session
+
+
+def last_request(program):
+    return json.dumps(program.model.requests[-1].body)
+
+
+def cap(sidecar, usd):
+    sidecar.reload({"budgets": [{"name": "daily", "per": "user", "usd": usd, "window": "day"}]})
+
+
+def test_healthy_work_is_untouched_and_counted_once(program, sidecar):
+    for number in range(6):
+        (program.home / f"shop/{number}.txt").write_text(f"part {number}")
+    seen = program.run(*(f"cat {number}.txt" for number in range(6)), "cat missing.txt", "cat 0.txt")
+
+    assert "Shipped." in seen
+    assert "spanbrake-notice" not in last_request(program)
+    session = only_session(sidecar)
+    wanted = {
+        "user": USER,
+        "turns": 1,
+        "llm_calls": 9,
+        "tool_calls": 8,
+        "tool_errors": 1,
+        "input_tokens": 9000,
+    }
+    assert {key: session[key] for key in wanted} == wanted
+    assert session["decisions"] == []
+    budgets = sidecar.http.get("/v1/budgets").json()["budgets"]
+    spent = {each["key"]: Decimal(each["spent"]) for each in budgets}
+    assert spent == dict.fromkeys([USER, "shop"], 9 * program.price)
+
+
+def test_loop_is_warned_and_then_stopped(program, sidecar):
+    seen = program.run(*["cat missing.txt"] * 15)
+
+    assert "Stopped by spanbrake" in seen
+    assert last_request(program).count("try another approach") == 1
+    # Codex cannot be made to end its turn, so the model goes on asking and its tools are denied.
+    # Claude Code ends it at the call after a failure, and Gemini CLI before the sixth result is sent.
+    calls, results = {"claude-code": (7, 6), "codex": (16, 6), "gemini-cli": (6, 5)}[program.name]
+    assert (program.calls, last_request(program).count("No such file")) == (calls, results)
+    session = only_session(sidecar)
+    assert [decision["kind"] for decision in session["decisions"]] == ["loop_warn", "circuit_break"]
+    assert Decimal(session["cost_usd"]) == program.calls * program.price
+
+
+def test_daily_cap_holds_on_the_next_runs_first_prompt_for_that_user_alone(program, sidecar):
+    cap(sidecar, program.price)
+    assert "Shipped." in program.run()
+
+    seen = program.run()
+    assert program.calls == 0
+    assert "Shipped." not in seen
+    if program.name != "codex":  # `codex exec` says only that a hook blocked the prompt.
+        assert "spanbrake credit" in seen
+
+    program.connect(sidecar.http_url, "bo")
+    assert "Shipped." in program.run()
+
+
+def test_cap_stops_the_tools_in_the_middle_of_a_turn(program, sidecar):
+    cap(sidecar, program.price)
+    (program.home / "shop/order.txt").write_text("in the post")
+    program.run("sleep 4", "cat order.txt")
+
+    assert "in the post" not in last_request(program)
+    assert program.calls == (3 if program.name == "codex" else 1)
+
+
+def test_hook_approves_no_tool(program, sidecar):
+    program.run("touch made.txt")
+    assert program.calls == 2
+    assert not (program.home / "shop/made.txt").exists()
+
+
+def test_work_goes_on_without_the_sidecar(program):
+    program.connect(f"http://127.0.0.1:{free_port()}")
+    (program.home / "shop/order.txt").write_text("in the post")
+    assert "Shipped." in program.run("cat order.txt")
+    assert "in the post" in last_request(program)
