@@ -134,7 +134,9 @@ class Operator:
         if not session.exists:
             return False
         self._lift(session.id)
-        session.budgets.refused = {}
+        session.budgets.refused, run = {}, session.budgets.run
+        if run.alert:
+            run.alert, run.outcome = None, "capped"  # The operator has seen it, so it is not judged again.
         for rule in pipeline.policy.rules:
             keys = [session.id] if rule.per == SESSION else list(session.budgets.keys.get(rule.name, ()))
             for key in keys if SESSION in rule.parts else ():

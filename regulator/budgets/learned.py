@@ -1,7 +1,7 @@
 """Limits that are learned from an agent's own runs: an alert by default, and a cap where a budget asks.
 
 A charge only adds to its session's size. The agent's sample is read and changed when a session starts, and
-each time that it has grown by a quarter.
+at most each time that it has grown by a quarter.
 """
 
 import math
@@ -22,6 +22,7 @@ from .session_budgets import RunSize, SessionBudgets
 from .spending import Budgets
 
 _MILLISECOND = 10**6
+_NEVER = 10**18
 _ALERTS: Final[tuple[tuple[Unit, float, float], ...]] = (("calls", 0.95, 1), ("tokens", 0.98, 3))
 """Each unit, its quantile, and its multiple of the config's factor. Tokens vary far more than calls."""
 
@@ -82,9 +83,15 @@ class LearnedLimits:
         if self._rules:
             self._apply_caps(charge, run)
         settings = self._settings
-        if run.calls < settings.min_calls or run.alert or not settings.enabled:
-            return None
-        return self._alert(run)
+        too_small = run.calls < settings.min_calls
+        alert = None if too_small or run.alert or not settings.enabled else self._alert(run)
+        if not (run.key or self._rules or run.alert or alert):
+            # A run outside the sample need not be looked at again until it could raise the alert.
+            if too_small:
+                run.review_at = (_NEVER, _NEVER, settings.min_calls - 1)
+            elif "tokens" in run.limits:
+                run.review_at = (_NEVER, run.limits["tokens"], run.limits["calls"])
+        return alert
 
     def _alert(self, run: RunSize) -> BudgetAlert | None:
         settings = self._settings
@@ -102,8 +109,8 @@ class LearnedLimits:
                 service, agent = split_key(run.agent)
                 return BudgetAlert(
                     LEARNED_LIMIT,
-                    f"This session has used {spent:,} {unit}, over {factor:g} times as many as {quantile:.0%}"
-                    " of this agent's recent runs. Check that it is getting somewhere.",
+                    f"This session has used {spent:,} {unit}, over {factor:g} times the {quantile * 100:g}th "
+                    "percentile of this agent's recent runs. Check that it is getting somewhere.",
                     {"per": SESSION, "unit": unit, "limit": limit, "spent": spent, "quantile": quantile}
                     | {name: value for name, value in (("service", service), ("agent", agent)) if value},
                 )

@@ -110,6 +110,19 @@ def test_alert_gives_the_model_no_advice_and_refuses_nothing(regulate, clock):
     assert (made, admission.decision.reason, admission.advice) == (30, "learned_limit_passed", ())
 
 
+def test_reset_ends_the_alert_for_good(regulate, clock):
+    usual_runs(regulator := regulate(), clock)
+    alerts(regulator, clock, 20), regulator.reset("s")
+    assert (len(alerts(regulator, clock, 100)), regulator.decide("s").kind) == (1, "continue")
+
+
+@pytest.mark.parametrize(("calls", "tokens", "spent"), [(30, 1000, 16), (12, 50_000, 500_000)])
+def test_run_that_a_busy_agents_sample_leaves_out_is_judged_too(regulate, clock, calls, tokens, spent):
+    usual_runs(regulator := regulate(), clock, MOST_RUNS)
+    alerts(regulator, clock, 1, "the one that is admitted")
+    assert [alert["spent"] for alert in alerts(regulator, clock, calls, tokens=tokens)] == [spent]
+
+
 def test_budget_halts_at_the_learned_quantile_whatever_a_call_might_cost(regulate, clock, url):
     regulator = regulate({"name": "runaway", "usd": 100, "learned": 0.9}, store=url)
     usual_runs(regulator, clock)
