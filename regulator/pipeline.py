@@ -185,7 +185,7 @@ class Pipeline:
         """Pass one signed charge to its session, its budgets, the history and subscribers."""
         if session is None or session.id != charge.session:
             session = self.sessions.charged_by(charge)
-        if not isinstance(charge, CostUpdate):
+        if type(charge) is not CostUpdate:
             self.sessions.add_tools(session, charge, self.updates)
             return []
         if session.break_at and first and session.break_at <= charge.time and self.confirm_break(session):

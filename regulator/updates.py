@@ -1,7 +1,7 @@
 """What subscribers hear, once the store has committed it."""
 
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, final
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from .events import AGENT, SECOND, SESSION, USER, Usage
 from .money import to_usd
 
 
+@final
 class CostUpdate(Struct, frozen=True, array_like=True, gc=False):
     """A charge for a model call, or with `sign` -1 the withdrawal of one that was corrected or moved."""
 

@@ -82,12 +82,13 @@ def read_call(
             gaps.append("no_cache_figures")
 
     observation.gaps = gaps
+    # With over 15 keywords, Python would build a dict for each call.
     observation.cost = Cost(
-        model=fields.model,
-        usage=usage,
-        provider=fields.provider,
-        request_model=fields.request_model,
-        response_id=response_id,
+        fields.model,
+        usage,
+        fields.provider,
+        fields.request_model,
+        response_id,
         operation=operation,
         firsthand=dialect.firsthand and operation != "agent",
         error=fields.error,

@@ -14,7 +14,7 @@ from .standard_messages import StandardMessage, decode_standard
 from .values import dig, is_list, is_map, parse
 
 
-class Prompt(Struct):
+class Prompt(Struct, gc=False):
     """A prompt's messages, of which only the user's and the last few are ever read."""
 
     items: list[Any] = []

@@ -12,7 +12,7 @@ from xxhash import xxh3_128_hexdigest
 Attributes = Mapping[str, Any]
 
 
-class RawSpan(Struct):
+class RawSpan(Struct, gc=False):
     """A span. Each event is its name and its attributes."""
 
     trace_id: str

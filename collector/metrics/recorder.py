@@ -93,12 +93,15 @@ class Metrics:
         """Count what was read, and its faults and gaps."""
         # The observations themselves are not kept, as they hold the text of prompts.
         for observation in observations:
-            self._dialects.append(observation.dialect)
-            self._gaps += observation.gaps
-            self._faults += observation.faults
+            if observation.dialect:
+                self._dialects.append(observation.dialect)
+            if observation.gaps:
+                self._gaps += observation.gaps
+            if observation.faults:
+                self._faults += observation.faults
             if observation.unread:
                 self.count(m.UNREAD, scope=observation.scope)
-        if len(self._dialects) >= BATCH:
+        if len(self._dialects) + len(self._faults) >= BATCH:
             self._aggregate_unless_busy()
 
     def flush(self) -> None:
@@ -188,7 +191,7 @@ class Metrics:
 
     def _aggregate(self) -> None:
         for metric, names in ((m.READ, self._dialects), (m.GAPS, self._gaps), (m.MALFORMED, self._faults)):
-            for name, times in Counter(filter(None, _drain(names))).items():
+            for name, times in Counter(_drain(names)).items():
                 self._counters[metric].add((name,), times)
         updates = _drain(self._updates)
         charges = [update for update in updates if type(update) is CostUpdate]

@@ -81,7 +81,7 @@ class Budgets:
     def keys_charged(self, charges: Iterable[object]) -> Iterator[tuple[Rule, str, int]]:
         """The keys that these charges will go to, for `prefetch`."""
         for each in charges if self.rules else ():
-            if isinstance(each, CostUpdate):
+            if type(each) is CostUpdate:
                 names = call_names(each.names, each.session, each.service, each.model, each.provider)
                 yield from ((rule, key, each.time) for rule in self.rules if (key := rule.key(names)))
 

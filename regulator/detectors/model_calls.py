@@ -15,7 +15,7 @@ _SHORTEST_BACK_OFF = SECOND // 20
 """A pause this long counts too if it has grown, since some back-offs start very small."""
 
 
-class ModelCalls(Struct, omit_defaults=True):
+class ModelCalls(Struct, omit_defaults=True, gc=False):
     """How a session's latest model calls went."""
 
     until: int = 0

@@ -5,7 +5,7 @@ from msgspec import Struct
 from ..events import Cost
 
 
-class Origin(Struct):
+class Origin(Struct, gc=False):
     """The span or call that the events came from, and the session that it belongs to."""
 
     session: str

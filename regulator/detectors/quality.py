@@ -16,7 +16,7 @@ _UNIT_SCALE = Evaluator()
 _HARM = re.compile("toxic|hallucinat|bias|harm|violen|hate|risk|leak|jailbreak|injection|refusal", re.I)
 
 
-class Scores(Struct, omit_defaults=True):
+class Scores(Struct, omit_defaults=True, gc=False):
     """A session's scores, on a scale from 0 (worst) to 1 (best)."""
 
     by_evaluator: dict[str, tuple[float, list[float]]] = {}

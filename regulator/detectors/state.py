@@ -13,7 +13,7 @@ from .tracking.records import AgentTools, Dialogue, HookReports, Turn
 _TOOL_NAMES = 256
 
 
-class DetectorState(Struct, omit_defaults=True):
+class DetectorState(Struct, omit_defaults=True, gc=False):
     """One session's counts, each detector's state, and the decisions that are active."""
 
     turns: int = 0

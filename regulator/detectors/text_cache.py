@@ -18,7 +18,7 @@ _GROUNDING_CHARS = 4000
 _TOKENS = 32_768
 
 
-class CachedText(Struct):
+class CachedText(Struct, gc=False):
     """The text of one turn, one correction or one unfinished answer."""
 
     text: str = ""

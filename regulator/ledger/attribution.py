@@ -26,7 +26,8 @@ class Attribution:
             first = trace.names.get(key)
             earliest = first is None or (start, value) < (trace.named_at[key], first)
             if earliest:
-                trace.names[key], trace.named_at[key] = value, start
+                # Spans and charges share the trace's dict, so it is replaced and never changed.
+                trace.names, trace.named_at[key] = trace.names | {key: value}, start
             if first is None:
                 renamed[key] = None
                 if span.covers and span.parent and span.state == ENDED:
@@ -57,7 +58,7 @@ class Attribution:
                     SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
         if not trace.ambiguous:
             # The trace has one value for each key, and that includes what the span names.
-            span.owner = names = trace.names.copy()
+            span.owner = names = trace.names
             return names
         for key in trace.ambiguous:
             if key not in (span.names or ()) and (unended := self._nearest(trace, span, key)[1]):

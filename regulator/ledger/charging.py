@@ -38,20 +38,22 @@ class Charging:
         if span.duplicates:
             return self._update_group(span, entry)
         earlier, names = span.owner is not None, self._attribution.assign(trace, span)
-        session, first = (
-            names.get(SESSION) or trace.id,
-            span.charge.first_charged if span.charge else self.now,
-        )
+        session = names.get(SESSION) or trace.id
         charge = tool_charge = None
         if span.cost:
+            first = span.charge.first_charged if span.charge else self.now
             charge = self._call_charge(trace, span, span.cost, (), session, names, first)
         if span.tool or span.requested or span.logs:
             tool_charge = _tool_charge(span, (), session, names)
         if earlier:
             _replace_charges([(span, charge, tool_charge)], entry)
-        else:
-            span.charge, span.tool_charge = charge, tool_charge
-            entry.charges += tuple(filter(None, (tool_charge, charge)))
+            return session, names
+        if tool_charge:
+            span.tool_charge = tool_charge
+            entry.charges += (tool_charge,)
+        if charge:
+            span.charge = charge
+            entry.charges += (charge,)
         return session, names
 
     def _update_group(self, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:

@@ -3,7 +3,7 @@
 Records are stored as arrays, so a new field goes last and needs a default.
 """
 
-from typing import Final
+from typing import Final, final
 
 from msgspec import Struct
 
@@ -30,6 +30,7 @@ SpanKey = tuple[str, str]
 """A trace id and a span id."""
 
 
+@final
 class ToolCharge(Struct, frozen=True, array_like=True, gc=False):
     """What one span adds to its session's tool counts, or with `sign` -1 takes back."""
 

@@ -130,8 +130,10 @@ class Sessions:
         totals.ran += ran
         totals.failed += failed
         quoted, quoted_errors = session.detectors.quoted.get(name) or (0, 0)
-        calls = max(totals.requested, totals.ran, 0 if session.has_replies else quoted)
-        errors = max(totals.failed, quoted_errors)
+        calls = totals.ran if totals.ran > totals.requested else totals.requested
+        if quoted > calls and not session.has_replies:
+            calls = quoted
+        errors = quoted_errors if quoted_errors > totals.failed else totals.failed
         if calls != totals.calls or errors != totals.errors:
             updates.append(ToolUpdate(session.service, name, calls - totals.calls, errors - totals.errors))
             totals.calls, totals.errors = calls, errors

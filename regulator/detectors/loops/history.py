@@ -39,7 +39,7 @@ _ROUNDS = 200
 """The highest limit that a setting can give, apart from `patient_repeats`."""
 
 
-class RoundHistory(Struct, omit_defaults=True):
+class RoundHistory(Struct, omit_defaults=True, gc=False):
     """The loop detector's state for one conversation, or for one agent whose messages are not seen."""
 
     outcomes: str = ""

@@ -32,7 +32,7 @@ _UNFINISHED = re.compile(
     r"\b(?:(?<!error )(?<!while )(?:running|processing)"
     r"|pending|queued|waiting|in[ _-]?progress|yet|not[ _]ready)\b"
 )
-_SLEEPS = re.compile(r"sleep|(?<!a)wait|^await|pause|delay")
+_WAITS = re.compile(r"(?<!a)wait|^await")
 _BLOCKS = re.compile(r"poll|watch|block|follow")
 _REJECTED = re.compile(
     r"""['"`] (?:does(?: not|n't) exist|is not defined)|unknown \w+ ['"`]|syntax|unexpected"""
@@ -67,7 +67,9 @@ def finds_nothing(text: str) -> bool:
 
 def asks_to_sleep(name: str, arguments: str | None) -> bool:
     """Whether a call lets time pass on purpose."""
-    return _SLEEPS.search(f"{name} {(arguments or '')[:_STATUS_CHARS]}".lower()) is not None
+    call = f"{name} {(arguments or '')[:_STATUS_CHARS]}".lower()
+    waits = "wait" in call and _WAITS.search(call) is not None
+    return waits or "sleep" in call or "pause" in call or "delay" in call
 
 
 def is_poll(name: str, arguments: str | None, result: str) -> bool:

@@ -10,7 +10,7 @@ from ..loops.history import RoundHistory
 NAME_CHARS: Final = 128
 
 
-class Turn(Struct, array_like=True):
+class Turn(Struct, array_like=True, gc=False):
     """A user's message and what came of it. Texts are hashes."""
 
     key: int
@@ -75,7 +75,7 @@ class TextReply(Struct, array_like=True, gc=False):
     """It answered at once a message that interrupted the work, as a summary for compaction does."""
 
 
-class Dialogue(Struct, omit_defaults=True):
+class Dialogue(Struct, omit_defaults=True, gc=False):
     """One conversation with a model: the user's own, or a sub-agent's."""
 
     prompt: int = 0
@@ -107,7 +107,7 @@ class Dialogue(Struct, omit_defaults=True):
         return any(not (call.ran or call.quoted) for call in self.calls)
 
 
-class AgentTools(Struct, omit_defaults=True):
+class AgentTools(Struct, omit_defaults=True, gc=False):
     """The tool results of one agent whose messages are not seen."""
 
     history: RoundHistory = field(default_factory=RoundHistory)
