@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from sidecar import JSON, _connect, _post, _sidecar
+from sidecar import JSON, _connect, _post, running_sidecar
 
 ROUNDS = 600
 CONFIG = {"budgets": [{"name": "daily", "per": "user", "usd": 10**6, "window": "day"}]}
@@ -18,7 +18,7 @@ PROMPT = "Find out why the invoice totals of order {} are a cent short, fix it, 
 def measure(result_bytes):
     """The median milliseconds of `check`, and each kind of hook's median over that."""
     times = defaultdict(list)
-    with _sidecar(False, CONFIG) as (_, port):
+    with running_sidecar(False, CONFIG) as (_, port):
         connection = _connect(port)
 
         def timed(kind, path, payload):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,4 +108,5 @@ def _named(path: Path) -> Generator[None]:
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         cause = "save it as UTF-8" if isinstance(error, UnicodeError) else cause
+        cause = f"not valid JSON ({error})" if isinstance(error, JSONDecodeError) else cause
         raise SettingsError(f"{path}: {cause}. The file was left as it is.") from None

@@ -224,3 +224,23 @@ def test_work_goes_on_without_the_sidecar(program):
     (program.home / "shop/order.txt").write_text("in the post")
     assert "Shipped." in program.run("cat order.txt")
     assert "in the post" in last_request(program)
+
+
+@pytest.mark.parametrize("program", [ClaudeCode], indirect=True)
+def test_logs_are_counted_where_metrics_have_a_backend_and_a_key_of_their_own(program, sidecar):
+    own = {"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    own["OTEL_EXPORTER_OTLP_HEADERS"] = "authorization=Bearer theirs"
+    (program.home / ".claude/settings.json").write_text(json.dumps({"env": own}))
+    program.connect(sidecar.http_url)
+    program.run()
+    session = only_session(sidecar)
+    assert (session["user"], session["llm_calls"]) == (USER, 1)
+
+
+@pytest.mark.parametrize("program", [ClaudeCode], indirect=True)
+def test_commands_that_the_agent_runs_do_not_inherit_the_exporters_settings(program, sidecar):
+    settings = program.home / ".claude/settings.json"
+    settings.write_text(settings.read_text().replace("Bash(sleep:*)", "Bash(env)"))
+    program.run("env")
+    assert "HOME=" in last_request(program)
+    assert "OTEL_EXPORTER" not in last_request(program)
