@@ -94,12 +94,13 @@ class LearnedLimits:
         return alert
 
     def _alert(self, run: RunSize) -> BudgetAlert | None:
-        settings = self._settings
+        settings, sample = self._settings, self._samples[run.agent]
+        if "calls" not in run.limits and sample.limits_from <= run.started:
+            run.limits |= sample.limits
         for unit, quantile, multiple in _ALERTS:
             spent, factor = getattr(run, unit), settings.factor * multiple
-            if spent <= run.limits.get(unit, 0):
+            if spent <= run.limits.get(unit, -1):
                 continue
-            sample = self._samples[run.agent]
             limit = sample.limit(unit, quantile, factor, started=run.started, finished=settings.min_runs)
             # A long run can outlast the earlier ones in the sample, and then keeps the limit that it had.
             if (limit := limit or run.limits.get(unit)) is None:
@@ -114,6 +115,11 @@ class LearnedLimits:
                     {"per": SESSION, "unit": unit, "limit": limit, "spent": spent, "quantile": quantile}
                     | {name: value for name, value in (("service", service), ("agent", agent)) if value},
                 )
+        if not sample.limits:
+            sample.limits, sample.limits_from = (
+                {unit: run.limits[unit] for unit, _, _ in _ALERTS},
+                run.started,
+            )
         return None
 
     def _apply_caps(self, charge: CostUpdate, run: RunSize) -> None:

@@ -35,14 +35,18 @@ class Sample(Struct, array_like=True, gc=False):
     runs: dict[str, SampledRun] = {}
     admitted: int = 0
     """When a new run was last considered for a full sample."""
+    limits: dict[str, int] = {}
+    limits_from: int = 0
+    """The alert's `limits` for a run that began then. Later runs take them too, until a run is admitted."""
 
     def admits(self, started: int) -> bool:
         """Make room for a new run. A busy agent's sample takes only a few a minute, and so spans hours."""
         if len(self.runs) < MOST_RUNS:
+            self.limits = {}
             return True
         if abs(started - self.admitted) < _ADMIT_EVERY_MS:
             return False
-        self.admitted = started
+        self.admitted, self.limits = started, {}
         for key, run in self.runs.items():
             # Dropping runs that are still growing would leave only the short ones.
             if abs(started - run.grew) > max(QUIET_MS, run.grew - run.started):
@@ -69,7 +73,8 @@ class Sample(Struct, array_like=True, gc=False):
 def _merge(base: Sample, mine: Sample, theirs: Sample) -> Sample:
     changed = {key: run for key, run in mine.runs.items() if run != base.runs.get(key)}
     kept = {key: run for key, run in theirs.runs.items() if key in mine.runs or key not in base.runs}
-    return Sample(dict(list((kept | changed).items())[-MOST_RUNS:]), max(mine.admitted, theirs.admitted))
+    runs = dict(list((kept | changed).items())[-MOST_RUNS:])
+    return Sample(runs, max(mine.admitted, theirs.admitted))
 
 
 def _place(sample: Sample, lifetimes: Lifetimes) -> Placement:
