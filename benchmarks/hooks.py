@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from sidecar import JSON, _connect, _post, running_sidecar
+from sidecar import JSON, _connect, _cpu_seconds, _post, running_sidecar
 
 ROUNDS = 600
 CONFIG = {"budgets": [{"name": "daily", "per": "user", "usd": 10**6, "window": "day"}]}
@@ -16,18 +16,18 @@ PROMPT = "Find out why the invoice totals of order {} are a cent short, fix it, 
 
 
 def measure(result_bytes):
-    """The median milliseconds of `check`, and each kind of hook's median over that."""
-    times = defaultdict(list)
-    with running_sidecar(False, CONFIG) as (_, port):
+    times = defaultdict(lambda: defaultdict(list))
+    with running_sidecar(False, CONFIG) as (process, port):
         connection = _connect(port)
 
         def timed(kind, path, payload):
             body, headers = json.dumps(payload), {"spanbrake-attributes": "user.id=ana"}
-            started = time.perf_counter()
+            started, cpu = time.perf_counter(), _cpu_seconds(process)
             connection.request("POST", path, body, headers)
             reply = connection.getresponse()
             answer = reply.read()
-            times[kind].append(time.perf_counter() - started)
+            times["latency"][kind].append(time.perf_counter() - started)
+            times["sidecar CPU"][kind].append(_cpu_seconds(process) - cpu)
             assert reply.status == 200, answer
             return json.loads(answer)
 
@@ -46,6 +46,11 @@ def measure(result_bytes):
             line = f"total_{number} = round(price * {number}, 2)\n"
             hook("PreToolUse", number, **tool)
             hook("PostToolUse", number, **tool, tool_response={"stdout": line * (result_bytes // len(line))})
+    return {clock: _ratios(taken) for clock, taken in times.items()}
+
+
+def _ratios(times):
+    """The median milliseconds of `check`, and each kind of hook's median over that."""
     check = statistics.median(times.pop("check"))
     ratios = {kind: round(statistics.median(taken) / check, 2) for kind, taken in times.items()}
     return {"check_ms": round(check * 1000, 2), **ratios}

@@ -37,7 +37,7 @@ def connect(
 
     if not _URL.fullmatch(url):
         raise CommandError("--url: expected a URL such as http://127.0.0.1:4318, with no user or password")
-    user = getpass.getuser() if user is None else user
+    user = _login_name() if user is None else user
     attributes = {USER_ID: _name("--user", user)} | ({} if team is None else {TEAM_ID: _name("--team", team)})
     token = _token()
     connection = Connection(url.rstrip("/"), attributes, token if write else token and "<SPANBRAKE_TOKEN>")
@@ -63,6 +63,13 @@ def connect(
     print(plain(f"{agent} is set to report to {connection.url} as {whose}, from its next start."))
     no_curl = [] if shutil.which("curl") else ["Install curl, which the hooks run, or nothing is stopped."]
     warn([*setup.notes, *no_curl])
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise CommandError("--user: this account has no login name; give one") from None
 
 
 def _name(option: str, name: str) -> str:
