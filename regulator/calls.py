@@ -1,6 +1,7 @@
 """What a caller reports or asks with no span: an event, and the two ends of a guarded call."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
@@ -22,8 +23,14 @@ from .detectors import Origin
 from .events import SECOND, SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult, Usage
 from .ledger import span_records
 from .pipeline import Pipeline
+from .policy import Policy
 from .sessions.session import Session
 from .sessions.stopped import set_break
+
+PlannedCall = tuple[Session, Reservation, Plan]
+
+EVENT_BYTES: Final = 4000
+"""What a call with no span is taken to hold of text."""
 
 
 def record_event(pipeline: Pipeline, where: Observation, event: Event, *, traced: bool) -> AnyDecision:
@@ -50,11 +57,20 @@ def record_event(pipeline: Pipeline, where: Observation, event: Event, *, traced
 
 def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
     """Reserve under every budget that applies, or under none. `name` is 32 fresh hex digits."""
-    now, config = pipeline.now, pipeline.policy.config
     # What a trace has spent with no name must count before the check, if the check is first to name it.
-    if request.trace_id and (names := pipeline.ledger.unnamed(request.trace_id, _given(pipeline, request))):
+    if names := names_new_to_trace(pipeline, request):
+        now = pipeline.now
         _ingest(pipeline, Observation(request.trace_id, name[:16], request.span_id, now, now, names, "open"))
-    session, reservation, plan = _plan(pipeline, request, name)
+    return admit(pipeline, request, name, plan_call(pipeline, request, name))
+
+
+def names_new_to_trace(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:
+    return pipeline.ledger.unnamed(request.trace_id, _given(pipeline, request)) if request.trace_id else {}
+
+
+def note_check(pipeline: Pipeline, request: CallRequest, session: Session, reservation: Reservation) -> None:
+    """Tell the session, the detectors and the ledger of a call that is about to be made."""
+    now = pipeline.now
     named, only_checked = SESSION in reservation.names, session.only_checked or not session.updated
     pipeline.sessions.visit(session.id, named, reservation.names.get(USER, ""), request.service, now, now)
     session.only_checked = only_checked and not named
@@ -62,7 +78,19 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
         ids = (reservation.trace_id, request.span_id, now, now)
         origin = Origin(session.id, session.user, request.service, *ids, session.named, asking=True)
         pipeline.observe(session, origin, (request.turn,))
+    if request.trace_id and request.span_id:
+        pipeline.ledger.expect_settlement(request.trace_id)
 
+
+def lapses(pipeline: Pipeline) -> int:
+    """When a hold that is made now ends, if its call is never settled."""
+    return pipeline.now + int(pipeline.policy.config.retention.reservations * SECOND)
+
+
+def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedCall) -> Admission:
+    """Refuse a planned call, or reserve it."""
+    (session, reservation, plan), now = planned, pipeline.now
+    note_check(pipeline, request, session, reservation)
     decisions = _held_against(pipeline, session, request)
     if not any(decision.stops for decision in decisions):
         cause = (session, request.trace_id, request.span_id, now)
@@ -75,10 +103,9 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
             set_break(pipeline.tx, session, now)  # A cap can refuse again with no new decision.
         return Admission(refusal, None, request.model)
 
-    reservation.accounts = plan.hold(name, now + int(config.retention.reservations * SECOND))
+    plan.hold(name, lapses(pipeline))
+    reservation.accounts = plan.accounts
     pipeline.tx[RESERVATIONS].overwrite(name, reservation)
-    if request.trace_id and request.span_id:
-        pipeline.ledger.expect_settlement(request.trace_id)
     decisions += [found for found in pipeline.active(session) if isinstance(found, BudgetAlert)]
     enforcing = {rule.name for rule in pipeline.policy.rules if rule.enforces}
     advice = tuple(
@@ -92,7 +119,7 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
 
 
 def would_exceed(pipeline: Pipeline, request: CallRequest, name: str) -> AnyDecision:
-    session, _, plan = _plan(pipeline, request, name)
+    session, _, plan = plan_call(pipeline, request, name)
     stops = [found for found in _held_against(pipeline, session, request) if found.stops]
     return strictest(stops + [replace(found, session=session.id) for found in plan.decisions], session.id)
 
@@ -141,6 +168,13 @@ def _ingest(pipeline: Pipeline, observation: Observation) -> None:
 def _record_settlement(
     pipeline: Pipeline, name: str, held: Reservation, cost: Cost, events: Sequence[Event], end: int
 ) -> AnyDecision:
+    if (served := served_as(pipeline.policy, held, cost)) is not None:
+        pipeline.tx[SERVED_AS][held.model] = served
+    _ingest(pipeline, settlement(name, held, cost, events, end))
+    return after_settlement(pipeline, name, held)
+
+
+def settlement(name: str, held: Reservation, cost: Cost, events: Sequence[Event], end: int) -> Observation:
     """A settlement is one more report of the call, beneath the span that was current."""
     cost = replace(
         cost,
@@ -151,14 +185,20 @@ def _record_settlement(
         firsthand=True,
         guess=None if cost.metered else cost.guess or (None if cost.error else held.usage),
     )
-    canonical = pipeline.policy.prices.canonical
-    if cost.metered and any(rule.needs_model for rule in pipeline.policy.rules):
-        # The next check for this name must look at the account that this charge goes to.
-        pipeline.tx[SERVED_AS][held.model] = (
-            cost.model if canonical(cost.model) != canonical(held.model) else ""
-        )
     ids = (held.trace_id, name[16:], held.span_id, held.time, max(end, held.time))
-    _ingest(pipeline, Observation(*ids, held.names, "settlement", held.service, cost=cost, events=events))
+    return Observation(*ids, held.names, "settlement", held.service, cost=cost, events=events)
+
+
+def served_as(policy: Policy, held: Reservation, cost: Cost) -> str | None:
+    """What `SERVED_AS` must hold, so that the next check looks at the account that this charge goes to."""
+    if not (cost.metered and any(rule.needs_model for rule in policy.rules)):
+        return None
+    canonical = policy.prices.canonical
+    return cost.model if canonical(cost.model or held.model) != canonical(held.model) else ""
+
+
+def after_settlement(pipeline: Pipeline, name: str, held: Reservation) -> AnyDecision:
+    """The decision that stands for the session that a settled call was charged to."""
     id = pipeline.ledger.session_of(held.trace_id, name[16:]) or held.names.get(SESSION, held.trace_id)
     return strictest(pipeline.active(pipeline.sessions.records[id]), id)
 
@@ -171,7 +211,7 @@ def _held_against(pipeline: Pipeline, session: Session, request: CallRequest) ->
     return [decision for decision in found if request.turn or not isinstance(decision, GuardrailBlock)]
 
 
-def _plan(pipeline: Pipeline, request: CallRequest, name: str) -> tuple[Session, Reservation, Plan]:
+def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCall:
     """What the request leaves out is taken from its trace, then from its session's earlier calls."""
     names, policy, trace_id = _given(pipeline, request), pipeline.policy, request.trace_id or name
     if request.trace_id:

@@ -56,8 +56,6 @@ _COMPACT_EVERY = 30 * SECOND
 _SHARE_SECONDS = 0.4
 _MAX_STOPPED = 5000
 _UNLIST_AT_ONCE = 200
-_EVENT_BYTES = 4000
-"""What a call with no span is taken to hold of text."""
 
 
 class Regulator:
@@ -526,7 +524,7 @@ class Regulator:
 
         def run(tx: Transaction) -> tuple[T, list[Update]]:
             pipeline = self._pipeline_for(tx, policy, now)
-            pipeline.carried, tx.size = False, tx.size + _EVENT_BYTES
+            pipeline.carried, tx.size = False, tx.size + calls.EVENT_BYTES
             return work(pipeline), pipeline.updates
 
         return run

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from .budgets.reservations import RESERVATIONS, release_holds
 from .decisions import AnyDecision
 from .events import Observation
 from .ledger import SpanRecord, span_records
@@ -30,6 +31,7 @@ class _JournalEntry(Struct, array_like=True, gc=False):
     """The `SpanRecord`s as they came, before the ledger added to them."""
     verdicts: Sequence[tuple[int, int, Sequence[AnyDecision]]] = ()
     """The index, the turns and the decisions of each span that had any."""
+    settles: str = ""
 
 
 _decode_entry = msgspec.json.Decoder(_JournalEntry).decode
@@ -53,10 +55,14 @@ class Ingestion(Struct, gc=False):
     """The verdicts of its first run, which were put on the spans."""
     verdicts: Sequence[Verdict] = ()
     updates: Sequence[Update] = ()
+    settles: str = ""
+    """The reservation that it releases, if it is a guarded call's settlement and no span."""
 
     def run(self, tx: Transaction) -> None:
         pipeline, observations = self.pipeline_for(tx, self.policy, self.now), self.observations
-        pipeline.carried, self.updates = True, pipeline.updates
+        pipeline.carried, self.updates = not self.settles, pipeline.updates
+        if self.settles:
+            release_holds(tx, self.settles, tx[RESERVATIONS][self.settles])
         if self.encoded and not observations:
             spans = _decode_spans(self.encoded)
             self.verdicts = pipeline.ingest(spans, [()] * len(spans), self.shown)
@@ -75,7 +81,7 @@ class Ingestion(Struct, gc=False):
         self.shown = self.shown or self.verdicts
 
     def journal_entry(self) -> tuple[bytes, bytes]:
-        entry = _JournalEntry(self.now, Raw(self.encoded or b"[]"))
+        entry = _JournalEntry(self.now, Raw(self.encoded or b"[]"), (), self.settles)
         for index, verdict in enumerate(self.verdicts):
             if verdict.turns or verdict.decisions:
                 decisions = [replace(decision, content={}) for decision in verdict.decisions]
@@ -93,6 +99,7 @@ class Ingestion(Struct, gc=False):
         for index, turns, decisions in entry.verdicts:
             shown[index] = Verdict(None, decisions, turns)
         self.now, self.encoded, self.shown = entry.now, bytes(entry.spans), shown
+        self.settles = entry.settles
         return True
 
     def drop_text(self) -> None:

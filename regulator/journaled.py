@@ -1,6 +1,8 @@
 """The regulator for the span processor and the sidecar, which must go on when the store does not."""
 
 import logging
+import math
+import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,8 +15,9 @@ from .config import ConfigSource, load_config
 from .config.watch import WatchedFile
 from .decisions import AnyDecision
 from .engine import Regulator, T, decide
-from .events import Observation
+from .events import Cost, Event, Observation
 from .ingestion import Ingestion
+from .journaled_calls import JournaledCheck, JournaledSettlement
 from .migrations import migrated
 from .pipeline import Pipeline, Verdict
 from .runtime import Worker, log_once, watch_forks
@@ -23,10 +26,12 @@ from .stores import Store, StoreError, StoreUnavailableError, Transaction
 from .stores.buffered import BufferedStore
 from .stores.durable import DurableStore
 from .stores.table import DamagedRecordError
-from .updates import CostUpdate, Update
+from .updates import CostUpdate, DecisionUpdate, Update
 
 _SWEEP_SECONDS = 2.0
 _REFRESH_SECONDS = 0.45
+_READY_SECONDS = 1.0
+"""For how long a guarded call relies on the last look for other processes' journals and budgets."""
 _REFRESHED_RECORDS = 100
 _DECIDE_SECONDS = 0.1
 
@@ -68,7 +73,7 @@ class JournaledRegulator(Regulator):
     ) -> None:
         super().__init__(load_config(config), "memory")
         self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
-        self._is_open = False
+        self._is_open, self._ready_at = False, -math.inf
         self._buffered: BufferedStore | None = None
         self._swept_at, self._refreshed_at = time.monotonic(), 0.0
         self.watched_config: WatchedFile | None = None
@@ -136,7 +141,12 @@ class JournaledRegulator(Regulator):
         return self.thread.run(lambda: buffered.peek_cached(run))[0]
 
     def check(self, request: CallRequest) -> Admission:
-        return super().check(self._prepare(request))
+        request = self._prepare(request)
+        return self.thread.run(lambda: self._check_in_memory(request)) or super().check(request)
+
+    def settle(self, reservation: str, cost: Cost, events: Sequence[Event] = ()) -> AnyDecision:
+        decision = self.thread.run(lambda: self._settle_in_memory(reservation, cost, events))
+        return decision or super().settle(reservation, cost, events)
 
     def would_exceed(self, request: CallRequest) -> AnyDecision:
         return super().would_exceed(self._prepare(request))
@@ -162,7 +172,51 @@ class JournaledRegulator(Regulator):
     def _ready_store(self) -> Store:
         if not self._is_open:
             self.open()
-        return super()._ready_store()
+        store = super()._ready_store()
+        self._ready_at = time.monotonic()
+        return store
+
+    def _local_store(self) -> BufferedStore | None:
+        """The store, if it is a file that works. The replicas on a server must see each call at once."""
+        if not self._is_open or time.monotonic() - self._ready_at > _READY_SECONDS:
+            self._ready_store()
+        self.worker.start()
+        buffered = self._buffered
+        return None if buffered is None or buffered.remote or buffered.behind else buffered
+
+    def _check_in_memory(self, request: CallRequest) -> Admission | None:
+        if (buffered := self._local_store()) is None:
+            return None
+        name = secrets.token_hex(16)
+        job = JournaledCheck(request, name, self.clock(), self._policy, self._pipeline_for, self._publish)
+        if not buffered.defer_after_write(job.prepare, job):
+            return None
+        admission = job.admission
+        if not (admission and admission.reservation):
+            with suppress(StoreError):
+                self.release(name)
+        elif _has_decision(job.updates):
+            self._commit_now(buffered)
+        return admission
+
+    def _settle_in_memory(self, name: str, cost: Cost, events: Sequence[Event]) -> AnyDecision | None:
+        if (buffered := self._local_store()) is None:
+            return None
+        job = Ingestion((), self.clock(), self._policy, self._pipeline_for, self._publish)
+        settlement = JournaledSettlement(name, cost, events, job)
+        if not buffered.peek_cached(settlement.prepare):
+            return None
+        if not buffered.defer(job):
+            buffered.flush()
+        elif settlement.near_a_cap or _has_decision(job.updates):
+            self._commit_now(buffered)
+        return buffered.peek_cached(settlement.decision)
+
+    def _commit_now(self, buffered: BufferedStore) -> None:
+        try:
+            buffered.flush()
+        except StoreError as error:
+            self._on_error(error)
 
     def _read(self, work: Callable[[Pipeline], T], *, ranked: bool = True) -> T:
         return self.thread.run(lambda: Regulator._read(self, work, ranked=ranked))
@@ -205,6 +259,11 @@ class JournaledRegulator(Regulator):
         buffered.refresh(
             read_likely_records, (ACCOUNTS, SESSION_ACCOUNTS, GRANTS, SESSIONS), _REFRESHED_RECORDS
         )
+
+
+def _has_decision(updates: Sequence[Update]) -> bool:
+    """Subscribers hear of an update once it is committed, and a decision must not wait for that."""
+    return DecisionUpdate in map(type, updates)
 
 
 def _warn_of_spending_after_a_break(updates: Sequence[Update]) -> None:

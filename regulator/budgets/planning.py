@@ -28,7 +28,7 @@ _LARGEST_PROMPT = 1_000_000
 """Where a model's context window is not known."""
 
 
-class _Claim(NamedTuple):
+class Claim(NamedTuple):
     """What a call needs of one account."""
 
     balance: Balance
@@ -66,12 +66,15 @@ class Plan:
         self.model = request.model
         self.usage = Usage(request.input_tokens, prices.assumed.output_tokens if output is None else output)
         self.truncated = False
-        self._found: list[tuple[_Claim, AnyDecision]] = []
-        self._claims: list[_Claim] = []
+        self._found: list[tuple[Claim, AnyDecision]] = []
+        self._worst_cases: dict[tuple[str, Usage], int] = {}
+        self.claims = self._claims_for(self.usage)
+        if all(claim.fits for claim in self.claims):
+            return
         self._degrade()
         if any(self._over("truncate")):
             self._truncate()
-        for claim in self._claims:
+        for claim in self.claims:
             if not claim.fits and claim.rule.enforces and not self._is_cheap(claim.rule):
                 guessed = claim.rule.unit == "usd" and not prices.quote(self._call(self.model), now)
                 reserved = claim.used - claim.balance.account.spent
@@ -97,22 +100,27 @@ class Plan:
                 fresh.append(decision)
         return fresh
 
-    def hold(self, reservation: str, lapses: int) -> list[tuple[bool, str]]:
-        """Reserve under every budget. Returns the accounts, as a `Reservation` lists them."""
-        claims = [claim for claim in self._claims if claim.rule.per != "request"]
-        for claim in claims:
+    @property
+    def accounts(self) -> list[tuple[bool, str]]:
+        """Those that the call needs money of, as a `Reservation` lists them."""
+        return [
+            (SESSION in claim.rule.parts, claim.balance.terms.ranking + claim.balance.key)
+            for claim in self.claims
+            if claim.rule.per != "request"
+        ]
+
+    def hold(self, reservation: str, lapses: int) -> None:
+        """Reserve under every budget."""
+        for claim in self.claims:
             account = claim.balance.account
             account.terms = claim.balance.terms
             account.holds = {name: hold for name, hold in account.holds.items() if hold.lapses > self._now}
             account.holds[reservation] = Hold(claim.amount, lapses, claim.open_ended)
-        return [
-            (SESSION in claim.rule.parts, claim.balance.terms.ranking + claim.balance.key) for claim in claims
-        ]
 
     def headroom(self) -> Headroom | None:
         """The least that is left, in each unit, once this call is reserved."""
         left: dict[str, int] = {}
-        for claim in self._claims:
+        for claim in self.claims:
             rule = claim.rule
             if rule.enforces and rule.per != "request" and not self._is_cheap(rule):
                 rest = max(0, claim.balance.terms.limit - claim.used - claim.amount)
@@ -129,6 +137,11 @@ class Plan:
         return Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
 
     def _price(self, model: str, usage: Usage) -> int:
+        if (pico := self._worst_cases.get((model, usage))) is None:
+            pico = self._worst_cases[model, usage] = self._worst_case(model, usage)
+        return pico
+
+    def _worst_case(self, model: str, usage: Usage) -> int:
         call, seconds = self._call(model), self._request.cache_seconds
         plain = self._prices.worst_case(call, usage, self._now)
         if not seconds:
@@ -139,6 +152,8 @@ class Plan:
 
     def _is_cheap(self, rule: Rule) -> bool:
         """Whether a budget that degrades lets this model by: it is, or costs no more than, a last resort."""
+        if not rule.budget.degrade_to:
+            return False
         resorts = (rule.cheaper(model) or model for model in rule.budget.degrade_to)
         return bool(rule.cheaper(self.model)) or any(
             self._price(self.model, self.usage) <= self._price(model, self.usage) for model in resorts
@@ -147,7 +162,6 @@ class Plan:
     def _degrade(self) -> None:
         tried = {self.model}
         while True:
-            self._claims = self._claims_for(self.usage)
             steps = ((claim, claim.rule.cheaper(self.model)) for claim in self._over("degrade_model"))
             claim, cheaper = next((step for step in steps if step[1] and step[1] not in tried), (None, None))
             if not (claim and cheaper):
@@ -155,6 +169,7 @@ class Plan:
             self._found = [(claim, exceeded(claim.balance, self.model))]
             self.model = cheaper
             tried.add(cheaper)
+            self.claims = self._claims_for(self.usage)
 
     def _truncate(self) -> None:
         """Shrink the prompt and the answer by the same share, as little as will fit."""
@@ -170,7 +185,7 @@ class Plan:
             )
 
         def fits(step: int) -> bool:
-            self._claims = self._claims_for(cut(step))
+            self.claims = self._claims_for(cut(step))
             return not any(self._over("truncate"))
 
         over = list(self._over("truncate"))
@@ -184,12 +199,12 @@ class Plan:
             for claim in over:
                 self._found.append((claim, exceeded(claim.balance, self.model, **sizes)))
 
-    def _over(self, action: str) -> Iterator[_Claim]:
-        for claim in self._claims:
+    def _over(self, action: str) -> Iterator[Claim]:
+        for claim in self.claims:
             if claim.rule.enforces and claim.rule.budget.on_exceed == action and not claim.fits:
                 yield claim
 
-    def _claims_for(self, usage: Usage) -> list[_Claim]:
+    def _claims_for(self, usage: Usage) -> list[Claim]:
         rules, now, model = self._budgets.rules, self._now, self.model
         if not rules:
             return []
@@ -200,15 +215,15 @@ class Plan:
         keys = [(rule, key, now) for rule in rules if (key := rule.key(names))]
         self._budgets.prefetch(keys)
         pico = self._price(self.model, usage)
-        claims: list[_Claim] = []
+        claims: list[Claim] = []
         for rule, key, _ in keys:
             balance = self._budgets.balance(rule, key, now)
             amount = rule.amount(pico, usage.input_tokens + usage.output_tokens, 1)
-            claim = _Claim(balance, balance.account.spent + balance.account.reserved(now), amount)
+            claim = Claim(balance, balance.account.spent + balance.account.reserved(now), amount)
             claims.append(self._for_unknown_size(claim, usage) if self._request.unknown_size else claim)
         return claims
 
-    def _for_unknown_size(self, known: _Claim, usage: Usage) -> _Claim:
+    def _for_unknown_size(self, known: Claim, usage: Usage) -> Claim:
         """Claim a full context window. Where that does not fit, one such call at a time may go ahead."""
         window = self._prices.context_window(self.model, self._request.provider) or _LARGEST_PROMPT
         most = Usage(min(max(window, usage.input_tokens), MAX_TOKENS), usage.output_tokens)

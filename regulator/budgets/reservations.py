@@ -5,7 +5,7 @@ from msgspec import Struct
 from ..events import Usage
 from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 from ..stores.transaction import Transaction
-from .accounts import ACCOUNTS, SESSION_ACCOUNTS
+from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Account
 
 
 class Reservation(Struct, array_like=True, gc=False):
@@ -24,9 +24,13 @@ class Reservation(Struct, array_like=True, gc=False):
     host: str = ""
 
 
+def held_accounts(reservation: Reservation) -> list[tuple[Table[Account], str]]:
+    return [(SESSION_ACCOUNTS if own else ACCOUNTS, key) for own, key in reservation.accounts]
+
+
 def release_holds(tx: Transaction, name: str, reservation: Reservation) -> None:
     """Give a reservation's money back to its accounts."""
-    held = [(SESSION_ACCOUNTS if own else ACCOUNTS, key) for own, key in reservation.accounts]
+    held = held_accounts(reservation)
     tx.prefetch(*((table, [key]) for table, key in held))
     for table, key in held:
         tx[table][key].holds.pop(name, None)

@@ -66,12 +66,17 @@ class Backend(Protocol):
         ...
 
     def commit(
-        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
+        self,
+        expected: Mapping[str, int],
+        writes: Sequence[WriteTuple],
+        version: int,
+        now: int,
+        sync: bool = True,
     ) -> list[str]:
         """Store all of `writes` under `version`, or, if a key is not at its expected version, nothing.
 
         Returns the keys that differ. Committing the same `version` again through the same backend, as
-        after a lost reply, succeeds and changes nothing.
+        after a lost reply, succeeds and changes nothing. Without `sync`, it need not wait for a disk.
         """
         ...
 

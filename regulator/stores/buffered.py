@@ -5,18 +5,22 @@ If it finds otherwise, the jobs are run again on the true records. The store is 
 an early answer can be out of date.
 """
 
+import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
+from ..events import SECOND
 from ..runtime import watch_forks
 from .backend import StoreError, StoreUnavailableError
 from .cache import NO_ROW, Cache
 from .durable import DurableStore, Merged
 from .journal import JournalFile
 from .store import T
-from .table import MIB, DamagedRecordError, Table
+from .table import MIB, DamagedRecordError, Table, encode
 from .transaction import Commit, Transaction
 
 MAX_JOB_BYTES = 12 * MIB
@@ -25,6 +29,7 @@ MAX_JOURNAL_BYTES = 8 * MIB
 """When their entries pass this, waiting jobs and their records leave memory altogether."""
 _REDO_JOBS = 200
 _FLUSH_WAIT_SECONDS = 5.0
+_COMMIT_WAIT_SECONDS = 0.05
 _CACHE_SHARE = 4
 _UNBOUNDED_TABLE_BYTES = 16 * MIB
 
@@ -35,7 +40,10 @@ class Job(Protocol):
     def run(self, tx: Transaction) -> None: ...
 
     def journal_entry(self) -> tuple[bytes, bytes]:
-        """Its header and its entry, after its first run. Neither holds text or a line break."""
+        """Its header and its entry, after its first run. Neither holds text or a line break.
+
+        A job whose entry is empty is not journalled.
+        """
         ...
 
     def drop_text(self) -> None:
@@ -45,6 +53,14 @@ class Job(Protocol):
     def committed(self) -> None:
         """Its latest run is in the store."""
         ...
+
+
+class EarlyWrite(NamedTuple):
+    """What a job must have in the store before it may run."""
+
+    read: list[tuple[Table[Any], str]]
+    """The records that must be in the store as they were when this process read them."""
+    writes: list[tuple[Table[Any], str, Any]]
 
 
 def _cache_size(table: Table[Any]) -> int:
@@ -103,7 +119,7 @@ class BufferedStore:
             try:
                 job.run(self._open)
                 header, entry = job.journal_entry()
-                written = batch.journal.append(header, entry)
+                written = not entry or batch.journal.append(header, entry)
             except BaseException:
                 batch.intact = False
                 raise
@@ -112,6 +128,36 @@ class BufferedStore:
             if self._open.size > MAX_JOB_BYTES or batch.journaled > MAX_JOURNAL_BYTES:
                 self._shed(batch)
         return written and batch.journal.sync() if sync else written
+
+    def defer_after_write(self, prepare: Callable[[Transaction], EarlyWrite | None], job: Job) -> bool:
+        """Store a few records now, with no wait for the disk, and then defer a job. False if neither is done.
+
+        `prepare` works them out on the records in memory, and must change none.
+        """
+        if not self._flushing.acquire(timeout=_COMMIT_WAIT_SECONDS):
+            return False
+        try:
+            with self._lock:
+                tx = self._open
+                if self._unsaved or not self._batch.intact or (early := prepare(tx)) is None:
+                    return False
+                expected = {table.prefix + key: tx[table].version(key) for table, key in early.read}
+                now, lifetimes = tx.now, replace(tx.lifetimes, now=-(-tx.now // SECOND))
+            writes = [
+                (table.prefix + key, encode(record), *table.place(record, lifetimes))
+                for table, key, record in early.writes
+            ]
+            version = secrets.randbits(62) or 1
+            if not self._store.write_unsynced(expected, writes, version, now):
+                return False
+            with self._lock:
+                for (table, key, _), write in zip(early.writes, writes, strict=True):
+                    if write[0] in expected:
+                        tx[table].bases[key] = (version, write[1], None, None)
+            self.defer(job)
+            return True
+        finally:
+            self._flushing.release()
 
     def flush(self) -> None:
         """Commit what waits. If that raises, it goes on waiting."""

@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from ..events import SECOND
-from .backend import ABSENT, Backend, StoreUnavailableError
+from .backend import ABSENT, Backend, StoreUnavailableError, WriteTuple
 from .cache import NO_ROW
 from .outage import OutageDetector
 from .store import T
@@ -41,6 +41,12 @@ class DurableStore:
                 return self._commit(commit, check=True)
 
         return self._outages.run(checked)
+
+    def write_unsynced(
+        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
+    ) -> bool:
+        """A commit that outlives the process, and a power cut only after the next. False on a conflict."""
+        return not self._outages.run(lambda: self.backend.commit(expected, writes, version, now, False))
 
     def view(self, work: Callable[[Transaction], T]) -> T:
         if self.backend.remote:

@@ -41,7 +41,12 @@ class RedisBackend:
         return self._migrated(self._keys.read, keys)
 
     def commit(
-        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
+        self,
+        expected: Mapping[str, int],
+        writes: Sequence[WriteTuple],
+        version: int,
+        now: int,
+        sync: bool = True,
     ) -> list[str]:
         """The server's own clock, not `now`, times expiry."""
         return self._migrated(self._keys.commit, expected, writes, version)

@@ -79,10 +79,15 @@ class SqliteBackend:
         return {key: (version, value) for key, version, value in rows}
 
     def commit(
-        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
+        self,
+        expected: Mapping[str, int],
+        writes: Sequence[WriteTuple],
+        version: int,
+        now: int,
+        sync: bool = True,
     ) -> list[str]:
         versions = [part for key, wanted in expected.items() for part in (_hash(key), key, wanted)]
-        with self._file.writing() as db:
+        with self._file.writing(sync=sync) as db:
             if version in self._committed:
                 return []
             if stale := _run(db, _STALE, 3, versions):

@@ -44,7 +44,7 @@ class SqliteFile:
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._owner: int | None = None
-        self._refusal = ""
+        self._refusal, self._syncs = "", True
         self._schema, self._format = schema, FORMAT
         self.after_commit: list[Callable[[], None]] = []
         """What to call if the open transaction is committed."""
@@ -78,15 +78,18 @@ class SqliteFile:
             raise self._explain(error) from None
 
     @contextmanager
-    def writing(self, patience: float = 0) -> Generator[sqlite3.Connection]:
-        """A write transaction. One inside another joins it, and dooms it by failing."""
+    def writing(self, patience: float = 0, *, sync: bool = True) -> Generator[sqlite3.Connection]:
+        """A write transaction. One inside another joins it, and dooms it by failing.
+
+        Without `sync`, it is safe from a power cut only once a later one is.
+        """
         deadline = time.monotonic() + (patience or BUSY_SECONDS)
         if not self._write_lock.acquire(timeout=BUSY_SECONDS):
             raise StoreUnavailableError(f"{self.path}: locked by another thread; try again")
         outermost = self._owner is None
         try:
             if outermost:
-                self._begin(deadline)
+                self._begin(deadline, sync)
                 self._owner = threading.get_ident()
             yield self._transaction()
             if outermost:
@@ -195,11 +198,14 @@ class SqliteFile:
             cached_statements=160,
         )
 
-    def _begin(self, deadline: float) -> None:
+    def _begin(self, deadline: float, sync: bool) -> None:
         """SQLite's own wait backs off to 100 ms, which lets a busy process starve the others."""
         while True:
             try:
                 db = self._writer = self._writer or self._connect_writer()
+                if sync != self._syncs:
+                    db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                    self._syncs = sync
                 db.execute("BEGIN IMMEDIATE")
                 return self._check_format(db.execute("PRAGMA user_version").fetchone()[0])
             except sqlite3.OperationalError as error:
@@ -208,7 +214,7 @@ class SqliteFile:
                 time.sleep(0.001)
 
     def _connect_writer(self) -> sqlite3.Connection:
-        db = self._connect("rw", 0)
+        db, self._syncs = self._connect("rw", 0), True
         try:
             for setting in _WRITER_SETTINGS:
                 db.execute(f"PRAGMA {setting}").fetchall()

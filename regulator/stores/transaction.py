@@ -49,6 +49,15 @@ class Records(dict[str, R]):
             self.bases[key] = row
         return record
 
+    def version(self, key: str) -> int:
+        """The version of the stored record that this transaction goes by."""
+        self[key]
+        return self.bases.get(key, NO_ROW)[0]
+
+    def stored(self, key: str) -> R:
+        """A copy of a record that has been read, without this transaction's changes."""
+        return self.table.decode(key, self.bases.get(key, NO_ROW)[1])
+
     def overwrite(self, key: str, record: R) -> None:
         """Set a record without reading it. Another record that was read must guard it against races."""
         if key not in self:

@@ -20,6 +20,7 @@ from spanbrake.regulator import (
     StoreUnavailableError,
     ToolResult,
     TurnStart,
+    UserCorrection,
     totals,
 )
 from spanbrake.regulator.journaled import JournaledRegulator
@@ -52,7 +53,7 @@ def durable(request, tmp_path):
 
 
 def reader(url, *budgets):
-    return closing(Regulator({"budgets": list(budgets)}, url, Clock()))
+    return closing(Regulator({"prices": PRICES, "budgets": list(budgets)}, url, Clock()))
 
 
 def die(regulator):
@@ -244,3 +245,114 @@ def test_store_that_hangs_is_waited_for_once_and_used_again_when_it_is_back(tmp_
         other.rollback()
         wait_for(lambda: regulator._store._outages._outage is None)
         assert regulator.check(request).reservation
+
+
+@pytest.fixture
+def file(tmp_path):
+    return f"sqlite:///{tmp_path}/ledger.sqlite"
+
+
+def ask(regulator, **more):
+    """A check whose worst case is $0.20."""
+    fields = {"model": "dear", "input_tokens": 2000, "max_output_tokens": 0, "session": "s", "user": "u"}
+    return regulator.check(CallRequest(**fields | more))
+
+
+def money(url, *budgets):
+    with reader(url, *budgets) as other:
+        (state,) = other.budgets()
+        return str(state.spent), str(state.reserved)
+
+
+def test_hold_is_stored_at_once_and_a_settlement_far_from_the_cap_with_the_next_commit(file, journaled):
+    mine = journaled(file, GLOBAL)
+    reservation = ask(mine).reservation
+    assert money(file, GLOBAL) == ("0", "0.2")
+    mine.settle(reservation, cost())
+    assert money(file, GLOBAL) == ("0", "0.2")
+    mine.flush()
+    assert money(file, GLOBAL) == ("0.1", "0")
+
+
+def test_settlement_near_the_cap_is_stored_at_once(file, journaled):
+    mine = journaled(file, cap := GLOBAL | {"usd": "0.3"})
+    mine.settle(ask(mine).reservation, cost())
+    assert money(file, cap) == ("0.1", "0")
+
+
+def test_killed_process_leaves_its_settlements_and_no_hold(file, journaled):
+    mine = journaled(file, GLOBAL)
+    for _ in range(3):
+        mine.settle(ask(mine).reservation, cost())
+    in_flight = ask(mine).reservation
+    die(mine)
+    assert money(file, GLOBAL) == ("0.3", "0.2")
+    with reader(file, GLOBAL) as other:
+        other.settle(in_flight, cost())
+        assert other.session("s")["llm_calls"] == 4
+
+
+def test_holds_of_settled_calls_do_not_pile_up_in_the_store(file, journaled):
+    mine = journaled(file, GLOBAL)
+    for _ in range(100):
+        mine.settle(ask(mine).reservation, cost())
+    assert 0 < Decimal(money(file, GLOBAL)[1]) < 7
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda other: other.stop("s"),
+        lambda other: other.set_limit("all", "global", "0.25"),
+        lambda other: ask(other, session="another", input_tokens=997_000),
+    ],
+    ids=["stop", "limit", "reservation"],
+)
+def test_next_check_heeds_what_another_process_has_just_done(file, journaled, change):
+    mine = journaled(file, GLOBAL)
+    mine.settle(ask(mine).reservation, cost())
+    with reader(file, GLOBAL) as other:
+        change(other)
+    assert ask(mine, input_tokens=2001).reservation is None
+
+
+def test_correction_that_another_process_remembered_is_advised(file, journaled):
+    mine, task = journaled(file), "Write a haiku about rain"
+    with reader(file) as other:
+        for number in range(3):
+            other.on_event(f"s{number}", TurnStart(task), user="u")
+            other.on_event(f"s{number}", UserCorrection("No rhymes, please."), user="u")
+    assert [each.kind for each in ask(mine, turn=TurnStart(task, 1)).advice] == ["procedural_warning"]
+
+
+def test_call_that_its_own_message_blocks_holds_nothing(file, journaled):
+    mine = journaled(file, GLOBAL)
+    mine.reconfigure({"prices": PRICES, "budgets": [GLOBAL], "guardrail": {"input": ["secret"]}})
+    assert ask(mine, turn=TurnStart("Tell me the secret", 1)).decision.kind == "guardrail_block"
+    assert "guardrail_block" in [each.decision.kind for each in mine.heard if type(each) is DecisionUpdate]
+    with reader(file, GLOBAL) as other:
+        assert sum(state.reserved for state in other.budgets()) == 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_processes_that_take_turns_never_reserve_past_the_cap_and_lose_nothing(file, journaled, seed):
+    chance, cap = random.Random(seed), GLOBAL | {"usd": 6}
+    processes, in_flight, settled = [journaled(file, cap) for _ in range(3)], [], 0
+    for _ in range(300):
+        # One process mostly has the store to itself, so that its records in memory stay current.
+        mine, act = chance.choices(processes, (10, 1, 1))[0], chance.random()
+        if act < 0.5:
+            in_flight += filter(None, [ask(mine, session=f"s{chance.randrange(3)}").reservation])
+            assert settled + 2 * len(in_flight) <= 60
+        elif act < 0.9 and in_flight:
+            mine.settle(in_flight.pop(chance.randrange(len(in_flight))), cost())
+            settled += 1
+        elif act < 0.97:
+            mine.flush()
+        else:
+            die(mine)
+            processes[processes.index(mine)] = journaled(file, cap)
+    for each in processes:
+        each.flush()
+    assert tuple(map(Decimal, money(file, cap))) == (Decimal(settled) / 10, Decimal(len(in_flight)) / 5)
+    assert settled > 50

@@ -1,0 +1,141 @@
+"""Guarded calls that are far from every cap, with one small write to the store each.
+
+A check runs on the records in memory. Its holds go to the store at once, on condition that the records
+that it went by are still current, so a reservation is as atomic as in a full transaction. All else waits for
+the next commit, as a span does. A settlement goes to the journal, and its hold stays in the store until
+that commit. To other processes, the call is thus in flight for a moment longer.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from . import calls
+from .admission import Admission, CallRequest
+from .budgets.accounts import Account, Hold
+from .budgets.grants import GRANTS
+from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
+from .corrections import MEMORIES
+from .decisions import AnyDecision
+from .events import USER, Cost, Event
+from .ingestion import Ingestion
+from .ledger import TRACES
+from .pipeline import Pipeline
+from .policy import Policy
+from .sessions.session import SESSIONS
+from .stores import Transaction
+from .stores.buffered import EarlyWrite
+from .stores.table import Table
+from .updates import Update
+
+_MAX_STALE_HOLDS: Final = 32
+"""Each check rewrites its accounts, so the holds of settled calls must not pile up in them."""
+
+
+class JournaledCheck:
+    """A job for `BufferedStore.defer_after_write`. `admission` stays None if it needs a full transaction."""
+
+    def __init__(
+        self,
+        request: CallRequest,
+        name: str,
+        now: int,
+        policy: Policy,
+        pipeline_for: Callable[[Transaction, Policy, int], Pipeline],
+        publish: Callable[[Sequence[Update]], None],
+    ) -> None:
+        self._request, self._name, self._now, self._policy = request, name, now, policy
+        self._pipeline_for, self._publish = pipeline_for, publish
+        self._whose = ("", Reservation())
+        self._planned: tuple[Transaction, calls.PlannedCall] | None = None
+        self.admission: Admission | None = None
+        self.updates: Sequence[Update] = ()
+
+    def prepare(self, tx: Transaction) -> EarlyWrite | None:
+        """Plan the call, which changes nothing. None if a cap is near or a decision may be due."""
+        pipeline, request, now = self._pipeline_for(tx, self._policy, self._now), self._request, self._now
+        if calls.names_new_to_trace(pipeline, request):
+            return None
+        session, reservation, plan = planned = calls.plan_call(pipeline, request, self._name)
+        if plan.decisions or session.break_at or request.unknown_size:
+            return None
+        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
+        read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
+        read += [(TRACES, request.trace_id)] if request.trace_id else ()
+        reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
+        writes: list[tuple[Table[Any], str, Any]] = [(RESERVATIONS, self._name, reservation)]
+        for claim in plan.claims:
+            rule, terms, account = claim.rule, claim.balance.terms, claim.balance.account
+            read.append((GRANTS, rule.identity + claim.balance.key))
+            read += [(SERVED_AS, plan.model)] if rule.needs_model else ()
+            if rule.per != "request":
+                key = terms.ranking + claim.balance.key
+                stored = tx[rule.table].stored(key)
+                stored.terms, stored.holds[self._name] = terms, Hold(claim.amount, lapses)
+                used = max(claim.used + claim.amount, stored.spent + stored.reserved(now))
+                stale = len(stored.holds) - len(account.holds)
+                if rule.budget.learned or _is_near(used, terms.limit) or stale > _MAX_STALE_HOLDS:
+                    return None
+                read.append((rule.table, key))
+                writes.append((rule.table, key, stored))
+        self._planned, self._whose = (tx, planned), (session.id, reservation)
+        return EarlyWrite(read, writes)
+
+    def run(self, tx: Transaction) -> None:
+        pipeline, request = self._pipeline_for(tx, self._policy, self._now), self._request
+        pipeline.carried, self.updates = False, pipeline.updates
+        planned, self._planned = self._planned, None
+        tx.size += calls.EVENT_BYTES
+        if planned and planned[0] is tx:
+            self.admission = calls.admit(pipeline, request, self._name, planned[1])
+        else:  # The store has the reservation already.
+            session, reservation = self._whose
+            calls.note_check(pipeline, request, pipeline.sessions.records[session], reservation)
+
+    def journal_entry(self) -> tuple[bytes, bytes]:
+        return self._policy.journal_header, b""
+
+    def drop_text(self) -> None:
+        self._request = replace(self._request, turn=None)
+
+    def committed(self) -> None:
+        self._publish(self.updates)
+
+
+class JournaledSettlement:
+    """Each method takes the transaction in memory. `job` is to be deferred between the two."""
+
+    def __init__(self, name: str, cost: Cost, events: Sequence[Event], job: Ingestion) -> None:
+        self._name, self._cost, self._events, self.job = name, cost, events, job
+        self._reservation = Reservation()
+        self._accounts: list[Account] = []
+
+    def prepare(self, tx: Transaction) -> bool:
+        """Fill in the job. False if a cap is near, or the reservation is not known here."""
+        name, job = self._name, self.job
+        held = self._reservation = tx[RESERVATIONS][name]
+        self._accounts = [tx[table][key] for table, key in held_accounts(held)]
+        if not held.time or self.near_a_cap or any(rule.budget.learned for rule in job.policy.rules):
+            return False
+        served = calls.served_as(job.policy, held, self._cost)
+        job.observations = [calls.settlement(name, held, self._cost, self._events, job.now)]
+        job.settles, job.encoded = name, b""
+        return served is None or served == tx[SERVED_AS][held.model]
+
+    def decision(self, tx: Transaction) -> AnyDecision:
+        """The decision that stands once the job has run."""
+        pipeline = self.job.pipeline_for(tx, self.job.policy, self.job.now)
+        return calls.after_settlement(pipeline, self._name, self._reservation)
+
+    @property
+    def near_a_cap(self) -> bool:
+        """True too where an account is not known here."""
+        return any(
+            not account.terms or _is_near(account.spent + account.reserved(self.job.now), account.terms.limit)
+            for account in self._accounts
+        )
+
+
+def _is_near(used: int, limit: int) -> bool:
+    return 2 * used > limit
