@@ -42,6 +42,8 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
     )
     timeline = cache(lambda: Timeline(pipeline.tx, session))
     stops = [(stop.decision, stop.position or timeline().position(stop.decision)) for stop in session.stops]
+    latest = {_cause(stop): stop for stop, _ in stops}
+    standing = [latest.get(_cause(each)) for each in active if isinstance(each, CircuitBreak)]
     found = {
         "id": session.id,
         "named": session.named,
@@ -66,7 +68,10 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
         "findings": _findings(session),
         "cap": _cap(pipeline, session),
         "budget_keys": {budget: list(keys) for budget, keys in session.budgets.keys.items() if keys},
-        "stops": [decision.to_dict(content=content) | _position(session, at) for decision, at in stops],
+        "stops": [
+            stop.to_dict(content=content) | _position(session, at) | {"stands": stop in standing}
+            for stop, at in stops
+        ],
         "standing": now.to_dict(content=content),
         "decisions": [decision.to_dict(content=content) for decision in decisions],
     }
@@ -83,11 +88,11 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
 
 def is_stopped(session: Session, active: Iterable[AnyDecision]) -> bool:
     """Whether a break of its own stands. A shared cap that only other sessions have run into is none."""
-    met = {_cap_window(stop.decision) for stop in session.stops}
+    met = {_cause(stop.decision) for stop in session.stops}
     return any(
         decision.evidence.get("per", SESSION) == SESSION
         or decision.evidence["budget"] in session.budgets.refused
-        or _cap_window(decision) in met
+        or _cause(decision) in met
         for decision in active
         if isinstance(decision, CircuitBreak)
     )
@@ -170,11 +175,11 @@ def _cap(pipeline: Pipeline, session: Session) -> dict[str, Any] | None:
     return max(caps, key=lambda cap: cap[0])[1] if caps else None
 
 
-def _cap_window(decision: AnyDecision) -> tuple[object, ...]:
-    """A rolling window, which gives a time to retry, has no fixed end."""
+def _cause(decision: AnyDecision) -> tuple[object, ...]:
+    """A break's reason, and a cap's window. A rolling one, which gives a time to retry, has no fixed end."""
     evidence = decision.evidence
     ends = None if "retry_after" in evidence else evidence.get("resets_at")
-    return evidence.get("budget"), ends
+    return decision.reason, evidence.get("budget"), ends
 
 
 def _position(session: Session, at: Position | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ...regulator.history.causes import FIXES
 from ...regulator.history.periods import QueryError
 from ...regulator.history.query import read_where
 from ...regulator.operations import UnknownBudgetError
-from ...regulator.sessions.search import NO_DECISION, SessionQuery
+from ...regulator.sessions.search import ANY_FINDING, NO_DECISION, SessionQuery
 from ...semconv.api import calls, inputs, replies
 from ...semconv.hooks import HOOK_DIALECTS, HookPayloadError
 from ...semconv.providers.bodies import decode
@@ -104,7 +104,7 @@ def _session_query(regulator: Regulator, given: inputs.SessionPage) -> SessionQu
     for field, values, known in (
         ("where", where, page_settings(regulator.config)["dimensions"]),
         ("decision", [given.decision], [*KINDS, NO_DECISION]),
-        ("finding", [given.finding], FIXES),
+        ("finding", [given.finding], [*FIXES, ANY_FINDING]),
     ):
         for value in (value for value in values if value and value not in known):
             raise Refusal(400, f'{field}: there is no "{value[:80]}"; use one of {", ".join(known)}')

@@ -21,7 +21,7 @@ def replay(
     config: ConfigFile = None,
     as_json: AsJson = False,
     html: Annotated[
-        Path | None, Option(help="Also write the session page to this file.", metavar="FILE")
+        Path | None, Option(help="Also write the page to this file.", metavar="FILE")
     ] = None,
     top: Annotated[int, Option(min=1, help="How many sessions and decisions the tables show.")] = 20,
 ) -> None:
@@ -40,8 +40,9 @@ def replay(
         warn(recording.warnings())
         if html:
             from ..page.document import render
+            from ..page.saved import contents
 
-            write_file(html, render(summary | {"sessions": done.sessions()}))
+            write_file(html, render(contents(done)))
         if not as_json:
             print_report(summary, done.sessions(), top)
             return

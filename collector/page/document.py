@@ -11,18 +11,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
-MAX_SESSIONS = 10_000
-_SCRIPTS = ("format.js", "chart.js", "session.js", "list.js", "source.js")
+_STYLES = ("base", "overview", "sessions")
+_FIRST_SCRIPTS = ("dom", "format", "grid", "address", "feeds")
+_VIEW_SCRIPTS = ("decisions", "budgets", "trend", "overview", "list", "chart", "timeline", "session", "main")
+_LIVE_SCRIPTS = ("sidecar", "operator")
+_FILE_SCRIPTS = ("saved",)
 
 
-def render(report: dict[str, Any]) -> str:
-    """The page with a replay's report inside it. Of very many sessions, it holds those that matter most."""
-    kept: list[dict[str, Any]] = []
-    place = 0
-    for place, record in enumerate(report["sessions"], 1):
-        if place <= MAX_SESSIONS or (record["decisions"] and len(kept) < 2 * MAX_SESSIONS):
-            kept.append(record)
-    return _document(report | {"sessions": kept, "left_out": place - len(kept)})[0]
+def render(contents: dict[str, Any]) -> str:
+    """The page with a replay's contents inside it. It makes no request."""
+    return _document(contents)[0]
 
 
 def routes() -> list[Route]:
@@ -41,21 +39,23 @@ def routes() -> list[Route]:
     return [Route("/", page)]
 
 
-def _document(report: dict[str, Any] | None) -> tuple[str, str]:
-    style, script = _asset("page.css"), '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
-    connect = "'self'" if report is None else "'none'"
+def _document(contents: dict[str, Any] | None) -> tuple[str, str]:
+    source, connect = (_LIVE_SCRIPTS, "'self'") if contents is None else (_FILE_SCRIPTS, "'none'")
+    style = "\n".join(_asset(f"styles/{name}.css") for name in _STYLES)
+    scripts = (_asset(f"scripts/{name}.js") for name in (*_FIRST_SCRIPTS, *source, *_VIEW_SCRIPTS))
+    script = "\n".join(('"use strict";', *scripts))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; img-src data:; "
         f"connect-src {connect}; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     # With no "<" in it, the data cannot close its element or open a comment.
-    data = json.dumps(report, separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(contents, separators=(",", ":")).replace("<", "\\u003c")
     html = Template(_asset("page.html")).substitute(policy=policy, style=style, script=script, report=data)
     return html, policy
 
 
 def _asset(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
+    return (Path(__file__).parent / name).read_text("utf-8")
 
 
 def _digest(source: str) -> str:

@@ -9,7 +9,16 @@ from itertools import count, islice
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...regulator import Config, DecisionUpdate, Observation, Regulator, SpendReport, Update, totals
+from ...regulator import (
+    BudgetState,
+    Config,
+    DecisionUpdate,
+    Observation,
+    Regulator,
+    SpendReport,
+    Update,
+    totals,
+)
 from ...regulator.budgets.windows import window_at
 from ...regulator.decisions import iso_time
 from ...regulator.events import SECOND
@@ -39,7 +48,8 @@ class Replay:
     """One run of the engine. Nothing expires, and the config's store, log and webhooks are left alone."""
 
     def __init__(self, config: Config, store: str) -> None:
-        self._now = self._latest = 0
+        self._now = self.latest = 0
+        """When the last span ended."""
         config, opened = config.model_copy(update={"notify": []}), open_store(store, bounded=False)
         self.regulator = Regulator(config, opened, lambda: self._now, shared_budgets="ignore")
         own = [budget for budget in config.budgets if budget.per == "session"]
@@ -71,7 +81,7 @@ class Replay:
                 (observation.end for observation in batch if 0 < observation.end < _LATEST_TIME),
                 default=self._now,
             )
-            self._latest = max(self._latest, self._now)
+            self.latest = max(self.latest, self._now)
             self.regulator.ingest(batch)
         self.regulator.finish()
 
@@ -94,15 +104,20 @@ class Replay:
 
     def spend(self, since: str | None = None, until: str | None = None, **query: Any) -> SpendReport:
         """As `Regulator.spend`, by default for all the input. `7d` and the like count back from today."""
-        replayed, self._now = self._now, max(self._latest, time.time_ns())
+        replayed, self._now = self._now, max(self.latest, time.time_ns())
         found = self.regulator.spend(since or "all", until, **query)
         # A period with no end stops with the input's last day, so that the one before it is as long.
         if since and not until and _nanoseconds(found["until"]) > self._now:
-            end = window_at("day", found["timezone"], self._latest)[1] * SECOND
+            end = window_at("day", found["timezone"], self.latest)[1] * SECOND
             if _nanoseconds(found["since"]) < end < self._now:
                 found = self.regulator.spend(since, iso_time(end), **query)
         self._now = replayed
         return found
+
+    def budgets(self, limit: int) -> list[BudgetState]:
+        """Each budget's fullest keys, as they stood at the last span."""
+        self._now = self.latest
+        return self.regulator.budgets(limit=limit)
 
     def summary(self, damaged_records: int = 0) -> Json:
         """All of the report but its sessions. The records that never reached it count among its faults."""

@@ -20,6 +20,7 @@ Order = Literal["cost", "cheap", "tokens", "calls", "recent"]
 MAX_SEARCHED: Final = 250_000
 """A search reads this many of the most expensive sessions."""
 NO_DECISION: Final = "none"
+ANY_FINDING: Final = "any"
 
 
 class SessionQuery(Struct, frozen=True):
@@ -32,6 +33,7 @@ class SessionQuery(Struct, frozen=True):
     decision: str = ""
     """A kind that the session has had, or `none`."""
     finding: str = ""
+    """A kind, or `any`."""
     budget: str = ""
     key: str = ""
     """With `budget`, the account that its calls went to."""
@@ -128,7 +130,9 @@ def _passes(session: _Summary, query: SessionQuery) -> bool:
         return False
     if query.decision and query.decision not in ([kind for kind, _ in session.decided] or [NO_DECISION]):
         return False
-    if query.finding and not any(each.about[0] == query.finding and each.pico for each in session.findings):
+    if query.finding and not any(
+        each.pico > 0 and query.finding in (each.about[0], ANY_FINDING) for each in session.findings
+    ):
         return False
     if query.budget and not (session.budgets and query.key in session.budgets.keys.get(query.budget, ())):
         return False

@@ -113,7 +113,7 @@ class SessionPage(Page):
     decision: Name = ""
     """Only those that have had this kind of decision, or `none`."""
     finding: Name = ""
-    """Only those with this kind of finding."""
+    """Only those with this kind of finding, or `any`."""
     budget: Name = ""
     key: Name = ""
     """With `budget`, only those whose calls went to this key."""

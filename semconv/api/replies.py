@@ -61,6 +61,7 @@ class AdmissionReply(Decided):
 class StopReply(DecisionReply):
     """The figures are null if the step had been dropped by the time the stop was heard of."""
 
+    stands: bool
     step: int | None
     cost_usd: str | None
     """What the session had cost by then."""

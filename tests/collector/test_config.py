@@ -15,8 +15,8 @@ MISTAKES = {
     "sidecar: {forward: {contnet: mask}}": 'sidecar.forward.contnet: unknown key; did you mean "content"?',
     "page: {trace_url: 'javascript:alert({trace_id})'}": "page.trace_url: give an http or https URL with "
     "{trace_id} in it, as in http://localhost:16686/trace/{trace_id}",
-    "page: {trace_url: 'https://me:secret@example.com/{trace_id}'}": "page.trace_url: leave out the user name "
-    "and password, since every reader of the page sees it",
+    "page: {trace_url: 'https://me:secret@example.com/{trace_id}'}": "page.trace_url: leave out the user "
+    "name and password, since every reader of the page sees it",
     "sidecar: yes": "sidecar: expected lines of the form key: value",
     "metrics: {top_spenders: 101}": "metrics.top_spenders: input should be less than or equal to 100",
 }

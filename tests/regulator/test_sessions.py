@@ -61,6 +61,15 @@ def test_warning_whose_step_was_dropped_is_given_no_step(regulate):
     assert regulator.session("s")["decision_steps"] == [None, 590]
 
 
+def test_each_stop_says_whether_it_still_stands(regulate):
+    regulator = regulate({"usd": "0.0015"}, {"usd": "0.0035"})
+    regulator.ingest(run(4, session="s"))
+    regulator.set_limit("b0", "s", "0.0045")
+    regulator.ingest(run(2, first=5, session="s"))
+    stops = regulator.session("s")["stops"]
+    assert [(stop["step"], stop["stands"]) for stop in stops] == [(2, False), (4, True), (5, True)]
+
+
 def test_stop_outlasts_any_number_of_later_decisions(regulate):
     regulator = regulate({"per": "request", "usd": "0.0001", "on_exceed": "warn"})
     regulator.stop("s")
