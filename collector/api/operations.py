@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeVar
 
 from msgspec import Raw
 
+from ...guard import raw
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
 from ...regulator.decisions import KINDS, iso_time
@@ -17,7 +18,7 @@ from ...regulator.history.periods import QueryError
 from ...regulator.history.query import read_where
 from ...regulator.operations import UnknownBudgetError
 from ...regulator.sessions.search import ANY_FINDING, NO_DECISION, SessionQuery
-from ...semconv.api import calls, inputs, replies
+from ...semconv.api import calls, inputs, raw_calls, replies
 from ...semconv.hooks import HOOK_DIALECTS, HookPayloadError
 from ...semconv.providers.bodies import decode
 from ...semconv.sender import USER_ID, read_attributes
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 OPERATOR_PREFIX: Final = "/v1/admin/"
 HOOK_PREFIX: Final = "/v1/hooks/"
+RAW_PREFIX: Final = "/v1/raw/"
 _Run = TypeVar("_Run", bound=Callable[..., object])
 
 
@@ -160,6 +162,32 @@ def release(regulator: Regulator, given: calls.ReleaseCall) -> object:
     """Free the reservation of a call that cost nothing."""
     regulator.release(given.reservation)
     return {}
+
+
+@_operation("POST", f"{RAW_PREFIX}route", raw_calls.RawRoute, raw_calls.RouteReply)
+def raw_route(_: Regulator, given: raw_calls.RawRoute) -> object:
+    """Ask whether requests to a path are model calls, so that no other body need be sent here."""
+    return raw.describe_route(given)
+
+
+@_operation("POST", f"{RAW_PREFIX}check", raw_calls.RawCheck, raw_calls.RawAdmissionReply)
+def raw_check(regulator: Regulator, given: raw_calls.RawCheck) -> object:
+    """Check and reserve a request in the provider's own form, and get back the request to send."""
+    if given.resource:
+        caller_resources.note(given.trace_id, given.service, given.resource)
+    try:
+        return raw.check_raw(regulator, given)
+    except raw.RawCallError as error:
+        raise Refusal(400, str(error)) from None
+
+
+@_operation("POST", f"{RAW_PREFIX}settle", raw_calls.RawSettle, raw_calls.RawSettled)
+def raw_settle(regulator: Regulator, given: raw_calls.RawSettle) -> object:
+    """Settle a call from the provider's own response, whether or not it was checked. Twice charges once."""
+    try:
+        return raw.settle_raw(regulator, given)
+    except raw.RawCallError as error:
+        raise Refusal(400, str(error)) from None
 
 
 @_operation("POST", "/v1/decide", calls.Decide, replies.Decided)

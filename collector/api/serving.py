@@ -17,13 +17,14 @@ from starlette.routing import Route
 from ...regulator.stores.backend import StoreUnavailableError
 from ...semconv.api.inputs import Input
 from .openapi import document
-from .operations import OPERATIONS, Operation, Refusal, Unparsed
+from .operations import OPERATIONS, RAW_PREFIX, Operation, Refusal, Unparsed
 
 if TYPE_CHECKING:
     from ...regulator import Regulator
 
 MAX_BODY_MIB: Final = 16
-MAX_IMPORT_MIB: Final = 64
+MAX_LARGE_BODY_MIB: Final = 64
+"""For an import, and for a provider's request with its response."""
 
 
 def routes(regulator: Regulator) -> list[Route]:
@@ -39,7 +40,8 @@ def _document(_: Request) -> Response:
 
 async def _serve(regulator: Regulator, operation: Operation, request: Request) -> Response:
     try:
-        body = await _read(request, MAX_BODY_MIB if operation.takes else MAX_IMPORT_MIB)
+        large = operation.takes is None or operation.path.startswith(RAW_PREFIX)
+        body = await _read(request, MAX_LARGE_BODY_MIB if large else MAX_BODY_MIB)
         return await run_in_threadpool(
             lambda: _json(operation.run(regulator, _parse(operation, request, body)))
         )

@@ -20,7 +20,7 @@ from .receive_http import status_reply
 from .throttle import IngestThrottle
 
 _PUBLIC = frozenset({"/", "/healthz", "/readyz"})
-_GUARD_CALLS = frozenset({"/v1/check", "/v1/settle", "/v1/release"})
+_GUARD_CALLS = frozenset({"/v1/check", "/v1/settle", "/v1/release", "/v1/raw/check", "/v1/raw/settle"})
 _OTLP = tuple(f"/v1/{signal}" for signal in SIGNALS)
 
 

@@ -1,4 +1,5 @@
-// A guarded OpenAI call with nothing but fetch. Start `spanbrake serve`, then:
+// The decision API by hand, as a model for other languages. A Node application uses guard/node instead.
+// Start `spanbrake serve`, then:
 //   node agent.mjs SESSION USER QUESTION...
 
 const env = process.env;

@@ -1,7 +1,9 @@
+import base64
 import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import httpx
@@ -397,3 +399,79 @@ def test_sessions_are_searched_and_filtered_by_the_server(api):
 )
 def test_search_that_cannot_match_is_refused_by_name(shared_api, query, error):
     assert error in shared_api("sessions", status=400, **query)["error"]
+
+
+CHAT = {"path": "/v1/chat/completions", "body": '{"model": "big", "max_tokens": 100, "messages": []}'}
+CALLER = {"session": "s", "user": "u"}
+
+
+def raw_settlement(request, reply, **more):
+    response = {"status": 200, "body": base64.b64encode(json.dumps(reply).encode()).decode()}
+    now = datetime.now(UTC).isoformat()
+    return CALLER | {"request": request, "response": response, "call": "c", "start": now, "end": now, **more}
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "checked", "settled"),
+    [
+        ("POST", "/v1/messages", True, True),
+        ("POST", "/v1/messages/count_tokens", False, False),
+        ("GET", "/v1/chat/completions", False, False),
+        ("GET", "/v1/responses/resp_1", False, True),
+    ],
+)
+def test_route_says_which_raw_requests_concern_the_sidecar(shared_api, method, path, checked, settled):
+    route = shared_api("raw/route", {"method": method, "path": path})
+    assert (route["checked"], route["settled"]) == (checked, settled)
+
+
+@pytest.mark.parametrize("check", ["made", "not made", "forgotten"])
+def test_raw_call_is_charged_once_however_often_it_is_settled(api, check):
+    state = ""
+    if check != "not made":
+        admission = api("raw/check", CALLER | {"request": CHAT})
+        assert (admission["send"]["body"], admission["worst_case"]["calls"]) == (None, "1")
+        assert int(admission["left"]["picodollars"]) + int(admission["worst_case"]["picodollars"]) == 10**12
+        state = admission["send"]["state"]
+        if check == "forgotten":
+            api("release", {"reservation": admission["reservation"]})
+            state = state.replace(admission["reservation"], "0" * 32)
+    settlement = raw_settlement(CHAT, {"usage": {"prompt_tokens": 100, "completion_tokens": 20}}, state=state)
+    for _ in range(2):
+        assert api("raw/settle", settlement)["resend"] is None
+    assert api.money() == ("0.003", "0", "0.997")
+
+
+def test_raw_background_response_is_charged_its_usage_once_it_is_retrieved(api):
+    request = {"path": "/v1/responses", "body": '{"model": "big", "input": "Hi", "background": true}'}
+    state = api("raw/check", CALLER | {"request": request})["send"]["state"]
+    reply = {"id": "resp_1", "model": "big", "object": "response", "background": True, "status": "queued"}
+    api("raw/settle", raw_settlement(request, reply, state=state))
+    reply |= {"status": "completed", "usage": {"input_tokens": 100, "output_tokens": 20}}
+    for call in ("first", "second"):
+        api("raw/settle", raw_settlement({"method": "GET", "path": "/v1/responses/resp_1"}, reply, call=call))
+    assert api.money() == ("0.003", "0", "0.997")
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"state": "{}"}, "state"),
+        ({"notes": "[1]"}, "notes"),
+        ({"request": {"path": "/v1/files"}}, "request.path"),
+        ({"response": {"status": 200, "body": "a"}}, "response.body"),
+    ],
+)
+def test_bad_field_of_a_raw_call_is_named(shared_api, change, field):
+    error = shared_api("raw/settle", raw_settlement(CHAT, {}) | change, 400)["error"]
+    assert error.startswith(f"{field}: ")
+
+
+def test_raw_calls_leave_a_store_outage_to_their_caller(api, monkeypatch):
+    def unavailable(*_, **__):
+        raise StoreUnavailableError("down")
+
+    for name in ("check", "charge"):
+        monkeypatch.setattr(api.regulator, name, unavailable)
+    assert "down" in api("raw/check", CALLER | {"request": CHAT}, 503)["error"]
+    assert "down" in api("raw/settle", raw_settlement(CHAT, {}), 503)["error"]

@@ -18,10 +18,15 @@ CALL_USD = Decimal("0.000027")  # 100 tokens in at $0.15 a million, and 20 out a
 
 @pytest.fixture(scope="module")
 def node_project(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("vercel_ai")
-    for name in ("package.json", "agent.js"):
-        shutil.copy(EXAMPLES / "vercel_ai" / name, folder)
-    subprocess.run([need("npm"), "install", "--no-audit", "--no-fund"], cwd=folder, check=True, timeout=600)
+    root, installed = (
+        tmp_path_factory.mktemp("checkout"),
+        shutil.ignore_patterns("node_modules", "*-lock.json"),
+    )
+    for part in ("guard/node", "examples/vercel_ai"):
+        folder = shutil.copytree(EXAMPLES.parent / part, root / part, ignore=installed)
+    subprocess.run(
+        [need("npm"), "install", "--no-audit", "--prefer-offline"], cwd=folder, check=True, timeout=600
+    )
     return folder
 
 

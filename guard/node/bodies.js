@@ -1,0 +1,86 @@
+// Reading a request's body, and making large bodies small enough for the sidecar.
+
+import { isUtf8 } from "node:buffer";
+import { randomUUID } from "node:crypto";
+
+const MIB = 2 ** 20;
+/** With these two, a settlement stays under the 64 MiB that the sidecar takes, however it is escaped. */
+export const MAX_REQUEST_BYTES = 16 * MIB;
+export const MAX_RESPONSE_BYTES = 16 * MIB;
+
+const SEND_FILES_UP_TO = 4 * MIB;
+const LEAST_FILE_CHARS = 16_384;
+const KEPT_CHARS = 256;
+const KEPT_AT_EACH_END = 16;
+
+/**
+ * What `fetch` would send, in a form that can be sent more than once, and its JSON. A form gives its fields.
+ * @param {string | URL | Request} input
+ * @param {RequestInit | undefined} init
+ */
+export async function readBody(input, init) {
+  if (typeof init?.body === "string") {
+    const headers = new Headers(init.headers ?? (input instanceof Request ? input.headers : undefined));
+    return { headers, body: init.body, json: init.body, isForm: false };
+  }
+  const request = new Request(input, /** @type {RequestInit} */ ({ duplex: "half", ...init }));
+  const headers = new Headers(request.headers);
+  const body = request.body && Buffer.from(await request.arrayBuffer());
+  if (!headers.get("content-type")?.startsWith("multipart/form-data")) {
+    return { headers, body, json: body && isUtf8(body) ? body.toString() : "", isForm: false };
+  }
+  const fields = [...(await new Response(body, { headers }).formData())].flatMap(([name, value]) =>
+    typeof value === "string" ? [[name, /^(true|false|[1-9]\d*)$/.test(value) ? JSON.parse(value) : value]] : [],
+  );
+  return { headers, body, json: JSON.stringify(Object.fromEntries(fields)), isForm: true };
+}
+
+/**
+ * A large request with a short mark for the bulk of each base64 file, and a way to put the files back.
+ * @param {string} json
+ */
+export function withoutFiles(json) {
+  if (json.length <= SEND_FILES_UP_TO) return { json, restore: (/** @type {string} */ edited) => edited };
+  /** @type {string[]} */
+  const files = [];
+  const mark = randomUUID().replaceAll("-", "");
+  const marked = json.replace(/[\w+/=-]+/g, (run) =>
+    run.length < LEAST_FILE_CHARS ? run : `${run.slice(0, KEPT_CHARS)}${mark}${files.push(run.slice(KEPT_CHARS))}x`,
+  );
+  const marks = new RegExp(`${mark}(\\d+)x`, "g");
+  return {
+    json: marked,
+    restore: (/** @type {string} */ edited) => edited.replace(marks, (_, number) => files[number - 1] ?? ""),
+  };
+}
+
+/**
+ * JSON, or a stream of it, without the middle of each long text and list. What a call cost is in neither.
+ * @param {string} text
+ * @returns {string}
+ */
+export function abridged(text) {
+  const line = (/** @type {string} */ each) =>
+    each.replace(/\{.*/s, (json) => abridgedJson(json) ?? json.slice(0, KEPT_CHARS));
+  return abridgedJson(text) ?? bothEnds(text.split(/\r?\n\r?\n/)).map(line).join("\n\n");
+}
+
+/** @param {string} text */
+function abridgedJson(text) {
+  try {
+    return JSON.stringify(JSON.parse(text), (_, value) =>
+      typeof value === "string" ? value.slice(0, KEPT_CHARS) : Array.isArray(value) ? bothEnds(value) : value,
+    );
+  } catch {
+    return undefined;
+  }
+}
+
+/**
+ * @template Item
+ * @param {Item[]} items
+ */
+function bothEnds(items) {
+  if (items.length <= 2 * KEPT_AT_EACH_END) return items;
+  return [...items.slice(0, KEPT_AT_EACH_END), ...items.slice(-KEPT_AT_EACH_END)];
+}

@@ -1,0 +1,54 @@
+// Whose call it is: what the application said, else what its baggage and its current span say.
+
+// Every copy of @opentelemetry/api 1.x shares its state under these symbols, so it need not be imported.
+const API = Symbol.for("opentelemetry.js.api.1");
+const SPAN = Symbol.for("OpenTelemetry Context Key SPAN");
+const BAGGAGE = Symbol.for("OpenTelemetry Baggage Key");
+
+const MAX_ATTRIBUTES = 128;
+const MAX_CHARS = 1024;
+const MAY_HOLD_A_KEY = /header|(^|\.)url(\.|$)|^process\./;
+
+/** @param {import("./index.js").GuardOptions} options */
+export function findCaller(options) {
+  const context = /** @type {any} */ (globalThis)[API]?.context?.active();
+  const span = context?.getValue(SPAN);
+  const ids = span?.spanContext();
+  /** @type {[string, { value: string }][]} */
+  const entries = context?.getValue(BAGGAGE)?.getAllEntries() ?? [];
+  const baggage = scalars(Object.fromEntries(entries.map(([key, entry]) => [key, entry.value])));
+  const given = Object.fromEntries(Object.entries(options.attributes ?? {}).filter(([, value]) => value != null));
+  const resource = scalars(span?.resource?.attributes ?? {});
+  const [session, user] = [String(options.session ?? ""), String(options.user ?? "")];
+  const named = session || user || Object.keys({ ...baggage, ...given }).length;
+  return {
+    /** Tells callers apart within this process. It is "" for those with no name. */
+    key: named ? JSON.stringify([session, user, baggage, given]) : "",
+    fields: {
+      session,
+      user,
+      service: String(resource["service.name"] ?? process.env.OTEL_SERVICE_NAME ?? ""),
+      attributes: { ...scalars({ ...baggage, ...span?.attributes }), ...given },
+      trace_id: String(ids?.traceId ?? ""),
+      span_id: String(ids?.spanId ?? ""),
+      resource,
+    },
+    /** So that the span of a refused call is not taken for a failure of the model. */
+    markRefused: () => void span?.setAttribute("spanbrake.refused", true),
+  };
+}
+
+/**
+ * Any of these may be a budget's key, and the sidecar's budgets are not known here.
+ * @param {Record<string, unknown>} attributes
+ */
+function scalars(attributes) {
+  const wanted = Object.entries(attributes).filter(
+    ([key, value]) =>
+      (typeof value === "string" || typeof value === "boolean" || Number.isFinite(value)) &&
+      key.length + String(value).length <= MAX_CHARS &&
+      !/\p{Surrogate}/u.test(`${key} ${value}`) &&
+      !MAY_HOLD_A_KEY.test(key),
+  );
+  return Object.fromEntries(wanted.slice(0, MAX_ATTRIBUTES));
+}

@@ -1,0 +1,2 @@
+export { BrakeError } from "./error.js";
+export { guardedFetch } from "./fetch.js";

@@ -1,0 +1,166 @@
+// Telling the sidecar how a call ended: at once, after an outage, or as the process exits.
+
+import { Worker } from "node:worker_threads";
+import { abridged, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES } from "./bodies.js";
+import { UnreachableError } from "./sidecar.js";
+
+/** @import { SidecarClient } from "./sidecar.js" */
+/** @import { RawRequest, RawResponse, Settled } from "./wire.js" */
+/**
+ * @typedef {object} Settlement
+ * @property {{ method: string, path: string }} route
+ * @property {string} body For /v1/raw/settle.
+ * @property {string | null} reservation
+ * @property {(settled: Settled | undefined) => void} done
+ */
+
+const RETRY_MS = 500;
+const CATCH_UP_MS = 1000;
+const MAX_WAITING_WITH_TEXT = 64 * 2 ** 20;
+const MAX_WAITING = 4 * MAX_WAITING_WITH_TEXT;
+
+// An exit handler cannot wait for a promise, but it can wait for a thread.
+const DELIVER_IN_A_THREAD = `import("node:worker_threads").then(async ({ workerData }) => {
+  const { url, headers, settlements, progress } = workerData;
+  const post = async (call, body) => {
+    const response = await fetch(url + "/v1/raw/" + call, { method: "POST", headers, body, redirect: "error" });
+    if (!response.ok) throw new Error();
+    return response.json();
+  };
+  try {
+    for (const { route, body } of settlements) {
+      if ((await post("route", JSON.stringify(route))).settled) await post("settle", body);
+      Atomics.add(progress, 0, 1);
+      Atomics.notify(progress, 0);
+    }
+  } catch {
+    Atomics.store(progress, 1, 1);
+    Atomics.notify(progress, 0);
+  }
+})`;
+
+/**
+ * The body of /v1/raw/settle.
+ * @param {object} fields
+ * @param {RawRequest} request
+ * @param {RawResponse} response
+ * @param {boolean} brief Keep only what the cost needs, even if all of it would fit.
+ */
+export function settlementBody(fields, request, response, brief) {
+  const size = Buffer.byteLength(request.body);
+  const cut = brief || size > MAX_REQUEST_BYTES || response.body.length > MAX_RESPONSE_BYTES;
+  const asked = cut ? abridged(request.body) : request.body;
+  const isText = /json|text/.test(response.content_type);
+  const answered = cut && isText ? Buffer.from(abridged(response.body.toString())) : response.body;
+  return JSON.stringify({
+    ...fields,
+    request: { ...request, body: asked },
+    response: { ...response, body: answered.subarray(0, MAX_RESPONSE_BYTES).toString("base64") },
+    abridged: cut,
+    omitted_bytes: Math.max(size - Buffer.byteLength(asked), 0),
+  });
+}
+
+/** What one sidecar has yet to receive. */
+export class Backlog {
+  /** @type {Set<() => Settlement>} The calls under way. Each can say how far it has come. */
+  open = new Set();
+  /** @type {Settlement[]} */
+  #waiting = [];
+  #bytes = 0;
+  /** @type {Promise<void> | undefined} */
+  #delivering;
+  /** @type {NodeJS.Timeout | undefined} */
+  #retry;
+  #client;
+
+  /** @param {SidecarClient} client */
+  constructor(client) {
+    this.#client = client;
+    process.once("exit", () => this.#deliverAtExit());
+  }
+
+  /** So much waits that more must come without its text. */
+  get isLarge() {
+    return this.#bytes > MAX_WAITING_WITH_TEXT;
+  }
+
+  /**
+   * Safe to repeat, and throws only `UnreachableError`.
+   * @param {Settlement} settlement
+   */
+  async send({ route, body, reservation, done }) {
+    /** @type {Settled | undefined} */
+    let settled;
+    try {
+      if ((await this.#client.route(route)).settled) settled = await this.#client.post("raw/settle", body);
+    } catch (error) {
+      if (error instanceof UnreachableError) throw error;
+      console.error(`spanbrake: a call's response could not be settled: ${/** @type {Error} */ (error).message}`);
+      // With no figures, the reserved size is charged as an estimate.
+      await (reservation && this.#client.post("settle", JSON.stringify({ reservation })).catch(ifOutage));
+    }
+    if (!settled?.resend) done(settled);
+    return settled;
+  }
+
+  /**
+   * Try it in the background until the sidecar is back.
+   * @param {Settlement} settlement
+   */
+  add(settlement) {
+    if (this.#bytes > MAX_WAITING) {
+      console.error(`spanbrake: a settlement is lost: ${this.#waiting.length} already wait`);
+      return;
+    }
+    this.#waiting.push(settlement);
+    this.#bytes += settlement.body.length;
+    this.#retry ??= setInterval(() => this.#deliver(), RETRY_MS).unref();
+  }
+
+  /** Give what waits a moment to arrive, so that the next check counts it. */
+  async catchUp() {
+    if (!this.#waiting.length) return;
+    await Promise.race([this.#deliver(), new Promise((resolve) => setTimeout(resolve, CATCH_UP_MS).unref())]);
+  }
+
+  #deliver() {
+    return (this.#delivering ??= this.#sendAll().finally(() => (this.#delivering = undefined)));
+  }
+
+  async #sendAll() {
+    for (let first; (first = this.#waiting[0]); this.#waiting.shift()) {
+      try {
+        await this.send(first);
+      } catch {
+        this.#waiting.push(...this.#waiting.splice(0, 1)); // One that always fails must not hold up the rest.
+        return;
+      }
+      this.#bytes -= first.body.length;
+    }
+    clearInterval(this.#retry);
+    this.#retry = undefined;
+  }
+
+  #deliverAtExit() {
+    const all = [...this.#waiting, ...[...this.open].map((soFar) => soFar())];
+    if (!all.length) return;
+    const { url, headers, timeoutMs } = this.#client;
+    const progress = new Int32Array(new SharedArrayBuffer(8)); // How many have arrived, and whether one failed.
+    const settlements = all.map(({ route, body }) => ({ route, body }));
+    const workerData = { url, headers, settlements, progress };
+    new Worker(DELIVER_IN_A_THREAD, { eval: true, execArgv: [], workerData }).unref();
+    let arrived;
+    while ((arrived = Atomics.load(progress, 0)) < all.length) {
+      if (Atomics.load(progress, 1) || Atomics.wait(progress, 0, arrived, timeoutMs) === "timed-out") {
+        const lost = all.length - Atomics.load(progress, 0);
+        return console.error(`spanbrake: exiting with ${lost} settlements that the sidecar never received`);
+      }
+    }
+  }
+}
+
+/** @param {unknown} error */
+function ifOutage(error) {
+  if (error instanceof UnreachableError) throw error;
+}

@@ -1,0 +1,98 @@
+"""The Node guard while its sidecar is down. A call to `dime` costs $0.10 at its limit of 100 tokens."""
+
+import socket
+import threading
+
+import pytest
+from rig.guarded import CONFIG, PRICES, capped, usd
+from rig.model import Reply
+from rig.programs import wait_for
+
+
+@pytest.fixture(autouse=True)
+def longest_answers(model):
+    model.script(lambda _: Reply("Hi", output_tokens=100))
+
+
+def served(node, times, **call):
+    seen = [node.ask(**{"model": "dime"} | call) for _ in range(times)]
+    assert {each.get("refused") for each in seen} <= {None, "regulator_unreachable"}
+    return [each["text"] for each in seen].count("Hi")
+
+
+def test_calls_go_on_where_no_cap_applies_and_are_charged_when_it_is_back(node):
+    assert served(node.start({"prices": PRICES}), 1) == 1
+    node.stop()
+    assert served(node, 25) + served(node, 1, sdk="messages", stream=True, guard={"user": "new"}) == 26
+    node.start()
+    wait_for(lambda: node.session["cost_usd"] == "2.7")
+    assert node.session["llm_calls"] == 27
+
+
+def test_calls_stay_within_the_last_headroom_and_the_next_check_counts_them(node):
+    assert served(node.start(capped(usd="0.5")), 2) == 2
+    node.stop()
+    assert served(node, 10) == 3
+    assert node.start().ask(model="dime")["refused"] == "cost_cap_reached"
+    assert node.money == usd("0.5")
+    node.stop()
+    assert served(node, 1) == 0
+
+
+def test_larger_prompt_takes_more_of_the_headroom(node):
+    assert served(node.start(capped(usd="0.1")), 1, model="big") == 1
+    node.stop()
+    assert served(node, 1, model="big", messages=[{"role": "user", "content": "word " * 20_000}]) == 0
+    assert served(node, 1, model="big") == 1
+
+
+def test_call_that_the_provider_refused_gives_its_room_back(node):
+    assert served(node.start(capped(calls=2)), 1) == 1
+    node.stop()
+    node.model.script(Reply(status=401), lambda _: "Hi")
+    assert served(node, 4) == 1
+
+
+@pytest.mark.parametrize(("guard", "calls"), [({}, 20), ({"offlineCalls": 2}, 2), ({"offlineCalls": 0}, 0)])
+def test_sidecar_that_never_answered_allows_a_fixed_number(node, guard, calls):
+    assert served(node, 22, guard=guard) == calls
+    assert served(node.start(capped(calls=100)), 1) == 1
+    wait_for(lambda: node.money == (calls + 1, 0))
+
+
+def test_call_under_way_when_the_sidecar_stops_is_settled_by_the_next_one(node):
+    hold = threading.Event()
+    node.start(CONFIG).model.script(Reply("Hello there", hold=hold))
+    node.order(stream=True)
+    wait_for(lambda: node.model.requests)
+    node.stop()
+    hold.set()
+    assert node.seen() == [{"text": "Hello there", "attempts": 1}]
+    node.start()
+    wait_for(lambda: node.money == usd("0.003"))
+
+
+def test_sidecar_that_hangs_is_waited_for_once(node):
+    host, port = node.address.split(":")
+    with socket.create_server((host, int(port))) as silent:
+        assert served(node, 1, guard={"timeoutMs": 1000}) == 1
+        seen = node.ask(guard={"timeoutMs": 1000, "offlineCalls": 0})
+        assert "has not answered since a request timed out" in seen["decision"]["suggestion"]
+        silent.accept()[0].close()
+    node.start(CONFIG)
+    wait_for(lambda: node.regulator.session("s") and node.money == usd("0.1"))
+
+
+def test_process_ends_during_an_outage_and_says_what_was_lost(node):
+    node.own_process()
+    assert served(node, 2) == 2
+    log = node.app.communicate(timeout=60)[1]
+    assert (node.app.returncode, log.count("calls go ahead unchecked")) == (0, 1)
+    assert "exiting with 2 settlements that the sidecar never received" in log
+
+
+def test_what_waits_beyond_the_bound_on_memory_is_still_charged_exactly(node):
+    long = [{"role": "user", "content": "word " * (3 << 20)}]
+    assert served(node, 7, messages=long) == 7
+    node.start(CONFIG)
+    wait_for(lambda: node.regulator.session("s") and node.money == usd("0.7"))
