@@ -18,5 +18,5 @@ BudgetName = Annotated[str, Argument(metavar="BUDGET")]
 Key = Annotated[
     str, Argument(metavar="KEY", help="As `budgets` shows it; a compound key's values joined by |.")
 ]
-Offset = Annotated[int, Option(min=0, max=10**8, help="Skip this many first.")]
+Offset = Annotated[int, Option(ge=0, le=10**8, help="Skip this many first.")]
 MOST_ROWS = 10**8

@@ -23,7 +23,7 @@ def replay(
     html: Annotated[
         Path | None, Option(help="Also write the page to this file.", metavar="FILE")
     ] = None,
-    top: Annotated[int, Option(min=1, help="How many sessions and decisions the tables show.")] = 20,
+    top: Annotated[int, Option(ge=1, help="How many sessions and decisions the tables show.")] = 20,
 ) -> None:
     """Show what saved traces cost, and what would have been stopped. No live store is touched."""
     from ..config import load_whole_config

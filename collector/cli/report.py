@@ -49,7 +49,7 @@ def report(
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     focus: Annotated[bool, Option("--focus", help="Print FOCUS 1.2, for FinOps tools.")] = False,
-    top: Annotated[int, Option(min=1, help="How many rows and findings the tables show.")] = 20,
+    top: Annotated[int, Option(ge=1, help="How many rows and findings the tables show.")] = 20,
     url: Url = None,
     store: Store = None,
     config: ConfigFile = None,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def budgets(
     name: Annotated[str | None, Argument(help="Only this budget.")] = None,
     key: Annotated[str | None, Option(help="Only this user, session or other key.")] = None,
-    top: Annotated[int, Option(min=1, max=MOST_ROWS, help="How many of each budget's fullest keys.")] = 20,
+    top: Annotated[int, Option(ge=1, le=MOST_ROWS, help="How many of each budget's fullest keys.")] = 20,
     offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
@@ -37,7 +37,7 @@ def budgets(
 
 def sessions(
     stopped: Annotated[bool, Option("--stopped", help="Only those under a circuit break now.")] = False,
-    top: Annotated[int, Option(min=1, max=MOST_ROWS, help="How many sessions.")] = 20,
+    top: Annotated[int, Option(ge=1, le=MOST_ROWS, help="How many sessions.")] = 20,
     offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
@@ -73,7 +73,7 @@ def session(
 
 
 def audit(
-    top: Annotated[int, Option(min=1, max=MOST_ROWS, help="How many changes.")] = 20,
+    top: Annotated[int, Option(ge=1, le=MOST_ROWS, help="How many changes.")] = 20,
     offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,

@@ -26,7 +26,7 @@ def test_a_loop_counts_one_break_and_names_its_tool(bench):
 def test_break_counters_exist_at_zero_before_any_break(bench):
     assert [each.value for each in bench.scrape().find("breaks_total")] == [0] * 7
     bench.send(5)
-    assert [each.value for each in bench.scrape().find("decisions_total", service="shop")] == [0] * 6
+    assert [each.value for each in bench.scrape().find("decisions_total", service="shop")] == [0] * 7
 
 
 def test_a_scraper_sees_a_new_label_set_at_zero_first_and_a_person_sees_the_truth(bench):
