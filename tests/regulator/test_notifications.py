@@ -1,6 +1,7 @@
 """Decisions that are sent as webhooks."""
 
 import logging
+import socket
 import ssl
 import subprocess
 import sys
@@ -170,6 +171,18 @@ def test_https_needs_a_trusted_certificate(regulate, receiver, clock, tmp_path, 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         advance_until(clock, secure, 1)
         assert secure.requests[0].headers["authorization"] == "Basic YW5uOnBAc3M="
+
+
+def test_https_asks_the_proxy_for_a_tunnel_and_shows_it_no_path(regulate, receiver, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(60)
+        monkeypatch.setenv("https_proxy", f"http://ann:secret@127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "other.invalid")
+        overspend(regulate(CAP, notify=[{"url": f"https://hooks.invalid/{TOKEN}"}]), 1)
+        with proxy.accept()[0] as connection:
+            asked = connection.recv(4096).decode()
+    assert asked.startswith("CONNECT hooks.invalid:443 ")
+    assert ("Basic YW5uOnNlY3JldA==" in asked, TOKEN in asked) == (True, False)
 
 
 def test_reload_adds_a_webhook_to_a_running_processor(receiver):
