@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import field_validator
 
 from ...regulator.config import Config, Section
+from ...regulator.events import AGENT
 
 
 class PageSettings(Section):
@@ -29,7 +30,8 @@ class PageSettings(Section):
 
 def page_settings(config: Config) -> dict[str, Any]:
     """What the page needs of the config."""
+    attributes = [name for name in config.attributes if name != AGENT]
     return {
         "trace_url": config.page.read(PageSettings).trace_url,
-        "dimensions": list(dict.fromkeys(["user", *config.attributes, "agent", "model", "service"])),
+        "dimensions": list(dict.fromkeys(["user", *attributes, "agent", "model", "service"])),
     }

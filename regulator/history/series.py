@@ -38,7 +38,9 @@ def series_key(names: Mapping[str, str]) -> str:
 def series_names(key: str) -> dict[str, str]:
     """The reverse of `series_key`. A name with no value is left out."""
     parts = key.split("|")
-    pairs = [*zip(_ALWAYS, parts, strict=False), *(part.split("=") for part in parts[len(_ALWAYS) :])]
+    pairs = [*zip(_ALWAYS, parts, strict=False), *[part.split("=") for part in parts[len(_ALWAYS) :]]]
+    if "%" not in key:
+        return {name: value for name, value in pairs if value}
     return {unquote(name): unquote(value) for name, value in pairs if value}
 
 

@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 
 from ..budgets.rule import MODEL
 from ..events import AGENT, SERVICE, SESSION, USER
+from ..stores.table import encode
 from ..stores.transaction import Transaction
 from .session import BY_COST, SESSIONS, Caller, FindingTotals, ModelTotals
 
@@ -97,7 +98,11 @@ def matches(tx: Transaction, keys: Sequence[str], query: SessionQuery, traced: s
     """Those of some stored keys that match. `traced` is the session of the trace that the text names."""
     assert tx.source
     found, text, rank = list[Match](), query.text.lower(), _RANKS[query.order]
+    # A session that lacks the very bytes of a name need not be decoded.
+    needed = [encode(values[0]) for values in query.where.values() if len(values) == 1 and values[0]]
     for key, (_, data) in tx.source.read(keys).items():
+        if needed and needed[0] not in data:
+            continue
         try:
             session = _decode(data)
         except msgspec.DecodeError:

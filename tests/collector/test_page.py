@@ -29,6 +29,7 @@ budgets:
 page: {{trace_url: "{TRACE_URL}"}}
 """
 ADMIN = "operator-secret-0123456789"
+DATA = Path(__file__).parents[1] / "data"
 DAY = 86400
 PHONE = {"width": 360, "height": 740}
 OFFLINE = [
@@ -208,7 +209,7 @@ def test_stop_keeps_its_step_time_and_cost_and_shows_what_was_spent_since(page, 
 
 
 def test_failing_tools_have_rows_when_they_have_no_spans(page, tmp_path):
-    capture = Path(__file__).parents[1] / "data/captures/otel-openai-v2-2.4b0-default-loop"
+    capture = DATA / "captures/otel-openai-v2-2.4b0-default-loop"
     spanbrake("replay", *capture.glob("*.jsonl*"), "--html", tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri() + "#session=sess-order-001")
     steps = page.locator("#timeline tr:has(.dot)")
@@ -277,6 +278,19 @@ def test_every_kind_reason_and_finding_has_plain_words(page, saved):
     assert set(page.evaluate("Object.keys(KINDS)")) == set(KINDS) - {"continue"}
     assert set(page.evaluate("Object.keys(REASONS)")) >= {*BREAK_REASONS, LEARNED_LIMIT}
     assert set(page.evaluate("Object.keys(FINDINGS)")) == set(FIXES)
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [("same-answer-loop", "Repeating a reply"), ("subagent-recursion", "Delegating in a loop")],
+)
+def test_loops_with_no_repeated_tool_call_read_plainly(page, tmp_path, case, reason):
+    spanbrake("replay", DATA / "stops" / case / "traces.jsonl", "--html", tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    page.locator("#stopped .account", has_text=reason).get_by_role("link").click()
+    card = page.locator("#session > .decision")
+    expect(card.locator(".title")).to_have_text(f"Circuit break{reason}")
+    assert "_" not in card.inner_text()
 
 
 def test_learned_limit_reads_plainly(page, tmp_path):
@@ -486,6 +500,29 @@ def test_hung_sidecar_shows_as_such_with_the_lists_true_age(page, sidecar, monke
     expect(page.locator("#status")).to_have_text(re.compile(r"^Read [4-9]\d s ago"))
     page.clock.fast_forward(61_000)
     expect(page.locator("#status")).to_contain_text("Live · read")
+
+
+def test_typing_starts_no_search_while_an_earlier_one_runs(page, sidecar, monkeypatch):
+    spend(sidecar, "abc", "0.1")
+    searched, release, find = [], threading.Event(), sidecar.regulator.find_sessions
+
+    def slowly(query, *rows, **options):
+        searched.append(query.text)
+        release.wait(60)
+        return find(query, *rows, **options)
+
+    monkeypatch.setattr(sidecar.regulator, "find_sessions", slowly)
+    page.clock.install()
+    try:
+        with page.expect_request(re.compile("q=x")):
+            page.goto(sidecar.http_url + "#q=x")
+        for text in ("a", "ab", "abc"):
+            page.get_by_label("Search").fill(text)
+            page.clock.run_for(600)
+    finally:
+        release.set()
+    expect(listed(page)).to_have_text(["abc"])
+    assert set(searched) == {"x", "abc"}
 
 
 def test_one_sessions_details_never_stand_under_anothers_address(page, sidecar, monkeypatch):

@@ -36,6 +36,11 @@ def test_stop_keeps_its_step_time_and_cost_after_its_step_is_dropped(regulate, u
     regulator.ingest([span(9999, session="s", user="ann", seconds=1500)])
     record = regulator.session("s")
     assert position(record["stops"][0]) == (12, "0.012", "0.688")
+    assert [found(regulator, finding=kind) for kind in ("any", "spent_after_break", "cache_missed")] == [
+        ["s"],
+        ["s"],
+        [],
+    ]
     assert record["stops"][0]["time"] == "2026-06-15T12:00:25Z"
     assert (
         record["decision_steps"][[each["kind"] for each in record["decisions"]].index("circuit_break")] == 12
@@ -199,8 +204,20 @@ def test_every_row_of_a_spend_report_leads_to_its_sessions(busy):
     }
     assert found(busy, where={"tenant.id": ["acme"], "agent": ["coder"]}) == ["b"]
     assert found(busy, budget="b0", key="acme", order="cheap") == ["b", "c", "planning"]
+    assert found(busy, finding="any") == []
     assert found(busy, since=NOON + 50 * SECOND) == ["Ann"]
     assert found(busy, until=NOON + 50 * SECOND, order="tokens") == ["planning", "c", "b"]
+
+
+@pytest.mark.parametrize("user", ['O"Neil \\ <ops>', "Zoë 田中", "a=b|c%20*"])
+def test_name_with_any_characters_leads_to_its_sessions(regulate, user):
+    regulator = regulate()
+    regulator.ingest([call(1, session="s", user=user), call(1, trace=2, session="t", user=user + "2")])
+    assert sorted(row["user"] for row in regulator.spend(by="user")["rows"]) == [user, user + "2"]
+    assert (found(regulator, where={"user": [user]}), found(regulator, text=user.upper())) == (
+        ["s"],
+        ["s", "t"],
+    )
 
 
 def test_call_that_is_named_late_is_no_longer_found_as_nameless(regulate):

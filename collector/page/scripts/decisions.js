@@ -54,13 +54,13 @@ function fact(name, value, unit) {
   return Number.isInteger(value) ? count(value) : rounded(value);
 }
 
-function stopFigures({ step, time, cost_usd, cost_since_usd }) {
+function stopFigures({ step, time, cost_usd, cost_since_usd, stands }) {
   const known = (text) => (step === null ? "unknown" : text);
   return el("dl", "figures plain", figures([
     ["At step", known(count(step))],
     ["Time", clock(time)],
     ["Cost by then", known(dollars(cost_usd))],
-    ["Spent since", known(dollars(cost_since_usd)), Number(cost_since_usd) > 0 && "stop"],
+    ["Spent since", known(dollars(cost_since_usd)), stands && Number(cost_since_usd) > 0 && "stop"],
   ]));
 }
 

@@ -8,8 +8,9 @@ const feeds = [];
 
 // `question()` says what the part should show, or gives nothing while it is out of sight. An answer is
 // drawn only under the question that it answers. `after` is a feed whose first answer is wanted sooner.
-function feed({ parts, question, ask, draw, after }) {
-  const made = { parts, question, ask, draw, after, key: undefined, due: 0 };
+// The sidecar finishes even an abandoned request, so a `costly` feed sends only one at a time.
+function feed({ parts, question, ask, draw, after, costly }) {
+  const made = { parts, question, ask, draw, after, costly, key: undefined, due: 0 };
   feeds.push(made);
   return made;
 }
@@ -19,9 +20,12 @@ function updateFeeds() {
     const question = each.question() || undefined;
     const key = JSON.stringify(question);
     if (key !== each.key) {
-      each.request?.abort();
-      Object.assign(each, { key, request: null, answer: undefined, drawn: null, error: null, read: null, due: each.hold ?? 0 });
-      for (const part of each.parts) put(part, notice("Loading…"));
+      if (!each.costly) abandon(each);
+      Object.assign(each, { key, answer: undefined, drawn: null, error: null, read: null, due: each.hold ?? 0 });
+      for (const part of each.parts) {
+        put(part, notice("Loading…"));
+        byId(part).scrollTop = 0;
+      }
     }
     const waits = each.after && !each.after.read && !each.after.error;
     if (key && !each.request && !waits && Date.now() >= each.due && !(document.hidden && each.read)) load(each, question);
@@ -29,16 +33,24 @@ function updateFeeds() {
   showStatus();
 }
 
+function abandon(each) {
+  each.request?.abort();
+  Object.assign(each, { request: null, due: 0 });
+}
+
 async function load(each, question) {
+  const { key } = each;
   const request = (each.request = Object.assign(new AbortController(), { began: Date.now() }));
   const [answer, error] = await each.ask(question, AbortSignal.any([request.signal, AbortSignal.timeout(GIVE_UP)])).then(
     (found) => [found, null],
     (failure) => [each.answer, failure],
   );
   if (each.request !== request) return;
+  each.request = null;
+  if (each.key !== key) return updateFeeds();
   // What is slow to answer is asked less often, so that an open tab takes little of the sidecar's time.
   const pause = error ? PAUSE : Math.min(Math.max(PAUSE, 10 * (Date.now() - request.began)), LONGEST_PAUSE);
-  Object.assign(each, { request: null, answer, error, due: source.live ? Date.now() + pause : Infinity });
+  Object.assign(each, { answer, error, due: source.live ? Date.now() + pause : Infinity });
   if (!error) each.read = request.began;
   else if (!each.read) for (const part of each.parts) put(part, notice(`This cannot be read: ${error.message}.`));
   drawFeed(each);
@@ -61,10 +73,7 @@ function redraw() {
 
 // After an operator's change, answers that were asked for earlier are out of date.
 function refreshFeeds() {
-  for (const each of feeds) {
-    each.request?.abort();
-    Object.assign(each, { request: null, due: 0 });
-  }
+  feeds.forEach(abandon);
   updateFeeds();
 }
 

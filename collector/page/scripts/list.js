@@ -33,6 +33,7 @@ function pager({ sessions, matches, complete = true, next_offset }) {
 
 const sessionList = feed({
   parts: ["sessions"],
+  costly: true,
   question: () => showsSessions() && listQuery(),
   ask: (query, signal) => source.sessions(query, signal),
   draw(page) {

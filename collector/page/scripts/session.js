@@ -75,7 +75,8 @@ function showSession(session) {
     ["Tokens out", count(session.output_tokens)],
   ])));
   const scrolled = pane.scrollTop;
-  put("session", backToList(), sessionHeading(session), stateCards(session), totals, budgets, timeline(session, marks), rest);
+  const [steps, overBudget] = [timeline(session, marks), session.standing.evidence.budget];
+  put("session", backToList(), sessionHeading(session), stateCards(session), totals, overBudget ? [budgets, steps] : [steps, budgets], rest);
   totals.append(...sessionChart(session, marks, Math.max(totals.firstChild.clientWidth, 240)));
   if (unknownCalls(session)) {
     const calls = `${counted(session.unpriced_calls, "unpriced call")} and ${counted(session.unmetered_calls, "unmetered call")}`;
