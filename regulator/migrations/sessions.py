@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,7 +13,8 @@ from ..budgets.session_budgets import SessionBudgets
 from ..corrections import MEMORIES
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState, UserMemory
-from ..sessions.session import DECISIONS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
+from ..sessions.session import DECISIONS, MAX_STOPS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
+from ..sessions.stopped import STOPPED, StoppedSession
 from ..stores.backend import WriteTuple
 from ..stores.table import Table
 from .conversion import Conversion
@@ -32,7 +34,9 @@ _log = logging.getLogger("spanbrake")
 
 def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
     for id, old, ttl in conversion.scan("s:", OldSession):
-        yield from conversion.write(SESSIONS, id, _session(conversion, old), ttl)
+        session = _session(conversion, old)
+        yield from conversion.write(SESSIONS, id, session, ttl)
+        yield from conversion.write(STOPPED, id, StoppedSession(session.break_at, session.pico), ttl)
         yield from history.add_session(old)
     for prefix, kind, table in _UNCHANGED:
         for key, record, ttl in conversion.scan(prefix, kind):
@@ -41,9 +45,11 @@ def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
 
 def _session(conversion: Conversion, old: OldSession) -> Session:
     keys = {budget: _keys(conversion, budget, counts) for budget, counts in old.accounts.items()}
-    break_at = next((each.time for each in old.decisions.head if isinstance(each, CircuitBreak)), 0)
-    if old.decisions.pages and not break_at:
-        break_at = conversion.get("sb:" + old.id, int) or 0
+    decisions = _decisions(conversion, old)
+    stops = [PastStop(each) for each in decisions if isinstance(each, CircuitBreak)]
+    del stops[1 : 1 - MAX_STOPS]
+    # A break may be older than the oldest decision that is kept.
+    break_at = (stops[0].decision.time or 1) if stops else conversion.get("sb:" + old.id, int) or 0
     return Session(
         id=old.id,
         named=old.named,
@@ -59,11 +65,17 @@ def _session(conversion: Conversion, old: OldSession) -> Session:
         break_at=break_at,
         steps=old.steps,
         decisions=old.decisions,
-        decided=list(dict.fromkeys((each.kind, each.reason) for each in old.decisions.head)),
-        stops=[PastStop(each) for each in old.decisions.head if isinstance(each, CircuitBreak)],
+        decided=list(dict.fromkeys((each.kind, each.reason) for each in decisions)),
+        stops=stops,
         budgets=SessionBudgets(keys, old.wanting, old.raised),
         detectors=_detector_state(old),
     )
+
+
+def _decisions(conversion: Conversion, old: OldSession) -> list[AnyDecision]:
+    keys = DECISIONS.keys(old.id, old.decisions)
+    pages = (conversion.get("sd:" + key, list[AnyDecision]) or [] for key in keys)
+    return [*chain.from_iterable(pages), *old.decisions.head]
 
 
 def _keys(conversion: Conversion, budget: str, counts: dict[str, int]) -> dict[str, int]:

@@ -16,6 +16,8 @@ from ..stores.table import MIB, Lifetimes, Placement, Table
 OTHER: Final = "other"
 MAX_NAMES: Final = 256
 """Models, or tools, that one session counts apart. Further ones are counted as `other`."""
+MAX_STOPS: Final = 8
+"""A session's record shows its first circuit break and its latest, this many in all."""
 STOP_SECONDS: Final = 86400
 """For how long a session is listed among those that had a circuit break."""
 

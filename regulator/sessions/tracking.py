@@ -13,6 +13,7 @@ from .session import (
     DECISIONS,
     FAILURE,
     MAX_NAMES,
+    MAX_STOPS,
     OTHER,
     QUOTED,
     REQUESTED,
@@ -30,7 +31,6 @@ from .stopped import set_break
 from .timeline import Timeline
 
 _MAX_CALLERS = 64
-_MAX_STOPS = 8
 
 
 class Sessions:
@@ -179,7 +179,7 @@ class Sessions:
             session.decided.append((decision.kind, decision.reason))
         if isinstance(decision, CircuitBreak):
             session.stops.append(PastStop(decision))
-            del session.stops[1 : 1 - _MAX_STOPS]
+            del session.stops[1 : 1 - MAX_STOPS]
             set_break(self._tx, session, session.break_at or decision.time or 1)
             self._tx[STOPS].overwrite(session.id, now or 1)
 

@@ -35,16 +35,17 @@ class Pages(Generic[R]):
         return len(items.head) + 1 >= self._size and 0 < (self._keep or 0) <= items.pages
 
     def read(self, tx: Transaction, owner: str, items: PagedList[R]) -> list[R]:
-        keys = self._keys(owner, items)
+        keys = self.keys(owner, items)
         tx.prefetch((self.table, keys))
         return [item for key in keys for item in tx[self.table][key]] + items.head
 
     def clear(self, tx: Transaction, owner: str, items: PagedList[R]) -> None:
-        for key in self._keys(owner, items):
+        for key in self.keys(owner, items):
             tx[self.table].overwrite(key, [])
         items.head, items.pages = [], 0
 
-    def _keys(self, owner: str, items: PagedList[R]) -> list[str]:
+    def keys(self, owner: str, items: PagedList[R]) -> list[str]:
+        """The keys of the full pages, the oldest first."""
         first = max(0, items.pages - self._keep) if self._keep else 0
         return [self._key(owner, page) for page in range(first, items.pages)]
 

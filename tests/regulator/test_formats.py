@@ -8,6 +8,7 @@ import pytest
 from rig.ledger import NOON, agent, call, cost, span, tool
 from rig.samples import CONFIGS, TASK, busy_spans, long_session, owner, readings, recorded, restored, samples
 from spanbrake.regulator import Regulator, ToolCall, TurnStart
+from spanbrake.regulator.sessions.search import SessionQuery
 
 
 def opened(sample, folder):
@@ -85,6 +86,20 @@ def test_a_busy_ledger_reads_as_it_did_and_a_resend_of_every_span_changes_nothin
     for found in (now, then):
         found["budgets"] = [state for state in found["budgets"] if state["budget"] != "model"]
     assert_holds(now, then)
+
+
+def test_the_sessions_that_were_stopped_are_listed_as_stopped(busy):
+    regulator, then = busy
+    listed = {session["id"] for session in regulator.sessions(stopped=True)}
+    assert listed == {session["id"] for session in then["sessions"] if session["state"] == "circuit_break"}
+    assert {"looping", "capped"} <= listed
+
+
+def test_a_session_is_found_by_a_decision_on_an_older_page(busy):
+    regulator, _ = busy
+    # The eleventh of its 21 decisions.
+    found = regulator.find_sessions(SessionQuery("threshold_passed"))
+    assert "long" in [session["id"] for session in found.sessions]
 
 
 def test_dated_names_of_a_model_keep_their_spend_and_their_reservation(busy):
