@@ -55,6 +55,8 @@ class ApiClient:
         if status == 200 and "json" in response.headers.get("content-type", ""):
             return reply
         cause = str(reply.get("error", ""))[:300]
+        if status == 400 and "unknown field" in cause:
+            cause += "; if the sidecar is older than this program, upgrade the sidecar"
         message = f"{self.origin} answered HTTP {status} {cause}".rstrip()
         raise (
             UnreachableError(message)

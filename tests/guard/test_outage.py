@@ -15,6 +15,7 @@ from rig.programs import free_port, wait_for
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
 from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
+from spanbrake.semconv.api import calls
 from starlette.responses import Response
 
 
@@ -141,6 +142,13 @@ def test_sidecar_is_reached_over_mutual_tls(tmp_path):
     with Sidecar({**CONFIG, "sidecar": {"tls": files}}, "memory", environment={}) as sidecar:
         spend(SidecarClient(sidecar.http_url, tls=tls), offline_calls=0)
         assert sidecar.regulator.session("s")["cost_usd"] == "0.003"
+
+
+def test_sidecar_that_lacks_a_field_of_the_check_is_named_as_too_old(bench, monkeypatch):
+    present = calls.check_body
+    monkeypatch.setattr(calls, "check_body", lambda request: present(request) | {"of_a_later_release": 1})
+    with served(bench.regulator) as url, pytest.raises(BrakeError, match=r"rejected.*upgrade the sidecar"):
+        spend(url)
 
 
 def test_url_of_another_service_is_an_error(model):
