@@ -20,11 +20,15 @@ def init(file: ConfigPath = DEFAULT) -> None:
 
 def check(file: ConfigPath = DEFAULT) -> None:
     """Validate a config and say in plain words what it means."""
+    from ...regulator import Regulator
     from ..config import load_whole_config
     from .explain_config import explain
     from .tables import cell, console, indented
 
-    out, sections = console(), explain(load_whole_config(file))
+    config = load_whole_config(file)
+    # Some mistakes show only once the rules are made.
+    Regulator(config, "memory", shared_budgets="ignore").close()
+    out, sections = console(), explain(config)
     out.print(cell(f"{file} is valid.", "green"))
     for heading, sentences in sections.items():
         out.print(f"\n{heading}", style="bold")

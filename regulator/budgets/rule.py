@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Final
 
-from ..config import Budget
+from ..config import Budget, ConfigError
 from ..config.budgets import Unit, join_key, split_key
 from ..events import SECOND, SERVICE, SESSION
 from ..money import to_pico, to_usd
@@ -40,7 +40,7 @@ class Rule:
         self.needs_model = MODEL in (*self.parts, *budget.where)
         self.table = SESSION_ACCOUNTS if SESSION in self.parts else ACCOUNTS
         self._limit = self.whole(budget.cap)
-        self._overrides = {self.own_key(key): self.whole(cap) for key, cap in budget.overrides.items()}
+        self._overrides = self._caps_by_key()
         self.highest = max([self._limit, *self._overrides.values()])
         self._filters = [(name, _matcher(patterns)) for name, patterns in budget.where.items()]
         self.identity = f"{len(self.name)}:{self.name}:{self.per}:{self.unit}:"
@@ -117,6 +117,17 @@ class Rule:
     def whole(self, cap: Decimal) -> int:
         """An amount in the budget's unit as picodollars, tokens or calls."""
         return to_pico(cap) if self.unit == "usd" else int(cap)
+
+    def _caps_by_key(self) -> dict[str, int]:
+        overrides, written = self.budget.overrides, dict[str, str]()
+        for name, cap in overrides.items():
+            first = written.setdefault(key := self.own_key(name), name)
+            if overrides[first] != cap:
+                raise ConfigError(
+                    f'the budget "{self.name}" has different overrides for "{first}" and "{name}", '
+                    f'which share the key "{key}"; keep one, or give the other a budget with `where`'
+                )
+        return {key: self.whole(overrides[name]) for key, name in written.items()}
 
     def _compound(self, values: list[str]) -> str:
         pairs = zip(self.parts, values, strict=False)

@@ -87,3 +87,10 @@ def test_check_fails_with_the_place_and_the_cause(tmp_path):
     assert (status, out) == (1, "")
     assert f'{path}: budgets[0].on_exced: unknown key; did you mean "on_exceed"?' in err
     assert "\x1b" not in err
+
+
+def test_check_finds_overrides_that_give_one_model_two_caps(tmp_path):
+    budget = "{name: b, per: model, usd: 9, overrides: {gpt-4o: 1, openai/gpt-4o: 2}}"
+    ran = spanbrake("check", config(tmp_path, f"budgets: [{budget}]"))
+    assert ran.status == 1
+    assert 'share the key "gpt-4o"' in ran.err

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 from rig.ledger import PRICES, SECOND, agent, at, call, cost, span
-from spanbrake.regulator import CostUpdate, QualityFeedback, totals
+from spanbrake.regulator import ConfigError, CostUpdate, QualityFeedback, totals
 from spanbrake.regulator.budgets.windows import window_at
 
 
@@ -87,6 +87,13 @@ def test_filters_and_overrides(regulate):
     assert [regulator.decide(name).kind for name in ("small", "big")] == ["circuit_break", "continue"]
     states = [(state.key, state.spent, state.limit) for state in regulator.budgets()]
     assert states == [("small", Decimal("0.2"), Decimal("0.1")), ("big", Decimal("0.2"), 5)]
+
+
+def test_overrides_that_give_one_model_two_caps_are_refused(regulate):
+    dated = {"gpt-4o-2024-05-13": 1, "gpt-4o-2024-08-06": 1}
+    assert regulate({"per": "model", "usd": 9, "overrides": dated}).budgets("b0", "gpt-4o")[0].limit == 1
+    with pytest.raises(ConfigError, match='"gpt-4o-2024-05-13" and "gpt-4o", which share the key "gpt-4o"'):
+        regulate({"per": "model", "usd": 9, "overrides": dated | {"gpt-4o": 7}})
 
 
 def test_user_service_and_global_caps_reach_other_sessions(regulate):
