@@ -45,7 +45,8 @@ class Budgets:
             waits = charge.undecided and any(part in charge.undecided for part in rule.parts)
             if waits or (key := rule.key(names)) is None:
                 continue
-            balance = self.balance(rule, key, charge.time)
+            time = _rolling_time(charge) if rule.rolling else charge.time
+            balance = self.balance(rule, key, time)
             account, terms = balance.account, balance.terms
             if not first and (rule.per == "request" or _is_not_counted(account, charge)):
                 continue
@@ -54,7 +55,7 @@ class Budgets:
             estimated = estimated and rule.amount(charge.estimated_pico, charge.tokens * charge.unmetered, 0)
             if terms != account.terms or (terms.rolling and first):
                 account.adopt(terms)
-            account.add(amount, charge.sign, charge.time, estimated=estimated)
+            account.add(amount, charge.sign, time, estimated=estimated)
             if rule.per == "request":
                 decisions += [exceeded(balance, charge.model)] if amount > terms.limit else []
                 continue
@@ -127,6 +128,16 @@ class Budgets:
             fresh = Account(terms, holds=account.holds, resets=account.resets + 1, reset_at=now)
             self._accounts[rule][terms.ranking + balance.key] = fresh
         return account.terms is not None
+
+
+def _rolling_time(charge: CostUpdate) -> int:
+    """A call counts from its end, or one that outlasts the window would never count.
+
+    An agent's usage was spent over its whole run, and is no burst at its end. A sender's clock that is
+    ahead must not move the window past everyone else's calls.
+    """
+    time = charge.time if charge.doubtful else charge.time + charge.duration
+    return min(time, charge.first_charged or time)
 
 
 def _is_not_counted(account: Account, charge: CostUpdate) -> bool:

@@ -281,3 +281,13 @@ def test_spend_after_a_break_is_marked(regulate, clock):
 def test_break_that_rests_on_an_estimate_says_so(regulate):
     [[decision]] = spend(regulate({"usd": "0.01"}), [1], model="mystery")
     assert (decision.evidence["estimated"], "estimated" in decision.suggestion) == ("0.015", True)
+
+
+@pytest.mark.parametrize(("ahead", "seconds"), [(8 * 3600, 1), (0, 70)])
+def test_rolling_window_holds_despite_a_fast_clock_or_calls_that_outlast_it(regulate, clock, ahead, seconds):
+    regulator = regulate({"per": "global", "usd": 1, "window": "1m"})
+    regulator.ingest([call(1, trace=99, start=ahead)])
+    for number in range(1, 11):
+        clock.advance(1)
+        regulator.ingest([call(1, trace=number, start=number - seconds, seconds=seconds, session="s")])
+    assert (regulator.budgets()[0].spent, regulator.decide("s").stops) == (Decimal("1.1"), True)
