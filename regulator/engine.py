@@ -45,7 +45,7 @@ from .sessions.stopped import halted
 from .stores import Store, StoreError, StoreUnavailableError, Transaction, open_store
 from .stores.buffered import replay
 from .stores.journal import NewerJournalError, abandoned_journals
-from .takeover import take_over
+from .takeover import catch_up, take_over
 from .updates import Update
 
 T = TypeVar("T")
@@ -87,8 +87,8 @@ class Regulator:
         self.clock = clock
         self._subscribers: tuple[Callable[[Sequence[Update]], None], ...] = ()
         self._reconfigured: tuple[Callable[[Config], None], ...] = ()
-        self._swept = self._expired = clock()
-        self._compacted = 0
+        # Housekeeping is due at once, or a store that only short runs use would grow for ever.
+        self._swept = self._expired = self._compacted = 0
         self._latest_pipeline: Pipeline | None = None
         self._journal_policy = (b"", self._policy)
         if self.config.budgets or shared_budgets == "follow":
@@ -112,7 +112,7 @@ class Regulator:
         self._configure_notifier(config)
         self._use(config)
         if not self._store.journals:
-            take_over(self._store, self._policy, before, (budget.name for budget in before), self.clock())
+            take_over(self._store, self._policy, before, [budget.name for budget in before], self.clock())
         self._share(self.config)
         self._share_budgets_now()
         self._send_what_waits()
@@ -381,6 +381,7 @@ class Regulator:
         if abs(now - self._compacted) >= _COMPACT_EVERY:
             self._compacted = now
             self._compact_history()
+            self._catch_up(now)
         if abs(now - self._expired) >= _EXPIRE_EVERY:
             self._expired = now
             self._take_over_journals(self._store, empty_too=True)
@@ -397,6 +398,7 @@ class Regulator:
     def close(self) -> None:
         """Send the notifications that are due, and let go of the store."""
         self._notifier.close()
+        self._share_services()
         self._store.close()
 
     def _ready_store(self) -> Store:
@@ -428,13 +430,27 @@ class Regulator:
             with suppress(StoreError):
                 self._ready_store()
 
+    def _share_services(self) -> None:
+        """A short run may end before it has said whose calls its budgets counted."""
+        if self._policy.services and self._policy.rules and self._shared_budgets == "publish":
+            self._shared_at = -math.inf
+            self._share_budgets_now()
+
+    def _catch_up(self, now: int) -> None:
+        """During a rolling deploy, the old processes spend on and do not count it under a new budget."""
+        names = self._sharing.due_to_catch_up(now)
+        if names and (scope := self._store.transact(lambda tx: self._sharing.catch_up(tx, now))):
+            catch_up(self._store, self._policy, names, scope, now)
+
     def _share_budgets(self) -> None:
         sharing, now, self._shared_at = self._sharing, self.clock(), time.monotonic()
-        shared = self._store.view(lambda tx: tx[SHARED][""])
-        if sharing.must_write(shared, now):
+        shared, services = self._store.view(lambda tx: tx[SHARED][""]), self._policy.services.copy()
+        if sharing.must_write(shared, services, now):
+            started: list[str] = []
             if sharing.unpublished:
-                take_over(self._store, self._policy, shared.known(), shared.in_use(now), now)
-            shared = self._store.transact(lambda tx: sharing.write(tx, now))
+                known, scope = sharing.known(shared), sharing.scope(shared)
+                started = take_over(self._store, self._policy, known, shared.in_use(now), now, scope)
+            shared = self._store.transact(lambda tx: sharing.write(tx, started, services, now))
         if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
             self._use(self.config.model_copy(update={"budgets": budgets}))
 

@@ -5,6 +5,8 @@ from typing import Final
 from xxhash import xxh3_64_hexdigest
 
 MAX_LENGTH: Final = 200
+MAX_SERVICES = 100
+"""A budget that has been applied to more services than this is taken to cover all."""
 
 
 def bounded(name: str) -> str:

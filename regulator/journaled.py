@@ -75,7 +75,7 @@ class JournaledRegulator(Regulator):
         self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
         self._is_open, self._ready_at = False, -math.inf
         self._buffered: BufferedStore | None = None
-        self._swept_at, self._refreshed_at = time.monotonic(), 0.0
+        self._swept_at = self._refreshed_at = -math.inf
         self.watched_config: WatchedFile | None = None
         """A config file whose changes are put in force."""
         self.thread = ThreadState()
@@ -166,6 +166,8 @@ class JournaledRegulator(Regulator):
         self._notifier.close(send=self._is_open)
         self.worker.stop()
         if self._buffered and self._is_open:
+            if not self._buffered.behind:
+                self.thread.run(self._share_services)
             self._is_open = False
             self.thread.run(self._buffered.close)
 

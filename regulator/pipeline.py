@@ -53,7 +53,9 @@ class Pipeline:
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
         self._learned = LearnedLimits(tx, self.budgets, policy.config.detectors.learned)
-        self._history = Recorder.of(tx, by_session=SESSION in policy.config.history.attributes)
+        self._history = Recorder.of(
+            tx, policy.services, by_session=SESSION in policy.config.history.attributes
+        )
         self._findings = Findings(tx, self.ledger, policy.prices, self._history)
         self._memories = tx[MEMORIES]
         self.now, self.carried = 0, False

@@ -24,6 +24,8 @@ class Policy:
         self.prices = Prices(config)
         self.detectors = Detectors(config, self.prices, texts)
         self.rules = [Rule(budget, self.prices.canonical) for budget in config.budgets]
+        self.services: set[str] = set()
+        """Those whose calls this process has charged under this config."""
         self.webhooks = {webhook.id: webhook.kinds for webhook in config.notify if webhook.address}
         inherited = tuple(dict.fromkeys((SESSION, USER, AGENT, *config.attributes)))
         self.ledger = LedgerRules(

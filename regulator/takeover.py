@@ -14,6 +14,7 @@ from typing import NamedTuple
 from .budgets.accounts import Account
 from .budgets.grants import BY_UPDATE, GRANTS
 from .budgets.rule import Rule, call_names
+from .budgets.shared import Scope
 from .budgets.spending import Budgets
 from .budgets.windows import window_at
 from .config import Budget
@@ -50,29 +51,41 @@ class _Adjustment(NamedTuple):
     target: Account
 
 
-def take_over(store: Store, policy: Policy, known: Sequence[Budget], in_use: Iterable[str], now: int) -> None:
-    """`known` are the budgets that the store has had, of which those named `in_use` were counting."""
-    counting, names = set(in_use), {rule.name for rule in policy.rules}
+def take_over(
+    store: Store,
+    policy: Policy,
+    known: Sequence[Budget],
+    in_use: Iterable[str],
+    now: int,
+    scope: Scope | None = None,
+) -> list[str]:
+    """Returns the budgets that took over. Of the `known` ones, those named `in_use` were counting."""
+    counting, names, started = set(in_use), {rule.name for rule in policy.rules}, list[str]()
     for rule in (rule for rule in policy.rules if rule.budget.window):
         old = _replaced(
             rule.budget, [each for each in known if each.name not in names - {rule.name}], counting
         )
-        if old and old.name == rule.name and old.name in counting and _scope(old) == _scope(rule.budget):
+        if (
+            old
+            and old.name == rule.name
+            and old.name in counting
+            and _coverage(old) == _coverage(rule.budget)
+        ):
             continue
-        takeover = _Takeover(rule, old and Rule(old, policy.prices.canonical), now)
-        try:
-            grants, changes = store.view(takeover.plan)
-        except DamagedRecordError as error:
-            _log.error('The budget "%s" is new or changed, and takes nothing over: %s', rule.name, error)
-            continue
-        for start in range(0, len(grants), _KEYS_AT_ONCE):
-            store.transact(partial(takeover.copy_grants, grants[start : start + _KEYS_AT_ONCE]))
-        for start in range(0, len(changes), _KEYS_AT_ONCE):
-            store.transact(partial(takeover.apply, changes[start : start + _KEYS_AT_ONCE]))
-        takeover.log(changes)
+        takeover = _Takeover(rule, old and Rule(old, policy.prices.canonical), scope, now)
+        takeover.log(takeover.run(store))
+        started.append(rule.name)
+    return started
 
 
-def _scope(budget: Budget) -> tuple[object, ...]:
+def catch_up(store: Store, policy: Policy, names: Sequence[str], scope: Scope, now: int) -> None:
+    """Add to these budgets what processes that lack them have spent since they took over."""
+    for rule in policy.rules:
+        if rule.name in names and rule.budget.window:
+            _Takeover(rule, None, scope, now).run(store)
+
+
+def _coverage(budget: Budget) -> tuple[object, ...]:
     """What decides which calls an account holds."""
     return budget.per, budget.unit, budget.where, budget.window, budget.timezone
 
@@ -89,7 +102,7 @@ def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> B
         key=lambda old: (
             old.name in counting,
             old.name == budget.name,
-            _scope(old)[:3] == _scope(budget)[:3],
+            _coverage(old)[:3] == _coverage(budget)[:3],
         ),
         default=None,
     )
@@ -98,15 +111,30 @@ def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> B
 class _Takeover:
     """One budget's take-over. Doing it twice, or in two processes at once, counts nothing twice."""
 
-    def __init__(self, rule: Rule, old: Rule | None, now: int) -> None:
-        self._rule, self._old, self._now, budget = rule, old, now, rule.budget
-        self._same_calls = bool(old and _scope(old.budget)[:3] == _scope(budget)[:3])
+    def __init__(self, rule: Rule, old: Rule | None, scope: Scope | None, now: int) -> None:
+        self._rule, self._old, self._scope, self._now, budget = rule, old, scope, now, rule.budget
+        self._same_calls = bool(old and _coverage(old.budget)[:3] == _coverage(budget)[:3])
         if rule.rolling:
             self._start, self._end = now - rule.rolling * SECOND, now + QUARTER
         else:
             edges = window_at(budget.window or "", budget.timezone, now)
             self._start, self._end = (edge * SECOND for edge in edges)
         self._unattributable = 0
+
+    def run(self, store: Store) -> list[_Adjustment]:
+        """Returns the changes that it made."""
+        try:
+            grants, changes = store.view(self.plan)
+        except DamagedRecordError as error:
+            _log.error(
+                'The budget "%s" is new or changed, and takes nothing over: %s', self._rule.name, error
+            )
+            return []
+        for start in range(0, len(grants), _KEYS_AT_ONCE):
+            store.transact(partial(self.copy_grants, grants[start : start + _KEYS_AT_ONCE]))
+        for start in range(0, len(changes), _KEYS_AT_ONCE):
+            store.transact(partial(self.apply, changes[start : start + _KEYS_AT_ONCE]))
+        return changes
 
     def plan(self, tx: Transaction) -> tuple[list[str], list[_Adjustment]]:
         """The keys whose grants move to this budget, and the accounts to change."""
@@ -204,13 +232,17 @@ class _Takeover:
         """A quarter hour that a reset or a rolling window's start divides is left out."""
         rule, self._unattributable, key_of = self._rule, 0, cache(self._key)
         accounts = defaultdict[str, Account](lambda: Account(rule.terms(self._now, 0)))
+        scope, names_of = self._scope, cache(series_names)
+        edges = [*resets.values(), scope.since if scope else 0]
 
         def uniform(first: int, last: int) -> bool:
-            return not (rule.rolling or any(first <= time // QUARTER <= last for time in resets.values()))
+            return not (rule.rolling or any(first <= time // QUARTER <= last for time in edges))
 
         for quarter, spend, _ in reader.slices(-(-self._start // QUARTER), self._end // QUARTER, uniform):
             for series, stored in spend.counters.items():
                 used, key, time = Counters(*stored), key_of(series), quarter * QUARTER
+                if scope and not scope.covers(names_of(series).get(SERVICE, ""), time + QUARTER):
+                    continue
                 tokens = used.input_tokens + used.output_tokens + used.estimated_tokens
                 amount = rule.amount(used.pico + used.estimated_pico, tokens, used.llm_calls)
                 if key == "":

@@ -5,21 +5,35 @@ enforce a budget that its own config lacks, unless it was given no config at all
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from ..config import Budget
 from ..events import SECOND
+from ..ids import MAX_SERVICES
 from ..runtime import log_once
 from ..stores.table import NOT_STORED, Lifetimes, Placement, Table
 from ..stores.transaction import Transaction
 
 _CONFIRM_EVERY = 60 * SECOND
 _IN_USE = 150 * SECOND
+_CATCH_UP_FOR = 86400 * SECOND
 _DIFFERS = "Another process's config has other settings for the budget %s. They apply here too."
 _LACKS = "Another process on this store has the budget %s. This one's config lacks it, so it is off here."
+
+
+class Scope(NamedTuple):
+    """Whose spend an application's budgets take over, on a store that other applications may use too."""
+
+    services: Set[str]
+    since: int
+    """When it first had a budget. From then on, the spend of any other service was another application's."""
+
+    def covers(self, service: str, until: int) -> bool:
+        return service in self.services or until <= self.since or len(self.services) > MAX_SERVICES
 
 
 class SharedBudgets(Struct, gc=False):
@@ -29,14 +43,11 @@ class SharedBudgets(Struct, gc=False):
     """When a running process last said that it has each budget."""
     latest: list[str] = []
     """The budgets of the process that last started or reloaded."""
-
-    def known(self) -> list[Budget]:
-        """Every budget that the store has had, except any that only a later release can read."""
-        budgets: list[Budget] = []
-        for settings in self.settings.values():
-            with suppress(ValueError):
-                budgets.append(Budget.model_validate_json(settings))
-        return budgets
+    first_published: dict[str, int] = {}
+    services: dict[str, list[str]] = {}
+    """The services whose calls each budget has been applied to."""
+    catching_up: dict[str, tuple[int, int]] = {}
+    """When each new budget took over its window's spend, and when it will do so again."""
 
     def in_use(self, now: int) -> list[str]:
         running = [name for name, time in self.confirmed.items() if time > now - _IN_USE]
@@ -57,17 +68,32 @@ class BudgetSharing:
         self._follows_all = own is None
         self._own = {budget.name: budget.model_dump_json(exclude_defaults=True) for budget in own or ()}
         self._publishes = self.unpublished = publishes and own is not None
-        self._in_force = self._own
+        self._in_force, self._last_read = self._own, SharedBudgets()
 
-    def must_write(self, shared: SharedBudgets, now: int) -> bool:
+    def scope(self, shared: SharedBudgets) -> Scope | None:
+        """None until one of this process's budgets has counted a call."""
+        names = [name for name in self._own if shared.services.get(name)]
+        services = {service for name in names for service in shared.services[name]}
+        return Scope(services, min(shared.first_published.get(name, 0) for name in names)) if names else None
+
+    def known(self, shared: SharedBudgets) -> list[Budget]:
+        """The budgets that the store has had, except other applications' and those of a later release."""
+        scope, budgets = self.scope(shared), list[Budget]()
+        for name, settings in shared.settings.items():
+            if not scope or name in self._own or not scope.services.isdisjoint(shared.services.get(name, ())):
+                with suppress(ValueError):
+                    budgets.append(Budget.model_validate_json(settings))
+        return budgets
+
+    def must_write(self, shared: SharedBudgets, services: Set[str], now: int) -> bool:
         own = self._own
         same = shared.latest == [*own] and own.items() <= shared.settings.items()
         self.unpublished = self.unpublished and not same
         due = any(shared.confirmed.get(name, 0) <= now - _CONFIRM_EVERY for name in own)
-        return self.unpublished or (self._publishes and due)
+        return self.unpublished or (self._publishes and (due or bool(self._new_services(shared, services))))
 
-    def write(self, tx: Transaction, now: int) -> SharedBudgets:
-        """Publish this process's budgets, or confirm that it still has them."""
+    def write(self, tx: Transaction, started: Sequence[str], services: Set[str], now: int) -> SharedBudgets:
+        """Publish this process's budgets, or confirm that it has them. Those `started` have taken over."""
         shared = tx[SHARED][""]
         if self.unpublished:
             # A budget that has left the config comes back if a process that still has it confirms it.
@@ -75,11 +101,27 @@ class BudgetSharing:
             shared.latest, shared.confirmed = [*self._own], {}
         shared.settings = self._own | shared.settings
         shared.confirmed |= dict.fromkeys(self._own, now)
+        shared.first_published = dict.fromkeys(self._own, now) | shared.first_published
+        shared.services |= self._new_services(shared, services)
+        shared.catching_up |= dict.fromkeys(started, (now, now + _CONFIRM_EVERY))
         return shared
+
+    def due_to_catch_up(self, now: int) -> list[str]:
+        """The budgets that should take over again, by what was last read."""
+        return self._due(self._last_read, now) if self._publishes else []
+
+    def catch_up(self, tx: Transaction, now: int) -> Scope | None:
+        """Take the turn, and put off the next by the budget's age. None if another process has taken it."""
+        shared = tx[SHARED][""]
+        for name in (due := self._due(shared, now)):
+            started, _ = shared.catching_up.pop(name)
+            if now - started < _CATCH_UP_FOR:
+                shared.catching_up[name] = (started, 2 * now - started)
+        return self.scope(shared) if due else None
 
     def changed_budgets(self, shared: SharedBudgets, now: int) -> list[Budget] | None:
         """The budgets to go by from now on, or None if they are as before."""
-        self.unpublished, in_use, own = False, shared.in_use(now), self._own
+        self.unpublished, self._last_read, in_use, own = False, shared, shared.in_use(now), self._own
         in_force = {
             name: shared.settings.get(name) or own[name] for name in (in_use if self._follows_all else own)
         }
@@ -91,6 +133,18 @@ class BudgetSharing:
         budgets = [Budget.model_validate_json(settings) for settings in in_force.values()]
         self._in_force = in_force
         return budgets
+
+    def _due(self, shared: SharedBudgets, now: int) -> list[str]:
+        return [name for name, (_, due) in shared.catching_up.items() if due <= now and name in self._own]
+
+    def _new_services(self, shared: SharedBudgets, services: Set[str]) -> dict[str, list[str]]:
+        """The budgets whose lists lack some of these services, with their new lists."""
+        listed = {name: shared.services.get(name, []) for name in self._own}
+        return {
+            name: sorted({*old, *services})
+            for name, old in listed.items()
+            if len(old) <= MAX_SERVICES and not services <= {*old}
+        }
 
 
 def _warn(message: str, names: list[str]) -> None:

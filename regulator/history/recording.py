@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..events import SERVICE, SESSION
-from ..ids import bounded
+from ..ids import MAX_SERVICES, bounded
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, FindingUpdate
 from .records import PENDING, QUARTER, QUARTERS_A_DAY, Counters, Spend
@@ -18,17 +18,17 @@ _ZEROS = list(Counters())
 
 
 class Recorder:
-    """What one transaction adds to the history."""
+    """What one transaction adds to the history. It notes the charges' services in `services`."""
 
-    def __init__(self, tx: Transaction, *, by_session: bool) -> None:
-        self._tx, self._by_session = tx, by_session
+    def __init__(self, tx: Transaction, services: set[str], *, by_session: bool) -> None:
+        self._tx, self._services, self._by_session = tx, services, by_session
         self.charges: list[CostUpdate] = []
         self.findings: list[FindingUpdate] = []
 
     @classmethod
-    def of(cls, tx: Transaction, *, by_session: bool) -> "Recorder":
+    def of(cls, tx: Transaction, services: set[str], *, by_session: bool) -> "Recorder":
         """The transaction's recorder. Several pipelines may use one transaction in turn."""
-        recorder = tx.before_commit.setdefault("history", cls(tx, by_session=by_session))
+        recorder = tx.before_commit.setdefault("history", cls(tx, services, by_session=by_session))
         assert isinstance(recorder, cls)
         return recorder
 
@@ -39,6 +39,8 @@ class Recorder:
         quarters: defaultdict[int, Spend] = defaultdict(Spend)
         for identity, counters in self._sum_charges().items():
             quarters[identity[0]].add(_series(identity[1:]), counters)
+            if identity[1] not in self._services and len(self._services) <= MAX_SERVICES:
+                self._services.add(bounded(identity[1]))
         for found in self.findings:
             identity = self._identity(found.charge)
             cause, series, sign = f"{found.kind}:{found.tool}", _series(identity[1:]), found.sign

@@ -1,8 +1,10 @@
 """The regulator used alone, with no OpenTelemetry."""
 
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -166,3 +168,13 @@ def test_memory_store_forgets_the_oldest_sessions_accounts_rather_than_grow(regu
     regulator.ingest([call(n, trace=n, session=f"s{n}", user=f"u{n}") for n in range(1, 101)])
     assert 0 < len(regulator.budgets("b0", limit=100)) < 20
     assert (len(regulator.budgets("b1", limit=100)), "memory store is full" in caplog.text) == (100, True)
+
+
+def test_store_that_only_short_runs_use_is_swept_and_compacted(regulate, clock, tmp_path):
+    for day in range(40):
+        clock.advance(86400)
+        with closing(regulate(store=f"sqlite:///{tmp_path}/ledger")) as regulator:
+            regulator.on_event(f"s{day}", cost())
+    with closing(sqlite3.connect(tmp_path / "ledger")) as db:
+        rows = dict(db.execute("SELECT substr(key, 1, instr(key, ':')), count(*) FROM ledger GROUP BY 1"))
+    assert (rows["s:"], rows["tr:"], rows["hp:"]) == (30, 1, 1)

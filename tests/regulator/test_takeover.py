@@ -216,3 +216,27 @@ def test_damaged_history_is_logged_and_the_budget_still_counts(regulate, sqlite,
     spend(regulator, 1)
     assert spent(regulator) == {"ann": "0.1"}
     assert "takes nothing over" in caplog.text
+
+
+def test_restart_and_added_budget_leave_out_another_applications_spend_and_limits(regulate, sqlite, clock):
+    mine, other = regulate(MONTHLY, store=sqlite), regulate(RENAMED, store=sqlite)
+    spend(mine, 1, service="shop"), mine.close()
+    spend(other, 7, service="mail"), other.set_limit("monthly", "ann", 9), other.close()
+    spend(regulate(store=sqlite), 5, service="search")
+    clock.advance(600)
+    regulator = regulate(MONTHLY, MONTHLY | {"name": "daily", "window": "day"}, store=sqlite)
+    assert [(state.spent, state.limit) for state in regulator.budgets()] == [(Decimal("0.1"), 1)] * 2
+
+
+@pytest.mark.parametrize("before", [(), (MONTHLY,)])
+def test_new_budget_catches_up_on_what_old_processes_spend_during_a_deploy(regulate, sqlite, clock, before):
+    old = regulate(*before, store=sqlite)
+    spend(old, 1, service="shop")
+    first = regulate(RENAMED, store=sqlite)
+    spend(first, 1, service="shop"), first.close()
+    new, other = regulate(RENAMED, store=sqlite), regulate(store=sqlite)
+    for dimes in (3, 4, 5):
+        spend(old, 1, service="shop"), spend(other, 9, service="mail")
+        clock.advance(2**dimes * 100)
+        new.sweep()
+        assert spent(new) == {"ann": f"0.{dimes}"}
