@@ -1,20 +1,25 @@
 import asyncio
 import os
 import socket
+import sqlite3
 import ssl
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from decimal import Decimal
 
+import openai
 import pytest
 import trustme
 from rig.guarded import CONFIG, PRICES, Bench, ask, capped, heard, plain_client, served, usd
+from rig.ledger import Clock
 from rig.model import Reply
 from rig.programs import free_port, wait_for
+from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
 from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
+from spanbrake.regulator.stores import sqlite_file
 from spanbrake.semconv.api import calls
 from starlette.responses import Response
 
@@ -263,3 +268,47 @@ def test_only_the_first_call_waits_for_a_sidecar_that_hangs(bench):
             awake.set()
         wait_for(lambda: bench.money == usd("0.015"))
         assert spend(SidecarClient(url, timeout=60)).reason == ""
+
+
+def test_only_the_first_call_waits_for_a_store_that_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "BUSY_SECONDS", 0.6)
+    brake = RegulatorSpanProcessor(CONFIG, f"sqlite:///{tmp_path}/ledger")
+    spend(brake)
+    brake.force_flush()
+    checks, check = [], brake.regulator.check
+    brake.regulator.check = lambda request: checks.append(request) or check(request)
+    with closing(sqlite3.connect(tmp_path / "ledger", timeout=60)) as frozen:
+        frozen.execute("BEGIN IMMEDIATE")
+        assert ([spend(brake).reason for _ in range(4)], len(checks)) == (["unchecked"] * 4, 1)
+
+    def all_are_charged():
+        with suppress(StoreUnavailableError):
+            return Bench(None, brake.regulator).money == usd("0.015")
+
+    wait_for(all_are_charged)
+    brake.shutdown()
+
+
+def test_retries_that_back_off_through_a_providers_outage_are_never_refused(model):
+    regulator = Regulator(CONFIG, clock=(clock := Clock()))
+    client = Bench(model, regulator).client("chat", max_retries=0)
+    model.script(*[Reply(hang_up=True)] * 8, "Back again.")
+    for attempt in range(8):
+        with pytest.raises(openai.APIConnectionError):
+            ask(client, "chat")
+        clock.advance(0.25 * 2**attempt)
+    assert ask(client, "chat").choices[0].message.content == "Back again."
+
+
+def test_retries_with_no_pause_are_stopped_until_a_probe_finds_the_provider_back(model):
+    regulator = Regulator(CONFIG, clock=(clock := Clock()))
+    client = Bench(model, regulator).client("chat", max_retries=0)
+    model.script(*[Reply(hang_up=True)] * 5)
+    for _ in range(5):
+        with pytest.raises(openai.APIConnectionError):
+            ask(client, "chat")
+        clock.advance(0.001)
+    with pytest.raises(BrakeError):
+        ask(client, "chat")
+    clock.advance(1)
+    assert [ask(client, "chat").choices[0].message.content for _ in range(2)] == ["Done."] * 2
