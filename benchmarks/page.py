@@ -6,11 +6,12 @@ import shutil
 import statistics
 import tempfile
 import time
+from contextlib import closing
 from itertools import islice
 
 from playwright.sync_api import Browser, sync_playwright
-from spanbrake.collector.sidecar import Sidecar
-from spanbrake.regulator import Cost, Observation, Usage
+from sidecar import running_sidecar
+from spanbrake.regulator import Cost, Observation, Regulator, Usage
 
 _SECOND = 10**9
 _DAYS = 29
@@ -19,7 +20,7 @@ _TOP = "top-spender"
 _CONFIG = {"budgets": [{"name": "plan", "per": "user", "usd": 10_000, "window": "month"}]}
 
 
-def fill(sidecar: Sidecar, sessions: int, users: int) -> None:
+def fill(regulator: Regulator, sessions: int, users: int) -> None:
     """Sessions of one call, spread over a month. One in fifty is the top spender's, and is cheap."""
     rng, now = random.Random(1), time.time_ns()
 
@@ -35,7 +36,8 @@ def fill(sidecar: Sidecar, sessions: int, users: int) -> None:
 
     calls = map(call, range(sessions))
     while batch := list(islice(calls, 500)):
-        sidecar.regulator.ingest(batch)
+        regulator.ingest(batch)
+    regulator.sweep()
 
 
 def visit(browser: Browser, url: str) -> tuple[float, float]:
@@ -59,15 +61,14 @@ def main() -> None:
     parser.add_argument("--users", type=int, default=5000)
     parser.add_argument("--store", help="An empty store's URL. By default, a new SQLite file.")
     given = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Sidecar(_CONFIG, given.store or f"sqlite:///{folder}/ledger.sqlite", environment={}) as sidecar,
-        sync_playwright() as driver,
-    ):
-        fill(sidecar, given.sessions, given.users)
-        offline = ["--disable-background-networking", "--disable-component-update"]
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
-        visits = [visit(browser, sidecar.http_url) for _ in range(5)]
+    with tempfile.TemporaryDirectory() as folder:
+        config = _CONFIG | {"store": given.store or f"sqlite:///{folder}/ledger.sqlite"}
+        with closing(Regulator(config)) as regulator:
+            fill(regulator, given.sessions, given.users)
+        with running_sidecar(False, config) as (_, port), sync_playwright() as driver:
+            offline = ["--disable-background-networking", "--disable-component-update"]
+            browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+            visits = [visit(browser, f"http://127.0.0.1:{port}") for _ in range(5)]
     for name, seconds in zip(
         ("top spender named", "their sessions listed"), zip(*visits, strict=True), strict=True
     ):

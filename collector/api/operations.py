@@ -261,7 +261,7 @@ def budgets(regulator: Regulator, given: inputs.BudgetFilter) -> object:
 def spend(regulator: Regulator, given: inputs.SpendFilter) -> object:
     """Read where the money went in a period, and how much of it was avoidable."""
     try:
-        return regulator.spend(**given.model_dump() | {"where": read_where(given.where)})
+        return regulator.spend(**given.model_dump(exclude={"where"}), where=read_where(given.where))
     except QueryError as error:
         raise Refusal(400, str(error)) from None
 

@@ -12,8 +12,12 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 _STYLES = ("base", "overview", "sessions")
+# The scripts are joined in order, and share one scope.
 _FIRST_SCRIPTS = ("dom", "format", "grid", "address", "feeds")
-_VIEW_SCRIPTS = ("decisions", "budgets", "trend", "overview", "list", "chart", "timeline", "session", "main")
+_VIEW_SCRIPTS = (
+    *("decisions", "findings", "overview", "trend", "stopped", "budgets"),
+    *("list", "chart", "timeline", "session", "main"),
+)
 _LIVE_SCRIPTS = ("sidecar", "operator")
 _FILE_SCRIPTS = ("saved",)
 

@@ -15,7 +15,8 @@ function here(changes, base = address()) {
 }
 
 // A fresh view. The period and the grouping are kept for the way back.
-const fresh = (changes) => here({ period: parameter("period"), by: parameter("by"), ...changes }, new URLSearchParams());
+const fresh = (changes) =>
+  here({ period: parameter("period"), by: parameter("by"), ...changes }, new URLSearchParams());
 const toSessions = (filters) => fresh({ view: "sessions", ...filters });
 const toSession = (id) => fresh({ session: id });
 

@@ -44,8 +44,13 @@ feed({
         "div",
         "budget",
         el("h4", "", el("bdi", "", name), el("span", "soft", budgetTerms(states[0]))),
-        shortList(`keys of ${name}`, states.map((state) => budgetRow(state)), 2),
-      ));
+        shortList(
+          `keys of ${name}`,
+          states.map((state) => budgetRow(state)),
+          2,
+        ),
+      ),
+    );
     put("budgets", groups.length ? groups : notice("No budget has any spend in its present window."));
   },
 });

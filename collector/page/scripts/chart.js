@@ -29,20 +29,33 @@ function sessionChart(session, marks, width) {
   const [left, right, roof, floor] = [58, width - 10, 26, 170];
   const firstKept = left + (right - left) * Math.min(DROPPED_WIDTH, dropped / (dropped + steps.length) || 0);
   const pitch = (right - firstKept) / Math.max(steps.length, 1);
-  const x = (step) => (step < dropped ? left + ((firstKept - left) * step) / dropped : firstKept + pitch * (step - dropped));
+  const x = (step) =>
+    step < dropped ? left + ((firstKept - left) * step) / dropped : firstKept + pitch * (step - dropped);
   const y = (value) => floor - ((floor - roof) * value) / top;
 
   const title = `Cumulative ${{ usd: "cost", tokens: "tokens", calls: "model calls" }[unit]}`;
-  const svg = shape("svg", { viewBox: `0 0 ${width} 190`, role: "img", "aria-label": title }, gridLines(top, unit, left, right, y));
+  const svg = shape(
+    "svg",
+    { viewBox: `0 0 ${width} 190`, role: "img", "aria-label": title },
+    gridLines(top, unit, left, right, y),
+  );
   const points = totals.map((value, place) => `${x(dropped + place)},${y(value)}`).join(" ");
   svg.append(
-    shape("polygon", { class: "area", points: `${firstKept},${floor} ${points} ${x(dropped + steps.length)},${floor}` }),
+    shape("polygon", {
+      class: "area",
+      points: `${firstKept},${floor} ${points} ${x(dropped + steps.length)},${floor}`,
+    }),
     shape("polyline", { class: "curve", points }),
   );
   if (dropped) {
     const known = marks.filter((mark) => unit === "usd" && mark.cost_usd && mark.step < dropped);
     const corners = [[0, 0], ...known.map((mark) => [mark.step, mark.cost_usd]), [dropped, totals[0]]];
-    svg.append(shape("polyline", { class: "dropped", points: corners.map(([step, value]) => `${x(step)},${y(value)}`).join(" ") }));
+    svg.append(
+      shape("polyline", {
+        class: "dropped",
+        points: corners.map(([step, value]) => `${x(step)},${y(value)}`).join(" "),
+      }),
+    );
     if (firstKept - left > 90) svg.append(shape("text", { x: left, y: floor + 15 }, `${count(dropped)} not kept`));
   }
   if (capInSight) {
@@ -73,7 +86,11 @@ function sessionChart(session, marks, width) {
     pin.onclick = () => mark.row.scrollIntoView({ block: "center" });
     svg.append(pin);
   }
-  const key = [["model", "model call"], ["tool", "tool"], ["failed", "error"]].map(([kind, name]) => el("span", `dot ${kind}`, name));
+  const key = [
+    ["model", "model call"],
+    ["tool", "tool"],
+    ["failed", "error"],
+  ].map(([kind, name]) => el("span", `dot ${kind}`, name));
   const note = cap ? `${amount(cap.spent, unit)} of the ${amount(limit, unit)} cap` : "no per-session cap";
   return [el("div", "heading", el("h3", "", title, el("span", "soft", note)), el("div", "key", key)), svg];
 }

@@ -56,20 +56,33 @@ function fact(name, value, unit) {
 
 function stopFigures({ step, time, cost_usd, cost_since_usd, stands }) {
   const known = (text) => (step === null ? "unknown" : text);
-  return el("dl", "figures plain", figures([
-    ["At step", known(count(step))],
-    ["Time", clock(time)],
-    ["Cost by then", known(dollars(cost_usd))],
-    ["Spent since", known(dollars(cost_since_usd)), stands && Number(cost_since_usd) > 0 && "stop"],
-  ]));
+  return el(
+    "dl",
+    "figures plain",
+    figures([
+      ["At step", known(count(step))],
+      ["Time", clock(time)],
+      ["Cost by then", known(dollars(cost_usd))],
+      ["Spent since", known(dollars(cost_since_usd)), stands && Number(cost_since_usd) > 0 && "stop"],
+    ]),
+  );
 }
 
 function decisionCard(decision, ...more) {
   const { kind, reason, evidence, number, when } = decision;
   const facts = Object.entries(evidence)
     .filter(([name]) => name !== "unit")
-    .map(([name, value]) => [words(name), [value].flat().map((each) => fact(name, each, evidence.unit)).join(", ")]);
-  const title = [el("strong", "", KINDS[kind] ?? words(kind)), reason && fill(el("b", "", reasonOf(decision)), { title: reason })];
+    .map(([name, value]) => [
+      words(name),
+      [value]
+        .flat()
+        .map((each) => fact(name, each, evidence.unit))
+        .join(", "),
+    ]);
+  const title = [
+    el("strong", "", KINDS[kind] ?? words(kind)),
+    reason && fill(el("b", "", reasonOf(decision)), { title: reason }),
+  ];
   return el(
     "div",
     `decision ${tone(kind)}`,

@@ -8,12 +8,14 @@ function fill(node, attributes, children = []) {
 }
 
 const byId = (id) => document.getElementById(id);
-const el = (tag, classes, ...children) => fill(document.createElement(tag), classes ? { class: classes } : {}, children);
+const el = (tag, classes, ...children) =>
+  fill(document.createElement(tag), classes ? { class: classes } : {}, children);
 const shape = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const link = (href, classes, ...children) => fill(el("a", classes, children), { href });
 const notice = (...text) => el("p", "notice", text);
-const figures = (entries) => entries.map(([name, value, classes]) => el("div", classes, el("dt", "", name), el("dd", "", value)));
+const figures = (entries) =>
+  entries.map(([name, value, classes]) => el("div", classes, el("dt", "", name), el("dd", "", value)));
 const joined = (parts) => present(parts).flatMap((part, place) => (place ? [" · ", part] : [part]));
 
 // `label` tells apart buttons that have the same text.

@@ -28,7 +28,8 @@ function updateFeeds() {
       }
     }
     const waits = each.after && !each.after.read && !each.after.error;
-    if (key && !each.request && !waits && Date.now() >= each.due && !(document.hidden && each.read)) load(each, question);
+    const due = Date.now() >= each.due && !(document.hidden && each.read);
+    if (key && due && !each.request && !waits) load(each, question);
   }
   showStatus();
 }
@@ -41,10 +42,13 @@ function abandon(each) {
 async function load(each, question) {
   const { key } = each;
   const request = (each.request = Object.assign(new AbortController(), { began: Date.now() }));
-  const [answer, error] = await each.ask(question, AbortSignal.any([request.signal, AbortSignal.timeout(GIVE_UP)])).then(
-    (found) => [found, null],
-    (failure) => [each.answer, failure],
-  );
+  const [answer, error] = await each
+    .ask(question, AbortSignal.any([request.signal, AbortSignal.timeout(GIVE_UP)]))
+    .then(
+      (found) => [found, null],
+      (failure) => [each.answer, failure],
+    );
+  updateFeeds(); // The address can change a moment before the event that says so.
   if (each.request !== request) return;
   each.request = null;
   if (each.key !== key) return updateFeeds();

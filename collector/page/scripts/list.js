@@ -7,12 +7,23 @@ function listQuery() {
   const query = Object.fromEntries(LIST_PARAMETERS.map((name) => [name, parameter(name)]));
   const { filter, ...rest } = query;
   const state = filter === "stopped" ? { stopped: true } : { decision: filter };
-  return { ...rest, ...state, where: address().getAll("where"), offset: Math.max(0, parseInt(query.offset) || 0), limit: ROWS };
+  return {
+    ...rest,
+    ...state,
+    where: address().getAll("where"),
+    offset: Math.max(0, parseInt(query.offset) || 0),
+    limit: ROWS,
+  };
 }
 
 function sessionRow(session) {
   const about = joined([session.user, session.service, counted(session.llm_calls, "call")]);
-  const parts = [el("b", "", el("bdi", "", session.id)), el("b", "", costOf(session)), el("span", "soft", about), sessionBadge(session)];
+  const parts = [
+    el("b", "", el("bdi", "", session.id)),
+    el("b", "", costOf(session)),
+    el("span", "soft", about),
+    sessionBadge(session),
+  ];
   const row = link(here({ view: "sessions", session: session.id }), "", parts);
   return el("li", "", Object.assign(row, { ariaCurrent: session.id === parameter("session") || null }));
 }
@@ -21,12 +32,18 @@ function pager({ sessions, matches, complete = true, next_offset }) {
   const { offset } = listQuery();
   const total = matches ?? (next_offset ? null : offset + sessions.length);
   const range = `${count(offset + 1)} to ${count(offset + sessions.length)}`;
-  const shown = offset || next_offset ? (total ? `${range} of ${count(total)}` : range) : counted(sessions.length, "session");
+  const shown =
+    offset || next_offset ? (total ? `${range} of ${count(total)}` : range) : counted(sessions.length, "session");
   return el(
     "p",
     "pager",
     offset > 0 && link(here({ offset: Math.max(0, offset - ROWS) }), "", "Previous"),
-    el("span", "", sessions.length ? shown : "No session matches.", !complete && " The cheapest sessions were not searched."),
+    el(
+      "span",
+      "",
+      sessions.length ? shown : "No session matches.",
+      !complete && " The cheapest sessions were not searched.",
+    ),
     next_offset && link(here({ offset: next_offset }), "", "Next"),
   );
 }
@@ -38,7 +55,8 @@ const sessionList = feed({
   ask: (query, signal) => source.sessions(query, signal),
   draw(page) {
     put("sessions", el("ol", "", page.sessions.map(sessionRow)), pager(page));
-    if (wide.matches && !parameter("session") && page.sessions.length) replaceAddress({ view: "sessions", session: page.sessions[0].id });
+    if (wide.matches && !parameter("session") && page.sessions.length)
+      replaceAddress({ view: "sessions", session: page.sessions[0].id });
   },
 });
 
@@ -46,8 +64,12 @@ const sessionList = feed({
 function showChips() {
   const { where, finding, budget, key, since, until } = listQuery();
   const time = (text) => (Number.isNaN(Date.parse(text)) ? text : dayAndTime(text));
-  const chip = (text, without) => Object.assign(link(here({ ...without, view: "sessions", offset: 0 }), "chip", text), { ariaLabel: `Remove the filter: ${text}` });
-  const named = (pair) => pair.replace(/^(.*?)=(.*)$/s, (_, name, value) => (value ? `${name} ${value}` : `no ${name}`));
+  const chip = (text, without) =>
+    Object.assign(link(here({ ...without, view: "sessions", offset: 0 }), "chip", text), {
+      ariaLabel: `Remove the filter: ${text}`,
+    });
+  const named = (pair) =>
+    pair.replace(/^(.*?)=(.*)$/s, (_, name, value) => (value ? `${name} ${value}` : `no ${name}`));
   put(
     "chips",
     where.map((pair) => chip(named(pair), { where: where.filter((other) => other !== pair) })),
@@ -58,7 +80,13 @@ function showChips() {
   );
 }
 
-const FILTERS = { "": "All sessions", stopped: "Stopped now", ...KINDS, circuit_break: "Stopped at any time", none: "No decision" };
+const FILTERS = {
+  "": "All sessions",
+  stopped: "Stopped now",
+  ...KINDS,
+  circuit_break: "Stopped at any time",
+  none: "No decision",
+};
 for (const [kind, name] of Object.entries(FILTERS)) byId("filter").add(new Option(name, kind));
 
 for (const name of ["q", "filter", "sort"]) {

@@ -6,7 +6,8 @@ function showAddress() {
   byId("browser").className = parameter("session") && "open";
   Object.assign(byId("to-overview"), { href: fresh({}), ariaCurrent: sessions ? null : "page" });
   Object.assign(byId("to-sessions"), { href: toSessions({}), ariaCurrent: sessions ? "page" : null });
-  for (const name of ["q", "filter", "sort"]) if (byId(name).value !== parameter(name)) byId(name).value = parameter(name);
+  for (const name of ["q", "filter", "sort"])
+    if (byId(name).value !== parameter(name)) byId(name).value = parameter(name);
   byId("period").value = period();
   showChips();
   redraw();
@@ -18,5 +19,5 @@ addEventListener("hashchange", () => {
 });
 addEventListener("resize", redraw);
 document.addEventListener("visibilitychange", updateFeeds);
-if (source.live) setInterval(updateFeeds, 500);
+setInterval(updateFeeds, 500);
 showAddress();

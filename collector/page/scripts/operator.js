@@ -27,7 +27,8 @@ function askToChange({ call, title, effect, verb, amount, body }) {
       dialog.close();
     } catch (error) {
       if (error.status === 401 || error.status === 403) adminToken = "";
-      const outcome = error.status < 500 ? "Nothing was changed" : "The change is not confirmed, and is safe to send again";
+      const outcome =
+        error.status < 500 ? "Nothing was changed" : "The change is not confirmed, and is safe to send again";
       put("change-error", `${outcome}: ${error.message}.`);
       showTokenField();
     }
@@ -47,21 +48,24 @@ function sessionButton({ id, stopped, standing }) {
   const [call, verb, effect] = lifts
     ? ["lift", "Lift", "Its calls are let through again, unless a cap or a fresh loop stops them."]
     : ["stop", "Stop", "Its guarded calls are refused until the stop is lifted."];
-  return button(verb, `${verb} ${id}`, () => askToChange({ call, verb, effect, title: `${verb} ${id}`, body: () => ({ session: id }) }));
+  return button(verb, `${verb} ${id}`, () =>
+    askToChange({ call, verb, effect, title: `${verb} ${id}`, body: () => ({ session: id }) }),
+  );
 }
 
 function budgetButtons(state) {
   const { budget, key, unit } = state;
   const [whose, units] = [`${key} in ${budget}`, unit === "usd" ? "dollars" : unit];
   const own = Number((state.limit - state.credit).toFixed(9));
-  const raise = () => askToChange({
-    call: "limit",
-    verb: "Set the limit",
-    title: `Raise ${whose}`,
-    effect: `It has used ${amount(state.spent, unit)}. The limit holds for this key in every window.${state.limit_is_set ? " Leave it empty for the config's cap." : ""}`,
-    amount: { label: `Limit in ${units}`, value: own, optional: state.limit_is_set },
-    body: (limit) => ({ budget, key, limit: limit || null }),
-  });
+  const raise = () =>
+    askToChange({
+      call: "limit",
+      verb: "Set the limit",
+      title: `Raise ${whose}`,
+      effect: `It has used ${amount(state.spent, unit)}. The limit holds for this key in every window.${state.limit_is_set ? " Leave it empty for the config's cap." : ""}`,
+      amount: { label: `Limit in ${units}`, value: own, optional: state.limit_is_set },
+      body: (limit) => ({ budget, key, limit: limit || null }),
+    });
   const credit = () => {
     // One id for each dialog, so that sending it again after a lost reply credits once.
     const id = `page-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(16)}`;

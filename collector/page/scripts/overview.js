@@ -1,4 +1,4 @@
-// The first view: who spent what, what is being spent now, what was avoidable, and what is stopped.
+// The first view: who spent what in a period, and who is spending now.
 const PERIODS = {
   "24h": "Last 24 hours",
   "7d": "Last 7 days",
@@ -7,27 +7,23 @@ const PERIODS = {
   "last month": "Last month (UTC)",
   all: "All time",
 };
-const FINDINGS = {
-  cache_not_used: "The prompt cache is not used",
-  cache_missed: "The prompt cache is missed",
-  cache_expired: "The prompt cache expires",
-  large_tool_result: "A large tool result is carried along",
-  spent_after_break: "Calls went on after a stop",
-};
-const MOST_STOPPED = 50;
 
 const period = () => (source.periods.includes(parameter("period")) ? parameter("period") : source.periods[0]);
 const dimension = () => parameter("by") || "user";
 const overviewOf = (...question) => !showsSessions() && question;
 // A period that is still running has no end, so that its link also shows later sessions.
-const periodFilter = ({ since, until }) => ({ since: period() !== "all" && since, until: period() === "last month" && until });
+const periodFilter = ({ since, until }) => ({
+  since: period() !== "all" && since,
+  until: period() === "last month" && until,
+});
 
 function tile(href, name, value, note, classes = "") {
   return link(href, `tile ${classes}`, el("span", "soft", name), el("b", "", value), el("span", "soft", note));
 }
 
 function showDimensions() {
-  const choice = (name) => Object.assign(link(here({ by: name }), "", name), { ariaCurrent: name === dimension() || null });
+  const choice = (name) =>
+    Object.assign(link(here({ by: name }), "", name), { ariaCurrent: name === dimension() || null });
   put("dimensions", settings.answer.dimensions.map(choice));
 }
 
@@ -49,19 +45,6 @@ function spenderRows(report, filter) {
   });
 }
 
-function findingRow(found, filter) {
-  const names = ["service", "agent", "model"].filter((name) => found[name]);
-  const about = [...names.map((name) => found[name]), found.tool && `tool ${found.tool}`, counted(found.calls, "call")];
-  return link(
-    toSessions({ ...filter, finding: found.kind, where: names.map((name) => `${name}=${found[name]}`) }),
-    "entry",
-    el("b", "", FINDINGS[found.kind] ?? words(found.kind)),
-    el("b", "", found.estimate && el("span", "soft", "about "), dollars(found.usd)),
-    el("span", "soft wide", joined(about)),
-    el("span", "wide fix", found.fix),
-  );
-}
-
 const spenders = feed({
   parts: ["spenders", "findings", "tile-spend", "tile-avoidable"],
   question: () => overviewOf(period(), dimension()),
@@ -75,14 +58,24 @@ const spenders = feed({
     put("tile-avoidable", tile(toSessions({ ...filter, finding: "any" }), "Avoidable", dollars(avoidable), share));
     const notes = [
       more_rows > 0 && expanded.has("spenders") && `${count(more_rows)} more spent less.`,
-      unknownCalls(totals) > 0 && `A + marks a cost that leaves out calls with no price or no usage: ${count(unknownCalls(totals))} in all.`,
+      unknownCalls(totals) > 0 &&
+        `A + marks a cost that leaves out calls with no price or no usage: ${count(unknownCalls(totals))} in all.`,
       report.notes,
     ];
-    const nothing = source.live ? "Nothing was spent in this period. Spend appears here as spans arrive." : "These files hold no model calls.";
+    const nothing = source.live
+      ? "Nothing was spent in this period. Spend appears here as spans arrive."
+      : "These files hold no model calls.";
     const ranked = rows.length ? shortList("spenders", spenderRows(report, filter), 8) : notice(nothing);
-    put("spenders", ranked, present(notes).map((note) => el("p", "note", note)));
+    put(
+      "spenders",
+      ranked,
+      present(notes).map((note) => el("p", "note", note)),
+    );
     const found = findings.map((each) => findingRow(each, filter));
-    put("findings", found.length ? shortList("findings", found, 3) : notice("No avoidable spend was found in this period."));
+    put(
+      "findings",
+      found.length ? shortList("findings", found, 3) : notice("No avoidable spend was found in this period."),
+    );
   },
 });
 
@@ -92,7 +85,10 @@ feed({
   question: () => overviewOf(dimension()),
   async ask([by], signal) {
     const [report, { now }] = await Promise.all([source.spend("15m", by, signal), source.settings(signal)]);
-    return { report, perHour: dollars((3600e3 * report.totals.cost_usd) / (Date.parse(now) - Date.parse(report.since))) };
+    return {
+      report,
+      perHour: dollars((3600e3 * report.totals.cost_usd) / (Date.parse(now) - Date.parse(report.since))),
+    };
   },
   draw({ report, perHour }) {
     const [filter, spent, since] = [{ since: report.since }, costOf(report.totals), `since ${minute(report.since)}`];
@@ -100,44 +96,15 @@ feed({
     const figure = source.live ? [[perHour, el("small", "", "/hour")], `${spent} ${since}`] : [spent, since];
     put("tile-now", tile(toSessions({ ...filter, sort: "recent" }), name, ...figure));
     put("now-title", name, el("span", "soft", `by ${report.by[0]}, ${since}`));
-    put("now", report.rows.length ? shortList("present spenders", spenderRows(report, filter), 3) : notice(`Nothing was spent ${since}.`));
+    put(
+      "now",
+      report.rows.length
+        ? shortList("present spenders", spenderRows(report, filter), 3)
+        : notice(`Nothing was spent ${since}.`),
+    );
   },
 });
 
-feed({
-  parts: ["trend"],
-  after: spenders,
-  question: () => overviewOf(period()),
-  ask: ([since], signal) => source.trend(since, signal),
-  draw: (report) => put("trend", report.rows.length ? trendChart(report, byId("trend").clientWidth) : notice("Nothing was spent in this period.")),
-});
-
-function stoppedRow(session) {
-  const stop = standingStop(session);
-  const since = Number(stop?.cost_since_usd) > 0 && el("span", "stop toned", `${dollars(stop.cost_since_usd)} spent since`);
-  const about = joined([session.user, reasonOf(stop ?? session.standing), stop?.step > 0 && `step ${count(stop.step)}`, since]);
-  return el(
-    "div",
-    "account",
-    link(toSession(session.id), "name", el("b", "", el("bdi", "", session.id))),
-    el("b", "share", costOf(session)),
-    el("span", "soft", about),
-    source.live && !session.standing.evidence.budget && sessionButton(session),
-  );
-}
-
-feed({
-  parts: ["stopped", "tile-stopped"],
-  question: () => overviewOf(),
-  ask: (_, signal) => source.sessions({ stopped: true, limit: MOST_STOPPED }, signal),
-  draw({ sessions, matches, next_offset }) {
-    const number = matches ? count(matches) : count(sessions.length) + (next_offset ? "+" : "");
-    const note = `${sessions.length === 1 ? "session" : "sessions"} under a circuit break`;
-    put("tile-stopped", tile(toSessions({ filter: "stopped" }), "Stopped", number, note, sessions.length ? "stop" : ""));
-    const earlier = link(toSessions({ filter: "circuit_break" }), "", "See earlier stops");
-    put("stopped", sessions.length ? shortList("stopped sessions", sessions.map(stoppedRow), 3) : notice("No session is stopped. ", earlier));
-  },
-});
-
-for (const [name, text] of Object.entries(PERIODS)) if (source.periods.includes(name)) byId("period").add(new Option(text, name));
+for (const [name, text] of Object.entries(PERIODS))
+  if (source.periods.includes(name)) byId("period").add(new Option(text, name));
 byId("period").onchange = () => (location.hash = here({ period: byId("period").value }));

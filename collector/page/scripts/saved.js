@@ -13,7 +13,8 @@ const hasTrace = (session, id) => session.steps.some((step) => step.trace_id ===
 
 function hasNames(session, where) {
   const wanted = where.map((pair) => pair.split(/=(.*)/s));
-  const has = (names, name, value) => (name === "model" ? Object.hasOwn(session.models, value) : (names[name] ?? "") === value);
+  const has = (names, name, value) =>
+    name === "model" ? Object.hasOwn(session.models, value) : (names[name] ?? "") === value;
   return session.callers.some((names) => wanted.every(([name, value]) => has(names, name, value)));
 }
 
@@ -33,13 +34,23 @@ function passes(session, { where = [], stopped, decision, finding, budget, key, 
 function inexactness(session, text) {
   if (!text || session.id.toLowerCase() === text || hasTrace(session, text)) return 0;
   const reasons = decisionsOf(session).map((decision) => decision.reason);
-  const names = [session.id, session.callers.map(Object.values), Object.keys(session.models), Object.keys(session.tools), reasons];
+  const names = [
+    session.id,
+    session.callers.map(Object.values),
+    Object.keys(session.models),
+    Object.keys(session.tools),
+    reasons,
+  ];
   const words = names.flat(2).map((word) => word.toLowerCase());
   return words.includes(text) ? 1 : words.some((word) => word.includes(text)) ? 2 : 3;
 }
 
 function search(query) {
-  const [text, rank, offset] = [(query.q ?? "").trim().toLowerCase(), ORDERS[query.sort] ?? ORDERS.cost, query.offset ?? 0];
+  const [text, rank, offset] = [
+    (query.q ?? "").trim().toLowerCase(),
+    ORDERS[query.sort] ?? ORDERS.cost,
+    query.offset ?? 0,
+  ];
   const found = saved.sessions
     .filter((session) => passes(session, query))
     .map((session) => ({ session, inexact: inexactness(session, text), rank: rank(session) }))
@@ -59,5 +70,6 @@ const source = {
   trend: async (period) => saved.spend[period].hour ?? saved.spend[period].day,
   budgets: async () => saved.budgets,
   sessions: async (query) => search(query),
-  session: async (id) => saved.sessions.find((each) => each.id === id) ?? saved.sessions.find((each) => hasTrace(each, id)) ?? null,
+  session: async (id) =>
+    saved.sessions.find((each) => each.id === id) ?? saved.sessions.find((each) => hasTrace(each, id)) ?? null,
 };

@@ -2,7 +2,8 @@
 let tokenGiven = null;
 function askForToken() {
   tokenGiven ??= new Promise((resolve) => {
-    if (sessionStorage.token) fill(byId("refusal"), { class: "stop" }).textContent = "That token was refused. Try again.";
+    if (sessionStorage.token)
+      fill(byId("refusal"), { class: "stop" }).textContent = "That token was refused. Try again.";
     byId("login").showModal();
     byId("login").onclose = () => {
       tokenGiven = null;

@@ -20,10 +20,34 @@ function trendChart({ by: [unit], rows, since, until }, width) {
     const start = Date.parse(row[unit]);
     const thick = Math.max(1, Math.min(pitch * 0.72, 48));
     const height = Math.max(1.5, floor - y(row.cost_usd));
-    const box = { x: left + pitch * ((start - first) / length + 0.5) - thick / 2, y: floor - height, width: thick, height, rx: 2 };
+    const box = {
+      x: left + pitch * ((start - first) / length + 0.5) - thick / 2,
+      y: floor - height,
+      width: thick,
+      height,
+      rx: 2,
+    };
     const tip = `${unit === "hour" ? dayAndTime(start) : `${utcDay(start)} (UTC)`}: ${costOf(row)}`;
     const href = toSessions({ since: new Date(start).toISOString(), until: new Date(start + length).toISOString() });
-    svg.append(shape("a", { href, tabindex: -1, "aria-label": tip }, shape("rect", { class: "bar", ...box }, shape("title", {}, tip))));
+    svg.append(
+      shape(
+        "a",
+        { href, tabindex: -1, "aria-label": tip },
+        shape("rect", { class: "bar", ...box }, shape("title", {}, tip)),
+      ),
+    );
   }
   return svg;
 }
+
+feed({
+  parts: ["trend"],
+  after: spenders,
+  question: () => overviewOf(period()),
+  ask: ([since], signal) => source.trend(since, signal),
+  draw: (report) =>
+    put(
+      "trend",
+      report.rows.length ? trendChart(report, byId("trend").clientWidth) : notice("Nothing was spent in this period."),
+    ),
+});
