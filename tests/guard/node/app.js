@@ -62,11 +62,27 @@ async function* vercel(create, { provider, fetch, model, messages, limit, stream
   }
 }
 
+/** A slow network: it delivers each response in pieces of seeded sizes, with `lineEnd` after each line. */
+function inPieces({ seed, lineEnd }) {
+  return async (...request) => {
+    const response = await fetch(...request);
+    const bytes = Buffer.from((await response.text()).replaceAll("\n", lineEnd));
+    let at = 0;
+    async function pull(controller) {
+      await new Promise(setImmediate);
+      seed = (seed * 48271) % 2147483647;
+      controller.enqueue(bytes.subarray(at, (at += 1 + (seed % 9))));
+      if (at >= bytes.length) controller.close();
+    }
+    return new Response(new ReadableStream({ pull }), response);
+  };
+}
+
 async function call(order) {
   const seen = { text: "", attempts: 0 };
   const aborter = new AbortController();
   try {
-    const guarded = guardedFetch(order.guard);
+    const guarded = guardedFetch({ ...order.guard, fetch: order.pieces && inPieces(order.pieces) });
     const fetch = (...request) => ((seen.attempts += 1), guarded(...request));
     for await (const piece of SDKS[order.sdk]({ ...order, fetch, signal: aborter.signal })) {
       seen.text += piece;

@@ -130,6 +130,17 @@ def test_usage_of_a_chat_stream_is_shown_only_if_asked_for_and_read_even_if_the_
     assert node.money == usd("0.006")
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_chat_stream_is_the_same_however_its_bytes_are_split(node, line_end):
+    # With logprobs, each token is one event. This one quotes what the guard looks for in events.
+    text = f'{ANSWER} "usage": {{}}, "finish_reason": "stop"'
+    node.start(CONFIG).model.script(lambda _: Reply(logprobs=[(text, -0.1), ("!", -0.1)]))
+    for seed in range(1, 11):
+        pieces, caller = {"seed": seed, "lineEnd": line_end}, {"session": seed}
+        seen = node.ask(stream=True, pieces=pieces, guard=caller, leave="at the finish reason" * (seed % 2))
+        assert (seen, node.money) == ({"text": f"{text}!", "attempts": 1}, (seed * Decimal("0.003"), 0))
+
+
 def test_request_is_sent_again_without_a_change_that_the_provider_refused(node):
     node.start(CONFIG).model.script(Reply("unknown field: stream_options", status=400), "Done.")
     assert node.ask(stream=True) == {"text": "Done.", "attempts": 1}
