@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import difflib
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Final, get_origin
 
 import msgspec
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -25,11 +26,14 @@ if TYPE_CHECKING:
 MAX_BODY_MIB: Final = 16
 MAX_LARGE_BODY_MIB: Final = 64
 """For an import, and for a provider's request with its response."""
+_THREADS: Final = 40
 
 
 def routes(regulator: Regulator) -> list[Route]:
+    # An agent waits for each call, and Starlette's own pool takes longer to hand one over.
+    threads = ThreadPoolExecutor(_THREADS, "spanbrake-api")
     return [
-        *(Route(op.path, partial(_serve, regulator, op), methods=[op.method]) for op in OPERATIONS),
+        *(Route(op.path, partial(_serve, regulator, threads, op), methods=[op.method]) for op in OPERATIONS),
         Route("/openapi.json", _document),
     ]
 
@@ -38,12 +42,12 @@ def _document(_: Request) -> Response:
     return _json(document())
 
 
-async def _serve(regulator: Regulator, operation: Operation, request: Request) -> Response:
+async def _serve(regulator: Regulator, threads: Executor, operation: Operation, request: Request) -> Response:
     try:
         large = operation.takes is None or operation.path.startswith(RAW_PREFIX)
         body = await _read(request, MAX_LARGE_BODY_MIB if large else MAX_BODY_MIB)
-        return await run_in_threadpool(
-            lambda: _json(operation.run(regulator, _parse(operation, request, body)))
+        return await asyncio.get_running_loop().run_in_executor(
+            threads, lambda: _json(operation.run(regulator, _parse(operation, request, body)))
         )
     except Refusal as refusal:
         return _json({"error": str(refusal)}, refusal.status)
