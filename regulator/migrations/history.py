@@ -56,7 +56,7 @@ class Backfill:
 
     def flush(self) -> Iterator[WriteTuple]:
         tx, quarters = Transaction(None), defaultdict[int, Spend](Spend)
-        Recorder.of(tx, by_session=self._by_session).charges += self._charges
+        Recorder.of(tx, set(), by_session=self._by_session).charges += self._charges
         for quarter, series, counters in self._approximate:
             quarters[quarter].add(series, counters)
         append(tx, quarters)
