@@ -29,8 +29,8 @@ class _JournalEntry(Struct, array_like=True, gc=False):
     now: int
     spans: Raw
     """The `SpanRecord`s as they came, before the ledger added to them."""
-    verdicts: Sequence[tuple[int, int, Sequence[AnyDecision]]] = ()
-    """The index, the turns and the decisions of each span that had any."""
+    verdicts: Sequence[tuple[int, int, bool, Sequence[AnyDecision]]] = ()
+    """For each span that had turns or decisions: its index, and those parts of its verdict."""
     settles: str = ""
 
 
@@ -85,7 +85,7 @@ class Ingestion(Struct, gc=False):
         for index, verdict in enumerate(self.verdicts):
             if verdict.turns or verdict.decisions:
                 decisions = [replace(decision, content={}) for decision in verdict.decisions]
-                entry.verdicts = [*entry.verdicts, (index, verdict.turns, decisions)]
+                entry.verdicts = [*entry.verdicts, (index, verdict.turns, verdict.nudge, decisions)]
         return self.policy.journal_header, encode(entry)
 
     def restore(self, line: bytes) -> bool:
@@ -96,8 +96,8 @@ class Ingestion(Struct, gc=False):
         except msgspec.DecodeError:
             log_once("journal entry", logging.WARNING, "A journal entry was cut short, and is skipped")
             return False
-        for index, turns, decisions in entry.verdicts:
-            shown[index] = Verdict(None, decisions, turns)
+        for index, turns, nudge, decisions in entry.verdicts:
+            shown[index] = Verdict(None, decisions, turns, nudge)
         self.now, self.encoded, self.shown = entry.now, bytes(entry.spans), shown
         self.settles = entry.settles
         return True

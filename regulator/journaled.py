@@ -133,7 +133,7 @@ class JournaledRegulator(Regulator):
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
         with suppress(StoreError, TimeoutError):
-            if self._wait or not (buffered.remote or buffered.waiting):
+            if self._wait or not (buffered.remote or buffered.waiting or self._must_confirm_budgets()):
                 return super().decide(session, user=user)
             if not buffered.behind:
                 return self.worker.call(lambda: Regulator.decide(self, session, user=user), _DECIDE_SECONDS)
@@ -213,6 +213,11 @@ class JournaledRegulator(Regulator):
         elif settlement.near_a_cap or _has_decision(job.updates):
             self._commit_now(buffered)
         return buffered.peek_cached(settlement.decision)
+
+    def _must_confirm_budgets(self) -> bool:
+        """If so, even a read of the store starts with a write, which may wait for a lock."""
+        sharing = self._sharing
+        return not sharing.unpublished and sharing.must_confirm(self._policy.services.copy(), self.clock())
 
     def _commit_now(self, buffered: BufferedStore) -> None:
         try:

@@ -39,6 +39,8 @@ class Verdict(Struct, frozen=True, gc=False):
     decisions: Sequence[AnyDecision] = ()
     turns: int = 0
     """How many user turns it began."""
+    nudge: bool = False
+    """Its turn is a program's way to carry the conversation on, and so ends no break."""
 
 
 NOTHING = Verdict()
@@ -98,7 +100,8 @@ class Pipeline:
                 self._keep_for_resends(span, given, decisions)
             if decisions or turns or given.cost:
                 pico = None if given.source == "log" else span.shown_pico
-                verdicts[index] = Verdict(pico, (*verdicts[index].decisions, *decisions), turns)
+                nudge = bool(turns and session and (recent := session.detectors.recent) and recent[-1].nudge)
+                verdicts[index] = Verdict(pico, (*verdicts[index].decisions, *decisions), turns, nudge)
         return verdicts
 
     def apply_corrections(self, entry: LedgerEntry) -> list[AnyDecision]:
@@ -230,7 +233,9 @@ class Pipeline:
         decisions = [
             replace(old, session=session.id) for old in earlier.decisions if "per" not in old.evidence
         ]
-        self.policy.detectors.restore(session.detectors, earlier.turns, decisions, self.now)
+        self.policy.detectors.restore(
+            session.detectors, earlier.turns, decisions, self.now, nudge=earlier.nudge
+        )
         for decision in decisions:
             self.announce(session, decision)
         return decisions

@@ -157,6 +157,8 @@ class RegulatorSpanProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         """Wait until all ended spans are in the store. False if they are only in the journal."""
+        if self._engine.thread.busy:
+            return False  # A signal handler has interrupted the regulator, whose locks this thread holds.
         try:
             if not self._closed:
                 self._engine.worker.call(self._engine.flush, timeout_millis / 1000)
@@ -169,6 +171,9 @@ class RegulatorSpanProcessor(SpanProcessor):
     def shutdown(self) -> None:
         """Commit what waits, and count no more spans."""
         if self._closed:
+            return
+        if self._engine.thread.busy:
+            self._engine.worker.submit(self.shutdown)
             return
         if not self.force_flush():
             _log.warning(

@@ -89,8 +89,14 @@ class BudgetSharing:
         own = self._own
         same = shared.latest == [*own] and own.items() <= shared.settings.items()
         self.unpublished = self.unpublished and not same
-        due = any(shared.confirmed.get(name, 0) <= now - _CONFIRM_EVERY for name in own)
-        return self.unpublished or (self._publishes and (due or bool(self._new_services(shared, services))))
+        self._last_read = shared
+        return self.unpublished or self.must_confirm(services, now)
+
+    def must_confirm(self, services: Set[str], now: int) -> bool:
+        """Whether the store is due to hear that this process has its budgets, by what was last read."""
+        shared = self._last_read
+        due = any(shared.confirmed.get(name, 0) <= now - _CONFIRM_EVERY for name in self._own)
+        return self._publishes and (due or bool(self._new_services(shared, services)))
 
     def write(self, tx: Transaction, started: Sequence[str], services: Set[str], now: int) -> SharedBudgets:
         """Publish this process's budgets, or confirm that it has them. Those `started` have taken over."""

@@ -128,7 +128,15 @@ class Detectors:
             self._decider.activate(into, self._feedback.consult(into, user, memories), origin, raised)
         return raised
 
-    def restore(self, state: DetectorState, turns: int, decisions: Sequence[AnyDecision], now: int) -> None:
+    def restore(
+        self,
+        state: DetectorState,
+        turns: int,
+        decisions: Sequence[AnyDecision],
+        now: int,
+        *,
+        nudge: bool = False,
+    ) -> None:
         """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
         state.clock = now
         if state.hooks:
@@ -136,7 +144,8 @@ class Detectors:
         elif turns:
             state.turns += turns
             state.count("user", turns)
-            state.stop, state.advice, state.model.errors = None, {}, 0
+            if not nudge:
+                state.stop, state.advice, state.model.errors = None, {}, 0
             state.recent, state.dialogues, state.agents = [Turn(0, 0, 0, 0, 0)], [], {}
         elif state.stop and now >= state.stop_until:
             end_break(state)

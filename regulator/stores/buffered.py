@@ -5,6 +5,7 @@ If it finds otherwise, the jobs are run again on the true records. The store is 
 an early answer can be out of date.
 """
 
+import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from ..events import SECOND
-from ..runtime import watch_forks
+from ..runtime import log_once, watch_forks
 from .backend import StoreError, StoreUnavailableError
 from .cache import NO_ROW, Cache
 from .durable import DurableStore, Merged
@@ -27,6 +28,9 @@ MAX_JOB_BYTES = 12 * MIB
 """Beyond this, waiting jobs drop their text, and only the journal can run them again."""
 MAX_JOURNAL_BYTES = 8 * MIB
 """When their entries pass this, waiting jobs and their records leave memory altogether."""
+MAX_DISK_BYTES = 1024 * MIB
+"""When this much waits in the journal alone, further jobs are refused."""
+_FULL = "The journal in %s is full (1 GiB), so no more spans can be counted until the store is back"
 _REDO_JOBS = 200
 _FLUSH_WAIT_SECONDS = 5.0
 _COMMIT_WAIT_SECONDS = 0.05
@@ -75,6 +79,8 @@ class _Batch:
         self.jobs: list[Job] = []
         self.journaled = 0
         """How many bytes the entries of `jobs` take."""
+        self.shed = 0
+        """How many bytes the entries of the jobs that have left memory take."""
         self.in_memory = True
         """All of its jobs are in `jobs`, with their text."""
         self.intact = True
@@ -113,20 +119,29 @@ class BufferedStore:
         return bool(self._batch.jobs or self._unsaved) or not self._batch.intact
 
     def defer(self, job: Job, *, sync: bool = False) -> bool:
-        """Run a job and journal it, without waiting for the store. False if it is not safe on disk."""
+        """Run a job and journal it, without waiting for the store. False if it is not safe on disk.
+
+        A job that the journal cannot hold raises `StoreUnavailableError`, but still informs early answers.
+        """
         with self._lock:
             batch = self._batch
             try:
                 job.run(self._open)
                 header, entry = job.journal_entry()
+                batch.journaled += len(entry)
+                if batch.shed >= MAX_DISK_BYTES:
+                    log_once("journal full", logging.ERROR, _FULL, self.journals)
+                    raise StoreUnavailableError(_FULL % self.journals)
                 written = not entry or batch.journal.append(header, entry)
-            except BaseException:
+                batch.jobs.append(job)
+            except BaseException as error:
                 batch.intact = False
+                if not isinstance(error, Exception):
+                    batch.jobs.append(job)  # Ctrl-C or an exit cut it short, and the commit runs it again.
                 raise
-            batch.jobs.append(job)
-            batch.journaled += len(entry)
-            if self._open.size > MAX_JOB_BYTES or batch.journaled > MAX_JOURNAL_BYTES:
-                self._shed(batch)
+            finally:
+                if self._open.size > MAX_JOB_BYTES or batch.journaled > MAX_JOURNAL_BYTES:
+                    self._shed(batch)
         return written and batch.journal.sync() if sync else written
 
     def defer_after_write(self, prepare: Callable[[Transaction], EarlyWrite | None], job: Job) -> bool:
@@ -236,6 +251,7 @@ class BufferedStore:
         for job in batch.jobs:
             job.drop_text()
         if batch.journaled > MAX_JOURNAL_BYTES:
+            batch.shed += batch.journaled
             batch.jobs, batch.journaled, batch.intact = [], 0, False
             self._seal()
 

@@ -3,8 +3,9 @@
 import json
 import random
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 
 import pytest
@@ -19,6 +20,7 @@ from spanbrake.regulator import (
     StoreError,
     StoreUnavailableError,
     ToolResult,
+    TurnComplete,
     TurnStart,
     UserCorrection,
     totals,
@@ -356,3 +358,51 @@ def test_processes_that_take_turns_never_reserve_past_the_cap_and_lose_nothing(f
         each.flush()
     assert tuple(map(Decimal, money(file, cap))) == (Decimal(settled) / 10, Decimal(len(in_flight)) / 5)
     assert settled > 50
+
+
+def test_journalled_nudge_ends_no_break(tmp_path, journaled):
+    dying = journaled(url := f"sqlite:///{tmp_path}/ledger")
+    for number in range(1, 16):
+        events = [TurnStart("Keep going.", number), TurnComplete("Waiting.")]
+        dying.ingest([call(number, start=2 * number, session="s", events=events)])
+    die(dying)
+    with reader(url) as regulator:
+        assert regulator.decide("s").reason == "repeated_reply_loop"
+
+
+@pytest.mark.parametrize("wait", [False, True])
+def test_full_journal_refuses_by_name_and_keeps_what_it_took(tmp_path, journaled, monkeypatch, caplog, wait):
+    monkeypatch.setattr(buffered, "MAX_JOURNAL_BYTES", 1000)
+    monkeypatch.setattr(buffered, "MAX_DISK_BYTES", 3000)
+    with Valkey(tmp_path) as server:
+        regulator, taken = journaled(server.url, {"name": "run", "calls": 90}, wait=wait), 0
+        server.stop()
+        for number in range(1, 100):
+            with suppress(StoreUnavailableError):
+                regulator.ingest([call(number, start=number, session="s")])
+                taken += 1
+        size = sum(path.stat().st_size for path in regulator._store.journals.iterdir())
+        assert (3000 < size < 5000, regulator.decide("s").stops, "is full" in caplog.text) == (
+            True,
+            True,
+            True,
+        )
+        server.start()
+        regulator.flush(), regulator.ingest([call(100, start=100, session="s")])
+        assert regulator.session("s")["llm_calls"] == taken + 1
+
+
+def test_decide_leaves_a_write_to_a_locked_file_to_the_worker(tmp_path):
+    url, errors = f"sqlite:///{tmp_path}/ledger", []
+    regulator = JournaledRegulator({"budgets": [GLOBAL]}, lambda: open_store(url), on_error=errors.append)
+    regulator.clock = Clock()
+    with closing(regulator), closing(sqlite3.connect(tmp_path / "ledger")) as other:
+        regulator.open(), regulator.worker.call(regulator.flush, 10)
+        regulator.worker.submit((hold := threading.Event()).wait)
+        other.execute("BEGIN IMMEDIATE")
+        regulator.clock.advance(61)
+        regulator._shared_at = 0
+        regulator.decide("s")
+        waited = regulator._store._store._outages._outage
+        other.rollback(), hold.set()
+    assert not waited

@@ -191,3 +191,17 @@ def forked(work):
     run(tmp_path, f"{PRELUDE}{forking}call()\n{workers}\nos._exit(0)", SPANBRAKE_STORE=store)
     assert Regulator(None, store).session("s")["llm_calls"] == calls + 1
     assert Regulator(MONTHLY, store).budgets()[0].requests == calls + 1
+
+
+def test_signal_handler_that_shuts_down_in_the_middle_of_a_span_does_not_hang(tmp_path):
+    store = f"sqlite:///{tmp_path}/ledger"
+    interrupted = """
+import signal
+signal.signal(signal.SIGTERM, lambda *_: (provider.shutdown(), sys.exit()))
+call(2)
+write = os.write
+os.write = lambda *given: (write(*given), signal.raise_signal(signal.SIGTERM))
+call()
+"""
+    assert run(tmp_path, PRELUDE + interrupted, SPANBRAKE_STORE=store).stderr == ""
+    assert Regulator(None, store).session("s")["llm_calls"] == 3
