@@ -68,7 +68,7 @@ def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Wher
         names = series_names(series)
         sums.names.update(names)
         sums.overflowed |= OVERFLOWED in names
-        if not passes(names):
+        if where and not passes(names):
             return None
         sums.backfilled |= APPROXIMATE in names
         return tuple(map(names.get, stored)), (
@@ -104,7 +104,7 @@ def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Wher
     order = [(units + named).index(name) for name in by]
     for times, groups in rows.items():
         for values, listed in groups.items():
-            if any(counters := total(listed)):
+            if any(counters := total(listed) if len(listed) > 1 else Counters(*listed[0])):
                 sums.groups[tuple(map((times + values).__getitem__, order))] = counters
     sums.avoidable = {
         (cause, *caller): found

@@ -51,6 +51,6 @@ feed({
         ),
       ),
     );
-    put("budgets", groups.length ? groups : notice("No budget has any spend in its present window."));
+    put("budgets", groups.length ? groups : notice("No budget is set, or none has spend in its window."));
   },
 });
