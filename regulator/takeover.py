@@ -186,10 +186,7 @@ class _Takeover:
                     name,
                     max(0, getattr(account, name) + getattr(target, name) - getattr(seen, name)),
                 )
-            for end in target.slots.keys() | seen.slots.keys():
-                parts = (each.slots.get(end, (0, 0, 0)) for each in (account, target, seen))
-                spent, estimated, requests = (a + b - c for a, b, c in zip(*parts, strict=True))
-                account.slots[end] = (spent, estimated, requests)
+            account.move_slots(seen, target)
             account.first_at = min(filter(None, (account.first_at, target.first_at)), default=0)
             account.alerted = [*account.alerted, *target.alerted]
             account.resets += target.reset_at > account.reset_at

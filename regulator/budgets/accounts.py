@@ -1,6 +1,7 @@
 """What one key has spent of one budget in one window."""
 
 import math
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -103,10 +104,22 @@ class Account(Struct, omit_defaults=True, gc=False):
 
     def roll(self, terms: Terms, now: int) -> None:
         """Drop the spend that has left a rolling window. A slot stays until all of it has."""
-        for end in [end for end in self.slots if end + terms.rolling * SECOND <= now]:
+        if ends := [end for end in self.slots if end + terms.rolling * SECOND <= now]:
+            self.drop(ends)
+
+    def drop(self, ends: Iterable[int]) -> None:
+        """Take these slots and their spend out of a rolling window."""
+        for end in ends:
             spent, estimated, requests = self.slots.pop(end)
             self.spent, self.requests = self.spent - spent, self.requests - requests
             self.estimated -= estimated
+
+    def move_slots(self, before: "Account", after: "Account") -> None:
+        """Change the slots by the difference between two accounts."""
+        for end in after.slots.keys() | before.slots.keys():
+            parts = (each.slots.get(end, (0, 0, 0)) for each in (self, after, before))
+            spent, estimated, requests = (a + b - c for a, b, c in zip(*parts, strict=True))
+            self.slots[end] = (spent, estimated, requests)
 
     def frees(self, terms: Terms, amount: int) -> int | None:
         """When a rolling window will have dropped this much of its spend, if it holds that much."""
@@ -130,10 +143,11 @@ def _fade(age: int) -> float:
 
 def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
     """Add up two writers' charges, unless one would have decided otherwise had it seen the other's."""
+    base.drop(base.slots.keys() - mine.slots.keys())  # What has left a rolling window was not withdrawn.
     terms, spent = mine.terms, theirs.spent + mine.spent - base.spent
     if (
         not (terms and base.requests and mine.requests)
-        or terms.rolling
+        or (terms.rolling and terms.level(spent))
         or mine.holds.keys() - base.holds.keys()
     ):
         return None
@@ -148,7 +162,7 @@ def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
         sign * each.recent * _fade(latest.last_at - each.last_at)
         for sign, each in ((1, mine), (1, theirs), (-1, base))
     )
-    return replace(
+    merged = replace(
         theirs,
         spent=spent,
         estimated=theirs.estimated + mine.estimated - base.estimated,
@@ -162,6 +176,9 @@ def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
         },
         since=min(mine.since, theirs.since),
     )
+    merged.move_slots(base, mine)
+    merged.roll(terms, merged.last_at)
+    return merged
 
 
 def _table(prefix: str, forever: int | None, capacity: int | None, warning: str = "") -> Table[Account]:

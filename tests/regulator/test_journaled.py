@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 
 import pytest
-from rig.ledger import PRICES, Clock, call, cost, span, store_url, tool
+from rig.ledger import NOON, PRICES, SECOND, Clock, call, cost, span, store_url, tool
 from rig.programs import wait_for
 from rig.valkey import Valkey
 from spanbrake.regulator import (
@@ -103,6 +103,19 @@ def test_writers_that_share_only_an_account_do_no_work_twice(durable, journaled,
         regulator = (one, two)[number % 2]
         regulator.ingest([call(number, trace=number)]), regulator.flush()
     assert (one.budgets()[0].spent, one.budgets()[0].requests) == (Decimal("1.3"), 12)
+
+
+def test_writers_that_share_a_rolling_window_do_no_work_twice(durable, journaled, monkeypatch):
+    budget = GLOBAL | {"window": "1m"}
+    writers = [journaled(durable, budget) for _ in range(2)]
+    for number in range(1, 21):
+        if number == 3:
+            monkeypatch.setattr(buffered, "run_jobs", None)
+        writer = writers[number % 2]
+        writer.clock.now = NOON + 9 * number * SECOND
+        writer.ingest([call(1, trace=number, tokens=1000 * number, start=9 * number - 1)]), writer.flush()
+    # Calls 14 to 20 ended within the last minute.
+    assert (writer.budgets()[0].spent, writer.budgets()[0].requests) == (Decimal("11.9"), 7)
 
 
 def test_spans_checks_and_flushes_from_many_threads_and_processes_lose_nothing(durable, journaled):
