@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Generator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ from .terminal import CommandError
 
 DEFAULT_URL = "http://127.0.0.1:4318"
 _ADMIN = "/v1/admin/"
+_NO_BUDGETS = "Neither the store nor --config names a budget, so budgets and their breaks are left out."
 _WRONG_PORT = "is this the sidecar's HTTP port? Give it with no path"
 
 
@@ -85,7 +87,7 @@ class RemoteLedger:
     def close(self) -> None:
         self._api.close()
 
-    def _change(self, action: str, **body: str | None) -> bool:
+    def _change(self, action: str, **body: str | bool | None) -> bool:
         return self._call("POST", _ADMIN + action, body=body)["changed"]
 
     def _rows(
@@ -156,6 +158,7 @@ def open_ledger(
     config: str | Path | None,
     *,
     needs_budgets: bool = False,
+    shows_breaks: bool = False,
     budget: str | None = None,
 ) -> Generator[Regulator | RemoteLedger]:
     if store is None and config is None:
@@ -192,4 +195,6 @@ def open_ledger(
             raise CommandError(
                 f'no budget "{budget}"; {config or "the store"} has {", ".join(names) or "none"}'
             )
+        if shows_breaks and not (names or config):
+            print(_NO_BUDGETS, file=sys.stderr)
         yield regulator

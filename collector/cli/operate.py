@@ -72,7 +72,7 @@ def lift(session: SessionId, url: Url = None, store: Store = None, config: Store
     """End an operator's stop, or a session's loop, failure or quality break."""
     from .ledger import open_ledger
 
-    with open_ledger(url, store, config) as ledger:
+    with open_ledger(url, store, config, shows_breaks=True) as ledger:
         lifted, record = ledger.lift(session, by=_operator()), known_session(session, ledger.session(session))
     if lifted:
         print(plain(f'Lifted the break on "{session}".'))
@@ -95,7 +95,7 @@ def reset(
     if (session is None) == (budget is None) or (budget is None) != (key is None):
         raise CommandError("give either a session, or --budget and --key")
     what = plain(f'session "{session}"' if session is not None else f'key "{key}" of budget "{budget}"')
-    with open_ledger(url, store, config, needs_budgets=budget is not None, budget=budget) as ledger:
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
         if session is not None:
             done = ledger.reset(session, by=_operator())
         else:

@@ -48,7 +48,7 @@ def sessions(
     from .ledger import open_ledger
     from .print_ledger import print_sessions
 
-    with open_ledger(url, store, config) as ledger:
+    with open_ledger(url, store, config, shows_breaks=True) as ledger:
         found = ledger.sessions(offset, top, stopped=stopped)
     if as_json:
         print_json({"sessions": found})
@@ -67,7 +67,7 @@ def session(
     from .ledger import open_ledger
     from .print_ledger import print_session
 
-    with open_ledger(url, store, config) as ledger:
+    with open_ledger(url, store, config, shows_breaks=True) as ledger:
         record = known_session(session, ledger.session(session))
     (print_json if as_json else print_session)(record)
 

@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from rig.programs import free_port
+from rig.samples import restored
 from rig.saved import config, spanbrake
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
@@ -207,6 +208,15 @@ def test_lists_go_past_a_thousand_rows():
 def test_store_that_holds_no_budgets_says_so(tmp_path):
     Regulator(None, store := f"sqlite:///{tmp_path}/ledger.sqlite").close()
     assert "no process has put its budgets in this store" in spanbrake("budgets", "--store", store).err
+
+
+def test_migrated_store_whose_budgets_are_not_yet_known_does_not_pass_for_one_with_none(tmp_path):
+    with restored("busy-1.sqlite", tmp_path) as store:
+        for command in (("sessions", "--stopped"), ("session", "capped"), ("lift", "capped")):
+            assert "budgets and their breaks are left out" in spanbrake(*command, "--store", store).err
+        refused = spanbrake("reset", "capped", "--store", store)
+    assert refused.status == 1
+    assert "give --config too" in refused.err
 
 
 def test_memory_is_exported_erased_and_imported(operate, tmp_path):
