@@ -168,6 +168,7 @@ def _call(part: dict[str, Any]) -> ToolCall:
 def _result(part: dict[str, Any]) -> ToolResult:
     outcome = first(part, _OUTCOME)
     text, failed = (content(outcome), False) if type(outcome) is str else unwrap(outcome)
-    patch_failed = part.get("status") == "failed" and part.get("type") == "apply_patch_call_output"
-    failed = failed or patch_failed or flagged(part) or reads_as_error(text)
+    if part.get("type") == "apply_patch_call_output":  # Its status may be all that it says.
+        text, failed = text or label(part.get("status")), failed or part.get("status") == "failed"
+    failed = failed or flagged(part) or reads_as_error(text)
     return ToolResult(first_label(part, _NAME), text, failed, first_label(part, _ID), quoted=True)

@@ -261,3 +261,10 @@ def test_a_long_history_reads_the_same_whatever_came_before_it(steps):
     for step, forgotten in steps:
         history = history[: max(1, len(history) - forgotten // 2)] + step
         assert reader.span(span(chat(history))) == read(chat(history))
+
+
+@pytest.mark.parametrize(("status", "failed"), [("completed", False), ("failed", True)])
+def test_a_patch_with_no_output_has_its_status_as_the_result(status, failed):
+    output = {"type": "apply_patch_call_output", "call_id": "c1", "status": status}
+    [result] = events(read(chat([said("user", "Fix it"), said("tool", output)])), ToolResult)
+    assert (result.result, result.failed) == (status, failed)

@@ -1,6 +1,8 @@
 """One thing that the agent said, with what came back, reduced to hashes."""
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +14,12 @@ from . import wording
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _ECHOED = 8
-_COMMAND = re.compile(r"```.*```|<(code|execute\w*|command|action|tool_call)>.*|^Action ?\d*:.*", re.S | re.M)
+_COMMAND = re.compile(
+    r"```.*```|<(code|bash|execute\w*|command|action|tool_call)>.*|^Action ?\d*:.*", re.S | re.M
+)
+_JSON_COMMAND = re.compile(r'"commands?":.*', re.S)
+_LAST_TAG = re.compile(r"</\w+>\s*</(\w+)>\s*$")
+_TAG_CHARS = 80
 
 
 class Exchange(Struct, array_like=True, gc=False):
@@ -47,12 +54,14 @@ class Exchange(Struct, array_like=True, gc=False):
         self.polls = wording.is_poll(self.tool, arguments, result)
         self.empty = self.empty or (not self.error and wording.finds_nothing(result))
 
-    def read_error(self, arguments: str | None, text: str) -> None:
-        """Hash a failure, with its call and without."""
+    def read_error(self, arguments: str | None, text: str, marked: bool) -> None:
+        """Hash a failure, with its call and without. One that is not `marked` only reads like an error."""
         if not (text or self.call):
             return  # A name alone proves nothing.
         lasting = wording.error_without_ids(text)
-        self.fingerprint = self.call and short(lasting, self.call)
+        # What only reads like an error may be the next report from a queue, about another order.
+        own = lasting if marked else wording.error_without_ids(text, wording.RANDOM_ID)
+        self.fingerprint = self.call and short(own, self.call)
         if arguments and wording.rejects_part(text, arguments):
             self.error, self.rejected = short(text), arguments.count(" ") + 1
             return
@@ -75,12 +84,26 @@ def hash_call(name: str, arguments: str | None) -> int:
 def find_command(reply: str) -> str:
     """The code in a reply, if any. Some agents write their actions so, each after a fresh thought."""
     found = ("```" in reply or "</" in reply or "Action" in reply) and _COMMAND.search(reply)
-    return found[0] if found else ""
+    if found or (reply.startswith("{") and (found := _JSON_COMMAND.search(reply))):
+        return found[0]
+    # Others end the reply with an element that holds the arguments. A plain one may be only a status.
+    tag = "</" in reply and _LAST_TAG.search(reply[-_TAG_CHARS:])
+    return reply[start:] if tag and (start := reply.find(f"<{tag[1]}")) >= 0 else ""
 
 
 def string_values(arguments: str | None) -> list[str]:
     """The texts that a call passes as its arguments."""
     try:
-        return [value for value in _decode(arguments or "").values() if isinstance(value, str)]
+        return _strings(_decode(arguments or "").values())
     except (ValueError, RecursionError, AttributeError, msgspec.DecodeError):
         return [arguments] if arguments else []
+
+
+def _strings(values: Iterable[Any]) -> list[str]:
+    found: list[str] = []
+    for value in values:
+        if isinstance(value, str):
+            found.append(value)
+        elif isinstance(value, dict | list):
+            found += _strings(value.values() if isinstance(value, dict) else value)  # pyright: ignore
+    return found

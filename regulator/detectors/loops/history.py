@@ -72,7 +72,7 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
         familiar = replayable or call in self.calls
         # Many agents catch a tool's exception and hand the model its text as an ordinary result.
         if failed or reads_as_error(result):
-            exchange.read_error(arguments, result or "")
+            exchange.read_error(arguments, result or "", failed)
         elif call and result is not None:
             exchange.fingerprint = short(result, call)
             if familiar and exchange.fingerprint not in self.seen:
@@ -148,9 +148,10 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
         # What is plainly deliberate may be brief.
         deliberate = outside_model if exchange.sleeps else idle if exchange.timed or exchange.polls else 0
         # A tool that is slow to succeed may be a blocking poll. One that is slow to fail has hung.
-        dead_end = (exchange.error or exchange.empty) and not exchange.polls
-        if deliberate >= patience / 10 or (idle if dead_end else outside_model) >= patience:
+        hung = exchange.error and not exchange.polls
+        if deliberate >= patience / 10 or (idle if hung else outside_model) >= patience:
             return WAIT
+        dead_end = hung or (exchange.empty and not exchange.polls)
         return SHORT_WAIT if not dead_end and outside_model >= patience / 3 else ""
 
     def _add_fruitless(self, outcome: str, fingerprint: int, joins: bool) -> None:

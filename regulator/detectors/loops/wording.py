@@ -8,20 +8,25 @@ _STATUS_CHARS = 400
 
 _DIGIT = re.compile(r"\d")
 _VOLATILE = re.compile(
-    r"""\b(?=[\dacdelprtuw])(?:
-        (?:chunk|request|trace|call|correlation)[ _-]?id [\\"'\ :=]{1,6} [\w-]+
-      | (?:p?pid|process(?:[ _]?id)?|attempt|retry|ts|took|(?:duration|elapsed|latency|uptime|timestamp)\w*
-           |(?:wall|exec|execution|run|response)[ _]?time\w*)
+    # A word may also begin after an underscore, a JSON escape or a small letter, as in `queryTime`.
+    r"""(?=[\dacdelmprtuw]) (?:(?<![a-z\d])|(?<=\\[nt])|(?-i:(?<=[a-z])(?=[A-Z]))) (?:
+        (?:chunk|req|request|trace|call|correlation)[ _-]?id [\\"'\ :=]{1,6} [\w-]+
+      | (?:p?pid|process(?:[ _]?id)?|attempt|retry|ts|ms|(?:duration|elapsed|latency|uptime|timestamp)\w*
+           |(?:took|(?:wall|run)?time)_?(?:[num]?s|secs?|seconds|millis|taken)?)
         [\\"'\ :=\#]{1,6} \d[\d.]*(?![\d.:-])
       | (?:\d{4}-\d\d-\d\d[t ])? \d\d?:\d\d:\d\d (?:[.,]\d+)?
-      | (?:\d+m)? \d+(?:\.\d+)? \ ?(?:[nuµm]?s|secs?|seconds?)\b
+      | 1[7-9]\d{8} (?:\d{3}|\.\d+)? \b  # Unix time
+      | (?<=\w\[) \d+ (?=\]:)  # A process id, as syslog writes it
+      | (?:\d+m)? \d+(?:[.,]\d+)? \ ?(?:[nuµm]?s|m?secs?|(?:milli)?seconds?)\b (?!\ left|\ remaining)
     )""",
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 # Status codes and counts of failed tests are short, and stay: when they change, something has happened.
-_ID = re.compile(
+ANY_ID = re.compile(
     r"(?<![\w-])(?:(?=[\w-]{5})(?:[a-z_-]*\d){3}|(?=[\w-]{8})(?:[a-z_-]*\d){2})[\w-]*", re.I | re.A
 )
+RANDOM_ID = re.compile(rf"(?<![\w-])(?=[\w-]*(?:\d[a-z]|[a-z]\d)){ANY_ID.pattern}", re.I | re.A)
+"""Letters mixed with digits, unlike the number of an order or a ticket."""
 _TWO_DIGITS = re.compile(r"\d[A-Za-z_-]*\d")
 _NOTHING = re.compile(
     r"^\W*\[\s*\]\W*$|^(?:none|nothing)\.?$"
@@ -30,7 +35,7 @@ _NOTHING = re.compile(
 )
 _UNFINISHED = re.compile(
     r"\b(?:(?<!error )(?<!while )(?:running|processing)"
-    r"|pending|queued|waiting|in[ _-]?progress|yet|not[ _]ready)\b"
+    r"|pending|queued|waiting|in[ _-]?progress|yet|not[ _](?:ready|finished|done))\b"
 )
 _WAITS = re.compile(r"(?<!a)wait|^await")
 _BLOCKS = re.compile(r"poll|watch|block|follow")
@@ -47,14 +52,14 @@ def without_volatile(text: str) -> str:
     return _VOLATILE.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + _VOLATILE.sub("", text[-_ENDS:])
 
 
-def error_without_ids(text: str) -> str:
+def error_without_ids(text: str, ids: re.Pattern[str] = ANY_ID) -> str:
     """An error less anything like an id. In a successful result, a fresh id may well be a fresh item."""
     if not _DIGIT.search(text):
         return text
     text = without_volatile(text)
     if not _TWO_DIGITS.search(text):
         return text
-    return _ID.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + _ID.sub("", text[_ENDS:][-_ENDS:])
+    return ids.sub("", text[:_ENDS]) + text[_ENDS:-_ENDS] + ids.sub("", text[_ENDS:][-_ENDS:])
 
 
 def finds_nothing(text: str) -> bool:

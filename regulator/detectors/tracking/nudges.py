@@ -15,6 +15,7 @@ from .records import Dialogue, TextReply, Turn
 from .turns import unseen_text
 
 _LABELS = re.compile(r"(?:call id:.*\n)?\s*(?:observation|output|result)\w*:\s*|call id:.*\n", re.IGNORECASE)
+_NUMBER = re.compile(r"\b\d+\b")
 
 
 def carry_on(
@@ -85,7 +86,9 @@ def _add_exchange(
         return
     call = reply.command or reply.text or 1
     exchange = Exchange("", call, turn.start, turn.start, reply.end - reply.start)
-    history.read(exchange, None, event.text if event else f"#{turn.text:x}", False, False)
+    message = event.text if event else f"#{turn.text:x}"
+    # A harness may number its nudges. Where there is a reply, a number may be news, as that of a page.
+    history.read(exchange, None, message if reply.text else _NUMBER.sub("", message), False, False)
     exchange.empty = not reply.text  # What a nudge says is no result.
     history.add(exchange, rule)
 

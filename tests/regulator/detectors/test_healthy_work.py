@@ -277,6 +277,36 @@ def polls_a_dozen_jobs_in_turn(agent):
 
 
 @healthy
+def blocks_on_an_empty_queue(agent):
+    agent.tool("receive", {"queue": "jobs"}, "[]", seconds=20, times=20)
+
+
+@healthy
+def blocks_on_a_job_that_has_not_finished(agent):
+    agent.fail("join", {"job": 3}, "Error: the job has not finished", seconds=60, times=20)
+
+
+@healthy
+def watches_a_countdown(agent):
+    for step in range(20):
+        agent.tool("status", {}, f"Rendering, {300 - 7 * step} seconds left")
+
+
+@healthy
+def gives_the_same_tagged_label_to_new_inputs(agent):
+    for name in NAMES:
+        agent.say("<label>spam</label>").user(f"A letter from {name}")
+
+
+@healthy
+def ends_each_new_part_with_the_same_status(agent):
+    for part in range(20):
+        agent.say(f"This is part {part}.\n<status>MORE</status>").user("Go on.")
+    for part in range(20):
+        agent.say(f'{{"text": "This is part {part}.", "action": "continue"}}').user("Go on.")
+
+
+@healthy
 def samples_one_prompt_many_times(agent):
     for _ in range(120):
         agent.messages, agent.tokens = agent.messages[:1], 1000
@@ -380,4 +410,11 @@ def test_healthy_work_is_not_stopped(work, tool_spans):
     work(agent)
     agent.say("That is done.")
     assert agent.stage.record["llm_calls"] > 1
+    assert "circuit_break" not in agent.stage.kinds
+
+
+def test_a_queue_of_error_reports_about_other_orders_is_not_stopped():
+    agent = Transcript().user("Do the job, please")
+    for order in range(88100, 88120):
+        agent.tool("next_report", {}, f"Error: payment declined for order {order}")
     assert "circuit_break" not in agent.stage.kinds

@@ -42,6 +42,11 @@ def test_a_call_that_finds_nothing_is_stopped_sooner_than_any_other(agent, resul
         "[2026-07-01T10:00:{n:02}.120Z] up",
         '{{"ok": true, "timestamp": 17828640{n:02}, "elapsed_ms": {n}}}',
         '{{"ok": true, "checked_at": "2026-07-01T10:{n:02}:00+00:00"}}',
+        '{{"rows": 1, "query_time_ms": {n}, "took_ms": {n}, "totalDuration": {n}, "time": 0.{n}}}',
+        '{{"req_id": "a{n}f", "checked_at": 17828640{n:02}, "at": 17828640{n:02}123}}',
+        '{{"output": "up\\npid 40{n}\\n{n} milliseconds"}}',
+        "worker[30{n}]: up",
+        "耗时{n}ms",
         "started as PID {n}\n" + "a long line of output\n" * 500 + "done in {n}ms",
     ],
     ids=lambda result: result[:30],
@@ -195,3 +200,34 @@ def test_a_task_that_is_handed_down_unchanged_is_stopped(agent, wrapper):
 
     calls, reason = stopped(agent, hand_down)
     assert (calls <= 8, reason) == (True, "delegation_loop")
+
+
+def test_a_task_deep_in_the_arguments_is_handed_down_too(agent):
+    chain = [agent]
+
+    def hand_down(n):
+        chain[-1].call(("spawn", {"label": f"helper {n}", "input": {"task": TASK}}))
+        chain.append(agent.sub_agent(TASK))
+
+    calls, reason = stopped(agent, hand_down)
+    assert (calls <= 8, reason) == (True, "delegation_loop")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<thinking>Idea {n}</thinking>\n<read_file>\n<path>a.py</path>\n</read_file>",
+        "Idea {n}\n<function=bash>\n<parameter=command>ls</parameter>\n</function>\n",
+        '{{"thought": "Idea {n}", "command": "ls"}}',
+    ],
+)
+def test_a_fresh_thought_does_not_hide_a_command_in_tags_or_json(agent, reply):
+    assert stopped(agent, lambda n: agent.say(reply.format(n=n)).user("a.py")) == (12, REPLY_LOOP)
+
+
+def test_numbered_nudges_do_not_hide_empty_replies(agent):
+    assert stopped(agent, lambda n: agent.say("").user(f"Empty reply #{n}. Go on.")) == (7, REPLY_LOOP)
+
+
+def test_a_random_id_does_not_hide_an_error_that_is_returned_as_a_result(agent):
+    assert stopped(agent, lambda n: agent.tool("get", {}, f"Error: 500, ref 7f3a{n}c91")) == (6, TOOL_LOOP)
