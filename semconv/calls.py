@@ -51,6 +51,7 @@ def read_call(
     if fields.extras and fields.usage is None:
         usage = with_extras(usage, fields.extras)
     if usage is None and operation == "agent":
+        observation.gaps = (fields.gap,) if fields.gap else ()
         return
 
     gaps: list[str] = []

@@ -10,7 +10,10 @@ from .usage import Counts, count
 from .values import is_map
 
 Kind = Literal["chat", "embeddings", "agent", "tool", "mcp", "turn", ""]
-"""`agent` suits any span that is no call: its usage is charged only if no call beneath it reports any."""
+"""`agent` suits any span that is no call: its usage is charged only if no call beneath it reports any.
+
+`embeddings` suits any call that is no part of a conversation, such as one for speech.
+"""
 
 
 class Fields(Counts, gc=False):
@@ -24,6 +27,8 @@ class Fields(Counts, gc=False):
     """What the span and the log record of one call have in common, where that is not the input count."""
     not_name: str = ""
     """An attribute that names nothing on this span, though it does on others."""
+    gap: str = ""
+    """The entry of `GAPS` for an `agent` span that stands for billed work and has no usage."""
     user_message: Any = None
     """The text of a `turn`."""
 

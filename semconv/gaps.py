@@ -24,6 +24,10 @@ GAPS: Final = {
         "Calls with no token counts, whose cost is left out of the total.",
         'On OpenAI streams, pass stream_options={"include_usage": True}. With Haystack, trace content.',
     ),
+    "no_speech_usage": Gap(
+        "Speech-to-text with no length of audio, whose cost is left out of the total.",
+        "Report the seconds yourself, as a Cost with Extras(audio_seconds=...).",
+    ),
     "estimated_usage": Gap(
         "Streams whose token counts are the library's own estimate, which is often far too low.",
         'Pass stream_options={"include_usage": True}.',

@@ -6,7 +6,7 @@ from typing import Final
 from .dialects import Dialect
 from .logs import event_name, fingerprint
 from .raw import RawLog, RawSpan, derived_ids
-from .values import number
+from .values import label, number
 
 _MILLISECOND: Final = 1_000_000
 _LONGEST_MS: Final = 86_400_000
@@ -30,7 +30,7 @@ def as_span(record: RawLog, dialect: Dialect) -> RawSpan:
     milliseconds = number(record.attributes.get("duration_ms")) or 0
     duration = int(milliseconds * _MILLISECOND) if 0 < milliseconds < _LONGEST_MS and record.time else 0
     start = record.time if dialect.timed_at_start else record.time - duration
-    name = event_name(record).removeprefix(dialect.event_prefix)
+    name = (event_name(record) or label(record.body)).removeprefix(dialect.event_prefix)
     parent_id = record.span_id if record.trace_id else ""
     return RawSpan(
         trace_id, span_id, parent_id, name, start, start + duration,

@@ -60,4 +60,9 @@ def convert(counts: Counts, *, cache_apart: bool, model: str) -> Usage | None:
 def with_extras(usage: Usage | None, extras: Mapping[str, int]) -> Usage | None:
     """The usage with those counts of `Extras` that are above zero."""
     counted = {name: min(amount, MAX_TOKENS) for name, amount in extras.items() if amount}
-    return replace(usage or Usage(), extras=Extras(**counted)) if counted else usage
+    if not counted:
+        return usage
+    usage = usage or Usage()
+    # Some libraries give the cached audio, and no figure for all cache reads.
+    reads = max(usage.cache_read_tokens, min(counted.get("cache_audio_read_tokens", 0), usage.input_tokens))
+    return replace(usage, cache_read_tokens=reads, extras=Extras(**counted))

@@ -104,6 +104,9 @@ class Charging:
             return None
         if duplicates and not service:
             service = next((other.service for other in duplicates if other.service), "")
+        if not cost.model and (named := next((d.cost for d in duplicates if d.cost and d.cost.model), None)):
+            # A server may count the tokens of a stream whose model only its client names.
+            cost = replace(cost, model=named.model, provider=named.provider, host=named.host)
         if not cost.model and DEFAULT_MODEL in names:
             cost = replace(cost, model=names[DEFAULT_MODEL])
         bill, usage = self._prices.bill(cost, span.start), cost.usage or _NO_USAGE

@@ -20,14 +20,14 @@ _SOURCE_RANKS = {"log": 0, "record": 2}
 """A span ranks between. A record that stands alone is its emitter's fullest report."""
 
 
-def rank(span: SpanRecord) -> tuple[bool, bool, bool, int, bool, bool, int, str, str]:
+def rank(span: SpanRecord) -> tuple[bool, bool, bool, bool, int, bool, bool, int, str, str]:
     """Higher is believed: figures over none, the provider's over a library's, the inner over the outer."""
     cost, source, duration = span.cost, _SOURCE_RANKS.get(span.source, 1), span.end - span.start
     if cost is None:
         # Of two spans for one tool, the outer has the name that the model used.
-        return (False, False, False, source, False, span.tool == "tool", duration, span.trace, span.id)
-    trust = (cost.metered, span.source == "settlement", cost.firsthand, source, bool(cost.model))
-    return (*trust, not span.covers, -duration, span.trace, span.id)
+        return (False, False, False, False, source, False, span.tool == "tool", duration, span.trace, span.id)
+    trust = (cost.metered, span.source == "settlement", cost.firsthand, bool(cost.billed_usd))
+    return (*trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
 
 
 def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:

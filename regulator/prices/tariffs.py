@@ -90,6 +90,8 @@ class TariffFinder:
                 return Tariff(Rates(configured(price)), seller, key, price.context_window or window, own=True)
         if is_local(alias, "", "") if alias else is_local(name, provider, host):
             return Tariff(Rates({}), "ollama", alias or name, window)
+        if provider_id == "openrouter" and name.endswith(":free"):
+            return Tariff(Rates({}), provider_id, name, window)
         if listing is None:
             return None
         factor = surcharge(listing.provider, listing.model.id, host, names.region)

@@ -22,6 +22,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
     component = labels.get(_TYPE, "")
     # With content off, an agent's calls have no attribute at all, so the agent counts as one unmetered call.
     hides_calls = _AGENT in labels and not labels.keys() & {_AGENT_OUTPUT, "haystack.agent.input"}
+    if component.startswith("Ollama"):
+        fields.provider = "ollama"
     if _TOOL in labels:
         fields.kind = "tool"
     elif component.endswith("Generator") or _INPUTS[0] in labels or _OUTPUTS[0] in labels or hides_calls:

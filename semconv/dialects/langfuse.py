@@ -27,7 +27,7 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
     get = span.attributes.get
     if is_map(details := parse(get(_PREFIX + "usage_details"))):
         fields.cache_reported = True
-        if "input" in details or "output" in details:
+        if "input" in details or "output" in details or details.keys() == {"total"}:
             _add_up(fields, details)
         else:
             fields.usage = read_usage(details, fields.model)
@@ -47,7 +47,7 @@ def _add_up(fields: Fields, details: dict[str, Any]) -> None:
         key: count(value, fields.faults)
         for key, value in details.items()
         # LangChain repeats the input and the output under the name of a service tier.
-        if isinstance(value, int | float) and not key.endswith("_priority")
+        if isinstance(value, int | float | str) and not key.endswith("_priority")
     }
 
     def total(*words: str) -> int:
@@ -56,6 +56,8 @@ def _add_up(fields: Fields, details: dict[str, Any]) -> None:
     fields.input, fields.output = total("input", "cache"), total("output")
     if 0 < counts.get("total", 0) < fields.input + fields.output:  # Whoever wrote them let them overlap.
         fields.input, fields.output = counts.get("input", 0), counts.get("output", 0)
+    if not (fields.input or fields.output):
+        fields.total = counts.get("total", 0)
     fields.cache_read = total("cache_read", "cached")
     fields.cache_write = total("cache_creation", "cache_write", "ephemeral")
     fields.cache_write_1h, fields.reasoning = total("_1h"), total("reasoning")

@@ -25,9 +25,10 @@ _OUTPUT_DETAILS: Final = {
 def _amend_call(fields: Fields, span: RawSpan) -> None:
     get = span.attributes.get
     usage = parse(get(_METADATA + "usage_metadata"))
+    fields.add_counts(usage, {"input_tokens": "input", "output_tokens": "output"})
     for side, names in (("input", _INPUT_DETAILS), ("output", _OUTPUT_DETAILS)):
         # The attribute is a Python repr.
-        written = str(get(f"gen_ai.usage.{side}_token_details")).replace("'", '"')
+        written = str(get(f"gen_ai.usage.{side}_token_details")).replace("'", '"').replace("None", "0")
         details = dig(usage, f"{side}_token_details") or parse(written)
         fields.add_counts(details, names)
         if is_map(details) and (short := count(details.get("ephemeral_5m_input_tokens"), fields.faults)):

@@ -26,7 +26,7 @@ _USAGE: Final = {
 
 
 def _classify(fields: Fields, outline: Outline) -> None:
-    fields.kind = _KINDS.get(outline.labels.get(_TYPE, ""), fields.kind)
+    fields.kind = _KINDS.get(outline.labels.get(_TYPE, ""), fields.kind or "agent")
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:

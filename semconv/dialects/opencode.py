@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..fields import Fields, Outline
 from .dialect import Dialect
-from .openinference import OPENINFERENCE
+from .openinference import OPENINFERENCE, classify_kind
 
 _SCOPES: Final = ("com.opencode",)
 
@@ -15,6 +15,11 @@ def _classify_record(fields: Fields, outline: Outline) -> None:
     fields.cache_apart = fields.reasoning_apart = True
     if outline.span_name == "api_error":
         fields.error = "error"
+
+
+def _classify_span(fields: Fields, outline: Outline) -> None:
+    classify_kind(fields, outline)
+    fields.cache_apart = fields.reasoning_apart = True
 
 
 # Tools are read from the spans alone, as their records hold neither arguments nor results.
@@ -42,5 +47,6 @@ OPENCODE: Final = replace(
     name="opencode",
     markers=("openinference.span.kind",),
     only_in_scope=_SCOPES[0],
+    classify=_classify_span,
     reports_twice=True,
 )

@@ -13,6 +13,7 @@ def _classify(fields: Fields, outline: Outline) -> None:
 VLLM: Final = Dialect(
     "vLLM",
     markers=("gen_ai.latency.e2e",),
+    scopes=("vllm",),
     response_id=(*CONVENTIONS.response_id, "gen_ai.request.id"),
     classify=_classify,
 )

@@ -60,6 +60,13 @@ _FIELDS: Final[_Table] = {
     "outputTokens": "output",
     "cacheReadInputTokens": "cache_read",
     "cacheWriteInputTokens": "cache_write",
+    "cache_write_input_tokens": "cache_write",
+    # Gemini, as its Python SDK spells them.
+    "prompt_token_count": "input",
+    "candidates_token_count": "output",
+    "total_token_count": "total",
+    "cached_content_token_count": "cache_read",
+    "thoughts_token_count": "reasoning",
     # Mistral's OCR.
     "pages_processed": "pages",
 }
