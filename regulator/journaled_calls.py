@@ -118,6 +118,8 @@ class JournaledSettlement:
         self._accounts = [tx[table][key] for table, key in held_accounts(held)]
         if not held.time or self.near_a_cap or any(rule.budget.learned for rule in job.policy.rules):
             return False
+        if any(name not in account.holds for account in self._accounts):
+            return False  # It was read before the hold was stored, so releasing it here would change nothing.
         served = calls.served_as(job.policy, held, self._cost)
         job.observations = [calls.settlement(name, held, self._cost, self._events, job.now)]
         job.settles, job.encoded = name, b""
