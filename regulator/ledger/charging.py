@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..events import DEFAULT_MODEL, SESSION, USER, Cost, Usage
+from ..prices.billing import Bill
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .attribution import Attribution
@@ -109,7 +110,12 @@ class Charging:
             cost = replace(cost, model=named.model, provider=named.provider, host=named.host)
         if not cost.model and DEFAULT_MODEL in names:
             cost = replace(cost, model=names[DEFAULT_MODEL])
-        bill, usage = self._prices.bill(cost, span.start), cost.usage or _NO_USAGE
+        if (old := span.charge) and old.model == cost.model and not (old.unpriced or old.unmetered):
+            # The process that moves a call may have other prices than the one that charged it.
+            bill = Bill(old.provider, old.pico, old.estimated_pico, old.saved_pico, False, False)
+        else:
+            bill = self._prices.bill(cost, span.start)
+        usage = cost.usage or _NO_USAGE
         counted = cost.guess or self._prices.assumed if bill.unmetered else usage
         undecided = self._undecided(home, span, duplicates, names) if self._rules.budget_keys else ()
         return CostUpdate(

@@ -1,6 +1,7 @@
 """Live state over a journal: early answers, other writers, outages and takeovers."""
 
 import json
+import math
 import random
 import sqlite3
 import threading
@@ -424,11 +425,16 @@ def test_decide_leaves_a_write_to_a_locked_file_to_the_worker(tmp_path):
 def test_hold_is_released_though_a_span_read_its_account_during_the_check(tmp_path, journaled, monkeypatch):
     regulator = journaled(f"sqlite:///{tmp_path}/ledger", GLOBAL)
     regulator.ingest([call(1, trace=1)]), regulator.flush()
+    regulator._shared_at = math.inf
     store = regulator._store._store
     execute = store.execute
     with monkeypatch.context() as patch:
-        patch.setattr(store, "execute", lambda work: (regulator.ingest([call(2, trace=2)]), execute(work))[1])
+        patch.setattr(
+            store,
+            "execute",
+            lambda work: (regulator.ingest([call(2, trace=2, tokens=3000)]), execute(work))[1],
+        )
         request = CallRequest(model="dear", input_tokens=1000, max_output_tokens=0, session="s")
         reservation = Regulator.check(regulator, request).reservation
     regulator.settle(reservation, cost(2000))
-    assert (regulator.budgets()[0].spent, regulator.budgets()[0].reserved) == (Decimal("0.4"), 0)
+    assert (regulator.budgets()[0].spent, regulator.budgets()[0].reserved) == (Decimal("0.6"), 0)

@@ -370,3 +370,11 @@ def test_charge_carries_what_spend_history_needs(regulate):
         "u",
     )
     assert (charge.model, charge.attributes, charge.usd) == ("dear", {"tenant.id": "acme"}, Decimal("0.1"))
+
+
+def test_call_keeps_its_price_when_a_process_with_other_prices_moves_it(regulate, tmp_path):
+    store = f"sqlite:///{tmp_path}/ledger"
+    regulate(store=store).ingest([call(2, 1)])
+    other = regulate(store=store, prices={})
+    other.ingest([span(1, session="s", seconds=9)])
+    assert other.session("s")["cost_usd"] == "0.1"
