@@ -45,6 +45,7 @@ from .sessions.stopped import halted
 from .stores import Store, StoreError, StoreUnavailableError, Transaction, open_store
 from .stores.buffered import replay
 from .stores.journal import NewerJournalError, abandoned_journals
+from .stores.table import DamagedRecordError
 from .takeover import catch_up, take_over
 from .updates import Update
 
@@ -506,7 +507,10 @@ class Regulator:
     def _sweep_if_due(self) -> None:
         """A regulator that is used alone has nobody to call `sweep`."""
         if self.clock() - self._swept > _SWEEP_AT_LEAST_EVERY:
-            self.sweep()
+            try:
+                self.sweep()
+            except DamagedRecordError as error:
+                log_once("sweep", logging.ERROR, "Housekeeping was cut short: %s", error)
 
     def _close_silent(self, before: int) -> None:
         def close(silent: list[str], pipeline: Pipeline) -> None:

@@ -6,7 +6,7 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
-from rig.ledger import NOON, PRICES, SECOND, at, call, span
+from rig.ledger import NOON, PRICES, SECOND, at, call, cost, span
 from spanbrake.regulator import Regulator
 from spanbrake.regulator.journaled import JournaledRegulator
 from spanbrake.regulator.stores import open_store
@@ -208,12 +208,13 @@ def test_any_series_of_changes_leaves_what_was_spent_since_the_last_reset(regula
             assert {user: regulator.budgets(key=user)[0].spent * 10 for user in expected} == expected
 
 
-def test_damaged_history_is_logged_and_the_budget_still_counts(regulate, sqlite, tmp_path, caplog):
+def test_damaged_history_is_logged_and_the_budget_still_counts(regulate, sqlite, tmp_path, caplog, clock):
     spend(regulate(store=sqlite), 5)
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as db, db:
         assert db.execute("UPDATE ledger SET value = x'7b' WHERE key GLOB 'hp:*'").rowcount == 1
     regulator = regulate(MONTHLY, store=sqlite)
-    spend(regulator, 1)
+    clock.advance(600)
+    regulator.on_event("s", cost(), user="ann")
     assert spent(regulator) == {"ann": "0.1"}
     assert "takes nothing over" in caplog.text
 
