@@ -18,7 +18,7 @@ GAPS: Final = {
     ),
     "unread_usage": Gap(
         "Token counts in attributes that no dialect reads, whose cost is left out of the total.",
-        "Map them under emitters in the config (docs/libraries.md).",
+        "Map them under emitters in the config (docs/reference/libraries.md).",
     ),
     "no_usage": Gap(
         "Calls with no token counts, whose cost is left out of the total.",
@@ -42,7 +42,7 @@ GAPS: Final = {
     ),
     "no_content": Gap(
         "No message content. Cost and budgets work, but loops, drift and corrections may go unseen.",
-        "Turn on the library's content capture (docs/libraries.md). If it writes content to log records, "
+        "Turn on the library's content capture (docs/reference/libraries.md). If it writes content to log records, "
         "send those too.",
     ),
     "sampled": Gap(

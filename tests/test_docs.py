@@ -12,7 +12,7 @@ from spanbrake.collector.config import load_whole_config
 from spanbrake.regulator import Config
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "examples" / "README.md"])
 
 
 def blocks(language):
@@ -57,5 +57,5 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_configuration_page_names_every_top_level_key():
-    text = (ROOT / "docs" / "configuration.md").read_text()
+    text = (ROOT / "docs" / "reference" / "configuration.md").read_text()
     assert [key for key in Config.model_fields if f"`{key}`" not in text] == []

@@ -42,7 +42,7 @@ class Retention(Section):
 
 
 class Config(Section):
-    """The settings that `docs/configuration.md` describes. `load_config` makes one."""
+    """The settings that `docs/reference/configuration.md` describes. `load_config` makes one."""
 
     store: str | None = Field(default=None, repr=False)
     budgets: list[Budget] = []

@@ -1,4 +1,4 @@
-"""The recipes of docs/frameworks.md on the real frameworks. `.ci/frameworks` has their environments."""
+"""The recipes of docs/reference/frameworks.md on the real frameworks. `.ci/frameworks` has their environments."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import pytest
 from rig.model import Reply, Tool
 from spanbrake.guard import BrakeError
 
-PAGE = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "frameworks.md").read_text()
 SETUP = re.search(r"^```python\n(.*?)^```", PAGE, re.M | re.S)[1]
 RECIPES = {
     re.sub(r"\W+", "_", heading).lower(): code

@@ -1,11 +1,11 @@
-"""Run this file as a program to rewrite the table in docs/metrics.md."""
+"""Run this file as a program to rewrite the table in docs/reference/metrics.md."""
 
 import re
 from pathlib import Path
 
 from spanbrake.semconv.metrics import METRICS
 
-PAGE = Path(__file__).parents[2] / "docs/metrics.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/metrics.md"
 TABLE = re.compile(r"^\| OpenTelemetry \| Prometheus \|.*?\n\n", re.MULTILINE | re.DOTALL)
 
 
