@@ -42,8 +42,8 @@ GAPS: Final = {
     ),
     "no_content": Gap(
         "No message content. Cost and budgets work, but loops, drift and corrections may go unseen.",
-        "Turn on the library's content capture (docs/reference/libraries.md). If it writes content to log records, "
-        "send those too.",
+        "Turn on the library's content capture (docs/reference/libraries.md). "
+        "If it writes content to log records, send those too.",
     ),
     "sampled": Gap(
         "The spans are a sample, so totals and budgets fall short of the real spend.",

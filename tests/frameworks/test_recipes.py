@@ -1,4 +1,4 @@
-"""The recipes of docs/reference/frameworks.md on the real frameworks. `.ci/frameworks` has their environments."""
+"""The recipes of docs/reference/frameworks.md, run in the environments of `.ci/frameworks`."""
 
 import json
 import re
