@@ -21,6 +21,7 @@ from .decisions import (
 )
 from .detectors import Origin
 from .events import SECOND, SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult, Usage
+from .ids import bounded
 from .ledger import span_records
 from .pipeline import Pipeline
 from .policy import Policy
@@ -116,6 +117,11 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
     )
     sizes = (plan.usage.input_tokens, plan.usage.output_tokens) if plan.truncated else (None, None)
     return Admission(strictest(decisions, session.id), name, plan.model, *sizes, plan.headroom(), advice)
+
+
+def decide(pipeline: Pipeline, session: str, user: str = "") -> AnyDecision:
+    """The decision that stands for a session, when `user` asks."""
+    return strictest(pipeline.active(pipeline.sessions.records[bounded(session)], bounded(user)), session)
 
 
 def would_exceed(pipeline: Pipeline, request: CallRequest, name: str) -> AnyDecision:

@@ -26,3 +26,16 @@ def stored_memories(tx: Transaction, user: str | None) -> dict[str, UserMemory]:
         users.update(page)
         offset += _PAGE
     return users
+
+
+def replace_memories(tx: Transaction, users: dict[str, UserMemory]) -> int:
+    """Returns how many users' memories were replaced."""
+    for user, memory in users.items():
+        tx[MEMORIES].overwrite(user, memory)
+    return len(users)
+
+
+def erase_memory(tx: Transaction, user: str) -> bool:
+    """False if the user had none."""
+    stored, tx[MEMORIES][user] = tx[MEMORIES][user].kinds, UserMemory()
+    return bool(stored)

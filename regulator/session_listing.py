@@ -1,24 +1,29 @@
-"""One page of the sessions that match a query."""
+"""Listing sessions: the most expensive, the stopped ones, or those that match a query."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from .events import SESSION
+from .decisions import CircuitBreak, strictest
+from .events import SECOND, SESSION
 from .ledger.records import ARCHIVE, TRACES
 from .pipeline import Pipeline
-from .session_records import is_stopped, record
+from .session_records import SessionRecord, is_stopped, record
 from .sessions import search
 from .sessions.search import Match, SessionQuery
-from .sessions.session import SESSIONS, Session
+from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOP_SECONDS, STOPS, Session
+from .sessions.stopped import halted, listed
 
 T = TypeVar("T")
 
 _READ_AT_ONCE = 1000
+_WRITE_AT_ONCE = 200
+_MAX_COUNTED = 5000
 
 
-class Reader(Protocol):
-    """Runs work that only reads the store."""
+class RunsOnPipeline(Protocol):
+    """Runs work in a transaction of its own."""
 
     def __call__(self, work: Callable[[Pipeline], T], /) -> T: ...
 
@@ -26,14 +31,54 @@ class Reader(Protocol):
 class FoundSessions(NamedTuple):
     """What `Regulator.find_sessions` gives."""
 
-    sessions: list[dict[str, Any]]
+    sessions: list[SessionRecord]
     matches: int
     """On all pages."""
     complete: bool
     """False if the store holds more sessions than one search reads."""
 
 
-def find(read: Reader, query: SessionQuery, offset: int, limit: int, *, steps: bool) -> FoundSessions:
+def most_expensive(pipeline: Pipeline, offset: int, limit: int, *, steps: bool) -> list[SessionRecord]:
+    page = pipeline.tx.top(SESSIONS, BY_COST, offset, limit)
+    return [record(pipeline, session, steps=steps) for _, session in page if not session.only_checked]
+
+
+def stopped(
+    pipeline: Pipeline, offset: int, limit: int, *, steps: bool
+) -> tuple[list[SessionRecord], list[str]]:
+    """A page of the sessions under a circuit break, and the ids of those passed whose break has ended."""
+    standing, ended = list[Session](), list[str]()
+    for session in listed(pipeline.tx, offset + limit):
+        if len(standing) >= offset + limit:
+            break
+        if session.exists and is_stopped(session, pipeline.active(session)):
+            standing.append(session)
+        else:
+            ended.append(session.id)
+    return [record(pipeline, session, steps=steps) for session in standing[offset:]], ended
+
+
+def unlist(write: RunsOnPipeline, ids: list[str]) -> None:
+    """Take sessions whose break has ended unseen, as when a window turns, off the list of stopped ones."""
+
+    def confirm(ids: list[str], pipeline: Pipeline) -> None:
+        for session in _prefetched(pipeline, ids):
+            pipeline.confirm_break(session)
+
+    for start in range(0, len(ids), _WRITE_AT_ONCE):
+        write(partial(confirm, ids[start : start + _WRITE_AT_ONCE]))
+
+
+def count_stopped(pipeline: Pipeline) -> dict[str, int]:
+    """How many sessions are under a circuit break from the past day, or an operator's stop, by reason."""
+    stops = pipeline.tx.top(STOPS, BY_STOP, 0, _MAX_COUNTED)
+    ids = {id for id, time in stops if time > pipeline.now - STOP_SECONDS * SECOND}
+    sessions = _prefetched(pipeline, [*ids.union(halted(pipeline.tx, _MAX_COUNTED))])
+    decisions = (strictest(pipeline.active(session)) for session in sessions)
+    return dict(Counter(found.reason for found in decisions if isinstance(found, CircuitBreak)))
+
+
+def find(read: RunsOnPipeline, query: SessionQuery, offset: int, limit: int, *, steps: bool) -> FoundSessions:
     """It reads in many short steps, so that spans are taken in between."""
     keys = read(lambda pipeline: search.session_keys(pipeline.tx))
     complete = len(keys) <= search.MAX_SEARCHED
@@ -66,6 +111,10 @@ def _matches(keys: list[str], query: SessionQuery, exact: str, pipeline: Pipelin
     return [match for match in found if match.id in stopped]
 
 
-def _existing(pipeline: Pipeline, ids: list[str]) -> list[Session]:
+def _prefetched(pipeline: Pipeline, ids: list[str]) -> list[Session]:
     pipeline.tx.prefetch((SESSIONS, ids))
-    return [session for id in ids if (session := pipeline.sessions.records[id]).exists]
+    return [pipeline.sessions.records[id] for id in ids]
+
+
+def _existing(pipeline: Pipeline, ids: list[str]) -> list[Session]:
+    return [session for session in _prefetched(pipeline, ids) if session.exists]

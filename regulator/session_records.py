@@ -16,8 +16,9 @@ from .money import to_pico, usd_text
 from .pipeline import Pipeline
 from .sessions.search import caller_names
 from .sessions.session import DECISIONS, ModelTotals, Position, Session, Step
-from .sessions.stopped import listed
 from .sessions.timeline import Timeline
+
+SessionRecord = dict[str, Any]
 
 _CALL_COUNTERS = [name for name in ModelTotals.__struct_fields__ if not name.endswith("pico")]
 _COUNTERS = ["turns", *_CALL_COUNTERS, "tool_calls", "tool_errors"]
@@ -98,23 +99,10 @@ def is_stopped(session: Session, active: Iterable[AnyDecision]) -> bool:
     )
 
 
-def stopped(
-    pipeline: Pipeline, offset: int, limit: int, *, steps: bool
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """A page of the sessions under a circuit break, and the ids of those passed whose break has ended."""
-    standing, lapsed = list[Session](), list[str]()
-    for session in listed(pipeline.tx, offset + limit):
-        if len(standing) >= offset + limit:
-            break
-        if session.exists and is_stopped(session, pipeline.active(session)):
-            standing.append(session)
-        else:
-            lapsed.append(session.id)
-    return [record(pipeline, session, steps=steps) for session in standing[offset:]], lapsed
-
-
-def snapshot(pipeline: Pipeline, session: Session) -> dict[str, Any]:
+def snapshot(pipeline: Pipeline, id: str) -> dict[str, Any] | None:
     """The figures of one session that a dashboard or an evaluation wants, in one flat mapping."""
+    if not (session := pipeline.sessions.records[id]).exists:
+        return None
     tools = session.tools.values()
     return {
         "session": session.id,

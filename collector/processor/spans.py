@@ -23,8 +23,8 @@ from ...regulator import (
     StoreError,
 )
 from ...regulator.config.watch import WatchedFile
+from ...regulator.engine import JournaledRegulator
 from ...regulator.events import SESSION, USER
-from ...regulator.journaled import JournaledRegulator
 from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names, reader_for

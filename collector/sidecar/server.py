@@ -12,7 +12,7 @@ from platformdirs import user_state_path
 
 from ...regulator import Config, ConfigError, StoreError
 from ...regulator.config import ConfigSource
-from ...regulator.journaled import JournaledRegulator
+from ...regulator.engine import JournaledRegulator
 from ...regulator.runtime import Worker
 from ...regulator.stores import StoreUnavailableError, open_store
 from ...semconv import metrics as m

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from ...regulator import StoreError
-from ...regulator.journaled import JournaledRegulator
+from ...regulator.engine import JournaledRegulator
 from ..metrics import Metrics
 from ..metrics.prometheus import CONTENT_TYPE, SCRAPER_HEADER, exposition
 from .config import SidecarSettings

@@ -26,7 +26,7 @@ from spanbrake.regulator import (
     UserCorrection,
     totals,
 )
-from spanbrake.regulator.journaled import JournaledRegulator
+from spanbrake.regulator.engine import JournaledRegulator
 from spanbrake.regulator.stores import buffered, open_store, outage, sqlite_file
 
 GLOBAL = {"name": "all", "per": "global", "usd": 100}
@@ -61,7 +61,7 @@ def reader(url, *budgets):
 
 def die(regulator):
     """What a killed process leaves: its files, unlocked."""
-    store = regulator._store
+    store = regulator._runner.store
     for journal in (store._batch.journal, store._spare):
         journal.close(delete=False)
     store.after_fork()
@@ -181,7 +181,7 @@ def test_journal_holds_no_text_and_is_private(tmp_path, journaled):
         ToolResult("t", "secret", arguments="secret"),
     ]
     regulator.ingest([call(1, session="s", events=events), tool(2, result="secret", session="s")])
-    [path] = regulator._store.journals.iterdir()
+    [path] = regulator._runner.store.journals.iterdir()
     assert (b"dear" in path.read_bytes(), b"secret" in path.read_bytes()) == (True, False)
     assert {each.stat().st_mode & 0o077 for each in (path, path.parent)} == {0}
 
@@ -255,11 +255,11 @@ def test_store_that_hangs_is_waited_for_once_and_used_again_when_it_is_back(tmp_
         with pytest.raises(StoreUnavailableError):
             regulator.check(request)
         with monkeypatch.context() as patch:
-            patch.setattr(regulator._store, "_execute", None)
+            patch.setattr(regulator._runner.store, "_execute", None)
             with pytest.raises(StoreUnavailableError, match="locked"):
                 regulator.check(request)
         other.rollback()
-        wait_for(lambda: regulator._store._outages._outage is None)
+        wait_for(lambda: regulator._runner.store._outages._outage is None)
         assert regulator.check(request).reservation
 
 
@@ -395,7 +395,7 @@ def test_full_journal_refuses_by_name_and_keeps_what_it_took(tmp_path, journaled
             with suppress(StoreUnavailableError):
                 regulator.ingest([call(number, start=number, session="s")])
                 taken += 1
-        size = sum(path.stat().st_size for path in regulator._store.journals.iterdir())
+        size = sum(path.stat().st_size for path in regulator._runner.store.journals.iterdir())
         assert (3000 < size < 5000, regulator.decide("s").stops, "is full" in caplog.text) == (
             True,
             True,
@@ -415,9 +415,9 @@ def test_decide_leaves_a_write_to_a_locked_file_to_the_worker(tmp_path):
         regulator.worker.submit((hold := threading.Event()).wait)
         other.execute("BEGIN IMMEDIATE")
         regulator.clock.advance(61)
-        regulator._shared_at = 0
+        regulator._budget_sync._synced_at = 0
         regulator.decide("s")
-        waited = regulator._store._store._outages._outage
+        waited = regulator._runner.store._store._outages._outage
         other.rollback(), hold.set()
     assert not waited
 
@@ -425,8 +425,8 @@ def test_decide_leaves_a_write_to_a_locked_file_to_the_worker(tmp_path):
 def test_hold_is_released_though_a_span_read_its_account_during_the_check(tmp_path, journaled, monkeypatch):
     regulator = journaled(f"sqlite:///{tmp_path}/ledger", GLOBAL)
     regulator.ingest([call(1, trace=1)]), regulator.flush()
-    regulator._shared_at = math.inf
-    store = regulator._store._store
+    regulator._budget_sync._synced_at = math.inf
+    store = regulator._runner.store._store
     execute = store.execute
     with monkeypatch.context() as patch:
         patch.setattr(

@@ -161,7 +161,7 @@ def test_sample_is_bounded_and_follows_an_agent_that_changes(regulate, clock):
     usual_runs(regulator := regulate(), clock, 300, calls=1)
     found = [alerts(regulator, clock, 25, f"s{number}") for number in range(15)]
     assert [bool(each) for each in found] == [True] * 10 + [False] * 5
-    assert len(regulator._store.view(lambda tx: tx[SAMPLES]["|"]).runs) == MOST_RUNS
+    assert len(regulator._runner.store.view(lambda tx: tx[SAMPLES]["|"]).runs) == MOST_RUNS
 
 
 def test_processes_that_each_make_one_run_learn_together(tmp_path):

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from rig.ledger import NOON, PRICES, SECOND, at, call, cost, span
 from spanbrake.regulator import Regulator
-from spanbrake.regulator.journaled import JournaledRegulator
+from spanbrake.regulator.engine import JournaledRegulator
 from spanbrake.regulator.stores import open_store
 
 MONTHLY = {"name": "plan", "per": "user", "usd": 1, "window": "month"}

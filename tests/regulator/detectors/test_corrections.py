@@ -192,7 +192,7 @@ def test_forgetting_a_user_erases_their_text_from_the_process():
     stage.regulator.on_event("other", TurnStart("Describe the tapir"), user="bob")
     stage.regulator.forget("cleo")
     assert stage.regulator.decide("s").content == {}
-    held = repr(stage.regulator._texts.entries)
+    held = repr(stage.regulator._runner.texts.entries)
     assert "okapi" not in held
     assert "tapir" in held
 

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 from rig.ledger import NOON, PRICES, SECOND, at, call, span
 from spanbrake.regulator import QueryError, Regulator, totals
-from spanbrake.regulator.journaled import JournaledRegulator
+from spanbrake.regulator.engine import JournaledRegulator
 from spanbrake.regulator.stores import open_store
 
 AGENT = "gen_ai.agent.name"

@@ -1,23 +1,24 @@
 """A batch of spans as a job that can wait in the journal, and be run again from there."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from .budgets.reservations import RESERVATIONS, release_holds
-from .decisions import AnyDecision
-from .events import Observation
-from .ledger import SpanRecord, span_records
-from .pipeline import NOTHING, Pipeline, Verdict
-from .policy import Policy
-from .runtime import log_once
-from .stores import Transaction
-from .stores.table import encode
-from .updates import DecisionUpdate, Update
+from ..budgets.reservations import RESERVATIONS, release_holds
+from ..decisions import AnyDecision
+from ..events import Observation
+from ..ledger import SpanRecord, span_records
+from ..pipeline import NOTHING, Verdict
+from ..policy import Policy
+from ..runtime import log_once
+from ..stores import Transaction
+from ..stores.table import encode
+from ..updates import DecisionUpdate, Update
+from .runner import Runner
 
 _SPAN_BYTES = 500
 """About what a waiting span takes, besides its text."""
@@ -41,14 +42,11 @@ _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 class Ingestion(Struct, gc=False):
-    """`pipeline_for` joins the stages for a transaction, and `publish` takes the updates once committed."""
-
     observations: Sequence[Observation]
     """Empty for a job that was read from a journal."""
     now: int
     policy: Policy
-    pipeline_for: Callable[[Transaction, Policy, int], Pipeline]
-    publish: Callable[[Sequence[Update]], None]
+    runner: Runner
     encoded: bytes | None = None
     """Its spans as the journal holds them. Empty until they are encoded; None if they need not be."""
     shown: Sequence[Verdict] = ()
@@ -59,7 +57,7 @@ class Ingestion(Struct, gc=False):
     """The reservation that it releases, if it is a guarded call's settlement and no span."""
 
     def run(self, tx: Transaction) -> None:
-        pipeline, observations = self.pipeline_for(tx, self.policy, self.now), self.observations
+        pipeline, observations = self.runner.pipeline_for(tx, self.policy, self.now), self.observations
         pipeline.carried, self.updates = not self.settles, pipeline.updates
         if self.settles:
             release_holds(tx, self.settles, tx[RESERVATIONS][self.settles])
@@ -116,7 +114,7 @@ class Ingestion(Struct, gc=False):
                 else update
                 for update in updates
             ]
-        self.publish(updates)
+        self.runner.publish(updates)
 
 
 def _identity(decision: AnyDecision) -> tuple[str, str, object]:

@@ -6,28 +6,27 @@ the next commit, as a span does. A settlement goes to the journal, and its hold 
 that commit. To other processes, the call is thus in flight for a moment longer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Final
 
 from msgspec.structs import replace
 
-from . import calls
-from .admission import Admission, CallRequest
-from .budgets.accounts import Account, Hold
-from .budgets.grants import GRANTS
-from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
-from .corrections import MEMORIES
-from .decisions import AnyDecision
-from .events import USER, Cost, Event
+from .. import calls
+from ..admission import Admission, CallRequest
+from ..budgets.accounts import Account, Hold
+from ..budgets.grants import GRANTS
+from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
+from ..corrections import MEMORIES
+from ..decisions import AnyDecision
+from ..events import USER, Cost, Event
+from ..ledger import TRACES
+from ..sessions.session import SESSIONS
+from ..stores import Transaction
+from ..stores.buffered import EarlyWrite
+from ..stores.table import Table
+from ..updates import Update
 from .ingestion import Ingestion
-from .ledger import TRACES
-from .pipeline import Pipeline
-from .policy import Policy
-from .sessions.session import SESSIONS
-from .stores import Transaction
-from .stores.buffered import EarlyWrite
-from .stores.table import Table
-from .updates import Update
+from .runner import Runner
 
 _MAX_STALE_HOLDS: Final = 32
 """Each check rewrites its accounts, so the holds of settled calls must not pile up in them."""
@@ -36,17 +35,9 @@ _MAX_STALE_HOLDS: Final = 32
 class JournaledCheck:
     """A job for `BufferedStore.defer_after_write`. `admission` stays None if it needs a full transaction."""
 
-    def __init__(
-        self,
-        request: CallRequest,
-        name: str,
-        now: int,
-        policy: Policy,
-        pipeline_for: Callable[[Transaction, Policy, int], Pipeline],
-        publish: Callable[[Sequence[Update]], None],
-    ) -> None:
-        self._request, self._name, self._now, self._policy = request, name, now, policy
-        self._pipeline_for, self._publish = pipeline_for, publish
+    def __init__(self, request: CallRequest, name: str, runner: Runner) -> None:
+        self._request, self._name, self._runner = request, name, runner
+        self._now, self._policy = runner.clock(), runner.policy
         self._whose = ("", Reservation())
         self._planned: tuple[Transaction, calls.PlannedCall] | None = None
         self.admission: Admission | None = None
@@ -54,7 +45,8 @@ class JournaledCheck:
 
     def prepare(self, tx: Transaction) -> EarlyWrite | None:
         """Plan the call, which changes nothing. None if a cap is near or a decision may be due."""
-        pipeline, request, now = self._pipeline_for(tx, self._policy, self._now), self._request, self._now
+        request, now = self._request, self._now
+        pipeline = self._runner.pipeline_for(tx, self._policy, now)
         if calls.names_new_to_trace(pipeline, request):
             return None
         session, reservation, plan = planned = calls.plan_call(pipeline, request, self._name)
@@ -83,7 +75,7 @@ class JournaledCheck:
         return EarlyWrite(read, writes)
 
     def run(self, tx: Transaction) -> None:
-        pipeline, request = self._pipeline_for(tx, self._policy, self._now), self._request
+        pipeline, request = self._runner.pipeline_for(tx, self._policy, self._now), self._request
         pipeline.carried, self.updates = False, pipeline.updates
         planned, self._planned = self._planned, None
         tx.size += calls.EVENT_BYTES
@@ -100,7 +92,7 @@ class JournaledCheck:
         self._request = replace(self._request, turn=None)
 
     def committed(self) -> None:
-        self._publish(self.updates)
+        self._runner.publish(self.updates)
 
 
 class JournaledSettlement:
@@ -127,7 +119,7 @@ class JournaledSettlement:
 
     def decision(self, tx: Transaction) -> AnyDecision:
         """The decision that stands once the job has run."""
-        pipeline = self.job.pipeline_for(tx, self.job.policy, self.job.now)
+        pipeline = self.job.runner.pipeline_for(tx, self.job.policy, self.job.now)
         return calls.after_settlement(pipeline, self._name, self._reservation)
 
     @property

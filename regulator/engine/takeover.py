@@ -11,17 +11,17 @@ from copy import deepcopy
 from functools import cache, partial
 from typing import NamedTuple
 
-from .budgets.accounts import Account
-from .budgets.grants import BY_UPDATE, GRANTS
-from .budgets.rule import Rule, call_names
-from .budgets.shared import Scope
-from .budgets.spending import Budgets
-from .budgets.windows import window_at
-from .config import Budget
-from .events import SECOND, SERVICE, SESSION, USER
-from .history.reading import HistoryReader
-from .history.records import QUARTER, Counters
-from .history.series import (
+from ..budgets.accounts import Account
+from ..budgets.grants import BY_UPDATE, GRANTS
+from ..budgets.rule import Rule, call_names
+from ..budgets.shared import Scope
+from ..budgets.spending import Budgets
+from ..budgets.windows import window_at
+from ..config import Budget
+from ..events import SECOND, SERVICE, SESSION, USER
+from ..history.reading import HistoryReader
+from ..history.records import QUARTER, Counters
+from ..history.series import (
     APPROXIMATE,
     FORGOTTEN,
     MODEL,
@@ -31,9 +31,9 @@ from .history.series import (
     UNDECIDED,
     series_names,
 )
-from .policy import Policy
-from .stores import Store, Transaction
-from .stores.table import DamagedRecordError
+from ..policy import Policy
+from ..stores import Store, Transaction
+from ..stores.table import DamagedRecordError
 
 _ALL = 2**31 - 1
 _KEYS_AT_ONCE = 1000

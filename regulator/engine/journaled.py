@@ -8,25 +8,26 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from .admission import Admission, CallRequest
-from .budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS
-from .budgets.grants import BY_UPDATE, GRANTS
-from .config import ConfigSource, load_config
-from .config.watch import WatchedFile
-from .decisions import AnyDecision
-from .engine import Regulator, T, decide
-from .events import Cost, Event, Observation
+from ..admission import Admission, CallRequest
+from ..budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS
+from ..budgets.grants import BY_UPDATE, GRANTS
+from ..calls import decide
+from ..config import ConfigSource, load_config
+from ..config.watch import WatchedFile
+from ..decisions import AnyDecision
+from ..events import Cost, Event, Observation
+from ..migrations import migrated
+from ..pipeline import Verdict
+from ..runtime import Worker, log_once, watch_forks
+from ..sessions.session import SESSIONS
+from ..stores import Store, StoreError, StoreUnavailableError, Transaction
+from ..stores.buffered import BufferedStore
+from ..stores.durable import DurableStore
+from ..stores.table import DamagedRecordError
+from ..updates import CostUpdate, DecisionUpdate, Update
 from .ingestion import Ingestion
 from .journaled_calls import JournaledCheck, JournaledSettlement
-from .migrations import migrated
-from .pipeline import Pipeline, Verdict
-from .runtime import Worker, log_once, watch_forks
-from .sessions.session import SESSIONS
-from .stores import Store, StoreError, StoreUnavailableError, Transaction
-from .stores.buffered import BufferedStore
-from .stores.durable import DurableStore
-from .stores.table import DamagedRecordError
-from .updates import CostUpdate, DecisionUpdate, Update
+from .regulator import Regulator
 
 _SWEEP_SECONDS = 2.0
 _REFRESH_SECONDS = 0.45
@@ -34,23 +35,6 @@ _READY_SECONDS = 1.0
 """For how long a guarded call relies on the last look for other processes' journals and budgets."""
 _REFRESHED_RECORDS = 100
 _DECIDE_SECONDS = 0.1
-
-
-class ThreadState(threading.local):
-    """Marks a thread that may hold one of the regulator's locks.
-
-    The garbage collector can end an abandoned stream's span at any moment, and so call us from within.
-    """
-
-    busy = False
-
-    def run(self, work: Callable[[], T]) -> T:
-        """Do `work` with this thread marked."""
-        was_busy, self.busy = self.busy, True
-        try:
-            return work()
-        finally:
-            self.busy = was_busy
 
 
 class JournaledRegulator(Regulator):
@@ -78,7 +62,7 @@ class JournaledRegulator(Regulator):
         self._swept_at = self._refreshed_at = -math.inf
         self.watched_config: WatchedFile | None = None
         """A config file whose changes are put in force."""
-        self.thread = ThreadState()
+        self.thread, self._recovery.on_error = self._runner.thread, on_error
         self.worker = Worker(self._maintain, on_error)
         self.subscribe_to_batches(_warn_of_spending_after_a_break)
         self.after_fork()
@@ -91,26 +75,28 @@ class JournaledRegulator(Regulator):
         """Open the store now, if it is not open."""
         with self._opening:
             if not self._is_open:
-                store = self._store = migrated(self._opener(), self._policy, self.clock)
+                runner, recovery = self._runner, self._recovery
+                store = runner.store = migrated(self._opener(), runner.policy, runner.clock)
                 if isinstance(store, DurableStore):
-                    self._store = self._buffered = BufferedStore(store, self._restore, self._dropped)
+                    runner.store = self._buffered = BufferedStore(store, recovery.restore, recovery.dropped)
                     if not (self._wait or store.backend.remote):
                         with suppress(StoreError):
                             self._refresh(self._buffered)
                 self._is_open = True
                 self._notifier.start()
                 if self._buffered:
-                    self.worker.submit(lambda: self.thread.run(self._share_budgets_now))
+                    self.worker.submit(lambda: self.thread.run(self._budget_sync.try_now))
 
     def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
         """Raises `StoreError` only if the spans are neither in the store nor held for it."""
         if not self._is_open:
             self.open()
         self.worker.start()
-        job = Ingestion(observations, self.clock(), self._policy, self._pipeline_for, self._publish)
+        runner = self._runner
+        job = Ingestion(observations, runner.clock(), runner.policy, runner)
         if (buffered := self._buffered) is None:
-            self._store.transact(job.run)
-            self._publish(job.updates)
+            runner.store.transact(job.run)
+            runner.publish(job.updates)
             return job.verdicts
         if self._wait and not buffered.behind:
             try:
@@ -133,11 +119,11 @@ class JournaledRegulator(Regulator):
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
         with suppress(StoreError, TimeoutError):
-            if self._wait or not (buffered.remote or buffered.waiting or self._must_confirm_budgets()):
+            if self._wait or not (buffered.remote or buffered.waiting or self._budget_sync.must_confirm):
                 return super().decide(session, user=user)
             if not buffered.behind:
                 return self.worker.call(lambda: Regulator.decide(self, session, user=user), _DECIDE_SECONDS)
-        run = self._bound(lambda pipeline: decide(pipeline, session, user))
+        run = self._runner.bind(lambda pipeline: decide(pipeline, session, user))
         return self.thread.run(lambda: buffered.peek_cached(run))[0]
 
     def check(self, request: CallRequest) -> Admission:
@@ -167,21 +153,20 @@ class JournaledRegulator(Regulator):
         self.worker.stop()
         if self._buffered and self._is_open:
             if not self._buffered.behind:
-                self.thread.run(self._share_services)
+                self.thread.run(self._budget_sync.before_closing)
             self._is_open = False
             self.thread.run(self._buffered.close)
 
-    def _ready_store(self) -> Store:
+    def _prepare_store(self) -> None:
         if not self._is_open:
             self.open()
-        store = super()._ready_store()
+        super()._prepare_store()
         self._ready_at = time.monotonic()
-        return store
 
     def _local_store(self) -> BufferedStore | None:
         """The store, if it is a file that works. The replicas on a server must see each call at once."""
         if not self._is_open or time.monotonic() - self._ready_at > _READY_SECONDS:
-            self._ready_store()
+            self._prepare_store()
         self.worker.start()
         buffered = self._buffered
         return None if buffered is None or buffered.remote or buffered.behind else buffered
@@ -190,7 +175,7 @@ class JournaledRegulator(Regulator):
         if (buffered := self._local_store()) is None:
             return None
         name = secrets.token_hex(16)
-        job = JournaledCheck(request, name, self.clock(), self._policy, self._pipeline_for, self._publish)
+        job = JournaledCheck(request, name, self._runner)
         if not buffered.defer_after_write(job.prepare, job):
             return None
         admission = job.admission
@@ -204,7 +189,8 @@ class JournaledRegulator(Regulator):
     def _settle_in_memory(self, name: str, cost: Cost, events: Sequence[Event]) -> AnyDecision | None:
         if (buffered := self._local_store()) is None:
             return None
-        job = Ingestion((), self.clock(), self._policy, self._pipeline_for, self._publish)
+        runner = self._runner
+        job = Ingestion((), runner.clock(), runner.policy, runner)
         settlement = JournaledSettlement(name, cost, events, job)
         if not buffered.peek_cached(settlement.prepare):
             return None
@@ -214,26 +200,11 @@ class JournaledRegulator(Regulator):
             self._commit_now(buffered)
         return buffered.peek_cached(settlement.decision)
 
-    def _must_confirm_budgets(self) -> bool:
-        """If so, even a read of the store starts with a write, which may wait for a lock."""
-        sharing = self._sharing
-        return not sharing.unpublished and sharing.must_confirm(self._policy.services.copy(), self.clock())
-
     def _commit_now(self, buffered: BufferedStore) -> None:
         try:
             buffered.flush()
         except StoreError as error:
             self._on_error(error)
-
-    def _read(self, work: Callable[[Pipeline], T], *, ranked: bool = True) -> T:
-        return self.thread.run(lambda: Regulator._read(self, work, ranked=ranked))
-
-    def _write(self, work: Callable[[Pipeline], T]) -> T:
-        return self.thread.run(lambda: Regulator._write(self, work))
-
-    def _dropped(self, error: Exception) -> None:
-        super()._dropped(error)
-        self._on_error(error)
 
     def _sweep_if_due(self) -> None:
         self.worker.start()
@@ -245,7 +216,7 @@ class JournaledRegulator(Regulator):
         now = time.monotonic()
         if self._buffered and self._is_open and now - self._refreshed_at > _REFRESH_SECONDS:
             self._refreshed_at = now
-            self.thread.run(self._ready_store)
+            self.thread.run(self._prepare_store)
             if not self._wait:
                 self.thread.run(lambda: self._buffered and self._refresh(self._buffered))
         if self._is_open and now - self._swept_at > _SWEEP_SECONDS:
@@ -254,7 +225,7 @@ class JournaledRegulator(Regulator):
 
     def _refresh(self, buffered: BufferedStore) -> None:
         """Learn of other processes' spend and of operators' changes, so that decisions reach their spans."""
-        rules, now = self._policy.rules, self.clock()
+        rules, now = self._runner.policy.rules, self.clock()
 
         def read_likely_records(tx: Transaction) -> None:
             tx.top(GRANTS, BY_UPDATE, 0, _REFRESHED_RECORDS)

@@ -1,0 +1,78 @@
+"""Keeping one process's budgets in step with those in the store."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+from ..budgets.shared import SHARED, BudgetSharing
+from ..config import Budget
+from ..stores import StoreError
+from .runner import Runner
+from .takeover import catch_up, take_over
+
+SharingMode = Literal["publish", "follow", "ignore"]
+
+_SYNC_SECONDS = 0.4
+
+
+class BudgetSync:
+    """`own` is None for a process that has no config, and so takes all of the store's budgets."""
+
+    def __init__(self, runner: Runner, mode: SharingMode, own: Sequence[Budget] | None) -> None:
+        self._runner, self._ignores, self.publishes = runner, mode == "ignore", mode == "publish"
+        self._start_with(own)
+
+    @property
+    def must_confirm(self) -> bool:
+        """If so, even a read of the store starts with a write, which may wait for a lock."""
+        sharing, runner = self._sharing, self._runner
+        return not sharing.unpublished and sharing.must_confirm(runner.policy.services.copy(), runner.clock())
+
+    def reconfigured(self, before: Sequence[Budget]) -> None:
+        """The process has a new config, whose budgets replace those `before`."""
+        runner = self._runner
+        if not runner.store.journals:
+            take_over(runner.store, runner.policy, before, [each.name for each in before], runner.clock())
+        self._start_with(runner.policy.config.budgets)
+        self.try_now()
+
+    def try_now(self) -> None:
+        """If the store is out of reach, this is done when it is next used."""
+        if self._runner.store.journals:
+            with suppress(StoreError):
+                self._runner.prepare()
+
+    def before_closing(self) -> None:
+        """A short run may end before it has said whose calls its budgets counted."""
+        if self._runner.policy.services and self._runner.policy.rules and self.publishes:
+            self._synced_at = -math.inf
+            self.try_now()
+
+    def sync_if_due(self) -> None:
+        """Publish this process's budgets if the store lacks them, and go by the store's from then on."""
+        if time.monotonic() - self._synced_at <= _SYNC_SECONDS:
+            return
+        runner, sharing, self._synced_at = self._runner, self._sharing, time.monotonic()
+        store, now = runner.store, runner.clock()
+        shared, services = store.view(lambda tx: tx[SHARED][""]), runner.policy.services.copy()
+        if sharing.must_write(shared, services, now):
+            started: list[str] = []
+            if sharing.unpublished:
+                known, scope = sharing.known(shared), sharing.scope(shared)
+                started = take_over(store, runner.policy, known, shared.in_use(now), now, scope)
+            shared = store.transact(lambda tx: sharing.write(tx, started, services, now))
+        if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
+            runner.use(runner.policy.config.model_copy(update={"budgets": budgets}))
+
+    def catch_up(self, now: int) -> None:
+        """During a rolling deploy, the old processes go on spending, and do not know the new budgets."""
+        store, sharing = self._runner.store, self._sharing
+        names = sharing.due_to_catch_up(now)
+        if names and (scope := store.transact(lambda tx: sharing.catch_up(tx, now))):
+            catch_up(store, self._runner.policy, names, scope, now)
+
+    def _start_with(self, own: Sequence[Budget] | None) -> None:
+        self._sharing = BudgetSharing(own, publishes=self.publishes)
+        self._synced_at = math.inf if self._ignores else -math.inf

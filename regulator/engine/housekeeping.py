@@ -1,0 +1,64 @@
+"""What a regulator does from time to time: close silent traces, compact the history, drop what expired."""
+
+import logging
+from functools import partial
+
+from ..events import SECOND
+from ..history import compaction
+from ..ledger import silent_traces
+from ..pipeline import Pipeline
+from ..runtime import log_once
+from ..stores.table import DamagedRecordError
+from .budget_sync import BudgetSync
+from .recovery import JournalRecovery
+from .runner import Runner
+
+_EXPIRE_EVERY = 60 * SECOND
+_COMPACT_EVERY = 30 * SECOND
+_RUN_AT_LEAST_EVERY = 300 * SECOND
+
+
+class Housekeeping:
+    def __init__(self, runner: Runner, budgets: BudgetSync, recovery: JournalRecovery) -> None:
+        self._runner, self._budgets, self._recovery = runner, budgets, recovery
+        # All is due at once, or a store that only short runs use would grow for ever.
+        self._ran = self._expired = self._compacted = 0
+
+    def run(self) -> None:
+        """Do each part that is due."""
+        runner = self._runner
+        now = self._ran = runner.clock()
+        self.close_traces(now - int(runner.policy.config.retention.open_traces * SECOND))
+        if abs(now - self._compacted) >= _COMPACT_EVERY:
+            self._compacted = now
+            for day, keys in runner.read(lambda pipeline: compaction.due(pipeline.tx, pipeline.now)):
+                runner.write(partial(_compact, day, keys))
+            self._budgets.catch_up(now)
+        if abs(now - self._expired) >= _EXPIRE_EVERY:
+            self._expired = now
+            self._recovery.recover(empty_too=True)
+            runner.store.sweep(now)
+        runner.policy.prices.refresh_if_due(now)
+
+    def run_if_overdue(self) -> None:
+        """For a regulator that has no thread of its own to call `run`."""
+        if self._runner.clock() - self._ran > _RUN_AT_LEAST_EVERY:
+            try:
+                self.run()
+            except DamagedRecordError as error:
+                log_once("sweep", logging.ERROR, "Housekeeping was cut short: %s", error)
+
+    def close_traces(self, silent_since: int) -> None:
+        """Stop waiting for the roots of traces that have sent nothing since then."""
+        runner = self._runner
+        while runner.policy.rules and (ids := runner.read(lambda each: silent_traces(each.tx, silent_since))):
+            runner.write(partial(_close, ids))
+
+
+def _close(trace_ids: list[str], pipeline: Pipeline) -> None:
+    for trace_id in trace_ids:
+        pipeline.apply_corrections(pipeline.ledger.close(trace_id, pipeline.now))
+
+
+def _compact(day: int, keys: list[str], pipeline: Pipeline) -> None:
+    compaction.compact(pipeline.tx, day, keys, pipeline.policy.config.history)

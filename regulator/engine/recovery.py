@@ -1,0 +1,52 @@
+"""Storing what is left in the journals of processes that have ended."""
+
+import logging
+from collections.abc import Callable
+
+import msgspec
+
+from ..config import ConfigError, load_config
+from ..policy import Policy
+from ..runtime import log_once
+from ..stores.buffered import replay
+from ..stores.journal import NewerJournalError, abandoned_journals
+from .ingestion import Ingestion
+from .runner import Runner
+
+
+class JournalRecovery:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._latest_policy = runner, (b"", runner.policy)
+        self.on_error: Callable[[Exception], None] | None = None
+        """Hears of spans that can never be stored."""
+
+    def recover(self, *, empty_too: bool = False) -> None:
+        """Commit and delete each abandoned journal. `empty_too` also clears away those that hold nothing."""
+        store = self._runner.store
+        for journal in abandoned_journals(store.journals, empty_too=empty_too) if store.journals else ():
+            stored = False
+            try:
+                replay(journal, self.restore, store.transact, self.dropped)
+                stored = True
+            except (NewerJournalError, ConfigError) as error:
+                message = "A journal cannot be read, and was left as it is: %s"
+                log_once("journal format", logging.ERROR, message, error)
+            finally:
+                journal.close(delete=stored)
+
+    def restore(self, header: bytes, entry: bytes) -> Ingestion | None:
+        """The job that an entry holds, under the budgets and prices of the process that wrote it."""
+        runner, (known, policy) = self._runner, self._latest_policy
+        if header == runner.policy.journal_header:
+            policy = runner.policy
+        elif header != known:
+            policy = Policy(load_config(msgspec.json.decode(header)), runner.texts)
+            self._latest_policy = (header, policy)
+        job = Ingestion((), 0, policy, runner)
+        return job if job.restore(entry) else None
+
+    def dropped(self, error: Exception) -> None:
+        """Report spans that can never be stored."""
+        log_once("dropped spans", logging.ERROR, "Some spans could not be counted", error=error)
+        if self.on_error:
+            self.on_error(error)

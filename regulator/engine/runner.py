@@ -1,0 +1,107 @@
+"""Running work on the pipeline inside a store's transaction, and telling subscribers what it changed."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ..calls import EVENT_BYTES
+from ..config import Config
+from ..detectors import TextCache
+from ..pipeline import Pipeline
+from ..policy import Policy
+from ..runtime import log_once
+from ..stores import Store, Transaction
+from ..updates import Update
+
+T = TypeVar("T")
+Subscriber = Callable[[Sequence[Update]], None]
+
+
+class ThreadState(threading.local):
+    """Marks a thread that may hold one of the regulator's locks.
+
+    The garbage collector can end an abandoned stream's span at any moment, and so call us from within.
+    """
+
+    busy = False
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do `work` with this thread marked."""
+        was_busy, self.busy = self.busy, True
+        try:
+            return work()
+        finally:
+            self.busy = was_busy
+
+
+class Runner:
+    """One regulator's config, store, clock and subscribers. `prepare` is called before the store is used."""
+
+    store: Store
+
+    def __init__(self, config: Config, clock: Callable[[], int], prepare: Callable[[], None]) -> None:
+        self.texts, self.thread = TextCache(), ThreadState()
+        self.policy, self.clock, self.prepare = Policy(config, self.texts), clock, prepare
+        self.subscribers: tuple[Subscriber, ...] = ()
+        self.on_reconfigure: tuple[Callable[[Config], None], ...] = ()
+        self._latest_pipeline: Pipeline | None = None
+
+    def use(self, config: Config) -> None:
+        """Put a config in force."""
+        self.policy = Policy(config, self.texts)
+        for callback in self.on_reconfigure:
+            callback(config)
+
+    def read(self, work: Callable[[Pipeline], T], *, ranked: bool = True) -> T:
+        """Run work that changes nothing. It is quicker where it is known to read no ranking."""
+
+        def run() -> T:
+            self.prepare()
+            return (self.store.view if ranked else self.store.peek)(self.bind(work))[0]
+
+        return self.thread.run(run)
+
+    def write(self, work: Callable[[Pipeline], T]) -> T:
+        """Run work all or nothing, and publish its updates."""
+
+        def run() -> T:
+            self.prepare()
+            result, updates = self.store.transact(self.bind(work))
+            self.publish(updates)
+            return result
+
+        return self.thread.run(run)
+
+    def bind(self, work: Callable[[Pipeline], T]) -> Callable[[Transaction], tuple[T, list[Update]]]:
+        """Work as a store runs it. It keeps its time and its rules if it is run again."""
+        now, policy = self.clock(), self.policy
+
+        def run(tx: Transaction) -> tuple[T, list[Update]]:
+            pipeline = self.pipeline_for(tx, policy, now)
+            pipeline.carried, tx.size = False, tx.size + EVENT_BYTES
+            return work(pipeline), pipeline.updates
+
+        return run
+
+    def pipeline_for(self, tx: Transaction, policy: Policy, now: int) -> Pipeline:
+        """The transaction's pipeline, ready for one piece of work."""
+        pipeline = self._latest_pipeline
+        if pipeline is None or pipeline.tx is not tx or pipeline.policy is not policy:
+            pipeline = self._latest_pipeline = Pipeline(tx, policy)
+        pipeline.now = tx.now = now
+        pipeline.updates = []
+        return pipeline
+
+    def publish(self, updates: Sequence[Update]) -> None:
+        """Tell subscribers of updates that are committed."""
+        for subscriber in self.subscribers if updates else ():
+            try:
+                subscriber(updates)
+            except Exception as error:
+                log_subscriber_failure(subscriber, error)
+
+
+def log_subscriber_failure(subscriber: object, error: Exception) -> None:
+    message = "A subscriber failed; it stays subscribed, and this is logged once"
+    log_once(f"subscriber {id(subscriber)}", logging.ERROR, message, error=error)
