@@ -161,13 +161,13 @@ def test_dead_process_is_charged_under_its_own_budgets_and_its_break_stands(dura
     )
     with reader(durable, GLOBAL) as regulator:
         assert regulator.budgets()[0].spent == Decimal("0.1")
-    assert list(dying._store.journals.iterdir()) == []
+    assert list(dying._runner.store.journals.iterdir()) == []
 
 
 def test_journal_that_was_committed_just_before_the_kill_adds_nothing(durable, journaled):
     dying = journaled(durable, GLOBAL)
     dying.ingest([call(1, session="s", events=[TurnStart("Find my order")])])
-    [path] = dying._store.journals.iterdir()
+    [path] = dying._runner.store.journals.iterdir()
     path.with_name("copy.journal").write_bytes(path.read_bytes())
     dying.flush()
     with reader(durable, GLOBAL) as regulator:
@@ -191,7 +191,7 @@ def test_entry_that_was_cut_short_costs_only_itself(tmp_path, journaled):
     for number in (1, 2, 3):
         dying.ingest([call(number, start=number, session="s")])
     die(dying)
-    [path] = dying._store.journals.iterdir()
+    [path] = dying._runner.store.journals.iterdir()
     *start, second, third = path.read_bytes().split(b"\n")
     path.write_bytes(b"\n".join([*start, second[:40], third]))
     with reader(url) as regulator:
