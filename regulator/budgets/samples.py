@@ -12,6 +12,8 @@ MOST_RUNS: Final = 200
 QUIET_MS: Final = 600_000
 """A run that has not grown for this long is unlikely to go on."""
 _ADMIT_EVERY_MS = 20_000
+_RELEARN_EVERY = 20
+"""While a sample fills, its limits are worked out again after this many new runs."""
 
 Outcome = Literal["", "capped", "cut_short"]
 """A run is `capped` when it is stopped for its size, and `cut_short` when it is stopped for another cause."""
@@ -37,12 +39,13 @@ class Sample(Struct, array_like=True, gc=False):
     """When a new run was last considered for a full sample."""
     limits: dict[str, int] = {}
     limits_from: int = 0
-    """The alert's `limits` for a run that began then. Later runs take them too, until a run is admitted."""
+    """The alert's `limits` for a run that began then. Later runs take them too, until the sample changes."""
 
     def admits(self, started: int) -> bool:
         """Make room for a new run. A busy agent's sample takes only a few a minute, and so spans hours."""
         if len(self.runs) < MOST_RUNS:
-            self.limits = {}
+            if len(self.runs) % _RELEARN_EVERY == 0:
+                self.limits = {}
             return True
         if abs(started - self.admitted) < _ADMIT_EVERY_MS:
             return False

@@ -12,9 +12,10 @@ from ..stores.transaction import Transaction
 from .attribution import Attribution, Renamed
 from .charging import Charging
 from .entries import LedgerEntry, SessionMerge
-from .incoming import EVENT_KINDS, MODEL_CALL
+from .incoming import MODEL_CALL
 from .pairing import Pairing, index_keys
 from .records import ARCHIVE, ENDED, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
+from .reported import cost_to_show, leave_out_known
 from .traces import INLINE_SPANS, LedgerRules, Traces
 
 _MAX_PLAIN = 256
@@ -228,9 +229,9 @@ class Ledger:
         entry.session, entry.names = self._charging.update(trace, span, entry)
         if span.duplicates or span.logs:
             duplicates, logged = self._charging.duplicates(span), given.source == "log"
-            _leave_out_known(entry, duplicates, logged=logged)
+            leave_out_known(entry, duplicates, logged=logged)
             if cost and not logged:
-                span.shown_pico = _cost_to_show(span, duplicates)
+                span.shown_pico = cost_to_show(span, duplicates)
             if (
                 logged
                 and given.cost
@@ -270,39 +271,3 @@ def _fill_in(span: SpanRecord, given: SpanRecord) -> None:
     span.requested, span.event_kinds, span.match = given.requested, given.event_kinds, given.match
     if given.names:
         span.names = span.names | given.names if span.names else given.names
-
-
-def _leave_out_known(entry: LedgerEntry, duplicates: Sequence[SpanRecord], *, logged: bool) -> None:
-    """Keep only the kinds of event that no other report of the call has given the detectors."""
-    span = entry.span
-    known = span.reported if logged else span.logs.reported if span.logs else 0
-    for other in duplicates:
-        kinds = other.reported | (other.logs.reported if other.logs else 0)
-        known |= kinds if other.trace == span.trace or other.match else kinds & ~MODEL_CALL
-    entry.events = [event for event in entry.events if not EVENT_KINDS.get(type(event), 0) & known]
-    kinds = 0
-    for event in entry.events:
-        kinds |= EVENT_KINDS.get(type(event), 0)
-    if logged and span.logs:
-        span.logs.reported |= kinds
-        return
-    call = span.cost if span.cost and span.cost.operation != "agent" and not known & MODEL_CALL else None
-    span.reported |= kinds | MODEL_CALL if call else kinds
-    # A provider's SDK that reports from a trace of its own adds nothing to the call.
-    if (
-        entry.events
-        or SESSION in (span.owner or ())
-        or all(other.trace == span.trace for other in duplicates)
-    ):
-        entry.call = call
-
-
-def _cost_to_show(span: SpanRecord, duplicates: Sequence[SpanRecord]) -> int | None:
-    """One span of each call shows its cost, so that a sum over spans is right."""
-    charge = span.charge
-    for other in duplicates:
-        if other.source != "span":
-            charge = other.charge or charge
-        elif other.shown_pico is not None:
-            return None
-    return (charge and charge.pico) or None
