@@ -24,7 +24,7 @@ _TOOL_DELAY = 1_000_000
 """JavaScript's times are a millisecond out, which can put a tool before the reply that asked for it."""
 
 
-class _Disturbance(NamedTuple):
+class _Effect(NamedTuple):
     """How a span that has just come bears on earlier ones."""
 
     entry: LedgerEntry
@@ -43,7 +43,7 @@ class Ledger:
         self._attribution = Attribution(tx, traces, rules.inherited)
         self._pairing = Pairing(tx, traces)
         self._charging = Charging(tx, traces, self._attribution, rules)
-        self._disturbances: list[_Disturbance] = []
+        self._effects: list[_Effect] = []
 
     def record(
         self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]], now: int
@@ -68,7 +68,7 @@ class Ledger:
             ends = [span.end + _TOOL_DELAY if span.tool else span.end for span in spans]
             entries.sort(key=lambda entry: ends[entry.index])
         # Old charges are corrected before new ones are made, or a cap could be passed in between.
-        corrected = self._correct() if self._disturbances else None
+        corrected = self._correct() if self._effects else None
         for entry in entries:
             if entry.new:
                 self._charge(entry, spans[entry.index])
@@ -113,11 +113,11 @@ class Ledger:
 
     def _activate(self, trace: TraceRecord) -> None:
         """A trace's first GenAI span has come, so its plain spans now matter."""
-        plain, trace.plain, earlier = trace.plain or (), None, len(self._disturbances)
+        plain, trace.plain, earlier = trace.plain or (), None, len(self._effects)
         self._traces.restore(trace)
         for id, parent, start, names in plain:
             self._place(trace, LedgerEntry(0, SpanRecord(trace.id, id, ENDED, parent, start, start, names)))
-        del self._disturbances[earlier:]
+        del self._effects[earlier:]
 
     def _place(self, trace: TraceRecord, entry: LedgerEntry) -> None:
         """Put a span in its trace, and find the other reports of its call."""
@@ -135,7 +135,7 @@ class Ledger:
         if not span.parent and span.source in ("span", "record"):
             affected = [*affected, *self._end(trace)]
         if renamed or affected or dependents:
-            self._disturbances.append(_Disturbance(entry, renamed or {}, [*affected, *dependents]))
+            self._effects.append(_Effect(entry, renamed or {}, [*affected, *dependents]))
 
     def _join_known(self, trace: TraceRecord, entry: LedgerEntry) -> bool:
         """Join a span to any record that it has already. False if there is nothing more to place."""
@@ -184,7 +184,7 @@ class Ledger:
                 )
                 affected, entry.new = self._pairing.place(trace, report), True
         if renamed or affected:
-            self._disturbances.append(_Disturbance(entry, renamed or {}, affected))
+            self._effects.append(_Effect(entry, renamed or {}, affected))
 
     def _end(self, trace: TraceRecord) -> list[SpanRecord]:
         """No more names are expected. Returns the spans whose charges may have waited for one."""
@@ -199,8 +199,8 @@ class Ledger:
     def _correct(self) -> list[LedgerEntry]:
         """Charge again the earlier spans that this batch has changed."""
         entries: list[LedgerEntry] = []
-        disturbances, self._disturbances, traces = self._disturbances, [], self._traces.records
-        for cause, renamed, affected in disturbances:
+        effects, self._effects, traces = self._effects, [], self._traces.records
+        for cause, renamed, affected in effects:
             trace, entry = traces[cause.span.trace], LedgerEntry(cause.index, cause.span)
             earlier = [span for span in affected if span.owner is not None]
             for key, before in renamed.items():
