@@ -20,6 +20,7 @@ _COMMAND = re.compile(
 _JSON_COMMAND = re.compile(r'"commands?":.*', re.S)
 _LAST_TAG = re.compile(r"</\w+>\s*</(\w+)>\s*$")
 _TAG_CHARS = 80
+_STATUS_CHARS = 40
 
 
 class Exchange(Struct, array_like=True, gc=False):
@@ -47,10 +48,13 @@ class Exchange(Struct, array_like=True, gc=False):
     polls: bool = False
     joins: bool = False
     """It belongs to the same round as the exchange before it."""
+    status_only: bool = False
+    """The result is a few words at most, as that of a pause or a poll is in any language."""
 
     def read_wording(self, arguments: str | None, result: str) -> None:
         """Find out what kind of repeat it would be."""
         self.sleeps = self.sleeps or wording.asks_to_sleep(self.tool, arguments)
+        self.status_only = bool(self.tool) and len(result) <= _STATUS_CHARS
         self.polls = wording.is_poll(self.tool, arguments, result)
         self.empty = self.empty or (not self.error and wording.finds_nothing(result))
 

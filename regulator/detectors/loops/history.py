@@ -152,7 +152,9 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
         if deliberate >= patience / 10 or (idle if hung else outside_model) >= patience:
             return WAIT
         dead_end = hung or (exchange.empty and not exchange.polls)
-        return SHORT_WAIT if not dead_end and outside_model >= patience / 3 else ""
+        # Where the tool has no span of its own, its time is part of the idle time.
+        blocked = exchange.status_only and (exchange.end - exchange.start or idle) > patience / 10
+        return SHORT_WAIT if not dead_end and (blocked or outside_model >= patience / 3) else ""
 
     def _add_fruitless(self, outcome: str, fingerprint: int, joins: bool) -> None:
         if joins:

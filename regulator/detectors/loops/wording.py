@@ -2,6 +2,8 @@
 
 import re
 
+from ...cues import reads_as_error
+
 _ENDS = 1000
 """Tools put their times and ids before or after their output, so the middle of a long one is left alone."""
 _STATUS_CHARS = 400
@@ -42,6 +44,7 @@ _BLOCKS = re.compile(r"poll|watch|block|follow")
 _REJECTED = re.compile(
     r"""['"`] (?:does(?: not|n't) exist|is not defined)|unknown \w+ ['"`]|syntax|unexpected"""
 )
+_PLAIN_SENTENCE = re.compile(r"[^\d\n:：<>=/_{}\[\]`$]{1,200}")
 _QUOTED = re.compile(r"""(?<!\w)['"`](?:\w+\.)?([^'"`\n]{1,20})""")
 
 
@@ -68,6 +71,11 @@ def finds_nothing(text: str) -> bool:
         return False
     text = text.strip().lower()
     return _NOTHING.search(text) is not None and _UNFINISHED.search(text) is None
+
+
+def is_plain_sentence(text: str) -> bool:
+    """Whether a message is a line of words, such as "Go on.", and so is not the output of code."""
+    return bool(_PLAIN_SENTENCE.fullmatch(text.strip())) and not (reads_as_error(text) or finds_nothing(text))
 
 
 def asks_to_sleep(name: str, arguments: str | None) -> bool:

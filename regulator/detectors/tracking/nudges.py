@@ -6,10 +6,13 @@ message. The reply and the message that follows it are an exchange, like a tool 
 
 import re
 
+from msgspec.structs import replace
+
 from ...config.detectors import LoopRule
 from ...events import SECOND, TurnStart
 from ..loops.exchanges import Exchange, find_command
 from ..loops.history import RoundHistory
+from ..loops.wording import is_plain_sentence
 from ..state import DetectorState
 from .records import Dialogue, TextReply, Turn
 from .turns import unseen_text
@@ -33,6 +36,8 @@ def carry_on(
     if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
         return None
     reply, history = dialogue.reply, dialogue.history
+    if reply and reply.command and (skips_code(event) if event else turn.skips_code):
+        reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
     seen = turn.text >> 32 in state.prompts
     shrank = turn.index <= dialogue.index
     quotes_summary = (
@@ -56,6 +61,11 @@ def carry_on(
     dialogue.prompt, dialogue.index, dialogue.instructions = turn.text, turn.index, turn.instructions
     dialogue.reply, dialogue.blocked, dialogue.earlier = None, None, 0
     return dialogue
+
+
+def skips_code(event: TurnStart) -> bool:
+    """Whether a Markdown code block was followed by plain words, and not by its output."""
+    return bool(event.history) and "```" in event.history[-1] and is_plain_sentence(event.text)
 
 
 def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:

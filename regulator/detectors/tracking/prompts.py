@@ -15,7 +15,7 @@ from ..state import DetectorState
 from ..tasks import task_of
 from ..text_cache import TextCache
 from . import turns
-from .nudges import carry_on
+from .nudges import carry_on, skips_code
 from .records import Dialogue, Turn
 
 
@@ -112,7 +112,7 @@ class PromptTracker:
     def _begin(self, state: DetectorState, turn: Turn, event: TurnStart, origin: Origin) -> Dialogue | None:
         earlier, carried = state.turn, None
         turn.subject = turn.key = digest(f"{origin.session} {state.turns} {turn.start} {turn.text}")
-        turn.task = task_of(event.text)
+        turn.task, turn.skips_code = task_of(event.text), not origin.named and skips_code(event)
         if earlier:
             summary = self._texts.read(earlier.key).summary
             carried = carry_on(state, state.user_dialogue, turn, event, summary, self._rules.loop)

@@ -48,6 +48,8 @@ class Turn(Struct, array_like=True, gc=False):
     interrupts: bool = False
     """The turn before it had no answer yet."""
     media: bool = False
+    skips_code: bool = False
+    """As `nudges.skips_code`. It is set only in a provisional session, whose text is gone when it merges."""
 
 
 class RequestedCall(Struct, array_like=True, gc=False):

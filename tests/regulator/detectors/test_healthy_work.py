@@ -263,6 +263,23 @@ def polls_with_short_sleeps_and_an_unknown_status(agent):
 
 
 @healthy
+def polls_with_short_pauses_under_another_languages_names(agent):
+    for _ in range(30):
+        agent.tool("estado", {"tarea": 7}, "EN CURSO").tool("esperar", {"s": 1}, "hecho", seconds=1.01)
+
+
+@healthy
+def polls_with_a_call_that_blocks_briefly(agent):
+    agent.tool("job", {"id": 7}, '{"state": "BAKING"}', seconds=2, times=30)
+
+
+@healthy
+def writes_new_lessons_that_all_end_in_the_same_code(agent):
+    for name in NAMES:
+        agent.say(f"This lesson is for {name}. Try it with:\n```bash\nmake run\n```").user("Please go on.")
+
+
+@healthy
 def polls_while_the_harness_pauses(agent):
     for _ in range(40):
         agent.tool("status", {"job": 1}, "PROVISIONING").wait(4)
