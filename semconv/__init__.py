@@ -3,7 +3,7 @@
 from . import names
 from .config import reader_for
 from .conversation import read_prompt, read_reply
-from .gaps import GAPS, Gap
+from .gaps import GAPS, NO_LOGS, Gap
 from .identity import Identity
 from .messages import Message, read_message, role_of
 from .raw import RawLog, RawSpan
@@ -11,6 +11,7 @@ from .reader import Reader
 
 __all__ = [
     "GAPS",
+    "NO_LOGS",
     "Gap",
     "Identity",
     "Message",

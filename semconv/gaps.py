@@ -10,6 +10,9 @@ class Gap(NamedTuple):
     fix: str
 
 
+NO_LOGS: Final = "no_logs"
+"""On an observation it is only a suspicion, which holds if the session still has no call a while later."""
+
 GAPS: Final = {
     "no_session": Gap(
         "No session id, so each trace is a session of its own.",
@@ -23,6 +26,10 @@ GAPS: Final = {
     "no_usage": Gap(
         "Calls with no token counts, whose cost is left out of the total.",
         'On OpenAI streams, pass stream_options={"include_usage": True}. With Haystack, trace content.',
+    ),
+    NO_LOGS: Gap(
+        "A coding agent's spans without the log records that hold its usage, so its cost is left out.",
+        "Export the agent's logs too. spanbrake connect AGENT shows the settings.",
     ),
     "no_speech_usage": Gap(
         "Speech-to-text with no length of audio, whose cost is left out of the total.",

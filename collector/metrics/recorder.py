@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Final, TypeVar
 
 from msgspec import Struct
@@ -24,7 +25,9 @@ from ...regulator.decisions import BREAK_REASONS, CircuitBreak
 from ...regulator.events import SECOND
 from ...regulator.money import PICO
 from ...regulator.runtime import log_once, watch_forks
+from ...semconv import NO_LOGS
 from ...semconv import metrics as m
+from ..awaited_logs import AwaitedLogs
 from .config import MetricsSettings
 from .instruments import register
 from .labels import LabelSet, LabelValues
@@ -96,13 +99,22 @@ class Metrics:
             if observation.dialect:
                 self._dialects.append(observation.dialect)
             if observation.gaps:
-                self._gaps += observation.gaps
+                if NO_LOGS in observation.gaps:
+                    self._awaited.add(observation)
+                else:
+                    self._gaps += observation.gaps
             if observation.faults:
                 self._faults += observation.faults
             if observation.unread:
                 self.count(m.UNREAD, scope=observation.scope)
         if len(self._dialects) + len(self._faults) >= BATCH:
             self._aggregate_unless_busy()
+
+    def count_missing_logs(self, *, wait: bool = True) -> None:
+        """Count the spans whose log records have not come in time. Blocks on the store."""
+        with suppress(StoreError):
+            if spans := self._awaited.missing(wait=wait):
+                self.count(m.GAPS, spans, gap=NO_LOGS)
 
     def flush(self) -> None:
         """Count everything that waits, and the provisional charges that are held."""
@@ -113,6 +125,7 @@ class Metrics:
     def close(self) -> None:
         """Unsubscribe. A meter provider often exports once more, so everything stays readable for that."""
         if self._last_gauges is None:
+            self.count_missing_logs(wait=False)
             self.flush()
             # A store that was never used is not opened just for this.
             gauges = self._read_gauges() if self._published and self._updated else {}
@@ -155,6 +168,7 @@ class Metrics:
         self._dialects: list[str] = []
         self._gaps: list[str] = []
         self._faults: list[str] = []
+        self._awaited = AwaitedLogs(self._regulator)
 
         label_values, limit = LabelValues(self._settings.max_label_values), self._settings.max_label_sets
         self._monotonic = {metric: MonotonicCounter() for metric in m.METRICS if metric.kind == "counter"}
@@ -209,7 +223,7 @@ class Metrics:
                 for reason in BREAK_REASONS:
                     self._counters[m.DECISIONS].add((service, CircuitBreak.kind, reason), 0)
 
-    def _add_others(self, updates: list[Update]) -> None:
+    def _add_others(self, updates: Sequence[Update]) -> None:
         tools: list[ToolUpdate] = []
         avoidable: defaultdict[LabelSet, int] = defaultdict(int)
         measures: defaultdict[tuple[str, str], list[float]] = defaultdict(list)

@@ -23,7 +23,8 @@ from ...regulator.budgets.windows import window_at
 from ...regulator.decisions import iso_time
 from ...regulator.events import SECOND
 from ...regulator.stores import open_store
-from ...semconv import GAPS
+from ...semconv import GAPS, NO_LOGS
+from ..awaited_logs import AwaitedLogs
 
 BATCH = 512
 PAGE = 10_000
@@ -66,7 +67,7 @@ class Replay:
 
     def run(self, observations: Iterable[Observation]) -> None:
         """Ingest them all, and close what is still open at the end."""
-        stream = iter(observations)
+        stream, awaited = iter(observations), AwaitedLogs(self.regulator)
         while batch := list(islice(stream, BATCH)):
             for observation in batch:
                 self.spans += observation.source == "span"
@@ -75,6 +76,8 @@ class Replay:
                 if observation.gaps or observation.faults:
                     self._gaps.update(observation.gaps)
                     self._faults.update(observation.faults)
+                    if NO_LOGS in observation.gaps:
+                        awaited.add(observation)
                 if observation.unread:
                     self._note_unread(observation)
             self._now = max(
@@ -84,6 +87,7 @@ class Replay:
             self.latest = max(self.latest, self._now)
             self.regulator.ingest(batch)
         self.regulator.finish()
+        self._gaps[NO_LOGS] = awaited.missing(wait=False)
 
     def sessions(self) -> Iterator[Json]:
         """Most expensive first, each as it stood at its own last span."""

@@ -172,6 +172,7 @@ class Sidecar:
 
     def _emit_deferred(self) -> None:
         self._ingester.emit_deferred(time.monotonic())
+        self._metrics.count_missing_logs()
 
     def _survive_outage(self, work: Callable[[], None]) -> None:
         """A store that is out of reach is only logged. A wrong password or format still raises."""

@@ -14,8 +14,9 @@ Shared = Literal["response id", "token counts", "parent", "match"]
 
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
-MATCH_DELAY = 10 * SECOND
-"""How far apart a span and the log record that repeats it may end."""
+_USUAL_DELAY = 10 * SECOND
+MATCH_DELAY = 600 * SECOND
+"""How far apart a span and the log record that repeats it may end, if their output counts agree too."""
 _SOURCE_RANKS = {"log": 0, "record": 2}
 """A span ranks between. A record that stands alone is its emitter's fullest report."""
 
@@ -54,7 +55,8 @@ def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
 def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     """Whether two reports that are not above one another, and have `shared` in common, can be of one call."""
     if shared == "match":
-        near = abs(first.end - second.end) <= MATCH_DELAY
+        delay = abs(first.end - second.end)
+        near = delay <= _USUAL_DELAY or (delay <= MATCH_DELAY and _same_output(first.cost, second.cost))
         return near and first.source != second.source and not _owners_differ(first, second)
     a, b = first.cost, second.cost
     settlements = (first.source == "settlement") + (second.source == "settlement")
@@ -122,6 +124,14 @@ def _same_usage(a: Cost, b: Cost) -> bool:
     return bool(
         x and y and a.metered and (x.input_tokens, x.output_tokens) == (y.input_tokens, y.output_tokens)
     )
+
+
+def _same_output(a: Cost | None, b: Cost | None) -> bool:
+    """True also for tools and failed calls, which have no usage. Gemini CLI's spans leave out reasoning."""
+    x, y = (cost.usage if cost else None for cost in (a, b))
+    if not (x and y):
+        return x is y
+    return x.output_tokens - y.output_tokens in (0, x.reasoning_tokens - y.reasoning_tokens)
 
 
 def _near_usage(a: Cost, b: Cost) -> bool:

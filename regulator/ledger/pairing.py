@@ -33,6 +33,7 @@ _MAX_AUTHORITATIVE = 512
 _MAX_TRIES = 32
 _MAX_AGENTS = 256
 _MINUTE = 60 * SECOND
+_HOUR = 60 * _MINUTE
 _MAX_MINUTES = 16
 
 
@@ -50,8 +51,8 @@ def token_count_keys(span: SpanRecord) -> list[str]:
 
 def match_keys(span: SpanRecord) -> list[str]:
     """A span and its log record share one of these keys, which are kept among the response ids."""
-    minutes = {span.end // _MINUTE, (span.end + MATCH_DELAY) // _MINUTE}
-    return [f"{span.match} @{minute}" for minute in sorted(minutes)]
+    hours = {span.end // _HOUR, (span.end + MATCH_DELAY) // _HOUR}
+    return [f"{span.match} @{hour}" for hour in sorted(hours)]
 
 
 def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]]:

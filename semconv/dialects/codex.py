@@ -5,9 +5,11 @@ from typing import Final
 
 from ...regulator.events import DEFAULT_MODEL, SESSION
 from ..fields import Fields, Outline
+from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from .dialect import USAGE, Dialect
 
+_TURN_INPUT: Final = "codex.turn.token_usage.input_tokens"
 _COMMAND_HEADER: Final = re.compile(
     r"(?:(?:Chunk ID|Wall time|Original token count): .*\n|(Process .*\n|Exit code: .*\n))+"
 )
@@ -32,7 +34,8 @@ def _amend_tool(fields: Fields, _: RawSpan) -> None:
 
 def _classify_span(fields: Fields, outline: Outline) -> None:
     # The turn's own sums are left out, as its calls may be known from log records in no trace.
-    fields.kind = "chat" if outline.has_usage else ""
+    fields.kind = "chat" if outline.has_usage else "agent" if _TURN_INPUT in outline.labels else ""
+    fields.gap = NO_LOGS
 
 
 CODEX_RECORDS: Final = Dialect(
@@ -60,11 +63,7 @@ CODEX_RECORDS: Final = Dialect(
 )
 CODEX: Final = Dialect(
     "Codex",
-    markers=(
-        "codex.usage.total_tokens",
-        "codex.turn.token_usage.input_tokens",
-        "codex.turn.reasoning_effort",
-    ),
+    markers=("codex.usage.total_tokens", _TURN_INPUT, "codex.turn.reasoning_effort"),
     reports_twice=True,
     user=("user.account_id",),
     local_names={"thread.id": SESSION, "model": DEFAULT_MODEL},

@@ -3,6 +3,7 @@
 from typing import Final
 
 from ..fields import Fields, Outline
+from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..usage import count
 from ..values import dig, parse
@@ -36,7 +37,10 @@ def _amend_tool(fields: Fields, span: RawSpan) -> None:
 
 
 def _classify_span(fields: Fields, outline: Outline) -> None:
-    fields.kind = "chat" if outline.labels.get(OPERATION) == "llm_call" and outline.has_usage else ""
+    if outline.labels.get(OPERATION) == "llm_call":
+        fields.kind, fields.gap = "chat" if outline.has_usage else "agent", NO_LOGS
+    else:
+        fields.kind = ""
 
 
 GEMINI_CLI_RECORDS: Final = Dialect(

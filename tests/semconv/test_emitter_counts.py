@@ -183,3 +183,43 @@ def test_speech_that_reports_tokens_is_not_charged_for_characters_too():
 def test_transcription_of_unknown_length_is_reported_as_a_gap(scope, name, attributes):
     seen = read(attributes, name=name, scope=scope)
     assert (seen.cost, seen.gaps) == (None, ("no_speech_usage",))
+
+
+REPLY_META = {"model": "gpt-4o", "usage": {"prompt_tokens": 900, "completion_tokens": 70}}
+REPLIES = {"replies": [{"meta": REPLY_META}]}
+
+
+def component(name, **recorded):
+    recorded = {f"haystack.component.{key}": json.dumps(value) for key, value in recorded.items()}
+    return {"haystack.component.type": name, **recorded}
+
+
+@pytest.mark.parametrize("output", [REPLIES, {"summary": "Hi", "meta": REPLY_META}, REPLY_META])
+def test_a_custom_haystack_component_is_charged_for_the_usage_that_it_returns(output):
+    assert charged(span(component("Summariser", input={}, output=output))) == (1, 0, Decimal("0.00295"))
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        {"input": REPLIES, "output": REPLIES},
+        {"input": {}, "output": {"messages": REPLIES["replies"]}},
+        {"input_spec": {"replies": {}}, "output_spec": {"replies": {}}},
+        {"input_spec": {"query": {}}, "output_spec": {"documents": {}}},
+    ],
+    ids=["passes a reply on", "recalls old replies", "a router with content off", "a retriever"],
+)
+def test_a_haystack_component_that_calls_no_model_is_no_call(recorded):
+    assert read(component("Step", **recorded)).cost is None
+
+
+def test_a_haystack_component_that_wraps_a_generator_is_not_charged_again():
+    outer = span(component("SuperComponent", input={}, output=REPLIES))
+    attributes = component("OpenAIChatGenerator", output=REPLIES)
+    inner = RawSpan(TRACE, "c" * 16, outer.span_id, "run", START, START + 1, attributes, {})
+    assert charged(inner, outer) == charged(outer, inner) == (1, 0, Decimal("0.00295"))
+
+
+def test_with_content_off_a_custom_haystack_generator_is_an_unmetered_call():
+    seen = read(component("Writer", input_spec={"prompt": {}}, output_spec={"replies": {}}))
+    assert "no_usage" in seen.gaps

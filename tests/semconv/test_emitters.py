@@ -49,11 +49,28 @@ def test_like_calls_pair_one_to_one_and_the_record_is_believed(order):
 
 
 @pytest.mark.parametrize(
-    ("other", "tick"), [({"session.id": "other"}, 0), ({}, 30 * SECOND)], ids=["another session", "later"]
+    ("other", "tick"),
+    [({"session.id": "other"}, 0), ({"output_tokens": 21}, 30 * SECOND), ({}, 700 * SECOND)],
+    ids=["another session", "later with another output", "much later"],
 )
 def test_a_span_and_a_record_that_only_look_alike_are_two_calls(other, tick):
     unrelated = claude_span("claude_code.llm_request", REQUEST | other, tick=tick)
     assert totals(ingested(logged("api_request", REQUEST, CLAUDE_LOGS), unrelated))["llm_calls"] == 2
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["record first", "span first"])
+@pytest.mark.parametrize("seconds", [-590, -11, 11, 95, 590])
+def test_a_span_that_ends_long_before_or_after_its_record_is_the_same_call(seconds, order):
+    late = claude_span("claude_code.llm_request", REQUEST, tick=seconds * SECOND)
+    assert totals(ingested(*[logged("api_request", REQUEST, CLAUDE_LOGS), late][::order]))["llm_calls"] == 1
+
+
+def test_a_late_span_of_gemini_cli_pairs_though_it_leaves_out_the_thoughts():
+    counts = {"input_token_count": 100, "output_token_count": 50, "thoughts_token_count": 5}
+    usage = {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 50}
+    late = span(usage | {"gen_ai.operation.name": "llm_call"}, scope="gemini-cli", end=START + 40 * SECOND)
+    found = totals(ingested(logged("gemini_cli.api_response", counts), late))
+    assert (found["llm_calls"], found["output_tokens"]) == (1, 55)
 
 
 def test_a_gateways_span_of_a_logged_call_is_not_charged_again():
