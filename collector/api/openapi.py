@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import cache
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from ...semconv.api.replies import Document, Failure
-from .operations import OPERATIONS, OPERATOR_PREFIX, Operation
+from .operation import OPERATOR_PREFIX, Operation
 
 _FAILURES = {
     "4XX": "A bad field (400), token (401, 403), id (404) or size (413). The error names it.",
@@ -18,15 +18,15 @@ _FAILURES = {
 }
 
 
-@cache
-def document() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [Failure, *(op.gives for op in OPERATIONS)]
-    models += [op.takes for op in OPERATIONS if op.takes and op.method == "POST"]
+def document(operations: Sequence[Operation]) -> dict[str, Any]:
+    """The document for these calls, in OpenAPI 3.1."""
+    models: list[type[BaseModel]] = [Failure, *(op.gives for op in operations)]
+    models += [op.takes for op in operations if op.takes and op.method == "POST"]
     _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
     paths: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for operation in OPERATIONS:
+    for operation in operations:
         paths[operation.path.replace(":path", "")][operation.method.lower()] = _describe(operation)
     return {
         "openapi": "3.1.0",

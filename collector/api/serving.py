@@ -1,12 +1,10 @@
 """From HTTP requests to operations and back."""
 
-from __future__ import annotations
-
 import asyncio
 import difflib
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import partial
-from typing import TYPE_CHECKING, Final, get_origin
+from functools import cache, partial
+from typing import Final, get_origin
 
 import msgspec
 from pydantic import ValidationError
@@ -15,21 +13,25 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ...guard.raw import RawCallError
+from ...regulator import QueryError, Regulator
 from ...regulator.stores.backend import StoreUnavailableError
 from ...semconv.api.inputs import Input
+from ...semconv.hooks import HookPayloadError
+from . import agent_calls, operator_calls, queries
 from .openapi import document
-from .operations import OPERATIONS, RAW_PREFIX, Operation, Refusal, Unparsed
+from .operation import RAW_PREFIX, ApiError, Operation, Unparsed
 
-if TYPE_CHECKING:
-    from ...regulator import Regulator
-
+OPERATIONS: Final = (*agent_calls.OPERATIONS, *queries.OPERATIONS, *operator_calls.OPERATIONS)
 MAX_BODY_MIB: Final = 16
 MAX_LARGE_BODY_MIB: Final = 64
 """For an import, and for a provider's request with its response."""
 _THREADS: Final = 40
+_described = cache(partial(document, OPERATIONS))
 
 
 def routes(regulator: Regulator) -> list[Route]:
+    """A route for each operation, and one for the OpenAPI document."""
     # An agent waits for each call, and Starlette's own pool takes longer to hand one over.
     threads = ThreadPoolExecutor(_THREADS, "spanbrake-api")
     return [
@@ -39,7 +41,7 @@ def routes(regulator: Regulator) -> list[Route]:
 
 
 def _document(_: Request) -> Response:
-    return _json(document())
+    return _json(_described())
 
 
 async def _serve(regulator: Regulator, threads: Executor, operation: Operation, request: Request) -> Response:
@@ -49,8 +51,10 @@ async def _serve(regulator: Regulator, threads: Executor, operation: Operation, 
         return await asyncio.get_running_loop().run_in_executor(
             threads, lambda: _json(operation.run(regulator, _parse(operation, request, body)))
         )
-    except Refusal as refusal:
-        return _json({"error": str(refusal)}, refusal.status)
+    except ApiError as error:
+        return _json({"error": str(error)}, error.status)
+    except (QueryError, RawCallError, HookPayloadError) as error:
+        return _json({"error": str(error)}, 400)
     except StoreUnavailableError as error:
         return _json({"error": f"{error}; try again"}, 503, {"Retry-After": "1"})
 
@@ -58,15 +62,15 @@ async def _serve(regulator: Regulator, threads: Executor, operation: Operation, 
 async def _read(request: Request, limit_mib: int) -> bytes:
     too_large = f"body: larger than the limit of {limit_mib} MiB"
     if int(request.headers.get("content-length", 0)) > limit_mib << 20:
-        raise Refusal(413, too_large)
+        raise ApiError(413, too_large)
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit_mib << 20:
-                raise Refusal(413, too_large)
+                raise ApiError(413, too_large)
     except ClientDisconnect:
-        raise Refusal(400, "body: cut short") from None
+        raise ApiError(400, "body: cut short") from None
     return bytes(body)
 
 
@@ -83,7 +87,7 @@ def _parse(operation: Operation, request: Request, body: bytes) -> object:
         return operation.takes.model_validate_json(body)
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)[:10]
-        raise Refusal(400, "; ".join(_describe(fault, operation.takes) for fault in faults)) from None
+        raise ApiError(400, "; ".join(_describe(fault, operation.takes) for fault in faults)) from None
 
 
 def _describe(fault: ErrorDetails, model: type[Input]) -> str:

@@ -62,6 +62,7 @@ def options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. An error that the user can put right ends it with a message, not a traceback."""
     if isinstance(stdout := sys.stdout, TextIOWrapper):
         stdout.reconfigure(errors="backslashreplace")
     try:

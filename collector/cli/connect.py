@@ -1,6 +1,5 @@
 """`spanbrake connect`."""
 
-import getpass
 import os
 import re
 import shutil
@@ -8,7 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from .terminal import CommandError, plain, warn
+from .options import DEFAULT_URL
+from .terminal import CommandError, login_name, plain, warn
 
 _URL = re.compile(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[\w.~/-]*)?", re.ASCII)
 _REWRITTEN_BY_AGENTS = re.compile(r"[$%,;]")
@@ -18,7 +18,7 @@ def connect(
     agent: Annotated[Literal["claude-code", "codex", "gemini-cli"], Argument(help="The coding agent.")],
     url: Annotated[
         str, Option("--url", envvar="SPANBRAKE_URL", metavar="URL", help="The sidecar's HTTP address.")
-    ] = "http://127.0.0.1:4318",
+    ] = DEFAULT_URL,
     user: Annotated[
         str | None, Option(metavar="NAME", help="The key for `per: user`. By default, your login name.")
     ] = None,
@@ -36,14 +36,17 @@ def connect(
     from ..connect import SETUPS, Connection, SettingsError
 
     if not _URL.fullmatch(url):
-        raise CommandError("--url: expected a URL such as http://127.0.0.1:4318, with no user or password")
-    user = _login_name() if user is None else user
-    attributes = {USER_ID: _name("--user", user)} | ({} if team is None else {TEAM_ID: _name("--team", team)})
+        raise CommandError(f"--url: expected a URL such as {DEFAULT_URL}, with no user or password")
+    if user is None and not (user := login_name()):
+        raise CommandError("--user: this account has no login name; give one")
+    attributes = {USER_ID: _checked_name("--user", user)} | (
+        {} if team is None else {TEAM_ID: _checked_name("--team", team)}
+    )
     token = _token()
     connection = Connection(url.rstrip("/"), attributes, token if write else token and "<SPANBRAKE_TOKEN>")
     try:
         setup = SETUPS[agent](connection)
-        elsewhere = [_keeping(agent, endpoint) for endpoint in setup.replaces]
+        elsewhere = [_how_to_keep(agent, endpoint) for endpoint in setup.replaces]
         if not write:
             for file, edits in setup.edits.items():
                 print(f"# {plain(file.path)}\n{file.alone(edits)}")
@@ -65,14 +68,7 @@ def connect(
     warn([*setup.notes, *no_curl])
 
 
-def _login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise CommandError("--user: this account has no login name; give one") from None
-
-
-def _name(option: str, name: str) -> str:
+def _checked_name(option: str, name: str) -> str:
     if not (name.strip() and name.isprintable() and len(name) <= 200):
         raise CommandError(f"{option}: expected a name of 1 to 200 printable characters")
     return name.strip()
@@ -92,7 +88,7 @@ def _token() -> str:
     return token
 
 
-def _keeping(agent: str, endpoint: str) -> str:
+def _how_to_keep(agent: str, endpoint: str) -> str:
     """How to keep the telemetry's present destination. A URL is shown without its password and query."""
     shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", endpoint)
     forward = shown if "://" in shown else "URL"

@@ -3,8 +3,12 @@
 from decimal import Decimal
 from typing import Any
 
+Record = dict[str, Any]
+"""A session, a budget or a report, as its JSON has it."""
+
 
 def dollars(value: Decimal | str) -> str:
+    """With enough digits that a small cost never reads as zero."""
     usd = Decimal(value)
     if usd == round(usd, 2) or abs(usd) >= 100:
         return f"${usd:,.2f}"
@@ -14,21 +18,30 @@ def dollars(value: Decimal | str) -> str:
 
 
 def counted(number: int | Decimal, noun: str) -> str:
+    """As in "1 call" or "1,200 calls"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def amount(value: Decimal | str, unit: str) -> str:
+    """An amount in a budget's unit."""
     return dollars(value) if unit == "usd" else counted(int(Decimal(value)), unit.removesuffix("s"))
 
 
 def duration(seconds: float) -> str:
+    """In the largest unit that suits it."""
     for size, noun in ((86400, "day"), (3600, "hour"), (60, "minute")):
         if seconds >= 2 * size or seconds == size:
             return counted(round(seconds / size), noun)
     return counted(round(seconds), "second")
 
 
-def unknown_cost(record: dict[str, Any]) -> str:
+def plus_if_incomplete(record: Record) -> str:
+    """The mark after a cost that leaves out calls."""
+    return "+" if record["unpriced_calls"] or record["unmetered_calls"] else ""
+
+
+def unknown_cost(record: Record) -> str:
+    """A sentence on the calls that a cost leaves out, or nothing."""
     parts = [
         counted(record[f"{why}_calls"], f"{why} call")
         for why in ("unpriced", "unmetered")

@@ -1,154 +1,21 @@
 """The ledger that an operator's command acts on: a running sidecar's, or a store opened directly."""
 
-import json
 import os
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from typing import TYPE_CHECKING
 
-from platformdirs import user_state_path
-from urllib3.exceptions import ProtocolError
+from .formatting import Record
+from .options import DEFAULT_URL
+from .terminal import CommandError, plain
 
-from ...guard.api_client import ApiClient, check_token
-from ...guard.brake import RejectedError, UnreachableError
-from ...regulator import Regulator, SpendReport, load_config
-from ...semconv.api.inputs import MAX_PAGE
-from .terminal import CommandError
+if TYPE_CHECKING:
+    from ...regulator import AuditEntry, BudgetState, Regulator
+    from .remote_ledger import RemoteLedger
 
-DEFAULT_URL = "http://127.0.0.1:4318"
-_ADMIN = "/v1/admin/"
 _NO_BUDGETS = "Neither the store nor --config names a budget, so budgets and their breaks are left out."
-_WRONG_PORT = "is this the sidecar's HTTP port? Give it with no path"
-
-
-class RemoteLedger:
-    """The operator's part of `Regulator`, over the sidecar's API."""
-
-    def __init__(self, url: str) -> None:
-        try:
-            self._api = ApiClient(url, timeout=30, proxy=_proxy_for(url))
-        except ValueError:
-            raise CommandError(
-                f"--url: expected a URL such as {DEFAULT_URL}, with no user or password"
-            ) from None
-
-    def budgets(
-        self, name: str | None, key: str | None, *, offset: int = 0, limit: int = 20
-    ) -> list[dict[str, Any]]:
-        states = self._rows("/v1/budgets", "budgets", offset, limit, name=name, key=key)
-        order = list(dict.fromkeys(state["budget"] for state in states))
-        return sorted(states, key=lambda state: order.index(state["budget"]))
-
-    def sessions(self, offset: int, limit: int, *, stopped: bool) -> list[dict[str, Any]]:
-        return self._rows("/v1/sessions", "sessions", offset, limit, stopped=stopped or None)
-
-    def audit(self, offset: int, limit: int) -> list[dict[str, Any]]:
-        return self._rows(_ADMIN + "audit", "changes", offset, limit)
-
-    def session(self, session: str) -> dict[str, Any] | None:
-        return self._call("GET", f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}")
-
-    def spend(self, *, by: list[str], where: dict[str, list[str]], **others: object) -> SpendReport:
-        pairs = [f"{name}={value}" for name, values in where.items() for value in values]
-        given = {field: value for field, value in others.items() if value}
-        return self._call("GET", "/v1/spend", query={"by": by, "where": pairs, **given})
-
-    def set_limit(self, budget: str, key: str, limit: str | None, *, by: str) -> bool:
-        return self._change("limit", budget=budget, key=key, limit=limit, by=by)
-
-    def credit(self, budget: str, key: str, amount: str, *, id: str, by: str) -> bool:
-        return self._change("credit", budget=budget, key=key, amount=amount, id=id, by=by)
-
-    def stop(self, session: str, *, by: str) -> bool:
-        return self._change("stop", session=session, by=by)
-
-    def lift(self, session: str, *, by: str) -> bool:
-        return self._change("lift", session=session, by=by)
-
-    def reset(self, session: str, *, by: str) -> bool:
-        return self._change("reset", session=session, by=by)
-
-    def reset_budget(self, name: str, key: str, *, by: str) -> bool:
-        return self._change("reset", budget=name, key=key, by=by)
-
-    def forget(self, user: str, *, history: bool) -> bool:
-        return self._change("forget", user=user, history=history)
-
-    def export_memory(self, user: str | None) -> str:
-        return json.dumps(self._call("GET", _ADMIN + "memory", query={"user": user} if user else {}))
-
-    def import_memory(self, text: str) -> int:
-        return self._call("POST", _ADMIN + "memory", body=text.encode())["imported"]
-
-    def close(self) -> None:
-        self._api.close()
-
-    def _change(self, action: str, **body: str | bool | None) -> bool:
-        return self._call("POST", _ADMIN + action, body=body)["changed"]
-
-    def _rows(
-        self, path: str, field: str, offset: int, limit: int, **filters: object
-    ) -> list[dict[str, Any]]:
-        """Up to `limit` rows, however many pages that takes."""
-        given = {name: value for name, value in filters.items() if value is not None}
-        rows: list[dict[str, Any]] = []
-        for start in range(offset, offset + limit, MAX_PAGE):
-            size = min(MAX_PAGE, offset + limit - start)
-            page = self._call("GET", path, query={**given, "offset": start, "limit": size})
-            rows += page[field]
-            if page["next_offset"] is None:
-                break
-        return rows
-
-    def _call(self, method: str, path: str, **request: Any) -> Any:
-        variable = "SPANBRAKE_ADMIN_TOKEN"
-        if not path.startswith(_ADMIN) and (
-            os.environ.get("SPANBRAKE_TOKEN") or not os.environ.get(variable)
-        ):
-            variable = "SPANBRAKE_TOKEN"
-        name = self._api.origin
-        try:
-            return self._api.call(method, path, check_token(os.environ.get(variable, "")), **request)
-        except ValueError as error:
-            raise CommandError(f"{variable}: {error}") from None
-        except UnreachableError as error:
-            if error.__cause__ is None:
-                raise CommandError(str(error)) from None
-            if isinstance(error.__cause__, ProtocolError):
-                raise CommandError(f"{name}: did not answer in HTTP; {_WRONG_PORT}") from None
-            raise CommandError(
-                f"{name}: cannot reach a sidecar ({type(error.__cause__).__name__}); "
-                f"start `spanbrake serve`, or give --url or --store{_default_ledgers()}"
-            ) from None
-        except RejectedError as error:
-            if error.status == 404 and "no such session" in error.cause:
-                return None
-            cause = error.cause
-            if not cause or cause.startswith("no such path"):
-                cause = f"answered {error.status}; {_WRONG_PORT}"
-            if error.status in (401, 403):
-                cause = f"refused ({cause}). Set the same {variable} here"
-            raise CommandError(f"{name}: {cause}") from None
-
-
-def _proxy_for(url: str) -> str:
-    """The proxy that the environment names, unless the sidecar is on this machine."""
-    parts = urlsplit(url)
-    if parts.hostname in (None, "127.0.0.1", "localhost", "::1") or proxy_bypass(parts.netloc):
-        return ""
-    proxies = getproxies()
-    return proxies.get(parts.scheme) or proxies.get("all", "")
-
-
-def _default_ledgers() -> str:
-    """Their names hold a hash, so nobody could guess them."""
-    files = sorted(user_state_path("spanbrake").glob("*.sqlite"), key=os.path.getmtime, reverse=True)[:10]
-    lines = "".join(f"\n  --store sqlite:///{file}" for file in files)
-    return lines and f"\nThe latest default ledgers on this machine:{lines}"
 
 
 @contextmanager
@@ -160,7 +27,12 @@ def open_ledger(
     needs_budgets: bool = False,
     shows_breaks: bool = False,
     budget: str | None = None,
-) -> Generator[Regulator | RemoteLedger]:
+) -> Generator["Regulator | RemoteLedger"]:
+    """The flags say what the command needs of a store's budgets, and `budget` names one that must exist."""
+    from ...regulator import Regulator, load_config
+    from .default_ledgers import default_ledgers_hint
+    from .remote_ledger import RemoteLedger
+
     if store is None and config is None:
         with closing(RemoteLedger(url or os.environ.get("SPANBRAKE_URL") or DEFAULT_URL)) as remote:
             yield remote
@@ -175,7 +47,7 @@ def open_ledger(
     store = store or os.environ.get("SPANBRAKE_STORE") or rules.store
     if store in (None, "memory"):
         raise CommandError(
-            f"no store to open; give --store sqlite:///FILE or redis://HOST{_default_ledgers()}"
+            f"no store to open; give --store sqlite:///FILE or redis://HOST{default_ledgers_hint()}"
         )
     # Opening would create the file, and a mistyped path would then pass for an empty ledger.
     if (
@@ -198,3 +70,15 @@ def open_ledger(
         if shows_breaks and not (names or config):
             print(_NO_BUDGETS, file=sys.stderr)
         yield regulator
+
+
+def json_rows(rows: Iterable["Record | BudgetState | AuditEntry"]) -> list[Record]:
+    """Rows from a sidecar are JSON already, and those from a store are not."""
+    return [row if isinstance(row, dict) else row.to_dict() for row in rows]
+
+
+def known_session(session: str, record: Record | None) -> Record:
+    """The record, or an error that says how to find the session."""
+    if record is None:
+        raise CommandError(f'no session "{plain(session)}"; `spanbrake sessions` lists those that are kept')
+    return record

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, FileText, Option, Typer
 
 from .formatting import counted
-from .ledger_options import Store, StoreConfig, Url
+from .ledger import open_ledger
+from .options import StoreConfig, StoreUrl, Url
 from .terminal import CommandError, plain, print_json
 
 memory = Typer(help="Export, import or erase what is remembered of users' corrections.", no_args_is_help=True)
@@ -16,12 +17,10 @@ memory = Typer(help="Export, import or erase what is remembered of users' correc
 def export_memory(
     user: Annotated[str | None, Option(help="Only this user.")] = None,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """Print the correction memory as versioned JSON."""
-    from .ledger import open_ledger
-
     with open_ledger(url, store, config) as ledger:
         print_json(json.loads(ledger.export_memory(user)))
 
@@ -30,12 +29,10 @@ def export_memory(
 def import_memory(
     file: Annotated[FileText, Argument(help="An export; - is standard input.", encoding="utf-8-sig")],
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """Load an export."""
-    from .ledger import open_ledger
-
     with open_ledger(url, store, config) as ledger:
         try:
             users = ledger.import_memory(file.read())
@@ -51,12 +48,10 @@ def forget(
         bool, Option("--history", help="Also detach their id from the spend history.")
     ] = False,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """Erase one user's corrections."""
-    from .ledger import open_ledger
-
     with open_ledger(url, store, config) as ledger:
         known = ledger.forget(user, history=history)
     print(f'Forgot "{plain(user)}".' if known else f'Nothing is remembered of "{plain(user)}".')

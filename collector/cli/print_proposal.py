@@ -3,14 +3,14 @@
 import math
 from decimal import Decimal
 
-from .formatting import amount, counted
-from .print_replay import Record
+from .formatting import Record, amount, counted
 from .tables import cell, console, table
 
 NAMED = 5
 
 
 def print_proposal(report: Record) -> None:
+    """What each cap would have stopped and saved."""
     out, unit, healthy = console(), report["unit"], report["healthy_runs"]
     spent = Decimal(report["spent"][unit])
     out.print(

@@ -2,21 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from ...regulator.decisions import KINDS
-from .formatting import counted, dollars, unknown_cost
+from .formatting import Record, counted, unknown_cost
+from .print_sessions import print_decision, session_figures, session_table
 from .print_spend import print_findings
-from .tables import cell, console, indented, kind, table
-
-Record = dict[str, Any]
+from .tables import cell, console, indented
 
 
-def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
+def print_replay(summary: Record, sessions: Iterable[Record], top: int) -> None:
+    """The `top` sessions and decisions, what the telemetry lacks, and avoidable spend."""
     out = console()
     most_expensive: list[Record] = []
     shown: dict[str, list[tuple[str, Record]]] = {name: [] for name in KINDS}
@@ -45,42 +43,16 @@ def print_report(summary: Record, sessions: Iterable[Record], top: int) -> None:
     print_findings(out, summary["findings"], summary["totals"]["cost_usd"], top)
 
 
-def session_table(records: list[Record]) -> Table:
-    rows = table("Session", "User", "State", "Turns>", "Calls>", "Tools>", "Errors>", "Tokens>", "Cost>")
-    for record in records:
-        rows.add_row(cell(record["id"]), cell(record["user"] or ""), kind(record["state"]), *_figures(record))
-    return rows
-
-
 def _print_sessions(out: Console, most_expensive: list[Record], count: int, totals: Record) -> None:
     rows = session_table(most_expensive)
     if count > len(most_expensive):
         rows.add_row(f"and {count - len(most_expensive):,} more", style="dim")
     if count > 1:
         rows.add_section()
-        rows.add_row(counted(count, "session"), "", "", *_figures(totals), style="bold")
+        rows.add_row(counted(count, "session"), "", "", *session_figures(totals), style="bold")
     out.print(rows)
     if left_out := unknown_cost(totals):
         out.print(left_out, style="yellow")
-
-
-def _figures(record: Record) -> list[str]:
-    counts = [record[key] for key in ("turns", "llm_calls", "tool_calls", "tool_errors")]
-    counts.append(record["input_tokens"] + record["output_tokens"])
-    unknown = "+" if record["unpriced_calls"] or record["unmetered_calls"] else ""
-    return [*(f"{count:,}" for count in counts), dollars(record["cost_usd"]) + unknown]
-
-
-def print_decision(out: Console, decision: Record, session: str = "") -> None:
-    where = [session, f"span {decision['span_id']}" if decision["span_id"] else "", decision["time"] or ""]
-    heading = Text("  ").join(
-        [kind(decision["kind"]), cell(decision["reason"]), cell("  ".join(filter(None, where)), "dim")]
-    )
-    out.print(indented(heading))
-    evidence = ", ".join(f"{key}={value}" for key, value in decision["evidence"].items())
-    for line in (cell(decision["suggestion"]), cell(evidence, "dim")):
-        if line:
-            out.print(indented(line, 2))
 
 
 def _print_gaps(out: Console, summary: Record) -> None:

@@ -11,7 +11,7 @@ from rich.text import Text
 from ...regulator import Finding, SpendReport
 from ...regulator.history.periods import CALENDAR
 from ...regulator.history.report import Change, Row
-from .formatting import counted, dollars, unknown_cost
+from .formatting import counted, dollars, plus_if_incomplete, unknown_cost
 from .tables import cell, console, indented, table
 from .terminal import plain
 
@@ -28,6 +28,7 @@ _CAUSES = {
 
 
 def print_spend(report: SpendReport, top: int, out: Console | None = None) -> None:
+    """The `top` rows, any comparison, and avoidable spend."""
     out, totals = out or console(), report["totals"]
     period = f"{_period(report['since'], report['until'])} ({report['timezone']})"
     if report["rows"]:
@@ -50,14 +51,14 @@ def print_findings(out: Console, findings: Sequence[Finding], spent: str, top: i
         out.print(Text.assemble(("\nAvoidable: ", "bold"), "nothing found"))
         return
     avoidable, about = sum((Decimal(found["usd"]) for found in findings), Decimal()), _about(findings)
-    share = f"{about}{dollars(_cents(avoidable))}, or {_share(avoidable, spent)} of the spend"
+    share = f"{about}{_rounded(avoidable)}, or {_share(avoidable, spent)} of the spend"
     out.print(Text.assemble(("\nAvoidable: ", "bold"), share + (" (an estimate)" if about else "")))
     advised: set[str] = set()
     for found in findings[:top]:
         who = [
             f"{name} {value}" for name in ("service", "agent", "model", "tool") if (value := found.get(name))
         ]
-        amount = cell(_about([found]) + dollars(_cents(Decimal(found["usd"]))), "bold")
+        amount = cell(_about([found]) + _rounded(Decimal(found["usd"])), "bold")
         out.print(indented(Text("  ").join([amount, cell(found["kind"], "yellow"), cell(", ".join(who))])))
         example = f", as in session {found['session']}" if found["session"] else ""
         out.print(indented(cell(counted(found["calls"], "call") + example, "dim"), 2))
@@ -69,39 +70,34 @@ def print_findings(out: Console, findings: Sequence[Finding], spent: str, top: i
 
 
 def _rows(out: Console, report: SpendReport, top: int) -> Table:
-    rows, names = report["rows"], _used(report["by"], report["rows"])
+    rows, names = report["rows"], _names_with_values(report["by"], report["rows"])
     # A row for each day is a chart, which must have no gaps. Otherwise the most expensive rows stay.
     limit = len(rows) if set(names) <= CALENDAR.keys() else top
     kept = sorted(sorted(range(len(rows)), key=lambda place: -Decimal(rows[place]["cost_usd"]))[:limit])
     largest = max(Decimal(rows[place]["cost_usd"]) for place in kept)
     shown = table(*map(_heading, names), "Calls>", "Tokens>", "Cached>", "Cost>", "Share>", "")
     for row in (rows[place] for place in kept):
-        cost, unknown = (
-            Decimal(row["cost_usd"]),
-            "+" if row["unpriced_calls"] or row["unmetered_calls"] else "",
-        )
+        cost = Decimal(row["cost_usd"])
         shown.add_row(
             *_keys(names, row),
             f"{row['llm_calls']:,}",
             f"{row['input_tokens'] + row['output_tokens']:,}",
             _share(row["cache_read_tokens"], row["input_tokens"]),
-            dollars(_cents(cost)) + unknown,
+            _rounded(cost) + plus_if_incomplete(row),
             _share(cost, report["totals"]["cost_usd"]),
             _bar(out, cost, largest),
         )
     if len(rows) > len(kept):
         rest = Decimal(report["totals"]["cost_usd"]) - sum(Decimal(rows[place]["cost_usd"]) for place in kept)
         blanks, share = [""] * (len(names) + 2), _share(rest, report["totals"]["cost_usd"])
-        shown.add_row(
-            f"and {len(rows) - len(kept):,} more", *blanks, dollars(_cents(rest)), share, style="dim"
-        )
+        shown.add_row(f"and {len(rows) - len(kept):,} more", *blanks, _rounded(rest), share, style="dim")
     return shown
 
 
 def _print_change(out: Console, change: Change, top: int) -> None:
     amount, before = Decimal(change["change_usd"]), Decimal(change["totals"]["cost_usd"])
     headline = _signed(amount) + (f" ({amount / before:+,.0%})" if before else "")
-    against = f"against {dollars(_cents(before))} {_period(change['since'], change['until'])}"
+    against = f"against {_rounded(before)} {_period(change['since'], change['until'])}"
     out.print(Text.assemble(("\nChange: ", "bold"), f"{headline} {against}"))
     if parts := [(Decimal(usd), name) for name, usd in change["causes"].items() if Decimal(usd)]:
         parts.sort(key=lambda part: -abs(part[0]))
@@ -112,19 +108,19 @@ def _print_change(out: Console, change: Change, top: int) -> None:
             )
         out.print("", causes)
     if rows := change["rows"]:
-        names = _used(change["by"], rows)
+        names = _names_with_values(change["by"], rows)
         who = table(*map(_heading, names), "Before>", "Now>", "Change>", "")
         for row in rows[:top]:
             usd, costs = Decimal(row["change_usd"]), (Decimal(row[key]) for key in ("before_usd", "cost_usd"))
             bar = _bar(out, usd, Decimal(rows[0]["change_usd"]))
-            who.add_row(*_keys(names, row), *(dollars(_cents(cost)) for cost in costs), _signed(usd), bar)
+            who.add_row(*_keys(names, row), *(_rounded(cost) for cost in costs), _signed(usd), bar)
         if len(rows) > top:
             rest = _signed(sum((Decimal(row["change_usd"]) for row in rows[top:]), Decimal()))
             who.add_row(f"and {len(rows) - top:,} more", *[""] * (len(names) + 1), rest, style="dim")
         out.print("", who)
 
 
-def _used(names: Sequence[str], rows: Sequence[Row]) -> Sequence[str]:
+def _names_with_values(names: Sequence[str], rows: Sequence[Row]) -> Sequence[str]:
     return [name for name in names if any(row[name] for row in rows)] or names[:1]
 
 
@@ -145,12 +141,12 @@ def _about(findings: Sequence[Finding]) -> str:
     return "about " if any(found["estimate"] for found in findings) else ""
 
 
-def _cents(usd: Decimal) -> Decimal:
-    return round(usd, 2) if abs(usd) >= 1 else usd
+def _rounded(usd: Decimal) -> str:
+    return dollars(round(usd, 2) if abs(usd) >= 1 else usd)
 
 
 def _signed(usd: Decimal) -> str:
-    return ("-" if usd < 0 else "+") + dollars(_cents(abs(usd)))
+    return ("-" if usd < 0 else "+") + _rounded(abs(usd))
 
 
 def _share(part: Decimal | int, whole: str | int) -> str:

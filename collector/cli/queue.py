@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from .formatting import counted
-from .replay import AsJson
-from .serve import ConfigOption, ForwardOption
+from .options import AsJson, ForwardUrl, SidecarConfig
 from .terminal import CommandError, plain, print_json
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ queue = Typer(help="List and send telemetry that the backend has not taken.", no
 
 
 @queue.command("list")
-def list_folders(config: ConfigOption = None, as_json: AsJson = False) -> None:
+def list_folders(config: SidecarConfig = None, as_json: AsJson = False) -> None:
     """Show what waits on disk: queues, queues left behind, and dead letters with their reasons."""
     from ..sidecar.forwarding.folders import survey
     from .tables import cell, console, table
@@ -47,8 +46,8 @@ def send(
         list[str] | None,
         Argument(metavar="[FOLDER]...", help="As listed. By default, those of this backend and key."),
     ] = None,
-    forward: ForwardOption = None,
-    config: ConfigOption = None,
+    forward: ForwardUrl = None,
+    config: SidecarConfig = None,
     everything: Annotated[
         bool, Option("--all", help="Every folder, whichever backend and key it was meant for.")
     ] = False,

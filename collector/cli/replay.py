@@ -4,31 +4,23 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from .options import AsJson, ConfigFile, Files
 from .terminal import progress, refuse_overwriting, warn, write_file
-
-Files = Annotated[
-    list[Path],
-    Argument(help="OTLP, Jaeger, Zipkin, Tempo or console output; - is standard input.", metavar="FILE..."),
-]
-ConfigFile = Annotated[Path | None, Option("--config", help="A YAML config.", metavar="FILE")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def replay(
     files: Files,
     config: ConfigFile = None,
     as_json: AsJson = False,
-    html: Annotated[
-        Path | None, Option(help="Also write the page to this file.", metavar="FILE")
-    ] = None,
+    html: Annotated[Path | None, Option(help="Also write the page to this file.", metavar="FILE")] = None,
     top: Annotated[int, Option(ge=1, help="How many sessions and decisions the tables show.")] = 20,
 ) -> None:
     """Show what saved traces cost, and what would have been stopped. No live store is touched."""
     from ..config import load_whole_config
     from ..replay import Recording, open_replay
-    from .print_replay import print_report
+    from .print_replay import print_replay
 
     rules = load_whole_config(config)
     refuse_overwriting(html, [*files, config])
@@ -44,7 +36,7 @@ def replay(
 
             write_file(html, render(contents(done)))
         if not as_json:
-            print_report(summary, done.sessions(), top)
+            print_replay(summary, done.sessions(), top)
             return
         # One session at a time, since all of them at once could be as large as the input.
         print(json.dumps(summary).removesuffix("}") + ', "sessions": [', end="")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from .ledger_options import Store, Url
-from .replay import AsJson, ConfigFile
+from .ledger import open_ledger
+from .options import AsJson, ConfigFile, StoreUrl, Url
 from .terminal import CommandError, plain, print_json, progress, warn
 
 if TYPE_CHECKING:
@@ -51,14 +51,13 @@ def report(
     focus: Annotated[bool, Option("--focus", help="Print FOCUS 1.2, for FinOps tools.")] = False,
     top: Annotated[int, Option(ge=1, help="How many rows and findings the tables show.")] = 20,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: ConfigFile = None,
 ) -> None:
     """Show where the money went, and how much of it was avoidable."""
     from ...regulator import QueryError
     from ...regulator.history.query import read_names, read_where
     from ..report import focus_grouping, write_csv, write_focus
-    from .ledger import open_ledger
     from .print_spend import print_spend
 
     if as_json + as_csv + focus > 1:

@@ -1,33 +1,29 @@
 """`spanbrake serve`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return Option(f"--{name}", envvar=f"SPANBRAKE_{name.upper()}", metavar=metavar, help=text)
-
-
-ConfigOption = Annotated[Path | None, _option("config", "FILE", "The sidecar's YAML config.")]
-ForwardOption = Annotated[
-    str | None, _option("forward", "URL", "The backend: http://, https://, grpc:// or grpcs://.")
-]
+from .options import ForwardUrl, SidecarConfig, sidecar_option
+from .terminal import CommandError
 
 
 def serve(
-    config: ConfigOption = None,
+    config: SidecarConfig = None,
     store: Annotated[
         str | None,
-        _option("store", "URL", "memory, sqlite:///FILE or redis://HOST. By default, a file of yours."),
+        sidecar_option(
+            "store", "URL", "memory, sqlite:///FILE or redis://HOST. By default, a file of yours."
+        ),
     ] = None,
-    forward: ForwardOption = None,
-    grpc: Annotated[str, _option("grpc", "HOST:PORT", "OTLP/gRPC.")] = "127.0.0.1:4317",
+    forward: ForwardUrl = None,
+    grpc: Annotated[str, sidecar_option("grpc", "HOST:PORT", "OTLP/gRPC.")] = "127.0.0.1:4317",
     http: Annotated[
-        str, _option("http", "HOST:PORT", "OTLP/HTTP, the API and the live page.")
+        str, sidecar_option("http", "HOST:PORT", "OTLP/HTTP, the API and the live page.")
     ] = "127.0.0.1:4318",
-    metrics: Annotated[str, _option("metrics", "HOST:PORT", "Prometheus's /metrics.")] = "127.0.0.1:9464",
+    metrics: Annotated[
+        str, sidecar_option("metrics", "HOST:PORT", "Prometheus's /metrics.")
+    ] = "127.0.0.1:9464",
     allow_unauthenticated: Annotated[
         bool,
         Option(
@@ -43,7 +39,6 @@ def serve(
     SIGHUP reloads the config.
     """
     from .. import sidecar
-    from .terminal import CommandError
 
     try:
         given = (config, store, forward, grpc, http, metrics)

@@ -1,16 +1,12 @@
 """The commands that read a live ledger."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from .ledger_options import MOST_ROWS, Offset, SessionId, Store, StoreConfig, Url
-from .replay import AsJson
-from .terminal import CommandError, plain, print_json
-
-if TYPE_CHECKING:
-    from ...regulator import AuditEntry, BudgetState
+from .ledger import json_rows, known_session, open_ledger
+from .options import MOST_ROWS, AsJson, Offset, SessionId, StoreConfig, StoreUrl, Url
+from .terminal import print_json
 
 
 def budgets(
@@ -20,11 +16,10 @@ def budgets(
     offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """Show what each budget has spent, reserved and left."""
-    from .ledger import open_ledger
     from .print_ledger import print_budgets
 
     with open_ledger(url, store, config, needs_budgets=True, budget=name) as ledger:
@@ -41,12 +36,11 @@ def sessions(
     offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """List sessions, the most expensive first."""
-    from .ledger import open_ledger
-    from .print_ledger import print_sessions
+    from .print_sessions import print_sessions
 
     with open_ledger(url, store, config, shows_breaks=True) as ledger:
         found = ledger.sessions(offset, top, stopped=stopped)
@@ -60,12 +54,11 @@ def session(
     session: SessionId,
     as_json: AsJson = False,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """Show one session: its spend, its latest steps, and why it was stopped."""
-    from .ledger import open_ledger
-    from .print_ledger import print_session
+    from .print_sessions import print_session
 
     with open_ledger(url, store, config, shows_breaks=True) as ledger:
         record = known_session(session, ledger.session(session))
@@ -77,11 +70,10 @@ def audit(
     offset: Offset = 0,
     as_json: AsJson = False,
     url: Url = None,
-    store: Store = None,
+    store: StoreUrl = None,
     config: StoreConfig = None,
 ) -> None:
     """List the limits, credits, stops, lifts and resets, the latest first."""
-    from .ledger import open_ledger
     from .print_ledger import print_audit
 
     with open_ledger(url, store, config) as ledger:
@@ -90,15 +82,3 @@ def audit(
         print_json({"changes": changes})
     else:
         print_audit(changes)
-
-
-def json_rows(rows: Iterable["dict[str, Any] | BudgetState | AuditEntry"]) -> list[dict[str, Any]]:
-    """Rows from a sidecar are JSON already, and those from a store are not."""
-    return [row if isinstance(row, dict) else row.to_dict() for row in rows]
-
-
-def known_session(session: str, record: dict[str, Any] | None) -> dict[str, Any]:
-    """The record, or an error that says how to find the session."""
-    if record is None:
-        raise CommandError(f'no session "{plain(session)}"; `spanbrake sessions` lists those that are kept')
-    return record

@@ -14,10 +14,12 @@ _STYLES = {"circuit_break": "bold red", "guardrail_block": "bold red", "continue
 
 
 def cell(text: object, style: str = "") -> Text:
+    """Any value as text that is safe to print."""
     return Text(plain(text), style)
 
 
 def kind(name: str) -> Text:
+    """A decision's kind, in its colour."""
     return cell(name, _STYLES.get(name, "yellow"))
 
 
@@ -26,6 +28,7 @@ def indented(text: Text, depth: int = 1) -> Padding:
 
 
 def console() -> Console:
+    """Standard output, with no markup."""
     # A pipe or a file has no width of its own, and 80 columns would fold the ids that people search for.
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 

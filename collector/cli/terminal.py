@@ -1,5 +1,6 @@
-"""A command's output: users' text, files, progress and errors."""
+"""What commands need of the terminal: safe text, output files, progress, errors and the login name."""
 
+import getpass
 import json
 import sys
 from collections.abc import Callable, Generator, Iterable
@@ -21,26 +22,39 @@ def plain(text: object) -> str:
     )
 
 
+def login_name() -> str:
+    """Empty for an account that has none, as in a container."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return ""
+
+
 def print_json(value: object) -> None:
+    """Print indented JSON."""
     print(json.dumps(value, indent=2))
 
 
 def warn(lines: Iterable[str]) -> None:
+    """Print to standard error."""
     for line in lines:
         print(plain(line), file=sys.stderr)
 
 
 def refuse_overwriting(output: Path | None, inputs: Iterable[Path | None]) -> None:
+    """Raise if `output` is one of the `inputs`."""
     if output and output.resolve() in [path.resolve() for path in inputs if path]:
         raise CommandError(f"{output}: is also an input, and would be overwritten; give another name")
 
 
 def refuse_existing(output: Path | None) -> None:
+    """Raise if `output` exists."""
     if output and output.exists():
         raise CommandError(f"{output}: already exists, and was left as it is; give another name")
 
 
 def write_file(path: Path, text: str) -> None:
+    """Write UTF-8, or raise `CommandError`."""
     try:
         path.write_text(text, "utf-8")
     except OSError as error:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from .replay import AsJson, ConfigFile, Files
+from .options import AsJson, ConfigFile, Files
 from .terminal import CommandError, plain, print_json, refuse_existing, status, warn, write_file
 
 

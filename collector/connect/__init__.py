@@ -3,9 +3,9 @@
 from typing import Final
 
 from . import claude_code, codex, gemini_cli
-from .connection import Connection, Setup
-from .files import FileChange, SettingsError, SettingsFile
+from .connection import Connection
+from .settings_file import SettingsError
 
 SETUPS: Final = {"claude-code": claude_code.setup, "codex": codex.setup, "gemini-cli": gemini_cli.setup}
 
-__all__ = ["SETUPS", "Connection", "FileChange", "SettingsError", "SettingsFile", "Setup"]
+__all__ = ["SETUPS", "Connection", "SettingsError"]

@@ -6,8 +6,8 @@ from pathlib import Path
 from ...semconv.hooks import HOOK_DIALECTS
 from ...semconv.values import dig, is_map
 from .connection import Connection, Setup
-from .documents import Edit
-from .files import SettingsFile
+from .settings_file import SettingsFile
+from .syntaxes import Edit
 
 _OTLP = "OTEL_EXPORTER_OTLP"
 _SIGNALS = tuple(f"{_OTLP}_{signal}_" for signal in ("LOGS", "METRICS", "TRACES"))
@@ -42,4 +42,4 @@ def setup(connection: Connection) -> Setup:
         notes.append(f"Remove disableAllHooks from {file.path}, or nothing is stopped.")
     if "otelHeadersHelper" in file.values:
         notes.append(f"Remove otelHeadersHelper from {file.path}, or its headers may replace the sidecar's.")
-    return Setup(edits, connection.others(endpoint, headers=dig(used, f"{prefix}_HEADERS")), notes)
+    return Setup(edits, connection.other_endpoints(endpoint, headers=dig(used, f"{prefix}_HEADERS")), notes)

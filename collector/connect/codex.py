@@ -6,8 +6,8 @@ from pathlib import Path
 from ...semconv.hooks import HOOK_DIALECTS
 from ...semconv.values import dig
 from .connection import Connection, Setup
-from .documents import Edit
-from .files import SettingsFile
+from .settings_file import SettingsFile
+from .syntaxes import Edit
 
 _TIMEOUT_SECONDS = 2
 
@@ -29,4 +29,4 @@ def setup(connection: Connection) -> Setup:
     ]
     if any(dig(config.values, "features", name) is False for name in ("hooks", "codex_hooks")):
         notes.append(f"Turn hooks on under [features] in {config.path}, or nothing is stopped.")
-    return Setup(edits, connection.others(*endpoints, headers=present), notes)
+    return Setup(edits, connection.other_endpoints(*endpoints, headers=present), notes)

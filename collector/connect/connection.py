@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from ...semconv.hooks import HookDialect
 from ...semconv.sender import ATTRIBUTES_HEADER, write_attributes
 from ...semconv.values import dig, is_list
-from .documents import Edit
-from .files import SettingsFile
+from .settings_file import SettingsFile
+from .syntaxes import Edit
 
 _HOOK_SECONDS = 0.8
 _NO_ANSWER = "spanbrake got no answer from its sidecar, so no cap applies to this prompt."
@@ -42,7 +42,7 @@ class Connection:
         token = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         return {ATTRIBUTES_HEADER: write_attributes(self.attributes), **token}
 
-    def others(self, *endpoints: object, headers: object = None) -> list[str]:
+    def other_endpoints(self, *endpoints: object, headers: object = None) -> list[str]:
         """Those of an agent's present endpoints that are not a sidecar's, given its present `headers`."""
         if ATTRIBUTES_HEADER in str(headers):
             return []

@@ -6,8 +6,8 @@ from pathlib import Path
 from ...semconv.hooks import HOOK_DIALECTS
 from ...semconv.values import dig
 from .connection import Connection, Setup
-from .documents import Edit
-from .files import SettingsFile
+from .settings_file import SettingsFile
+from .syntaxes import Edit
 
 _TIMEOUT_MILLISECONDS = 2000
 _OVERRULING = ("GEMINI_TELEMETRY_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -32,12 +32,12 @@ def setup(connection: Connection) -> Setup:
     edits = connection.hooks(HOOK_DIALECTS["gemini-cli"], file, _TIMEOUT_MILLISECONDS)
     edits[file][:0] = [Edit(("telemetry", name), value) for name, value in telemetry.items()]
 
-    replaces = connection.others(dig(present, "otlpEndpoint"), headers=dig(present, "otlpHeaders"))
+    replaces = connection.other_endpoints(dig(present, "otlpEndpoint"), headers=dig(present, "otlpHeaders"))
     replaces += filter(None, (outfile, dig(present, "target") == "gcp" and "Google Cloud"))
     notes = [
         f"Unset {name} where gemini runs. It overrules the settings, and nothing is counted."
         for name in _OVERRULING
-        if connection.others(os.environ.get(name))
+        if connection.other_endpoints(os.environ.get(name))
     ]
     if dig(file.values, "hooksConfig", "enabled") is False:
         notes.append(f"Set hooksConfig.enabled to true in {file.path}, or nothing is stopped.")

@@ -23,6 +23,8 @@ class ToolStep(NamedTuple):
 
 
 class AgentScript(NamedTuple):
+    """A task, and all that the model does about it."""
+
     task: str
     steps: Sequence[ToolStep]
     answer: str

@@ -15,6 +15,8 @@ from ...semconv.names import DECISION_EVENT
 
 
 class ReceivedDecision(NamedTuple):
+    """A decision event, and the name of the span that carried it."""
+
     span: str
     fields: dict[str, Any]
     """The event's attributes, less the prefix that they share."""
@@ -22,7 +24,7 @@ class ReceivedDecision(NamedTuple):
 
 @contextmanager
 def backend(decisions: SimpleQueue[ReceivedDecision]) -> Generator[str]:
-    """Gives its OTLP/HTTP URL."""
+    """Run the backend within a `with` block, which is given its OTLP/HTTP URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

@@ -1,7 +1,6 @@
 """What the demo prints. Every figure in it was read back from the sidecar or the backend."""
 
 from decimal import Decimal
-from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -9,14 +8,16 @@ from rich.table import Table
 from rich.text import Text
 
 from ...regulator import Decision, SpendReport
+from ..cli.formatting import Record
 from ..cli.print_spend import print_spend
 from .backend import ReceivedDecision
 
-Record = dict[str, Any]
 _NOT_EVIDENCE = ("kind", "reason", "suggestion", "session")
 
 
 class Narration:
+    """A method for each scene, in the order of the demo."""
+
     def __init__(self) -> None:
         self._console = Console(highlight=False)
         self._console.width = min(self._console.width, 110)

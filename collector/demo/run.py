@@ -58,6 +58,7 @@ _TRIAL = {
 
 
 def run_demo() -> None:
+    """Play every scene, on loopback and in a scratch folder."""
     narration, decisions = Narration(), SimpleQueue[ReceivedDecision]()
     narration.open()
     with ExitStack() as stack:

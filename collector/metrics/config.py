@@ -23,6 +23,8 @@ def _otlp_url(url: str) -> str:
 
 
 class MetricsSettings(Section):
+    """The `metrics` section of the config."""
+
     max_label_values: int = Field(default=100, ge=4, le=100_000)
     """Distinct values of one label, such as `model`. Later ones read `other`."""
     max_label_sets: int = Field(default=1000, ge=10, le=1_000_000)

@@ -18,6 +18,7 @@ _PERSONAL: Final = re.compile("user|session|conversation|thread|email", re.IGNOR
 
 
 def read_store_gauges(regulator: Regulator) -> Gauges:
+    """Stopped sessions, top spenders and budgets. Blocks on the store."""
     stopped = dict.fromkeys(BREAK_REASONS, 0) | regulator.stopped()
     return {
         m.STOPPED: {(reason,): count for reason, count in stopped.items()},

@@ -3,12 +3,12 @@
 from .decode import decode_json, decode_protobuf
 from .read import all_plain, attributes, observations, read_spans
 from .signals import SIGNALS, OtlpError, Request, Signal
-from .split import Part, count_items, encode_parts, halve, split
+from .split import EncodedRequest, count_items, encode_parts, halve, split
 
 __all__ = [
     "SIGNALS",
+    "EncodedRequest",
     "OtlpError",
-    "Part",
     "Request",
     "Signal",
     "all_plain",

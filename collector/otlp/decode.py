@@ -11,15 +11,15 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from .json_mapping import to_wire
+from .message_variants import variant
 from .signals import SIGNALS, OtlpError, Request, Signal
-from .variant import variant
 
 _ENUMS = frozenset({"kind", "code", "severityNumber", "aggregationTemporality"})
 _TOO_DEEP = "nested past the limit of 100 messages, which is about 30 levels of an attribute's value"
 
 
 def decode_protobuf(signal: Signal, data: bytes, on_repair: Callable[[], None] = lambda: None) -> Request:
-    """`on_repair` is called if the request had to be repaired."""
+    """Raises `OtlpError`. `on_repair` is called if a string was not valid UTF-8."""
     shape = SIGNALS[signal]
     try:
         try:
@@ -37,7 +37,7 @@ def decode_protobuf(signal: Signal, data: bytes, on_repair: Callable[[], None] =
 def decode_json(
     signal: Signal, data: bytes | dict[str, Any], on_repair: Callable[[], None] = lambda: None
 ) -> Request:
-    """`on_repair` is called if the request had to be repaired."""
+    """Raises `OtlpError`. `on_repair` is called if a value did not fit its type."""
     request = SIGNALS[signal].request
     try:
         text = _encode(data) if isinstance(data, dict) else data

@@ -13,14 +13,14 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.message import Message
 
-from .variant import variant
+from .message_variants import variant
 
 
-class _TraceId(bytes):
+class _HexTraceId(bytes):
     size = 16
 
 
-class _SpanId(bytes):
+class _HexSpanId(bytes):
     size = 8
 
 
@@ -28,7 +28,7 @@ class _Base64(bytes):
     """Either alphabet, padded or not, which is more than msgspec's own `bytes` takes."""
 
 
-_IDS = {"trace_id": _TraceId, "span_id": _SpanId, "parent_span_id": _SpanId}
+_IDS = {"trace_id": _HexTraceId, "span_id": _HexSpanId, "parent_span_id": _HexSpanId}
 _SCALARS: dict[int, Any] = {
     FieldDescriptor.CPPTYPE_STRING: str,
     FieldDescriptor.CPPTYPE_BOOL: bool,

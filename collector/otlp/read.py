@@ -13,8 +13,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from ...regulator.events import Observation
 from ...semconv import RawLog, RawSpan, Reader
+from .message_variants import variant
 from .signals import Request
-from .variant import variant
 
 _NO_TRACE = frozenset({"", "0" * 32})
 _NO_SPAN = frozenset({"", "0" * 16})
@@ -101,6 +101,7 @@ def read_spans(
 
 
 def attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    """OTLP's key-value pairs as a dict of Python values."""
     # Most values are strings or counts, and asking for those outright is quicker than asking for the type.
     return {pair.key: (held := pair.value).string_value or held.int_value or _value(held) for pair in pairs}
 

@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 Signal = Literal["traces", "logs", "metrics"]
 Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsServiceRequest
-Response = ExportTraceServiceResponse | ExportLogsServiceResponse | ExportMetricsServiceResponse
+_ExportResponse = ExportTraceServiceResponse | ExportLogsServiceResponse | ExportMetricsServiceResponse
 
 
 class OtlpError(ValueError):
@@ -25,8 +25,10 @@ class OtlpError(ValueError):
 
 
 class SignalSpec(NamedTuple):
+    """One signal's message classes, gRPC service and field names."""
+
     request: type[Request]
-    response: type[Response]
+    response: type[_ExportResponse]
     service: str
     levels: tuple[str, str, str]
     """The repeated fields that lead from a request to its items."""

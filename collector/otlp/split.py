@@ -9,24 +9,27 @@ _FRAMING = 6
 """The most that a tag and a length add to a nested message."""
 
 
-class Part(NamedTuple):
-    """An encoded request."""
+class EncodedRequest(NamedTuple):
+    """A request's bytes, and how many spans, log records or metrics it holds."""
 
     data: bytes
     items: int
 
 
-def encode_parts(signal: Signal, request: Request, limit: int, data: bytes | None = None) -> list[Part]:
+def encode_parts(
+    signal: Signal, request: Request, limit: int, data: bytes | None = None
+) -> list[EncodedRequest]:
     """The request in parts of `limit` bytes at most. `data` is its own encoding, if that is at hand."""
     data = data or request.SerializeToString()
     if len(data) <= limit:
-        return [Part(data, count_items(signal, request))]
+        return [EncodedRequest(data, count_items(signal, request))]
     return [
-        Part(part.SerializeToString(), count_items(signal, part)) for part in split(signal, request, limit)
+        EncodedRequest(part.SerializeToString(), count_items(signal, part))
+        for part in split(signal, request, limit)
     ]
 
 
-def halve(signal: Signal, data: bytes) -> list[Part]:
+def halve(signal: Signal, data: bytes) -> list[EncodedRequest]:
     """An encoded request in smaller parts: two or three, unless its items are of very different sizes."""
     return encode_parts(signal, SIGNALS[signal].request.FromString(data), len(data) // 2, data)
 

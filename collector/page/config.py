@@ -10,6 +10,8 @@ from ...regulator.events import AGENT
 
 
 class PageSettings(Section):
+    """Where the page links to."""
+
     trace_url: str | None = None
     """Where a trace opens in your backend, with `{trace_id}` and perhaps `{span_id}` in it."""
 

@@ -14,6 +14,8 @@ from . import sdk
 
 
 class DecisionEvents:
+    """Puts each decision where the application's own exporters will send it."""
+
     def __init__(self, processor: SpanProcessor, content: bool) -> None:
         self._processor, self.content = processor, content
         self._searched = False
@@ -21,6 +23,7 @@ class DecisionEvents:
         """Any of the application's spans, or its provider. Either leads to its resource and its exporters."""
 
     def resource(self) -> Resource:
+        """The application's resource, or the SDK's default while no provider has the processor."""
         return source.resource if (source := self._find()) else self._unattached
 
     def emit(self, decision: AnyDecision, cause: ReadableSpan | None) -> None:
@@ -33,11 +36,8 @@ class DecisionEvents:
         ids = trace.SpanContext(int(decision.trace_id or "0", 16), int(decision.span_id or "0", 16), False)
         # A backend such as Phoenix files a span by its resource, so it must be the caller's.
         caller = cause or trace.get_current_span()
-        if (
-            source := caller
-            if isinstance(caller, Span) and sdk.feeds(caller, self._processor)
-            else self._find()
-        ):
+        source = caller if isinstance(caller, Span) and sdk.feeds(caller, self._processor) else self._find()
+        if source:
             carrier = sdk.tracer_beside(source).start_span(
                 DECISION_EVENT,
                 trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()),

@@ -20,6 +20,7 @@ _VERSION = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*(?:[._-][0-9a-f]*[0-9][0-9a-f]*)*
 
 
 def open_default(resource: Resource) -> Store:
+    """The ledger at `default_path`. If that fails, the error is logged and memory is used."""
     try:
         return open_store(f"sqlite:///{default_path(resource)}")
     except (StoreError, OSError, RuntimeError) as error:

@@ -23,6 +23,8 @@ _MODEL_CALLS = ("chat", "text_completion", "generate_content")
 
 
 class SpanIngest:
+    """Its methods take the regulator's locks, so a thread must not enter one from within another."""
+
     def __init__(
         self, open_spans: OpenSpans, regulator: Regulator, metrics: Metrics, events: DecisionEvents
     ) -> None:
@@ -32,7 +34,7 @@ class SpanIngest:
         self._sampled = False
 
     def span(self, span: ReadableSpan, started: StartedSpan | None, *, exported: bool = False) -> None:
-        """A span that may be `exported` already is not written to."""
+        """Count an ended span. Its cost and decisions are written on it, unless it may be `exported`."""
         resource, open_spans = self._resource, self._open_spans
         if sdk.resource_of(span) is not resource[0]:
             resource = self._read_resource(span)

@@ -29,16 +29,20 @@ class RegulatorLogProcessor(LogRecordProcessor):
         self._brake = brake
 
     def on_emit(self, log_record: ReadWriteLogRecord) -> None:
+        """Called by the SDK on the application's thread. It waits for no store."""
         self._brake.take_log(lambda reader: _raw(log_record, reader))
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
+        """Flush the span processor, which holds all that was read."""
         return self._brake.force_flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30000) -> None:
+        """Only flushes, since the span processor may still be in use."""
         self._brake.force_flush(int(timeout_millis))
 
 
 def join_global_logs(brake: RegulatorSpanProcessor) -> None:
+    """Add a log processor to the global logger provider, if the SDK has set one."""
     if isinstance(provider := get_logger_provider(), LoggerProvider):
         provider.add_log_record_processor(RegulatorLogProcessor(brake))
 

@@ -23,12 +23,12 @@ class StartedSpan(Struct, gc=False):
     parent: "StartedSpan | None" = None
     depth: int = 0
     reported: bool = False
-    """The ledger has heard of it, and of `names`."""
+    """Whether the ledger has been told of the span and of its `names`."""
     names: dict[str, str] | None = None
     last_read: dict[str, Any] | None = None
     """The attributes from which `names` was read."""
     inherited: dict[str, str] | None = None
-    """What its ancestors named, where the chain is cut above it."""
+    """What its ancestors named, for a span that is too deep to keep a link to its parent."""
     logs: list[RawLog] | None = None
 
 

@@ -29,6 +29,7 @@ class RecordAllSampler(Sampler):
         links: Sequence[Link] | None = None,
         trace_state: TraceState | None = None,
     ) -> SamplingResult:
+        """The wrapped sampler's result, except that a dropped span is still recorded."""
         result = self._sampler.should_sample(parent_context, trace_id, name, kind, attributes, links)
         if result.decision is Decision.DROP:
             # A sampler that drops a span also drops the attributes that it was started with.
@@ -36,6 +37,7 @@ class RecordAllSampler(Sampler):
         return result
 
     def get_description(self) -> str:
+        """`hides_spans` knows this sampler by it."""
         return f"RecordAll{{{self._sampler.get_description()}}}"
 
 
@@ -45,5 +47,6 @@ def from_environment(share: str | None) -> Sampler:
 
 
 def hides_spans(sampler: Sampler) -> bool:
+    """Whether the sampler may drop spans before any processor sees them."""
     root = sampler.get_description().removeprefix("ParentBased{root:")
     return not root.startswith(("RecordAll", "AlwaysOn", "TraceIdRatioBased{1.0}", "TraceIdRatioBased{1}"))

@@ -29,11 +29,12 @@ resource_of: Callable[[Any], Resource] = attrgetter("_resource")
 
 
 def mark_judged(attributes: object) -> None:
-    """On a log record's attributes."""
+    """Mark a log record's attributes, so that a sidecar does not emit its decisions again."""
     cast(Any, attributes)._dict[JUDGED] = True
 
 
 def started_span(span: Any) -> StartedSpan:
+    """What must be remembered of a span while it is open."""
     # A `SpanContext` is a tuple that starts with the trace id and the span id.
     ids, parent = span._context, span._parent
     return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, span._attributes._dict)
@@ -47,6 +48,7 @@ def ending(span: Any, keys: KeyFilter) -> tuple[int, bool]:
 
 
 def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:
+    """An ended span in the form that the reader takes. Its attributes are not copied."""
     ids, parent, status, scope = span._context, span._parent, span._status, span._instrumentation_scope
     events = span._events._dq
     return RawSpan(

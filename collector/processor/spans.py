@@ -148,7 +148,7 @@ class RegulatorSpanProcessor(SpanProcessor):
             self._contain(error)
 
     def take_log(self, read: Callable[[Reader], RawLog | None]) -> None:
-        """For `RegulatorLogProcessor`."""
+        """Count the log record that `read` gives, if any. `RegulatorLogProcessor` calls this."""
         try:
             if record := read(self._open_spans.reader):
                 self._safely(self._ingest.log, record)

@@ -19,7 +19,10 @@ def installed_processor() -> RegulatorSpanProcessor | None:
 
 
 class Instrumentor:
+    """The entry point that `opentelemetry-instrument` loads."""
+
     def instrument(self, **_: object) -> None:
+        """Install the processors and, with SPANBRAKE_GUARD, the guard."""
         tracers = trace.get_tracer_provider()
         if not isinstance(tracers, TracerProvider):
             _fail("no SDK was set up. Install opentelemetry-distro.")

@@ -13,6 +13,8 @@ from ...semconv.values import is_list, is_map, parse
 from ..otlp import Signal
 
 Json = dict[str, Any]
+OnDamage = Callable[[str], None]
+"""Hears the place and cause of each record that is left out."""
 MALFORMED: Final = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 NAMES: Final = (
@@ -64,7 +66,7 @@ class SavedRecord(NamedTuple):
     fields: Json
 
 
-def records(document: Any, on_damage: Callable[[str], None]) -> Iterator[SavedRecord]:
+def records(document: Any, on_damage: OnDamage) -> Iterator[SavedRecord]:
     """The records of a document in any known format. `on_damage` hears of each that is left out."""
 
     def each(items: Any, convert: Callable[[Any], Iterator[SavedRecord]], what: str) -> Iterator[SavedRecord]:
@@ -184,8 +186,8 @@ def _console_span(span: Json) -> Iterator[SavedRecord]:
     fields = _span(
         (context["trace_id"], context["span_id"], span.get("parent_id")),
         span.get("name"),
-        _nanoseconds(span["start_time"]),
-        _nanoseconds(span.get("end_time")),
+        from_iso_time(span["start_time"]),
+        from_iso_time(span.get("end_time")),
         span.get("attributes"),
         [(event["name"], event.get("attributes")) for event in span.get("events") or ()],
     )
@@ -198,8 +200,8 @@ def _console_log(log: Json) -> Iterator[SavedRecord]:
     fields = {
         "traceId": _hex(log.get("trace_id"), 32),
         "spanId": _hex(log.get("span_id"), 16),
-        "timeUnixNano": _nanoseconds(log.get("timestamp")),
-        "observedTimeUnixNano": _nanoseconds(log["observed_timestamp"]),
+        "timeUnixNano": from_iso_time(log.get("timestamp")),
+        "observedTimeUnixNano": from_iso_time(log["observed_timestamp"]),
         "eventName": log.get("event_name"),
         "body": _any_value(log["body"]),
         "attributes": _attributes(log.get("attributes")),
@@ -239,7 +241,8 @@ def _hex(given: Any, digits: int) -> str:
     return base64.b64decode(found[1] + "==", b"-_").hex().zfill(digits)
 
 
-def _nanoseconds(iso: str | None) -> int:
+def from_iso_time(iso: str | None) -> int:
+    """Nanoseconds since 1970, or 0 for no time."""
     return (datetime.fromisoformat(iso) - _EPOCH) // timedelta(microseconds=1) * 1000 if iso else 0
 
 

@@ -11,8 +11,8 @@ import msgspec
 
 from ...semconv.values import is_map
 from ..otlp import OtlpError, Request, decode_json
-from .formats import LOGS, MALFORMED, SPANS, Nesting, SavedRecord, records
-from .json_stream import OnDamage, documents
+from .formats import LOGS, MALFORMED, SPANS, Nesting, OnDamage, SavedRecord, records
+from .json_stream import documents
 
 BATCH, BATCH_BYTES = 1024, 8 * 2**20
 """Spans that were saved one by one are gathered into requests this large, to be put in order of time."""

@@ -3,14 +3,14 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 import ijson  # pyright: ignore[reportMissingTypeStubs]
 import msgspec
 
-from .formats import LISTS, WRAPPERS
+from .formats import LISTS, WRAPPERS, OnDamage
 
 LINE_BYTES = 8 * 2**20
 """A longer line is parsed piece by piece, like a document that spans many lines."""
@@ -26,9 +26,8 @@ _REQUEST_START = re.compile(rb'\{\s*"(?:resourceSpans|resourceLogs|batches)"')
 _NOT_A_NUMBER = re.compile(rb"(?<=\s)(NaN|-?Infinity)(?=,?\s*$)")
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
-Document = tuple[int, Any]
+PlacedDocument = tuple[int, Any]
 """The line on which a document begins, and its value."""
-OnDamage = Callable[[str], None]
 
 
 class TooLargeError(ValueError):
@@ -39,7 +38,7 @@ class _SyntaxError(ValueError):
     """Text that is not JSON."""
 
 
-def documents(stream: IO[bytes], on_damage: OnDamage) -> Iterator[tuple[Document, int]]:
+def documents(stream: IO[bytes], on_damage: OnDamage) -> Iterator[tuple[PlacedDocument, int]]:
     """Each document, or part of a large one, with the bytes read so far. An array's items may come singly.
 
     The values of an object that fills one line are left as `msgspec.Raw`. After text that is not JSON,
@@ -64,7 +63,7 @@ class _Splitter:
         self._indented = False
         self._skipping = False
 
-    def read(self, line: bytes, number: int, line_start: bool) -> Iterator[Document]:
+    def read(self, line: bytes, number: int, line_start: bool) -> Iterator[PlacedDocument]:
         opens = line_start and line.startswith((b"{", b"["))
         if self._parser and opens and self._parser.interrupted_by(line, self._indented):
             yield from self.cut_short()
@@ -86,14 +85,14 @@ class _Splitter:
                 return
         yield from self._parse(line, number, opens)
 
-    def cut_short(self) -> Iterator[Document]:
+    def cut_short(self) -> Iterator[PlacedDocument]:
         """Give up the open document, but not the records that it has completed."""
         if parser := self._parser:
             self._parser = None
             self._on_damage(f"line {parser.began}: the JSON that begins here never ends")
             yield from parser.completed_records()
 
-    def _parse(self, line: bytes, number: int, opens: bool) -> Iterator[Document]:
+    def _parse(self, line: bytes, number: int, opens: bool) -> Iterator[PlacedDocument]:
         parser = self._parser = self._parser or _Parser(number)
         try:
             for start in range(0, len(line), PIECE_BYTES):
@@ -111,12 +110,12 @@ class _Splitter:
             if parser.idle:
                 self._parser = None
 
-    def _stray_text(self, line: bytes, number: int) -> Iterator[Document]:
+    def _stray_text(self, line: bytes, number: int) -> Iterator[PlacedDocument]:
         self._skipping = True
         self._on_damage(f"line {number}: not JSON")
         yield from self._request_within(line, number)
 
-    def _request_within(self, line: bytes, number: int) -> Iterator[Document]:
+    def _request_within(self, line: bytes, number: int) -> Iterator[PlacedDocument]:
         """A writer that was killed leaves half a line, to which its successor appends a whole one."""
         starts = [found.start() for found in _REQUEST_START.finditer(line, 1)]
         if starts and (whole := _whole(line[starts[-1] :])) is not None:
@@ -159,7 +158,7 @@ class _Parser:
         """Whether a line that opens in its first column is the next document, and no part of this one."""
         return bool(self._open and (indented or _REQUEST_START.match(line)))
 
-    def feed(self, data: bytes, line: int) -> Iterator[Document]:
+    def feed(self, data: bytes, line: int) -> Iterator[PlacedDocument]:
         self._held_bytes += len(data)
         if self._held_bytes > MAX_HELD_BYTES:
             raise TooLargeError(
@@ -178,7 +177,7 @@ class _Parser:
         if cause:
             raise _SyntaxError(cause)
 
-    def completed_records(self) -> Iterator[Document]:
+    def completed_records(self) -> Iterator[PlacedDocument]:
         """What can be kept of a document that will not be finished."""
         if self._open and not self._open[0].keys().isdisjoint((*LISTS, *WRAPPERS, *_RECORD_LISTS)):
             # Half a record could be charged for half its usage.
@@ -188,7 +187,7 @@ class _Parser:
                     break
             yield self.began, self._open[0]
 
-    def _build(self, line: int) -> Iterator[Document]:
+    def _build(self, line: int) -> Iterator[PlacedDocument]:
         open_, keys = self._open, self._keys
         for event, value in self._events:
             if event == "map_key":
@@ -220,7 +219,7 @@ class _Parser:
                         raise _SyntaxError(f"nested deeper than the limit of {MAX_DEPTH}")
         self._events.clear()
 
-    def _after_object(self) -> tuple[Document, ...]:
+    def _after_object(self) -> tuple[PlacedDocument, ...]:
         """Hand over what has been read if that is enough, keeping only the resource and scope still open."""
         if len(self._open) > _RECORD_DEPTH + 1 or len(levels := self._levels()) not in (2, _RECORD_DEPTH):
             return ()

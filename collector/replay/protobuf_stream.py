@@ -1,16 +1,17 @@
 """OTLP protobuf: a bare request, several in a row, or the Collector's length-prefixed file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 from ..otlp import OtlpError, decode_protobuf
+from .formats import OnDamage
 
 MAX_BYTES = 2**28
 _RESOURCE_TAG = b"\n"
 
 
-def requests(stream: IO[bytes], on_damage: Callable[[str], None]) -> Iterator[Any]:
+def requests(stream: IO[bytes], on_damage: OnDamage) -> Iterator[Any]:
     """The trace and log requests of a stream. `on_damage` hears of each message that is left out."""
     offset = 0
     while head := stream.read(1):

@@ -18,7 +18,7 @@ from ...regulator import Config, Observation
 from ...semconv import Reader, reader_for
 from ..otlp import observations
 from . import json_requests, protobuf_stream
-from .formats import NAMES
+from .formats import NAMES, OnDamage
 from .json_stream import TooLargeError
 
 STDIN = Path("-")
@@ -148,7 +148,7 @@ class _Metered(RawIOBase):
 class _Unzipped(RawIOBase):
     """Ends where the gzip data is damaged, having given all that came before."""
 
-    def __init__(self, file: IO[bytes], on_damage: Callable[[str], None]) -> None:
+    def __init__(self, file: IO[bytes], on_damage: OnDamage) -> None:
         self._file: gzip.GzipFile | None = gzip.GzipFile(fileobj=file)
         self._on_damage = on_damage
 

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,6 +24,7 @@ from ...regulator.events import SECOND
 from ...regulator.stores import open_store
 from ...semconv import GAPS, NO_LOGS
 from ..awaited_logs import AwaitedLogs
+from .formats import Json, from_iso_time
 
 BATCH = 512
 PAGE = 10_000
@@ -33,12 +33,6 @@ MEMORY_BYTES = 2**27
 _MAX_UNREAD_SCOPES = 100
 _LATEST_TIME = 2**62
 """The year 2116. A later time is a fault, and must not move the clock."""
-
-Json = dict[str, Any]
-
-
-def _nanoseconds(iso: str) -> int:
-    return (datetime.fromisoformat(iso) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1) * 1000
 
 
 def _budget_window(kind: str, evidence: Json) -> tuple[Any, ...]:
@@ -92,15 +86,11 @@ class Replay:
     def sessions(self) -> Iterator[Json]:
         """Most expensive first, each as it stood at its own last span."""
         for listed in self._listed():
-            latest, self._now = self._now, _nanoseconds(listed["updated"])
+            latest, self._now = self._now, from_iso_time(listed["updated"])
             record = self.regulator.session(listed["id"]) or listed
             standing = record["standing"]
-            if (
-                self._first_raised.get(_budget_window(standing["kind"], standing["evidence"]), 0)
-                // 1000
-                * 1000
-                > self._now
-            ):
+            raised = self._first_raised.get(_budget_window(standing["kind"], standing["evidence"]), 0)
+            if raised // 1000 > self._now // 1000:  # A record's times are in whole microseconds.
                 # Other sessions filled this budget only after this one had ended.
                 record = self._without_shared_budgets.session(listed["id"]) or listed
             self._now = latest
@@ -111,9 +101,9 @@ class Replay:
         replayed, self._now = self._now, max(self.latest, time.time_ns())
         found = self.regulator.spend(since or "all", until, **query)
         # A period with no end stops with the input's last day, so that the one before it is as long.
-        if since and not until and _nanoseconds(found["until"]) > self._now:
+        if since and not until and from_iso_time(found["until"]) > self._now:
             end = window_at("day", found["timezone"], self.latest)[1] * SECOND
-            if _nanoseconds(found["since"]) < end < self._now:
+            if from_iso_time(found["since"]) < end < self._now:
                 found = self.regulator.spend(since, iso_time(end), **query)
         self._now = replayed
         return found
@@ -169,10 +159,8 @@ class Replay:
 
     def _note_shared_budget(self, update: Update) -> None:
         if type(update) is DecisionUpdate and update.decision.evidence.get("per", "session") != "session":
-            window, time = (
-                _budget_window(update.decision.kind, update.decision.evidence),
-                update.decision.time,
-            )
+            decision = update.decision
+            window, time = _budget_window(decision.kind, decision.evidence), decision.time
             self._first_raised[window] = min(time, self._first_raised.get(window, time))
 
     def _listed(self) -> Iterator[Json]:

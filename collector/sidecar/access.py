@@ -4,15 +4,17 @@ import hmac
 import ssl
 from collections.abc import Mapping
 from ipaddress import ip_address
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from .address import Address
 from .config import SidecarSettings
 from .errors import RefusalError, StartError
+from .tls import tls_context
 
 
 class AccessControl:
+    """Each `admit_` method raises `RefusalError` for a caller that may not come in."""
+
     def __init__(self, settings: SidecarSettings, environment: Mapping[str, str]) -> None:
         self._token = _token(environment, "SPANBRAKE_TOKEN")
         self._admin_token = _token(environment, "SPANBRAKE_ADMIN_TOKEN")
@@ -26,6 +28,7 @@ class AccessControl:
             tls_context("sidecar.tls", ssl.Purpose.CLIENT_AUTH, tls.client_ca, tls.cert, tls.key)
 
     def require_protected(self, flag: str, address: Address) -> None:
+        """Refuse to start on an address that other machines could use with no credentials."""
         if not (self._authenticated or address.ip.is_loopback):
             raise StartError(
                 f"{flag}: {address} is open to other machines; set SPANBRAKE_TOKEN, or sidecar.tls.client_ca "
@@ -60,21 +63,6 @@ class AccessControl:
             return name == "localhost" or name in self._hosts or bool(ip_address(name))
         except ValueError:
             return False
-
-
-def tls_context(
-    place: str, purpose: ssl.Purpose, ca: Path | None, cert: Path | None, key: Path | None
-) -> ssl.SSLContext:
-    """Loading the files here names a bad one at the start; gRPC would only fail each handshake."""
-    files = str(ca)
-    try:
-        context = ssl.create_default_context(purpose, cafile=ca)
-        if cert:
-            files = f"{cert} and {key}"
-            context.load_cert_chain(cert, key, password="")
-    except OSError as error:
-        raise StartError(f"{place}: cannot load {files} as unencrypted PEM: {error.strerror}") from None
-    return context
 
 
 def _token(environment: Mapping[str, str], name: str) -> bytes:

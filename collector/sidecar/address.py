@@ -11,6 +11,8 @@ Ip = IPv4Address | IPv6Address
 
 
 class Address(NamedTuple):
+    """An IP address and a port. `flag` is the option that gave it, for error messages."""
+
     ip: Ip
     port: int
 
@@ -42,6 +44,7 @@ class Address(NamedTuple):
         return listener
 
     def is_reached_by(self, host: str, port: int) -> bool:
+        """Whether a client that connects to this host and port would arrive here."""
         if port != self.port:
             return False
         try:

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_digest
 from ...regulator import Decision, Observation
 from ...regulator.money import PICO
 from ...semconv import names
-from ..resources import caller_resources
+from ..caller_resources import caller_resources
 
 _SAMPLED = 1
 
@@ -31,6 +31,7 @@ class Annotations:
         self.changed = True
 
     def add_decision(self, span: Span, observation: Observation, decision: Decision) -> None:
+        """Put the event on `span` if that caused the decision, else on a linked span."""
         if decision.span_id == observation.span_id:
             attributes = names.decision_attributes(decision, self._content)
             _add_event(span, decision.time or observation.end, attributes)
@@ -40,6 +41,7 @@ class Annotations:
             self.link(decision, observation.service)
 
     def link(self, decision: Decision, service: str) -> None:
+        """Add a small span that carries the decision's event. A resend gives it the same ids."""
         cause = (decision.session, decision.trace_id, decision.span_id, decision.time)
         digest = xxh3_128_digest(
             repr((*cause, decision.kind, decision.reason, sorted(decision.evidence.items()))).encode()

@@ -22,6 +22,8 @@ class Tls(Section):
 
 
 class Forwarding(Section):
+    """`sidecar.forward`: what is sent to the backend, and how."""
+
     signals: tuple[Literal["traces", "logs", "metrics"], ...] = ("traces", "logs", "metrics")
     """What the backend takes. The others are still counted and judged, but go no further."""
     content: Literal["keep", "mask", "strip"] = "keep"
@@ -43,6 +45,8 @@ class Forwarding(Section):
 
 
 class Queueing(Section):
+    """`sidecar.queue`: where requests wait on disk, and how much room they get."""
+
     directory: Path | None = None
     size: Size = ByteSize(1024 * _MIB)
     dead_letter_size: Size = ByteSize(256 * _MIB)
@@ -53,6 +57,8 @@ class Queueing(Section):
 
 
 class RequestLimits(Section):
+    """`sidecar.limits`: bounds on what senders may make the sidecar hold."""
+
     request_size: Annotated[Size, Field(le=1024 * _MIB)] = ByteSize(64 * _MIB)
     """Before and after decompression."""
     requests_in_flight: int = Field(default=64, ge=1, le=1024)
@@ -70,6 +76,8 @@ class RequestLimits(Section):
 
 
 class SidecarSettings(Section):
+    """The `sidecar` section of the config."""
+
     tls: Tls | None = None
     allowed_hosts: tuple[str, ...] = ()
     """Names that a request's Host may have, besides localhost and IP addresses."""

@@ -16,6 +16,8 @@ _DEFER_SECONDS = 60
 
 
 class DeferredDecision(NamedTuple):
+    """A decision that waits for its span, `until` a time on the monotonic clock."""
+
     decision: Decision
     service: str
     until: float

@@ -12,6 +12,8 @@ class StartError(Exception):
 
 
 class RefusalStatus(NamedTuple):
+    """How a reason is reported over each protocol."""
+
     http: int
     grpc: StatusCode
     retry_seconds: int = 0
@@ -50,6 +52,7 @@ class RefusalError(Exception):
         self.reply = _REPLIES[reason]
 
     def status(self) -> Status:
+        """The body of OTLP's error reply."""
         status: Any = Status(code=self.reply.grpc.value[0], message=str(self))
         if self.reply.retry_seconds:
             status.details.add().Pack(RetryInfo(retry_delay={"seconds": self.reply.retry_seconds}))

@@ -11,6 +11,8 @@ log = logging.getLogger("spanbrake.sidecar")
 
 
 class FaultLog:
+    """Counts faults in the metrics and logs the first of each kind. Every method is thread-safe."""
+
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
 

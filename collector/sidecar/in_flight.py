@@ -21,6 +21,8 @@ class Allocation:
 
 
 class InFlightLimiter:
+    """Raises `RefusalError` at a limit. Every method is thread-safe."""
+
     def __init__(self, limits: RequestLimits) -> None:
         self.limits = limits
         self._lock = threading.Lock()
@@ -28,6 +30,7 @@ class InFlightLimiter:
 
     @contextmanager
     def allocate(self) -> Generator[Allocation]:
+        """Count one request, and the bytes that it adds, until the block ends."""
         self.take(1, 0)
         allocation = Allocation(self)
         try:
@@ -36,6 +39,7 @@ class InFlightLimiter:
             self.take(-1, -allocation.size)
 
     def take(self, requests: int, size: int) -> None:
+        """Add to the counts, or with negative numbers give back."""
         with self._lock:
             if self._requests + requests > self.limits.requests_in_flight:
                 raise RefusalError("busy", "at sidecar.limits.requests_in_flight; try again")

@@ -12,10 +12,11 @@ from ...regulator import Config, Decision, DecisionUpdate, Observation, Regulato
 from ...regulator.updates import Update
 from ...semconv import metrics as m
 from ...semconv import names, reader_for
+from ..caller_resources import caller_resources
 from ..metrics import Metrics
 from ..otlp import (
+    EncodedRequest,
     OtlpError,
-    Part,
     Request,
     Signal,
     all_plain,
@@ -26,7 +27,6 @@ from ..otlp import (
     observations,
     read_spans,
 )
-from ..resources import caller_resources
 from .annotate import Annotations
 from .config import SidecarSettings
 from .decision_dedup import DecisionDedup, judged_spans
@@ -41,10 +41,12 @@ _MAX_WAIT_SECONDS = 5
 _MAX_ITEMS = 1_000_000
 """More than fit in 64 MiB, unless they are empty. Each takes far more memory than its bytes."""
 _Names = dict[str, str] | None
-_Parts = list[tuple[Signal, list[Part]]]
+_Parts = list[tuple[Signal, list[EncodedRequest]]]
 
 
 class Ingester:
+    """What the HTTP and gRPC receivers hand each request to, on threads of their own."""
+
     def __init__(
         self,
         regulator: Regulator,
@@ -76,7 +78,7 @@ class Ingester:
         """Returns once the request is safe, or raises. The `sender`'s attributes overrule those in it."""
         started, given = time.monotonic(), self._reader.names(sender) if sender else None
         try:
-            if signal == "metrics":
+            if signal == "metrics":  # They are only forwarded, so they need not wait their turn.
                 items, outgoing = self._process(signal, data, as_json, given)
             elif self._decoding.acquire(timeout=_MAX_WAIT_SECONDS):
                 try:
@@ -127,7 +129,7 @@ class Ingester:
             outgoing.append(("traces", self._encode("traces", annotations.linked)))
         return items, outgoing
 
-    def _encode(self, signal: Signal, request: Request, data: bytes | None = None) -> list[Part]:
+    def _encode(self, signal: Signal, request: Request, data: bytes | None = None) -> list[EncodedRequest]:
         if signal not in self._forwarding.signals:
             return []
         return encode_parts(signal, request, self._forwarding.request_size, data)

@@ -24,6 +24,8 @@ _SPARE_THREADS = 4
 
 
 class GrpcReceiver:
+    """A gRPC server for traces, logs and metrics."""
+
     def __init__(
         self, ingester: Ingester, access: AccessControl, limiter: InFlightLimiter, faults: FaultLog
     ) -> None:

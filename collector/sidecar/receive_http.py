@@ -22,6 +22,8 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 
 class HttpReceiver:
+    """The `routes` for traces, logs and metrics."""
+
     def __init__(self, ingester: Ingester, limiter: InFlightLimiter) -> None:
         self._ingester, self._limiter = ingester, limiter
         # A pool of its own, so that batches never take the threads that `check` runs on.

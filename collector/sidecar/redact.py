@@ -23,7 +23,7 @@ _GENAI = re.compile(
     re.VERBOSE,
 )
 _CODING_AGENTS = tuple(scope for dialect in RECORD_DIALECTS for scope in dialect.scopes)
-"""Their keys have no namespace."""
+"""The scopes of coding agents, whose keys have no namespace for `_GENAI` to match."""
 _LABEL = re.compile(
     r"""(?: (?:^|[._:]) (?: id | name | model | provider | type | kind | role | status | version | user | tier
                         | (?:finish|stop)_reasons? | usage | usage_object | fingerprint | time | timestamp
@@ -132,11 +132,12 @@ def _mask_value(value: AnyValue, replacement: str = "") -> None:
 
 def _mask_for_key(key: str) -> str:
     """What replaces any value under a key such as `password`, or nothing for an ordinary key."""
-    return _ask_mask(key[-64:])
+    return _probe_mask(key[-64:])
 
 
 @lru_cache(4096)
-def _ask_mask(key: str) -> str:
+def _probe_mask(key: str) -> str:
+    """`mask` knows the secret keys, so it is tried on a sample value under this one."""
     sample = "Zq81xK40vbN27mWp"
     (masked,) = json.loads(mask(json.dumps({key: sample}))).values()
     return "" if masked == sample else masked

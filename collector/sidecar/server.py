@@ -28,13 +28,14 @@ from .config import SidecarSettings
 from .errors import StartError
 from .fault_log import FaultLog, log
 from .forwarding import Destination, Forwarder, QueueOwner, report_left_behind
+from .health import health_routes
 from .in_flight import InFlightLimiter
 from .ingest import Ingester
 from .middleware import RequestMiddleware
 from .receive_grpc import GrpcReceiver
 from .receive_http import HttpReceiver
 from .throttle import IngestThrottle
-from .web import WebServer, health_routes
+from .web_server import WebServer
 
 _DEFERRED_SECONDS = 2
 _CALLS_IN_FLIGHT = 1024

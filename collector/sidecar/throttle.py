@@ -19,6 +19,8 @@ _GENAI_SPAN, _PLAIN_SPAN = 60e-6, 3e-6
 
 
 class IngestThrottle:
+    """Shared by the threads that ingest and by the event loop that serves checks."""
+
     def __init__(self) -> None:
         self._checks = 0
         self._last_check = self._busy_until = -math.inf
@@ -62,10 +64,8 @@ class IngestThrottle:
             end = start + _MAX_CHUNK
             if self._checked_recently():
                 recent = sorted(self._durations.copy())
-                seconds, end = (
-                    min(max(recent[len(recent) // 4] / 2, _MIN_CHUNK_SECONDS), _MAX_CHUNK_SECONDS),
-                    start,
-                )
+                quick_check, end = recent[len(recent) // 4], start
+                seconds = min(max(quick_check / 2, _MIN_CHUNK_SECONDS), _MAX_CHUNK_SECONDS)
                 while seconds > 0 and end < len(found):
                     seconds -= _GENAI_SPAN if found[end].cost or found[end].events else _PLAIN_SPAN
                     end += 1

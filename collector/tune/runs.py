@@ -11,7 +11,7 @@ from ..replay import Replay
 UNITS: Final[tuple[Unit, ...]] = ("usd", "tokens", "calls")
 
 
-Spend = tuple[int, int, int]
+CallSpend = tuple[int, int, int]
 """In each unit, as budgets count it: `usd` is in picodollars, and an unknown cost is its estimate."""
 
 
@@ -39,7 +39,7 @@ class RunCollector:
         pricing = replay.regulator.config.pricing
         self._assumed = pricing.unknown_input_tokens + pricing.unknown_output_tokens
         self._call_order: dict[str, int] = {}
-        self._charges: dict[str, tuple[str, Spend]] = {}
+        self._charges: dict[str, tuple[str, CallSpend]] = {}
         self._breaks: dict[str, int] = {}
         replay.regulator.subscribe(self._on_update)
 
@@ -64,7 +64,7 @@ class RunCollector:
 
     def runs(self) -> dict[str, SessionRun]:
         """By session id, once the replay has ended. A session with no model call is left out."""
-        calls: defaultdict[str, list[tuple[int, Spend]]] = defaultdict(list)
+        calls: defaultdict[str, list[tuple[int, CallSpend]]] = defaultdict(list)
         for call, (session, spend) in self._charges.items():
             calls[session].append((self._call_order[call], spend))
         runs: dict[str, SessionRun] = {}

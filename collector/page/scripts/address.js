@@ -6,7 +6,7 @@ const parameter = (name) => address().get(name) ?? "";
 const showsSessions = () => parameter("view") === "sessions" || ["session", ...LIST_PARAMETERS].some(parameter);
 
 // The present address with some changes. An empty value removes a parameter.
-function here(changes, base = address()) {
+function changedAddress(changes, base = address()) {
   for (const [name, value] of Object.entries(changes)) {
     base.delete(name);
     for (const each of [value].flat()) if (each) base.append(name, each);
@@ -15,13 +15,13 @@ function here(changes, base = address()) {
 }
 
 // A fresh view. The period and the grouping are kept for the way back.
-const fresh = (changes) =>
-  here({ period: parameter("period"), by: parameter("by"), ...changes }, new URLSearchParams());
-const toSessions = (filters) => fresh({ view: "sessions", ...filters });
-const toSession = (id) => fresh({ session: id });
+const freshAddress = (changes) =>
+  changedAddress({ period: parameter("period"), by: parameter("by"), ...changes }, new URLSearchParams());
+const toSessions = (filters) => freshAddress({ view: "sessions", ...filters });
+const toSession = (id) => freshAddress({ session: id });
 
 // Changes the address with no new entry in the browser's history.
 function replaceAddress(changes) {
-  history.replaceState(null, "", here(changes));
+  history.replaceState(null, "", changedAddress(changes));
   showAddress();
 }

@@ -1,9 +1,9 @@
 // Building elements. Every string reaches the page as a text node, so a span's text can never become markup.
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+const nonEmpty = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function fill(node, attributes, children = []) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...present(children));
+  node.append(...nonEmpty(children));
   return node;
 }
 
@@ -16,7 +16,7 @@ const link = (href, classes, ...children) => fill(el("a", classes, children), { 
 const notice = (...text) => el("p", "notice", text);
 const figures = (entries) =>
   entries.map(([name, value, classes]) => el("div", classes, el("dt", "", name), el("dd", "", value)));
-const joined = (parts) => present(parts).flatMap((part, place) => (place ? [" · ", part] : [part]));
+const joined = (parts) => nonEmpty(parts).flatMap((part, place) => (place ? [" · ", part] : [part]));
 
 // `label` tells apart buttons that have the same text.
 function button(text, label, onClick) {
@@ -35,7 +35,7 @@ function put(id, ...children) {
   const controls = () => [...node.querySelectorAll("a, button")];
   const place = controls().indexOf(focused);
   const identity = (control) => control.ariaLabel ?? control.firstChild?.textContent;
-  node.replaceChildren(...present(children));
+  node.replaceChildren(...nonEmpty(children));
   if (place < 0) return;
   const same = [controls()[place], ...controls()].find((control) => control && identity(control) === identity(focused));
   same?.focus({ preventScroll: true });

@@ -24,7 +24,7 @@ function sessionRow(session) {
     el("span", "soft", about),
     sessionBadge(session),
   ];
-  const row = link(here({ view: "sessions", session: session.id }), "", parts);
+  const row = link(changedAddress({ view: "sessions", session: session.id }), "", parts);
   return el("li", "", Object.assign(row, { ariaCurrent: session.id === parameter("session") || null }));
 }
 
@@ -37,14 +37,14 @@ function pager({ sessions, matches, complete = true, next_offset }) {
   return el(
     "p",
     "pager",
-    offset > 0 && link(here({ offset: Math.max(0, offset - ROWS) }), "", "Previous"),
+    offset > 0 && link(changedAddress({ offset: Math.max(0, offset - ROWS) }), "", "Previous"),
     el(
       "span",
       "",
       sessions.length ? shown : "No session matches.",
       !complete && " The cheapest sessions were not searched.",
     ),
-    next_offset && link(here({ offset: next_offset }), "", "Next"),
+    next_offset && link(changedAddress({ offset: next_offset }), "", "Next"),
   );
 }
 
@@ -65,7 +65,7 @@ function showChips() {
   const { where, finding, budget, key, since, until } = listQuery();
   const time = (text) => (Number.isNaN(Date.parse(text)) ? text : dayAndTime(text));
   const chip = (text, without) =>
-    Object.assign(link(here({ ...without, view: "sessions", offset: 0 }), "chip", text), {
+    Object.assign(link(changedAddress({ ...without, view: "sessions", offset: 0 }), "chip", text), {
       ariaLabel: `Remove the filter: ${text}`,
     });
   const named = (pair) =>

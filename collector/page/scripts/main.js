@@ -4,7 +4,7 @@ function showAddress() {
   byId("overview").hidden = sessions;
   byId("browser").hidden = !sessions;
   byId("browser").className = parameter("session") && "open";
-  Object.assign(byId("to-overview"), { href: fresh({}), ariaCurrent: sessions ? null : "page" });
+  Object.assign(byId("to-overview"), { href: freshAddress({}), ariaCurrent: sessions ? null : "page" });
   Object.assign(byId("to-sessions"), { href: toSessions({}), ariaCurrent: sessions ? "page" : null });
   for (const name of ["q", "filter", "sort"])
     if (byId(name).value !== parameter(name)) byId(name).value = parameter(name);

@@ -57,12 +57,13 @@ function budgetButtons(state) {
   const { budget, key, unit } = state;
   const [whose, units] = [`${key} in ${budget}`, unit === "usd" ? "dollars" : unit];
   const own = Number((state.limit - state.credit).toFixed(9));
+  const wayBack = state.limit_is_set ? " Leave it empty for the config's cap." : "";
   const raise = () =>
     askToChange({
       call: "limit",
       verb: "Set the limit",
       title: `Raise ${whose}`,
-      effect: `It has used ${amount(state.spent, unit)}. The limit holds for this key in every window.${state.limit_is_set ? " Leave it empty for the config's cap." : ""}`,
+      effect: `It has used ${amount(state.spent, unit)}. The limit holds for this key in every window.${wayBack}`,
       amount: { label: `Limit in ${units}`, value: own, optional: state.limit_is_set },
       body: (limit) => ({ budget, key, limit: limit || null }),
     });

@@ -23,7 +23,7 @@ function tile(href, name, value, note, classes = "") {
 
 function showDimensions() {
   const choice = (name) =>
-    Object.assign(link(here({ by: name }), "", name), { ariaCurrent: name === dimension() || null });
+    Object.assign(link(changedAddress({ by: name }), "", name), { ariaCurrent: name === dimension() || null });
   put("dimensions", settings.answer.dimensions.map(choice));
 }
 
@@ -69,7 +69,7 @@ const spenders = feed({
     put(
       "spenders",
       ranked,
-      present(notes).map((note) => el("p", "note", note)),
+      nonEmpty(notes).map((note) => el("p", "note", note)),
     );
     const found = findings.map((each) => findingRow(each, filter));
     put(
@@ -107,4 +107,4 @@ feed({
 
 for (const [name, text] of Object.entries(PERIODS))
   if (source.periods.includes(name)) byId("period").add(new Option(text, name));
-byId("period").onchange = () => (location.hash = here({ period: byId("period").value }));
+byId("period").onchange = () => (location.hash = changedAddress({ period: byId("period").value }));

@@ -31,7 +31,7 @@ function passes(session, { where = [], stopped, decision, finding, budget, key, 
 }
 
 // 0 for the session's id, 1 for the whole of another name, 2 for a part of one, and 3 for no match.
-function inexactness(session, text) {
+function matchDistance(session, text) {
   if (!text || session.id.toLowerCase() === text || hasTrace(session, text)) return 0;
   const reasons = decisionsOf(session).map((decision) => decision.reason);
   const names = [
@@ -53,17 +53,18 @@ function search(query) {
   ];
   const found = saved.sessions
     .filter((session) => passes(session, query))
-    .map((session) => ({ session, inexact: inexactness(session, text), rank: rank(session) }))
-    .filter(({ inexact }) => inexact < 3)
-    .sort((a, b) => a.inexact - b.inexact || a.rank - b.rank);
+    .map((session) => ({ session, distance: matchDistance(session, text), rank: rank(session) }))
+    .filter(({ distance }) => distance < 3)
+    .sort((a, b) => a.distance - b.distance || a.rank - b.rank);
   const end = offset + query.limit;
   const sessions = found.slice(offset, end).map(({ session }) => session);
   return { sessions, matches: found.length, complete: !saved.left_out, next_offset: end < found.length ? end : null };
 }
 
+const leftOut = saved.left_out ? `, less ${counted(saved.left_out, "cheaper session")}` : "";
 const source = {
   live: false,
-  status: `Replay of ${counted(saved.spans, "span")}${saved.left_out ? `, less ${counted(saved.left_out, "cheaper session")}` : ""}`,
+  status: `Replay of ${counted(saved.spans, "span")}${leftOut}`,
   periods: Object.keys(saved.spend).filter((period) => period !== "15m"),
   settings: async () => saved.settings,
   spend: async (period, by) => saved.spend[period][by] ?? Promise.reject(new Error(`the file has no spend by "${by}"`)),

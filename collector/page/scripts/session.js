@@ -92,7 +92,7 @@ function breakdowns({ models, tools, budgets = [], findings }) {
   };
 }
 
-const backToList = () => link(here({ view: "sessions", session: "" }), "back", "All sessions");
+const backToList = () => link(changedAddress({ view: "sessions", session: "" }), "back", "All sessions");
 
 function showSession(session) {
   const [pane, marks, { budgets, rest }] = [byId("session"), marksOf(session), breakdowns(session)];

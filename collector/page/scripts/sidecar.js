@@ -35,7 +35,7 @@ async function request(path, token, options) {
 async function get(path, query, signal) {
   const token = sessionStorage.token;
   try {
-    return await request(`v1/${path}?${here(query, new URLSearchParams()).slice(1)}`, token, { signal });
+    return await request(`v1/${path}?${changedAddress(query, new URLSearchParams()).slice(1)}`, token, { signal });
   } catch (error) {
     if (error.status !== 401) throw error;
     if (token === sessionStorage.token) await askForToken();
@@ -63,6 +63,6 @@ const source = {
     const session = await get(`sessions/${encodeURIComponent(id)}`, { follow: true }, signal).catch(orNothing);
     const keys = Object.entries(session?.budget_keys ?? {}).map(([name, keys]) => ({ name, key: keys.at(-1) }));
     const found = await Promise.all(keys.map((query) => getBudgets(query, signal).catch(orNothing)));
-    return session && { ...session, budgets: present(found) };
+    return session && { ...session, budgets: nonEmpty(found) };
   },
 };

@@ -17,6 +17,8 @@ _HEADERS = "SPANBRAKE_FORWARD_HEADERS"
 
 
 class Destination:
+    """Raises `StartError` for a bad URL or header. Its `str` shows no secret."""
+
     def __init__(self, url: str, environment: Mapping[str, str]) -> None:
         try:
             parts = urlsplit(url.strip())

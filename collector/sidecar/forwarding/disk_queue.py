@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...otlp import SIGNALS, Part, Signal
+from ...otlp import SIGNALS, EncodedRequest, Signal
 from ..errors import RefusalError
 from .files import QueueFile, list_files, size_on_disk, sync_folder, write_request
 
@@ -39,7 +39,9 @@ class DiskQueue:
     def size(self) -> int:
         return self._sizes.total()
 
-    def put(self, signal: Signal, parts: Sequence[Part], *, replacing: QueueFile | None = None) -> None:
+    def put(
+        self, signal: Signal, parts: Sequence[EncodedRequest], *, replacing: QueueFile | None = None
+    ) -> None:
         """Store every part durably, or none. Parts that replace a taken file go first, and always fit."""
         with self._lock:
             first = max(self._latest + 1, time.time_ns())

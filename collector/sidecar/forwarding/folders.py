@@ -32,6 +32,8 @@ class QueueOwner(msgspec.Struct, frozen=True):
 
 
 class FolderContents(NamedTuple):
+    """The requests in one folder, and whether a sidecar is running on it."""
+
     path: Path
     running: bool
     queued: list[QueueFile]

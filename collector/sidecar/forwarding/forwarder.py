@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from ....semconv import metrics as m
 from ...metrics import Metrics
-from ...otlp import SIGNALS, Part, Signal, halve
+from ...otlp import SIGNALS, EncodedRequest, Signal, halve
 from ..config import SidecarSettings
 from ..errors import RefusalError, StartError
 from ..fault_log import FaultLog, log
@@ -61,7 +61,7 @@ class Forwarder:
         for thread in self._threads:
             thread.start()
 
-    def put(self, signal: Signal, parts: list[Part]) -> None:
+    def put(self, signal: Signal, parts: list[EncodedRequest]) -> None:
         """Returns once the parts are on disk, or raises `RefusalError`."""
         if parts:
             self._queue.put(signal, parts)

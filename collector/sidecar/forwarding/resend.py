@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from ...otlp import Part, Signal, halve
+from ...otlp import EncodedRequest, Signal, halve
 from .files import QueueFile, list_files, read_request
 from .folders import DEAD_LETTERS, try_lock
 from .transports import Delivered, Failed, Transport
@@ -27,13 +27,13 @@ def resend(folder: Path, transport: Transport) -> Iterator[Resent]:
                 if (data := read_request(source / file.name)) is None:
                     yield Resent(file, Failed("a damaged file", str(source / file.name), "data"))
                     continue
-                outcome = _send(transport, file.signal, Part(data, file.items))
+                outcome = _send(transport, file.signal, EncodedRequest(data, file.items))
                 if isinstance(outcome, Delivered):
                     (source / file.name).unlink(missing_ok=True)
                 yield Resent(file, outcome)
 
 
-def _send(transport: Transport, signal: Signal, part: Part) -> Delivered | Failed:
+def _send(transport: Transport, signal: Signal, part: EncodedRequest) -> Delivered | Failed:
     outcome = transport.send(signal, part.data)
     for _ in range(_BUSY_ATTEMPTS - 1):
         if isinstance(outcome, Failed) and outcome.cause == "busy":

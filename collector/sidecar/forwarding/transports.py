@@ -17,8 +17,8 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from ...otlp import SIGNALS, Signal
-from ..access import tls_context
 from ..config import Forwarding
+from ..tls import tls_context
 from .destination import Destination
 
 _MAX_REPLY = 4 * 2**20
@@ -48,6 +48,8 @@ class Delivered(NamedTuple):
 
 
 class Failed(NamedTuple):
+    """An attempt that the backend did not take."""
+
     status: str
     """A status or a kind of error, from a small set."""
     message: str
@@ -57,6 +59,8 @@ class Failed(NamedTuple):
 
 
 class HttpTransport:
+    """OTLP/HTTP with protobuf. `send` blocks, and is thread-safe."""
+
     def __init__(self, destination: Destination, settings: Forwarding) -> None:
         self._urls = {signal: httpx.URL(destination.url(signal)) for signal in SIGNALS}
         self._compress = settings.compression == "gzip"
@@ -101,6 +105,8 @@ class HttpTransport:
 
 
 class GrpcTransport:
+    """OTLP/gRPC. `send` blocks, and is thread-safe."""
+
     def __init__(self, destination: Destination, settings: Forwarding) -> None:
         options = [
             ("grpc.primary_user_agent", _user_agent()),

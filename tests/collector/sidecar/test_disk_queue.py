@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from rig.batches import gauge, span, traces
 from rig.sidecar import SidecarProcess
-from spanbrake.collector.otlp import Part
+from spanbrake.collector.otlp import EncodedRequest
 from spanbrake.collector.sidecar import Sidecar, StartError
 from spanbrake.collector.sidecar.errors import RefusalError
 from spanbrake.collector.sidecar.forwarding import Destination, QueueOwner
@@ -29,7 +29,7 @@ class Running(DiskQueue):
         super().__init__(claim_folder(directory / key, QueueOwner(store, str(port)), self._locks), capacity)
 
     def add(self, *requests, signal="traces"):
-        self.put(signal, [Part(data, 1) for data in requests])
+        self.put(signal, [EncodedRequest(data, 1) for data in requests])
         return self
 
     def stop(self):

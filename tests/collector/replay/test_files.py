@@ -13,7 +13,7 @@ from spanbrake.collector.otlp import decode_json
 from spanbrake.collector.replay import Recording, json_stream
 from spanbrake.regulator import Config
 
-CAPTURE = Path(__file__).parents[1] / "data/captures/google-adk-2.17.1-openai"
+CAPTURE = Path(__file__).parents[2] / "data/captures/google-adk-2.17.1-openai"
 REQUESTS = [request(looping("loop")), request([chat("好き", 40), chat("好き", 41)], "other")]
 LINES = "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in REQUESTS).encode()
 PRETTY = "".join(json.dumps(one, indent=2) for one in REQUESTS).encode()

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.programs import free_port, need
 from rig.saved import spanbrake
-from spanbrake.collector.connect.documents import SYNTAXES, Edit
+from spanbrake.collector.connect.syntaxes import SYNTAXES, Edit
 from spanbrake.collector.sidecar import Sidecar
 
 FILES = {

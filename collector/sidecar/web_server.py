@@ -1,4 +1,4 @@
-"""An HTTP port on a thread of its own, and the routes that both ports have."""
+"""An HTTP port on a thread of its own."""
 
 import socket
 import ssl
@@ -6,15 +6,8 @@ import threading
 from typing import Any
 
 import uvicorn
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from ...regulator import StoreError
-from ...regulator.engine import JournaledRegulator
-from ..metrics import Metrics
-from ..metrics.prometheus import CONTENT_TYPE, SCRAPER_HEADER, exposition
 from .config import SidecarSettings
 
 _KEEP_ALIVE_SECONDS = 120
@@ -22,6 +15,8 @@ _KEEP_ALIVE_SECONDS = 120
 
 
 class WebServer:
+    """Serves `app` on a bound socket from the moment it is made."""
+
     def __init__(self, app: ASGIApp, listener: socket.socket, settings: SidecarSettings) -> None:
         secure: dict[str, Any] = {}
         if tls := settings.tls:
@@ -58,22 +53,3 @@ class WebServer:
     def join(self) -> None:
         self.stop()
         self._thread.join()
-
-
-def health_routes(regulator: JournaledRegulator, metrics: Metrics) -> list[Route]:
-    async def alive(_: Request) -> Response:
-        return PlainTextResponse("ok\n")
-
-    def ready(_: Request) -> Response:
-        try:
-            regulator.probe()
-        except StoreError:
-            return PlainTextResponse("the store takes no writes\n", 503)
-        return PlainTextResponse("ok\n")
-
-    def scrape(request: Request) -> Response:
-        return Response(
-            exposition(metrics, scraper=SCRAPER_HEADER in request.headers), media_type=CONTENT_TYPE
-        )
-
-    return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", scrape)]

@@ -10,11 +10,14 @@ _MAX_REMEMBERED = 10_000
 
 
 class CallerResources:
+    """A bounded, thread-safe map from traces and services to resources."""
+
     def __init__(self) -> None:
         self._known = LRUCache[str, Mapping[str, Any]](_MAX_REMEMBERED)
         self._lock = threading.Lock()
 
     def note(self, trace_id: str, service: str, resource: Mapping[str, Any]) -> None:
+        """Remember a resource for its trace, and as its service's latest."""
         with self._lock:
             self._known[trace_id] = self._known[f"service {service}"] = resource
 

@@ -127,7 +127,7 @@ def check(folder, sessions, *, ordered=True):
 
 
 @pytest.mark.parametrize("folder", RECORDINGS, ids=lambda folder: folder.name)
-def test_every_door_gives_the_same_right_totals(folder):
+def test_replay_sidecar_and_processor_give_the_same_right_totals(folder):
     replayed = check(folder, through_replay(*sorted(folder.glob("*.jsonl"))))
     assert check(folder, through_sidecar(folder)) == replayed
     assert check(folder, through_processor(folder)) == replayed

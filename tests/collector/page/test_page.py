@@ -29,7 +29,7 @@ budgets:
 page: {{trace_url: "{TRACE_URL}"}}
 """
 ADMIN = "operator-secret-0123456789"
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[2] / "data"
 DAY = 86400
 PHONE = {"width": 360, "height": 740}
 OFFLINE = [

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...semconv.values import dig, is_map
-from .documents import SYNTAXES, Edit
+from .syntaxes import SYNTAXES, Edit
 
 _PRIVATE = 0o600
 
@@ -33,13 +33,13 @@ class SettingsFile:
     @cached_property
     def data(self) -> bytes | None:
         """Its bytes, or None if there is no such file."""
-        with _named(self.path):
+        with _as_settings_error(self.path):
             return self.path.read_bytes() if self.path.exists() else None
 
     @cached_property
     def values(self) -> dict[str, Any]:
         """What it says now."""
-        with _named(self.path):
+        with _as_settings_error(self.path):
             values = SYNTAXES[self.syntax].read((self.data or b"").decode("utf-8-sig"))
             if not is_map(values):
                 raise ValueError("expected an object with settings")
@@ -51,7 +51,7 @@ class SettingsFile:
             return None
         data = self.data or b""
         newline = "\r\n" if data.count(b"\r\n") * 2 > data.count(b"\n") else "\n"
-        with _named(self.path):
+        with _as_settings_error(self.path):
             text = self._applied(data.decode("utf-8-sig").replace(newline, "\n"), edits)
             if self.data is not None and not (
                 self.path.stat().st_mode & stat.S_IWUSR and os.access(self.path, os.W_OK)
@@ -81,7 +81,7 @@ class FileChange(NamedTuple):
     def save(self, *, private: bool) -> Path | None:
         """Replace the file at one stroke, and return its backup. A `private` one is for its owner alone."""
         path, backup = self.file.path, None
-        with _named(path):
+        with _as_settings_error(path):
             target = path.resolve()  # A link into a folder of dotfiles stays a link.
             target.parent.mkdir(parents=True, exist_ok=True)
             mode = _PRIVATE if private or self.file.data is None else stat.S_IMODE(target.stat().st_mode)
@@ -102,7 +102,7 @@ def _write(path: Path, data: bytes, mode: int) -> None:
 
 
 @contextmanager
-def _named(path: Path) -> Generator[None]:
+def _as_settings_error(path: Path) -> Generator[None]:
     try:
         yield
     except (OSError, ValueError, RecursionError) as error:

@@ -13,7 +13,7 @@ from rig import saved
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, Usage, UserCorrection
 
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[2] / "data"
 RECORDED = {
     "claude-code": ("claude-code-2.1.358", "claude-code-2.1.358-loop-traced"),
     "codex": ("codex-0.177.4", "codex-0.177.4-loop"),
