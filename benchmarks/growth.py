@@ -16,11 +16,9 @@ import redis
 from spanbrake.collector.otlp import observations
 from spanbrake.regulator import Regulator
 from spanbrake.semconv import Reader
-from workload import generated
+from workload import BATCH, GLOBAL, generated
 
 BASE = {"sessions": 100, "steps": 20, "size": 2000}
-MONTHLY = {"budgets": [{"name": "month", "per": "global", "usd": 10**6, "window": "month"}]}
-_BATCH = 512
 
 
 def tenfold():
@@ -87,7 +85,7 @@ def _apart(runs):
 
 
 def _run(shape, store="memory"):
-    regulator, reader = Regulator(MONTHLY, store), Reader()
+    regulator, reader = Regulator(GLOBAL, store), Reader()
     for request in generated(20, first=10**9):
         regulator.ingest(observations(request, reader))
     total = shape["sessions"] * shape.get("steps", 20)
@@ -100,12 +98,12 @@ def _run(shape, store="memory"):
         begun = time.process_time()
         batch += observations(request, reader)
         reading = time.process_time() - begun
-        while len(batch) >= _BATCH or (batch and done + len(batch) == total):
+        while len(batch) >= BATCH or (batch and done + len(batch) == total):
             begun, tenth = time.process_time(), done * 10 // total
-            done += len(regulator.ingest(batch[:_BATCH]))
+            done += len(regulator.ingest(batch[:BATCH]))
             cpu[tenth] += time.process_time() - begun
             memory[tenth] = _resident()
-            del batch[:_BATCH]
+            del batch[:BATCH]
         cpu.append(reading)
     wall = time.monotonic() - started
     regulator.close()

@@ -1,7 +1,5 @@
 """The time that the guard adds to a model call, against the time of the bare call.
 
-python benchmarks/guarded_calls.py
-
 The real OpenAI client calls a model on loopback that answers at once. Each request is sent by the bare
 client and by each guarded one, in a shuffled order, and the medians of the wall times are compared. The
 long prompts are those of an agent that adds a tool call and its result with every step, around 400 KB.
@@ -9,10 +7,8 @@ long prompts are those of an agent that adds a tool call and its result with eve
 
 import itertools
 import json
-import os
 import random
 import statistics
-import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -20,15 +16,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from openai import OpenAI
 from opentelemetry.sdk.trace import TracerProvider
-from rich.console import Console
-from rich.table import Table
-from sidecar import running_sidecar
+from serving import running_sidecar
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.guard import guard
 from spanbrake.regulator import Regulator
-from workload import prose
+from workload import PER_USER, prose
 
-CONFIG = {"budgets": [{"name": "monthly", "per": "user", "usd": 100_000, "window": "month"}]}
 SESSIONS, STEPS, EARLIER_STEPS, RESULT_CHARS = 10, 30, 85, 3800
 
 
@@ -84,7 +77,7 @@ def long_prompts(chance):
         messages = [*messages, said, {"role": "tool", **result}]
 
 
-def measure(bare, brakes, prompts):
+def _medians(bare, brakes, prompts):
     """The median seconds of a call, for the bare client and under each brake."""
     chance, seconds = random.Random(1), {name: [] for name in ("bare", *brakes)}
     for number in range(SESSIONS):
@@ -102,28 +95,20 @@ def measure(bare, brakes, prompts):
     return {name: statistics.median(each) for name, each in seconds.items()}
 
 
-def main():
-    table = Table("Prompt", "Brake", "Bare call", "Added", "Added ÷ bare")
-    with tempfile.TemporaryDirectory() as state, _model() as url, running_sidecar(False, CONFIG) as (_, port):
-        os.environ["XDG_STATE_HOME"] = state
-        processor, provider = RegulatorSpanProcessor(CONFIG), TracerProvider()
+def measure():
+    """For each size of prompt and each brake: the milliseconds added, and those of the bare call."""
+    with _model() as url, running_sidecar(PER_USER) as (_, port):
+        processor, provider = RegulatorSpanProcessor(PER_USER), TracerProvider()
         provider.add_span_processor(processor)
         brakes = {
-            "Memory store": Regulator(CONFIG),
-            "Processor, default store": processor,
-            "Sidecar, default store": f"http://127.0.0.1:{port}",
+            "memory store": Regulator(PER_USER),
+            "default store": processor,
+            "sidecar": f"http://127.0.0.1:{port}",
         }
-        for size, prompts in (("Short", short_prompts), ("400 KB", long_prompts)):
-            took = measure(OpenAI(base_url=url, api_key="none"), brakes, prompts)
-            bare = took.pop("bare")
-            for name, seconds in took.items():
-                added = seconds - bare
-                table.add_row(
-                    size, name, f"{bare * 1e3:.2f} ms", f"{added * 1e3:.2f} ms", f"{added / bare:.2f}"
-                )
+        figures = {}
+        for size, prompts in (("short", short_prompts), ("400 KB", long_prompts)):
+            took = _medians(OpenAI(base_url=url, api_key="none"), brakes, prompts)
+            for name in brakes:
+                figures[size, name] = ((took[name] - took["bare"]) * 1000, took["bare"] * 1000)
         provider.shutdown()
-    Console().print(table)
-
-
-if __name__ == "__main__":
-    main()
+    return figures

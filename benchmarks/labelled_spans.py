@@ -26,21 +26,21 @@ def as_run(row: dict) -> dict:
     }
 
 
-def write(runs: list[dict], path: Path) -> None:
+def write(runs: list[dict], path: Path, start: int = EPOCH_SECONDS) -> None:
     """Run `n` becomes session `n`. The last four bytes of a span's id are its step."""
     with path.open("w") as file:
         for number, run in enumerate(runs):
-            spans = [_span(number, at, run["steps"][at], fields) for at, fields in _attributes(run)]
+            spans = [_span(number, at, run["steps"][at], fields, start) for at, fields in _attributes(run)]
             file.write(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}) + "\n")
 
 
-def _span(number: int, at: int, step: dict, fields: dict) -> dict:
+def _span(number: int, at: int, step: dict, fields: dict, start: int) -> dict:
     return {
         "traceId": (number + 1).to_bytes(16).hex(),
         "spanId": ((number + 1).to_bytes(4) + at.to_bytes(4)).hex(),
         "name": fields["operation.name"],
-        "startTimeUnixNano": (EPOCH_SECONDS + at * STEP_SECONDS) * 10**9,
-        "endTimeUnixNano": (EPOCH_SECONDS + (at + 1) * STEP_SECONDS) * 10**9 - 1,
+        "startTimeUnixNano": (start + at * STEP_SECONDS) * 10**9,
+        "endTimeUnixNano": (start + (at + 1) * STEP_SECONDS) * 10**9 - 1,
         "status": {"code": STATUS_ERROR} if step.get("error") else {},
         "attributes": [
             {"key": f"gen_ai.{key}", "value": {"intValue" if type(value) is int else "stringValue": value}}

@@ -13,9 +13,7 @@ from pathlib import Path
 
 from labelled import read
 from spanbrake.regulator import Cost, Observation, Regulator, Usage
-from spanbrake.regulator.events import AGENT
-
-SECOND = 10**9
+from spanbrake.regulator.events import AGENT, SECOND
 
 
 def measure(runs: list[dict], budgets: list[dict], kind: str, counts: Counter) -> None:
