@@ -198,7 +198,7 @@ def test_operator_resets_a_session_or_a_budget(api):
     assert "has cap, run" in api("budgets", status=404, name="cpa")["error"]
 
 
-def test_sessions_come_in_pages_dearest_first(api):
+def test_sessions_come_in_pages_most_expensive_first(api):
     for name, calls in (("a", 1), ("b/c ?#é%2F", 3), ("d", 2)):
         for _ in range(calls):
             api.spend(session=name)

@@ -76,7 +76,7 @@ def test_session_says_why_it_was_stopped(operate):
     assert operate("session", "nobody").err.startswith('no session "nobody"')
 
 
-def test_sessions_are_listed_dearest_first_or_only_the_stopped(operate):
+def test_sessions_are_listed_most_expensive_first_or_only_the_stopped(operate):
     def listed(*options):
         return [record["id"] for record in operate("sessions", "--json", *options).json["sessions"]]
 

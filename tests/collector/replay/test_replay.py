@@ -18,7 +18,7 @@ def traces(tmp_path):
     return save(tmp_path / "traces.jsonl", [chat("calm", 0, user="ann"), chat("calm", 1)], looping("stuck"))
 
 
-def test_report_holds_exact_totals_and_sessions_dearest_first(tmp_path, traces):
+def test_report_holds_exact_totals_and_sessions_most_expensive_first(tmp_path, traces):
     report = spanbrake("replay", traces, "--json", "--config", config(tmp_path)).json
     assert report["totals"]["cost_usd"] == "0.024"
     assert [(one["id"], one["state"], one["cost_usd"]) for one in report["sessions"]] == [
