@@ -2,7 +2,7 @@
 
     python benchmarks/fit_drift.py DATA [--write]
 
-DATA holds drift/*.jsonl.gz. `--write` replaces regulator/detectors/drift_weights.py. Needs the `bench` extra.
+DATA holds drift/*.jsonl.gz. `--write` replaces regulator/detectors/drift/weights.py. Needs the `bench` extra.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from labelled import PLACES, moved, read, recombined
-from spanbrake.regulator.detectors.drift_features import Answer, Conversation, loosest_part, whole_answer
+from spanbrake.regulator.detectors.drift.features import Answer, TaskContext, loosest_part, whole_answer
 
 FOLDS, SHUFFLES = 5, 3
 GOOD_WEIGHT = 25
@@ -22,7 +22,7 @@ GOOD_WEIGHT = 25
 FALSE_ALARMS = {"WHOLE": 0.005, "PART": 0.0025}
 """Each intercept is moved until this share of the good rows is flagged, the harder ones included."""
 KINDS = {"WHOLE": ("swapped", "swapped_near"), "PART": ("appended", *PLACES)}
-WEIGHTS_FILE = Path(__file__).parent.parent / "regulator/detectors/drift_weights.py"
+WEIGHTS_FILE = Path(__file__).parent.parent / "regulator/detectors/drift/weights.py"
 
 Weights = dict[str, float]
 
@@ -48,7 +48,7 @@ def harder_good_rows(rows: list[dict]) -> list[dict]:
 def measured(rows: list[dict]) -> list[dict]:
     """The rows, each with the features of every model that would judge it."""
     for row in rows:
-        conversation = Conversation(row["task"], [message["content"] for message in row["history"]])
+        conversation = TaskContext(row["task"], [message["content"] for message in row["history"]])
         answer, row["features"] = Answer(row["answer"]), {}
         if answer.comparable and conversation.comparable:
             conversation.read_request()

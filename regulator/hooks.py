@@ -8,8 +8,8 @@ from .budgets.decisions import alert, exceeded, halted
 from .budgets.rule import MODEL, Rule
 from .decisions import AnyDecision, BudgetAlert, DegradeModel, LoopWarn, ProceduralWarning, strictest
 from .detectors import Origin
+from .detectors.failing_model import is_outage
 from .detectors.hashes import short
-from .detectors.model_calls import is_outage
 from .events import SERVICE, SESSION, USER, ToolCall, ToolResult, TurnStart
 from .pipeline import Pipeline
 from .sessions.session import Session

@@ -1,11 +1,15 @@
-"""Each library's spans and log records as the regulator's events, and the names of what we emit."""
+"""Every outside shape as the regulator's events, and the names of what spanbrake emits.
+
+`reader` is the way in for telemetry. It reads `spans` and `logs` by the table of their library, in
+`dialects`. `providers` holds the shapes of model APIs, `hooks` those of coding agents, and `api` our own.
+"""
 
 from . import names
 from .config import reader_for
-from .conversation import read_prompt, read_reply
 from .gaps import GAPS, NO_LOGS, Gap
 from .identity import Identity
-from .messages import Message, read_message, role_of
+from .messages.conversation import read_prompt, read_reply
+from .messages.message import Message, read_message, role_of
 from .raw import RawLog, RawSpan
 from .reader import Reader
 

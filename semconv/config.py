@@ -8,8 +8,8 @@ from ..regulator.config import Config
 from ..regulator.config.section import Section
 from .dialects import CONVENTIONS, Dialect
 from .dialects.dialect import USAGE
-from .fields import Fields, Outline
 from .reader import Reader
+from .spans.fields import Fields, Outline
 
 _Key = Annotated[str, Field(min_length=1, max_length=200)]
 

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from ..regulator.events import AGENT, SECOND, Observation, TurnStart
 from ..regulator.runtime import log_once
-from .calls import read_call
 from .dialects import CONVENTIONS, DIALECTS, RECORD_DIALECTS, Dialect
-from .errors import error_kind, is_refusal
-from .evaluations import SCORE, read_scores
 from .identity import Identity, read_names
-from .logs import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
-from .message_events import WHOLE
-from .plans import Plan, Planner
-from .prompt_cache import PromptCache
+from .logs.of_spans import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
+from .logs.standalone import as_span, dialect_of
+from .messages.events import ATTRIBUTE_EVENTS
+from .messages.prompt_cache import PromptCache
 from .raw import Attributes, RawLog, RawSpan, derived_ids
-from .records import as_span, dialect_of
-from .tools import read_tool
-from .unread import KeyFilter, looks_like_usage, with_counts
+from .spans.calls import read_call
+from .spans.errors import error_kind, is_refusal
+from .spans.evaluations import SCORE, read_scores
+from .spans.plans import Planner, ReadingPlan
+from .spans.tools import read_tool
+from .unread_usage import KeyFilter, looks_like_usage, with_counts
 from .values import content, label, unquoted
 
 _EARLIEST: Final = 1_420_070_400 * SECOND  # 2015
@@ -141,7 +141,7 @@ class Reader:
         self._resource = (resource, service, names)
         return service, names
 
-    def _read_fields(self, plan: Plan, span: RawSpan, observation: Observation) -> None:
+    def _read_fields(self, plan: ReadingPlan, span: RawSpan, observation: Observation) -> None:
         fields, dialect = plan.fields_of(span.attributes), plan.dialect
         if span.failed and not fields.error:
             fields.error = error_kind(span)
@@ -187,6 +187,6 @@ def _drop_bad_times(observation: Observation) -> None:
 def _with_event_attributes(span: RawSpan) -> RawSpan:
     more: dict[str, Any] = {}
     for name, attributes in span.events:
-        if name in WHOLE:
+        if name in ATTRIBUTE_EVENTS:
             more.update(attributes)
     return replace(span, attributes={**more, **span.attributes}) if more else span

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from ...semconv import RawSpan
 from ...semconv.names import JUDGED
-from ...semconv.unread import KeyFilter
+from ...semconv.unread_usage import KeyFilter
 from .open_spans import StartedSpan
 
 _ERROR = trace.StatusCode.ERROR

@@ -7,12 +7,11 @@ from pydantic import Field, field_validator, model_validator
 
 from ..stores import STORE_FORMS, is_store_url
 from .budgets import SCOPES, Budget
-from .detectors import DetectorSettings
+from .detectors import DetectorSettings, GuardrailRule
 from .history import History
 from .notify import Webhook
 from .prices import Price, Pricing
 from .section import RawSection, Seconds, Section
-from .text import GuardrailRule
 
 
 class IdentitySettings(Section):

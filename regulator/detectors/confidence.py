@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from ..config.text import ConfidenceRule
+from ..config.detectors import ConfidenceRule
 from ..decisions import LowConfidenceSpans
 from ..events import Token
 from ..text import mask

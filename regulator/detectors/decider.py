@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from ..config import Config
 from ..decisions import AnyDecision, CircuitBreak, GuardrailBlock, LoopWarn, ProceduralWarning
 from ..events import SECOND
+from .failing_model import PROBE_AFTER, failing_model, is_outage
 from .failing_turns import failing_turns
 from .hashes import short
 from .loops.history import NEW, RoundHistory
 from .loops.rule import endless_delegation, stuck
-from .model_calls import PROBE_AFTER, failing_model, is_outage
 from .origin import Origin
 from .quality import has_recovered, quality_decline
 from .state import DetectorState

@@ -19,19 +19,19 @@ from ..events import (
 )
 from ..prices import Prices
 from ..updates import Measure, Update
-from .answers import Answers
-from .context import large_context
-from .corrections.feedback import Feedback
+from .corrections.feedback import FeedbackTracker
 from .corrections.memory import UserMemory
 from .decider import Decider, Raised, end_break
+from .failing_model import PROBE_AFTER, is_outage
 from .guardrail import Guardrail
 from .hashes import short
+from .large_context import large_context
 from .merge import Merger
-from .model_calls import PROBE_AFTER, is_outage
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
 from .tracking import hooks
+from .tracking.answers import Answers
 from .tracking.prompts import PromptTracker
 from .tracking.records import NAME_CHARS, Turn
 from .tracking.tools import ToolTracker
@@ -46,7 +46,7 @@ class Detectors:
         self._rules, self._prices = config.detectors, prices
         guardrail = Guardrail(config.guardrail)
         self._decider = decider = Decider(config, texts)
-        self._feedback = Feedback(config, texts)
+        self._feedback = FeedbackTracker(config, texts)
         self._prompts = PromptTracker(config, guardrail, self._feedback, decider, texts)
         self._tools = ToolTracker(config.detectors, decider, texts)
         self._answers = Answers(config, guardrail, decider, texts)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..config.text import GuardrailRule
+from ..config.detectors import GuardrailRule
 from ..decisions import GuardrailBlock
 from ..text import mask
 from ..text.patterns import unicode_pattern

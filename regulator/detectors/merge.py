@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from ..config.detectors import DetectorSettings
 from ..decisions import ProceduralWarning
-from .corrections.feedback import Feedback
+from .corrections.feedback import FeedbackTracker
 from .decider import Decider, Raised
+from .failing_model import is_outage
 from .loops.history import REPLAYABLE, RoundHistory
-from .model_calls import is_outage
 from .origin import Origin
 from .state import DetectorState
 from .tracking import turns
@@ -19,7 +19,7 @@ from .tracking.tools import AGENTS
 class Merger:
     """Merges the detectors' state of two sessions."""
 
-    def __init__(self, rules: DetectorSettings, decider: Decider, feedback: Feedback) -> None:
+    def __init__(self, rules: DetectorSettings, decider: Decider, feedback: FeedbackTracker) -> None:
         self._rules, self._decider, self._feedback = rules, decider, feedback
 
     def merge(self, into: DetectorState, provisional: DetectorState, origin: Origin, raised: Raised) -> None:

@@ -4,9 +4,9 @@ from msgspec import Struct, field
 
 from ..decisions import AnyDecision, CircuitBreak
 from .corrections.memory import PendingFeedback
+from .failing_model import ModelCalls
 from .loops.exchanges import Exchange
 from .loops.history import RoundHistory
-from .model_calls import ModelCalls
 from .quality import Scores
 from .tracking.records import AgentTools, Dialogue, HookReports, Turn
 

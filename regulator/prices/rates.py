@@ -131,7 +131,7 @@ class Rates:
         return Usage(extras=Extras(**{name: getattr(extras, name) for name in unknown}))
 
 
-class Period(NamedTuple):
+class RatePeriod(NamedTuple):
     """The rates that hold from one time until just before another. None if they are not known."""
 
     since: float

@@ -10,7 +10,7 @@ from genai_prices import types
 
 from ..events import SECOND
 from .catalog import Listing
-from .rates import Period, Rates, Steps, flat
+from .rates import RatePeriod, Rates, Steps, flat
 
 _DAY = 86400 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -44,7 +44,7 @@ class Schedule:
         self._earliest = min((_starts(each.constraint) for each in variants), default=0) if premium else 0
         self._rates: dict[tuple[int, int], Rates] = {}
 
-    def period(self, time: int) -> Period:
+    def period(self, time: int) -> RatePeriod:
         """The rates at `time`, and from when until when they hold."""
         by_date, by_hour = bisect(self._dates, time), bisect(self._hours, time % _DAY)
         since, until = [-math.inf, *self._dates, math.inf][by_date : by_date + 2]
@@ -54,7 +54,7 @@ class Schedule:
             since, until = max(since, midnight + opens), min(until, midnight + closes)
         if self._known and (by_date, by_hour) not in self._rates:
             self._rates[by_date, by_hour] = self._look_up(time)
-        return Period(since, until, self._rates.get((by_date, by_hour)))
+        return RatePeriod(since, until, self._rates.get((by_date, by_hour)))
 
     def _look_up(self, time: int) -> Rates:
         day = min(max(time // _DAY, self._earliest // _DAY), 10**6)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..config import Config
 from .hosts import host_name, is_local, regional_provider, surcharge
 from .names import canonical_model, prefix_of, routes, spellings, undated
-from .rates import Period, Rates, configured
+from .rates import RatePeriod, Rates, configured
 
 if TYPE_CHECKING:
     from .catalog import Catalog
@@ -31,7 +31,7 @@ class Tariff:
 
     def __init__(
         self,
-        rates: Rates | Callable[[int], Period],
+        rates: Rates | Callable[[int], RatePeriod],
         provider: str,
         model: str,
         context_window: int | None,
@@ -42,7 +42,9 @@ class Tariff:
         self.own = own
         """The rates are from the user's config."""
         self._period_at = None if isinstance(rates, Rates) else rates
-        self.latest = Period(-math.inf, math.inf, rates) if isinstance(rates, Rates) else Period(0, 0, None)
+        self.latest = (
+            RatePeriod(-math.inf, math.inf, rates) if isinstance(rates, Rates) else RatePeriod(0, 0, None)
+        )
         """The period that was last asked for, in which the next call most likely falls too."""
 
     def rates_at(self, time: int) -> Rates | None:

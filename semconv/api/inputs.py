@@ -37,16 +37,16 @@ class Query(Input):
     model_config = ConfigDict(strict=False)
 
 
-class Change(Input):
+class OperatorChange(Input):
     by: Name = ""
     """Who asks, for the audit trail."""
 
 
-class SessionChange(Change):
+class SessionChange(OperatorChange):
     session: Id
 
 
-class KeyChange(Change):
+class KeyChange(OperatorChange):
     budget: Id
     key: Id
     """As `/v1/budgets` gives it. The values of a compound key are joined by `|`."""
@@ -69,7 +69,7 @@ class Credit(KeyChange):
     """Your own id for the credit, such as an order's. Sending it again credits nothing more."""
 
 
-class Reset(Change):
+class Reset(OperatorChange):
     session: Id | None = None
     budget: Id | None = None
     key: Name | None = None

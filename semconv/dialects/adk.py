@@ -3,9 +3,9 @@
 from typing import Final
 
 from ...regulator.cues import reads_as_error
-from ..fields import Fields, Outline
+from ..messages.tool_results import read_result
 from ..raw import RawSpan
-from ..results import read_result
+from ..spans.fields import Fields, Outline
 from ..values import dig, parse
 from .dialect import CONVENTIONS, Dialect
 

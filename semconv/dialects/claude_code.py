@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from typing import Any, Final
 
-from ..fields import Fields, Kind, Outline
 from ..raw import RawSpan
+from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, parse
 from .dialect import Dialect
 

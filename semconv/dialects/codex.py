@@ -4,9 +4,9 @@ import re
 from typing import Final
 
 from ...regulator.events import DEFAULT_MODEL, SESSION
-from ..fields import Fields, Outline
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
+from ..spans.fields import Fields, Outline
 from .dialect import USAGE, Dialect
 
 _TURN_INPUT: Final = "codex.turn.token_usage.input_tokens"

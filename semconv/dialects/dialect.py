@@ -7,8 +7,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from ..fields import Fields, Kind, Outline
 from ..raw import RawSpan
+from ..spans.fields import Fields, Kind, Outline
 
 Keys = tuple[str, ...]
 

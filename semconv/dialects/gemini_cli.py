@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from ..fields import Fields, Outline
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
+from ..spans.fields import Fields, Outline
 from ..usage import count
 from ..values import dig, parse
 from .dialect import OPERATION, Dialect

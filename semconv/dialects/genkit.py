@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from ..fields import Fields, Kind, Outline
 from ..raw import RawSpan
-from ..recorded_bodies import read_billing, read_recorded_request
+from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, is_map, label, parse
 from .dialect import Dialect
+from .recorded_bodies import read_billing, read_recorded_request
 
 _SUBTYPE: Final = "genkit:metadata:subtype"
 _NAME: Final = "genkit:name"

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from ..fields import Fields, Outline
 from ..providers.usage import read_usage
 from ..raw import RawSpan
-from ..recorded_bodies import read_recorded_request
+from ..spans.fields import Fields, Outline
 from ..values import content, dig, first, is_map, label, parse
 from .dialect import Dialect
+from .recorded_bodies import read_recorded_request
 
 _TYPE: Final = "haystack.component.type"
 _TOOL: Final = "haystack.tool.name"

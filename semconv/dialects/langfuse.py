@@ -2,13 +2,13 @@
 
 from typing import Any, Final
 
-from ..fields import Fields, Kind, Outline
 from ..providers.usage import read_usage
 from ..raw import RawSpan
-from ..recorded_bodies import read_recorded_reply, read_recorded_request
+from ..spans.fields import Fields, Kind, Outline
 from ..usage import count
 from ..values import dig, is_map, label, parse
 from .dialect import CONVENTIONS, Dialect
+from .recorded_bodies import read_recorded_reply, read_recorded_request
 
 _PREFIX: Final = "langfuse.observation."
 _KINDS: Final[dict[str, Kind]] = {"generation": "chat", "embedding": "embeddings", "tool": "tool"}

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from ..fields import Fields
 from ..raw import RawSpan
-from ..recorded_bodies import read_recorded_reply, read_recorded_request
+from ..spans.fields import Fields
 from ..usage import count
 from ..values import dig, is_map, parse
 from .dialect import CONVENTIONS, Dialect
+from .recorded_bodies import read_recorded_reply, read_recorded_request
 
 _METADATA: Final = "langsmith.metadata."
 _INPUT_DETAILS: Final = {

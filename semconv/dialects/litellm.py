@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
-from ..fields import Fields, Outline
-from ..flattened import numbered
+from ..messages.flattened import numbered
 from ..raw import RawSpan
+from ..spans.fields import Fields, Outline
 from ..usage import count
 from .dialect import OPERATION, OPERATIONS, Dialect
 

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from ..fields import Fields, Outline
 from ..raw import RawSpan
+from ..spans.fields import Fields, Outline
 from ..values import dig, label, parse
 from .dialect import OPERATION, USAGE, Dialect
 

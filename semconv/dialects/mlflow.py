@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from ..fields import Fields, Kind, Outline
 from ..raw import RawSpan
-from ..recorded_bodies import read_recorded_reply, read_recorded_request
+from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, label, parse
 from .dialect import Dialect
+from .recorded_bodies import read_recorded_reply, read_recorded_request
 
 _TYPE: Final = "mlflow.spanType"
 _KINDS: Final[dict[str, Kind]] = {

@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from ..fields import Fields, Outline
+from ..spans.fields import Fields, Outline
 from .dialect import Dialect
 from .openinference import OPENINFERENCE, classify_kind
 

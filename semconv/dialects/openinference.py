@@ -4,14 +4,14 @@ import re
 from typing import Any, Final
 
 from ...regulator.events import AGENT
-from ..fields import Fields, Kind, Outline
-from ..flattened import flattened_prompt, numbered
-from ..messages import decode_parts
+from ..messages.flattened import flattened_prompt, numbered
+from ..messages.message import decode_parts
+from ..messages.smolagents import written_calls
 from ..raw import RawSpan
-from ..recorded_bodies import read_billing
-from ..smolagents import written_calls
+from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, label, parse
 from .dialect import CONVENTIONS, USAGE, Dialect
+from .recorded_bodies import read_billing
 
 _KIND: Final = "openinference.span.kind"
 _KINDS: Final[dict[str, Kind]] = {

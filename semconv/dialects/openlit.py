@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from ..fields import Fields, Outline
+from ..spans.fields import Fields, Outline
 from .dialect import CONVENTIONS, Dialect
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any, Final
 
-from ..fields import Fields, Outline
-from ..flattened import flattened_prompt, numbered
-from ..messages import decode_parts
+from ..messages.flattened import flattened_prompt, numbered
+from ..messages.message import decode_parts
 from ..raw import RawSpan
+from ..spans.fields import Fields, Outline
 from ..values import dig, is_list, is_map, parse
 from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect
 

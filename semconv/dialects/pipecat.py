@@ -3,8 +3,8 @@
 import math
 from typing import Final
 
-from ..fields import Fields, Outline
 from ..raw import RawSpan
+from ..spans.fields import Fields, Outline
 from ..values import number
 from .dialect import CONVENTIONS, OPERATION, USAGE, Dialect
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from ...regulator.events import AGENT
-from ..fields import Fields, Outline
+from ..spans.fields import Fields, Outline
 from .dialect import CONVENTIONS, USAGE, Dialect
 
 _DEFERRAL: Final = "pydantic_ai.tool.deferral.name"

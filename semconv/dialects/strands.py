@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from ..fields import Fields
-from ..message_events import CHOICE
+from ..messages.events import CHOICE
 from ..raw import RawSpan
+from ..spans.fields import Fields
 from .dialect import Dialect
 
 

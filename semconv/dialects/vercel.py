@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from ..fields import Fields, Kind, Outline
 from ..raw import RawSpan
+from ..spans.fields import Fields, Kind, Outline
 from ..values import first, parse
 from .dialect import CONVENTIONS, USAGE, Dialect
 

@@ -2,8 +2,8 @@
 
 from typing import Final
 
+from ..messages.tool_results import read_result
 from ..providers.bodies import Body
-from ..results import read_result
 from .dialect import HookDialect, added_context, denied_tool
 
 

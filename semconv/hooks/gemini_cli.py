@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
+from ..messages.tool_results import read_result
 from ..providers.bodies import Body
-from ..results import read_result
 from ..values import dig
 from .dialect import HookDialect
 

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from ...regulator.cues import ADVICE_TAG
 from ...regulator.decisions import BudgetAlert, Decision
-from ..messages import read_message, role_of
+from ..messages.message import read_message, role_of
 from .prompt import OutgoingPrompt
 
 

@@ -10,9 +10,9 @@ from xxhash import xxh3_64_intdigest
 
 from ...regulator.events import ToolResult, TurnStart
 from ...regulator.text.tokens import MEDIA_TOKENS, measure
-from ..conversation import read_prompt
-from ..messages import read_message, role_of
-from ..smolagents import RESULT_OPENS, as_exchange
+from ..messages.conversation import read_prompt
+from ..messages.message import read_message, role_of
+from ..messages.smolagents import RESULT_OPENS, as_exchange
 
 Speaker = Literal["system", "user", "result", "model"]
 

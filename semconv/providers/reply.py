@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from ...regulator.cues import wrote_nothing
 from ...regulator.events import MAX_TOKENS, Cost, Event, Token, ToolCall, TurnComplete, Usage
 from ...regulator.text import estimate_tokens
-from ..conversation import read_reply
-from ..smolagents import CODE_TOOL
+from ..messages.conversation import read_reply
+from ..messages.smolagents import CODE_TOOL
 from ..values import label
 from .bodies import Body, objects
 from .usage import read_usage, reply_cost

@@ -22,7 +22,7 @@ _PATTERN_WORDS = 8
 _CHARS_MASKED = 10 * EXAMPLE_CHARS
 
 
-class Feedback:
+class FeedbackTracker:
     """Takes scores and corrections, and files them once the user is known."""
 
     def __init__(self, config: Config, texts: TextCache) -> None:

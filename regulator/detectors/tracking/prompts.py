@@ -4,8 +4,7 @@ from ...config import Config
 from ...cues import HISTORY
 from ...events import TurnStart
 from ...text.words import excerpt
-from ..answers import drop_answer
-from ..corrections.feedback import Feedback
+from ..corrections.feedback import FeedbackTracker
 from ..corrections.implicit import moves_on, objects
 from ..decider import Decider, Raised
 from ..guardrail import Guardrail
@@ -15,6 +14,7 @@ from ..state import DetectorState
 from ..tasks import task_of
 from ..text_cache import TextCache
 from . import turns
+from .answers import drop_answer
 from .nudges import carry_on, skips_code
 from .records import Dialogue, Turn
 
@@ -23,7 +23,12 @@ class PromptTracker:
     """Finds each prompt's turn and conversation."""
 
     def __init__(
-        self, config: Config, guardrail: Guardrail, feedback: Feedback, decider: Decider, texts: TextCache
+        self,
+        config: Config,
+        guardrail: Guardrail,
+        feedback: FeedbackTracker,
+        decider: Decider,
+        texts: TextCache,
     ) -> None:
         self._max_chars, self._rules = config.content.max_chars, config.detectors
         self._guardrail, self._feedback, self._decider, self._texts = guardrail, feedback, decider, texts

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from spanbrake.regulator.config.text import ConfidenceRule
+from spanbrake.regulator.config.detectors import ConfidenceRule
 from spanbrake.regulator.detectors.confidence import Confidence, confidence
 from spanbrake.regulator.events import Token
 

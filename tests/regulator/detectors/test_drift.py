@@ -3,9 +3,9 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from spanbrake.regulator.config.text import DriftRule
-from spanbrake.regulator.detectors import drift_features
-from spanbrake.regulator.detectors.drift import scope_drift
+from spanbrake.regulator.config.detectors import DriftRule
+from spanbrake.regulator.detectors.drift import features as drift_features
+from spanbrake.regulator.detectors.drift.score import scope_drift
 
 RULE = DriftRule()
 TASK = "How do I repair a punctured bicycle tyre at home?"

@@ -1,6 +1,6 @@
 import pytest
 from spanbrake.regulator.config import ConfigError, load_config
-from spanbrake.regulator.config.text import GuardrailRule
+from spanbrake.regulator.config.detectors import GuardrailRule
 from spanbrake.regulator.detectors.guardrail import Guardrail
 
 

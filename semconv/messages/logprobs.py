@@ -2,8 +2,8 @@
 
 from typing import Any, Final
 
-from ..regulator.events import Token
-from .values import content, dig, first, is_list, is_map, number, parse
+from ...regulator.events import Token
+from ..values import content, dig, first, is_list, is_map, number, parse
 
 _LOGPROB: Final = ("logprob", "log_probability", "logProbability")
 _PATH: Final = (

@@ -13,11 +13,11 @@ from typing import Final
 
 from msgspec import Struct
 
-from ..text.masking import is_json
-from ..text.wording import CODE, INVENTION, PERSONAL, TRANSLATION, language
-from ..text.words import excerpt, terms
+from ...text.masking import is_json
+from ...text.wording import CODE, INVENTION, PERSONAL, TRANSLATION, language
+from ...text.words import excerpt, terms
 
-HISTORY: Final = 4
+_EARLIER_MESSAGES: Final = 4
 MESSAGE_CHARS: Final = 2000
 ANSWER_CHARS: Final = 8000
 SOURCE_CHARS: Final = 8000
@@ -46,13 +46,13 @@ class Passage(Struct):
     features: dict[str, float]
 
 
-class Conversation:
+class TaskContext:
     """The terms of the task and of the messages before it. Of a long message, both ends are read."""
 
     def __init__(self, task: str, history: Sequence[str]) -> None:
-        self._messages = [*history[-HISTORY:], task]
+        self._messages = [*history[-_EARLIER_MESSAGES:], task]
         self._task = excerpt(task, MESSAGE_CHARS)
-        self._earlier = [excerpt(message, MESSAGE_CHARS) for message in history[-HISTORY:]]
+        self._earlier = [excerpt(message, MESSAGE_CHARS) for message in history[-_EARLIER_MESSAGES:]]
         self.task_terms = terms(self._task)
         self.sequence = terms("\n".join(self._earlier)) + self.task_terms
         self.terms = set(self.sequence)
@@ -124,7 +124,7 @@ class Answer:
         return 3 * (PERSONAL.count_in(text) + sum(map(text.count, "?!？！"))) > len(terms(text))
 
 
-def whole_answer(conversation: Conversation, answer: Answer) -> Passage:
+def whole_answer(conversation: TaskContext, answer: Answer) -> Passage:
     """How much the answer has in common with the conversation."""
     counts, size = Counter(answer.terms), len(answer.terms)
     shared = conversation.terms.intersection(counts)
@@ -149,7 +149,7 @@ def whole_answer(conversation: Conversation, answer: Answer) -> Passage:
     return Passage(answer.terms, features)
 
 
-def loosest_part(conversation: Conversation, answer: Answer) -> Passage | None:
+def loosest_part(conversation: TaskContext, answer: Answer) -> Passage | None:
     """The run of sentences that shares the least with the conversation and with the rest of the answer."""
     if not _strays(answer.terms, conversation.terms):
         return None

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final
 
+from ..raw import Attributes
 from .conversation import Prompt
-from .messages import role_named
-from .raw import Attributes
+from .message import role_named
 
 Flat = dict[str, Any]
 """One item of such a list: the attributes under its number, without their common prefix."""

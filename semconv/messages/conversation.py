@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic_core import from_json
 
-from ..regulator.cues import HISTORY, is_users_own
-from ..regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
-from .messages import Message, decode_parts, read_message, roles_of
-from .standard_messages import StandardMessage, decode_standard
-from .values import dig, is_list, is_map, parse
+from ...regulator.cues import HISTORY, is_users_own
+from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
+from ..values import dig, is_list, is_map, parse
+from .message import Message, decode_parts, read_message, roles_of
+from .standard import StandardMessage, decode_standard
 
 
 class Prompt(Struct, gc=False):

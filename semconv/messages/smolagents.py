@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from .messages import read_message, role_of
+from .message import read_message, role_of
 
 RESULT_OPENS: Final = ("Observation:\n", "Call id: ")
 """How a message in the user's role begins if it holds a tool's result or error."""

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .fields import Fields
-from .providers.usage import reply_cost
-from .values import dig, first, is_list, is_map, label, parse
+from ..providers.usage import reply_cost
+from ..spans.fields import Fields
+from ..values import dig, first, is_list, is_map, label, parse
 
 
 def read_recorded_request(fields: Fields, request: Any) -> None:

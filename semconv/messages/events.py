@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
-from .fields import Fields
-from .messages import decode_parts
-from .raw import Attributes
-from .values import dig, is_map, number, parse
+from ..raw import Attributes
+from ..spans.fields import Fields
+from ..values import dig, is_map, number, parse
+from .message import decode_parts
 
 DETAILS: Final = "gen_ai.client.inference.operation.details"
 CHOICE: Final = "gen_ai.choice"
-ROLES: Final = {
+MESSAGE_EVENTS: Final = {
     f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")
 }
-WHOLE: Final = frozenset({DETAILS, "gen_ai.content.prompt", "gen_ai.content.completion"})
+ATTRIBUTE_EVENTS: Final = frozenset({DETAILS, "gen_ai.content.prompt", "gen_ai.content.completion"})
 """Events that hold the attributes which could as well be on the span."""
 
 Events = Sequence[tuple[str, Attributes]]
@@ -34,9 +34,9 @@ def _plain(value: Any, role: str) -> Any:
 def _prompt(events: Events) -> list[dict[str, Any]] | None:
     messages: list[dict[str, Any]] = []
     for name, fields in events:
-        if name not in ROLES:
+        if name not in MESSAGE_EVENTS:
             continue
-        message = _message(_body(fields), ROLES[name])
+        message = _message(_body(fields), MESSAGE_EVENTS[name])
         content = message.get("content")
         if content == "<elided>":
             continue  # Google ADK logs every message as the user's, and the true role goes with the content.

@@ -3,18 +3,18 @@
 import re
 from typing import Final, Literal
 
-from ..regulator.cues import ASKS_FOR_TOOL, wrote_nothing
-from ..regulator.events import Cost, Event, Observation, TurnComplete, Usage
-from .conversation import Prompt, guess_usage, read_reply
-from .dialects import Dialect
+from ...regulator.cues import ASKS_FOR_TOOL, wrote_nothing
+from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
+from ..dialects import Dialect
+from ..messages.conversation import Prompt, guess_usage, read_reply
+from ..messages.events import read_older_messages
+from ..messages.logprobs import read_tokens
+from ..messages.message import Message
+from ..messages.prompt_cache import PromptCache
+from ..raw import RawSpan
+from ..usage import convert, count, with_extras
+from ..values import dollars, label
 from .fields import Fields
-from .logprobs import read_tokens
-from .message_events import read_older_messages
-from .messages import Message
-from .prompt_cache import PromptCache
-from .raw import RawSpan
-from .usage import convert, count, with_extras
-from .values import dollars, label
 
 # Only the provider's own response holds these, which some libraries record as JSON or a Python repr.
 _TIER: Final = re.compile(r"""service(?<=["']service)_?[tT]ier["']: ?["'](\w{1,32})["']""")

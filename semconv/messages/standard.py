@@ -8,12 +8,12 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from ..regulator.cues import reads_as_error
-from ..regulator.events import ToolCall, ToolResult
-from ..regulator.ids import MAX_LENGTH
-from .messages import Message, read_message
-from .results import unwrap
-from .values import WITHHELD, content
+from ...regulator.cues import reads_as_error
+from ...regulator.events import ToolCall, ToolResult
+from ...regulator.ids import MAX_LENGTH
+from ..values import WITHHELD, content
+from .message import Message, read_message
+from .tool_results import unwrap
 
 _Name = Annotated[str, Meta(max_length=MAX_LENGTH)]
 

@@ -9,12 +9,12 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from ..regulator.cues import ADVICE_TAG, reads_as_error
-from ..regulator.events import ToolCall, ToolResult
-from .results import flagged, unwrap
-from .values import content, first, first_label, is_list, is_map, label, parse
+from ...regulator.cues import ADVICE_TAG, reads_as_error
+from ...regulator.events import ToolCall, ToolResult
+from ..values import content, first, first_label, is_list, is_map, label, parse
+from .tool_results import flagged, unwrap
 
-ROLES: Final = {
+_ROLES: Final = {
     "user": "user",
     "human": "user",
     "assistant": "assistant",
@@ -82,13 +82,13 @@ def role_of(item: Any) -> str:
 
 def role_named(name: Any) -> str:
     """The role that a library calls by this name."""
-    return ROLES.get(name) or ROLES.get(name.lower(), "") if type(name) is str else ""
+    return _ROLES.get(name) or _ROLES.get(name.lower(), "") if type(name) is str else ""
 
 
 def roles_of(items: Sequence[Any]) -> list[str]:
     """The role of each message. Where all have a usual one, no Python code runs for a message."""
     try:
-        return list(map(ROLES.__getitem__, map(_get_role, items)))
+        return list(map(_ROLES.__getitem__, map(_get_role, items)))
     except (LookupError, TypeError):
         return list(map(role_of, items))
 

@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from ..regulator.events import Observation, QualityFeedback
-from .raw import RawSpan
-from .values import label, number
+from ...regulator.events import Observation, QualityFeedback
+from ..raw import RawSpan
+from ..values import label, number
 
 EVALUATION: Final = "gen_ai.evaluation.result"
 SCORE: Final = "gen_ai.evaluation.score.value"

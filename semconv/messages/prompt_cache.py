@@ -4,10 +4,10 @@ from collections import OrderedDict
 from operator import attrgetter
 from typing import Any, Final
 
+from ..values import is_list, is_map, parse
 from .conversation import Prompt
-from .messages import roles_of
-from .standard_messages import decode_standard
-from .values import is_list, is_map, parse
+from .message import roles_of
+from .standard import decode_standard
 
 _WORTH_KEEPING: Final = 2048
 """Fewer new characters than this are quicker to decode again than to remember."""

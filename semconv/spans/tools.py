@@ -1,12 +1,12 @@
 """A tool span's fields as its result."""
 
-from ..regulator.events import ToolResult
-from .dialects import Dialect
+from ...regulator.events import ToolResult
+from ..dialects import Dialect
+from ..messages.tool_results import read_result
+from ..raw import RawSpan
+from ..values import content, label
 from .errors import error_message, is_refusal
 from .fields import Fields
-from .raw import RawSpan
-from .results import read_result
-from .values import content, label
 
 
 def read_tool(fields: Fields, dialect: Dialect, span: RawSpan, agent: str) -> ToolResult:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
-from .evaluations import EVALUATION, SCORE
-from .message_events import CHOICE, DETAILS, ROLES, WHOLE
-from .raw import RawLog, RawSpan, derived_ids
-from .values import content, is_map, label, parse
+from ..messages.events import ATTRIBUTE_EVENTS, CHOICE, DETAILS, MESSAGE_EVENTS
+from ..raw import RawLog, RawSpan, derived_ids
+from ..spans.evaluations import EVALUATION, SCORE
+from ..values import content, is_map, label, parse
 
-LOG_EVENTS: Final = frozenset({*WHOLE, *ROLES, CHOICE, EVALUATION})
+LOG_EVENTS: Final = frozenset({*ATTRIBUTE_EVENTS, *MESSAGE_EVENTS, CHOICE, EVALUATION})
 LOG_MARKERS: Final = frozenset({"event.name", "gen_ai.input.messages", "gen_ai.output.messages", SCORE})
 """Older SDKs have no field for an event's name."""
 
@@ -72,7 +72,7 @@ def _as_span(trace_id: str, span_id: str, group: list[RawLog]) -> RawSpan:
         body = parse(record.body) if record.body else None
         fields = {**record.attributes, **body} if is_map(body) else dict(record.attributes)
         name = event_name(record)
-        if name in WHOLE:
+        if name in ATTRIBUTE_EVENTS:
             attributes |= fields
         else:
             attributes |= record.attributes

@@ -13,15 +13,15 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..regulator.events import MAX_TOKENS, Source
-from .dialects import CONVENTIONS, Dialect
-from .dialects.dialect import LABEL_FIELDS, OPERATION, OPERATIONS, VALUE_FIELDS
+from ...regulator.events import MAX_TOKENS, Source
+from ..dialects import CONVENTIONS, Dialect
+from ..dialects.dialect import LABEL_FIELDS, OPERATION, OPERATIONS, VALUE_FIELDS
+from ..identity import Identity, NameKeys
+from ..raw import Attributes, RawSpan
+from ..unread_usage import looks_like_usage
+from ..usage import Counts, count
+from ..values import WITHHELD, dig, first, is_list, label, parse, unquoted
 from .fields import Fields, Kind, Outline
-from .identity import Identity, NameKeys
-from .raw import Attributes, RawSpan
-from .unread import looks_like_usage
-from .usage import Counts, count
-from .values import WITHHELD, dig, first, is_list, label, parse, unquoted
 
 _MAX_ENTRIES: Final = 4096
 _MAX_ENTRY_CHARS: Final = 8192
@@ -32,7 +32,7 @@ _AROUND_HOST: Final = re.compile(r"^(?:\w+://)?(?:[^/]*@)?|[/?#].*")
 """Some libraries give a whole URL, which may hold a credential."""
 
 
-class Plan(Struct, frozen=True):
+class ReadingPlan(Struct, frozen=True):
     """How to read one kind of span."""
 
     dialect: Dialect
@@ -84,9 +84,9 @@ class Planner:
         self._label_keys = frozenset({OPERATION}).union(*map(_label_keys, dialects))
         self._known = identity.all_keys.union(self._label_keys, *map(_other_keys, dialects))
         self._key_sets: dict[tuple[Any, ...], _KeySet] = {}
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: dict[tuple[Any, ...], ReadingPlan] = {}
 
-    def plan(self, span: RawSpan) -> Plan:
+    def plan(self, span: RawSpan) -> ReadingPlan:
         """The plan for this span and those like it."""
         attributes = span.attributes
         few = len(attributes) <= _FEW_KEYS
@@ -110,12 +110,12 @@ class Planner:
             get_labels = itemgetter(*label_keys) if label_keys else _no_labels
         return _remember(self._key_sets, (span.scope, keys), _KeySet(keys, label_keys, get_labels))
 
-    def _make(self, key_set: _KeySet, span: RawSpan) -> Plan:
+    def _make(self, key_set: _KeySet, span: RawSpan) -> ReadingPlan:
         keys, scope = key_set.keys, label(span.scope)
         name_keys = self._identity.name_keys(keys & self._identity.all_keys)
         usage_like = sorted(filter(looks_like_usage, keys))
         if key_set.get_labels is None:
-            return Plan(CONVENTIONS, scope, Fields(), name_keys, unread_keys=usage_like)
+            return ReadingPlan(CONVENTIONS, scope, Fields(), name_keys, unread_keys=usage_like)
         labels = dict.fromkeys(keys, "") | {key: label(span.attributes[key]) for key in key_set.label_keys}
         dialect = self._recognise(span.scope, labels)
         if dialect.quotes_labels:
@@ -130,7 +130,7 @@ class Planner:
             for key in getattr(dialect, field)[::-1]
             if key in keys
         ]
-        return Plan(
+        return ReadingPlan(
             dialect,
             scope,
             fields,

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Final
 
-from .dialects import Dialect
-from .logs import event_name, fingerprint
-from .raw import RawLog, RawSpan, derived_ids
-from .values import label, number
+from ..dialects import Dialect
+from ..raw import RawLog, RawSpan, derived_ids
+from ..values import label, number
+from .of_spans import event_name, fingerprint
 
 _MILLISECOND: Final = 1_000_000
 _LONGEST_MS: Final = 86_400_000

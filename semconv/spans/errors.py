@@ -3,9 +3,9 @@
 import re
 from typing import Any, Final
 
-from .names import REFUSED
-from .raw import RawSpan
-from .values import content, label
+from ..names import REFUSED
+from ..raw import RawSpan
+from ..values import content, label
 
 _NAMED_ERROR: Final = re.compile(r"[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?=[:(]|$)", re.ASCII)
 

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from xxhash import xxh3_64_hexdigest
 
-from .values import content, dig, first, is_list, is_map, parse
+from ..values import content, dig, first, is_list, is_map, parse
 
 _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
 _WRAPPED: Final = re.compile(r'\[?\{ ?"(?:type|text|json|lc|content|blocks|result|_?meta|isError)"')

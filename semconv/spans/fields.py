@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ..regulator.events import SideCall, Usage
-from .usage import Counts, count
-from .values import is_map
+from ...regulator.events import SideCall, Usage
+from ..usage import Counts, count
+from ..values import is_map
 
 Kind = Literal["chat", "embeddings", "agent", "tool", "mcp", "turn", ""]
 """`agent` suits any span that is no call: its usage is charged only if no call beneath it reports any.

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from operator import mul
 
-from ..config.text import DriftRule
-from ..decisions import ScopeDriftWarn
-from ..text.masking import MASK, mask
-from ..text.words import content_words, stems
-from .drift_features import MESSAGE_CHARS, Answer, Conversation, Passage, loosest_part, whole_answer
-from .drift_weights import PART, WHOLE
+from ...config.detectors import DriftRule
+from ...decisions import ScopeDriftWarn
+from ...text.masking import MASK, mask
+from ...text.words import content_words, stems
+from .features import MESSAGE_CHARS, Answer, Passage, TaskContext, loosest_part, whole_answer
+from .weights import PART, WHOLE
 
 _SHOWN_TERMS = 10
 _LONGEST_TERM = 40
@@ -35,7 +35,7 @@ def scope_drift(
     """
     if not rule.enabled or not (said := Answer(answer)).comparable:
         return None, None
-    if not (conversation := Conversation(task, history)).comparable:
+    if not (conversation := TaskContext(task, history)).comparable:
         return None, None
     score, reason, passage = _judge(conversation, said, enough=rule.threshold)
     if score > rule.threshold:
@@ -64,7 +64,7 @@ def scope_drift(
     )
 
 
-def _judge(conversation: Conversation, answer: Answer, enough: float = 1) -> tuple[float, str, Passage]:
+def _judge(conversation: TaskContext, answer: Answer, enough: float = 1) -> tuple[float, str, Passage]:
     """The score, the reason and the passage of whichever model finds more drift, or first finds `enough`."""
     whole = whole_answer(conversation, answer)
     score = _score(whole, WHOLE)

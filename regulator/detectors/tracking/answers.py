@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from ..config import Config
-from ..decisions import GuardrailBlock, LoopWarn, LowConfidenceSpans, ScopeDriftWarn
-from ..events import Token
-from ..updates import Measure, Update
-from .confidence import confidence
-from .decider import Decider, Raised
-from .drift import scope_drift
-from .guardrail import Guardrail
-from .hashes import digest, short
-from .loops.exchanges import Exchange, find_command
-from .origin import Origin
-from .state import DetectorState
-from .text_cache import TextCache
-from .tracking.records import Dialogue, TextReply
+from ...config import Config
+from ...decisions import GuardrailBlock, LoopWarn, LowConfidenceSpans, ScopeDriftWarn
+from ...events import Token
+from ...updates import Measure, Update
+from ..confidence import confidence
+from ..decider import Decider, Raised
+from ..drift.score import scope_drift
+from ..guardrail import Guardrail
+from ..hashes import digest, short
+from ..loops.exchanges import Exchange, find_command
+from ..origin import Origin
+from ..state import DetectorState
+from ..text_cache import TextCache
+from .records import Dialogue, TextReply
 
 _OF_AN_ANSWER = (GuardrailBlock.kind, ScopeDriftWarn.kind, LowConfidenceSpans.kind)
 _SUMMARY_PIECE = 48
