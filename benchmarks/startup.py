@@ -1,5 +1,6 @@
 """The CPU of a process that imports and builds the processor, beside one that only imports the SDK."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -16,5 +17,6 @@ def measure(rounds=9):
 
 def _cpu_seconds(code):
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run([sys.executable, "-c", code], check=True)
+    # An installed package has its bytecode, so the first round may write that of a checkout.
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}, check=True)
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
