@@ -138,6 +138,8 @@ STORE_UP = _declare("gauge", "store.up", "", "1 if the store answered this colle
 STORE_ERRORS = _declare("counter", "store.errors", "{error}", "Store operations that failed.")
 DROPPED = _declare("counter", "dropped", "{item}", "Spans and logs that the processor could not count.")
 INTERNAL_ERRORS = _declare("counter", "internal.errors", "{error}", "Faults in spanbrake that it contained.")
+WEBHOOK_FAILURES = _declare("counter", "webhook.failures", "{attempt}",
+    "Attempts to send a webhook that failed.", "outcome", zeros=("retried", "given_up"))
 CONFIG_RELOADS = _declare("counter", "config.reloads", "{reload}", "Attempts to reload the config.",
     "result", zeros=("ok", "failed"))
 # fmt: on

@@ -71,6 +71,7 @@ class Metrics:
         watch_forks(self)
         self._unsubscribe = regulator.subscribe_to_batches(self._on_updates)
         regulator.on_reconfigure(lambda _: self._aggregate_unless_busy())  # What waits had the old prices.
+        regulator.on_webhook_failure(self._on_webhook_failure)
 
     def publish(self, meter_provider: MeterProvider) -> None:
         """Report through the provider, whenever it collects."""
@@ -195,6 +196,9 @@ class Metrics:
         self._updates += updates
         if len(self._updates) >= BATCH:
             self._aggregate_unless_busy()
+
+    def _on_webhook_failure(self, given_up: bool) -> None:
+        self.count(m.WEBHOOK_FAILURES, outcome="given_up" if given_up else "retried")
 
     def _aggregate_unless_busy(self) -> None:
         if self._lock.acquire(blocking=False):

@@ -71,11 +71,12 @@ ROWS = {
         ),
         lines(
             "Trouble per minute",
-            "Refused requests by reason, and store operations that failed.",
+            "Refused requests by reason, and store operations and webhooks that failed.",
             "short",
             {
                 "refused: {{reason}}": f"60 * {rate(m.REFUSED, by='reason')}",
                 "store errors": f"60 * {rate(m.STORE_ERRORS)}",
+                "webhook failures": f"60 * {rate(m.WEBHOOK_FAILURES)}",
             },
             width=8,
         ),

@@ -174,6 +174,32 @@ tests:
             exp_annotations: {summary: Some traces will never reach the backend. The sidecar's log says why.}
       - {alertname: SpanbrakeTelemetryLost, eval_time: 20m}
 
+  - name: a webhook that goes on failing fires; two minutes of failures do not
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_webhook_failures_total{outcome="retried"}', values: 0 6 7x28 8x4 9x4 10x4 11x4 12x4}
+      - {series: 'spanbrake_webhook_failures_total{outcome="given_up"}', values: 0x55}
+    alert_rule_test:
+      - {alertname: SpanbrakeWebhookFailing, eval_time: 17m}
+      - {alertname: SpanbrakeWebhookGivenUp, eval_time: 50m}
+      - alertname: SpanbrakeWebhookFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A webhook keeps failing, so its decisions wait in the store. The log names it and says why.
+
+  - name: the first message that is given up fires
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_webhook_failures_total{outcome="given_up"}', values: 0x5 1x10}
+    alert_rule_test:
+      - alertname: SpanbrakeWebhookGivenUp
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: Some decisions will never reach a webhook. The log names it and says why.}
+
   - name: a store outage fires; a blip does not
     interval: 1m
     input_series:

@@ -104,6 +104,20 @@ groups:
         annotations:
           summary: 'The queue of {{ $labels.instance }} is {{ $value | humanizePercentage }} full. Once full, senders are refused.'
 
+      # Retries are at most five minutes apart, so this stays true for as long as a receiver fails.
+      - alert: SpanbrakeWebhookFailing
+        expr: sum(increase(spanbrake_webhook_failures_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A webhook keeps failing, so its decisions wait in the store. The log names it and says why.'
+
+      - alert: SpanbrakeWebhookGivenUp
+        expr: sum(increase(spanbrake_webhook_failures_total{outcome="given_up"}[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'Some decisions will never reach a webhook. The log names it and says why.'
+
       # The budget gauges are absent meanwhile, so their alert cannot fire.
       - alert: SpanbrakeStoreDown
         expr: spanbrake_store_up == 0

@@ -107,6 +107,10 @@ class Regulator:
         """Hear of each new config, once it is in force."""
         self._runner.on_reconfigure += (callback,)
 
+    def on_webhook_failure(self, callback: Callable[[bool], None]) -> None:
+        """Hear, on a background thread, of each failed attempt and whether its message was given up."""
+        self._notifier.on_failure += (callback,)
+
     def on_event(
         self,
         session: str,

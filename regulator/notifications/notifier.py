@@ -43,6 +43,8 @@ class Notifier:
         self._keys: Sequence[bytes] = ()
         self._subscribed_at = 0
         self._worker: Worker | None = None
+        self.on_failure: tuple[Callable[[bool], None], ...] = ()
+        """Each hears of every failed attempt, and whether its message was given up."""
 
     def configure(self, webhooks: Sequence[Webhook]) -> None:
         """Raises `ConfigError`, and then keeps the webhooks that it had."""
@@ -118,7 +120,10 @@ class Notifier:
             if (delivery := tx[DELIVERIES][webhook.id]).id == claimed.id:
                 delivery.finish(failure, now)
 
-        if failure and claimed.gives_up(failure, now):
+        given_up = failure is not None and claimed.gives_up(failure, now)
+        for callback in self.on_failure if failure else ():
+            callback(given_up)
+        if failure and given_up:
             _log.error(
                 "%s: gave up a message (%s); decisions in it: %d", name, failure.cause, claimed.decisions
             )

@@ -2,6 +2,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from rig.programs import wait_for
+from rig.receiver import Receiver
 from spanbrake.collector.metrics.recorder import BATCH
 from spanbrake.regulator import Observation, QualityFeedback, Token, ToolResult, TurnComplete, TurnStart
 from spanbrake.semconv import metrics as m
@@ -155,3 +157,16 @@ def test_what_threads_report_at_once_is_all_counted(bench):
         list(pool.map(work, range(4)))
     seen = bench.scrape()
     assert seen.sum("read_total") == seen.sum("gaps_total") == 80 * BATCH
+
+
+def test_failed_webhooks_are_counted_by_whether_they_are_tried_again(bench_with, monkeypatch):
+    monkeypatch.setattr("spanbrake.regulator.notifications.notifier._POLL_SECONDS", 0.01)
+    with Receiver() as receiver:
+        # A message whose body is refused is given up at the fifth attempt.
+        receiver.script += [(400, {})] * 5
+        bench = bench_with(notify=[{"url": receiver.url}])
+        bench.regulator.stop("first")
+        receiver.wait(1)
+        bench.regulator.stop("second")
+        wait_for(lambda: receiver.decisions or bench.wait(1))
+    assert bench.scrape().by("webhook_failures_total", "outcome") == {"retried": 4, "given_up": 1}
