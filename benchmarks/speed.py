@@ -88,13 +88,8 @@ def time_hooks(_):
     for size in (2, 100):
         times = hooks.measure(size * 1000)
         check = times.pop("check")
-        row(
-            f"The slowest hook's latency ÷ an idle `check`, {size} KB results",
-            max(times.values()),
-            check,
-            "ms",
-            1.5,
-        )
+        for event, taken in times.items():
+            row(f"A `{event}` hook's latency ÷ an idle `check`, {size} KB results", taken, check, "ms", 1.5)
 
 
 def time_text(_):
