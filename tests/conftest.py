@@ -1,6 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 from spanbrake.regulator.runtime import log
+
+# Tests start many Python processes, each of which would compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

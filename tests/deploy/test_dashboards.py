@@ -65,6 +65,7 @@ def test_every_panel_is_described_has_a_unit_and_fits_the_grid():
         assert [each["name"] for each in board["templating"]["list"]] == ["datasource", "service", "model"]
 
 
+@pytest.mark.heavy
 def test_dashboards_and_their_panels_options_match_grafanas_types(tmp_path):
     """The compiler must come from a `node_modules` that also holds `@grafana/schema`."""
     compiler = Path(need("tsc"))
@@ -132,6 +133,7 @@ def query_of(title):
     return panel["targets"][0]["expr"]
 
 
+@pytest.mark.heavy
 def test_under_traffic_every_panel_has_data_and_agrees_with_the_ledger(tmp_path):
     need("prometheus")
     config, secret = (DEPLOY / "spanbrake.yaml").read_text(), {"SPANBRAKE_TOKEN": TOKEN}

@@ -29,6 +29,7 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.mark.heavy
 def test_alert_rules_pass_their_tests_and_none_is_untested():
     rules, tests = (DEPLOY / "prometheus" / name for name in ("alerts.yml", "alerts.test.yml"))
     run(need("promtool"), "test", "rules", tests)
@@ -37,6 +38,7 @@ def test_alert_rules_pass_their_tests_and_none_is_untested():
     assert fired == set(re.findall(r"alert: (\w+)", rules.read_text()))
 
 
+@pytest.mark.heavy
 def test_compose_resolves_with_one_token_real_files_and_loopback_ports():
     command = (need("docker-compose"), "-f", DEPLOY / "compose.yaml", "config", "--format", "json")
     compose = json.loads(run(*command, env=os.environ | {"SPANBRAKE_TOKEN": "mine"}))
@@ -72,6 +74,7 @@ def test_every_exporter_of_the_collector_retries_without_end_from_a_queue_on_dis
 
 
 @pytest.mark.parametrize("shape", ["sidecar", "gateway"])
+@pytest.mark.heavy
 def test_two_pods_started_as_the_manifests_say_share_one_cap_and_stay_in_service(shape, tmp_path):
     built = list(yaml.safe_load_all(run(need("kustomize"), "build", DEPLOY / "kubernetes" / shape)))
     maps = {each["metadata"]["name"]: each["data"] for each in built if each["kind"] == "ConfigMap"}
@@ -115,7 +118,7 @@ def test_two_pods_started_as_the_manifests_say_share_one_cap_and_stay_in_service
                 assert httpx.get(url, trust_env=False).status_code == 200
 
 
-@pytest.mark.skipif(not os.environ.get("CI"), reason="installs every dependency afresh; set CI=1 to run it")
+@pytest.mark.heavy
 def test_the_dockerfiles_steps_and_command_work_outside_a_container(tmp_path):
     text = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "").replace("0.0.0.0", "127.0.0.1")
     for path in ("/src", "/opt/spanbrake", "/var/lib/spanbrake"):

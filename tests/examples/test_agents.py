@@ -30,7 +30,9 @@ def node_project(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["openai", "pydantic_ai", "langgraph", "vercel_ai"])
+@pytest.fixture(
+    params=["openai", "pydantic_ai", "langgraph", pytest.param("vercel_ai", marks=pytest.mark.heavy)]
+)
 def run(request, tmp_path):
     """Gives the lines that the example printed, and how many calls reached the model."""
 

@@ -8,6 +8,8 @@ from rig.model import Reply, ScriptedModel
 from rig.programs import need
 from spanbrake.collector.sidecar import Sidecar
 
+pytestmark = pytest.mark.heavy
+
 AGENT = Path(__file__).parents[2] / "examples" / "fetch" / "agent.mjs"
 TOKEN = {"SPANBRAKE_TOKEN": "sender"}
 

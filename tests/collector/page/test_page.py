@@ -19,6 +19,8 @@ from spanbrake.regulator.decisions import BREAK_REASONS, KINDS, LEARNED_LIMIT
 from spanbrake.regulator.events import AGENT
 from spanbrake.regulator.history.causes import FIXES
 
+pytestmark = pytest.mark.heavy
+
 IMAGE = "<img src=x onerror=\"document.title='run'\">"
 SCRIPT = "</script><script>document.title='run'</script><!-- $script #a&b=/"
 TRACE_URL = "https://traces.example.com/t/{trace_id}?span={span_id}"

@@ -170,6 +170,7 @@ def test_csv_quotes_only_the_ids_that_a_spreadsheet_would_run_or_alter(odd_ids):
     assert {row["tenant.id"] for row in rows(odd_ids)} == {*TEXT, *(f"'{name}" for name in NOT_TEXT)}
 
 
+@pytest.mark.heavy
 def test_ids_come_back_from_a_real_spreadsheet_as_they_were(odd_ids, tmp_path):
     (tmp_path / "in.csv").write_text(odd_ids.out, newline="")
     subprocess.run([need("ssconvert"), "in.csv", "out.csv"], cwd=tmp_path, check=True, capture_output=True)

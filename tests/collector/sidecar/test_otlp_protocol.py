@@ -187,6 +187,7 @@ def test_zstd_of_several_frames_is_decompressed(sidecar, backend):
     wait_for(lambda: sent in backend.spans())
 
 
+@pytest.mark.heavy
 def test_jdks_http_client_is_counted_though_it_asks_for_an_upgrade(sidecar, backend, tmp_path):
     calls = [call("java"), call("java", name="x" * 300_000)]
     files = [tmp_path / "small", tmp_path / "large"]

@@ -7,11 +7,14 @@ from contextlib import suppress
 from decimal import Decimal
 
 import httpx
+import pytest
 from rig.backend import Answer
 from rig.batches import PRICES, call, span, traces
 from rig.programs import wait_for
 from rig.sidecar import QUICK_RETRIES, SidecarProcess
 from rig.valkey import Valkey
+
+pytestmark = pytest.mark.heavy
 
 CONFIG = PRICES | {"budgets": [{"name": "all", "per": "user", "usd": 10**6}]}
 LIVES, STEPS = 5, 24

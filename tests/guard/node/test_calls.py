@@ -14,6 +14,8 @@ from rig.guarded import CONFIG, PRICES, capped, usd
 from rig.model import Reply, Tool
 from rig.programs import free_port, wait_for
 
+pytestmark = pytest.mark.heavy
+
 ANSWER = "Grüße aus Köln, 東京から."
 NOTICE = "<spanbrake-notice>"
 TENANTS = {"prices": PRICES, "budgets": [{"name": "plan", "per": "tenant.id", "usd": "0.5"}]}

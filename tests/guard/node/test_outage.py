@@ -8,6 +8,8 @@ from rig.guarded import CONFIG, PRICES, capped, usd
 from rig.model import Reply
 from rig.programs import wait_for
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture(autouse=True)
 def longest_answers(model):

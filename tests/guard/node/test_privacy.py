@@ -9,6 +9,8 @@ from rig.model import Reply
 from rig.programs import wait_for
 from spanbrake.regulator import Regulator
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize("at_first", ["up", "down"])
 def test_no_key_header_query_file_or_other_request_reaches_the_sidecar(node, at_first):
