@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 
 from spanbrake.regulator import Regulator
-from spanbrake.regulator.events import AGENT, SERVICE, USER
+from spanbrake.regulator.events import AGENT, MODEL, PROVIDER, SERVICE, USER
 from spanbrake.regulator.history.recording import append
-from spanbrake.regulator.history.records import QUARTER, QUARTERS_A_DAY, Counters, Spend
-from spanbrake.regulator.history.series import MODEL, PROVIDER, series_key
+from spanbrake.regulator.history.records import QUARTER, QUARTERS_A_DAY, Counters, SpendBucket
+from spanbrake.regulator.history.series import series_key
 from spanbrake.regulator.stores import open_store
 
 FIRST_DAY = int(datetime(2025, 8, 1, tzinfo=UTC).timestamp()) // 86400
@@ -39,7 +39,7 @@ def series(user):
 
 
 def write_day(day, keys, chance, tx):
-    quarters, tx.now = defaultdict(Spend), (day + 1) * QUARTERS_A_DAY * QUARTER
+    quarters, tx.now = defaultdict(SpendBucket), (day + 1) * QUARTERS_A_DAY * QUARTER
     for key in keys:
         tokens = chance.randrange(10_000, 200_000)
         used = Counters(tokens * 10**6, 12, tokens, tokens // 2, 0, tokens // 20)

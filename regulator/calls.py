@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
 from .admission import Admission, CallRequest, UnknownReservationError
-from .budgets.planning import Plan
+from .budgets.planning import CallPlan
 from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
 from .budgets.rule import UNATTRIBUTED
 from .decisions import (
@@ -28,7 +28,7 @@ from .policy import Policy
 from .sessions.session import Session
 from .sessions.stopped import set_break
 
-PlannedCall = tuple[Session, Reservation, Plan]
+PlannedCall = tuple[Session, Reservation, CallPlan]
 
 EVENT_BYTES: Final = 4000
 """What a call with no span is taken to hold of text."""
@@ -232,7 +232,7 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     }
     names = earlier | ({USER: session.user} if session.user else {}) | names
     service, now = request.service or session.service, pipeline.now
-    plan = Plan(
+    plan = CallPlan(
         pipeline.tx, pipeline.budgets, policy.prices, request, {SESSION: session.id} | names, service, now
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)

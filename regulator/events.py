@@ -16,6 +16,8 @@ MAX_USD: Final = 10**9
 SESSION: Final = "session"
 USER: Final = "user"
 SERVICE: Final = "service"
+MODEL: Final = "model"
+PROVIDER: Final = "provider"
 AGENT: Final = "gen_ai.agent.name"
 DEFAULT_MODEL: Final = "spanbrake.default_model"
 """Among a span's names, the model of the calls beneath it that name none."""

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from .budgets.decisions import alert, exceeded, halted
-from .budgets.rule import MODEL, Rule
+from .budgets.decisions import exceeded, halted, highest_alert
+from .budgets.rule import Rule
 from .decisions import AnyDecision, BudgetAlert, DegradeModel, LoopWarn, ProceduralWarning, strictest
 from .detectors import Origin
 from .detectors.failing_model import is_outage
 from .detectors.hashes import short
-from .events import SERVICE, SESSION, USER, ToolCall, ToolResult, TurnStart
+from .events import MODEL, SERVICE, SESSION, USER, ToolCall, ToolResult, TurnStart
 from .pipeline import Pipeline
 from .sessions.session import Session
 
@@ -50,7 +50,7 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
     )  # fmt: skip
     pipeline.observe(session, origin, (report.event,))
     if report.counts_failure and isinstance(result := report.event, ToolResult) and result.failed:
-        # As for a result that a prompt quotes, the source that saw more errors is believed.
+        # Hooks and telemetry may report the same failure, so the higher of their counts is used.
         session.detectors.count_quotes(result.name, 0, 1)
         pipeline.sessions.recount_tools(session, [result.name], pipeline.updates)
 
@@ -65,7 +65,7 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
     if any(decision.stops for decision in found):
         return HookVerdict(strictest(found))
     # Not every agent can add context before a tool runs, so advice waits for the result.
-    return HookVerdict(None, () if isinstance(report.event, ToolCall) else _untold(session, found))
+    return HookVerdict(None, () if isinstance(report.event, ToolCall) else _new_advice(session, found))
 
 
 def _model(session: Session, report: HookReport) -> str:
@@ -84,8 +84,7 @@ def _budget_decisions(
     pipeline.budgets.prefetch(keys)
     for rule, key, now in keys:
         balance = pipeline.budgets.balance(rule, key, now)
-        spent, terms = balance.account.spent, balance.terms
-        if spent >= terms.limit:
+        if balance.account.spent >= balance.terms.limit:
             degrades = rule.budget.on_exceed == "degrade_model"
             decision = exceeded(balance, names[MODEL]) if degrades else halted(balance)
             decision = pipeline.placed(decision, session, "", "", now)
@@ -93,8 +92,8 @@ def _budget_decisions(
             if session.budgets.announce(balance, decision.kind):
                 pipeline.announce(session, decision)
             yield decision
-        elif spent and (passed := [name for name, at in terms.alerts if spent >= at]):
-            yield alert(balance, passed[-1])
+        else:
+            yield from highest_alert(balance)
 
 
 def _keys(rule: Rule, session: Session, names: Mapping[str, str]) -> list[str]:
@@ -104,7 +103,8 @@ def _keys(rule: Rule, session: Session, names: Mapping[str, str]) -> list[str]:
     return [] if rule.needs_model and not names[MODEL] else list(session.budgets.keys.get(rule.name, ()))
 
 
-def _untold(session: Session, found: list[AnyDecision]) -> tuple[AnyDecision, ...]:
+def _new_advice(session: Session, found: list[AnyDecision]) -> tuple[AnyDecision, ...]:
+    """The warnings whose topic the agent has not been told of yet."""
     if not (found and (hooks := session.detectors.hooks)):
         return ()
     turn = hooks.hooked[0]

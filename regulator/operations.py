@@ -20,7 +20,7 @@ from .stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 
 Amount = Decimal | int | float | str
 
-_MOST: Final = {"usd": 10**9, "tokens": 10**15, "calls": 10**15}
+_MAX_AMOUNT: Final = {"usd": 10**9, "tokens": 10**15, "calls": 10**15}
 _AUDIT_SECONDS = 400 * 86400
 _BY_TIME = "audit"
 
@@ -63,6 +63,7 @@ CREDITS = Table("cr", AuditEntry, lambda _: AuditEntry(), _place_credit, capacit
 
 
 def audit_trail(tx: Transaction, offset: int, limit: int) -> list[AuditEntry]:
+    """A page of the operators' changes, the latest first."""
     return [entry for _, entry in tx.top(AUDIT, _BY_TIME, offset, limit)]
 
 
@@ -73,22 +74,24 @@ class Operator:
         self._pipeline, self._by = pipeline, bounded(by)
 
     def set_limit(self, budget: str, key: str, amount: Amount | None) -> bool:
+        """Give a key a cap of its own, or with None the config's again."""
         balance = self._balance(budget, key)
-        limit = None if amount is None else _whole(balance.rule, amount, "limit")
+        limit = None if amount is None else _read_amount(balance.rule, amount, "limit")
         if limit == balance.grant.limit:
             return False
         balance.grant.limit = limit
-        self._granted(balance)
+        self._apply_grant(balance)
         shown = "" if limit is None else f"{balance.rule.shown(limit):f}"
         self._record("limit", budget=budget, key=balance.key, amount=shown)
         return True
 
     def credit(self, budget: str, key: str, amount: Amount, id: str) -> bool:
+        """Let a key spend `amount` over its cap. The same `id` credits once."""
         balance = self._balance(budget, key)
         rule, credits = balance.rule, self._pipeline.tx[CREDITS]
         if rule.rolling or rule.per == "request":
             raise ValueError(f'budget "{budget}" caps bursts or requests, and takes no credit; set a limit')
-        if not (credit := _whole(rule, amount, "amount")):
+        if not (credit := _read_amount(rule, amount, "amount")):
             raise ValueError("amount must be more than 0")
         if not id:
             raise ValueError("id must not be empty; it is what makes a repeated credit count once")
@@ -98,11 +101,12 @@ class Operator:
                 raise ValueError(f'id "{old.id}" has credited {old.amount} to "{old.key}"; give a new id')
             return False
         balance.grant.credit += credit
-        self._granted(balance)
+        self._apply_grant(balance)
         credits[name] = self._record("credit", budget=budget, key=balance.key, amount=shown, id=bounded(id))
         return True
 
     def reset_budget(self, budget: str, key: str) -> bool:
+        """Start a key from zero in the present window."""
         pipeline = self._pipeline
         rules = [rule for rule in pipeline.policy.rules if rule.name == budget]
         if changed := any(pipeline.budgets.reset(rule, bounded(key), pipeline.now) for rule in rules):
@@ -110,6 +114,7 @@ class Operator:
         return changed
 
     def stop(self, id: str) -> bool:
+        """Halt a session until it is lifted."""
         if not id:
             raise ValueError("session must not be empty")
         pipeline, session = self._pipeline, self._pipeline.sessions.records[bounded(id)]
@@ -125,11 +130,13 @@ class Operator:
         return True
 
     def lift(self, id: str) -> bool:
+        """End an operator's stop or a detector's break."""
         if changed := self._lift(bounded(id)):
             self._record("lift", session=bounded(id))
         return changed
 
     def reset_session(self, id: str) -> bool:
+        """Lift a session's breaks, and start its own budgets from zero."""
         pipeline, session = self._pipeline, self._pipeline.sessions.records[bounded(id)]
         if not session.exists:
             return False
@@ -153,6 +160,7 @@ class Operator:
         return lifted
 
     def _balance(self, budget: str, key: str) -> Balance:
+        """Raises `ValueError` if there is no such budget, or the key has the wrong form."""
         pipeline = self._pipeline
         rules = {rule.name: rule for rule in pipeline.policy.rules}
         if (rule := rules.get(budget)) is None:
@@ -163,7 +171,7 @@ class Operator:
             raise ValueError(f"key must be a value of {rule.per}")
         return pipeline.budgets.balance(rule, rule.own_key(key if compound else bounded(key)), pipeline.now)
 
-    def _granted(self, before: Balance) -> None:
+    def _apply_grant(self, before: Balance) -> None:
         """Bring the key's use of credit, its alerts and its place among the fullest up to date."""
         before.grant.updated = before.time
         balance = self._pipeline.budgets.balance(before.rule, before.key, before.time)
@@ -177,9 +185,9 @@ class Operator:
         return entry
 
 
-def _whole(rule: Rule, amount: Amount, name: str) -> int:
+def _read_amount(rule: Rule, amount: Amount, name: str) -> int:
     """An operator's amount as picodollars, tokens or calls."""
-    most = _MOST[rule.unit]
+    most = _MAX_AMOUNT[rule.unit]
     try:
         number = Decimal(str(amount).strip())
     except InvalidOperation:

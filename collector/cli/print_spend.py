@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ...regulator import Finding, SpendReport
 from ...regulator.history.periods import CALENDAR
-from ...regulator.history.report import Change, Row
+from ...regulator.history.report import Row, SpendChange
 from .formatting import counted, dollars, plus_if_incomplete, unknown_cost
 from .tables import cell, console, indented, table
 from .terminal import plain
@@ -94,7 +94,7 @@ def _rows(out: Console, report: SpendReport, top: int) -> Table:
     return shown
 
 
-def _print_change(out: Console, change: Change, top: int) -> None:
+def _print_change(out: Console, change: SpendChange, top: int) -> None:
     amount, before = Decimal(change["change_usd"]), Decimal(change["totals"]["cost_usd"])
     headline = _signed(amount) + (f" ({amount / before:+,.0%})" if before else "")
     against = f"against {_rounded(before)} {_period(change['since'], change['until'])}"

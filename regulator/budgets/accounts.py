@@ -10,7 +10,7 @@ from ..events import SECOND
 from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 
 _DAY = 86400
-_KEPT_AFTER_WINDOW = 2 * _DAY
+KEPT_AFTER_WINDOW = 2 * _DAY
 _KEPT_FOR_SESSION = 400 * _DAY
 _SLOTS = 60
 _BURN_MEMORY = 900 * SECOND
@@ -35,6 +35,11 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
         """For how many nanoseconds a rolling window's spend is counted together."""
         return self.rolling * SECOND // _SLOTS
 
+    def slot_end(self, time: int) -> int:
+        """When the slot that holds `time` ends."""
+        slot = self.slot
+        return (time // slot + 1) * slot
+
     def level(self, spent: int) -> int:
         """How many of the alerts and the cap some spend has passed."""
         return (spent > self.limit) + sum(spent >= at for _, at in self.alerts)
@@ -50,18 +55,22 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Account(Struct, omit_defaults=True, gc=False):
-    """Amounts are picodollars, tokens or calls."""
+    """One key's spend and reservations. Amounts are picodollars, tokens or calls, and times nanoseconds."""
 
     terms: Terms | None = None
     spent: int = 0
     estimated: int = 0
+    """The part of `spent` that stands in for unpriced and unmetered calls."""
     requests: int = 0
     last: int = 0
+    """The amount of the latest call."""
     first_at: int = 0
     last_at: int = 0
+    """With `first_at`, the times of the earliest and the latest call."""
     recent: int = 0
-    """Spend up to `last_at`, each amount fading with its age."""
+    """Spend up to `last_at`, with exponential decay. The burn rate is worked out from it."""
     holds: dict[str, Hold] = {}
+    """By the reservation's name."""
     alerted: list[str] = []
     resets: int = 0
     reset_at: int = 0
@@ -78,11 +87,10 @@ class Account(Struct, omit_defaults=True, gc=False):
         """Add a call that started at `time`, or with `sign` -1 take it back."""
         change, age = sign * amount, self.last_at - time
         if self.terms and self.terms.rolling:
-            end = (time // self.terms.slot + 1) * self.terms.slot
-            before = self.slots.get(end)
-            if before is None and sign < 0:
+            end = self.terms.slot_end(time)
+            if sign < 0 and end not in self.slots:
                 return  # The call has left the window already.
-            spent, guessed, requests = before or (0, 0, 0)
+            spent, guessed, requests = self.slots.get(end, (0, 0, 0))
             self.slots[end] = (spent + change, guessed + sign * estimated, requests + sign)
         self.spent = max(0, self.spent + change)
         self.requests = max(0, self.requests + sign)
@@ -129,6 +137,7 @@ class Account(Struct, omit_defaults=True, gc=False):
         return None
 
     def reserved(self, now: int) -> int:
+        """What the reservations that have not lapsed hold."""
         return sum(hold.amount for hold in self.holds.values() if hold.lapses > now)
 
     def burn_rate(self, now: int) -> float:
@@ -138,6 +147,7 @@ class Account(Struct, omit_defaults=True, gc=False):
 
 
 def _fade(age: int) -> float:
+    """The weight in the burn rate of spend that is this old."""
     return math.exp(-age / _BURN_MEMORY) if age > 0 else 1.0
 
 
@@ -181,13 +191,15 @@ def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
     return merged
 
 
-def _table(prefix: str, forever: int | None, capacity: int | None, warning: str = "") -> Table[Account]:
+def _table(
+    prefix: str, ttl_without_window: int | None, capacity: int | None, warning: str = ""
+) -> Table[Account]:
     def place(account: Account, lifetimes: Lifetimes) -> Placement:
         if (terms := account.terms) is None:
             return NOT_STORED
         if not (account.requests or account.holds or account.resets):
             return 0, terms.ranking, 0
-        ttl = max(0, terms.ends - lifetimes.now) + _KEPT_AFTER_WINDOW if terms.ends else forever
+        ttl = max(0, terms.ends - lifetimes.now) + KEPT_AFTER_WINDOW if terms.ends else ttl_without_window
         if terms.rolling:
             ttl = (
                 terms.rolling * (_SLOTS + 2) // _SLOTS + 1 + (lifetimes.reservations if account.holds else 0)
@@ -206,4 +218,4 @@ SESSION_ACCOUNTS = _table(
     48 * MIB,
     "The memory store is full, so it forgets what its oldest sessions spent. Use SQLite to keep that.",
 )
-"""Those of budgets that are kept per session, of which there is no end."""
+"""The accounts of per-session budgets. They have a table of their own, as they grow without limit."""

@@ -9,6 +9,8 @@ from .rule import Rule
 
 
 class Balance(Struct, gc=False):
+    """A key's live account and grant, with the cap that follows from them at `time`."""
+
     rule: Rule
     key: str
     terms: Terms
@@ -43,5 +45,6 @@ class Balance(Struct, gc=False):
         return account.frees(terms, excess) or self.time + terms.rolling * SECOND + terms.slot
 
     def use_credit(self) -> None:
+        """Pay from the key's credit for what the account has spent over its cap."""
         if self.grant.credit:
             self.grant.use(self.terms.ends, self.account.spent - self.own_limit)

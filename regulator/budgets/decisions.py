@@ -1,4 +1,4 @@
-"""A budget's state, put as a decision."""
+"""Wording a budget's alerts and breaks, with their evidence."""
 
 import math
 
@@ -61,14 +61,22 @@ def halted(
 
 
 def alert(balance: Balance, name: str) -> AnyDecision:
+    """The decision for one of the alerts in a key's terms."""
     if name.startswith("over"):
         return exceeded(balance)
     facts = _evidence(balance) | {"threshold": float(name)}
     return BudgetAlert("threshold_passed", f"{_state(balance)}, which passes {float(name):.0%}.", facts)
 
 
+def highest_alert(balance: Balance) -> list[AnyDecision]:
+    """The alert for the highest threshold that the spend has passed, if there is one."""
+    spent = balance.account.spent
+    passed = [name for name, at in balance.terms.alerts if spent and spent >= at]
+    return [alert(balance, name) for name in passed[-1:]]
+
+
 def figure(rule: Rule, amount: int) -> str | int:
-    """Dollars stay exact as text."""
+    """An amount as evidence shows it. Dollars are text, so that they stay exact."""
     return f"{rule.shown(amount):f}" if rule.unit == "usd" else amount
 
 
@@ -88,6 +96,7 @@ def _evidence(balance: Balance, needed: int = 0) -> Evidence:
 
 
 def _state(balance: Balance) -> str:
+    """The sentence that starts each suggestion."""
     rule = balance.rule
     used, limit = (
         _text(rule, figure(rule, amount)) for amount in (balance.account.spent, balance.terms.limit)

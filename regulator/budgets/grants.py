@@ -11,7 +11,7 @@ _WINDOWS_KEPT = 3
 
 
 class Grant(Struct, omit_defaults=True, gc=False):
-    """Amounts are picodollars, tokens or calls."""
+    """One key's own limit and credit. Amounts are picodollars, tokens or calls."""
 
     limit: int | None = None
     """Takes the place of the config's cap."""

@@ -61,12 +61,14 @@ class LearnedLimits:
         provisional.run = RunSize(old.usd, old.tokens, old.calls)
 
     def _end(self, run: RunSize, outcome: Outcome) -> None:
+        """Note why a run ended, in its agent's sample too."""
         if run.started and not run.outcome:
             run.outcome = outcome
             if run.key and (entry := (runs := self._samples[run.agent].runs).get(run.key)):
                 runs[run.key] = replace(entry, outcome=outcome)
 
     def _review(self, charge: CostUpdate, run: RunSize) -> BudgetAlert | None:
+        """Update the run's entry in the sample, compare it with the others, and set its next review."""
         run.review_at = bounds = (run.usd * 5 // 4, run.tokens * 5 // 4, run.calls * 5 // 4)
         if not run.started:
             # The agent stays as first seen, so that a run is compared with runs that looked alike then.
@@ -94,6 +96,7 @@ class LearnedLimits:
         return alert
 
     def _alert(self, run: RunSize) -> BudgetAlert | None:
+        """The alert, if the run is far larger than its agent's earlier runs."""
         settings, sample = self._settings, self._samples[run.agent]
         if "calls" not in run.limits and sample.limits_from <= run.started:
             run.limits |= sample.limits

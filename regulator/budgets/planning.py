@@ -39,16 +39,21 @@ class Claim(NamedTuple):
 
     @property
     def fits(self) -> bool:
+        """Whether the account has room. One that is at its cap has none, even for a free call."""
         limit = self.balance.terms.limit
         return self.used + self.amount <= limit and self.used < max(1, limit)
 
     @property
     def rule(self) -> Rule:
+        """The account's budget."""
         return self.balance.rule
 
 
-class Plan:
-    """`names` has the call's session, user and attributes."""
+class CallPlan:
+    """Works out the `model`, `usage` and `decisions` for one call. Only `hold` changes any account.
+
+    `names` has the call's session, user and attributes.
+    """
 
     def __init__(
         self,
@@ -82,6 +87,7 @@ class Plan:
 
     @property
     def decisions(self) -> list[AnyDecision]:
+        """One for each budget that the call, as it was asked for, does not fit."""
         return [decision for _, decision in self._found]
 
     def announce(self, state: SessionBudgets) -> list[AnyDecision]:
@@ -102,7 +108,7 @@ class Plan:
 
     @property
     def accounts(self) -> list[tuple[bool, str]]:
-        """Those that the call needs money of, as a `Reservation` lists them."""
+        """The accounts that the call holds money in, as a `Reservation` lists them."""
         return [
             (SESSION in claim.rule.parts, claim.balance.terms.ranking + claim.balance.key)
             for claim in self.claims
@@ -142,6 +148,7 @@ class Plan:
         return pico
 
     def _worst_case(self, model: str, usage: Usage) -> int:
+        """The most that the call can cost, which may be with its whole prompt written to the cache."""
         call, seconds = self._call(model), self._request.cache_seconds
         plain = self._prices.worst_case(call, usage, self._now)
         if not seconds:
@@ -151,7 +158,7 @@ class Plan:
         return max(plain, self._prices.worst_case(call, written, self._now))
 
     def _is_cheap(self, rule: Rule) -> bool:
-        """Whether a budget that degrades lets this model by: it is, or costs no more than, a last resort."""
+        """Whether a budget that degrades allows this model: one that it degrades to, or one no dearer."""
         if not rule.budget.degrade_to:
             return False
         resorts = (rule.cheaper(model) or model for model in rule.budget.degrade_to)
@@ -160,6 +167,7 @@ class Plan:
         )
 
     def _degrade(self) -> None:
+        """Step down to cheaper models while a budget that degrades has no room."""
         tried = {self.model}
         while True:
             steps = ((claim, claim.rule.cheaper(self.model)) for claim in self._over("degrade_model"))
@@ -200,6 +208,7 @@ class Plan:
                 self._found.append((claim, exceeded(claim.balance, self.model, **sizes)))
 
     def _over(self, action: str) -> Iterator[Claim]:
+        """The claims that do not fit, of the budgets whose `on_exceed` is `action`."""
         for claim in self.claims:
             if claim.rule.enforces and claim.rule.budget.on_exceed == action and not claim.fits:
                 yield claim

@@ -25,6 +25,7 @@ class Reservation(Struct, array_like=True, gc=False):
 
 
 def held_accounts(reservation: Reservation) -> list[tuple[Table[Account], str]]:
+    """The table and key of each account that holds money for a reservation."""
     return [(SESSION_ACCOUNTS if own else ACCOUNTS, key) for own, key in reservation.accounts]
 
 

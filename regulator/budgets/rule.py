@@ -8,14 +8,12 @@ from typing import Final
 
 from ..config import Budget, ConfigError
 from ..config.budgets import Unit, join_key, split_key
-from ..events import SECOND, SERVICE, SESSION
+from ..events import MODEL, PROVIDER, SECOND, SERVICE, SESSION
 from ..money import to_pico, to_usd
 from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Terms
 from .windows import window_at
 
 UNATTRIBUTED: Final = "unattributed"
-MODEL: Final = "model"
-PROVIDER: Final = "provider"
 
 _ALWAYS = (0, 2**63)
 _MAX_TERMS = 1000
@@ -29,7 +27,7 @@ def call_names(
 
 
 class Rule:
-    """`canonical` gives the one name under which budgets know a model."""
+    """A budget with its caps as integers. `canonical` gives the one name under which budgets know a model."""
 
     def __init__(self, budget: Budget, canonical: Callable[[str], str]) -> None:
         self.budget, self._canonical = budget, canonical
@@ -112,6 +110,7 @@ class Rule:
         return None
 
     def shown(self, amount: int) -> Decimal:
+        """Picodollars, tokens or calls as an amount in the budget's unit. The reverse of `whole`."""
         return to_usd(amount) if self.unit == "usd" else Decimal(amount)
 
     def whole(self, cap: Decimal) -> int:
@@ -134,6 +133,7 @@ class Rule:
         return join_key(self._canonical(value) if part == MODEL else value for part, value in pairs)
 
     def _alerts(self, limit: int) -> tuple[tuple[str, int], ...]:
+        """A budget that enforces nothing reports its cap as one more alert."""
         alerts = [
             (str(float(share)), math.ceil(share * limit)) for share in sorted(set(self.budget.alert_at))
         ]
@@ -143,6 +143,7 @@ class Rule:
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], object]:
+    """Tests a value against patterns in which `*` is the only wildcard."""
     return re.compile(
         "|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns), re.S
     ).fullmatch

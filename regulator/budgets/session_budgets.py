@@ -43,6 +43,8 @@ class RunSize(Struct, array_like=True, gc=False):
 
 
 class SessionBudgets(Struct, array_like=True, gc=False):
+    """Which accounts a session has used, and what it has been told of them."""
+
     keys: dict[str, dict[str, int]] = {}
     """For each budget, the keys that the session's latest calls went to, and how many."""
     refused: dict[str, RefusedRequest] = {}
@@ -52,6 +54,7 @@ class SessionBudgets(Struct, array_like=True, gc=False):
     run: RunSize = field(default_factory=RunSize)
 
     def count(self, rule: Rule, key: str, calls: int) -> None:
+        """Note that calls went to a key, or were withdrawn from it. With 0 calls, the key is only listed."""
         keys = self.keys.get(rule.name) or self.keys.setdefault(rule.name, {})
         count = keys.pop(key, 0) + calls
         if count > 0 or calls == 0:
@@ -60,7 +63,7 @@ class SessionBudgets(Struct, array_like=True, gc=False):
             del keys[next(iter(keys))]
 
     def announce(self, balance: Balance, what: str) -> bool:
-        """Note that the session is told this of this cap in this window. False if it was told before."""
+        """Note that the session gets this alert or break for this cap and window. False if it had it."""
         # A session's own key is left out, so that the note still holds when a provisional one gets its name.
         terms, key = balance.terms, "" if balance.rule.per == SESSION else balance.key
         period = f"{balance.time // (terms.rolling * SECOND)}:" if terms.rolling else ""

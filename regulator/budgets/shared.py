@@ -25,7 +25,7 @@ _DIFFERS = "Another process's config has other settings for the budget %s. They 
 _LACKS = "Another process on this store has the budget %s. This one's config lacks it, so it is off here."
 
 
-class Scope(NamedTuple):
+class ApplicationScope(NamedTuple):
     """Whose spend an application's budgets take over, on a store that other applications may use too."""
 
     services: Set[str]
@@ -33,10 +33,13 @@ class Scope(NamedTuple):
     """When it first had a budget. From then on, the spend of any other service was another application's."""
 
     def covers(self, service: str, until: int) -> bool:
+        """Whether a service's spend from before `until` is this application's."""
         return service in self.services or until <= self.since or len(self.services) > MAX_SERVICES
 
 
 class SharedBudgets(Struct, gc=False):
+    """The one record in which all processes on a store publish their budgets."""
+
     settings: dict[str, str] = {}
     """Each budget's settings as JSON, by its name."""
     confirmed: dict[str, int] = {}
@@ -50,6 +53,7 @@ class SharedBudgets(Struct, gc=False):
     """When each new budget took over its window's spend, and when it will do so again."""
 
     def in_use(self, now: int) -> list[str]:
+        """The budgets that some process is counting."""
         running = [name for name, time in self.confirmed.items() if time > now - _IN_USE]
         return list(dict.fromkeys([*self.latest, *running]))
 
@@ -62,7 +66,10 @@ SHARED = Table("b", SharedBudgets, lambda _: SharedBudgets(), _place, capacity=N
 
 
 class BudgetSharing:
-    """One process's side of it. `own` is None for a process that has no config and follows the others."""
+    """Decides when one process publishes its budgets, and which settings it goes by.
+
+    `own` is None for a process that has no config and follows the others.
+    """
 
     def __init__(self, own: Sequence[Budget] | None, *, publishes: bool) -> None:
         self._follows_all = own is None
@@ -70,11 +77,15 @@ class BudgetSharing:
         self._publishes = self.unpublished = publishes and own is not None
         self._in_force, self._last_read = self._own, SharedBudgets()
 
-    def scope(self, shared: SharedBudgets) -> Scope | None:
-        """None until one of this process's budgets has counted a call."""
+    def scope(self, shared: SharedBudgets) -> ApplicationScope | None:
+        """This application's services. None until one of its budgets has counted a call."""
         names = [name for name in self._own if shared.services.get(name)]
         services = {service for name in names for service in shared.services[name]}
-        return Scope(services, min(shared.first_published.get(name, 0) for name in names)) if names else None
+        return (
+            ApplicationScope(services, min(shared.first_published.get(name, 0) for name in names))
+            if names
+            else None
+        )
 
     def known(self, shared: SharedBudgets) -> list[Budget]:
         """The budgets that the store has had, except other applications' and those of a later release."""
@@ -86,6 +97,7 @@ class BudgetSharing:
         return budgets
 
     def must_write(self, shared: SharedBudgets, services: Set[str], now: int) -> bool:
+        """Take the record as it was just read, and say whether `write` is due."""
         own = self._own
         same = shared.latest == [*own] and own.items() <= shared.settings.items()
         self.unpublished = self.unpublished and not same
@@ -116,8 +128,8 @@ class BudgetSharing:
         """The budgets that should take over again, by what was last read."""
         return self._due(self._last_read, now) if self._publishes else []
 
-    def catch_up(self, tx: Transaction, now: int) -> Scope | None:
-        """Take the turn, and put off the next by the budget's age. None if another process has taken it."""
+    def catch_up(self, tx: Transaction, now: int) -> ApplicationScope | None:
+        """Claim the catch-ups that are due, and schedule the next. None if another process was first."""
         shared = tx[SHARED][""]
         for name in (due := self._due(shared, now)):
             started, _ = shared.catching_up.pop(name)

@@ -10,7 +10,7 @@ from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .accounts import Account
 from .balance import Balance
-from .decisions import alert, exceeded, halted
+from .decisions import alert, exceeded, halted, highest_alert
 from .grants import GRANTS
 from .rule import Rule, call_names
 from .session_budgets import SessionBudgets
@@ -97,9 +97,9 @@ class Budgets:
     def active(
         self, state: SessionBudgets, known: Mapping[str, str], now: int, lately: float
     ) -> Iterator[AnyDecision]:
-        """Worked out afresh each time, so that a break ends when the window turns or the cap is raised.
+        """The decisions that stand for a session. A refusal from before `lately` lapses unless at the cap.
 
-        A refusal from before `lately` has lapsed, unless the cap is still reached.
+        They are worked out afresh each time, so that a break ends when the window turns or the cap is raised.
         """
         rules = [rule for rule in self.rules if not rule.budget.shadow]
         keys = [(rule, key, now) for rule in rules for key in self.keys_of(rule, state, known)]
@@ -115,8 +115,8 @@ class Budgets:
                 yield halted(balance, refused.amount) if refused.stopped else exceeded(balance, refused.model)
             elif spent > terms.limit:
                 yield exceeded(balance)
-            elif spent and (passed := [name for name, at in terms.alerts if spent >= at]):
-                yield alert(balance, passed[-1])
+            else:
+                yield from highest_alert(balance)
 
     def reset(self, rule: Rule, key: str, now: int) -> bool:
         """Start a key from zero in the present window. False if it had spent nothing."""
@@ -148,6 +148,7 @@ def _is_not_counted(account: Account, charge: CostUpdate) -> bool:
 
 
 def _newly_passed(balance: Balance, charge: CostUpdate, state: SessionBudgets) -> list[AnyDecision]:
+    """The decisions for the thresholds and the cap that a session has not been told it has passed."""
     rule, terms, account = balance.rule, balance.terms, balance.account
     raised = [name for name, at in terms.alerts if account.spent >= at and name not in account.alerted]
     account.alerted += raised

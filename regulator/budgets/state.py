@@ -12,7 +12,7 @@ from .balance import Balance
 from .rule import Rule
 from .spending import Budgets
 
-_STANDSTILL = 10 * 365 * 86400
+_LONGEST_FORECAST = 10 * 365 * 86400
 
 
 class BudgetState(Struct, frozen=True):
@@ -80,7 +80,7 @@ def _state(balance: Balance) -> BudgetState:
         last_request=rule.shown(account.last),
         requests=account.requests,
         resets_at=balance.resets_at(),
-        seconds_left=remaining / rate if remaining < rate * _STANDSTILL else None if remaining else 0.0,
+        seconds_left=remaining / rate if remaining < rate * _LONGEST_FORECAST else None if remaining else 0.0,
         shadow=rule.budget.shadow,
         credit=rule.shown(limit - balance.own_limit),
         limit_is_set=balance.grant.limit is not None,

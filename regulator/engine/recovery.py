@@ -8,7 +8,7 @@ import msgspec
 from ..config import ConfigError, load_config
 from ..policy import Policy
 from ..runtime import log_once
-from ..stores.buffered import replay
+from ..stores.jobs import replay
 from ..stores.journal import NewerJournalError, abandoned_journals
 from .ingestion import Ingestion
 from .runner import Runner

@@ -14,28 +14,18 @@ from typing import NamedTuple
 from ..budgets.accounts import Account
 from ..budgets.grants import BY_UPDATE, GRANTS
 from ..budgets.rule import Rule, call_names
-from ..budgets.shared import Scope
+from ..budgets.shared import ApplicationScope
 from ..budgets.spending import Budgets
 from ..budgets.windows import window_at
 from ..config import Budget
-from ..events import SECOND, SERVICE, SESSION, USER
+from ..events import MODEL, PROVIDER, SECOND, SERVICE, SESSION, USER
 from ..history.reading import HistoryReader
 from ..history.records import QUARTER, Counters
-from ..history.series import (
-    APPROXIMATE,
-    FORGOTTEN,
-    MODEL,
-    OTHER,
-    OVERFLOWED,
-    PROVIDER,
-    UNDECIDED,
-    series_names,
-)
+from ..history.series import APPROXIMATE, FORGOTTEN, OTHER, OVERFLOWED, UNDECIDED, series_names
 from ..policy import Policy
 from ..stores import Store, Transaction
 from ..stores.table import DamagedRecordError
 
-_ALL = 2**31 - 1
 _KEYS_AT_ONCE = 1000
 _ALWAYS = 1
 """The `since` of an account that holds calls from before it was made."""
@@ -48,7 +38,9 @@ class _Adjustment(NamedTuple):
 
     key: str
     seen: Account
+    """The account as it was when the history was read."""
     target: Account
+    """What it should have been at that moment."""
 
 
 def take_over(
@@ -57,20 +49,17 @@ def take_over(
     known: Sequence[Budget],
     in_use: Iterable[str],
     now: int,
-    scope: Scope | None = None,
+    scope: ApplicationScope | None = None,
 ) -> list[str]:
-    """Returns the budgets that took over. Of the `known` ones, those named `in_use` were counting."""
+    """Fill each new or changed budget that has a window, and return their names.
+
+    `known` are the budgets that the store has had. Those named `in_use` were counting until now.
+    """
     counting, names, started = set(in_use), {rule.name for rule in policy.rules}, list[str]()
     for rule in (rule for rule in policy.rules if rule.budget.window):
-        old = _replaced(
-            rule.budget, [each for each in known if each.name not in names - {rule.name}], counting
-        )
-        if (
-            old
-            and old.name == rule.name
-            and old.name in counting
-            and _coverage(old) == _coverage(rule.budget)
-        ):
+        candidates = [each for each in known if each.name == rule.name or each.name not in names]
+        old = _replaced(rule.budget, candidates, counting)
+        if old and old.name == rule.name and old.name in counting and _same_accounts(old, rule.budget):
             continue
         takeover = _Takeover(rule, old and Rule(old, policy.prices.canonical), scope, now)
         takeover.log(takeover.run(store))
@@ -78,16 +67,20 @@ def take_over(
     return started
 
 
-def catch_up(store: Store, policy: Policy, names: Sequence[str], scope: Scope, now: int) -> None:
+def catch_up(store: Store, policy: Policy, names: Sequence[str], scope: ApplicationScope, now: int) -> None:
     """Add to these budgets what processes that lack them have spent since they took over."""
     for rule in policy.rules:
         if rule.name in names and rule.budget.window:
             _Takeover(rule, None, scope, now).run(store)
 
 
-def _coverage(budget: Budget) -> tuple[object, ...]:
-    """What decides which calls an account holds."""
-    return budget.per, budget.unit, budget.where, budget.window, budget.timezone
+def _same_calls(a: Budget, b: Budget) -> bool:
+    """Whether two budgets count the same calls, by the same keys and in the same unit."""
+    return (a.per, a.unit, a.where) == (b.per, b.unit, b.where)
+
+
+def _same_accounts(a: Budget, b: Budget) -> bool:
+    return _same_calls(a, b) and (a.window, a.timezone) == (b.window, b.timezone)
 
 
 def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> Budget | None:
@@ -99,11 +92,7 @@ def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> B
     ]
     return max(
         alike,
-        key=lambda old: (
-            old.name in counting,
-            old.name == budget.name,
-            _coverage(old)[:3] == _coverage(budget)[:3],
-        ),
+        key=lambda old: (old.name in counting, old.name == budget.name, _same_calls(old, budget)),
         default=None,
     )
 
@@ -111,9 +100,9 @@ def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> B
 class _Takeover:
     """One budget's take-over. Doing it twice, or in two processes at once, counts nothing twice."""
 
-    def __init__(self, rule: Rule, old: Rule | None, scope: Scope | None, now: int) -> None:
+    def __init__(self, rule: Rule, old: Rule | None, scope: ApplicationScope | None, now: int) -> None:
         self._rule, self._old, self._scope, self._now, budget = rule, old, scope, now, rule.budget
-        self._same_calls = bool(old and _coverage(old.budget)[:3] == _coverage(budget)[:3])
+        self._same_calls = bool(old and _same_calls(old.budget, budget))
         if rule.rolling:
             self._start, self._end = now - rule.rolling * SECOND, now + QUARTER
         else:
@@ -122,7 +111,7 @@ class _Takeover:
         self._unattributable = 0
 
     def run(self, store: Store) -> list[_Adjustment]:
-        """Returns the changes that it made."""
+        """Plan from one reading of the store, and write in batches. Returns the changes that it made."""
         try:
             grants, changes = store.view(self.plan)
         except DamagedRecordError as error:
@@ -149,11 +138,11 @@ class _Takeover:
             if (reset := max(each[key].reset_at for each in (own, earlier) if key in each)) >= self._start
         }
         targets = self._from_history(reader, resets)
-        same_accounts = bool(old and old.ranking(self._now) == rule.ranking(self._now))
-        refiltered, changes = same_accounts and not self._same_calls, list[_Adjustment]()
+        same_keys = bool(old and old.ranking(self._now) == rule.ranking(self._now))
+        refiltered, changes = same_keys and not self._same_calls, list[_Adjustment]()
         for key in targets.keys() | earlier.keys():
             seen, target, before = own.get(key) or Account(), targets[key], earlier.get(key)
-            if before and not same_accounts and self._holds_only_this_window(before, resets.get(key, 0)):
+            if before and not same_keys and self._holds_only_this_window(before, resets.get(key, 0)):
                 target = max(target, _with_later(before, seen), key=lambda account: account.spent)
             target.reset_at = resets.get(key, 0)
             if target.spent > seen.spent or target.reset_at > seen.reset_at or refiltered:
@@ -173,6 +162,7 @@ class _Takeover:
                 budgets.balance(rule, key, self._now).use_credit()
 
     def apply(self, changes: Sequence[_Adjustment], tx: Transaction) -> None:
+        """Add to each account what it lacked when it was read."""
         rule, budgets, tx.now = self._rule, Budgets(tx, [self._rule]), self._now
         budgets.prefetch((rule, key, self._now) for key, _, _ in changes)
         for key, seen, target in changes:
@@ -180,12 +170,9 @@ class _Takeover:
             account = balance.account
             if (account.taken_over, account.resets) != (seen.taken_over, seen.resets):
                 continue  # Another process or an operator got there first.
-            for name in ("spent", "estimated", "requests"):
-                setattr(
-                    account,
-                    name,
-                    max(0, getattr(account, name) + getattr(target, name) - getattr(seen, name)),
-                )
+            account.spent = max(0, account.spent + target.spent - seen.spent)
+            account.estimated = max(0, account.estimated + target.estimated - seen.estimated)
+            account.requests = max(0, account.requests + target.requests - seen.requests)
             account.move_slots(seen, target)
             account.first_at = min(filter(None, (account.first_at, target.first_at)), default=0)
             account.alerted = [*account.alerted, *target.alerted]
@@ -196,6 +183,7 @@ class _Takeover:
             balance.use_credit()
 
     def log(self, changes: Sequence[_Adjustment]) -> None:
+        """Say what was taken over, and what had to be left out."""
         rule, start = self._rule, 'The budget "%s" is new or changed, and '
         if changes:
             taken = f"{rule.shown(sum(each.target.spent for each in changes)):f} {rule.unit}"
@@ -207,7 +195,7 @@ class _Takeover:
 
     def _accounts(self, tx: Transaction, rule: Rule) -> dict[str, Account]:
         ranking = rule.ranking(self._now)
-        accounts = {key.removeprefix(ranking): each for key, each in tx.top(rule.table, ranking, 0, _ALL)}
+        accounts = {key.removeprefix(ranking): each for key, each in tx.top(rule.table, ranking)}
         for account in accounts.values():
             account.roll(rule.terms(self._now, 0), self._now)
         return accounts
@@ -215,7 +203,7 @@ class _Takeover:
     def _granted_keys(self, tx: Transaction) -> Iterator[str]:
         rule, old = self._rule, self._old
         if old and (old.unit, old.budget.window) == (rule.unit, rule.budget.window):
-            keys = tx.between(GRANTS, BY_UPDATE, 0, 2**40, 0, _ALL)
+            keys = tx.ranked_keys(GRANTS, BY_UPDATE)
             yield from (key.removeprefix(old.identity) for key in keys if key.startswith(old.identity))
 
     def _holds_only_this_window(self, account: Account, reset_at: int) -> bool:
@@ -226,7 +214,7 @@ class _Takeover:
         return bool(self._rule.rolling) or account.first_at >= self._start
 
     def _from_history(self, reader: HistoryReader, resets: dict[str, int]) -> defaultdict[str, Account]:
-        """A quarter hour that a reset or a rolling window's start divides is left out."""
+        """Each key's spend, without any quarter hour that a reset or a rolling window's start divides."""
         rule, self._unattributable, key_of = self._rule, 0, cache(self._key)
         accounts = defaultdict[str, Account](lambda: Account(rule.terms(self._now, 0)))
         scope, names_of = self._scope, cache(series_names)
@@ -273,7 +261,7 @@ def _add(account: Account, sums: tuple[int, int, int], time: int) -> None:
     account.requests += sums[2]
     account.first_at = min(account.first_at or time, time)
     if account.terms and account.terms.rolling:
-        end = (time // account.terms.slot + 1) * account.terms.slot
+        end = account.terms.slot_end(time)
         spent, estimated, requests = account.slots.get(end, (0, 0, 0))
         account.slots[end] = (spent + sums[0], estimated + sums[1], requests + sums[2])
 

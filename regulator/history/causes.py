@@ -44,7 +44,7 @@ class Finding(TypedDict):
 
 
 def finding(cause: str, service: str, agent: str, model: str, avoidable: Avoidable) -> Finding:
-    """`cause` is `kind:tool`."""
+    """A stored sum as users read it. `cause` is `kind:tool`."""
     kind, _, tool = cause.partition(":")
     return Finding(
         kind=kind,

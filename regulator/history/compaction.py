@@ -1,34 +1,32 @@
 """Adding pending records to their quarter hours and days, where the number of series is bounded."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from ..config.history import History
 from ..events import SECOND
 from ..stores.transaction import Transaction
-from .records import BY_AGE, DAYS, PENDING, QUARTER_SECONDS, QUARTERS, QUARTERS_A_DAY, Day, Spend
+from .records import BY_AGE, DAYS, PENDING, QUARTER_SECONDS, QUARTERS, QUARTERS_A_DAY, Day, SpendBucket
 from .series import overflow_key
 
 _PENDING_SECONDS = 300
 _BATCH = 2000
 """The pending records that one transaction takes. So many are compacted at once, however young."""
 _MAX_OVERFLOW_SERIES = 1000
-_ALL = 2**31 - 1
 
 
 def pending_by_day(tx: Transaction) -> dict[int, list[str]]:
     """The keys of all pending records, oldest first."""
     days: defaultdict[int, list[str]] = defaultdict(list)
-    for key in tx.between(PENDING, BY_AGE, -math.inf, math.inf, 0, _ALL):
+    for key in tx.ranked_keys(PENDING, BY_AGE):
         days[int(key.partition(":")[0])].append(key)
     return days
 
 
 def due(tx: Transaction, now: int) -> list[tuple[int, list[str]]]:
     """The batches to compact now, each with its day. A large day is costly to rewrite, so this is seldom."""
-    old = tx.between(PENDING, BY_AGE, -math.inf, now // SECOND - _PENDING_SECONDS, 0, 1)
-    if not (old or tx.between(PENDING, BY_AGE, -math.inf, math.inf, _BATCH, 1)):
+    old = tx.ranked_keys(PENDING, BY_AGE, up_to=now // SECOND - _PENDING_SECONDS, limit=1)
+    if not (old or tx.ranked_keys(PENDING, BY_AGE, offset=_BATCH, limit=1)):
         return []
     return [
         (day, keys[start : start + _BATCH])
@@ -40,7 +38,7 @@ def due(tx: Transaction, now: int) -> list[tuple[int, list[str]]]:
 def compact(tx: Transaction, number: int, keys: Sequence[str], settings: History) -> None:
     """Move pending records of one day. Those that another process has moved meanwhile read as empty."""
     tx.prefetch((PENDING, keys))
-    pending, gathered = tx[PENDING], defaultdict[int, Spend](Spend)
+    pending, gathered = tx[PENDING], defaultdict[int, SpendBucket](SpendBucket)
     for key in keys:
         for quarter, spend in pending[key].items():
             gathered[quarter].add_all(spend, {})
@@ -59,10 +57,10 @@ def compact(tx: Transaction, number: int, keys: Sequence[str], settings: History
         day.add_all(spend, renamed)
 
 
-def _overflow(day: Day, spend: Spend, limit: int) -> dict[str, str]:
+def _overflow(day: Day, spend: SpendBucket, limit: int) -> dict[str, str]:
     """Where each series goes that the day has no room for. A withdrawal goes where its charge went."""
     known = day.counters
-    new = [series for series in set(spend.counters).union(*spend.avoidable.values()) if series not in known]
+    new = [series for series in spend.series() if series not in known]
     room = 0 if day.full else max(0, limit - len(known))
     if len(new) <= room:
         return {}

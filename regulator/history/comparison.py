@@ -56,11 +56,13 @@ def explain(
 
 
 def _split(old: _Usage, new: _Usage) -> list[int]:
+    """One agent's change in picodollars, by cause. Rounding errors go to the largest part."""
     change = sum(used.pico for used, _ in new) - sum(used.pico for used, _ in old)
     first, second, count = _factors(old), _factors(new), len(CAUSES)
     if not (first and second):
         # The agent came or went, unless it made calls in both periods and one of them has no price.
         return [0] * (count - 1) + [change] if old and new else [change] + [0] * (count - 1)
+    # The cost for each subset of factors that has changed, with the subset as the bits of the index.
     costs = [
         _Factors._make((second if changed >> place & 1 else first)[place] for place in range(count)).cost()
         for changed in range(2**count)
@@ -82,6 +84,7 @@ def _split(old: _Usage, new: _Usage) -> list[int]:
 
 
 def _factors(usage: _Usage) -> _Factors | None:
+    """An agent's cost as factors, or None if one of them would be zero."""
     summed = total(used for used, _ in usage)
     listed = paid = output = 0.0
     for used, known in usage:

@@ -25,11 +25,11 @@ _LONG_LIFETIME: Final = 3600 * SECOND
 _CLOCK_ERROR: Final = SECOND // 20
 _HIGH_MINIMUM: Final = re.compile(r"haiku|opus-4[-.][5-9]|gemini.*pro")
 
-Claim = tuple[str, str, int]
-"""A kind of finding, its tool if it has one, and picodollars."""
+Saving = tuple[str, str, int]
+"""What one fix would have saved on one call: the kind of finding, its tool if any, and picodollars."""
 
 
-class Conversation(Struct, array_like=True, gc=False):
+class PromptChain(Struct, array_like=True, gc=False):
     """The latest call of a conversation, and what later calls must know of the earlier ones."""
 
     agent: str
@@ -53,7 +53,7 @@ class Conversation(Struct, array_like=True, gc=False):
     """Calls whose cache finding the next hit may change: the ids, and the prompt's size before and then."""
 
 
-def continued_by(conversations: list[Conversation], agent: str, charge: CostUpdate) -> Conversation | None:
+def continued_by(conversations: list[PromptChain], agent: str, charge: CostUpdate) -> PromptChain | None:
     """The conversation that this call most likely extends. Its `prompt` becomes what is reusable."""
     tokens, latest_end = charge.usage.input_tokens, charge.time + _CLOCK_ERROR
     found, reusable = None, 0
@@ -69,7 +69,7 @@ def continued_by(conversations: list[Conversation], agent: str, charge: CostUpda
     return found
 
 
-def cache_claim(conversation: Conversation, charge: CostUpdate, rates: TokenRates) -> Claim | None:
+def cache_saving(conversation: PromptChain, charge: CostUpdate, rates: TokenRates) -> Saving | None:
     """What better use of the cache would have saved on a call that read under half of what it could."""
     usage, reusable = charge.usage, conversation.prompt
     expired = charge.time - conversation.start > (_LONG_LIFETIME if conversation.long_lived else _LIFETIME)
@@ -101,9 +101,9 @@ def new_excess(growth: int, tools: Sequence[str], carried: dict[str, int]) -> tu
     return name if known else "", max(0, growth - LARGE_RESULT_TOKENS * len(tools))
 
 
-def result_claims(
+def result_savings(
     carried: dict[str, int], new: tuple[str, int], usage: Usage, rates: TokenRates, *, at_read_rate: bool
-) -> list[Claim]:
+) -> list[Saving]:
     """What this prompt paid for the excess of large results. The `new` excess then joins the `carried`.
 
     The earlier ones cost the read rate where they were read, or where a cache finding has claimed the rest.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..events import USER
 from ..stores.transaction import Transaction
-from .records import DAYS, PENDING, QUARTERS, QUARTERS_A_DAY, Spend
+from .records import DAYS, PENDING, QUARTERS, QUARTERS_A_DAY, SpendBucket
 from .series import FORGOTTEN, series_key, series_names
 
 
@@ -19,9 +19,10 @@ def detach(tx: Transaction, day: int, pending: Sequence[str], user: str) -> bool
     return any(found)
 
 
-def _detach(spend: Spend, user: str) -> bool:
+def _detach(spend: SpendBucket, user: str) -> bool:
+    """Move a user's series in one record to `forgotten`. False if it had none."""
     stored = series_key({USER: user}).lstrip("|")
-    candidates = [key for key in set(spend.counters).union(*spend.avoidable.values()) if stored in key]
+    candidates = [key for key in spend.series() if stored in key]
     theirs = {key: names for key in candidates if (names := series_names(key)).get(USER) == user}
     for key, names in theirs.items():
         # An attribute such as `enduser.id` may hold the id too.

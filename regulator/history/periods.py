@@ -36,7 +36,7 @@ class QueryError(ValueError):
     """A question to the history that cannot be answered as it is put. The message says how to put it."""
 
 
-class Period(NamedTuple):
+class ReportPeriod(NamedTuple):
     """From one quarter hour until just before another, each counted from the Unix epoch."""
 
     start: int
@@ -44,12 +44,14 @@ class Period(NamedTuple):
     zone: ZoneInfo
 
     def local(self, quarter: int) -> datetime:
+        """The start of a quarter hour, in the period's time zone."""
         return datetime.fromtimestamp(quarter * QUARTER_SECONDS, self.zone)
 
     def text(self, quarter: int) -> str:
+        """The start of a quarter hour, in ISO 8601."""
         return self.local(quarter).isoformat().replace("+00:00", "Z")
 
-    def before(self) -> "Period":
+    def before(self) -> "ReportPeriod":
         """The period to compare with: as many whole months or days before it, or else as long a time."""
         start, end = self.local(self.start), self.local(self.end)
         if start == _start_of("month", start) and end == _start_of("month", end):
@@ -57,12 +59,17 @@ class Period(NamedTuple):
         elif start == _start_of("day", start) and end == _start_of("day", end):
             earlier = start - (end - start)  # By the wall clock, as both are in one zone.
         else:
-            return Period(2 * self.start - self.end, self.start, self.zone)
-        return Period(_quarter(earlier), self.start, self.zone)
+            return ReportPeriod(2 * self.start - self.end, self.start, self.zone)
+        return ReportPeriod(_quarter(earlier), self.start, self.zone)
 
 
-def read_period(since: Moment, until: Moment, timezone: str, now: int, extent: tuple[int, int]) -> Period:
-    """`extent` is the quarter hours between which the history has spend. Ends are rounded outwards."""
+def read_period(
+    since: Moment, until: Moment, timezone: str, now: int, extent: tuple[int, int]
+) -> ReportPeriod:
+    """The period that a user asked for, rounded outwards to quarter hours. Raises `QueryError`.
+
+    `extent` is the quarter hours between which the history has spend.
+    """
     try:
         zone = ZoneInfo(timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -73,14 +80,14 @@ def read_period(since: Moment, until: Moment, timezone: str, now: int, extent: t
     last = _read("until", until, present)[0] if until else None
     if since == ALL:
         end = _quarter(last, up=True) if last else extent[1]
-        return Period(min(extent[0], end - 1), end, zone)
+        return ReportPeriod(min(extent[0], end - 1), end, zone)
     first, natural_end = _read("since", since or DEFAULT_SINCE, present if since else last or present)
     last = last or natural_end
     if first >= last if last else first.timestamp() > max(now // SECOND, extent[1] * QUARTER_SECONDS):
         what = f"is not before until ({last.isoformat()})" if last else "is in the future"
         raise QueryError(f"since ({first.isoformat()}) {what}")
     start = _quarter(first)
-    return Period(start, _quarter(last, up=True) if last else max(now // QUARTER + 1, start + 1), zone)
+    return ReportPeriod(start, _quarter(last, up=True) if last else max(now // QUARTER + 1, start + 1), zone)
 
 
 def _read(name: str, given: str | datetime, now: datetime) -> tuple[datetime, datetime | None]:

@@ -8,11 +8,11 @@ from typing import Final
 
 from msgspec import Struct
 
-from ..events import AGENT, SERVICE, USER
-from .periods import CALENDAR, Period, QueryError
+from ..events import AGENT, MODEL, PROVIDER, SERVICE, USER
+from .periods import CALENDAR, QueryError, ReportPeriod
 from .reading import HistoryReader
 from .records import Avoidable, Counters, total
-from .series import APPROXIMATE, MODEL, OVERFLOWED, PROVIDER, series_names
+from .series import APPROXIMATE, OVERFLOWED, series_names
 
 BUILT_IN: Final = (*CALENDAR, SERVICE, "agent", PROVIDER, MODEL, USER)
 """The names that every call can be grouped by."""
@@ -53,8 +53,11 @@ def read_where(given: Iterable[str]) -> dict[str, list[str]]:
     return where
 
 
-def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Where) -> Sums:
-    """Each series is taken apart once, and each stored row costs one look-up and one append."""
+def add_up(reader: HistoryReader, period: ReportPeriod, by: Sequence[str], where: Where) -> Sums:
+    """Sum the period's spend that passes `where`, grouped `by` those names.
+
+    For speed, each series is parsed once, and a group's rows are listed first and summed in bulk.
+    """
     sums, passes = Sums(), _filter(where)
     units, named = [name for name in by if name in CALENDAR], [name for name in by if name not in CALENDAR]
     stored = [_stored_name(name) for name in named]
@@ -71,18 +74,14 @@ def add_up(reader: HistoryReader, period: Period, by: Sequence[str], where: Wher
         if where and not passes(names):
             return None
         sums.backfilled |= APPROXIMATE in names
-        return tuple(map(names.get, stored)), (
-            names.get(SERVICE, ""),
-            names.get(AGENT, ""),
-            names.get(MODEL, ""),
-        )
+        caller = (names.get(SERVICE, ""), names.get(AGENT, ""), names.get(MODEL, ""))
+        return tuple(map(names.get, stored)), caller
 
     rows = defaultdict[Group, defaultdict[Group, list[Sequence[int]]]](lambda: defaultdict(list))
     avoidable = defaultdict[str, defaultdict[tuple[str, str, str], Avoidable]](lambda: defaultdict(Avoidable))
     unsummed = count = 0
-    for quarter, spend, rounded in reader.slices(
-        period.start, period.end, lambda a, b: bucket(a) == bucket(b)
-    ):
+    slices = reader.slices(period.start, period.end, lambda first, last: bucket(first) == bucket(last))
+    for quarter, spend, rounded in slices:
         sums.rounded |= rounded
         groups = rows[bucket(quarter)]
         count -= len(groups)

@@ -1,29 +1,28 @@
 """Reading the history one day at a time. Only for use in a store's `view`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..stores.table import Table
 from ..stores.transaction import Transaction
 from .compaction import pending_by_day
-from .records import BY_DAY, DAYS, PENDING, QUARTERS, QUARTERS_A_DAY, Spend
-
-_LAST_DAY = 10**6
+from .records import BY_DAY, DAYS, PENDING, QUARTERS, QUARTERS_A_DAY, SpendBucket
 
 
 class Slice(NamedTuple):
     """Spend that lies within one quarter hour, or within one day and is placed at its noon."""
 
     quarter: int
-    spend: Spend
+    spend: SpendBucket
     rounded: bool = False
     """Its day had to be split, but is no longer kept by quarter hour."""
 
 
 class HistoryReader:
+    """Reads compacted and pending records as one history."""
+
     def __init__(self, tx: Transaction) -> None:
         self._tx, pending = tx, pending_by_day(tx)
-        compacted = map(int, tx.between(DAYS, BY_DAY, 0, _LAST_DAY, 0, _LAST_DAY))
+        compacted = map(int, tx.ranked_keys(DAYS, BY_DAY))
         self.days = {day: pending.get(day, []) for day in sorted({*compacted, *pending})}
         """The number of each day that has any spend, in order, with the keys of its pending records."""
 
@@ -41,15 +40,9 @@ class HistoryReader:
     def _day(self, number: int, *, whole: bool) -> Iterator[Slice]:
         first, pending = number * QUARTERS_A_DAY, self.days[number]
         quarters = [] if whole else [str(quarter) for quarter in range(first, first + QUARTERS_A_DAY)]
+        tx = Transaction(self._tx.source)  # One for each day, so that only one day is in memory.
         # One read shows one moment, so a pending record that is being compacted counts exactly once.
-        wanted: list[tuple[Table[Any], list[str]]] = [
-            (DAYS, [str(number)]),
-            (QUARTERS, quarters),
-            (PENDING, pending),
-        ]
-        assert self._tx.source
-        tx = Transaction(self._tx.source)  # It takes the day's records with it when it goes.
-        tx.prefetch(*wanted)
+        tx.prefetch((DAYS, [str(number)]), (QUARTERS, quarters), (PENDING, pending))
         for key in pending:
             yield from (Slice(quarter, spend) for quarter, spend in tx[PENDING][key].items())
         day, parts = tx[DAYS][str(number)], [Slice(int(key), tx[QUARTERS][key]) for key in quarters]
@@ -59,6 +52,6 @@ class HistoryReader:
             yield from (part for part in parts if part.spend.counters)
 
 
-def _size(spend: Spend) -> int:
+def _size(spend: SpendBucket) -> int:
     """A sum that differs if any record of a day is missing."""
     return sum(map(sum, spend.counters.values()))

@@ -5,12 +5,12 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
-from ..events import SERVICE, SESSION
+from ..events import MODEL, PROVIDER, SERVICE, SESSION
 from ..ids import MAX_SERVICES, bounded
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, FindingUpdate
-from .records import PENDING, QUARTER, QUARTERS_A_DAY, Counters, Spend
-from .series import MODEL, PROVIDER, UNDECIDED, series_key
+from .records import PENDING, QUARTER, QUARTERS_A_DAY, Counters, SpendBucket
+from .series import UNDECIDED, series_key
 
 _Identity = tuple[Any, ...]
 """A charge's quarter hour, service, provider, model and undecided keys, then a pair for each of its names."""
@@ -36,7 +36,7 @@ class Recorder:
         """Add up the charges, and store the sums."""
         if not (self.charges or self.findings):
             return
-        quarters: defaultdict[int, Spend] = defaultdict(Spend)
+        quarters: defaultdict[int, SpendBucket] = defaultdict(SpendBucket)
         for identity, counters in self._sum_charges().items():
             quarters[identity[0]].add(_series(identity[1:]), counters)
             if identity[1] not in self._services and len(self._services) <= MAX_SERVICES:
@@ -77,9 +77,9 @@ class Recorder:
         return sums
 
 
-def append(tx: Transaction, quarters: dict[int, Spend]) -> None:
+def append(tx: Transaction, quarters: dict[int, SpendBucket]) -> None:
     """Store spend, given by quarter hour, as pending records."""
-    days: defaultdict[int, dict[int, Spend]] = defaultdict(dict)
+    days: defaultdict[int, dict[int, SpendBucket]] = defaultdict(dict)
     for quarter, spend in quarters.items():
         days[quarter // QUARTERS_A_DAY][quarter] = spend
     for day, record in days.items():

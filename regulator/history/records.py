@@ -38,6 +38,7 @@ class Counters(NamedTuple):
 
 
 def total(rows: Iterable[Sequence[int]]) -> Counters:
+    """The sum of some rows, each in the order of `Counters`."""
     return Counters(*map(sum, zip(*rows, strict=True)))
 
 
@@ -50,14 +51,15 @@ class Avoidable(Struct, array_like=True, gc=False):
     """An example."""
 
     def add(self, pico: int, calls: int, session: str) -> None:
+        """Add an amount. Its session becomes the example if it cost at least the mean for a call."""
         if pico > 0 and (pico * self.calls >= self.pico * calls or self.pico <= 0):
             self.session = session or self.session
         self.pico += pico
         self.calls += calls
 
 
-class Spend(Struct, omit_defaults=True, gc=False):
-    """The spend of some stretch of time, by series."""
+class SpendBucket(Struct, omit_defaults=True, gc=False):
+    """The spend of a quarter hour or a day, by series."""
 
     counters: dict[str, tuple[int, ...]] = {}
     avoidable: dict[str, dict[str, Avoidable]] = {}
@@ -67,20 +69,26 @@ class Spend(Struct, omit_defaults=True, gc=False):
     expires: int = 0
     """In seconds since the Unix epoch."""
 
+    def series(self) -> set[str]:
+        """Every series that has counters or avoidable spend."""
+        return set(self.counters).union(*self.avoidable.values())
+
     def add(self, series: str, counters: Sequence[int]) -> None:
+        """Add to a series. One that comes to zero is removed."""
         known = self.counters.get(series)
         self.counters[series] = summed = tuple(map(add, known, counters) if known else counters)
         if not any(summed):
             del self.counters[series]
 
     def add_avoidable(self, cause: str, series: str, pico: int, calls: int, session: str) -> None:
+        """Add to what a cause cost in a series. One that comes to zero is removed."""
         by_series = self.avoidable.get(cause) or self.avoidable.setdefault(cause, {})
         found = by_series.get(series) or by_series.setdefault(series, Avoidable())
         found.add(pico, calls, session)
         if not (found.pico or found.calls):
             del by_series[series]
 
-    def add_all(self, other: "Spend", renamed: dict[str, str]) -> None:
+    def add_all(self, other: "SpendBucket", renamed: dict[str, str]) -> None:
         """Add another record. The series in `renamed` go to another series."""
         for series, counters in other.counters.items():
             self.add(renamed.get(series, series), counters)
@@ -89,16 +97,18 @@ class Spend(Struct, omit_defaults=True, gc=False):
                 self.add_avoidable(cause, renamed.get(series, series), found.pico, found.calls, found.session)
 
 
-class Day(Spend, omit_defaults=True, gc=False):
+class Day(SpendBucket, omit_defaults=True, gc=False):
+    """The spend of one UTC day."""
+
     number: int = 0
     """Days since the Unix epoch."""
 
 
-def _place_pending(quarters: dict[int, Spend], lifetimes: Lifetimes) -> Placement:
+def _place_pending(quarters: dict[int, SpendBucket], lifetimes: Lifetimes) -> Placement:
     return None if quarters else 0, BY_AGE, lifetimes.now
 
 
-def _place_quarter(quarter: Spend, lifetimes: Lifetimes) -> Placement:
+def _place_quarter(quarter: SpendBucket, lifetimes: Lifetimes) -> Placement:
     return max(0, quarter.expires - lifetimes.now), None, 0
 
 
@@ -109,9 +119,9 @@ def _place_day(day: Day, lifetimes: Lifetimes) -> Placement:
 BY_AGE: Final = "history-pending"
 BY_DAY: Final = "history-days"
 
-PENDING = Table("hp", dict[int, Spend], lambda _: {}, _place_pending, capacity=None)
+PENDING = Table("hp", dict[int, SpendBucket], lambda _: {}, _place_pending, capacity=None)
 """One commit's spend on one day, by quarter hour. The key is the day's number, a colon and a random part."""
-QUARTERS = Table("hq", Spend, lambda _: Spend(), _place_quarter, capacity=16 * MIB)
+QUARTERS = Table("hq", SpendBucket, lambda _: SpendBucket(), _place_quarter, capacity=16 * MIB)
 """By quarter hours since the Unix epoch."""
 DAYS = Table(
     "hd",

@@ -12,7 +12,7 @@ from ..prices import Prices
 from ..stores.transaction import Transaction
 from . import comparison
 from .causes import Finding, finding
-from .periods import ALL, CALENDAR, Moment, Period, QueryError, read_period
+from .periods import ALL, CALENDAR, Moment, QueryError, ReportPeriod, read_period
 from .query import BUILT_IN, Group, Sums, Where, add_up
 from .reading import HistoryReader
 from .records import QUARTER, QUARTERS_A_DAY, Counters, total
@@ -34,7 +34,7 @@ _OVERFLOWED = (
 )
 
 
-class Change(TypedDict):
+class SpendChange(TypedDict):
     """How spend differs from that of the period before. Amounts are signed, exact USD."""
 
     since: str
@@ -66,7 +66,7 @@ class SpendReport(TypedDict):
     approximate: bool
     notes: list[str]
     """Why the figures are approximate, or not all kept apart."""
-    compare: NotRequired[Change]
+    compare: NotRequired[SpendChange]
 
 
 class SpendQuery(Struct, frozen=True):
@@ -84,7 +84,7 @@ class SpendQuery(Struct, frozen=True):
 def report(
     tx: Transaction, query: SpendQuery, attributes: Iterable[str], prices: Prices, now: int
 ) -> SpendReport:
-    """`attributes` are those that the config keeps. Raises `QueryError`."""
+    """Answer a query, or raise `QueryError`. `attributes` are those that the config keeps."""
     reader, by = HistoryReader(tx), list(query.by)
     days = list(reader.days) or [now // QUARTER // QUARTERS_A_DAY]
     extent = (days[0] * QUARTERS_A_DAY, (days[-1] + 1) * QUARTERS_A_DAY)
@@ -96,7 +96,7 @@ def report(
     sums = add_up(reader, period, by, query.where)
     known = {*BUILT_IN, AGENT, *attributes, *sums.names}
     if not known.issuperset([*by, *query.where]):
-        latest = Period(extent[1] - QUARTERS_A_DAY, extent[1], period.zone)
+        latest = ReportPeriod(extent[1] - QUARTERS_A_DAY, extent[1], period.zone)
         _refuse_unknown(query, known | add_up(reader, latest, (), {}).names)
 
     shown = sorted(sums.groups.items(), key=lambda item: (-item[1].pico, -item[1].llm_calls))[: query.limit]
@@ -125,7 +125,7 @@ def report(
     return found
 
 
-def _later_half(period: Period) -> Period:
+def _later_half(period: ReportPeriod) -> ReportPeriod:
     """Nothing comes before all spend, so its later days are compared with its earlier ones."""
     days = (period.end - period.start) // QUARTERS_A_DAY
     if days < 2:
@@ -151,8 +151,10 @@ def _refuse_unknown(query: SpendQuery, known: set[str]) -> None:
             )
 
 
-def _compare(reader: HistoryReader, period: Period, query: SpendQuery, prices: Prices) -> tuple[Change, Sums]:
-    """Also gives the sums of the period before."""
+def _compare(
+    reader: HistoryReader, period: ReportPeriod, query: SpendQuery, prices: Prices
+) -> tuple[SpendChange, Sums]:
+    """How a period differs from the one before, and that earlier period's sums."""
     who = [name for name in query.by if name not in CALENDAR] or ["service", "agent"]
     by, earlier = list(dict.fromkeys([*who, *comparison.BY])), period.before()
     before, after = (add_up(reader, each, by, query.where) for each in (earlier, period))
@@ -177,7 +179,7 @@ def _compare(reader: HistoryReader, period: Period, query: SpendQuery, prices: P
         for group, was, now in changes[: query.limit]
         if now != was
     ]
-    change = Change(
+    change = SpendChange(
         since=earlier.text(earlier.start),
         until=earlier.text(earlier.end),
         totals=_row(total(before.groups.values())),

@@ -1,13 +1,11 @@
-"""What spend is kept apart by, and the short text under which that is stored."""
+"""Series, each of which is one combination of service, agent, provider, model, user and attributes."""
 
 from collections.abc import Mapping
 from typing import Final
 from urllib.parse import unquote
 
-from ..events import AGENT, SERVICE, USER
+from ..events import AGENT, MODEL, PROVIDER, SERVICE, USER
 
-PROVIDER: Final = "provider"
-MODEL: Final = "model"
 OTHER: Final = "other"
 """Stands for the values that a full day could not keep apart."""
 FORGOTTEN: Final = "forgotten"

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 
 from ..policy import Policy
 from ..stores import Store
-from ..stores.backend import OldRecords, WriteTuple
+from ..stores.backend import OldRecords, Write
 from ..stores.durable import DurableStore
 
 
 def migrated(store: Store, policy: Policy, clock: Callable[[], int]) -> Store:
     """The store, which is rewritten in the present format before its first use if it needs that."""
 
-    def convert(old: OldRecords) -> Iterator[WriteTuple]:
+    def convert(old: OldRecords) -> Iterator[Write]:
         # Few starts need these modules.
         from . import budgets, sessions, traces
         from .conversion import Conversion

@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS, Account, Hold, Terms
+from ..budgets.accounts import ACCOUNTS, KEPT_AFTER_WINDOW, SESSION_ACCOUNTS, Account, Hold, Terms
 from ..budgets.reservations import RESERVATIONS, Reservation
-from ..budgets.rule import MODEL
-from ..events import SECOND, SESSION
+from ..events import MODEL, SECOND, SESSION
 from ..ledger.records import TRACES, TraceRecord
-from ..stores.backend import WriteTuple
+from ..stores.backend import Write
 from .conversion import Conversion
 from .format_1 import OldAccount, OldReservation
 
 _AFTER_NAME = re.compile(r":(.+?):(?:usd|tokens|calls):(?:(?:hour|day|week|month):(-?\d+))?:", re.S)
-_KEPT_AFTER_WINDOW = 2 * 86400
 
 
 class _AccountKey(NamedTuple):
@@ -26,7 +24,8 @@ class _AccountKey(NamedTuple):
     """As it is in the present format."""
 
 
-def convert(conversion: Conversion) -> Iterator[WriteTuple]:
+def convert(conversion: Conversion) -> Iterator[Write]:
+    """The writes for all accounts and reservations."""
     models: dict[_AccountKey, list[tuple[str, OldAccount, int | None]]] = {}
     for stored in conversion.scan("a:", OldAccount):
         where = _parse(conversion, stored[0])
@@ -67,7 +66,8 @@ def _parse(conversion: Conversion, account: str) -> _AccountKey:
 
 def _account(
     conversion: Conversion, where: _AccountKey, parts: list[tuple[str, OldAccount, int | None]]
-) -> Iterator[WriteTuple]:
+) -> Iterator[Write]:
+    """One account from the old ones that now share its key."""
     olds = [old for _, old, _ in parts]
     account = Account(_terms(conversion, where, *max(parts, key=lambda part: part[1].spent)), since=1)
     for old in olds:
@@ -89,6 +89,7 @@ def _account(
 
 
 def _terms(conversion: Conversion, where: _AccountKey, name: str, old: OldAccount, ttl: int | None) -> Terms:
+    """An account's terms, which format 1 did not store."""
     for rule in conversion.policy.rules:
         if rule.name == where.budget:
             terms = rule.terms((where.window_start or 0) * SECOND, rule.limit(where.key))
@@ -96,5 +97,5 @@ def _terms(conversion: Conversion, where: _AccountKey, name: str, old: OldAccoun
                 return terms
     # This config lacks the budget. Until the next charge, the account's rank and lifetime tell its terms.
     share = conversion.old.rank(where.ranking, "a:" + name)
-    ends = 0 if where.window_start is None else conversion.lifetimes.now + (ttl or 0) - _KEPT_AFTER_WINDOW
+    ends = 0 if where.window_start is None else conversion.lifetimes.now + (ttl or 0) - KEPT_AFTER_WINDOW
     return Terms(where.ranking, ends, round(old.spent / share) if share else 0, ())

@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ..events import SECOND
 from ..policy import Policy
-from ..stores.backend import OldRecords, WriteTuple
+from ..stores.backend import OldRecords, Write
 from ..stores.table import R, Table, encode
 from ..stores.transaction import Transaction
 
@@ -17,14 +16,17 @@ _log = logging.getLogger("spanbrake")
 
 
 class Conversion:
-    """The config may not be the one that the ledger was kept under, so nothing is dropped on its word."""
+    """One migration's old store, config and time.
+
+    The ledger may have been kept under another config, so nothing is dropped because this config lacks it.
+    """
 
     def __init__(self, old: OldRecords, policy: Policy, now: int) -> None:
         self.old, self.policy, self.now = old, policy, now
-        self.lifetimes = replace(policy.lifetimes, now=-(-now // SECOND))
+        self.lifetimes = policy.lifetimes.at(now)
         self.per: dict[str, str] = {}
         """What each budget that has an account is kept by."""
-        self.damaged: list[WriteTuple] = []
+        self.damaged: list[Write] = []
         """Records that could not be read. They are set aside, so that they do not hold up the rest."""
 
     def scan(self, prefix: str, kind: type[R]) -> Iterator[tuple[str, R, int | None]]:
@@ -37,19 +39,19 @@ class Conversion:
                 self.damaged.append(("damaged:" + key, value, ttl, None, 0))
 
     def get(self, key: str, kind: type[R]) -> R | None:
-        """None for a damaged record too, which `scan` reports."""
+        """One old record. None if it is absent or damaged, which `scan` reports."""
         try:
             return msgspec.json.decode(self.old.get(key) or b"", type=kind)
         except msgspec.DecodeError:
             return None
 
-    def write(self, table: Table[Any], key: str, record: object, ttl: int | None) -> Iterator[WriteTuple]:
+    def write(self, table: Table[Any], key: str, record: object, ttl: int | None) -> Iterator[Write]:
         """A record in its table, kept for as long as the old one would have been, unless it is empty."""
         kept, ranking, rank = table.place(record, self.lifetimes)
         if kept != 0:
             yield table.prefix + key, encode(record), ttl, ranking, rank
 
-    def writes(self, tx: Transaction, span_seconds: int = 0) -> Iterator[WriteTuple]:
+    def writes(self, tx: Transaction, span_seconds: int = 0) -> Iterator[Write]:
         """All that was put in a transaction. Spans are kept for at least `span_seconds`."""
         tx.lifetimes = replace(self.lifetimes, spans=max(self.lifetimes.spans, span_seconds))
         for records, changes in tx.finish().tables:

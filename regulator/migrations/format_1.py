@@ -31,7 +31,7 @@ class OldAccount(Struct):
 
 
 class OldReservation(Struct, array_like=True):
-    """At `r:NAME`."""
+    """A reservation, at `r:NAME`."""
 
     names: dict[str, str]
     service: str
@@ -46,7 +46,7 @@ class OldReservation(Struct, array_like=True):
 
 
 class OldSession(Struct):
-    """At `s:ID`."""
+    """A session, at `s:ID`. Its `conduct` is the detectors' state."""
 
     id: str
     named: bool
@@ -140,7 +140,7 @@ class OldNode(Struct, array_like=True):
 
 
 class OldTrace(Struct, array_like=True):
-    """At `t:ID`."""
+    """A trace, at `t:ID`."""
 
     dormant: list[PlainSpan] | None
     ended: bool

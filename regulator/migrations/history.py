@@ -9,14 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ..budgets.rule import MODEL
-from ..events import SERVICE, SESSION, USER
+from ..events import MODEL, SERVICE, SESSION, USER
 from ..history.recording import Recorder, append
-from ..history.records import QUARTER, Counters, Spend
+from ..history.records import QUARTER, Counters, SpendBucket
 from ..history.series import APPROXIMATE, series_key
 from ..ids import bounded
 from ..sessions.session import OTHER
-from ..stores.backend import WriteTuple
+from ..stores.backend import Write
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .conversion import Conversion
@@ -26,7 +25,7 @@ _HELD = 2000
 
 
 class Backfill:
-    """Each `add` gives the writes that are due, and `flush` the rest."""
+    """Builds the history in batches. Each `add` method gives the writes that are due."""
 
     def __init__(self, conversion: Conversion) -> None:
         self._conversion = conversion
@@ -35,13 +34,15 @@ class Backfill:
         self._charges: list[CostUpdate] = []
         self._approximate: list[tuple[int, str, Counters]] = []
 
-    def add_session(self, session: OldSession) -> Iterator[WriteTuple]:
+    def add_session(self, session: OldSession) -> Iterator[Write]:
+        """Add a session's totals as approximate spend."""
         for model, totals in session.models.items():
             counters = Counters(**{name: getattr(totals, name) for name in totals.__struct_fields__})
             self._add_approximate(session, model, counters)
         return self._due()
 
-    def add_charge(self, charge: CostUpdate) -> Iterator[WriteTuple]:
+    def add_charge(self, charge: CostUpdate) -> Iterator[Write]:
+        """Add a call exactly, and take it out of its session's approximate spend."""
         self._charges.append(charge)
         if session := self._old_session(charge.session):
             usage = charge.usage
@@ -54,8 +55,9 @@ class Backfill:
             self._add_approximate(session, model, Counters(*(-count for count in counters)))
         return self._due()
 
-    def flush(self) -> Iterator[WriteTuple]:
-        tx, quarters = Transaction(None), defaultdict[int, Spend](Spend)
+    def flush(self) -> Iterator[Write]:
+        """The writes for all that was added since the last batch."""
+        tx, quarters = Transaction(None), defaultdict[int, SpendBucket](SpendBucket)
         Recorder.of(tx, set(), by_session=self._by_session).charges += self._charges
         for quarter, series, counters in self._approximate:
             quarters[quarter].add(series, counters)
@@ -71,7 +73,7 @@ class Backfill:
             (session.started // QUARTER, series_key(names | {APPROXIMATE: "1"}), counters)
         )
 
-    def _due(self) -> Iterator[WriteTuple]:
+    def _due(self) -> Iterator[Write]:
         return self.flush() if len(self._charges) + len(self._approximate) >= _HELD else iter(())
 
     def _read_session(self, id: str) -> OldSession | None:

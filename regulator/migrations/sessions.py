@@ -8,14 +8,14 @@ from typing import Any
 
 import msgspec
 
-from ..budgets.rule import MODEL
 from ..budgets.session_budgets import SessionBudgets
 from ..corrections import MEMORIES
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState, UserMemory
+from ..events import MODEL
 from ..sessions.session import DECISIONS, MAX_STOPS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
 from ..sessions.stopped import STOPPED, StoppedSession
-from ..stores.backend import WriteTuple
+from ..stores.backend import Write
 from ..stores.table import Table
 from .conversion import Conversion
 from .detector_state import from_format_1
@@ -32,7 +32,8 @@ _UNCHANGED: tuple[tuple[str, Any, Table[Any]], ...] = (
 _log = logging.getLogger("spanbrake")
 
 
-def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
+def convert(conversion: Conversion, history: Backfill) -> Iterator[Write]:
+    """The writes for all sessions, their pages, and the correction memories."""
     for id, old, ttl in conversion.scan("s:", OldSession):
         session = _session(conversion, old)
         yield from conversion.write(SESSIONS, id, session, ttl)

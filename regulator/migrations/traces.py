@@ -26,7 +26,7 @@ from ..ledger.records import (
     TraceRecord,
 )
 from ..ledger.traces import INLINE_SPANS, Traces
-from ..stores.backend import WriteTuple
+from ..stores.backend import Write
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
@@ -40,7 +40,8 @@ _MAX_AGENTS = 256
 _MAX_LOGGED_EVENTS = 1024
 
 
-def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
+def convert(conversion: Conversion, history: Backfill) -> Iterator[Write]:
+    """The writes for all traces, and for the indexes that find a call's duplicates."""
     converter = _TraceConverter(conversion, history)
     for id, old, ttl in conversion.scan("t:", OldTrace):
         yield from converter.trace(id, old, ttl or 0)
@@ -54,6 +55,7 @@ def convert(conversion: Conversion, history: Backfill) -> Iterator[WriteTuple]:
 
 
 def _by_minute(counts: str, index: ReportIndex) -> dict[str, ReportIndex]:
+    """Format 1 had one index for each pair of token counts. It is now split by minute."""
     input_tokens, output_tokens = map(int, counts.split(":"))
     cost, minutes = Cost("", Usage(input_tokens, output_tokens)), dict[str, ReportIndex]()
 
@@ -75,7 +77,7 @@ class _TraceConverter:
         self._conversion, self._history = conversion, history
         self._old_node = lru_cache(1024)(self._read_node)
 
-    def trace(self, id: str, old: OldTrace, ttl: int) -> Iterator[WriteTuple]:
+    def trace(self, id: str, old: OldTrace, ttl: int) -> Iterator[Write]:
         """A trace's record and all that hangs on it. A long trace is written a few spans at a time."""
         conversion, tx = self._conversion, Transaction(None)
         trace = TraceRecord(
@@ -97,6 +99,7 @@ class _TraceConverter:
         yield from conversion.writes(tx, ttl)
 
     def index(self, old: OldIndex) -> ReportIndex:
+        """An index of reports, with trace ids and span ids apart."""
         spans, authoritative = (
             tuple((*self._split(key), start, end) for key, start, end in mentions)
             for mentions in (old.spans, old.witnesses)
@@ -177,7 +180,7 @@ class _TraceConverter:
         )  # fmt: skip
 
     def _charged_names(self, trace: OldTrace, node: OldNode, booking: OldBooking) -> dict[str, str]:
-        """A call took whatever any of its reports named, and its booking has the last word."""
+        """The names that a call was charged under: the booking's, else those of any of its reports."""
         names = self._names(trace, node)
         for twin in self._twins(node) if trace.heirs.keys() - names.keys() - {SESSION, USER} else ():
             if other := self._conversion.get("t:" + twin.trace, OldTrace):

@@ -15,7 +15,7 @@ _INERT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\N{ZERO W
 
 
 def json_body(notices: Sequence[Notice], now: int) -> str:
-    """In the shape that Standard Webhooks recommends."""
+    """The decisions as one event, in the shape that Standard Webhooks recommends."""
     data = {"version": FORMAT, "decisions": [notice.to_dict() for notice in notices]}
     return encode({"type": "spanbrake.decisions", "timestamp": iso_time(now), "data": data}).decode()
 
@@ -25,9 +25,8 @@ def slack_body(notices: Sequence[Notice]) -> str:
     groups: dict[tuple[object, ...], list[Notice]] = {}
     for notice in notices:
         if decision := notice.decision:
-            groups.setdefault((decision.kind, decision.reason, decision.evidence.get("budget")), []).append(
-                notice
-            )
+            cause = (decision.kind, decision.reason, decision.evidence.get("budget"))
+            groups.setdefault(cause, []).append(notice)
     # A break must not be crowded out by warnings.
     ranked = sorted(groups.values(), key=lambda group: not (group[0].decision and group[0].decision.stops))
     paragraphs = [_paragraph(group) for group in ranked[:_SLACK_GROUPS]]
@@ -52,5 +51,6 @@ def _paragraph(group: list[Notice]) -> str:
 
 
 def _inert(text: str, length: int) -> str:
+    """Users' text as one short line that neither pings anyone nor makes a link."""
     line = " ".join(text.split())
     return (line if len(line) <= length else line[: length - 1] + "…").translate(_INERT)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..events import SECOND
 from ..stores.table import NOT_STORED, Lifetimes, Placement, Table
 from .outbox import KEPT_SECONDS
-from .transport import TIMEOUT_SECONDS, Failure
+from .transport import TIMEOUT_SECONDS, DeliveryFailure
 
 _LEASE_SECONDS = 3 * TIMEOUT_SECONDS
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 60
@@ -36,7 +36,7 @@ class Delivery(Struct, omit_defaults=True, gc=False):
     """The seconds for which decisions gather after a message. It grows for as long as more keep coming."""
 
     def is_due(self, now: int, *, hurry: bool) -> bool:
-        """With `hurry`, a new message does not wait for more decisions."""
+        """Whether to send now. With `hurry`, a new message does not wait for more decisions."""
         # A clock that was far ahead must not hold messages up for ever.
         return (hurry and not self.id) or not 0 < self.due - now <= _LONGEST_RETRY_AFTER * SECOND
 
@@ -48,15 +48,16 @@ class Delivery(Struct, omit_defaults=True, gc=False):
         self.made, self.attempts = now, 0
 
     def claim(self, now: int) -> None:
+        """Begin an attempt, and keep other processes from the message while it lasts."""
         self.attempts += 1
         self.due = now + _LEASE_SECONDS * SECOND
 
-    def gives_up(self, failure: Failure, now: int) -> bool:
-        """A message that the receiver will never take must not hold up those behind it."""
+    def gives_up(self, failure: DeliveryFailure, now: int) -> bool:
+        """Whether to drop a message that the receiver will never take, lest it hold up those behind it."""
         refused = failure.status in _REFUSES_THE_BODY and self.attempts >= _ATTEMPTS_IF_REFUSED
         return refused or now - self.made > KEPT_SECONDS * SECOND
 
-    def finish(self, failure: Failure | None, now: int) -> None:
+    def finish(self, failure: DeliveryFailure | None, now: int) -> None:
         """Note how an attempt ended."""
         if failure and not self.gives_up(failure, now):
             backoff = min(2 ** min(self.attempts - 1, 16), _LONGEST_BACKOFF)

@@ -6,19 +6,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ..config import ConfigError
 from ..config.notify import Webhook, sound_url
 from ..events import SECOND
 from ..runtime import Worker, log_once
 from ..stores import StoreError, Transaction
+from ..stores.store import T
 from . import outbox
 from .bodies import json_body, slack_body
 from .delivery import DELIVERIES, Delivery
-from .transport import Failure, post, signing_keys
-
-T = TypeVar("T")
+from .transport import DeliveryFailure, post, signing_keys
 
 _POLL_SECONDS = 0.5
 _SUBSCRIBE_EVERY = 3600 * SECOND
@@ -47,7 +46,7 @@ class Notifier:
         """Each hears of every failed attempt, and whether its message was given up."""
 
     def configure(self, webhooks: Sequence[Webhook]) -> None:
-        """Raises `ConfigError`, and then keeps the webhooks that it had."""
+        """Use these webhooks from now on, or raise `ConfigError` and keep the present ones."""
         for place, webhook in enumerate(webhooks):
             try:
                 sound_url(webhook.address)
@@ -62,7 +61,7 @@ class Notifier:
             self._worker = Worker(self._poll, _log_failure, _POLL_SECONDS, "spanbrake-notify")
 
     def start(self) -> None:
-        """Cheap enough to call for each piece of work, which a forked child needs."""
+        """Start the thread unless it runs. Cheap enough for each piece of work, as a forked child needs."""
         if self._worker:
             self._worker.start()
 
@@ -113,7 +112,9 @@ class Notifier:
         retry, keys = self._view(look)
         return self._transact(claim) if retry or keys else None
 
-    def _finish(self, name: str, webhook: Webhook, claimed: Delivery, failure: Failure | None) -> None:
+    def _finish(
+        self, name: str, webhook: Webhook, claimed: Delivery, failure: DeliveryFailure | None
+    ) -> None:
         now = self._clock()
 
         def finish(tx: Transaction) -> None:

@@ -83,7 +83,7 @@ def add(
 
 def waiting(tx: Transaction, webhook: str, limit: int) -> list[str]:
     """The keys of a webhook's oldest notices. Only for use in a store's `view`."""
-    return tx.between(NOTICES, _ranking(webhook), 0, 2**40, 0, limit)
+    return tx.ranked_keys(NOTICES, _ranking(webhook), limit=limit)
 
 
 def take(tx: Transaction, keys: Sequence[str]) -> list[Notice]:

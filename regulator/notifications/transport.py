@@ -5,7 +5,6 @@ them would put it in a span.
 """
 
 import base64
-import binascii
 import hmac
 import os
 import time
@@ -22,7 +21,7 @@ SECRET_VARIABLE: Final = "SPANBRAKE_NOTIFY_SECRET"
 TIMEOUT_SECONDS: Final = 10
 
 
-class Failure(NamedTuple):
+class DeliveryFailure(NamedTuple):
     """Why a message was not taken. The cause holds no part of the URL, and nothing that the server wrote."""
 
     cause: str
@@ -37,7 +36,7 @@ def signing_keys() -> list[bytes]:
     ]
     try:
         keys = [base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True) for secret in secrets]
-    except (binascii.Error, ValueError):
+    except ValueError:
         keys = [b""]
     if not all(keys):
         raise ConfigError(
@@ -46,7 +45,7 @@ def signing_keys() -> list[bytes]:
     return keys
 
 
-def post(url: str, id: str, body: bytes, keys: Sequence[bytes]) -> Failure | None:
+def post(url: str, id: str, body: bytes, keys: Sequence[bytes]) -> DeliveryFailure | None:
     """Send by the Standard Webhooks scheme. A redirect is a failure, and is not followed."""
     parts, timestamp = urlsplit(url), str(int(time.time()))
     headers = {"content-type": "application/json", "user-agent": "spanbrake"}
@@ -62,10 +61,10 @@ def post(url: str, id: str, body: bytes, keys: Sequence[bytes]) -> Failure | Non
             with connection.getresponse() as response:
                 status, wait = response.status, response.headers.get("retry-after", "")
     except (OSError, HTTPException, ValueError) as error:
-        return Failure(type(error).__name__)
+        return DeliveryFailure(type(error).__name__)
     if 200 <= status < 300:
         return None
-    return Failure(f"HTTP {status}", status, int(wait[:9]) if wait.isdecimal() else 0)
+    return DeliveryFailure(f"HTTP {status}", status, int(wait[:9]) if wait.isdecimal() else 0)
 
 
 def _connection(parts: SplitResult) -> HTTPConnection:

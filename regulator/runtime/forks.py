@@ -9,12 +9,16 @@ from typing import Protocol
 
 
 class Forkable(Protocol):
+    """Has locks or threads to replace in a child process."""
+
     def after_fork(self) -> None:
         """Runs in the child."""
         ...
 
 
 class Pausable(Protocol):
+    """Holds something that a child process must not inherit."""
+
     def paused(self) -> AbstractContextManager[object]:
         """Entered before a fork, and left after it in both the parent and the child."""
         ...

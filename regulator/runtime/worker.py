@@ -34,15 +34,16 @@ class Worker:
         watch_forks(self)
 
     def after_fork(self) -> None:
+        """Start with no thread and no jobs."""
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
-        self._wanted = False
+        self._still_in_use = False
 
     def start(self) -> None:
-        """Cheap enough to call for each piece of work. It never blocks, so it is safe in a finaliser."""
+        """Start the thread unless it runs. Cheap and never blocking, so it is safe in a finaliser."""
         # A daemon thread that never stops must not keep the process alive through this one.
-        self._wanted = self._wanted or not threading.current_thread().daemon
+        self._still_in_use = self._still_in_use or not threading.current_thread().daemon
         if self._thread is None and not self._stopped and self._starting.acquire(blocking=False):
             # Not a daemon: a `multiprocessing` child runs no exit hooks, but does wait for its threads.
             thread = self._thread = self._thread or threading.Thread(
@@ -89,13 +90,13 @@ class Worker:
 
     def _run(self) -> None:
         while not self._stopped:
-            self._wanted = False
+            self._still_in_use = False
             deadline = time.monotonic() + self._interval
             with suppress(queue.Empty):
                 while (left := deadline - time.monotonic()) > 0 and (job := self._next(left)):
                     self._attempt(job)
             # Once the main thread has ended, this one must too, or the process could not exit.
-            last = not (self._wanted or threading.main_thread().is_alive())
+            last = not (self._still_in_use or threading.main_thread().is_alive())
             if last:
                 self._thread = None
             if not self._stopped:

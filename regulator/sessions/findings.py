@@ -9,7 +9,7 @@ from ..cues import ASKS_FOR_TOOL
 from ..events import AGENT, Cost
 from ..history import conversations
 from ..history.causes import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, SPENT_AFTER_BREAK
-from ..history.conversations import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, Claim, Conversation
+from ..history.conversations import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, PromptChain, Saving
 from ..history.recording import Recorder
 from ..ledger import Ledger, SpanRecord
 from ..prices import Prices, TokenRates
@@ -30,7 +30,7 @@ class Findings:
     def __init__(self, tx: Transaction, ledger: Ledger, prices: Prices, history: Recorder) -> None:
         self._tx, self._find, self._prices, self._history = tx, ledger.find_span, prices, history
         self._rates: dict[tuple[str, str], TokenRates | None] = {}
-        self._withdrawn: tuple[CostUpdate, tuple[Claim, ...]] | None = None
+        self._withdrawn: tuple[CostUpdate, tuple[Saving, ...]] | None = None
         """The latest withdrawal, which a correction follows at once."""
 
     def add(self, session: Session, charge: CostUpdate, first: bool, updates: list[Update]) -> None:
@@ -56,7 +56,7 @@ class Findings:
 
     def _judge(
         self, session: Session, charge: CostUpdate, cost: Cost, updates: list[Update]
-    ) -> Sequence[Claim]:
+    ) -> Sequence[Saving]:
         """Add the call to its conversation, and return what was avoidable in it."""
         usage, agent, known = charge.usage, charge.names.get(AGENT, ""), session.conversations
         if cost.operation != "chat" or not usage.input_tokens:
@@ -78,7 +78,7 @@ class Findings:
         if last is None:
             if len(known) >= MAX_CONVERSATIONS:
                 known.remove(min(known, key=lambda each: each.end))
-            known.append(last := Conversation(agent, charge.model, unwritten=usage.input_tokens))
+            known.append(last := PromptChain(agent, charge.model, unwritten=usage.input_tokens))
         last.earlier, last.prompt, last.answer = last.prompt, usage.input_tokens, usage.output_tokens
         last.start, last.end = charge.time, charge.time + charge.duration
         last.trace_id, last.report_id = charge.trace_id, charge.report_id
@@ -87,31 +87,29 @@ class Findings:
         return found
 
     def _claims(
-        self, last: Conversation, charge: CostUpdate, missed: bool, growth: int, tools: Sequence[str]
-    ) -> list[Claim]:
+        self, last: PromptChain, charge: CostUpdate, missed: bool, growth: int, tools: Sequence[str]
+    ) -> list[Saving]:
         model, usage = (charge.model, charge.provider), charge.usage
         if model not in self._rates:
             self._rates[model] = self._prices.token_rates(*model, charge.time)
         if not ((rates := self._rates[model]) and charge.pico):
             return []
-        claims: list[Claim] = []
-        if missed and (claim := conversations.cache_claim(last, charge, rates)):
+        claims: list[Saving] = []
+        if missed and (claim := conversations.cache_saving(last, charge, rates)):
             claims.append(claim)
             if len(last.doubted) < _MAX_DOUBTED:
                 last.doubted.append((charge.trace_id, charge.report_id, last.prompt, usage.input_tokens))
         if tools or last.carried:
             new = conversations.new_excess(growth, tools, last.carried) if tools else ("", 0)
             cheap = bool(claims or usage.cache_read_tokens)
-            claims += conversations.result_claims(last.carried, new, usage, rates, at_read_rate=cheap)
+            claims += conversations.result_savings(last.carried, new, usage, rates, at_read_rate=cheap)
         # The standard rates are scaled to what the call cost, which follows tiers, discounts and gateways.
         listed = rates.prompt(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
         scale = charge.pico / max(1, listed + usage.output_tokens * rates.output)
         scale = min(scale, 1) if usage.extras else scale
         return [(kind, tool, paid) for kind, tool, pico in claims if (paid := round(pico * scale)) > 0]
 
-    def _review(
-        self, session: Session, conversation: Conversation, reads: int, updates: list[Update]
-    ) -> None:
+    def _review(self, session: Session, conversation: PromptChain, reads: int, updates: list[Update]) -> None:
         """A hit shows what the calls before it were that read nothing."""
         doubted, conversation.doubted = conversation.doubted, []
         for trace_id, report_id, before, then in doubted:
@@ -133,7 +131,7 @@ class Findings:
                 # That was a hit on the later prompt, and the earlier one may yet go on.
                 conversation.doubted.append((trace_id, report_id, before, then))
 
-    def _tools_since(self, session: Session, last: Conversation, charge: CostUpdate) -> Sequence[str]:
+    def _tools_since(self, session: Session, last: PromptChain, charge: CostUpdate) -> Sequence[str]:
         """The tools whose results this prompt is the first to hold. A name is empty where it is not known."""
         span, ran = self._find((last.trace_id, last.report_id)), self._tools_run(session, last, charge.time)
         requested = span.tool_charge.requested if span and span.tool_charge else ()
@@ -145,7 +143,7 @@ class Findings:
             return ()  # The tool may be a sub-agent that is still running, and this call its first.
         return requested or ([""] if span and span.cost and span.cost.finish_reason in ASKS_FOR_TOOL else ())
 
-    def _tools_run(self, session: Session, last: Conversation, until: int) -> list[str]:
+    def _tools_run(self, session: Session, last: PromptChain, until: int) -> list[str]:
         steps = session.steps.head
         if not steps or steps[0].time > last.start:
             steps = STEPS.read(self._tx, session.id, session.steps)
@@ -171,7 +169,7 @@ class Findings:
         session: Session,
         span: SpanRecord,
         charge: CostUpdate,
-        claims: Sequence[Claim],
+        claims: Sequence[Saving],
         updates: list[Update],
     ) -> None:
         """Replace what is claimed of a call."""

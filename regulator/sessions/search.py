@@ -10,8 +10,7 @@ from typing import Final, Literal, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from ..budgets.rule import MODEL
-from ..events import AGENT, SERVICE, SESSION, USER
+from ..events import AGENT, MODEL, SERVICE, SESSION, USER
 from ..stores.table import encode
 from ..stores.transaction import Transaction
 from .session import BY_COST, SESSIONS, Caller, FindingTotals, ModelTotals

@@ -8,7 +8,7 @@ from ..budgets.session_budgets import SessionBudgets
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState
 from ..events import SECOND
-from ..history.conversations import Conversation
+from ..history.conversations import PromptChain
 from ..money import PICO
 from ..stores.paged_list import PagedList, Pages
 from ..stores.table import MIB, Lifetimes, Placement, Table
@@ -127,7 +127,7 @@ class Session(Struct, omit_defaults=True, gc=False):
     stops: list[PastStop] = []
     """Its first circuit break and its latest few."""
     callers: list[Caller] = []
-    conversations: list[Conversation] = []
+    conversations: list[PromptChain] = []
     findings: list[FindingTotals] = []
     budgets: SessionBudgets = field(default_factory=SessionBudgets)
     detectors: DetectorState = field(default_factory=DetectorState)

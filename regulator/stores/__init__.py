@@ -1,4 +1,8 @@
-"""Where the ledger lives."""
+"""Where the ledger's records are kept: in memory, in a SQLite file, or on Valkey or Redis.
+
+Code declares a kind of record as a `Table`, and changes records in a `Transaction`, which a `Store` runs.
+`DurableStore` is the store over any `Backend`, and `BufferedStore` puts a cache and a journal before it.
+"""
 
 import pkgutil
 import re
@@ -37,11 +41,15 @@ STORE_FORMS = "unknown kind of store; use memory, sqlite:///FILE or redis://HOST
 
 
 def is_store_url(url: str) -> bool:
+    """Whether `open_store` knows this form of URL."""
     return any(re.fullmatch(form, url) for form in ("memory", *_BACKENDS))
 
 
 def open_store(url: str, *, bounded: bool = True, state: Path | None = None) -> Store:
-    """Unless `bounded`, a memory store forgets nothing. A server's journals go under `state`, if given."""
+    """Open the store that a URL names, or raise `StoreError`.
+
+    Unless `bounded`, a memory store forgets nothing. A server's journals go under `state`, if it is given.
+    """
     if url == "memory":
         return MemoryStore(bounded=bounded)
     for form, backend in _BACKENDS.items():

@@ -1,8 +1,11 @@
 """The little that a durable store must do: versioned bytes, an atomic commit and a ranked index."""
 
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from ..events import SECOND
 
 FORMAT = 2
 """The version of all that we store. An older store is migrated, and a newer one is refused."""
@@ -19,20 +22,21 @@ class StoreUnavailableError(StoreError):
     """The store is locked, full or out of reach. A retry may help."""
 
 
-class Write(NamedTuple):
-    """One change to one key. A plain tuple in this order will do."""
+Write = tuple[str, bytes | None, int | None, str | None, float]
+"""A key, its value (None deletes it), the seconds to keep it (None is for ever), its ranking and its rank.
 
-    key: str
-    value: bytes | None
-    """None deletes the key."""
-    ttl: int | None
-    """Seconds to keep it; None is for ever."""
-    ranking: str | None
-    """The ranking that lists this key, if any. It is the same in every write of one key."""
-    rank: float
+A ranking is an index of keys, sorted by rank. Every write of one key names the same ranking, or none.
+"""
 
 
-WriteTuple = tuple[str, bytes | None, int | None, str | None, float]
+def new_version() -> int:
+    """A random version for one commit's records, so that writers need no shared counter."""
+    return secrets.randbits(62) or 1
+
+
+def second_after(time: int) -> int:
+    """Nanoseconds as seconds, rounded up so that no record expires early."""
+    return -(-time // SECOND)
 
 
 class OldRecords(Protocol):
@@ -42,17 +46,40 @@ class OldRecords(Protocol):
         """Each key that starts with `prefix`, in order, with its value and the seconds that it has left."""
         ...
 
-    def get(self, key: str) -> bytes | None: ...
+    def get(self, key: str) -> bytes | None:
+        """A key's value, if it exists."""
+        ...
 
-    def rank(self, ranking: str, key: str) -> float | None: ...
+    def rank(self, ranking: str, key: str) -> float | None:
+        """A key's rank, if the ranking lists it."""
+        ...
 
 
-Converter = Callable[[OldRecords], Iterable[WriteTuple]]
+Converter = Callable[[OldRecords], Iterable[Write]]
 """Gives all that a store in format 1 holds as writes in the present format. A key's last write counts."""
 
 
-class Backend(Protocol):
-    """Safe to share between threads and across `fork`. Every failure is a `StoreError`."""
+class RecordSource(Protocol):
+    """Committed records, as a transaction reads them."""
+
+    def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
+        """The version and value of each key that exists. Never waits for a writer."""
+        ...
+
+    def top(self, ranking: str, offset: int, limit: int) -> list[str]:
+        """The keys of a ranking, highest rank first."""
+        ...
+
+    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
+        """The keys of a ranking whose rank is from `low` to `high`, both included, lowest rank first."""
+        ...
+
+
+class Backend(RecordSource, Protocol):
+    """A database that holds the records.
+
+    Safe to share between threads and across `fork`. Every failure is a `StoreError`.
+    """
 
     remote: bool
     """Whether a read goes over the network."""
@@ -61,14 +88,10 @@ class Backend(Protocol):
         """Have a store in format 1 rewritten before its first use. Nothing is lost if that is cut short."""
         ...
 
-    def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
-        """The version and value of each key that exists. Never waits for a writer."""
-        ...
-
     def commit(
         self,
         expected: Mapping[str, int],
-        writes: Sequence[WriteTuple],
+        writes: Sequence[Write],
         version: int,
         now: int,
         sync: bool = True,
@@ -84,16 +107,10 @@ class Backend(Protocol):
         """Keep other exclusive writers out, so that a commit after reads made inside it succeeds."""
         ...
 
-    def top(self, ranking: str, offset: int, limit: int) -> list[str]:
-        """The keys of a ranking, highest rank first."""
-        ...
-
-    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
-        """The keys of a ranking whose rank is from `low` to `high`, both included, lowest rank first."""
-        ...
-
     def sweep(self, now: int) -> None:
         """Drop what has expired, in steps short enough not to hold up other writers."""
         ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connections."""
+        ...

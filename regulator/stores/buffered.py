@@ -6,22 +6,19 @@ an early answer can be out of date.
 """
 
 import logging
-import secrets
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
-from ..events import SECOND
 from ..runtime import log_once, watch_forks
-from .backend import StoreError, StoreUnavailableError
+from .backend import StoreError, StoreUnavailableError, new_version
 from .cache import NO_ROW, Cache
 from .durable import DurableStore, Merged
+from .jobs import JOBS_PER_COMMIT, Job, Restore, replay, run_jobs
 from .journal import JournalFile
 from .store import T
-from .table import MIB, DamagedRecordError, Table, encode
+from .table import MIB, Table, encode
 from .transaction import Commit, Transaction
 
 MAX_JOB_BYTES = 12 * MIB
@@ -31,32 +28,10 @@ MAX_JOURNAL_BYTES = 8 * MIB
 MAX_DISK_BYTES = 1024 * MIB
 """When this much waits in the journal alone, further jobs are refused."""
 _FULL = "The journal in %s is full (1 GiB), so no more spans can be counted until the store is back"
-_REDO_JOBS = 200
 _FLUSH_WAIT_SECONDS = 5.0
 _COMMIT_WAIT_SECONDS = 0.05
 _CACHE_SHARE = 4
 _UNBOUNDED_TABLE_BYTES = 16 * MIB
-
-
-class Job(Protocol):
-    """Some work that can wait in a journal. Running it again on what it stored changes nothing."""
-
-    def run(self, tx: Transaction) -> None: ...
-
-    def journal_entry(self) -> tuple[bytes, bytes]:
-        """Its header and its entry, after its first run. Neither holds text or a line break.
-
-        A job whose entry is empty is not journalled.
-        """
-        ...
-
-    def drop_text(self) -> None:
-        """Let go of all that only running it again would need."""
-        ...
-
-    def committed(self) -> None:
-        """Its latest run is in the store."""
-        ...
 
 
 class EarlyWrite(NamedTuple):
@@ -88,12 +63,15 @@ class _Batch:
 
 
 class BufferedStore:
-    """`restore` makes a job of a journal's header and entry. `on_error` hears of each job that is dropped."""
+    """A `Store` that also takes jobs, which it journals at once and commits at the next `flush`.
+
+    `on_error` is called for each job that can never be stored.
+    """
 
     def __init__(
         self,
         store: DurableStore,
-        restore: Callable[[bytes, bytes], Job | None],
+        restore: Restore,
         on_error: Callable[[Exception], None],
     ) -> None:
         assert store.journals
@@ -104,7 +82,7 @@ class BufferedStore:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        """The parent commits what it had waiting."""
+        """Start with no jobs. The parent commits those that were waiting."""
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._open = Transaction(None, self._cache)
         self._batch, self._spare = _Batch(JournalFile(self.journals)), JournalFile(self.journals)
@@ -157,12 +135,12 @@ class BufferedStore:
                 if self._unsaved or not self._batch.intact or (early := prepare(tx)) is None:
                     return False
                 expected = {table.prefix + key: tx[table].version(key) for table, key in early.read}
-                now, lifetimes = tx.now, replace(tx.lifetimes, now=-(-tx.now // SECOND))
+                now, lifetimes = tx.now, tx.lifetimes.at(tx.now)
             writes = [
                 (table.prefix + key, encode(record), *table.place(record, lifetimes))
                 for table, key, record in early.writes
             ]
-            version = secrets.randbits(62) or 1
+            version = new_version()
             if not self._store.write_unsynced(expected, writes, version, now):
                 return False
             with self._lock:
@@ -195,14 +173,21 @@ class BufferedStore:
                 job.committed()
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Commit the waiting jobs, and then `work`."""
         self.flush()
-        return self._execute(work)
+        result, commit, merged = self._store.execute(work)
+        with self._lock:
+            commit.remember(self._cache)
+            self._cache_merged(merged)
+        return result
 
     def view(self, work: Callable[[Transaction], T]) -> T:
+        """Commit the waiting jobs, and then read the store."""
         self.flush()
         return self._store.view(work)
 
     def peek(self, work: Callable[[Transaction], T]) -> T:
+        """The same as `view`."""
         return self.view(work)
 
     def peek_cached(self, work: Callable[[Transaction], T]) -> T:
@@ -231,9 +216,11 @@ class BufferedStore:
                     cached.update(changed, {})
 
     def probe(self) -> None:
+        """Raise `StoreError` unless a write works."""
         self._store.probe()
 
     def sweep(self, now: int) -> None:
+        """Drop what has expired."""
         self._store.sweep(now)
 
     def close(self) -> None:
@@ -247,6 +234,7 @@ class BufferedStore:
             self._store.close()
 
     def _shed(self, batch: _Batch) -> None:
+        """Free memory when too much waits. The batch can then be run again only from its journal."""
         batch.in_memory, self._open.size = False, 0
         for job in batch.jobs:
             job.drop_text()
@@ -263,6 +251,7 @@ class BufferedStore:
         return commit
 
     def _commit(self, done: list[Job]) -> None:
+        """Start a new batch and store the last one. Its jobs are added to `done` once they are stored."""
         with self._lock:
             batch, commit = self._batch, self._seal()
             if batch.intact and not batch.jobs:
@@ -271,25 +260,25 @@ class BufferedStore:
         if batch.intact and (merged := self._store.commit(commit)) is not None:
             done += batch.jobs
             with self._lock:
-                self._learn_merged(merged)
+                self._cache_merged(merged)
             self._saved(batch)
             return
         self._redo(batch, done, commit)
 
     def _redo(self, batch: _Batch, done: list[Job], failed: Commit | None = None) -> None:
         """Run a batch again on the true records. Until that is done, the cache keeps its early answers."""
-        true = Cache(_cache_size)
+        stored = Cache(_cache_size)
 
         def execute(work: Callable[[Transaction], None]) -> None:
             _, commit, merged = self._store.execute(work)
-            commit.remember(true)
+            commit.remember(stored)
             for table, key, row in merged:
-                true[table].update([(key, (*row, None, None))], {})
+                stored[table].update([(key, row)], {})
 
         if batch.in_memory:
-            while jobs := batch.jobs[:_REDO_JOBS]:
+            while jobs := batch.jobs[:JOBS_PER_COMMIT]:
                 done += run_jobs(jobs, execute, self._on_error)
-                del batch.jobs[:_REDO_JOBS]
+                del batch.jobs[:JOBS_PER_COMMIT]
         else:
             batch.jobs = []
             self._store.probe()
@@ -299,13 +288,13 @@ class BufferedStore:
                 self._cache.clear()
             for records, changes in failed.tables if failed else ():
                 self._cache[records.table].update([(change[0], NO_ROW) for change in changes], {})
-            for table, found in true.items():
+            for table, found in stored.items():
                 self._cache[table].update(found.rows.items(), {})
             self._rerun(self._batch)
         self._saved(batch)
 
     def _rerun(self, batch: _Batch) -> None:
-        """The jobs that came meanwhile ran on records that proved wrong."""
+        """Run again the jobs that came during a redo, as the records that they read proved wrong."""
         self._open, batch.intact = Transaction(None, self._cache), False
         if batch.in_memory:
             try:
@@ -319,51 +308,8 @@ class BufferedStore:
         batch.journal.clear()
         self._unsaved = None
 
-    def _execute(self, work: Callable[[Transaction], T]) -> T:
-        result, commit, merged = self._store.execute(work)
-        with self._lock:
-            commit.remember(self._cache)
-            self._learn_merged(merged)
-        return result
-
-    def _learn_merged(self, merged: Merged) -> None:
+    def _cache_merged(self, merged: Merged) -> None:
         for table, key, row in merged:
-            self._cache[table].update([(key, (*row, None, None))], {})
+            self._cache[table].update([(key, row)], {})
             # It was read before the merge, under the very version that the merged record now has.
             self._open.mark_stale(table, key)
-
-
-def run_jobs(
-    jobs: list[Job],
-    transact: Callable[[Callable[[Transaction], None]], object],
-    on_error: Callable[[Exception], None],
-) -> list[Job]:
-    """Commit jobs together, and return those that were stored. One that fails holds up no other."""
-
-    def work(tx: Transaction) -> None:
-        for job in jobs:
-            job.run(tx)
-
-    try:
-        transact(work)
-    except Exception as error:
-        if isinstance(error, StoreError) and not isinstance(error, DamagedRecordError):
-            raise
-        if len(jobs) > 1:
-            return [stored for job in jobs for stored in run_jobs([job], transact, on_error)]
-        on_error(error)
-        return []
-    return jobs
-
-
-def replay(
-    journal: JournalFile,
-    restore: Callable[[bytes, bytes], Job | None],
-    transact: Callable[[Callable[[Transaction], None]], object],
-    on_error: Callable[[Exception], None],
-) -> None:
-    """Commit a journal's entries, a few at a time."""
-    jobs: Iterator[Job] = filter(None, (restore(header, entry) for header, entry in journal.entries()))
-    while some := list(islice(jobs, _REDO_JOBS)):
-        for job in run_jobs(some, transact, on_error):
-            job.committed()

@@ -18,7 +18,7 @@ _DECODED_ROWS = 500
 
 
 class TableCache:
-    """One table's rows, of which those written longest ago give way, and its latest records as objects."""
+    """One table's rows, and its latest records as objects. The rows written longest ago are evicted first."""
 
     def __init__(self, capacity: int | None) -> None:
         self._capacity, self._written = capacity, 0
@@ -27,7 +27,7 @@ class TableCache:
         """A transaction takes an object out before it changes it, so one that fails leaves no trace."""
 
     def update(self, rows: Iterable[tuple[str, Row]], records: dict[str, Any]) -> list[tuple[str, Row]]:
-        """Take new rows, and the objects of `records` that match theirs. Returns the rows that gave way."""
+        """Take new rows, and the objects of `records` that match theirs. Returns the evicted rows."""
         held, decoded, written = self.rows, self.decoded, 0
         for key, row in rows:
             if held.pop(key, None):

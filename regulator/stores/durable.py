@@ -1,6 +1,5 @@
 """Transactions on any backend, for callers that can wait for it."""
 
-import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -8,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..events import SECOND
-from .backend import ABSENT, Backend, StoreUnavailableError, WriteTuple
-from .cache import NO_ROW
+from .backend import ABSENT, Backend, StoreUnavailableError, Write, new_version
+from .cache import NO_ROW, Row
 from .outage import OutageDetector
 from .store import T
 from .table import Table, encode
@@ -17,16 +16,19 @@ from .transaction import UNREAD, Commit, Records, Transaction
 
 _RETRY_SECONDS = 10.0
 
-Merged = list[tuple[Table[Any], str, tuple[int, bytes]]]
-"""The records that were combined with another writer's, each with its version and encoding as stored."""
+Merged = list[tuple[Table[Any], str, Row]]
+"""The records that were combined with another writer's, each with its row as it is now stored."""
 
 
 class DurableStore:
+    """A `Store` over a backend. Work that collides with another writer's is merged or run again."""
+
     def __init__(self, backend: Backend, journals: Path | None = None) -> None:
         self.backend, self.journals = backend, journals
-        self._outages = OutageDetector(self._write_nothing)
+        self._outages = OutageDetector(self._write_probe)
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` all or nothing."""
         return self.execute(work)[0]
 
     def execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:
@@ -43,33 +45,36 @@ class DurableStore:
         return self._outages.run(checked)
 
     def write_unsynced(
-        self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int, now: int
+        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int
     ) -> bool:
-        """A commit that outlives the process, and a power cut only after the next. False on a conflict."""
+        """A commit that survives a crash, and a power cut only after the next. False on a conflict."""
         return not self._outages.run(lambda: self.backend.commit(expected, writes, version, now, False))
 
     def view(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work`, which only reads."""
         if self.backend.remote:
             return self._outages.run(lambda: work(Transaction(self.backend)))
         return work(Transaction(self.backend))
 
     def peek(self, work: Callable[[Transaction], T]) -> T:
+        """The same as `view`."""
         return self.view(work)
 
     def probe(self) -> None:
         """Raise `StoreError` unless a write works."""
-        self._outages.run(self._write_nothing)
+        self._outages.run(self._write_probe)
 
     def sweep(self, now: int) -> None:
+        """Drop what has expired."""
         self._outages.run(lambda: self.backend.sweep(now))
 
     def close(self) -> None:
+        """Close the backend."""
         self._outages.close()
         self.backend.close()
 
-    def _write_nothing(self) -> None:
-        writes: list[Any] = [("probe:", b"1", 1, None, 0)]
-        self.backend.commit({}, writes, secrets.randbits(62) or 1, time.time_ns())
+    def _write_probe(self) -> None:
+        self.backend.commit({}, [("probe:", b"1", 1, None, 0)], new_version(), time.time_ns())
 
     def _execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:
         backend, deadline = self.backend, time.monotonic() + _RETRY_SECONDS
@@ -87,8 +92,11 @@ class DurableStore:
         )
 
     def _commit(self, commit: Commit, *, check: bool) -> Merged | None:
-        """`check` is false where no other writer can have run since the records were read."""
-        writes: dict[str, Any] = {}
+        """Store the changes, merging with other writers' where a table allows. None if that is not enough.
+
+        `check` is false where no other writer can have run since the records were read.
+        """
+        writes: dict[str, Write] = {}
         expected: dict[str, int] = {}
         for records, changes in commit.tables:
             prefix, bases = records.table.prefix, records.bases
@@ -99,7 +107,7 @@ class DurableStore:
                 expected.update([item for item in versions if item[1] != UNREAD])
         if not (writes or expected):
             return []
-        merged: dict[str, tuple[Table[Any], str, tuple[int, bytes]]] = {}
+        merged: dict[str, tuple[Table[Any], str, Row]] = {}
         own = writes.copy()
         now = commit.lifetimes.now * SECOND
         while stale := self.backend.commit(expected, list(writes.values()), commit.version, now):
@@ -118,13 +126,14 @@ class DurableStore:
                     return None
                 if full not in own:
                     # Writing a record that was only read would make it stale for everyone else.
-                    merged[full] = (table, key, (expected[full], theirs))
+                    merged[full] = (table, key, (expected[full], theirs, None, None))
                     continue
                 writes[full] = (full, data := encode(record), *table.place(record, commit.lifetimes))
-                merged[full] = (table, key, (commit.version, data))
+                merged[full] = (table, key, (commit.version, data, None, None))
         return list(merged.values())
 
 
 def _owner(commit: Commit, full: str) -> tuple[Records[Any], str]:
+    """The records that a key with its table's prefix belongs to, and the key without the prefix."""
     records = next(records for records, _ in commit.tables if full.startswith(records.table.prefix))
     return records, full.removeprefix(records.table.prefix)

@@ -28,7 +28,7 @@ _decode_first_line = msgspec.json.Decoder(tuple[int, msgspec.Raw]).decode
 
 
 class JournalFile:
-    """One file, made at its first entry. The caller keeps threads apart."""
+    """One file, made at its first entry. It is not safe to share between threads."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -45,7 +45,7 @@ class JournalFile:
         self.close(delete=False)
 
     def append(self, header: bytes, entry: bytes) -> bool:
-        """False if the entry is held in memory only. Raises `StoreUnavailableError` if it is not held."""
+        """Add an entry. False if it is held in memory only, and `StoreUnavailableError` if not even there."""
         # Each line starts with its line break, so that one that was cut short spoils no other.
         data = b"\n" + entry if header is self._header else b"\n#[%d,%b]\n%b" % (FORMAT, header, entry)
         cause = "the disk is full"
@@ -96,6 +96,7 @@ class JournalFile:
                 os.ftruncate(self._fd, 0)
 
     def close(self, *, delete: bool) -> None:
+        """Release the file, so that another process can take it over, or `delete` it."""
         fd, self._fd, self._header, self._unwritten = self._fd, None, None, bytearray()
         if fd is not None:
             with suppress(OSError):

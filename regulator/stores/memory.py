@@ -39,6 +39,7 @@ class MemoryStore:
         self._lock = threading.Lock()
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` all or nothing."""
         with self._lock:
             try:
                 result = work(self._open)
@@ -54,14 +55,17 @@ class MemoryStore:
         return result
 
     def view(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work`, which only reads, after a checkpoint."""
         with self._lock:
             self._checkpoint()
             return work(Transaction(self))
 
     def peek(self, work: Callable[[Transaction], T]) -> T:
+        """Read the open transaction, which needs no checkpoint."""
         return self.transact(work)
 
     def sweep(self, now: int) -> None:
+        """Drop what has expired."""
         second = now // SECOND
         for table in list(self._stored) if self._bounded else ():
             with self._lock:
@@ -72,10 +76,10 @@ class MemoryStore:
                     self._unrank(table, key, stored.rows.pop(key))
 
     def close(self) -> None:
-        pass
+        """Nothing needs closing."""
 
     def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
-        """For a view's transaction."""
+        """As in `RecordSource`. Only `view` may call this and the next two, as it holds the lock."""
         tables = {table.prefix[:-1]: stored.rows for table, stored in self._stored.items()}
         found = (
             (full, tables.get(prefix, {}).get(key)) for full in keys for prefix, key in [full.split(":", 1)]
@@ -83,12 +87,12 @@ class MemoryStore:
         return {full: row[:2] for full, row in found if row}
 
     def top(self, ranking: str, offset: int, limit: int) -> list[str]:
-        """For a view's transaction."""
+        """The keys of a ranking, highest rank first."""
         ranks = self._rankings.get(ranking, {})
         return heapq.nlargest(offset + limit, ranks, key=ranks.__getitem__)[offset:]
 
     def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]:
-        """For a view's transaction."""
+        """The keys whose rank is from `low` to `high`, lowest rank first."""
         ranks = self._rankings.get(ranking, {})
         within = [key for key, rank in ranks.items() if low <= rank <= high]
         return sorted(within, key=ranks.__getitem__)[offset : offset + limit]

@@ -27,6 +27,7 @@ class OutageDetector:
         self._outage: tuple[str, threading.Event, Worker] | None = None
 
     def run(self, work: Callable[[], T]) -> T:
+        """Do `work`, or during an outage raise `StoreUnavailableError` without trying."""
         if outage := self._outage:
             cause, ended, worker = outage
             worker.start()
@@ -56,6 +57,7 @@ class OutageDetector:
                 worker.start()
 
     def _try_again(self) -> None:
+        """The outage ends when the store answers, or at least fails quickly."""
         started = time.monotonic()
         try:
             self._probe()

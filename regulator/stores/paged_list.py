@@ -25,6 +25,7 @@ class Pages(Generic[R]):
         self._size, self._keep = size, keep
 
     def append(self, tx: Transaction, owner: str, items: PagedList[R], item: R) -> None:
+        """Add an item. A head that is full becomes a page."""
         items.head.append(item)
         if len(items.head) >= self._size:
             tx[self.table].overwrite(self._key(owner, items.pages), items.head)
@@ -35,11 +36,13 @@ class Pages(Generic[R]):
         return len(items.head) + 1 >= self._size and 0 < (self._keep or 0) <= items.pages
 
     def read(self, tx: Transaction, owner: str, items: PagedList[R]) -> list[R]:
+        """All the items that are kept, the oldest first."""
         keys = self.keys(owner, items)
         tx.prefetch((self.table, keys))
         return [item for key in keys for item in tx[self.table][key]] + items.head
 
     def clear(self, tx: Transaction, owner: str, items: PagedList[R]) -> None:
+        """Remove every item."""
         for key in self.keys(owner, items):
             tx[self.table].overwrite(key, [])
         items.head, items.pages = [], 0

@@ -5,21 +5,22 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from ..runtime import watch_forks
-from .backend import FORMAT, Converter, StoreError, WriteTuple
+from .backend import FORMAT, Converter, StoreError, Write
 from .redis_keys import FormatChangedError, RedisKeys, sets_of
 from .redis_migration import RedisMigration
 from .redis_server import RedisServer
-
-T = TypeVar("T")
+from .store import T
 
 LEASE_SECONDS = 2.0
 _LARGEST = 2**62
 
 
 class RedisBackend:
+    """A `Backend` on a server. It connects at first use, and again after a fork."""
+
     remote = True
 
     def __init__(self, url: str) -> None:
@@ -43,7 +44,7 @@ class RedisBackend:
     def commit(
         self,
         expected: Mapping[str, int],
-        writes: Sequence[WriteTuple],
+        writes: Sequence[Write],
         version: int,
         now: int,
         sync: bool = True,

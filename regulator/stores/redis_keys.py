@@ -10,7 +10,7 @@ import msgspec
 import redis
 from redis.exceptions import NoScriptError
 
-from .backend import StoreError, WriteTuple
+from .backend import StoreError, Write
 from .redis_server import RedisServer
 
 _SCRIPT = Path(__file__).with_name("redis.lua").read_bytes()
@@ -24,7 +24,7 @@ class FormatChangedError(Exception):
 
 
 class RedisKeys:
-    """Every operation is made only if the format key is absent or holds `format`."""
+    """Reads and writes that raise `FormatChangedError` unless the format key is absent or holds `format`."""
 
     def __init__(self, server: RedisServer, format: str) -> None:
         self._server, self._format = server, format
@@ -34,6 +34,7 @@ class RedisKeys:
         self._records = self.prefix + "r:"
 
     def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
+        """The version and value of each key that exists."""
         names = [self.format_key, *[self._records + key for key in keys]]
         stored, *values = self._server.ask(lambda client: client.mget(names))
         if stored not in (None, self._format.encode()):
@@ -45,7 +46,8 @@ class RedisKeys:
                 f"{self._server.name}: a record is damaged; restore it, or choose another ?prefix="
             ) from None
 
-    def commit(self, expected: Mapping[str, int], writes: Sequence[WriteTuple], version: int) -> list[str]:
+    def commit(self, expected: Mapping[str, int], writes: Sequence[Write], version: int) -> list[str]:
+        """As `Backend.commit`, in one call of the script."""
         # Besides the keys, three arguments hold the whole batch, as the client spends microseconds on each.
         # Versions travel as text because Lua's numbers have only 53 bits.
         latest = {write[0]: write for write in writes}

@@ -15,7 +15,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from .backend import FORMAT, Converter, StoreError
+from .backend import FORMAT, Converter, StoreError, new_version
 from .redis_keys import FormatChangedError, RedisKeys
 from .redis_server import RedisServer, primaries
 
@@ -27,7 +27,7 @@ _log = logging.getLogger("spanbrake")
 
 
 class RedisMigration:
-    """Also the `OldRecords` that the converter reads."""
+    """One process's part in a migration. It also serves as the `OldRecords` that the converter reads."""
 
     def __init__(self, server: RedisServer, convert: Converter) -> None:
         self._server, self._convert = server, convert
@@ -104,7 +104,7 @@ class RedisMigration:
     def _copy(self) -> None:
         writes = iter(self._convert(self))
         while some := list(islice(writes, _STEP)):
-            self._keys().commit({}, some, secrets.randbits(62) or 1)
+            self._keys().commit({}, some, new_version())
             self._keep_lease()
 
     def _delete_copies(self, client: Any) -> None:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import redis
@@ -13,8 +13,7 @@ from redis.exceptions import RedisClusterException, SlotNotCoveredError
 from redis.retry import Retry
 
 from .backend import StoreError, StoreUnavailableError
-
-T = TypeVar("T")
+from .store import T
 
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
@@ -74,12 +73,14 @@ class RedisServer:
             raise self._explain(error) from None
 
     def close(self) -> None:
+        """Close the connections."""
         client, self._client = self._client, None
         if isinstance(client, redis.RedisCluster):
             client.close()
         self._pool.disconnect()
 
     def foreign(self) -> StoreError:
+        """The error for keys that another program or a newer release wrote."""
         return StoreError(
             f"{self.name}: the keys under {self.prefix} are in a format that this release does not know, so a"
             " newer spanbrake or another program wrote them; they were left as they are; upgrade spanbrake,"

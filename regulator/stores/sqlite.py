@@ -14,7 +14,7 @@ from typing import Any
 from xxhash import xxh32_intdigest
 
 from ..events import SECOND
-from .backend import FORMAT, Converter, WriteTuple
+from .backend import FORMAT, Converter, Write, second_after
 from .sqlite_file import SqliteFile
 
 # A commit's cost is mostly the pages that it touches, and random keys touch a page each. So the index holds
@@ -52,6 +52,8 @@ _log = logging.getLogger("spanbrake")
 
 
 class SqliteBackend:
+    """A `Backend` that keeps all records in one table."""
+
     remote = False
 
     def __init__(self, path: str | Path) -> None:
@@ -61,7 +63,7 @@ class SqliteBackend:
 
     def migrate_with(self, convert: Converter, now: int) -> None:
         """One transaction does it all, so other processes see the old store or the new one."""
-        second = _second(now)
+        second = second_after(now)
 
         def migrate(db: sqlite3.Connection) -> None:
             _log.warning("%s: migrating the ledger from format 1 to format %d", self._file.path, FORMAT)
@@ -81,7 +83,7 @@ class SqliteBackend:
     def commit(
         self,
         expected: Mapping[str, int],
-        writes: Sequence[WriteTuple],
+        writes: Sequence[Write],
         version: int,
         now: int,
         sync: bool = True,
@@ -92,7 +94,7 @@ class SqliteBackend:
                 return []
             if stale := _run(db, _STALE, 3, versions):
                 return [key for (key,) in stale]
-            _write(db, writes, version, _second(now))
+            _write(db, writes, version, second_after(now))
             self._written += len(writes)
             self._file.after_commit.append(lambda: self._committed.append(version))
         return []
@@ -108,7 +110,7 @@ class SqliteBackend:
         return self._page(_BETWEEN, (ranking, float(low), float(high)), offset, limit)
 
     def sweep(self, now: int) -> None:
-        """Outpaces the writes, and leaves a long backlog to later calls."""
+        """Delete expired rows, twice as many as were written and some more. Later calls take the rest."""
         rows, self._written = 2 * self._written + _SWEEP_BACKLOG, 0
         for _ in range(rows // _SWEEP_STEP):
             if not self._file.read(lambda db: db.execute(_EXPIRED, (now // SECOND, 1)).fetchall()):
@@ -149,17 +151,12 @@ class _Format1:
         return rows[0][0] if rows else None
 
 
-def _second(now: int) -> int:
-    """Rounded up, so that no record expires early."""
-    return -(-now // SECOND)
-
-
 def _hash(key: str) -> int:
     """Signed, as SQLite then stores it in four bytes."""
     return xxh32_intdigest(key.encode()) - 2**31
 
 
-def _write(db: sqlite3.Connection, writes: Iterable[WriteTuple], version: int, second: int) -> None:
+def _write(db: sqlite3.Connection, writes: Iterable[Write], version: int, second: int) -> None:
     values: list[Any] = []
     deleted: list[Any] = []
     for key, value, ttl, ranking, rank in {write[0]: write for write in writes}.values():

@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from ..runtime import pause_for_forks
 from .backend import FORMAT, StoreError, StoreUnavailableError
-
-T = TypeVar("T")
+from .store import T
 
 APPLICATION_ID = int.from_bytes(b"SpBk")
 BUSY_SECONDS = 5.0
@@ -30,7 +28,7 @@ _WRITER_SETTINGS = (
     f"journal_size_limit = {16 * 2**20}",
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-_ELSEWHERE = "it was left as it is; move it away, or choose another store"
+_ADVICE = "it was left as it is; move it away, or choose another store"
 _creating = threading.Lock()
 """Keeps one thread from locking a new file while another still has to close its descriptor of it."""
 
@@ -44,7 +42,7 @@ class SqliteFile:
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._owner: int | None = None
-        self._refusal, self._syncs = "", True
+        self._closed, self._syncs = False, True
         self._schema, self._format = schema, FORMAT
         self.after_commit: list[Callable[[], None]] = []
         """What to call if the open transaction is committed."""
@@ -68,6 +66,7 @@ class SqliteFile:
             self._format = FORMAT
 
     def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        """Run a query. Inside this thread's write transaction, it sees that transaction's changes."""
         try:
             if self._owner == threading.get_ident():
                 return query(self._transaction())
@@ -78,12 +77,12 @@ class SqliteFile:
             raise self._explain(error) from None
 
     @contextmanager
-    def writing(self, patience: float = 0, *, sync: bool = True) -> Generator[sqlite3.Connection]:
-        """A write transaction. One inside another joins it, and dooms it by failing.
+    def writing(self, wait: float = 0, *, sync: bool = True) -> Generator[sqlite3.Connection]:
+        """A write transaction. A nested one joins the outer one, and rolls it back if it fails.
 
         Without `sync`, it is safe from a power cut only once a later one is.
         """
-        deadline = time.monotonic() + (patience or BUSY_SECONDS)
+        deadline = time.monotonic() + (wait or BUSY_SECONDS)
         if not self._write_lock.acquire(timeout=BUSY_SECONDS):
             raise StoreUnavailableError(f"{self.path}: locked by another thread; try again")
         outermost = self._owner is None
@@ -127,7 +126,8 @@ class SqliteFile:
             self._reader = self._writer = None
 
     def close(self) -> None:
-        self._refusal = "the store is closed"
+        """Disconnect for good."""
+        self._closed = True
         self.disconnect()
 
     def _inspect(self) -> bool:
@@ -151,7 +151,7 @@ class SqliteFile:
             if size == 1 or (
                 size <= _CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",)
             ):
-                raise StoreError(f"{path}: the file is damaged; {_ELSEWHERE}")
+                raise StoreError(f"{path}: the file is damaged; {_ADVICE}")
         return blank
 
     def _is_blank(self, db: sqlite3.Connection) -> bool:
@@ -161,7 +161,7 @@ class SqliteFile:
         if program == version == tables == 0:
             return True
         if program != APPLICATION_ID:
-            raise StoreError(f"{self.path}: this is another program's database; {_ELSEWHERE}")
+            raise StoreError(f"{self.path}: this is another program's database; {_ADVICE}")
         self._check_format(version)
         return False
 
@@ -187,8 +187,8 @@ class SqliteFile:
             db.execute(statement)
 
     def _connect(self, mode: str, timeout: float) -> sqlite3.Connection:
-        if self._refusal:
-            raise StoreError(f"{self.path}: {self._refusal}")
+        if self._closed:
+            raise StoreError(f"{self.path}: the store is closed")
         return sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
             timeout=timeout,
@@ -229,12 +229,13 @@ class SqliteFile:
         return self._writer
 
     def _explain(self, error: OSError | sqlite3.Error) -> StoreError:
+        """The error to show the user, which also says whether a retry can help."""
         if isinstance(error, OSError):
             return StoreError(
                 f"{self.path}: {error.strerror}; choose a store in a folder that can be written"
             )
         if _code(error) in _DAMAGE:
-            return StoreError(f"{self.path}: damaged, or not a spanbrake store ({error}); {_ELSEWHERE}")
+            return StoreError(f"{self.path}: damaged, or not a spanbrake store ({error}); {_ADVICE}")
         cure = (
             "try again" if _code(error) == sqlite3.SQLITE_BUSY else "check the disk's free space and rights"
         )

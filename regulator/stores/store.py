@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 class Store(Protocol):
-    """Safe to share between threads and across `fork`. Every failure is a `StoreError`."""
+    """Runs work on records.
+
+    Safe to share between threads and across `fork`. Every failure is a `StoreError`.
+    """
 
     @property
     def journals(self) -> Path | None:
@@ -33,4 +36,6 @@ class Store(Protocol):
         """Drop what has expired."""
         ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the store's files and connections."""
+        ...

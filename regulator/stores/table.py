@@ -6,8 +6,9 @@ from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .backend import StoreError
+from .backend import StoreError, second_after
 
 R = TypeVar("R")
 
@@ -33,13 +34,17 @@ class Lifetimes(Struct):
     sessions: int = 0
     reservations: int = 0
 
+    def at(self, time: int) -> "Lifetimes":
+        """A copy for records that are written at `time`, in nanoseconds."""
+        return replace(self, now=second_after(time))
+
 
 class Table(Generic[R]):
     """One kind of record. Its prefix and its fields are part of the stored format.
 
     `blank` makes the record for a key that holds none, and `place` says how a record is stored.
     `capacity` is how many bytes the memory store keeps; with None, only expiry removes a record.
-    `warning` is logged when a record gives way there.
+    `warning` is logged when a record is evicted there.
     `merge(base, mine, theirs)` combines two writers' changes, or gives None if the work must be done again.
     """
 
@@ -60,6 +65,7 @@ class Table(Generic[R]):
         self._decode = msgspec.json.Decoder(kind).decode
 
     def decode(self, key: str, data: bytes) -> R:
+        """The record in `data`, or a blank one if that is empty. Raises `DamagedRecordError`."""
         try:
             return self._decode(data) if data else self.blank(key)
         except msgspec.DecodeError as error:

@@ -1,12 +1,10 @@
 """The records that some work reads and changes. Whatever differs at the end is what gets written."""
 
-import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Final, NamedTuple, Protocol
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, Final, NamedTuple
 
-from msgspec.structs import replace
-
-from ..events import SECOND
+from .backend import RecordSource, new_version
 from .cache import NO_ROW, Cache, Row, TableCache
 from .table import Lifetimes, R, Table, encode
 
@@ -14,25 +12,16 @@ UNREAD: Final = -1
 """The version of a record that is overwritten without being read, so that any stored version will do."""
 _STALE: Final = 2**62
 """A version that no stored record has."""
+_ALL: Final = 2**31 - 1
 
-Change = tuple[str, bytes, int | None, str | None, float]
+RecordChange = tuple[str, bytes, int | None, str | None, float]
 """A key, its new encoding (empty to delete it), and its placement."""
-
-
-class Source(Protocol):
-    """Where a transaction finds what its cache lacks."""
-
-    def read(self, keys: Sequence[str]) -> Mapping[str, tuple[int, bytes]]: ...
-
-    def top(self, ranking: str, offset: int, limit: int) -> list[str]: ...
-
-    def between(self, ranking: str, low: float, high: float, offset: int, limit: int) -> list[str]: ...
 
 
 class Records(dict[str, R]):
     """One table in one transaction. Indexing gives the live record, or a blank one, to change in place."""
 
-    def __init__(self, table: Table[R], cache: TableCache, source: Source | None) -> None:
+    def __init__(self, table: Table[R], cache: TableCache, source: RecordSource | None) -> None:
         self.table, self.cache, self._source = table, cache, source
         self.bases: dict[str, Row] = {}
         """The rows that the records came from. A key that is left out held nothing."""
@@ -64,8 +53,9 @@ class Records(dict[str, R]):
             self.bases[key] = (UNREAD, b"?", None, None)
         self[key] = record
 
-    def changes(self, lifetimes: Lifetimes) -> list[Change]:
-        place, bases, changes = self.table.place, self.bases, list[Change]()
+    def changes(self, lifetimes: Lifetimes) -> list[RecordChange]:
+        """The records whose encoding differs from what was read."""
+        place, bases, changes = self.table.place, self.bases, list[RecordChange]()
         for key, record in self.items():
             ttl, ranking, rank = place(record, lifetimes)
             data = b"" if ttl == 0 else encode(record)
@@ -79,10 +69,10 @@ class Commit(NamedTuple):
 
     version: int
     lifetimes: Lifetimes
-    tables: list[tuple[Records[Any], list[Change]]]
+    tables: list[tuple[Records[Any], list[RecordChange]]]
 
     def remember(self, cache: Cache) -> list[tuple[Table[Any], str, Row]]:
-        """Hand what was read and written to a cache, objects included. Returns the rows that gave way."""
+        """Hand what was read and written to a cache, objects included. Returns the evicted rows."""
         version, now, evicted = self.version, self.lifetimes.now, list[tuple[Table[Any], str, Row]]()
         for records, changes in self.tables:
             rows = records.bases | {
@@ -94,9 +84,12 @@ class Commit(NamedTuple):
 
 
 class Transaction:
-    """Without a `source`, a key that is not in the `cache` is taken to hold nothing."""
+    """The records of some work, by table: `tx[TABLE][key]` gives one to read or change in place.
 
-    def __init__(self, source: Source | None, cache: Cache | None = None) -> None:
+    Without a `source`, a key that is not in the `cache` is taken to hold nothing.
+    """
+
+    def __init__(self, source: RecordSource | None, cache: Cache | None = None) -> None:
         self.source = source
         self.lifetimes = Lifetimes()
         self.now = 0
@@ -129,7 +122,7 @@ class Transaction:
             rows, key = missing[full]
             rows[key] = (version, data, None, None)
 
-    def top(self, table: Table[R], ranking: str, offset: int, limit: int) -> list[tuple[str, R]]:
+    def top(self, table: Table[R], ranking: str, offset: int = 0, limit: int = _ALL) -> list[tuple[str, R]]:
         """Committed records of a ranking, highest rank first. Only for use in a store's `view`."""
         assert self.source
         keys = [key.removeprefix(table.prefix) for key in self.source.top(ranking, offset, limit)]
@@ -138,14 +131,13 @@ class Transaction:
         found = [(key, records[key]) for key in keys]
         return [item for item in found if item[0] in records.bases]
 
-    def between(
-        self, table: Table[Any], ranking: str, low: float, high: float, offset: int, limit: int
+    def ranked_keys(
+        self, table: Table[Any], ranking: str, *, up_to: float = math.inf, offset: int = 0, limit: int = _ALL
     ) -> list[str]:
-        """The committed keys whose rank is from `low` to `high`, lowest first. Only for use in a `view`."""
+        """The committed keys of a ranking, lowest rank first. Only for use in a store's `view`."""
         assert self.source
-        return [
-            key.removeprefix(table.prefix) for key in self.source.between(ranking, low, high, offset, limit)
-        ]
+        keys = self.source.between(ranking, -math.inf, up_to, offset, limit)
+        return [key.removeprefix(table.prefix) for key in keys]
 
     def mark_stale(self, table: Table[Any], key: str) -> None:
         """If this record was read, have the commit find that another writer has changed it."""
@@ -157,6 +149,6 @@ class Transaction:
         for work in self.before_commit.values():
             work()
         self.before_commit = {}
-        lifetimes = replace(self.lifetimes, now=-(-self.now // SECOND))
+        lifetimes = self.lifetimes.at(self.now)
         tables = [(records, records.changes(lifetimes)) for records in self._tables.values() if records]
-        return Commit(secrets.randbits(62) or 1, lifetimes, tables)
+        return Commit(new_version(), lifetimes, tables)

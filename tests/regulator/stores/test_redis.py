@@ -12,11 +12,11 @@ import trustme
 from rig.programs import free_port, wait_for
 from rig.valkey import Valkey, cluster, follow
 from spanbrake.regulator.stores import redis as redis_store
-from spanbrake.regulator.stores.backend import ABSENT, FORMAT, StoreError, StoreUnavailableError, Write
+from spanbrake.regulator.stores.backend import ABSENT, FORMAT, StoreError, StoreUnavailableError
 from spanbrake.regulator.stores.redis import RedisBackend
 
 OURS = "spanbrake:{spanbrake:format}:"
-RANKED = [Write("a", b"x", 600, None, 0), Write("b", b"x", 600, "r", 1)]
+RANKED = [("a", b"x", 600, None, 0), ("b", b"x", 600, "r", 1)]
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def backend(server):
 
 
 def write(backend, key, version, value=b"x", expected=None):
-    return backend.commit(expected or {}, [Write(key, value, None, None, 0)], version, 0)
+    return backend.commit(expected or {}, [(key, value, None, None, 0)], version, 0)
 
 
 def contents(server):
@@ -68,9 +68,7 @@ def test_a_read_and_a_commit_are_one_round_trip_each(server):
         replies.clear()
         keys = [f"k{number}" for number in range(500)]
         assert backend.read(keys) == {}
-        assert (
-            backend.commit(dict.fromkeys(keys, ABSENT), [Write(k, b"x", 9, "r", 1) for k in keys], 2, 0) == []
-        )
+        assert backend.commit(dict.fromkeys(keys, ABSENT), [(k, b"x", 9, "r", 1) for k in keys], 2, 0) == []
     assert len(replies) == 2
 
 
@@ -178,7 +176,7 @@ def test_cluster_is_still_reached_when_the_node_in_the_url_dies(tmp_path):
 def test_script_touches_only_the_keys_that_it_declares(server, backend):
     with server.client.monitor() as monitor:
         with backend.exclusive():
-            backend.commit({"c": ABSENT}, [*RANKED, Write("d", None, None, "gone", 0)], 1, 0)
+            backend.commit({"c": ABSENT}, [*RANKED, ("d", None, None, "gone", 0)], 1, 0)
         backend.top("r", 0, 9), backend.between("r", 0, 9, 0, 9), server.client.echo("end")
         declared, touched = [], 0
         while (words := (entry := monitor.next_command())["command"].split())[0] != "ECHO":
@@ -215,7 +213,7 @@ def test_commit_that_the_server_cannot_finish_is_not_begun(server, backend, comm
     server.client.execute_command(*command.split())
     before = contents(server)
     with pytest.raises(error):
-        backend.commit({}, [*RANKED, Write("old", None, None, None, 0)], 2, 0)
+        backend.commit({}, [*RANKED, ("old", None, None, None, 0)], 2, 0)
     assert contents(server) == before
     assert list(backend.read(["old"])) == ["old"]
 
@@ -258,19 +256,19 @@ def test_prefix_and_database_keep_ledgers_apart(server, backend):
 
 
 def test_rankings_that_nobody_reads_again_leave_nothing_behind(server, backend):
-    backend.commit({}, [Write(f"k{number}", b"x", 1, f"hour{number % 9}", 1) for number in range(1100)], 1, 0)
+    backend.commit({}, [(f"k{number}", b"x", 1, f"hour{number % 9}", 1) for number in range(1100)], 1, 0)
     receipt = f"{OURS}receipt:0000000000000001".encode()
     wait_for(lambda: set(server.client.scan_iter(count=9999)) == {b"spanbrake:format", receipt})
     assert 0 < server.client.ttl(receipt) <= 300
 
 
 def test_ranking_that_is_only_written_drops_its_expired_keys_and_outlives_none(server, backend):
-    backend.commit({}, [Write("brief", b"x", 1, "r", 1), Write("long", b"x", 600, "r", 1)], 1, 0)
+    backend.commit({}, [("brief", b"x", 1, "r", 1), ("long", b"x", 600, "r", 1)], 1, 0)
     wait_for(lambda: not backend.read(["brief"]))
-    backend.commit({}, [Write("new", b"x", 5, "r", 2)], 2, 0)
+    backend.commit({}, [("new", b"x", 5, "r", 2)], 2, 0)
     assert server.client.zrange(OURS + "ranking:r", 0, -1) == [b"long", b"new"]
     assert 500 < server.client.ttl(OURS + "ranking:r") <= 600
-    backend.commit({}, [Write("new", b"x", None, "r", 2)], 3, 0)
+    backend.commit({}, [("new", b"x", None, "r", 2)], 3, 0)
     assert server.client.ttl(OURS + "ranking:r") == server.client.ttl(OURS + "expiry:r") == -1
 
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import pytest
 from spanbrake.regulator.events import SECOND
 from spanbrake.regulator.stores import sqlite, sqlite_file
-from spanbrake.regulator.stores.backend import FORMAT, StoreError, StoreUnavailableError, Write
+from spanbrake.regulator.stores.backend import FORMAT, StoreError, StoreUnavailableError
 from spanbrake.regulator.stores.sqlite import SqliteBackend
 
 NOW = 1_800_000_000 * SECOND
@@ -32,7 +32,7 @@ def backend(path):
 
 def write(backend, *keys, value=b"x", ttl=None, now=NOW):
     version = random.SystemRandom().randrange(1, 2**62)
-    assert backend.commit({}, [Write(key, value, ttl, None, 0) for key in keys], version, now) == []
+    assert backend.commit({}, [(key, value, ttl, None, 0) for key in keys], version, now) == []
 
 
 def stored(path, *keys):
@@ -130,14 +130,14 @@ def test_commit_inside_exclusive_shows_to_others_only_when_the_block_ends(backen
 
 def test_keys_with_one_hash_stay_apart(backend, monkeypatch):
     monkeypatch.setattr(sqlite, "_hash", lambda _: 7)
-    backend.commit({}, [Write(key, key.encode(), None, None, 0) for key in "abc"], 1, NOW)
-    writes = [Write("a", b"new", None, None, 0), Write("b", None, None, None, 0)]
+    backend.commit({}, [(key, key.encode(), None, None, 0) for key in "abc"], 1, NOW)
+    writes = [("a", b"new", None, None, 0), ("b", None, None, None, 0)]
     assert backend.commit({"a": 1, "d": 0}, writes, 2, NOW) == []
     assert backend.read("abcd") == {"a": (2, b"new"), "c": (1, b"c")}
 
 
 def test_commit_that_was_rolled_back_can_be_made_again(backend):
-    writes = [Write("k", b"x", None, None, 0)]
+    writes = [("k", b"x", None, None, 0)]
     with suppress(ZeroDivisionError), backend.exclusive():
         backend.commit({}, writes, 1, NOW)
         _ = 1 / 0

@@ -1,0 +1,69 @@
+"""Jobs, which are work that can wait in a journal, and committing them to a store."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Final, Protocol
+
+from .backend import StoreError
+from .journal import JournalFile
+from .table import DamagedRecordError
+from .transaction import Transaction
+
+JOBS_PER_COMMIT: Final = 200
+
+
+class Job(Protocol):
+    """Some work that can wait in a journal. Running it again on what it stored changes nothing."""
+
+    def run(self, tx: Transaction) -> None:
+        """Make its changes. It may be run several times before one run is committed."""
+        ...
+
+    def journal_entry(self) -> tuple[bytes, bytes]:
+        """Its header and its entry, after its first run. Neither holds text or a line break.
+
+        A job whose entry is empty is not journalled.
+        """
+        ...
+
+    def drop_text(self) -> None:
+        """Let go of all that only running it again would need."""
+        ...
+
+    def committed(self) -> None:
+        """Called once its latest run is in the store."""
+        ...
+
+
+Restore = Callable[[bytes, bytes], Job | None]
+"""Makes a job of a journal's header and entry, or gives None if the entry cannot be read."""
+Transact = Callable[[Callable[[Transaction], None]], object]
+
+
+def run_jobs(jobs: list[Job], transact: Transact, on_error: Callable[[Exception], None]) -> list[Job]:
+    """Commit jobs together, and return those that were stored. One that fails holds up no other."""
+
+    def work(tx: Transaction) -> None:
+        for job in jobs:
+            job.run(tx)
+
+    try:
+        transact(work)
+    except Exception as error:
+        if isinstance(error, StoreError) and not isinstance(error, DamagedRecordError):
+            raise
+        if len(jobs) > 1:
+            return [stored for job in jobs for stored in run_jobs([job], transact, on_error)]
+        on_error(error)
+        return []
+    return jobs
+
+
+def replay(
+    journal: JournalFile, restore: Restore, transact: Transact, on_error: Callable[[Exception], None]
+) -> None:
+    """Commit a journal's entries, a few at a time."""
+    jobs = filter(None, (restore(header, entry) for header, entry in journal.entries()))
+    while some := list(islice(jobs, JOBS_PER_COMMIT)):
+        for job in run_jobs(some, transact, on_error):
+            job.committed()
