@@ -21,21 +21,23 @@ CallerKey = tuple[str, str]
 """A session and a user. Either is "" where the guard does not know it."""
 
 
-class Spend(NamedTuple):
+class Amounts(NamedTuple):
+    """So much of each unit that a cap may be in."""
+
     usd: Decimal = Decimal(0)
     tokens: int = 0
     calls: int = 0
 
-    def plus(self, other: "Spend", sign: int = 1) -> "Spend":
-        return Spend(
+    def plus(self, other: "Amounts", sign: int = 1) -> "Amounts":
+        return Amounts(
             self.usd + sign * other.usd, self.tokens + sign * other.tokens, self.calls + sign * other.calls
         )
 
 
 class _Reading(NamedTuple):
     left: tuple[Decimal | None, int | None, int | None]
-    """The least that any cap had left, in the order of `Spend`. None where no cap has that unit."""
-    delivered: Spend
+    """The least that any cap had left, in the order of `Amounts`. None where no cap has that unit."""
+    delivered: Amounts
     """The unchecked spend that the brake knew of by then."""
 
 
@@ -57,7 +59,7 @@ class OfflineAllowance:
         self._latest: _Reading | None = None
         self._quotes = LRUCache[tuple[str, str], _Quote](256)
         self._answered = False
-        self._spent = self._delivered = Spend()
+        self._spent = self._delivered = Amounts()
         self.after_fork()
         watch_forks(self)
 
@@ -84,7 +86,7 @@ class OfflineAllowance:
 
     def take(
         self, caller: CallerKey, request: CallRequest, limit: int | None, may_be_capped: bool
-    ) -> Spend | None:
+    ) -> Amounts | None:
         """Count one more unchecked call and return what it was counted as, or None if there is no room."""
         with self._lock:
             key = (caller, request.model)
@@ -92,7 +94,7 @@ class OfflineAllowance:
             readings = (
                 [] if uncapped else [found for found in (self._readings.get(key), self._latest) if found]
             )
-            spend = self._priced(request, worst_usage(request)) if readings else Spend()
+            spend = self._priced(request, worst_usage(request)) if readings else Amounts()
             if limit is not None:
                 fits = self._undelivered < limit
             elif not readings:
@@ -108,24 +110,24 @@ class OfflineAllowance:
             self._spent = self._spent.plus(spend)
             return spend
 
-    def correct(self, taken: Spend, used: tuple[CallRequest, Usage] | None) -> Spend:
+    def correct(self, taken: Amounts, used: tuple[CallRequest, Usage] | None) -> Amounts:
         """Count a finished call as what it used, which is None if it cost nothing."""
         with self._lock:
-            spend = self._priced(*used) if used and taken.calls else Spend()
+            spend = self._priced(*used) if used and taken.calls else Amounts()
             self._spent = self._spent.plus(spend).plus(taken, -1)
             return spend
 
-    def delivered(self, spend: Spend) -> None:
+    def delivered(self, spend: Amounts) -> None:
         """The brake has now heard of an unchecked call, so its later answers include it."""
         with self._lock:
             self._undelivered -= 1
             self._delivered = self._delivered.plus(spend)
 
-    def _fits(self, reading: _Reading, spend: Spend) -> bool:
+    def _fits(self, reading: _Reading, spend: Amounts) -> bool:
         since = self._spent.plus(spend).plus(reading.delivered, -1)
         return all(left is None or used <= left for used, left in zip(since, reading.left, strict=True))
 
-    def _priced(self, request: CallRequest, usage: Usage) -> Spend:
+    def _priced(self, request: CallRequest, usage: Usage) -> Amounts:
         """The guard has no prices, so it scales the last worst case that the brake gave for the model."""
         own = self._quotes.get((request.model, request.service_tier))
         prices = (
@@ -133,7 +135,7 @@ class OfflineAllowance:
             for quote in ([own] if own else self._quotes.values())
             for ratio in _OUTPUT_TO_INPUT_PRICE
         )
-        return Spend(max(prices, default=Decimal(0)), usage.input_tokens + usage.output_tokens, 1)
+        return Amounts(max(prices, default=Decimal(0)), usage.input_tokens + usage.output_tokens, 1)
 
 
 def worst_usage(request: CallRequest) -> Usage:

@@ -5,14 +5,16 @@ with Attempt(options, request) as attempt:
     attempt.answered(response.status, response.content)
 """
 
+import logging
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 from opentelemetry import trace
 
+from ..regulator.runtime import log_once
 from ..semconv.names import REFUSED
-from ..semconv.providers import ProviderRequest
+from ..semconv.providers import ProviderRequest, unread_api
 from ..semconv.providers.bodies import decode
 from .background import background
 from .error import BrakeError, failure_name, may_have_cost
@@ -145,3 +147,10 @@ class Attempt(CheckedCall):
 def attempt_for(options: GuardOptions, request: ProviderRequest | None) -> Attempt | None:
     """None for a request that is no model call, or that an enclosing `guarded_call` accounts for."""
     return None if request is None or inside_guarded_call() else Attempt(options, request)
+
+
+def report_if_unread(method: str, path: str) -> None:
+    """Log once for each API that costs money and that the guard cannot read."""
+    if method.upper() == "POST" and (api := unread_api(path)) and not inside_guarded_call():
+        message = "Calls to %s go unguarded, since the guard cannot read them. Wrap them in guarded_call."
+        log_once(f"unread {api}", logging.WARNING, message, api, name="guard")

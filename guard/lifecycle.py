@@ -18,7 +18,7 @@ from ..regulator.events import Cost, Event
 from ..regulator.runtime import log_once
 from ..regulator.text import estimate_tokens
 from ..semconv.providers import AdviceNote, ProviderRequest
-from .allowance import Spend
+from .allowance import Amounts
 from .background import background
 from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
 from .caller import find_owner
@@ -46,7 +46,7 @@ class CheckedCall(ABC):
         self._options, self._brake, self._state = options, options.brake, options.state
         self._unsettled: list[bool] = []  # Popping is atomic, and needs no lock that a finaliser might meet.
         self._reservation: str | None = None
-        self._unchecked: Spend | None = None
+        self._unchecked: Amounts | None = None
         self._kept_notes: list[AdviceNote] = []
         self._fresh_notes: list[AdviceNote] = []
         self._id, self._process = secrets.token_hex(8), os.getpid()

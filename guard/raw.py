@@ -18,7 +18,14 @@ from ..regulator.decisions import COST_CAP, Continue
 from ..regulator.money import to_pico
 from ..semconv.api import replies
 from ..semconv.api.raw_calls import RawCheck, RawRoute, RawSettle
-from ..semconv.providers import AdviceNote, ProviderRequest, path_for_model, read_request, stream_reader
+from ..semconv.providers import (
+    AdviceNote,
+    ProviderRequest,
+    path_for_model,
+    read_request,
+    stream_reader,
+    unread_api,
+)
 from ..semconv.providers.bodies import decode, encode
 from ..semconv.providers.event_patterns import events_to_hide, events_to_hold
 from ..semconv.providers.openai import ResponsesRequest
@@ -162,6 +169,7 @@ def describe_route(given: RawRoute) -> dict[str, Any]:
     return {
         "checked": request is not None,
         "settled": request is not None or bool(retrieved_id(given.method, given.path)),
+        "unread": unread_api(given.path) if given.method == "POST" else "",
         "model_field": request.model_field if request else "",
         "price_fields": [*request.limit_fields, request.choices_field, request.tier_field] if request else [],
     }

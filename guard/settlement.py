@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..regulator.admission import UnknownReservationError
 from ..regulator.decisions import Decision
 from ..regulator.events import Usage
-from .allowance import OfflineAllowance, Spend
+from .allowance import Amounts, OfflineAllowance
 from .background import log
 from .brake import OUTAGE_ERRORS, BrakeClient, FinishedCall, RejectedError
 
@@ -21,7 +21,7 @@ class Settlement:
     reservation: str | None
     call: FinishedCall | None
     """None where the call cost nothing."""
-    unchecked: Spend | None
+    unchecked: Amounts | None
     """What the allowance counts the call as, if it went ahead unchecked."""
 
     def correct_allowance(self) -> None:

@@ -1,22 +1,26 @@
 """Anthropic's clients. `guard` uses their middleware."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 
 from ...semconv.providers.anthropic import MessagesRequest
 from ...semconv.providers.bodies import as_object
-from ..attempt import Attempt, attempt_for
+from ..attempt import Attempt, attempt_for, report_if_unread
 from ..options import GuardOptions
 from .httpx_calls import run, run_async
 from .older_sdks import request_patches
-from .patching import Patch
+from .patching import Patch, copy_that_stays_guarded
 
 
 def _attempt(options: GuardOptions, host: str, method: str, url: str, body: object) -> Attempt | None:
-    is_call = method.upper() == "POST" and url.partition("?")[0].endswith("/v1/messages")
-    return attempt_for(options, MessagesRequest(as_object(body), host=host)) if is_call else None
+    path = url.partition("?")[0]
+    if method.upper() == "POST" and path.endswith("/v1/messages"):
+        return attempt_for(options, MessagesRequest(as_object(body), host=host))
+    report_if_unread(method, path)
+    return None
 
 
 class _Layer:
@@ -65,7 +69,8 @@ def guarded_copy(client: Any, options: GuardOptions) -> Any:
     kind = _AsyncMiddleware if AsyncAPIClient in client.__class__.__mro__ else _Middleware
     # Ours goes innermost, so that it sees each request which a fallback or another middleware makes.
     others = [layer for layer in client.middleware if not isinstance(layer, _Layer)]
-    return client.with_options(middleware=[*others, kind(options, client.base_url.host)])
+    layers = [*others, kind(options, client.base_url.host)]
+    return copy_that_stays_guarded(client, partial(guarded_copy, options=options), middleware=layers)
 
 
 def _unguarded_attempt(options: GuardOptions, client: Any, given: Any) -> Attempt | None:

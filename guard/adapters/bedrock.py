@@ -14,7 +14,7 @@ from botocore.response import StreamingBody
 from ...semconv.providers import ProviderRequest
 from ...semconv.providers.bedrock import ConverseRequest, invoke_request
 from ...semconv.providers.bodies import decode, encode
-from ..attempt import BAD_REQUEST, Attempt, attempt_for
+from ..attempt import BAD_REQUEST, Attempt, attempt_for, report_if_unread
 from ..options import GuardOptions
 from .patching import Patch, guard_instance, shallow_copy
 
@@ -25,7 +25,12 @@ _OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResp
 def _make_api_call(
     options: GuardOptions, send: Callable[..., Any], client: Any, operation: str, params: Any
 ) -> Any:
-    if operation not in _OPERATIONS or client.meta.service_model.service_name != _SERVICE:
+    service = client.meta.service_model
+    if service.service_name != _SERVICE:
+        return send(operation, params)
+    if operation not in _OPERATIONS:
+        route = service.operation_model(operation).http
+        report_if_unread(route["method"], route["requestUri"])
         return send(operation, params)
     if hasattr(params.get("body"), "read"):
         params = params | {"body": params["body"].read()}

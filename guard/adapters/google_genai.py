@@ -1,7 +1,9 @@
 """Google's `genai.Client`, for the Gemini API and Vertex AI."""
 
 import dataclasses
+import importlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,13 +12,15 @@ from google.genai._api_client import BaseApiClient
 
 from ...semconv.providers import path_for_model, read_request
 from ...semconv.providers.bodies import as_object
-from ..attempt import BAD_REQUEST, Attempt, attempt_for
+from ..attempt import BAD_REQUEST, Attempt, attempt_for, report_if_unread
 from ..options import GuardOptions
+from .httpx_calls import hooked_http_client
 from .patching import Patch, guard_instance, shallow_copy
 
 
 def _attempt(options: GuardOptions, request: Any) -> Attempt | None:
     url = urlsplit(str(request.url))
+    report_if_unread(request.method, url.path)
     if request.method.upper() != "POST":
         return None
     return attempt_for(options, read_request(url.path, as_object(request.data), host=url.hostname or ""))
@@ -90,6 +94,17 @@ async def _async_request_once(
                     raise
 
 
+def _send_reporting(send: Callable[..., Any], request: Any, **settings: Any) -> Any:
+    """Interactions are sent by a second client within the library, which calls neither hook above."""
+    report_if_unread(request.method, request.url.path)
+    return send(request, **settings)
+
+
+def _do_request(_: GuardOptions, send: Callable[..., Any], _sdk: object, **arguments: Any) -> Any:
+    report_if_unread(arguments["request"].method, arguments["request"].url.path)
+    return send(**arguments)
+
+
 _HOOKS: dict[str, Callable[..., Any]] = {
     "_request_once": _request_once,
     "_async_request_once": _async_request_once,
@@ -101,9 +116,11 @@ def guarded_copy(client: Any, options: GuardOptions) -> Any:
     if not hasattr(client, "models"):
         raise TypeError(f"guard takes google-genai's Client or its aio, not {type(client).__name__}")
     api = shallow_copy(client._api_client)
-    api.__dict__.setdefault(
-        "_unguarded_client", client
-    )  # It would close the connections if it were collected.
+    # The original would close the connections if it were collected.
+    api.__dict__.setdefault("_unguarded_client", client)
+    for name in ("_httpx_client", "_async_httpx_client"):
+        if http := getattr(api, name):
+            setattr(api, name, hooked_http_client(http, _send_reporting))
     for name, hook in _HOOKS.items():
         guard_instance(api, name, hook, options)
 
@@ -120,4 +137,9 @@ def guarded_copy(client: Any, options: GuardOptions) -> Any:
 
 
 def patches() -> list[Patch]:
-    return [Patch(BaseApiClient, name, hook) for name, hook in _HOOKS.items()]
+    found = [Patch(BaseApiClient, name, hook) for name, hook in _HOOKS.items()]
+    with suppress(ImportError, AttributeError):  # The second client is in some versions only.
+        sdk = importlib.import_module("google.genai._gaos.basesdk")
+        found.append(Patch(sdk.BaseSDK, "do_request", _do_request))
+        found.append(Patch(sdk.AsyncBaseSDK, "do_request_async", _do_request))
+    return found

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...semconv.providers import is_model_call, path_for_model, read_request, stream_reader
 from ...semconv.providers.bodies import decode, encode
-from ..attempt import BAD_REQUEST, Attempt, attempt_for
+from ..attempt import BAD_REQUEST, Attempt, attempt_for, report_if_unread
 from ..error import BrakeError
 from ..options import GuardOptions
 from ..retrieval import retrieval_for
@@ -28,8 +28,8 @@ def library_of(instance: object) -> Any:
 
 @cache
 def derived(ours: type, theirs: type) -> Any:
-    """The libraries and SDKs test for their own base classes."""
-    return type(ours.__name__, (ours, theirs), {})
+    """Our class under its own name, with a library's base class too, since the library tests for that."""
+    return type(ours.__name__, (ours, theirs), {"__module__": ours.__module__})
 
 
 def send_guarded(
@@ -97,6 +97,7 @@ def _path(request: Any) -> str:
 def _attempt(options: GuardOptions, request: Any) -> Attempt | None:
     path, headers = _path(request), request.headers
     if request.method != "POST" or not is_model_call(path):
+        report_if_unread(request.method, path)
         return retrieval_for(options, request.method, path, request.url.query, request.url.host)
     if is_form := headers.get("content-type", "").startswith("multipart/"):
         fields = {
@@ -209,9 +210,14 @@ class GuardedHttpClient:
 
 
 def guarded_http_client(http: Any, options: GuardOptions, refusal: RefusalWrapper | None = None) -> Any:
-    """A stand-in for `http`, without any guard that it had."""
+    """A stand-in for `http` that checks and settles its model calls."""
+    guarded = send_guarded if isinstance(http, library_of(http).Client) else send_guarded_async
+    return hooked_http_client(http, partial(guarded, options, refusal))
+
+
+def hooked_http_client(http: Any, hook: Callable[..., Any]) -> Any:
+    """A stand-in for `http` that sends with `hook(http.send, request, ...)`, in place of any earlier hook."""
     inner = http.inner if isinstance(http, GuardedHttpClient) else http
     library = library_of(inner)
-    is_sync = isinstance(inner, library.Client)
-    send = partial(send_guarded if is_sync else send_guarded_async, options, refusal, inner.send)
-    return derived(GuardedHttpClient, library.Client if is_sync else library.AsyncClient)(inner, send)
+    base = library.Client if isinstance(inner, library.Client) else library.AsyncClient
+    return derived(GuardedHttpClient, base)(inner, partial(hook, inner.send))

@@ -7,19 +7,16 @@ from typing import Any
 import openai
 from openai._base_client import AsyncAPIClient, SyncAPIClient
 
-from .. import error
+from ..error import BrakeError
 from ..options import GuardOptions
-from .httpx_calls import GuardedHttpClient, guarded_http_client, send_guarded, send_guarded_async
+from .httpx_calls import GuardedHttpClient, derived, guarded_http_client, send_guarded, send_guarded_async
 from .older_sdks import request_patches
-from .patching import Patch
+from .patching import Patch, copy_that_stays_guarded
 
 
-class BrakeError(error.BrakeError, openai.OpenAIError):
-    """Version 2 retries any error but its own. Spans name an error by its class, so the name is the same."""
-
-
-def _as_openai_error(refusal: error.BrakeError) -> BrakeError:
-    return BrakeError(refusal.decision)
+def _as_openai_error(refusal: BrakeError) -> BrakeError:
+    """Version 2 retries any error but its own."""
+    return derived(BrakeError, openai.OpenAIError)(refusal.decision)
 
 
 _REFUSAL = _as_openai_error if openai.__version__.startswith("2.") else None
@@ -32,7 +29,8 @@ def guarded_copy(client: Any, options: GuardOptions) -> Any:
     if (client.workload_identity or dict[str, str]()).get("type") == "x509":
         raise TypeError("an X.509 workload identity sends past http_client; use guard_all or guarded_call")
     # The SDK has a public way to set its HTTP client, and none to read it.
-    return client.with_options(http_client=guarded_http_client(client._client, options, _REFUSAL))
+    http = guarded_http_client(client._client, options, _REFUSAL)
+    return copy_that_stays_guarded(client, partial(guarded_copy, options=options), http_client=http)
 
 
 def _send_request(

@@ -76,6 +76,21 @@ def guard_instance(instance: Any, name: str, wrapper: Callable[..., Any], option
     setattr(instance, name, guarded)
 
 
+def copy_that_stays_guarded(client: Any, guard_again: Callable[[Any], Any], **hook: Any) -> Any:
+    """`client.with_options(**hook)`, for OpenAI's and Anthropic's clients.
+
+    A later `with_options` may replace the hook, so each copy of the result goes through `guard_again`.
+    """
+    plain_copy = client.__class__.copy
+    guarded = plain_copy(client, **hook)
+
+    def copy(**settings: Any) -> Any:
+        return guard_again(plain_copy(guarded, **settings))
+
+    guarded.copy = guarded.with_options = copy
+    return guarded
+
+
 def shallow_copy(instance: Any) -> Any:
     """`copy.copy` would go through the object's own hooks for pickling and for missing attributes."""
     copy: Any = object.__new__(instance.__class__)

@@ -19,6 +19,8 @@ export class RejectedError extends Error {}
 export class SidecarClient {
   /** @type {Recent<import("./wire.js").Route>} */
   #routes = new Recent(1000);
+  /** @type {Set<string>} The unguarded APIs that have been logged. */
+  #reported = new Set();
   /** @type {(() => void)[]} */
   #queued = [];
   #inFlight = 0;
@@ -54,6 +56,10 @@ export class SidecarClient {
     const route = this.#routes.get(key) ?? (await this.post("raw/route", JSON.stringify({ method, path })));
     if (typeof route.settled !== "boolean") throw new RejectedError(`${this.url} is not a spanbrake sidecar`);
     this.#routes.set(key, route);
+    if (route.unread && !this.#reported.has(route.unread)) {
+      this.#reported.add(route.unread);
+      console.warn(`spanbrake: calls to ${route.unread} go unguarded, since the guard cannot read them`);
+    }
     return route;
   }
 

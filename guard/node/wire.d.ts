@@ -5,6 +5,7 @@ import type { Decision } from "./index.js";
 export interface Route {
   checked: boolean;
   settled: boolean;
+  unread: string;
   model_field: string;
   price_fields: string[];
 }

@@ -69,6 +69,8 @@ class RouteReply(Reply):
     """Check the request before you send it."""
     settled: bool
     """Settle its response. If not, the request is no concern of the sidecar's."""
+    unread: str
+    """The API's name, if the request costs money but cannot be read. Tell your user that it is unguarded."""
     model_field: str
     """The dotted path of the model's name in the body."""
     price_fields: list[str]

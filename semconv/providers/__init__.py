@@ -3,7 +3,7 @@
 from .advice import AdviceNote, notes_in, place_advice
 from .reply import ProviderReply
 from .request import ProviderRequest
-from .routes import is_model_call, path_for_model, read_request
+from .routes import is_model_call, path_for_model, read_request, unread_api
 from .streams import stream_reader
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "place_advice",
     "read_request",
     "stream_reader",
+    "unread_api",
 ]

@@ -46,8 +46,18 @@ class GeminiRequest(ProviderRequest):
         return [message, {"role": "user", "parts": [{"text": text}]}]
 
 
+class GeminiEmbeddingsReply(ProviderReply):
+    """Vertex AI's `predict` gives the tokens of each text, and no total."""
+
+    def _read_body(self, body: Body) -> None:
+        if predictions := objects(body.get("predictions")):
+            tokens = sum(get(each, "embeddings.statistics.token_count") for each in predictions)
+            self.body = {"usage": {"input_tokens": tokens}}
+
+
 class GeminiEmbeddingsRequest(ProviderRequest):
     provider = "google"
+    reply_type = GeminiEmbeddingsReply
     operation = "embeddings"
-    input_fields = ("content", "requests")
+    input_fields = ("content", "requests", "instances")
     limit_fields = ()

@@ -23,12 +23,28 @@ _ROUTES: Final[tuple[tuple[str, _Reader], ...]] = (
     (r"/v1/messages$", MessagesRequest),
     (r"/(?P<model>[^/]+):(g|(?P<stream>streamG))enerateContent$", GeminiRequest),
     (r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)$", GeminiEmbeddingsRequest),
+    (r"/models/(?P<model>[^/]*embedding[^/]*):predict$", GeminiEmbeddingsRequest),
     (r"/anthropic/models/(?P<model>claude[^/]+):(r|(?P<stream>streamR))awPredict$", MessagesRequest),
     (r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$", ConverseRequest),
     (r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$", invoke_request),
     (r"/api/(chat|generate|embed)$", partial(ProviderRequest, provider="ollama")),
     (r"/(completions|responses/compact|v[12]/chat|v[12]/embed)$", ProviderRequest),
 )
+_UNREAD_APIS: Final = (
+    (r"/audio/(speech|transcriptions|translations)$", "an audio API"),
+    (r"/batches$|/batchPredictionJobs$|:(batchGenerate|asyncBatchEmbed)Content$", "a batch API"),
+    (r"/videos(/edits|/extensions|/[^/]+/remix)?$|:predictLongRunning$", "a video API"),
+    (r"/images/variations$", "OpenAI's image variations"),
+    (r"/threads(/[^/]+)?/runs$", "OpenAI's assistants"),
+    (r"/(agents|v1)/sessions(/[^/]+/events)?$|/v1/deployments/[^/]+/run$", "a managed agent"),
+    (r"/(realtime|live)/(calls|sessions|client_secrets)$", "a realtime API"),
+    (r"/v1(alpha|beta)?\d*(/projects/.+)?/interactions$", "Gemini's interactions"),
+    (r":(p|rawP|streamRawP)redict$", "Google's predict API"),
+    (r"/async-invoke$|/invoke-with-bidirectional-stream$", "Bedrock's asynchronous or two-way API"),
+    (r"/(rerank|ocr)$", "a reranking or OCR API"),
+    (r"/(language|embedding|image|video|speech|transcription|reranking)-model$", "Vercel's gateway"),
+)
+"""The APIs that cost money, but whose requests no class here can read."""
 _AZURE_DEPLOYMENT: Final = re.compile(r"/deployments/(?P<model>[^/]+)")
 
 
@@ -40,6 +56,13 @@ def _route(path: str) -> tuple[re.Match[str], _Reader] | None:
 def is_model_call(path: str) -> bool:
     """Whether a POST to this URL path makes a model work."""
     return _route(path) is not None
+
+
+@lru_cache(maxsize=256)
+def unread_api(path: str) -> str:
+    """The name of the API if a POST to this path costs money that cannot be read from it. Otherwise ""."""
+    names = (name for pattern, name in _UNREAD_APIS if re.search(pattern, path))
+    return "" if is_model_call(path) else next(names, "")
 
 
 def read_request(path: str, body: Body, *, host: str = "", sealed: bool = False) -> ProviderRequest | None:

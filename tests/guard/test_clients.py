@@ -315,3 +315,34 @@ def test_caller_who_leaves_at_the_finish_reason_gets_it_and_pays_the_real_price(
     with ask(client, "chat", stream=True) as stream:
         assert next(stream).choices[0].finish_reason == "stop"
     assert (bench.session["cost_usd"], bench.cap.reserved) == ("0" if broken else "0.003", 0)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_copy_with_another_http_client_or_middleware_stays_guarded(bench, api, is_async):
+    http = (httpx2.AsyncClient if is_async else httpx2.Client)()
+    replaced = {"middleware": []} if api == "messages" else {"http_client": http}
+    heard(bench.client(api, is_async).with_options(timeout=30).copy(**replaced).with_options(), api)
+    assert bench.money == ONE_CALL
+
+
+def test_each_request_of_a_middleware_that_is_added_later_is_charged(bench):
+    def twice(request, call_next):
+        call_next(request)
+        return call_next(request)
+
+    ask(bench.client("messages").with_middleware(twice), "messages")
+    assert bench.money == usd("0.006")
+
+
+def test_embeddings_on_vertex_are_charged_at_the_providers_figures(bench):
+    genai = pytest.importorskip("google.genai")
+    texts = [{"embeddings": {"values": [0.5], "statistics": {"token_count": n}}} for n in (400, 600)]
+    vertex = httpx.Client(
+        transport=httpx.MockTransport(lambda _: httpx.Response(200, json={"predictions": texts}))
+    )
+    plain = genai.Client(vertexai=True, api_key="test", http_options={"httpx_client": vertex})
+    bench.regulator = Regulator(CONFIG | {"prices": {"text-embedding-005": {"input": 10, "output": 0}}})
+    client = guard(plain, bench.regulator, user="u")
+    client.models.embed_content(model="text-embedding-005", contents=["One", "Two"])
+    assert (bench.money, bench.cap.estimated) == (usd("0.01"), 0)

@@ -147,6 +147,19 @@ def test_zero_code_guards_every_client_with_the_processor_in_use(instrument, fir
     assert (outcome in done.stdout.split(), len(model.requests)) == (True, outcome == "sent")
 
 
+CONVERSATION = """
+from anthropic import Anthropic
+talk = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+Anthropic().messages.create(model="claude-haiku-4-5", max_tokens=10, messages=talk)
+"""
+
+
+def test_zero_code_guard_marks_prompts_for_the_cache_when_asked(instrument):
+    with ScriptedModel() as model:
+        instrument(CONVERSATION, SPANBRAKE_GUARD="true", SPANBRAKE_CACHE_PROMPTS="true", **model.env)
+    assert ["cache_control" in str(message) for message in model.requests[0].messages] == [True, False, True]
+
+
 def test_zero_code_program_does_not_start_without_the_guard_that_it_asked_for(instrument):
     with pytest.raises(AssertionError, match="spanbrake cannot guard this program"):
         instrument("print('running')", {"budgets": "many"}, SPANBRAKE_GUARD="true")

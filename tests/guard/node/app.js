@@ -9,7 +9,7 @@ import { context, propagation } from "@opentelemetry/api";
 import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
 import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
 import { BrakeError, guardedFetch } from "@spanbrake/guard";
-import { generateText, registerTelemetry, streamText } from "ai";
+import { createGateway, generateText, registerTelemetry, streamText } from "ai";
 import OpenAI from "openai";
 
 const apiKey = "provider-secret";
@@ -41,6 +41,7 @@ const SDKS = {
   },
   "ai-openai": (call) => vercel(createOpenAI, call),
   "ai-anthropic": (call) => vercel(createAnthropic, call),
+  gateway: (call) => vercel(createGateway, call),
   async *fetch({ provider, fetch, path, init, asRequest, form }) {
     const body = new FormData();
     for (const [name, value] of Object.entries(form ?? {})) body.set(name, value);
