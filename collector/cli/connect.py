@@ -56,7 +56,8 @@ def connect(
             raise CommandError("\n".join([*elsewhere, "Nothing was written. Add --replace to go ahead."]))
         # Every file is checked before any is written.
         for change in [change for file, edits in setup.edits.items() if (change := file.edited(edits))]:
-            backup = change.save(private=bool(token) and token.encode() in change.data)
+            # The token itself may be escaped in the file, so its header is looked for.
+            backup = change.save(private=bool(token) and b"Bearer " in change.data)
             print(
                 plain(f"Wrote {change.file.path}" + (f", and kept the old one as {backup}" if backup else ""))
             )

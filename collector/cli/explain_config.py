@@ -32,6 +32,10 @@ def explain(config: Config) -> dict[str, list[str]]:
     }
 
 
+def _duration(seconds: float) -> str:
+    return duration(seconds, exact=True)
+
+
 def _usd(value: Decimal) -> str:
     return f"${value:,.2f}" if value == round(value, 2) else f"${value.normalize():,f}"
 
@@ -85,7 +89,7 @@ def _detectors(config: Config) -> Iterator[str]:
         "loop": f"stop when a call that fails or finds nothing comes back {loop.repeats} more times, "
         f"and any other call or reply {2 * loop.repeats}; "
         f"{loop.heavy_repeats} if each adds {loop.heavy_tokens:,} tokens; "
-        f"{loop.patient_repeats} for polls {duration(loop.patience)} apart{polling}",
+        f"{loop.patient_repeats} for polls {_duration(loop.patience)} apart{polling}",
         "failure": f"stop when a tool's error comes back {failure.same_errors} more times, "
         f"or at {failure.errors} errors of any kind, "
         f"{failure.model_errors} failed model calls with no back-off, "
@@ -105,7 +109,7 @@ def _detectors(config: Config) -> Iterator[str]:
         yield "Anything new that the agent sees starts the counts of repeats and tool errors afresh."
     yield (
         "A loop, failure or quality break ends with a new user turn, "
-        f"or {duration(rules.cooldown)} after its last cause."
+        f"or {_duration(rules.cooldown)} after its last cause."
     )
     for side, words in (("A user's message", config.guardrail.input), ("An answer", config.guardrail.output)):
         if words:
@@ -115,7 +119,7 @@ def _detectors(config: Config) -> Iterator[str]:
 def _prices(config: Config) -> Iterator[str]:
     pricing = config.pricing
     refresh = (
-        f"downloaded afresh every {duration(pricing.refresh)}" if pricing.refresh else "never downloaded"
+        f"downloaded afresh every {_duration(pricing.refresh)}" if pricing.refresh else "never downloaded"
     )
     yield f"The bundled price list is used, and {refresh}."
     for model, price in config.prices.items():
@@ -131,14 +135,14 @@ def _prices(config: Config) -> Iterator[str]:
 
 def _data(config: Config) -> Iterator[str]:
     yield f"The ledger is kept {_store(config.store)}, unless SPANBRAKE_STORE or an argument names a store."
-    yield f"An idle session is kept for {duration(config.retention.sessions)}."
+    yield f"An idle session is kept for {_duration(config.retention.sessions)}."
     for what, keys in (("session", config.identity.session), ("user", config.identity.user)):
         if keys:
             yield f"The {what} is read from {_quoted(keys)} before the usual attributes."
     yield f"Decisions quote {'masked' if config.content.emit else 'no'} prompt, answer or tool text."
     corrections = config.detectors.corrections
     if corrections.enabled and corrections.examples:
-        yield f"Masked examples of a named user's corrections are kept for {duration(corrections.keep)}."
+        yield f"Masked examples of a named user's corrections are kept for {_duration(corrections.keep)}."
     for place, webhook in enumerate(config.notify):
         # Even the host can be the secret part of a webhook's URL.
         target = f"the URL in {webhook.url_env}" if webhook.url_env else f"the URL of notify[{place}]"

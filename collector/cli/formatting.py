@@ -17,7 +17,7 @@ def dollars(value: Decimal | str) -> str:
     return f"${usd:.2g}" if abs(usd) >= 1e-6 else "<$0.000001"
 
 
-def counted(number: int | Decimal, noun: str) -> str:
+def counted(number: float, noun: str) -> str:
     """As in "1 call" or "1,200 calls"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -27,12 +27,12 @@ def amount(value: Decimal | str, unit: str) -> str:
     return dollars(value) if unit == "usd" else counted(int(Decimal(value)), unit.removesuffix("s"))
 
 
-def duration(seconds: float) -> str:
-    """In the largest unit that suits it."""
+def duration(seconds: float, *, exact: bool = False) -> str:
+    """In the largest unit that suits it. With `exact`, only a unit that needs no rounding suits."""
     for size, noun in ((86400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= 2 * size or seconds == size:
+        if (seconds >= 2 * size or seconds == size) and not (exact and seconds % size):
             return counted(round(seconds / size), noun)
-    return counted(round(seconds), "second")
+    return counted(seconds if exact and seconds % 1 else round(seconds), "second")
 
 
 def plus_if_incomplete(record: Record) -> str:

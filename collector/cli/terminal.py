@@ -53,9 +53,10 @@ def refuse_existing(output: Path | None) -> None:
         raise CommandError(f"{output}: already exists, and was left as it is; give another name")
 
 
-def write_file(path: Path, text: str) -> None:
-    """Write UTF-8, or raise `CommandError`."""
+def write_file(path: Path, text: str, mode: int = 0o666) -> None:
+    """Write UTF-8, or raise `CommandError`. A new file gets `mode`, less the umask."""
     try:
+        path.touch(mode)
         path.write_text(text, "utf-8")
     except OSError as error:
         raise CommandError(f"{path}: {error.strerror}") from None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from .formatting import counted
 from .options import AsJson, ConfigFile, Files
 from .terminal import CommandError, plain, print_json, refuse_existing, status, warn, write_file
 
@@ -41,8 +42,11 @@ def tune(
     warn(recording.warnings())
     (print_json if as_json else print_proposal)(proposal.report | {"damaged_records": recording.damaged})
     if out:
-        heading = f"# Fitted by spanbrake tune to {proposal.report['runs']:,} runs, at a rate of {share:g}.\n"
-        write_file(out, heading + yaml.safe_dump(proposal.config, sort_keys=False, allow_unicode=True))
+        runs = counted(proposal.report["runs"], "run")
+        heading = f"# Fitted by spanbrake tune to {runs}, at a rate of {share:g}.\n"
+        # The given config's passwords and webhook URLs are copied, so they must stay as private as they were.
+        mode = config.stat().st_mode & 0o066 | 0o600 if config else 0o666
+        write_file(out, heading + yaml.safe_dump(proposal.config, sort_keys=False, allow_unicode=True), mode)
         if not as_json:
             print(plain(f"Wrote {out}."))
 

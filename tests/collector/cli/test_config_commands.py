@@ -94,3 +94,10 @@ def test_check_finds_overrides_that_give_one_model_two_caps(tmp_path):
     ran = spanbrake("check", config(tmp_path, f"budgets: [{budget}]"))
     assert ran.status == 1
     assert 'share the key "gpt-4o"' in ran.err
+
+
+def test_check_does_not_round_a_length_of_time(tmp_path):
+    text = "detectors: {cooldown: 150s, loop: {patience: 0.4}}\nretention: {sessions: 84h}"
+    words = spanbrake("check", config(tmp_path, text)).words
+    for said in ("150 seconds after its last cause", "polls 0.4 seconds apart", "kept for 84 hours"):
+        assert said in words

@@ -173,6 +173,15 @@ def test_link_and_permissions_are_kept_but_a_token_makes_the_file_private(home, 
     assert "s3cret" not in json.dumps(json.loads(target.read_text())["hooks"])
 
 
+@every_agent
+def test_file_with_a_token_that_it_must_escape_is_made_private_too(home, monkeypatch, agent):
+    path = home / (CODEX if agent == "codex" else FILES[agent])
+    path.touch(), path.chmod(0o644)
+    monkeypatch.setenv("SPANBRAKE_TOKEN", 's3cret"\\')
+    connect(agent)
+    assert ("s3cret" in path.read_text(), path.stat().st_mode & 0o777) == (True, 0o600)
+
+
 @pytest.mark.parametrize(
     ("agent", "name", "text"),
     [

@@ -69,6 +69,13 @@ def test_tuning_its_own_output_replaces_the_cap_and_overwrites_nothing(tmp_path,
     assert [budget.tokens for budget in load_config(second).budgets] == [450_000]
 
 
+def test_the_written_config_is_as_private_as_the_one_whose_password_it_copies(tmp_path):
+    rules, out = config(tmp_path, "store: redis://:hunter2@cache"), tmp_path / "tuned.yaml"
+    rules.chmod(0o600)
+    spanbrake("tune", save(tmp_path / "t", calls("fine", 3)), "--config", rules, "--out", out)
+    assert ("hunter2" in out.read_text(), out.stat().st_mode & 0o777) == (True, 0o600)
+
+
 def failing(session, errors, *, recovers):
     steps = [
         tool(
