@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import config, connect, memory, operate, queue, replay, report, serve, show, tune
+from . import change_ledger, config, connect, memory, queue, read_ledger, replay, report, serve, tune
 
 app = typer.Typer(
     help="Brakes for AI agents, driven by the OpenTelemetry spans they already emit.",
@@ -35,12 +35,12 @@ for command in (
     connect.connect,
 ):
     app.command()(command)
-for command in (show.budgets, show.sessions, show.session):
+for command in (read_ledger.budgets, read_ledger.sessions, read_ledger.session):
     app.command(rich_help_panel="Operating")(command)
-for command in (operate.limit, operate.credit):
+for command in (change_ledger.limit, change_ledger.credit):
     # So that a negative amount is refused as an amount, and not as an unknown option.
     app.command(rich_help_panel="Operating", context_settings={"ignore_unknown_options": True})(command)
-for command in (operate.stop, operate.lift, operate.reset, show.audit):
+for command in (change_ledger.stop, change_ledger.lift, change_ledger.reset, read_ledger.audit):
     app.command(rich_help_panel="Operating")(command)
 app.add_typer(memory.memory, name="memory", rich_help_panel="Operating")
 app.add_typer(queue.queue, name="queue", rich_help_panel="Operating")

@@ -1,17 +1,15 @@
 """A minimal tracing backend, which keeps the decision events that reach it."""
 
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from queue import SimpleQueue
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
-
 from ...semconv.names import DECISION_EVENT
+from ..otlp import attributes, decode_protobuf, each_item
 
 
 class ReceivedDecision(NamedTuple):
@@ -28,10 +26,7 @@ def backend(decisions: SimpleQueue[ReceivedDecision]) -> Generator[str]:
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            request = ExportTraceServiceRequest.FromString(
-                self.rfile.read(int(self.headers["content-length"]))
-            )
-            for received in _decisions(request):
+            for received in _decisions(self.rfile.read(int(self.headers["content-length"]))):
                 decisions.put(received)
             self.send_response(200)
             self.send_header("content-type", "application/x-protobuf")
@@ -49,22 +44,9 @@ def backend(decisions: SimpleQueue[ReceivedDecision]) -> Generator[str]:
             server.shutdown()
 
 
-def _decisions(request: ExportTraceServiceRequest) -> list[ReceivedDecision]:
-    spans = (
-        span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans
-    )
-    return [
-        ReceivedDecision(
-            span.name,
-            {each.key.removeprefix(f"{DECISION_EVENT}."): _plain(each.value) for each in event.attributes},
-        )
-        for span in spans
-        for event in span.events
-        if event.name == DECISION_EVENT
-    ]
-
-
-def _plain(value: AnyValue) -> object:
-    if value.HasField("array_value"):
-        return ", ".join(str(_plain(each)) for each in value.array_value.values)
-    return getattr(value, value.WhichOneof("value") or "string_value")
+def _decisions(data: bytes) -> Iterator[ReceivedDecision]:
+    for span in each_item("traces", decode_protobuf("traces", data)):
+        for event in span.events:
+            if event.name == DECISION_EVENT:
+                given, prefix = attributes(event.attributes), f"{DECISION_EVENT}."
+                yield ReceivedDecision(span.name, {key.removeprefix(prefix): given[key] for key in given})

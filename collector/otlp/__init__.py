@@ -3,7 +3,7 @@
 from .decode import decode_json, decode_protobuf
 from .read import all_plain, attributes, observations, read_spans
 from .signals import SIGNALS, OtlpError, Request, Signal
-from .split import EncodedRequest, count_items, encode_parts, halve, split
+from .split import EncodedRequest, count_items, each_item, encode_parts, halve, split
 
 __all__ = [
     "SIGNALS",
@@ -16,6 +16,7 @@ __all__ = [
     "count_items",
     "decode_json",
     "decode_protobuf",
+    "each_item",
     "encode_parts",
     "halve",
     "observations",

@@ -1,4 +1,4 @@
-"""Counting a request's items, and dividing a request that is too large for its receiver."""
+"""Walking and counting a request's items, and dividing a request that is too large for its receiver."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -34,8 +34,16 @@ def halve(signal: Signal, data: bytes) -> list[EncodedRequest]:
     return encode_parts(signal, SIGNALS[signal].request.FromString(data), len(data) // 2, data)
 
 
+def each_item(signal: Signal, request: Request) -> Iterator[Any]:
+    """A request's spans, log records or metrics, without their resources and scopes."""
+    groups, scopes, items = SIGNALS[signal].levels
+    for group in getattr(request, groups):
+        for scope in getattr(group, scopes):
+            yield from getattr(scope, items)
+
+
 def count_items(signal: Signal, request: Request) -> int:
-    """Spans, log records or metrics."""
+    """How many spans, log records or metrics it holds."""
     groups, scopes, items = SIGNALS[signal].levels
     return sum(
         len(getattr(scope, items)) for group in getattr(request, groups) for scope in getattr(group, scopes)

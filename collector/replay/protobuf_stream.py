@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO
 
-from ..otlp import OtlpError, decode_protobuf
+from ..otlp import OtlpError, Request, decode_protobuf, each_item
 from .formats import OnDamage
 
 MAX_BYTES = 2**28
 _RESOURCE_TAG = b"\n"
 
 
-def requests(stream: IO[bytes], on_damage: OnDamage) -> Iterator[Any]:
+def requests(stream: IO[bytes], on_damage: OnDamage) -> Iterator[Request]:
     """The trace and log requests of a stream. `on_damage` hears of each message that is left out."""
     offset = 0
     while head := stream.read(1):
@@ -52,27 +52,21 @@ def _take(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
-def _decode(data: bytes) -> Any:
+def _decode(data: bytes) -> Request | None:
     """A message does not name its signal, but each signal's records keep their time in a different field.
 
     Metrics give None, and anything else raises `OtlpError`.
     """
     with suppress(OtlpError):
-        traces: Any = decode_protobuf("traces", data)
-        spans = (
-            span for entry in traces.resource_spans for scope in entry.scope_spans for span in scope.spans
-        )
+        traces = decode_protobuf("traces", data)
         if any(
             span.end_time_unix_nano or (len(span.trace_id) == 16 and span.name.isprintable() and span.name)
-            for span in spans
+            for span in each_item("traces", traces)
         ):
             return traces
     with suppress(OtlpError):
-        logs: Any = decode_protobuf("logs", data)
-        records = (
-            log for entry in logs.resource_logs for scope in entry.scope_logs for log in scope.log_records
-        )
-        if any(log.time_unix_nano or log.observed_time_unix_nano for log in records):
+        logs = decode_protobuf("logs", data)
+        if any(log.time_unix_nano or log.observed_time_unix_nano for log in each_item("logs", logs)):
             return logs
     decode_protobuf("metrics", data)
     return None

@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from ...regulator import Decision, GuardrailBlock
 from ...semconv import RawSpan, names
+from ..otlp import each_item
 
 _IDENTIFYING_FIELDS = ("kind", "reason", "budget", "threshold")
 _DEFER_SECONDS = 60
@@ -75,8 +76,7 @@ def _dedup_keys(event: Mapping[str, Any], trace_id: str) -> list[tuple[str, ...]
 
 def judged_spans(request: ExportLogsServiceRequest) -> set[str]:
     """The ids of the spans whose log records the processor has read."""
-    scopes = (scoped for group in request.resource_logs for scoped in group.scope_logs)
-    records = (record for scoped in scopes for record in scoped.log_records)
+    records = each_item("logs", request)
     return {
         each.span_id.hex() for each in records if any(pair.key == names.JUDGED for pair in each.attributes)
     }
