@@ -96,6 +96,12 @@ class BudgetSharing:
                     budgets.append(Budget.model_validate_json(settings))
         return budgets
 
+    def others_services(self, services: Set[str]) -> set[str]:
+        """The services that only other applications' budgets have counted. `services` are this process's."""
+        listed = self._last_read.services
+        own = {service for name in self._own for service in listed.get(name, ())}
+        return {service for each in listed.values() for service in each} - own - services
+
     def must_write(self, shared: SharedBudgets, services: Set[str], now: int) -> bool:
         """Take the record as it was just read, and say whether `write` is due."""
         own = self._own

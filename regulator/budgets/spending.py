@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..decisions import AnyDecision
-from ..events import SESSION
+from ..events import SECOND, SESSION
 from ..stores.table import Table
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
@@ -45,7 +45,7 @@ class Budgets:
             waits = charge.undecided and any(part in charge.undecided for part in rule.parts)
             if waits or (key := rule.key(names)) is None:
                 continue
-            time = _rolling_time(charge) if rule.rolling else charge.time
+            time = _rolling_time(charge, rule.rolling * SECOND) if rule.rolling else charge.time
             balance = self.balance(rule, key, time)
             account, terms = balance.account, balance.terms
             if not first and (rule.per == "request" or _is_not_counted(account, charge)):
@@ -53,6 +53,9 @@ class Budgets:
             amount = rule.amount(charge.pico + charge.estimated_pico, charge.tokens, charge.calls)
             estimated = charge.estimated_pico or charge.unmetered
             estimated = estimated and rule.amount(charge.estimated_pico, charge.tokens * charge.unmetered, 0)
+            if terms.rolling and charge.doubtful and charge.duration > (window := terms.rolling * SECOND):
+                # Only a window's share counts. Some window during the run held at least that much.
+                amount, estimated = (-(-part * window // charge.duration) for part in (amount, estimated))
             if terms != account.terms or (terms.rolling and first):
                 account.adopt(terms)
             account.add(amount, charge.sign, time, estimated=estimated)
@@ -130,13 +133,16 @@ class Budgets:
         return account.terms is not None
 
 
-def _rolling_time(charge: CostUpdate) -> int:
-    """A call counts from its end, or one that outlasts the window would never count.
+def _rolling_time(charge: CostUpdate, window: int) -> int:
+    """When a charge enters a rolling window.
 
-    An agent's usage was spent over its whole run, and is no burst at its end. A sender's clock that is
-    ahead must not move the window past everyone else's calls.
+    A call counts from its end, or one that outlasts the window would never count. An agent's usage was spent
+    over its whole run, so it counts from the start, or in a longer run from the middle of the last window.
     """
-    time = charge.time if charge.doubtful else charge.time + charge.duration
+    time = charge.time + charge.duration
+    if charge.doubtful:
+        time = time - window // 2 if charge.duration > window else charge.time
+    # A sender's clock that is ahead must not move the window past everyone else's calls.
     return min(time, charge.first_charged or time)
 
 

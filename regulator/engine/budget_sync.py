@@ -30,6 +30,10 @@ class BudgetSync:
         sharing, runner = self._sharing, self._runner
         return not sharing.unpublished and sharing.must_confirm(runner.policy.services.copy(), runner.clock())
 
+    def others_services(self) -> set[str]:
+        """The services of the other applications on the store."""
+        return self._sharing.others_services(self._runner.policy.services.copy())
+
     def reconfigured(self, before: Sequence[Budget]) -> None:
         """The process has a new config, whose budgets replace those `before`."""
         runner = self._runner

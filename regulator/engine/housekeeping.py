@@ -51,7 +51,11 @@ class Housekeeping:
     def close_traces(self, silent_since: int) -> None:
         """Stop waiting for the roots of traces that have sent nothing since then."""
         runner = self._runner
-        while runner.policy.rules and (ids := runner.read(lambda each: silent_traces(each.tx, silent_since))):
+
+        def silent(pipeline: Pipeline) -> list[str]:
+            return silent_traces(pipeline.tx, silent_since, self._budgets.others_services())
+
+        while runner.policy.rules and (ids := runner.read(silent)):
             runner.write(partial(_close, ids))
 
 

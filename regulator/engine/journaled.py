@@ -119,7 +119,8 @@ class JournaledRegulator(Regulator):
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
         with suppress(StoreError, TimeoutError):
-            if self._wait or not (buffered.remote or buffered.waiting or self._budget_sync.must_confirm):
+            may_wait = buffered.remote or buffered.waiting or self._budget_sync.must_confirm
+            if self._wait or not (may_wait or self._recovery.is_due()):
                 return super().decide(session, user=user)
             if not buffered.behind:
                 return self.worker.call(lambda: Regulator.decide(self, session, user=user), _DECIDE_SECONDS)

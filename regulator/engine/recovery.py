@@ -20,6 +20,13 @@ class JournalRecovery:
         self.on_error: Callable[[Exception], None] | None = None
         """Hears of spans that can never be stored."""
 
+    def is_due(self) -> bool:
+        """Whether `recover` would find a journal to commit."""
+        folder = self._runner.store.journals
+        if journal := next(abandoned_journals(folder), None) if folder else None:
+            journal.close(delete=False)
+        return journal is not None
+
     def recover(self, *, empty_too: bool = False) -> None:
         """Commit and delete each abandoned journal. `empty_too` also clears away those that hold nothing."""
         store = self._runner.store

@@ -1,9 +1,11 @@
 """Finding and keeping the spans of a trace, however many it has and however old it is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from itertools import count
 
 from msgspec import Struct
 
+from ..ids import bounded
 from ..prices import Prices
 from ..stores.transaction import Transaction
 from .records import (
@@ -93,6 +95,21 @@ class Traces:
                 self._archive.overwrite(trace.id, ArchivedTrace(spans, trace.names, trace.overflows))
 
 
-def silent_traces(tx: Transaction, before: int) -> list[str]:
-    """Some of the traces whose charges wait for a name, and which have sent nothing since `before`."""
-    return [trace for trace, heard in tx.top(WAITING, BY_SILENCE, 0, _SILENT_PAGE) if heard <= before]
+def silent_traces(tx: Transaction, before: int, others: Set[str]) -> list[str]:
+    """Some of the traces whose charges wait for a name, and which have sent nothing since `before`.
+
+    A trace whose calls were all made by the services in `others` is left for their application's budgets.
+    """
+    for offset in count(0, _SILENT_PAGE):
+        ids = [id for id, heard in tx.top(WAITING, BY_SILENCE, offset, _SILENT_PAGE) if heard <= before]
+        if not (ids and others):
+            return ids
+        tx.prefetch((TRACES, ids))
+        if own := [id for id in ids if not _is_charged_only_to(tx[TRACES][id], others)]:
+            return own
+    return []
+
+
+def _is_charged_only_to(trace: TraceRecord, services: Set[str]) -> bool:
+    charged = {bounded(span.charge.service) for span in trace.spans.values() if span.charge}
+    return bool(charged) and charged <= services

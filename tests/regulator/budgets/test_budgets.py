@@ -291,3 +291,20 @@ def test_rolling_window_holds_despite_a_fast_clock_or_calls_that_outlast_it(regu
         clock.advance(1)
         regulator.ingest([call(1, trace=number, start=number - seconds, seconds=seconds, session="s")])
     assert (regulator.budgets()[0].spent, regulator.decide("s").stops) == (Decimal("1.1"), True)
+
+
+@pytest.mark.parametrize(("dimes", "spent", "stops"), [(200, "2", True), (50, "0.5", False)])
+def test_agent_run_that_outlasts_a_rolling_window_counts_at_its_mean_rate(
+    regulate, clock, dimes, spent, stops
+):
+    regulator = regulate({"per": "global", "usd": 1, "window": "1m"})
+    regulator.ingest([call(1, trace=99)])
+    clock.advance(600)
+    regulator.ingest([call(1, trace=98, start=599, tokens=1, model="cheap")])
+    before = regulator.budgets()[0].spent
+    regulator.ingest([agent(1, 9, tokens=dimes * 1000, seconds=600, session="s")])
+    assert (regulator.budgets()[0].spent - before, regulator.decide("s").stops) == (Decimal(spent), stops)
+    regulator.ingest(
+        [call(2, 1, start=598, tokens=3000, session="s")]
+    )  # The run's own call replaces its usage.
+    assert regulator.budgets()[0].spent - before == Decimal("0.3")

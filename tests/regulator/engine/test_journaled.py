@@ -438,3 +438,17 @@ def test_hold_is_released_though_a_span_read_its_account_during_the_check(tmp_pa
         reservation = Regulator.check(regulator, request).reservation
     regulator.settle(reservation, cost(2000))
     assert (regulator.budgets()[0].spent, regulator.budgets()[0].reserved) == (Decimal("0.6"), 0)
+
+
+def test_decide_leaves_a_dead_processs_journal_to_the_worker(tmp_path, journaled):
+    url, threads = f"sqlite:///{tmp_path}/ledger", set()
+    regulator = JournaledRegulator({}, lambda: open_store(url), on_error=threads.add)
+    regulator.subscribe(lambda _: threads.add(threading.current_thread().name))
+    with closing(regulator):
+        regulator.open(), regulator.worker.call(regulator.flush, 10)
+        dying = journaled(url)
+        dying.ingest([call(1, session="s")])
+        regulator.worker.submit((hold := threading.Event()).wait)
+        die(dying), regulator.decide("s"), hold.set()
+        wait_for(lambda: threads)
+    assert threads == {"spanbrake"}

@@ -241,3 +241,14 @@ def test_new_budget_catches_up_on_what_old_processes_spend_during_a_deploy(regul
         clock.advance(2**dimes * 100)
         new.sweep()
         assert spent(new) == {"ann": f"0.{dimes}"}
+
+
+def test_rootless_trace_is_closed_by_the_application_whose_call_it_holds(regulate, sqlite, clock):
+    shop, mail = regulate(MONTHLY, store=sqlite), regulate(RENAMED, store=sqlite)
+    shop.ingest([call(2, 1, trace=trace, service="shop") for trace in range(1, 251)]), shop.close()
+    clock.advance(1)
+    mail.ingest([call(2, 1, trace=999, service="mail")]), mail.close()
+    clock.advance(1800)
+    for budget, dollars in ((RENAMED, "0.1"), (MONTHLY, "25")):
+        (regulator := regulate(budget, store=sqlite)).sweep()
+        assert spent(regulator) == {"unattributed": dollars}

@@ -15,7 +15,7 @@ from rig.ledger import call, store_url
 from rig.programs import free_port, wait_for
 from rig.receiver import SECRET, TOKEN, Receiver
 from spanbrake.regulator import ConfigError, Regulator, TurnStart, load_config
-from spanbrake.regulator.notifications import notifier
+from spanbrake.regulator.notifications import delivery, notifier
 from standardwebhooks import Webhook, WebhookVerificationError
 
 CAP = {"name": "cap", "usd": "0.05"}
@@ -76,7 +76,10 @@ def test_each_webhook_gets_its_own_kinds_and_no_text(regulate, receiver):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "valkey"])
-def test_replicas_send_each_decision_once_whoever_made_it(regulate, receiver, clock, tmp_path, kind):
+def test_replicas_send_each_decision_once_whoever_made_it(
+    regulate, receiver, clock, tmp_path, kind, monkeypatch
+):
+    monkeypatch.setattr(delivery, "_LEASE_SECONDS", 3000)  # The test's clock races on during an attempt.
     with store_url(kind, tmp_path) as url:
         replicas = [regulate(CAP, store=url, notify=[{"url": receiver.url}]) for _ in range(3)]
         for number in range(1, 31):
