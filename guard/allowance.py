@@ -6,11 +6,11 @@ from typing import Final, NamedTuple
 
 from cachetools import LRUCache
 
-from ..regulator.admission import Admission, CallRequest, Headroom
+from ..regulator.admission import Admission, CallRequest
 from ..regulator.decisions import COST_CAP
 from ..regulator.events import Usage
 from ..regulator.runtime import watch_forks
-from ..semconv.providers.reply import ASSUMED_OUTPUT_TOKENS
+from ..semconv.providers.reply import worst_usage
 
 BLIND_CALLS: Final = 20
 """How many calls go ahead where the guard cannot tell what a cap has left, or what they cost."""
@@ -35,6 +35,8 @@ class Amounts(NamedTuple):
 
 
 class _Reading(NamedTuple):
+    """The headroom in one answer of the brake."""
+
     left: tuple[Decimal | None, int | None, int | None]
     """The least that any cap had left, in the order of `Amounts`. None where no cap has that unit."""
     delivered: Amounts
@@ -42,6 +44,8 @@ class _Reading(NamedTuple):
 
 
 class _Quote(NamedTuple):
+    """The worst case of a call, and the price that the brake reserved for it."""
+
     usage: Usage
     usd: Decimal
 
@@ -69,7 +73,7 @@ class OfflineAllowance:
 
     def note(self, caller: CallerKey, request: CallRequest, admission: Admission) -> None:
         """Remember the brake's answer to a check."""
-        headroom: Headroom | None = admission.headroom
+        headroom = admission.headroom
         with self._lock:
             if admission.reservation is None:
                 if admission.decision.reason == COST_CAP:
@@ -81,7 +85,7 @@ class OfflineAllowance:
             self._latest = reading or self._latest
             if headroom and admission.model == request.model and admission.max_input_tokens is None:
                 self._quotes[request.model, request.service_tier] = _Quote(
-                    worst_usage(request), headroom.reserved_usd
+                    worst_usage(request.input_tokens, request.max_output_tokens), headroom.reserved_usd
                 )
 
     def take(
@@ -94,7 +98,11 @@ class OfflineAllowance:
             readings = (
                 [] if uncapped else [found for found in (self._readings.get(key), self._latest) if found]
             )
-            spend = self._priced(request, worst_usage(request)) if readings else Amounts()
+            spend = (
+                self._priced(request, worst_usage(request.input_tokens, request.max_output_tokens))
+                if readings
+                else Amounts()
+            )
             if limit is not None:
                 fits = self._undelivered < limit
             elif not readings:
@@ -136,12 +144,6 @@ class OfflineAllowance:
             for ratio in _OUTPUT_TO_INPUT_PRICE
         )
         return Amounts(max(prices, default=Decimal(0)), usage.input_tokens + usage.output_tokens, 1)
-
-
-def worst_usage(request: CallRequest) -> Usage:
-    """The most that a call can use, as far as its request says."""
-    limit = request.max_output_tokens
-    return Usage(request.input_tokens, ASSUMED_OUTPUT_TOKENS if limit is None else limit)
 
 
 def _weight(usage: Usage, ratio: int) -> int:

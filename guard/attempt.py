@@ -49,7 +49,6 @@ class Attempt(CheckedCall):
             # A span of this call may not name our error, as that of Anthropic's client does not.
             trace.get_current_span().set_attribute(REFUSED, True)
             raise
-        self.request.ask_for_usage()
 
     def should_resend(self, complaint: bytes) -> bool:
         """The provider refused the request as malformed. Undo any change of ours that may be the cause."""
@@ -92,12 +91,13 @@ class Attempt(CheckedCall):
                     self.close()
                 yield shown
         except Exception as error:
-            self._settle(self._ending(failure_name(error)))
+            self._settle(self._cost_so_far(failure_name(error)))
             raise
 
     async def metered_async(
         self, items: AsyncIterable[_Item], read: Callable[[_Item], _Item]
     ) -> AsyncIterator[_Item]:
+        """As `metered`, for an async stream."""
         try:
             async for item in items:
                 shown = read(item)
@@ -105,24 +105,25 @@ class Attempt(CheckedCall):
                     await self.aclose()
                 yield shown
         except Exception as error:
-            await self._settle_async(self._ending(failure_name(error)))
+            await self._settle_async(self._cost_so_far(failure_name(error)))
             raise
 
     def close(self) -> None:
         """The stream has ended, or the caller has closed it."""
         if self._unsettled:
-            self._settle(self._ending())
+            self._settle(self._cost_so_far())
 
     async def aclose(self) -> None:
+        """As `close`, off the event loop."""
         if self._unsettled:
-            await self._settle_async(self._ending())
+            await self._settle_async(self._cost_so_far())
 
     def abandon(self) -> None:
         """The caller has dropped the stream. Safe in a finaliser."""
         if self._unsettled:
-            self._settle_later(self._ending())
+            self._settle_later(self._cost_so_far())
 
-    def _ending(self, error: str = "") -> Outcome:
+    def _cost_so_far(self, error: str = "") -> Outcome:
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
         if cost.response_id and cost.usage and self.request.previous_reply_field:
@@ -136,11 +137,11 @@ class Attempt(CheckedCall):
 
     def _outcome(self, error: BaseException | None) -> Outcome:
         if self._status in _GATEWAY_TIMEOUTS:
-            return self._ending(str(self._status))
+            return self._cost_so_far(str(self._status))
         if self.reply.ended:
-            return self._ending()
+            return self._cost_so_far()
         if error is not None and not self._status and may_have_cost(error):
-            return self._ending(failure_name(error))
+            return self._cost_so_far(failure_name(error))
         return None
 
 

@@ -44,12 +44,15 @@ class CheckedCall(ABC):
         self.decision: Decision = Continue()
         """The decision on this call; after the block, the one that then stands."""
         self._options, self._brake, self._state = options, options.brake, options.state
-        self._unsettled: list[bool] = []  # Popping is atomic, and needs no lock that a finaliser might meet.
+        # Holds one item from the check until the settlement. A list, because `pop` lets exactly one thread
+        # settle without a lock, on which a finaliser could deadlock.
+        self._unsettled: list[bool] = []
         self._reservation: str | None = None
         self._unchecked: Amounts | None = None
         self._kept_notes: list[AdviceNote] = []
         self._fresh_notes: list[AdviceNote] = []
         self._id, self._process = secrets.token_hex(8), os.getpid()
+        self._advises = options.advise and request.takes_advice
         self._outlives_block = False
 
     @property
@@ -89,28 +92,38 @@ class CheckedCall(ABC):
 
     def _check(self) -> None:
         """Reserve the call or raise `BrakeError`, and bring the request into line with the answer."""
-        request, self._start = self.request, time.time_ns()
-        fields, self._caller = find_owner(self._options)
-        advises = self._options.advise and request.takes_advice
-        if advises:
-            self._kept_notes = self._state.advice.kept(self._caller, request)
-            request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
-        self._asked = request.call_request(**fields)
+        self._prepare()
         admission = self._admission()
+        if not self._obey(admission):
+            self._settle(None)
+            raise self._too_expensive(admission)
+
+    def _prepare(self) -> None:
+        """Work out whose call it is, and what to ask the brake."""
+        self._start = time.time_ns()
+        fields, self._caller = find_owner(self._options)
+        if self._advises:
+            self._kept_notes = self._state.advice.kept(self._caller, self.request)
+            self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
+        self._asked = self.request.call_request(**fields)
+
+    def _obey(self, admission: Admission) -> bool:
+        """Take on the reservation, and change the request as it demands. False where that cannot be done."""
+        request = self.request
         self._reservation, self.decision = admission.reservation, admission.decision
         self._unsettled.append(True)
         if not request.obey(admission):
-            self._settle(None)
-            suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."
-            raise self._refusal(COST_CAP, suggestion, admission.decision)
+            return False
         truncated = admission.max_input_tokens is not None
         self._state.has_truncated |= truncated
-        if advises:
+        if self._advises:
             if admission.advice and not truncated:
                 self._fresh_notes = self._state.advice.fresh(
                     self._caller, request, self._kept_notes, admission.advice
                 )
             request.advise(self.notes)
+        request.ask_for_usage()
+        return True
 
     def _keep_advice(self) -> None:
         """The provider has taken the request, so the conversation's later ones must hold its advice too."""
@@ -118,6 +131,7 @@ class CheckedCall(ABC):
             self._state.advice.remember(self._caller, notes)
 
     def _admission(self) -> Admission:
+        """The brake's admission, or the allowance's while the brake is unreachable."""
         asked, allowance = self._asked, self._state.allowance
         try:
             admission = self._unless_hung(partial(self._brake.check, asked))
@@ -146,6 +160,10 @@ class CheckedCall(ABC):
         message = "The regulator is unreachable (%s), so a call goes ahead unchecked. More may follow."
         log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
         return Admission(Continue(reason="unchecked"), None, self._asked.model)
+
+    def _too_expensive(self, admission: Admission) -> BrakeError:
+        suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."
+        return self._refusal(COST_CAP, suggestion, admission.decision)
 
     def _refusal(self, reason: str, suggestion: str, cause: Decision | None = None) -> BrakeError:
         asked = self._asked
@@ -184,6 +202,7 @@ class CheckedCall(ABC):
             self._state.backlog.add(settlement.send)
 
     def _claim(self, outcome: Outcome) -> Settlement | None:
+        """The settlement to send, or None if the call has one already or was never admitted."""
         try:
             self._unsettled.pop()
         except IndexError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..regulator.events import Cost, Event, Usage
 from ..semconv.providers.any_model import AnyModelRequest
-from ..semconv.providers.reply import ASSUMED_OUTPUT_TOKENS
+from ..semconv.providers.reply import worst_usage
 from ..semconv.usage import Counts, convert
 from .error import failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
@@ -18,13 +18,12 @@ from .options import guard_options
 if TYPE_CHECKING:
     from .options import Brake
 
-_current: ContextVar[guarded_call | None] = ContextVar("spanbrake guarded_call", default=None)
+_entered: ContextVar[tuple[guarded_call, ...]] = ContextVar("spanbrake guarded_call", default=())
 
 
 def inside_guarded_call() -> bool:
     """Whether a request that is made now is the one that a `guarded_call` block has checked already."""
-    call = _current.get()
-    return call is not None and call.awaits_reply
+    return any(call.awaits_reply for call in _entered.get())
 
 
 class guarded_call(CheckedCall):
@@ -51,7 +50,7 @@ class guarded_call(CheckedCall):
     ) -> None:
         if not messages and input_tokens is None:
             raise TypeError("give messages or input_tokens, so that the call's cost can be reserved")
-        Usage(input_tokens or 0, max_output_tokens or 0)
+        Usage(input_tokens or 0, max_output_tokens or 0)  # Raises for a figure that is no count of tokens.
         options = guard_options(brake, session, user, attributes, offline_calls, advise)
         super().__init__(options, AnyModelRequest(model, messages, input_tokens, max_output_tokens, provider))
         self.model = model
@@ -116,7 +115,7 @@ class guarded_call(CheckedCall):
         if self._entered:
             raise RuntimeError("a guarded call is entered once; make another")
         self._entered = True
-        _current.set(self)
+        _entered.set((*(outer for outer in _entered.get() if outer.awaits_reply), self))
 
     def _check(self) -> None:
         request = self.request
@@ -134,6 +133,5 @@ class guarded_call(CheckedCall):
         return self._guess(failure_name(error)), ()
 
     def _guess(self, error: str = "") -> Cost:
-        limit = self.max_output_tokens
-        guess = Usage(self.request.input_tokens, ASSUMED_OUTPUT_TOKENS if limit is None else limit)
+        guess = worst_usage(self.request.input_tokens, self.max_output_tokens)
         return Cost(self.model, None, self.request.provider, self.model, error=error, guess=guess)

@@ -54,6 +54,8 @@ _of_regulators = weakref.WeakKeyDictionary[Any, BrakeState]()
 
 
 class GuardOptions(NamedTuple):
+    """The arguments of one guard, with the client of its brake."""
+
     brake: BrakeClient
     state: BrakeState
     session: str
@@ -88,6 +90,5 @@ def guard_options(
             f"brake must be a Regulator, a span processor or a sidecar's URL, not {type(brake).__name__}"
         )
     session, user = ("" if name is None else str(name) for name in (session, user))
-    return GuardOptions(
-        client, state, session, user, dict(attributes or {}), offline_calls, advise, cache_prompts
-    )
+    given = {key: value for key, value in (attributes or {}).items() if value is not None}
+    return GuardOptions(client, state, session, user, given, offline_calls, advise, cache_prompts)

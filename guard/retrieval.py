@@ -1,13 +1,11 @@
 """OpenAI's background responses, whose usage is known only when the application retrieves them."""
 
 import re
-import time
 
 from ..regulator.events import SECOND
 from ..semconv.providers.bodies import whole_number
 from ..semconv.providers.openai import ResponsesRequest
 from .attempt import Attempt
-from .caller import find_owner
 from .lifecycle import Outcome
 from .options import GuardOptions
 
@@ -24,17 +22,18 @@ class Retrieval(Attempt):
         self._created = self._state.background_calls.get(response_id)
 
     def _check(self) -> None:
-        owner = find_owner(self._options)
-        self._asked, self._start = self._created or (
-            self.request.call_request(**owner.fields),
-            time.time_ns(),
-        )
+        self._prepare()
         self._unsettled.append(True)
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        if self._created:
+            self._asked, self._start = self._created
 
     def should_resend(self, complaint: bytes) -> bool:
         return False
 
-    def _ending(self, error: str = "") -> Outcome:
+    def _cost_so_far(self, error: str = "") -> Outcome:
         body = self.reply.body
         cost, events = self.reply.outcome()
         if not (cost.metered and (self._created or body.get("background"))):

@@ -1,6 +1,6 @@
 """The calls that guards and hooks make around a model call or a tool."""
 
-from ...guard import raw
+from ...guard import raw_attempt
 from ...regulator import Regulator
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
@@ -65,7 +65,7 @@ def release(regulator: Regulator, given: calls.ReleaseCall) -> object:
 @OPERATIONS.add("POST", f"{RAW_PREFIX}route", raw_calls.RawRoute, raw_calls.RouteReply)
 def raw_route(_: Regulator, given: raw_calls.RawRoute) -> object:
     """Ask whether requests to a path are model calls, so that no other body need be sent here."""
-    return raw.describe_route(given)
+    return raw_attempt.describe_route(given)
 
 
 @OPERATIONS.add("POST", f"{RAW_PREFIX}check", raw_calls.RawCheck, raw_calls.RawAdmissionReply)
@@ -73,13 +73,13 @@ def raw_check(regulator: Regulator, given: raw_calls.RawCheck) -> object:
     """Check and reserve a request in the provider's own form, and get back the request to send."""
     if given.resource:
         caller_resources.note(given.trace_id, given.service, given.resource)
-    return raw.check_raw(regulator, given)
+    return raw_attempt.check_raw(regulator, given)
 
 
 @OPERATIONS.add("POST", f"{RAW_PREFIX}settle", raw_calls.RawSettle, raw_calls.RawSettled)
 def raw_settle(regulator: Regulator, given: raw_calls.RawSettle) -> object:
     """Settle a call from the provider's own response, whether or not it was checked. Twice charges once."""
-    return raw.settle_raw(regulator, given)
+    return raw_attempt.settle_raw(regulator, given)
 
 
 @OPERATIONS.add("POST", "/v1/decide", calls.Decide, replies.Decided)

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ...guard.raw import RawCallError
+from ...guard.raw_attempt import RawCallError
 from ...regulator import QueryError, Regulator
 from ...regulator.stores.backend import StoreUnavailableError
 from ...semconv.api.inputs import Input

@@ -98,7 +98,8 @@ class CallerFields(Input):
 
 
 class Check(CallerFields):
-    model: Id
+    model: Name
+    """Empty for a server that has only one."""
     input_tokens: Tokens
     max_output_tokens: Tokens | None = None
     min_input_tokens: Tokens | None = None
@@ -241,7 +242,7 @@ class Settle(CallOutcome, ReleaseCall):
 class Charge(CallOutcome, CallerFields):
     call: Id
     """Your own unique id for the call. Sending it again charges nothing more."""
-    model: Id  # pyright: ignore[reportGeneralTypeIssues]
+    model: Name  # pyright: ignore[reportGeneralTypeIssues]
     start: Time
     end: Time
 

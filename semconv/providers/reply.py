@@ -20,10 +20,15 @@ from .usage import read_usage, reply_cost
 if TYPE_CHECKING:
     from .request import ProviderRequest
 
-ASSUMED_OUTPUT_TOKENS: Final = 4096
+_ASSUMED_OUTPUT_TOKENS: Final = 4096
 """The guess for an answer that was never seen and had no limit."""
 STREAM_ERROR: Final = "APIError"
 _MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+def worst_usage(input_tokens: int, max_output_tokens: int | None) -> Usage:
+    """The most that a call can use, as far as its request says."""
+    return Usage(input_tokens, _ASSUMED_OUTPUT_TOKENS if max_output_tokens is None else max_output_tokens)
 
 
 class ProviderReply:
@@ -139,6 +144,6 @@ class ProviderReply:
         arguments = (call.arguments or "" for call in self._tool_calls())
         output = estimate_tokens("".join((*self._text, *self._unseen, *arguments)))
         if not output and not request.streams:
-            output = ASSUMED_OUTPUT_TOKENS if request.max_output_tokens is None else request.max_output_tokens
+            output = worst_usage(0, request.max_output_tokens).output_tokens
         usage = read_usage(self._early_usage) or Usage(request.input_tokens)
         return replace(usage, output_tokens=min(output, MAX_TOKENS))

@@ -70,7 +70,9 @@ def read_request(path: str, body: Body, *, host: str = "", sealed: bool = False)
     if (route := _route(path)) is None:
         return None
     named = route[0].groupdict()
-    model = unquote(named.get("model") or "")
+    # On Azure the deployment in the URL picks the model, so a body need not name one.
+    deployment = None if body.get("model") else _AZURE_DEPLOYMENT.search(path)
+    model = unquote(deployment["model"] if deployment else named.get("model") or "")
     return route[1](body, host=host, model=model, stream=bool(named.get("stream")), sealed=sealed)
 
 

@@ -11,7 +11,7 @@ import httpx2
 import openai
 import pydantic
 import pytest
-from rig.guarded import APIS, CONFIG, HELLO, Bench, ask, capped, heard, plain_client, usd
+from rig.guarded import APIS, CONFIG, HELLO, Bench, ask, capped, heard, plain_client, served, usd
 from rig.model import Reply, Tool
 from spanbrake.guard import BrakeError, guard
 from spanbrake.regulator import CircuitBreak, Regulator, Token, TurnComplete
@@ -346,3 +346,24 @@ def test_embeddings_on_vertex_are_charged_at_the_providers_figures(bench):
     client = guard(plain, bench.regulator, user="u")
     client.models.embed_content(model="text-embedding-005", contents=["One", "Two"])
     assert (bench.money, bench.cap.estimated) == (usd("0.01"), 0)
+
+
+def test_attribute_that_is_none_names_no_account(model):
+    regulator = Regulator(CONFIG | {"budgets": [{"name": "cap", "per": "tenant.id", "usd": 1}]})
+    for tenant in (None, "acme"):
+        ask(guard(plain_client(model, "chat"), regulator, attributes={"tenant.id": tenant}), "chat")
+    keys = {account.key for account in regulator.budgets("cap")}
+    assert ("acme" in keys, "None" in keys) == (True, False)
+
+
+def test_azure_request_with_no_model_is_reserved_for_its_deployment(bench):
+    held, url = [], f"{bench.model.anthropic_url}/openai/deployments/dime"
+    bench.model.script(lambda _: held.append(bench.cap.reserved) or "Done.")
+    ask(bench.client("chat", base_url=url), "chat", model=None)
+    assert held == [Decimal("0.1")]  # 100 tokens out at $1,000 a million
+
+
+def test_request_with_no_model_is_admitted_by_a_sidecar(bench):
+    with served(bench.regulator) as url:
+        ask(guard(plain_client(bench.model, "chat"), url, session="s"), "chat", model="")
+    assert bench.session["llm_calls"] == 1

@@ -184,3 +184,14 @@ def test_refusal_is_found_inside_any_wrapper():
     wrappers = (refusal, caused, holding, ValueError("failed", refusal), ExceptionGroup("", [looped, caused]))
     assert [BrakeError.find(error) for error in wrappers] == [refusal] * 5
     assert (BrakeError.find(looped), BrakeError.find(None)) == (None, None)
+
+
+def test_outer_guarded_call_still_accounts_for_its_request_after_an_inner_one(bench, provider_env):
+    chat, block = LIBRARIES["Chat"], {"input_tokens": 100, "max_output_tokens": 20, "user": "u"}
+    with guarding(bench.regulator), guarded_call(bench.regulator, "big", **block) as outer:
+        with guarded_call(bench.regulator, "big", **block) as inner:
+            chat.ask(chat.client())
+            inner.record(100, 20)
+        chat.ask(chat.client())
+        outer.record(100, 20)
+    assert bench.money == usd("0.006")

@@ -6,18 +6,18 @@ reach different replicas. The settlement brings the request again, and the attem
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 from opentelemetry import trace
 
-from ..regulator.admission import Admission
-from ..regulator.decisions import COST_CAP, Continue
+from ..regulator.admission import Admission, CallRequest
+from ..regulator.decisions import COST_CAP, Continue, Decision
 from ..regulator.money import to_pico
 from ..semconv.api import replies
-from ..semconv.api.raw_calls import RawCheck, RawRoute, RawSettle
+from ..semconv.api.raw_calls import RawCheck, RawResponse, RawRoute, RawSettle
 from ..semconv.providers import (
     AdviceNote,
     ProviderRequest,
@@ -29,13 +29,12 @@ from ..semconv.providers import (
 from ..semconv.providers.bodies import decode, encode
 from ..semconv.providers.event_patterns import events_to_hide, events_to_hold
 from ..semconv.providers.openai import ResponsesRequest
-from .allowance import CallerKey, worst_usage
+from ..semconv.providers.reply import worst_usage
+from .allowance import CallerKey
 from .attempt import BAD_REQUEST, Attempt
-from .brake import FinishedCall
-from .error import BrakeError
+from .lifecycle import Outcome
 from .options import GuardOptions, guard_options
 from .retrieval import Retrieval, retrieved_id
-from .settlement import Settlement
 
 if TYPE_CHECKING:
     from ..regulator import Regulator
@@ -57,66 +56,47 @@ class _CallState(msgspec.Struct):
 
 
 class _RawAttempt(Attempt):
-    """It has no allowance and no backlog. A store outage is the caller's to ride out, so it is raised."""
-
-    _replayed: _CallState | None = None
-    _finished: RawSettle | None = None
+    """Takes an attempt's steps in separate requests. A store outage is raised, for the caller to ride out."""
 
     def check(self, given: RawCheck) -> dict[str, Any]:
         """A `RawAdmissionReply`."""
-        try:
-            self._check()
-        except BrakeError as refusal:
-            left = {"calls": "0"} if refusal.decision.reason == COST_CAP else None
-            nothing = dict.fromkeys(("send", "reservation", "worst_case"))
-            return replies.decided_body(refusal.decision) | nothing | {"left": left}
-        admission, asked, left, worst_case = self._admitted, self._asked, None, None
-        if room := admission.headroom:
-            left = _amounts(None if room.usd is None else to_pico(room.usd), room.tokens, room.calls)
-            if (
-                admission.model == asked.model
-                and admission.max_input_tokens is None
-                and not asked.unknown_size
-            ):
-                usage = worst_usage(asked)
-                worst_case = _amounts(to_pico(room.reserved_usd), usage.input_tokens + usage.output_tokens, 1)
+        self._prepare()
+        admission = self._brake.check(self._asked)
+        if admission.reservation is None:
+            return _refused(admission.decision)
+        if not self._obey(admission):
+            self._brake.release(admission.reservation)
+            return _refused(self._too_expensive(admission).decision)
         return replies.decided_body(self.decision) | {
             "send": self._sending(given, _CallState(admission)),
             "reservation": admission.reservation,
-            "left": left,
-            "worst_case": worst_case,
+            **_headroom(self._asked, admission),
         }
 
     def settle(self, given: RawSettle, state: _CallState) -> dict[str, Any]:
         """A `RawSettled`."""
-        self._replayed, response, resend, notes = state, given.response, None, ""
-        # The call was made, so it is charged even if what is left of its request cannot be cut to fit again.
-        with suppress(BrakeError):
-            self._check()
-        self._finished, self._unsettled = given, [True]
+        self._prepare()
+        # The call was made, so it is charged even if an abridged request cannot be cut to fit again.
+        self._obey(state.admission)
         for complaint in state.complaints:
             self.should_resend(complaint)
+        response, resend, notes = given.response, None, ""
         complaint = response.body[:_MAX_COMPLAINT_BYTES]
-        if (
-            given.can_resend
-            and given.state
-            and response.status in BAD_REQUEST
-            and self.should_resend(complaint)
-        ):
+        may_resend = given.can_resend and given.state and response.status in BAD_REQUEST
+        if may_resend and self.should_resend(complaint):
             resend = self._sending(given, replace(state, complaints=[*state.complaints, complaint]))
-        elif 200 <= response.status < 300:
-            self._read(given)
-            self._settle(self._ending("" if self.reply.ended else response.error))
-            notes = encode((self._caller, self.notes)).decode() if self.notes else ""
-        elif response.status or response.ending == "not_sent":
-            self.answered(response.status)
-            self._settle(self._outcome(None))
         else:
-            self._settle(self._ending(response.error))
+            self._charge(given, self._read(response))
+            if 200 <= response.status < 300 and self.notes:
+                notes = encode((self._caller, self.notes)).decode()
         return replies.decided_body(self.decision) | {"resend": resend, "notes": notes}
 
-    def _read(self, given: RawSettle) -> None:
-        response = given.response
+    def _read(self, response: RawResponse) -> Outcome:
+        if not response.status:
+            return None if response.ending == "not_sent" else self._cost_so_far(response.error)
+        if not 200 <= response.status < 300:
+            self.answered(response.status)
+            return self._outcome(None)
         self._keep_advice()
         if self.request.streams:
             reader = stream_reader(self.reply, response.content_type)
@@ -124,6 +104,17 @@ class _RawAttempt(Attempt):
             reader.flush()
         elif response.ending == "complete":
             self.answered(response.status, response.body)
+        return self._cost_so_far("" if self.reply.ended else response.error)
+
+    def _charge(self, given: RawSettle, outcome: Outcome) -> None:
+        # A response keeps its own id and the time of its creation, however often it is retrieved.
+        if not isinstance(self, Retrieval):
+            self._id, self._start = given.call, replies.nanoseconds(given.start)
+        if settlement := self._claim(outcome):
+            settlement.call = settlement.call and settlement.call._replace(end=replies.nanoseconds(given.end))
+            if given.abridged:  # Calls that differ only in what was cut would look like a loop.
+                settlement.drop_text()
+            self.decision = settlement.send() or self.decision
 
     def _sending(self, given: RawCheck, state: _CallState) -> dict[str, Any]:
         request, path = self.request, given.request.path
@@ -135,32 +126,9 @@ class _RawAttempt(Attempt):
             "hold_events": events_to_hold(request),
         }
 
-    def _admission(self) -> Admission:
-        if self._replayed:
-            return self._replayed.admission
-        self._admitted = self._brake.check(self._asked)
-        if self._admitted.reservation is None:
-            raise BrakeError(self._admitted.decision)
-        return self._admitted
-
-    def _deliver(self, settlement: Settlement) -> None:
-        if self._replayed and not self._finished:
-            return
-        if (given := self._finished) and (call := settlement.call):
-            start, end = map(replies.nanoseconds, (given.start, given.end))
-            settlement.call = self._dated(call._replace(end=end), given.call, start)
-            if given.abridged:  # Calls that differ only in what was cut would look like a loop.
-                settlement.drop_text()
-        self.decision = settlement.send() or self.decision
-
-    def _dated(self, call: FinishedCall, id: str, start: int) -> FinishedCall:
-        return call._replace(id=id, start=start)
-
 
 class _RawRetrieval(_RawAttempt, Retrieval):
-    def _dated(self, call: FinishedCall, id: str, start: int) -> FinishedCall:
-        """A response keeps its own id and the time of its creation, however often it is retrieved."""
-        return call
+    """The retrieval of a background response, which has a settlement and no check."""
 
 
 def describe_route(given: RawRoute) -> dict[str, Any]:
@@ -196,7 +164,7 @@ def settle_raw(regulator: Regulator, given: RawSettle) -> dict[str, Any]:
     else:
         raise RawCallError(_NO_MODEL_CALL)
     unchecked = _CallState(Admission(Continue(reason="unchecked"), None, attempt.request.model))
-    state = _opened("state", given.state, _CallState) if given.state else unchecked
+    state = _decoded("state", given.state, _CallState) if given.state else unchecked
     with _callers_span(given):
         return attempt.settle(given, state)
 
@@ -216,7 +184,7 @@ def _options(regulator: Regulator, given: RawCheck, advise: bool) -> GuardOption
     )
     if given.notes:
         # They name their own caller, so that one user's words never reach another's prompt.
-        options.state.advice.remember(*_opened("notes", given.notes, tuple[CallerKey, list[AdviceNote]]))
+        options.state.advice.remember(*_decoded("notes", given.notes, tuple[CallerKey, list[AdviceNote]]))
     return options
 
 
@@ -226,11 +194,32 @@ def _callers_span(given: RawCheck) -> AbstractContextManager[object]:
     return trace.use_span(trace.NonRecordingSpan(ids))
 
 
-def _opened(field: str, text: str, kind: type[_T]) -> _T:
+def _decoded(field: str, text: str, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError:
         raise RawCallError(f"{field}: not as a sidecar returned it") from None
+
+
+def _refused(decision: Decision) -> dict[str, Any]:
+    left = {"calls": "0"} if decision.reason == COST_CAP else None
+    return replies.decided_body(decision) | {
+        "send": None,
+        "reservation": None,
+        "left": left,
+        "worst_case": None,
+    }
+
+
+def _headroom(asked: CallRequest, admission: Admission) -> dict[str, dict[str, str] | None]:
+    """What the caller needs to keep its own allowance for an outage."""
+    left = worst_case = None
+    if room := admission.headroom:
+        left = _amounts(None if room.usd is None else to_pico(room.usd), room.tokens, room.calls)
+        if admission.model == asked.model and admission.max_input_tokens is None and not asked.unknown_size:
+            usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
+            worst_case = _amounts(to_pico(room.reserved_usd), usage.input_tokens + usage.output_tokens, 1)
+    return {"left": left, "worst_case": worst_case}
 
 
 def _amounts(picodollars: int | None, tokens: int | None, calls: int | None) -> dict[str, str]:
