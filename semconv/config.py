@@ -53,18 +53,19 @@ class Emitter(Section):
             markers=_keys(self.input_tokens, self.output_tokens),
             only_in_scope=self.scope or "",
             reports_twice=True,
+            cache_apart=not self.input_includes_cache,
+            reasoning_apart=not self.output_includes_reasoning,
             model=(*_keys(self.model), *CONVENTIONS.model),
             provider=(*_keys(self.provider), *CONVENTIONS.provider),
             response_id=(*_keys(self.response_id), *CONVENTIONS.response_id),
             billed_usd=_keys(self.cost_usd),
             usage=USAGE | {key: field for key, field in counts.items() if key},
-            classify=self._classify,
+            classify=_classify,
         )
 
-    def _classify(self, fields: Fields, _: Outline) -> None:
-        fields.kind = "embeddings" if fields.kind == "embeddings" else "chat"
-        fields.cache_apart = not self.input_includes_cache
-        fields.reasoning_apart = not self.output_includes_reasoning
+
+def _classify(fields: Fields, _: Outline) -> None:
+    fields.kind = "embeddings" if fields.kind == "embeddings" else "chat"
 
 
 def _keys(*keys: str | None) -> tuple[str, ...]:

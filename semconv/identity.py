@@ -24,7 +24,7 @@ class Identity:
         attributes: Sequence[str] = (),
         dialects: Sequence[Dialect] = DIALECTS,
     ) -> None:
-        # The conventions' own names go before each library's. A stamp is only what an ancestor said.
+        # The conventions' own names go before each library's. Our stamps only repeat an ancestor.
         dialects = dialects[::-1]
         sessions = [*session_keys, *(key for dialect in dialects for key in dialect.outer_session)]
         sessions += [*(key for dialect in dialects for key in dialect.session), STAMP_SESSION]

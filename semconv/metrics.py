@@ -11,6 +11,8 @@ _UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
 
 
 class Metric(Struct, frozen=True, eq=False):
+    """One metric's name, instrument and labels."""
+
     name: str
     kind: Kind
     unit: str

@@ -21,7 +21,7 @@ from .spans.errors import error_kind, is_refusal
 from .spans.evaluations import SCORE, read_scores
 from .spans.plans import Planner, ReadingPlan
 from .spans.tools import read_tool
-from .unread_usage import KeyFilter, looks_like_usage, with_counts
+from .unread_usage import KeyFilter, looks_like_usage, note_unread
 from .values import content, label, unquoted
 
 _EARLIEST: Final = 1_420_070_400 * SECOND  # 2015
@@ -31,7 +31,6 @@ _SAMPLED: Final = re.compile(r"\bot=(?:[^,]{0,256};)?(?:th:0*[1-9a-f]|p:[1-9])")
 _RECORD_EVENTS: Final = frozenset(
     each.event_prefix + name for each in RECORD_DIALECTS for name in each.events
 )
-_MAX_UNREAD_KEYS: Final = 8
 
 
 class Reader:
@@ -84,7 +83,7 @@ class Reader:
             elif (keys := [*filter(looks_like_usage, record.attributes)]) and not _is_known(record.scope):
                 span = as_span(record, CONVENTIONS)
                 observation = Observation(span.trace_id, span.span_id, scope=label(span.scope))
-                _note_unread(observation, span.attributes, keys)
+                note_unread(observation, span.attributes, keys)
             else:
                 continue
             if observation.cost or observation.events or observation.unread:
@@ -124,7 +123,7 @@ class Reader:
             if plan.constants.kind:
                 self._read_fields(plan, raw, observation)
             if plan.unread_keys:
-                _note_unread(observation, raw.attributes, plan.unread_keys)
+                note_unread(observation, raw.attributes, plan.unread_keys)
             if raw.events or SCORE in raw.attributes:
                 read_scores(raw, observation)
         except Exception as error:
@@ -166,15 +165,6 @@ class Reader:
 def _is_known(scope: str) -> bool:
     """A library that has a dialect may repeat its usage in records that we have no need of."""
     return any(scope.startswith(dialect.scopes) for dialect in DIALECTS)
-
-
-def _note_unread(observation: Observation, attributes: Attributes, keys: Sequence[str]) -> None:
-    if unread := with_counts(attributes, keys)[:_MAX_UNREAD_KEYS]:
-        observation.unread = unread
-        message = (
-            "Scope %r reports model usage in %r, which is not counted. Map it under emitters in the config."
-        )
-        log_once(f"unread {observation.scope}", logging.WARNING, message, observation.scope, unread)
 
 
 def _drop_bad_times(observation: Observation) -> None:

@@ -1,10 +1,13 @@
 """Noticing model usage in attributes that no dialect reads, so that it is never a silent zero."""
 
+import logging
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Final
 
+from ..regulator.events import Observation
+from ..regulator.runtime import log_once
 from .raw import Attributes
 from .values import number
 
@@ -17,6 +20,7 @@ _LIMIT: Final = re.compile(r"\b(?:max|min|limit|ratelimit|budget|remaining|estim
 _WORD_BREAK: Final = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
 _HOLDS_COUNT: Final = re.compile(r"""["']: ?[1-9]""")
 _MAX_KEY_CHARS: Final = 128
+_MAX_SHOWN_KEYS: Final = 8
 _MAX_PLAIN_KEYS: Final = 20_000
 
 
@@ -31,11 +35,17 @@ def _looks_like_usage(key: str) -> bool:
     return _USAGE.search(words) is not None and _LIMIT.search(words) is None
 
 
-def with_counts(attributes: Attributes, keys: Sequence[str]) -> list[str]:
-    """Those of the keys whose value is a count above zero, or an object that holds one."""
-    return [
+def note_unread(observation: Observation, attributes: Attributes, keys: Sequence[str]) -> None:
+    """Log, and add to `observation`, the keys whose value is a count above zero or an object with one."""
+    unread = [
         key for key in keys if (number(attributes[key]) or 0) > 0 or _HOLDS_COUNT.search(str(attributes[key]))
     ]
+    if unread:
+        observation.unread = unread = unread[:_MAX_SHOWN_KEYS]
+        message = (
+            "Scope %r reports model usage in %r, which is not counted. Map it under emitters in the config."
+        )
+        log_once(f"unread {observation.scope}", logging.WARNING, message, observation.scope, unread)
 
 
 class KeyFilter:

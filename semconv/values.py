@@ -24,7 +24,7 @@ WITHHELD: Final = frozenset(
 )
 """What libraries write in place of content. Taken at face value, it would make all calls look alike."""
 
-# A C method, because these checks run dozens of times on each span.
+# `isinstance(value, dict)` with no Python frame, because it runs dozens of times on each span.
 is_map: Final = cast(Callable[[object], TypeGuard[dict[str, Any]]], dict.__instancecheck__)
 
 _decode = msgspec.json.Decoder().decode
@@ -32,6 +32,7 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    """The SDK gives a list as a tuple."""
     return isinstance(value, (list, tuple))
 
 
@@ -96,6 +97,7 @@ def unquoted(name: str) -> str:
 
 
 def first_label(attributes: Attributes, keys: Sequence[str]) -> str:
+    """The `label` of the first of `keys` that has one."""
     for key in keys:
         if key in attributes:
             value = attributes[key]
@@ -127,3 +129,9 @@ def dollars(value: Any) -> Decimal | None:
     """A stated cost. Libraries write 0 for a model whose price they do not know, so that is None too."""
     amount = number(value)
     return Decimal(f"{amount:.12g}") if amount is not None and 0 < amount <= MAX_USD else None
+
+
+def duration(milliseconds: Any) -> int:
+    """A stated duration in nanoseconds, or 0 unless it is between nothing and a day."""
+    found = number(milliseconds) or 0
+    return int(found * 1_000_000) if 0 < found < 86_400_000 else 0

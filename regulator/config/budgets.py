@@ -27,6 +27,7 @@ def join_key(values: Iterable[str]) -> str:
 
 
 def split_key(key: str) -> list[str]:
+    """The values that `join_key` joined."""
     return [part.replace("%7C", KEY_SEPARATOR).replace("%25", "%") for part in key.split(KEY_SEPARATOR)]
 
 
@@ -66,6 +67,8 @@ def _sound_window(window: str) -> str:
 
 
 class Budget(Section):
+    """A cap on dollars, tokens or calls, and what happens when it is reached."""
+
     name: str = Field(min_length=1, max_length=100)
     per: Annotated[str, Field(min_length=1), BeforeValidator(_joined), AfterValidator(_sound_per)] = "session"
     """`request`, `session`, `user`, `service`, `global` or any attribute. A list of them is held joined."""
@@ -100,10 +103,12 @@ class Budget(Section):
 
     @property
     def unit(self) -> Unit:
+        """What the cap counts."""
         return "usd" if self.usd is not None else "tokens" if self.tokens is not None else "calls"
 
     @property
     def cap(self) -> Decimal:
+        """The cap, in its unit."""
         return Decimal(getattr(self, self.unit))
 
     @model_validator(mode="after")

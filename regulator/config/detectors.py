@@ -12,12 +12,12 @@ class LoopRule(Section):
 
     enabled: bool = True
     repeats: int = Field(default=5, ge=2, le=100)
-    """Of calls that fail or plainly find nothing. Any other result may repeat twice as often."""
+    """The limit for calls that fail or plainly find nothing. Any other result may repeat twice as often."""
     heavy_repeats: int = Field(default=3, ge=2, le=100)
-    """Of a call that adds `heavy_tokens` to the prompt each time."""
+    """The limit for a call that adds `heavy_tokens` to the prompt each time."""
     heavy_tokens: int = Field(default=4000, ge=1)
     patient_repeats: int = Field(default=100, ge=2)
-    """Of calls after a wait of `patience`, or of one of the `polling_tools`."""
+    """The limit for calls that follow a wait of `patience`, and for any of the `polling_tools`."""
     patience: Seconds = 10
     polling_tools: frozenset[str] = frozenset()
 
@@ -37,6 +37,8 @@ class FailureRule(Section):
 
 
 class Evaluator(Section):
+    """The range and direction of one evaluator's scores."""
+
     min: float = 0
     max: float = 1
     better: Literal["higher", "lower"] = "higher"
@@ -61,6 +63,8 @@ class QualityRule(Section):
 
 
 class CorrectionRule(Section):
+    """What counts as a user's correction, and how corrections are remembered."""
+
     enabled: bool = True
     implicit: bool = True
     """Count an objection, or the same question again, as a correction."""
@@ -73,9 +77,11 @@ class CorrectionRule(Section):
 
 
 class ContextRule(Section):
+    """When a prompt is large enough for the advice to compress it."""
+
     enabled: bool = True
     share: float = Field(default=0.8, gt=0, le=1)
-    """Of the model's context window."""
+    """The share of the model's context window that a prompt may fill."""
     tokens: int | None = Field(default=None, ge=1)
 
 
@@ -84,7 +90,10 @@ class LearnedRule(Section):
 
     enabled: bool = True
     factor: float = Field(default=3, ge=1, le=1000)
-    """How many times the calls of 95% of those runs. For tokens it is three times this, and 98%."""
+    """The alert is at this multiple of those runs' 95th percentile of calls.
+
+    For tokens it is at three times this multiple of the 98th percentile.
+    """
     min_runs: int = Field(default=30, ge=10, le=200)
     min_calls: int = Field(default=10, ge=1)
     """A session with fewer calls raises no alert."""
@@ -100,12 +109,16 @@ Keyword = Annotated[str, AfterValidator(_visible)]
 
 
 class DriftRule(Section):
+    """When an answer has left its task."""
+
     enabled: bool = True
     threshold: Share = 0.5
     """Warn when the drift score is above this. Raise it for fewer warnings."""
 
 
 class ConfidenceRule(Section):
+    """When logprobs show that the model was guessing."""
+
     enabled: bool = True
     floor: Share = 0.2
     """A token less probable than this is a guess."""
@@ -121,6 +134,8 @@ class GuardrailRule(Section):
 
 
 class DetectorSettings(Section):
+    """The config's `detectors` section."""
+
     cooldown: Seconds = 300
     """How long a loop, failure or quality break stands after its last cause."""
     loop: LoopRule = LoopRule()

@@ -8,6 +8,8 @@ from .section import Seconds, Section
 
 
 class History(Section):
+    """The config's `history` section."""
+
     attributes: list[Annotated[str, Field(min_length=1, pattern="^[^~]")]] = []
     """Span attributes to keep spend apart by, besides those that budgets name."""
     keep: Seconds = 400 * 86400

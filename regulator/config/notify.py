@@ -33,6 +33,8 @@ def _known_kinds(kinds: list[str]) -> list[str]:
 
 
 class Webhook(Section):
+    """One URL, and the kinds of decision that it is sent."""
+
     url: Annotated[str, AfterValidator(sound_url)] | None = Field(default=None, repr=False)
     url_env: Annotated[str, Field(pattern=r"^\w+$")] | None = None
     """The environment variable that holds the URL."""
@@ -55,6 +57,7 @@ class Webhook(Section):
 
     @property
     def is_slack(self) -> bool:
+        """Whether it takes Slack's format."""
         return self.format == "slack" if self.format else urlsplit(self.address).hostname in _SLACK_HOSTS
 
     @model_validator(mode="before")

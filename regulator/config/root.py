@@ -22,6 +22,8 @@ class IdentitySettings(Section):
 
 
 class Content(Section):
+    """How much message text is read, and whether any leaves the process."""
+
     emit: bool = False
     """Let decisions that are stored, logged or exported quote masked text."""
     max_chars: int = Field(default=65_536, ge=256)
@@ -29,6 +31,8 @@ class Content(Section):
 
 
 class Retention(Section):
+    """How long each kind of record is kept."""
+
     spans: Seconds = 6 * 3600
     """How long a finished trace's calls can still be paired with a duplicate, or move to another session."""
     resends: Seconds = 7 * 86400

@@ -14,6 +14,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def to_seconds(value: object) -> object:
+    """A duration such as `10m` as seconds. What is not text is left for pydantic to check."""
     if not isinstance(value, str):
         return value
     if found := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd]?)\s*", value):

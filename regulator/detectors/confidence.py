@@ -17,6 +17,8 @@ _LOWEST_LOGPROB = -20.0
 
 
 class Confidence(Struct, frozen=True):
+    """How sure the model was of a whole answer."""
+
     value: float | None
     """The geometric mean of the tokens' probabilities; None without logprobs."""
     coverage: float

@@ -1,13 +1,11 @@
 """Hands each event of a session to the part that follows it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 from ..config import Config
-from ..cues import ASKS_FOR_TOOL
-from ..decisions import COST_CAP, AnyDecision, CircuitBreak, CompressContext, GuardrailBlock
+from ..decisions import COST_CAP, AnyDecision, CircuitBreak, GuardrailBlock
 from ..events import (
-    Cost,
     Event,
     QualityFeedback,
     Token,
@@ -22,34 +20,42 @@ from ..updates import Measure, Update
 from .corrections.feedback import FeedbackTracker
 from .corrections.memory import UserMemory
 from .decider import Decider, Raised, end_break
-from .failing_model import PROBE_AFTER, is_outage
 from .guardrail import Guardrail
-from .hashes import short
-from .large_context import large_context
 from .merge import Merger
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
 from .tracking import hooks
-from .tracking.answers import Answers
+from .tracking.answers import AnswerTracker
+from .tracking.model_calls import ModelTracker
 from .tracking.prompts import PromptTracker
-from .tracking.records import NAME_CHARS, Turn
+from .tracking.records import Turn
 from .tracking.tools import ToolTracker
 
-_NOT_FAILURES = ("BrakeError", "CancelledError", "GeneratorExit", "KeyboardInterrupt", "AbortError")
+
+class DetectorSnapshot(TypedDict):
+    """The detectors' part of a session's snapshot."""
+
+    turns: int
+    confidence: float | None
+    logprob_coverage: float
+    drift: float | None
+    mean_quality: float | None
+    implicit_corrections: int
+    explicit_corrections: int
 
 
 class Detectors:
     """Changes nothing but the state and the memories that it is given, and the text cache."""
 
     def __init__(self, config: Config, prices: Prices, texts: TextCache) -> None:
-        self._rules, self._prices = config.detectors, prices
         guardrail = Guardrail(config.guardrail)
         self._decider = decider = Decider(config, texts)
         self._feedback = FeedbackTracker(config, texts)
         self._prompts = PromptTracker(config, guardrail, self._feedback, decider, texts)
         self._tools = ToolTracker(config.detectors, decider, texts)
-        self._answers = Answers(config, guardrail, decider, texts)
+        self._models = ModelTracker(config.detectors.context, prices, decider)
+        self._answers = AnswerTracker(config, guardrail, decider, texts)
         self._merger = Merger(config.detectors, decider, self._feedback)
 
     def observe(
@@ -96,9 +102,9 @@ class Detectors:
             self._answers.keep_tokens(state, tokens, origin)
         if (cost := origin.cost) and cost.operation == "chat":
             if cost.error:
-                self._model_failed(state, cost, origin, raised)
+                self._models.take_failure(state, cost, origin, raised)
             else:
-                self._model_replied(state, cost, origin, not events, raised)
+                self._models.take_reply(state, cost, origin, not events, raised)
         advisable = origin.user and (state.recent or state.pending_feedback)
         if advisable and (warning := self._feedback.consult(state, origin.user, memories)):
             self._decider.activate(state, warning, origin, raised)
@@ -140,7 +146,7 @@ class Detectors:
         """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
         state.clock = now
         if state.hooks:
-            state.hooks.logged[0] += turns
+            state.hooks.logged[hooks.PROMPTS] += turns
         elif turns:
             state.turns += turns
             state.count("user", turns)
@@ -176,8 +182,8 @@ class Detectors:
         """The mean of every evaluator's latest scores, from 0 to 1."""
         return state.scores.mean()
 
-    def snapshot(self, state: DetectorState) -> dict[str, Any]:
-        """The detectors' part of a session's snapshot."""
+    def snapshot(self, state: DetectorState) -> DetectorSnapshot:
+        """The session's counts, and the measures of its latest answer."""
         return {
             "turns": state.turns,
             "confidence": state.confidence,
@@ -187,75 +193,3 @@ class Detectors:
             "implicit_corrections": state.implicit_corrections,
             "explicit_corrections": state.explicit_corrections,
         }
-
-    def _model_failed(self, state: DetectorState, cost: Cost, origin: Origin, raised: Raised) -> None:
-        """Count a failed call, unless it was refused, was called off or ran beside one that is counted."""
-        model, dialogue = state.model, state.dialogues[-1] if state.dialogues else None
-        if (
-            cost.error.endswith(_NOT_FAILURES)
-            or origin.start < model.until
-            or (dialogue and dialogue.blocked)
-        ):
-            return
-        if state.stop:
-            # Some clients wrap a refusal in an error of their own, so only a probe can be a real failure.
-            if is_outage(state.stop) and origin.start - model.until >= PROBE_AFTER:
-                model.until = origin.end
-            return
-        model.add_failure(
-            cost.error[:NAME_CHARS], dialogue.prompt if dialogue else 0, origin.start, origin.end
-        )
-        if (turn := state.turn) and origin.end >= turn.start:
-            turn.failure = turn.failure or "model"
-        self._decider.after_setback(state, origin, raised)
-
-    def _model_replied(
-        self, state: DetectorState, cost: Cost, origin: Origin, silent: bool, raised: Raised
-    ) -> None:
-        """Take a call that succeeded. It is `silent` where its messages were not captured."""
-        model = state.model
-        if silent and not state.hooks:  # A hook reports where each task begins.
-            _look_for_task_end(state, cost, origin)
-        if state.stop and origin.start >= model.until and is_outage(state.stop):
-            state.stop = None
-        model.errors, model.replied, model.thinking = 0, True, origin.end - origin.start
-        if origin.end > model.until:
-            model.until = origin.end
-        if state.recent and origin.end >= (turn := state.recent[-1]).start:
-            if turn.failure == "model":
-                turn.failure = ""
-            if turn.progress is None:
-                turn.progress = origin.end
-        if not (cost.usage and (tokens := cost.usage.input_tokens)):
-            return
-        if state.dialogues and not silent:
-            dialogue = state.dialogues[-1]
-            dialogue.growth, dialogue.prompt_tokens = tokens - (dialogue.prompt_tokens or tokens), tokens
-        if (rule := self._rules.context).enabled:
-            window = self._prices.context_window(cost.model, cost.provider)
-            if large := large_context(tokens, cost.model[:NAME_CHARS], window, rule):
-                self._decider.activate(state, large, origin, raised)
-            elif state.advice:
-                _end_context_advice(state, cost.model[:NAME_CHARS])
-
-
-def _end_context_advice(state: DetectorState, model: str) -> None:
-    """A smaller prompt to the same model, in the user's conversation, ends the advice to compress."""
-    held = state.advice.get(CompressContext.kind)
-    if held and held.evidence["model"] == model and state.in_user_turn:
-        del state.advice[CompressContext.kind]
-
-
-def _look_for_task_end(state: DetectorState, cost: Cost, origin: Origin) -> None:
-    """Without messages, only a reply that leads to no tool shows that a task's calls may come again."""
-    model, wants_tools = state.model, cost.finish_reason in ASKS_FOR_TOOL
-    if state.agents:
-        if model.wanted_tools and cost.finish_reason and not wants_tools:
-            state.agents = {}
-        unexplained = not (cost.finish_reason or model.errors) and origin.start >= model.until
-        if unexplained and all(agent.history.until < model.until for agent in state.agents.values()):
-            model.task_ended = origin.start
-        trace = short(origin.trace_id)
-        for agent in state.agents.values():
-            agent.concluded = agent.concluded or agent.trace == trace
-    model.wanted_tools = wants_tools

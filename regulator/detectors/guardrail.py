@@ -21,6 +21,8 @@ _SUGGESTIONS = {
 
 
 class Guardrail:
+    """Finds keywords as whole words, whatever their case, spacing or invisible characters."""
+
     def __init__(self, rule: GuardrailRule) -> None:
         self._keywords = {
             "input": [(_plain(keyword), keyword) for keyword in rule.input],

@@ -13,7 +13,7 @@ from .state import DetectorState
 from .tracking import turns
 from .tracking.nudges import carry_on
 from .tracking.records import Turn
-from .tracking.tools import AGENTS
+from .tracking.tools import MAX_AGENTS
 
 
 class Merger:
@@ -118,7 +118,7 @@ class Merger:
                     continue
                 agent.history = self._replay(known.history, agent.history)
                 joined.append(agent.history)
-            if known or len(into.agents) < AGENTS:
+            if known or len(into.agents) < MAX_AGENTS:
                 into.agents[key] = agent
         return joined
 
@@ -156,11 +156,8 @@ def _add_decisions(into: DetectorState, provisional: DetectorState, session: str
     for dialogue in provisional.dialogues:
         dialogue.blocked = dialogue.blocked and replace(dialogue.blocked, session=session)
     if provisional.turn and provisional.turn.answered is not None:
-        into.confidence, into.coverage, into.drift = (
-            provisional.confidence,
-            provisional.coverage,
-            provisional.drift,
-        )
+        into.confidence, into.coverage = provisional.confidence, provisional.coverage
+        into.drift = provisional.drift
 
 
 def _same(one: Turn, other: Turn) -> bool:

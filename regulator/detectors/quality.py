@@ -10,7 +10,7 @@ from ..config.detectors import Evaluator, QualityRule
 from ..decisions import QUALITY_DECLINE, CircuitBreak
 from ..runtime import log_once
 
-_EVALUATORS = 8
+_MAX_EVALUATORS = 8
 _UNIT_SCALE = Evaluator()
 # Evaluators so named score in either direction, and a wrong guess would stop a run as it improves.
 _HARM = re.compile("toxic|hallucinat|bias|harm|violen|hate|risk|leak|jailbreak|injection|refusal", re.I)
@@ -27,7 +27,7 @@ class Scores(Struct, omit_defaults=True, gc=False):
         """Add an evaluator's scores, oldest first."""
         best_before, before = self.by_evaluator.pop(evaluator, (best, []))
         self.by_evaluator[evaluator] = (max(best, best_before), (before + scores)[-rule.scores :])
-        if len(self.by_evaluator) > _EVALUATORS:
+        if len(self.by_evaluator) > _MAX_EVALUATORS:
             del self.by_evaluator[next(iter(self.by_evaluator))]
 
     def forget_best(self) -> None:

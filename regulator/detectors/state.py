@@ -10,7 +10,7 @@ from .loops.history import RoundHistory
 from .quality import Scores
 from .tracking.records import AgentTools, Dialogue, HookReports, Turn
 
-_TOOL_NAMES = 256
+_MAX_TOOL_NAMES = 256
 
 
 class DetectorState(Struct, omit_defaults=True, gc=False):
@@ -112,5 +112,5 @@ class DetectorState(Struct, omit_defaults=True, gc=False):
         if counts := self.quoted.get(tool):
             counts[0] += results
             counts[1] += errors
-        elif len(self.quoted) < _TOOL_NAMES:
+        elif len(self.quoted) < _MAX_TOOL_NAMES:
             self.quoted[tool] = [results, int(errors)]

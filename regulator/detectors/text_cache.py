@@ -13,9 +13,9 @@ from ..runtime import watch_forks
 _CAPACITY = 8_000_000
 """In characters, with an allowance for each object."""
 _OVERHEAD = 200
-_GROUNDING_PIECES = 64
+_MAX_GROUNDING_PIECES = 64
 _GROUNDING_CHARS = 4000
-_TOKENS = 32_768
+_MAX_TOKENS = 32_768
 
 
 class CachedText(Struct, gc=False):
@@ -73,7 +73,7 @@ class TextCache:
             if entry is None or text in entry.grounding:
                 return
             size, grounding = len(text) + _OVERHEAD, entry.grounding
-            if len(grounding) >= _GROUNDING_PIECES:
+            if len(grounding) >= _MAX_GROUNDING_PIECES:
                 del grounding[oldest := next(iter(grounding))]
                 size -= len(oldest) + _OVERHEAD
             grounding[text] = None
@@ -81,7 +81,7 @@ class TextCache:
 
     def keep_tokens(self, key: int, place: int, tokens: Sequence[Token]) -> None:
         """Keep the tokens of an unfinished answer, from the `place`th on."""
-        if place < _TOKENS:
+        if place < _MAX_TOKENS:
             replaced = max(0, len(self.read(key).tokens) - place)
             self._grow(key, (len(tokens) - replaced - 1) * _OVERHEAD).tokens[place:] = tokens
 

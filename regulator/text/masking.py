@@ -104,6 +104,7 @@ def _mask_ranges(text: str, ranges: Iterable[tuple[int, int]]) -> str:
 
 
 def is_json(text: str) -> bool:
+    """Whether the whole text is a JSON object or array."""
     if not text.lstrip().startswith(("{", "[")):
         return False
     try:

@@ -80,6 +80,8 @@ _identity = lru_cache(maxsize=4)(Identity)
 
 
 class CallerFields(Input):
+    """Who makes a call."""
+
     session: Name = ""
     user: Name = ""
     service: Name = ""
@@ -90,6 +92,7 @@ class CallerFields(Input):
     """The span that is current as the call is made. With it, the call's own span is not charged again."""
 
     def caller(self, config: Config) -> dict[str, Any]:
+        """These fields by name, with the session and the user taken from the attributes if need be."""
         fields = {name: getattr(self, name) for name in _CALLER_FIELDS}
         named = (
             _identity(tuple(config.identity.session), tuple(config.identity.user)).read(self.attributes) or {}
@@ -98,6 +101,8 @@ class CallerFields(Input):
 
 
 class Check(CallerFields):
+    """A call that is about to be made."""
+
     model: Name
     """Empty for a server that has only one."""
     input_tokens: Tokens
@@ -122,6 +127,7 @@ class Check(CallerFields):
     """False asks what the decision would be, and reserves and records nothing."""
 
     def request(self, config: Config) -> CallRequest:
+        """The same as the engine's record."""
         turn = self.message and TurnStart(**vars(self.message))
         return CallRequest(
             **{name: getattr(self, name) for name in _CHECK_FIELDS} | self.caller(config), turn=turn
@@ -129,6 +135,8 @@ class Check(CallerFields):
 
 
 class UsageCounts(Input):
+    """What a call used."""
+
     input_tokens: Tokens = 0
     """Includes cache reads and writes."""
     output_tokens: Tokens = 0
@@ -142,6 +150,7 @@ class UsageCounts(Input):
     """Audio, images, searches and the other units that few calls have."""
 
     def usage(self) -> Usage:
+        """The same as the engine's record."""
         counts = Counts(
             input=self.input_tokens,
             output=self.output_tokens,
@@ -159,26 +168,36 @@ class UsageCounts(Input):
 
 
 class SideCounts(UsageCounts):
+    """What another model used within a call."""
+
     model: Name
 
 
 class TokenLogprob(Input):
+    """One token of an answer."""
+
     text: str
     logprob: float | None = None
 
 
 class ToolUse(Input):
+    """A tool call that a reply asks for."""
+
     name: Name
     arguments: str | None = None
     call_id: Name = ""
 
 
 class ToolOutput(ToolUse):
+    """A tool call with its result."""
+
     result: str | None = None
     failed: bool = False
 
 
 class CallOutcome(UsageCounts):
+    """How a call ended, what it used and what the model said."""
+
     model: Name = ""
     """The model that answered."""
     request_model: Name = ""
@@ -212,6 +231,7 @@ class CallOutcome(UsageCounts):
     """The final answer, if the model asked for no tool."""
 
     def cost(self) -> Cost:
+        """What the ledger needs of it."""
         usage = self.usage()
         metered = usage.input_tokens + usage.output_tokens > 0 or usage.extras is not None
         return Cost(
@@ -223,6 +243,7 @@ class CallOutcome(UsageCounts):
         )
 
     def events(self) -> list[Event]:
+        """What the detectors need of it."""
         return [
             *(ToolResult(**vars(output), quoted=True) for output in self.tool_results),
             *(ToolCall(**vars(use)) for use in self.tool_calls),
@@ -232,14 +253,18 @@ class CallOutcome(UsageCounts):
 
 
 class ReleaseCall(Input):
+    """A reservation whose call was not made."""
+
     reservation: Id
 
 
 class Settle(CallOutcome, ReleaseCall):
-    pass
+    """The outcome of a call that was reserved."""
 
 
 class Charge(CallOutcome, CallerFields):
+    """The outcome of a call that was not reserved."""
+
     call: Id
     """Your own unique id for the call. Sending it again charges nothing more."""
     model: Name  # pyright: ignore[reportGeneralTypeIssues]
@@ -248,12 +273,16 @@ class Charge(CallOutcome, CallerFields):
 
 
 class Decide(Input):
+    """The session whose standing decision is asked for."""
+
     session: Id
     user: Name = ""
     """Names the user whose budgets apply to a session that has not been seen yet."""
 
 
 class Feedback(CallerFields):
+    """A score or a correction of a session's latest answer."""
+
     session: Id  # pyright: ignore[reportGeneralTypeIssues]
     score: float | None = Field(None, validation_alias=AliasChoices("score", "quality"))
     """On the evaluator's own scale, which is 0 to 1 unless configured."""
@@ -269,6 +298,7 @@ class Feedback(CallerFields):
         return self
 
     def events(self) -> list[Event]:
+        """The same for the detectors."""
         return [
             *([] if self.score is None else [QualityFeedback(self.score, self.evaluator)]),
             *([] if self.correction is None else [UserCorrection(self.correction, self.task)]),

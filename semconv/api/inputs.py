@@ -16,6 +16,8 @@ Amount = Annotated[
 
 
 class Input(BaseModel):
+    """The base of every request. An unknown field is refused, and null stands for an absent one."""
+
     model_config = ConfigDict(
         extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
@@ -34,25 +36,35 @@ class Input(BaseModel):
 
 
 class Query(Input):
+    """The parameters in a URL's query, which are all text."""
+
     model_config = ConfigDict(strict=False)
 
 
 class OperatorChange(Input):
+    """A change that an operator asks for."""
+
     by: Name = ""
     """Who asks, for the audit trail."""
 
 
 class SessionChange(OperatorChange):
+    """The session to stop, or whose stop to lift."""
+
     session: Id
 
 
 class KeyChange(OperatorChange):
+    """A change to one key of a budget."""
+
     budget: Id
     key: Id
     """As `/v1/budgets` gives it. The values of a compound key are joined by `|`."""
 
 
 class SetLimit(KeyChange):
+    """Gives one key a cap of its own."""
+
     limit: Amount | None
     """In the budget's unit. Null gives the key the config's cap again."""
 
@@ -63,6 +75,8 @@ class SetLimit(KeyChange):
 
 
 class Credit(KeyChange):
+    """Adds to what one key may spend."""
+
     amount: Amount
     """In the budget's unit."""
     id: Id
@@ -70,6 +84,8 @@ class Credit(KeyChange):
 
 
 class Reset(OperatorChange):
+    """The session, or the key of a budget, to start afresh."""
+
     session: Id | None = None
     budget: Id | None = None
     key: Name | None = None
@@ -82,26 +98,36 @@ class Reset(OperatorChange):
 
 
 class Forget(Input):
+    """The user whose corrections are to be erased."""
+
     user: Id
     history: bool = False
     """Also move the user's spend in the history to the user `forgotten`."""
 
 
 class OneSession(Query):
+    """Names a session."""
+
     id: Id
 
 
 class SessionLookup(OneSession):
+    """The session to read."""
+
     follow: bool = False
     """If no session has this id but a trace does, give the session that the trace has named."""
 
 
 class Page(Query):
+    """Which part of a list to give."""
+
     offset: int = Field(0, ge=0, le=10**9)
     limit: int = Field(100, ge=1, le=MAX_PAGE)
 
 
 class SessionPage(Page):
+    """Which sessions to list, and in what order."""
+
     stopped: bool = False
     """Only those whose own circuit break stands."""
     steps: bool = False
@@ -130,6 +156,8 @@ class SessionPage(Page):
 
 
 class BudgetFilter(Page):
+    """Which budgets and keys to list."""
+
     name: Id | None = None
     key: Name | None = None
     limit: int = Field(20, ge=1, le=MAX_PAGE)
@@ -137,6 +165,8 @@ class BudgetFilter(Page):
 
 
 class SpendFilter(Query):
+    """The period, grouping and filters of a spend report."""
+
     since: Id | None = None
     """Such as `2026-07-01`, `7d` or `last month`. By default, 30 days before `until`."""
     until: Id | None = None
@@ -152,4 +182,6 @@ class SpendFilter(Query):
 
 
 class MemoryFilter(Query):
+    """Whose corrections to export. By default, every user's."""
+
     user: Id | None = None

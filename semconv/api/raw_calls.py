@@ -12,12 +12,16 @@ Path = Annotated[str, Field(max_length=8192)]
 
 
 class RawRoute(Input):
+    """Where a request to a provider goes."""
+
     method: Name = "POST"
     path: Path
     """Of the provider's URL. Leave out the query, which may hold a key."""
 
 
 class RawRequest(RawRoute):
+    """A request to a provider, as the application wrote it."""
+
     host: Name = ""
     body: str = ""
     """The JSON that the application wrote."""
@@ -26,6 +30,8 @@ class RawRequest(RawRoute):
 
 
 class RawCheck(CallerFields):
+    """A request that is about to be sent."""
+
     request: RawRequest
     advise: bool = False
     """Add warnings and remembered corrections to the prompt."""
@@ -38,6 +44,8 @@ class RawCheck(CallerFields):
 
 
 class RawResponse(Input):
+    """A provider's response, or the lack of one."""
+
     status: int = Field(0, ge=0, le=999)
     """0 if no response began."""
     content_type: Name = ""
@@ -49,6 +57,8 @@ class RawResponse(Input):
 
 
 class RawSettle(RawCheck):
+    """A request that was sent, with its response."""
+
     response: RawResponse
     state: str = ""
     """As the check, or the last settlement that asked for a resend, returned it. Empty if unchecked."""
@@ -65,6 +75,8 @@ class RawSettle(RawCheck):
 
 
 class RouteReply(Reply):
+    """What a guard must do for the requests of one route."""
+
     checked: bool
     """Check the request before you send it."""
     settled: bool
@@ -92,6 +104,8 @@ class Sending(Reply):
 
 
 class RawAdmissionReply(Decided):
+    """Whether a request may be sent, and how."""
+
     send: Sending | None
     """Null where the call is refused."""
     reservation: str | None
@@ -102,6 +116,8 @@ class RawAdmissionReply(Decided):
 
 
 class RawSettled(Reply):
+    """The decision after a response."""
+
     decision: DecisionReply
     resend: Sending | None
     """Set where a change of the guard's may be why the provider refused. Nothing is settled yet."""

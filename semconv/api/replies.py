@@ -14,10 +14,14 @@ from ...regulator.decisions import KINDS, Decision
 
 
 class Reply(BaseModel):
+    """The base of every reply."""
+
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
 
 
 class DecisionReply(Reply):
+    """A decision, and the span that caused it."""
+
     kind: str = Field(json_schema_extra={"enum": list(KINDS)})
     reason: str
     suggestion: str
@@ -31,6 +35,8 @@ class DecisionReply(Reply):
 
 
 class Decided(Reply):
+    """The strictest decision that stands."""
+
     decision: DecisionReply
 
 
@@ -45,6 +51,8 @@ class HeadroomReply(Reply):
 
 
 class AdmissionReply(Decided):
+    """Whether a call may be made, and within what limits."""
+
     reservation: str | None
     """Null where the call is refused, or nothing was to be reserved."""
     model: str
@@ -69,6 +77,8 @@ class StopReply(DecisionReply):
 
 
 class SessionReply(Reply):
+    """A session's totals and decisions."""
+
     id: str
     user: str | None
     state: str = Field(json_schema_extra={"enum": list(KINDS)})
@@ -94,6 +104,8 @@ class SessionReply(Reply):
 
 
 class SessionsReply(Reply):
+    """One page of sessions."""
+
     sessions: list[SessionReply]
     next_offset: int | None
     matches: int | None = None
@@ -103,6 +115,8 @@ class SessionsReply(Reply):
 
 
 class PageReply(Reply):
+    """The settings that the web page needs."""
+
     now: str
     trace_url: str | None
     dimensions: list[str]
@@ -135,6 +149,8 @@ class BudgetReply(Reply):
 
 
 class BudgetsReply(Reply):
+    """One page of the keys of each budget."""
+
     budgets: list[BudgetReply]
     next_offset: int | None
     """Set while any budget has more keys."""
@@ -155,6 +171,8 @@ class AuditEntryReply(Reply):
 
 
 class AuditReply(Reply):
+    """One page of operators' changes."""
+
     changes: list[AuditEntryReply]
     next_offset: int | None
 
@@ -176,6 +194,8 @@ class FindingReply(Reply):
 
 
 class SpendReply(Reply):
+    """The spend of a period."""
+
     since: str
     until: str
     timezone: str
@@ -192,11 +212,15 @@ class SpendReply(Reply):
 
 
 class Changed(Reply):
+    """Whether a change took effect."""
+
     changed: bool
     """False where there was nothing to change."""
 
 
 class Imported(Reply):
+    """How many users were imported."""
+
     imported: int
 
 
@@ -205,6 +229,8 @@ class Document(Reply):
 
 
 class Failure(Reply):
+    """Why a request was refused."""
+
     error: str
 
 
@@ -228,6 +254,7 @@ def read_admission(body: dict[str, Any]) -> Admission:
 
 
 def nanoseconds(time: datetime) -> int:
+    """A time as the engine holds it."""
     return round(time.timestamp() * 10**6) * 1000
 
 

@@ -2,16 +2,10 @@
 
 from typing import Final
 
-from ..spans.fields import Fields, Outline
 from .dialect import Dialect
-
-
-def _classify(fields: Fields, _: Outline) -> None:
-    fields.cache_apart = True
-
 
 AWS_SDK: Final = Dialect(
     "AWS SDK",
     scopes=("opentelemetry.instrumentation.botocore", "@opentelemetry/instrumentation-aws-sdk"),
-    classify=_classify,
+    cache_apart=True,
 )

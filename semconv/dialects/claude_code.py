@@ -6,7 +6,7 @@ from typing import Any, Final
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, parse
-from .dialect import Dialect
+from .dialect import Dialect, classify_failure
 
 _SCOPES: Final = ("com.anthropic.claude_code",)
 _USAGE: Final = {
@@ -28,7 +28,6 @@ _failures: OrderedDict[str, Any] = OrderedDict()
 
 
 def _classify_call(fields: Fields, outline: Outline) -> None:
-    fields.cache_apart = True
     fields.provider = fields.provider or "anthropic"
     fields.service_tier = "fast" if outline.labels.get("speed") == "fast" else ""
     if fields.kind == "chat" and outline.labels.get("success") == "false":
@@ -37,9 +36,7 @@ def _classify_call(fields: Fields, outline: Outline) -> None:
 
 def _classify_record(fields: Fields, outline: Outline) -> None:
     _classify_call(fields, outline)
-    fields.tool_failed = outline.labels.get("success") == "false"
-    if outline.span_name == "api_error":
-        fields.error = outline.labels.get("status_code") or "error"
+    classify_failure(fields, outline)
 
 
 def _classify_span(fields: Fields, outline: Outline) -> None:
@@ -82,6 +79,7 @@ CLAUDE_CODE_RECORDS: Final = Dialect(
     event_prefix="claude_code.",
     events={"api_request": "chat", "api_error": "chat", "tool_result": "tool", "user_prompt": "turn"},
     reports_twice=True,
+    cache_apart=True,
     model=("model",),
     billed_usd=("cost_usd",),
     usage=_USAGE,
@@ -99,6 +97,7 @@ CLAUDE_CODE: Final = Dialect(
     "Claude Code",
     scopes=_SCOPES,
     reports_twice=True,
+    cache_apart=True,
     model=("gen_ai.response.model", "model"),
     response_id=(),
     billed_usd=("cost_usd",),

@@ -7,7 +7,7 @@ from ...regulator.events import DEFAULT_MODEL, SESSION
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
-from .dialect import USAGE, Dialect
+from .dialect import USAGE, Dialect, classify_failure
 
 _TURN_INPUT: Final = "codex.turn.token_usage.input_tokens"
 _COMMAND_HEADER: Final = re.compile(
@@ -19,7 +19,7 @@ _EXIT_CODE: Final = re.compile(r"(?:Process exited with code|Exit code:) (-?\d+)
 def _classify_record(fields: Fields, outline: Outline) -> None:
     if fields.kind == "chat" and not outline.has_usage:
         fields.kind = ""  # Every event of a stream is logged, and only the last has counts.
-    fields.tool_failed = outline.labels.get("success") == "false"
+    classify_failure(fields, outline)
 
 
 def _amend_tool(fields: Fields, _: RawSpan) -> None:

@@ -86,6 +86,10 @@ class Dialect(Struct, frozen=True, eq=False):
     """It may report one call or tool both as a span and as a log record that stands alone."""
     quotes_labels: bool = False
     """It writes names and labels as JSON strings."""
+    cache_apart: bool = False
+    """Its input count leaves out the cache."""
+    reasoning_apart: bool = False
+    """Its output count leaves out reasoning."""
 
     # For log records that stand alone
     event_prefix: str = ""
@@ -151,6 +155,13 @@ class Dialect(Struct, frozen=True, eq=False):
         """Whether a span or record with this scope and these attributes is of this dialect."""
         marked = scope.startswith(self.only_in_scope) and any(key in keys for key in self.markers)
         return marked or scope.startswith(self.scopes)
+
+
+def classify_failure(fields: Fields, outline: Outline) -> None:
+    """Coding agents mark a failed tool with `success`, and log a failed call as `api_error`."""
+    fields.tool_failed = outline.labels.get("success") == "false"
+    if outline.span_name == "api_error":
+        fields.error = outline.labels.get("status_code") or "error"
 
 
 CONVENTIONS: Final = Dialect(

@@ -7,17 +7,14 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..usage import count
 from ..values import dig, parse
-from .dialect import OPERATION, Dialect
+from .dialect import OPERATION, Dialect, classify_failure
 
 _SCOPES: Final = ("gemini-cli",)
 
 
 def _classify_record(fields: Fields, outline: Outline) -> None:
-    fields.reasoning_apart = True
     fields.provider = "gcp.vertex_ai" if outline.labels.get("auth_type") == "vertex-ai" else "gcp.gemini"
-    fields.tool_failed = outline.labels.get("success") == "false"
-    if outline.span_name == "api_error":
-        fields.error = outline.labels.get("status_code") or "error"
+    classify_failure(fields, outline)
 
 
 def _add_tool_prompt(fields: Fields, span: RawSpan) -> None:
@@ -49,6 +46,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     event_prefix="gemini_cli.",
     events={"api_response": "chat", "api_error": "chat", "tool_call": "tool", "user_prompt": "turn"},
     reports_twice=True,
+    reasoning_apart=True,
     model=("model",),
     finish_reason=(),  # It is `stop` even where the reply asks for a tool.
     usage={

@@ -4,22 +4,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from ..spans.fields import Fields, Outline
-from .dialect import Dialect
-from .openinference import OPENINFERENCE, classify_kind
+from .dialect import Dialect, classify_failure
+from .openinference import OPENINFERENCE
 
 _SCOPES: Final = ("com.opencode",)
-
-
-def _classify_record(fields: Fields, outline: Outline) -> None:
-    fields.cache_apart = fields.reasoning_apart = True
-    if outline.span_name == "api_error":
-        fields.error = "error"
-
-
-def _classify_span(fields: Fields, outline: Outline) -> None:
-    classify_kind(fields, outline)
-    fields.cache_apart = fields.reasoning_apart = True
 
 
 # Tools are read from the spans alone, as their records hold neither arguments nor results.
@@ -28,6 +16,8 @@ OPENCODE_RECORDS: Final = Dialect(
     scopes=_SCOPES,
     events={"api_request": "chat", "api_error": "chat", "user_prompt": "turn"},
     timed_at_start=True,
+    cache_apart=True,
+    reasoning_apart=True,
     reports_twice=True,
     model=("model",),
     provider=("provider",),
@@ -40,13 +30,14 @@ OPENCODE_RECORDS: Final = Dialect(
         "reasoning_tokens": "reasoning",
     },
     user_message=("prompt",),
-    classify=_classify_record,
+    classify=classify_failure,
 )
 OPENCODE: Final = replace(
     OPENINFERENCE,
     name="opencode",
     markers=("openinference.span.kind",),
     only_in_scope=_SCOPES[0],
-    classify=_classify_span,
+    cache_apart=True,
+    reasoning_apart=True,
     reports_twice=True,
 )

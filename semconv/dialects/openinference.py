@@ -32,7 +32,7 @@ _ID_PATHS: Final = (
 )
 
 
-def classify_kind(fields: Fields, outline: Outline) -> None:
+def _classify(fields: Fields, outline: Outline) -> None:
     """Take the kind that the span states, unless it is known to be no call or tool."""
     if kind := outline.labels.get(_KIND, "").upper():
         fields.kind = _KINDS.get(kind, "agent")
@@ -137,7 +137,7 @@ OPENINFERENCE: Final = Dialect(
     tool_call_id=("tool.id", "tool_call.id", *CONVENTIONS.tool_call_id),
     tool_arguments=("input.value", *CONVENTIONS.tool_arguments),
     tool_result=("output.value", *CONVENTIONS.tool_result),
-    classify=classify_kind,
+    classify=_classify,
     label_keys=(_KIND,),
     amend_call=_amend_call,
     amend_tool=_amend_tool,

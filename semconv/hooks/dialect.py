@@ -9,14 +9,12 @@ from ...regulator.events import ToolCall, ToolResult, TurnStart
 from ...regulator.hooks import HookReport, HookVerdict
 from ..providers.advice import advice_text
 from ..providers.bodies import Body
-from ..values import content, is_map, label, number
+from ..values import content, duration, is_map, label
 
 Moment = Literal["prompt", "call", "result"]
 """Before a prompt is sent, before a tool runs, and after it has run."""
 
-_MILLISECOND: Final = 1_000_000
-_LONGEST_MS: Final = 86_400_000
-_WAYS_ON: Final = {
+_HOW_TO_GO_ON: Final = {
     COST_CAP: "An operator can raise it with `spanbrake limit` or `spanbrake credit`.",
     OPERATOR_STOP: "An operator can do that with `spanbrake lift`.",
 }
@@ -48,10 +46,9 @@ class HookDialect:
             raise HookPayloadError("body: expected a JSON object with session_id and hook_event_name")
         if (moment := self.events.get(name)) is None:
             return None
-        milliseconds = min(max(number(payload.get("duration_ms")) or 0, 0), _LONGEST_MS)
         event, model = self._event(moment, payload), label(payload.get("model"))
         return HookReport(
-            session, event, self.agent, model, int(milliseconds * _MILLISECOND), self.counts_failures
+            session, event, self.agent, model, duration(payload.get("duration_ms")), self.counts_failures
         )
 
     def answer(self, payload: Body, verdict: HookVerdict) -> Body:
@@ -98,4 +95,4 @@ def _stop_text(stop: AnyDecision) -> str:
     other = (
         "Reword the prompt to go on." if isinstance(stop, GuardrailBlock) else "Send a new prompt to go on."
     )
-    return f"Stopped by spanbrake. {stop.suggestion} {_WAYS_ON.get(stop.reason, other)}"
+    return f"Stopped by spanbrake. {stop.suggestion} {_HOW_TO_GO_ON.get(stop.reason, other)}"

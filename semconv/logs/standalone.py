@@ -1,15 +1,11 @@
 """Log records that are a call, a tool or a turn by themselves, as coding agents write them."""
 
 from collections.abc import Sequence
-from typing import Final
 
 from ..dialects import Dialect
 from ..raw import RawLog, RawSpan, derived_ids
-from ..values import label, number
+from ..values import duration, label
 from .of_spans import event_name, fingerprint
-
-_MILLISECOND: Final = 1_000_000
-_LONGEST_MS: Final = 86_400_000
 
 
 def dialect_of(record: RawLog, dialects: Sequence[Dialect]) -> Dialect | None:
@@ -27,12 +23,11 @@ def dialect_of(record: RawLog, dialects: Sequence[Dialect]) -> Dialect | None:
 def as_span(record: RawLog, dialect: Dialect) -> RawSpan:
     """The record as a span of its own, beneath the span that it was emitted in."""
     trace_id, span_id = derived_ids(record.trace_id, fingerprint(record))
-    milliseconds = number(record.attributes.get("duration_ms")) or 0
-    duration = int(milliseconds * _MILLISECOND) if 0 < milliseconds < _LONGEST_MS and record.time else 0
-    start = record.time if dialect.timed_at_start else record.time - duration
+    took = duration(record.attributes.get("duration_ms")) if record.time else 0
+    start = record.time if dialect.timed_at_start else record.time - took
     name = (event_name(record) or label(record.body)).removeprefix(dialect.event_prefix)
     parent_id = record.span_id if record.trace_id else ""
     return RawSpan(
-        trace_id, span_id, parent_id, name, start, start + duration,
+        trace_id, span_id, parent_id, name, start, start + took,
         record.attributes, record.resource, record.scope,
     )  # fmt: skip

@@ -57,11 +57,8 @@ class Prompt(Struct, gc=False):
                 joined = bool(message.results)
                 if is_users_own(message.text, joined and not _has_hidden_text(self.items[place])):
                     asks[place] = self.asked = message.text
-                    self.asked_at, self.asked_with_results, self.asked_with_media = (
-                        place,
-                        joined,
-                        message.media,
-                    )
+                    self.asked_at, self.asked_with_results = place, joined
+                    self.asked_with_media = message.media
         if not asks:
             return
         if not self.turns and roles[0] == "system" and not self.start_lost:

@@ -16,6 +16,7 @@ _ALTERNATIVES: Final = ("choices", "candidates", "generations")
 
 
 def read_tokens(response: Any) -> list[Token]:
+    """The tokens of a response's first choice, or none if it has no logprobs."""
     if isinstance(response, str) and '"logprob"' not in response and 'robability"' not in response:
         return []
     return _tokens(parse(response), 12)

@@ -28,7 +28,7 @@ class Fields(Counts, gc=False):
     not_name: str = ""
     """An attribute that names nothing on this span, though it does on others."""
     gap: str = ""
-    """The entry of `GAPS` for an `agent` span that stands for billed work and has no usage."""
+    """The entry of `GAPS` to report if the span is of the kind `agent` and has no usage."""
     user_message: Any = None
     """The text of a `turn`."""
 

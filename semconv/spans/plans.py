@@ -81,8 +81,9 @@ class Planner:
     def __init__(self, dialects: Sequence[Dialect], identity: Identity, source: Source = "span") -> None:
         """For log records, the last of `dialects` reads those that no other fits."""
         self._dialects, self._identity, self._source = dialects, identity, source
-        self._label_keys = frozenset({OPERATION}).union(*map(_label_keys, dialects))
-        self._known = identity.all_keys.union(self._label_keys, *map(_other_keys, dialects))
+        self._label_keys = {OPERATION, *_keys(dialects, *LABEL_FIELDS, "finish_reason", "label_keys")}
+        other_keys = _keys(dialects, *VALUE_FIELDS, "usage", "markers", "present_keys")
+        self._known = identity.all_keys | self._label_keys | other_keys
         self._key_sets: dict[tuple[Any, ...], _KeySet] = {}
         self._plans: dict[tuple[Any, ...], ReadingPlan] = {}
 
@@ -144,6 +145,7 @@ class Planner:
     def _constants(self, dialect: Dialect, outline: Outline, span: RawSpan) -> Fields:
         labels = outline.labels
         fields = Fields(cache_reported=any(dialect.usage.get(key) == "cache_read" for key in labels))
+        fields.cache_apart, fields.reasoning_apart = dialect.cache_apart, dialect.reasoning_apart
         for field in LABEL_FIELDS:
             setattr(fields, field, next(filter(None, map(labels.get, getattr(dialect, field))), ""))
         fields.finish_reason = _first_choice(first(span.attributes, dialect.finish_reason))
@@ -164,18 +166,8 @@ class Planner:
         return next(fitting, self._dialects[-1])
 
 
-def _label_keys(dialect: Dialect) -> list[str]:
-    return [
-        key for field in (*LABEL_FIELDS, "finish_reason", "label_keys") for key in getattr(dialect, field)
-    ]
-
-
-def _other_keys(dialect: Dialect) -> list[str]:
-    return [
-        key
-        for field in (*VALUE_FIELDS, "usage", "markers", "present_keys")
-        for key in getattr(dialect, field)
-    ]
+def _keys(dialects: Sequence[Dialect], *fields: str) -> set[str]:
+    return {key for dialect in dialects for field in fields for key in getattr(dialect, field)}
 
 
 def _no_labels(_: object) -> None:

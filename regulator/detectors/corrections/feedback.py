@@ -15,7 +15,7 @@ from ..tracking.records import NAME_CHARS, Turn
 from .implicit import corrects
 from .memory import EXAMPLE_CHARS, Correction, PendingFeedback, TaskKind, UserMemory, learn, recall
 
-_PENDING = 8
+_MAX_PENDING = 8
 _EXAMPLES_SHOWN = 3
 _PATTERN_WORDS = 8
 # Masking sees more than is kept, so that a secret is not cut into something it would miss.
@@ -74,7 +74,7 @@ class FeedbackTracker:
     def queue(self, state: DetectorState, feedback: PendingFeedback) -> None:
         """Hold feedback until the session's user is known."""
         if self._rule.enabled and feedback.task:
-            state.pending_feedback = [*state.pending_feedback[1 - _PENDING :], feedback]
+            state.pending_feedback = [*state.pending_feedback[1 - _MAX_PENDING :], feedback]
 
     def consult(
         self, state: DetectorState, user: str, memories: Mapping[str, UserMemory]

@@ -13,9 +13,9 @@ from ..tasks import TASK_TERMS, similar
 
 EXAMPLE_CHARS: Final = 200
 _VERSION = 1
-_KINDS = 32
-_TASKS = 4
-_CORRECTIONS = 10
+_MAX_KINDS = 32
+_MAX_TASKS = 4
+_MAX_CORRECTIONS = 10
 _SMOOTHING = 0.3
 
 _Time = Annotated[int, Meta(ge=0)]
@@ -46,10 +46,10 @@ class Correction(Struct, forbid_unknown_fields=True):
 class TaskKind(Struct, forbid_unknown_fields=True):
     """One kind of task, with what the user thought of the answers to it."""
 
-    tasks: Annotated[list[_Task], Meta(min_length=1, max_length=_TASKS)]
+    tasks: Annotated[list[_Task], Meta(min_length=1, max_length=_MAX_TASKS)]
     """The first wording of the task, and the latest few others."""
     updated: _Time
-    corrections: Annotated[list[Correction], Meta(max_length=_CORRECTIONS)] = []
+    corrections: Annotated[list[Correction], Meta(max_length=_MAX_CORRECTIONS)] = []
     quality: Annotated[float, Meta(ge=0, le=1)] | None = None
     """An exponential moving average."""
 
@@ -58,7 +58,7 @@ class UserMemory(Struct, forbid_unknown_fields=True):
     """One user's corrections and quality. With no `kinds`, there is nothing to store."""
 
     keep_seconds: Annotated[int, Meta(ge=1, le=3650 * 86400)] = 30 * 86400
-    kinds: Annotated[list[TaskKind], Meta(max_length=_KINDS)] = []
+    kinds: Annotated[list[TaskKind], Meta(max_length=_MAX_KINDS)] = []
 
     @property
     def updated(self) -> int:
@@ -87,17 +87,17 @@ def learn(
     memory.keep_seconds = max(1, int(rule.keep))
     _expire(memory, now, rule)
     if (kind := _closest(memory, task)) is None:
-        if len(memory.kinds) >= _KINDS:
+        if len(memory.kinds) >= _MAX_KINDS:
             memory.kinds.remove(min(memory.kinds, key=lambda old: (bool(old.corrections), old.updated)))
         memory.kinds.append(kind := TaskKind([task], now))
     elif task not in kind.tasks:
-        kind.tasks = [kind.tasks[0], *[*kind.tasks[1:], task][1 - _TASKS :]]
+        kind.tasks = [kind.tasks[0], *[*kind.tasks[1:], task][1 - _MAX_TASKS :]]
     kind.updated = max(kind.updated, now)
     if isinstance(news, Correction):
         if known := next((old for old in kind.corrections if news.mark and old.mark == news.mark), None):
             known.example = known.example or news.example
         else:
-            kind.corrections = [*kind.corrections[1 - _CORRECTIONS :], news]
+            kind.corrections = [*kind.corrections[1 - _MAX_CORRECTIONS :], news]
     else:
         kind.quality = (
             news if kind.quality is None else round(kind.quality + _SMOOTHING * (news - kind.quality), 4)

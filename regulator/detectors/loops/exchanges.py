@@ -13,7 +13,7 @@ from . import wording
 
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-_ECHOED = 8
+_MAX_ECHOED = 8
 _COMMAND = re.compile(
     r"```.*```|<(code|bash|execute\w*|command|action|tool_call)>.*|^Action ?\d*:.*", re.S | re.M
 )
@@ -41,7 +41,7 @@ class Exchange(Struct, array_like=True, gc=False):
     error: int = 0
     """The hash of the error less any arguments that it echoes, if the call failed."""
     rejected: int = 0
-    """Where the error rejects a part of the call, how many words the call has."""
+    """If the error names a part of the call as wrong: the call's length in words. Otherwise 0."""
     empty: bool = False
     """It plainly found nothing, or the reply was empty."""
     sleeps: bool = False
@@ -69,7 +69,7 @@ class Exchange(Struct, array_like=True, gc=False):
         if arguments and wording.rejects_part(text, arguments):
             self.error, self.rejected = short(text), arguments.count(" ") + 1
             return
-        for echoed in string_values(arguments)[:_ECHOED]:
+        for echoed in string_values(arguments)[:_MAX_ECHOED]:
             lasting = lasting.replace(echoed, "") if len(echoed) > 2 else lasting
         self.error = short(lasting, short(self.tool) or 1)
 
@@ -80,7 +80,7 @@ def hash_call(name: str, arguments: str | None) -> int:
         return 0
     try:
         canonical = _encode_sorted(_decode(arguments))
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except (ValueError, RecursionError):
         canonical = arguments.strip().encode("utf-8", "replace")
     return xxh3_64_intdigest(name.encode("utf-8", "replace") + canonical) >> 32 or 1
 
@@ -99,7 +99,7 @@ def string_values(arguments: str | None) -> list[str]:
     """The texts that a call passes as its arguments."""
     try:
         return _strings(_decode(arguments or "").values())
-    except (ValueError, RecursionError, AttributeError, msgspec.DecodeError):
+    except (ValueError, RecursionError, AttributeError):
         return [arguments] if arguments else []
 
 

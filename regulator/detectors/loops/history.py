@@ -32,10 +32,10 @@ _BEST_FIRST = NEW + NEW_ERROR + SAME_ERROR + REPEATS
 
 REPLAYABLE: Final = 4
 """A provisional session keeps up to this many exchanges whole, to add them to its real session."""
-_SEEN = 64
-_CALLS = 16
-_ERRORS = 8
-_ROUNDS = 200
+_MAX_SEEN = 64
+_MAX_CALLS = 16
+_MAX_ERRORS = 8
+_MAX_ROUNDS = 200
 """The highest limit that a setting can give, apart from `patient_repeats`."""
 
 
@@ -49,6 +49,7 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
     streak: int = 0
     """The length of that run, which the two fields above may cut short."""
     seen: list[int] = []
+    """With `calls` and `errors`, the latest values of `Exchange.fingerprint`, `call` and `error`."""
     calls: list[int] = []
     errors: list[int] = []
     instructions: list[int] = []
@@ -62,6 +63,7 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
     inherited: list[int] = []
     """What was seen under other parent spans, and so perhaps by other agents."""
     first: list[Exchange] = []
+    """A provisional session's first exchanges, up to `REPLAYABLE`."""
 
     def read(
         self, exchange: Exchange, arguments: str | None, result: str | None, failed: bool, provisional: bool
@@ -98,13 +100,13 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
             self._add_fruitless(outcome, error if exchange.rejected else fingerprint, bool(joins))
             self.failed_call = (exchange.call or 1) if error and (self.failed_call or not joins) else 0
             if error:
-                self.errors = [*self.errors[1 - _ERRORS :], error]
+                self.errors = [*self.errors[1 - _MAX_ERRORS :], error]
         if fingerprint and not known:
             self.seen.append(fingerprint)
-            del self.seen[:-_SEEN]
+            del self.seen[:-_MAX_SEEN]
         if exchange.call:
             self.calls.append(exchange.call)
-            del self.calls[:-_CALLS]
+            del self.calls[:-_MAX_CALLS]
         self.tool, self.rejected = exchange.tool, exchange.rejected
         if exchange.end > self.until:
             self.until = exchange.end
@@ -116,7 +118,7 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
             if lasting not in self.instructions:
                 if self.instructions:
                     self.see_change()
-                self.instructions = [*self.instructions[1 - _ERRORS :], lasting]
+                self.instructions = [*self.instructions[1 - _MAX_ERRORS :], lasting]
 
     def see_change(self) -> None:
         """Take a change elsewhere as what the latest call achieved, unless that call led nowhere."""
@@ -145,7 +147,7 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
     def _kind_of_wait(self, exchange: Exchange, patience: float) -> str:
         idle = exchange.start - self.until - exchange.thinking
         outside_model = idle + exchange.end - exchange.start
-        # What is plainly deliberate may be brief.
+        # A sleep, or time that is known to be idle, counts as a wait even if it is brief.
         deliberate = outside_model if exchange.sleeps else idle if exchange.timed or exchange.polls else 0
         # A tool that is slow to succeed may be a blocking poll. One that is slow to fail has hung.
         hung = exchange.error and not exchange.polls
@@ -163,8 +165,8 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
             if self.streak:
                 # Parallel calls end in any order, so the lowest hash stands for the round.
                 fingerprint, self.streak = min(fingerprint, self.repeated.pop()), self.streak - 1
-        self.outcomes = self.outcomes[1 - _ROUNDS :] + outcome
+        self.outcomes = self.outcomes[1 - _MAX_ROUNDS :] + outcome
         if outcome in REPEATS:
-            self.repeated, self.streak = [*self.repeated[1 - _ROUNDS :], fingerprint], self.streak + 1
+            self.repeated, self.streak = [*self.repeated[1 - _MAX_ROUNDS :], fingerprint], self.streak + 1
         else:
             self.repeated, self.streak = [], 0

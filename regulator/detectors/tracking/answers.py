@@ -21,7 +21,7 @@ _OF_AN_ANSWER = (GuardrailBlock.kind, ScopeDriftWarn.kind, LowConfidenceSpans.ki
 _SUMMARY_PIECE = 48
 
 
-class Answers:
+class AnswerTracker:
     """Follows final answers, the user's own and those of sub-agents."""
 
     def __init__(self, config: Config, guardrail: Guardrail, decider: Decider, texts: TextCache) -> None:

@@ -16,8 +16,11 @@ from .records import HookReports
 
 _SILENCE: Final = 600 * SECOND
 """Telemetry from this long after the latest hook is judged again, as the hooks may have been removed."""
-_CALLS: Final = 16
+_MAX_CALLS: Final = 16
 _FINISHED: Final = 0
+PROMPTS: Final = 0
+RESULTS: Final = 1
+"""The places of the two counts in `HookReports.hooked` and `HookReports.logged`."""
 
 
 def from_hook(state: DetectorState, event: Event, origin: Origin) -> Sequence[Event]:
@@ -28,13 +31,13 @@ def from_hook(state: DetectorState, event: Event, origin: Origin) -> Sequence[Ev
         state.agents, state.model.wanted_tools = {}, False
     previous, hooks.heard = hooks.heard, origin.now
     if isinstance(event, TurnStart):
-        hooks.hooked[0] += 1
+        hooks.hooked[PROMPTS] += 1
         return (event,)
     if not isinstance(event, ToolCall | ToolResult):
         return ()
     call = short(event.call_id) or hash_call(event.name, event.arguments)
     started = hooks.started.pop(call, None)
-    if len(hooks.started) >= _CALLS:
+    if len(hooks.started) >= _MAX_CALLS:
         del hooks.started[next(iter(hooks.started))]
     if isinstance(event, ToolCall):
         hooks.started[call] = origin.end
@@ -44,14 +47,14 @@ def from_hook(state: DetectorState, event: Event, origin: Origin) -> Sequence[Ev
         if started == _FINISHED:
             return ()  # The hook is in two settings files.
     origin.start = min(started or max(origin.start, previous), origin.end)
-    hooks.hooked[1] += 1
+    hooks.hooked[RESULTS] += 1
     return (event,)
 
 
 def from_telemetry(hooks: HookReports, events: Sequence[Event], origin: Origin) -> Sequence[Event]:
     """What the detectors should see of a span's or a log record's events, in a session that has hooks."""
-    hooks.logged[0] += sum(type(event) is TurnStart for event in events)
-    hooks.logged[1] += sum(type(event) is ToolResult for event in events)
+    hooks.logged[PROMPTS] += sum(type(event) is TurnStart for event in events)
+    hooks.logged[RESULTS] += sum(type(event) is ToolResult for event in events)
     if min(origin.end, origin.now) >= hooks.heard + _SILENCE:
         hooks.hooked = [*map(max, hooks.hooked, hooks.logged)]
         return events

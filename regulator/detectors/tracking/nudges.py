@@ -40,10 +40,8 @@ def carry_on(
         reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
     seen = turn.text >> 32 in state.prompts
     shrank = turn.index <= dialogue.index
-    quotes_summary = (
-        bool(event and summary) and event is not None and summary in event.text + event.instructions
-    )
-    if shrank and (quotes_summary or (seen and reply and reply.summary)):
+    quotes_summary = shrank and event and summary and summary in event.text + event.instructions
+    if quotes_summary or (shrank and seen and reply and reply.summary):
         # After compaction the work goes on, and a summary of it is no progress, wherever it is put.
         turn.nudge, history.instructions = True, []
     elif _is_next_message(dialogue, turn) and not _is_person(state, reply, turn, rule):

@@ -30,10 +30,12 @@ class Turn(Struct, array_like=True, gc=False):
     progress: int | None = None
     """When the model first replied."""
     answered: int | None = None
+    """When the model gave its final answer."""
     answer: int = 0
     failure: str = ""
     """What has failed: `tool`, `model` or `quality`."""
     objects: bool = False
+    """With `moves_on` and `corrects`, what the function of that name in `corrections.implicit` found."""
     moves_on: bool = False
     corrects: bool = False
     corrected: bool = False
@@ -102,6 +104,7 @@ class Dialogue(Struct, omit_defaults=True, gc=False):
     depth: int = 0
     """How many conversations above it have the same task, and wait for it."""
     hands_down: bool = False
+    """Its latest reply passes its own task, unchanged, to a tool."""
 
     @property
     def pending(self) -> bool:

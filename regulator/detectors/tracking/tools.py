@@ -22,12 +22,12 @@ from .nudges import add_output
 from .records import NAME_CHARS, AgentTools, Dialogue, RequestedCall
 from .turns import add_dialogue, to_front
 
-AGENTS: Final = 8
-_CALLS = 128
-_QUOTES = 8
+MAX_AGENTS: Final = 8
+_MAX_CALLS = 128
+_MAX_QUOTES = 8
 _LONGEST_STEP = 60 * SECOND
 """Codex does not say how long its model took, so a gap up to this is taken for that."""
-_EARLY = 4
+_MAX_EARLY = 4
 _SHORTEST_TASK = 20
 
 Match = tuple[Dialogue, RequestedCall]
@@ -38,7 +38,7 @@ class ToolTracker:
 
     def __init__(self, rules: DetectorSettings, decider: Decider, texts: TextCache) -> None:
         self._rule, self._decider, self._texts = rules.loop, decider, texts
-        self._grounds = rules.drift.enabled
+        self._keeps_grounding = rules.drift.enabled
 
     def take_calls(
         self, state: DetectorState, calls: Sequence[ToolCall], origin: Origin, raised: Raised
@@ -47,11 +47,11 @@ class ToolTracker:
         dialogue = state.dialogues[-1] if state.dialogues else add_dialogue(state, Dialogue())
         turn = state.recent[-1] if state.recent else None
         requested: list[RequestedCall] = []
-        for call in calls[:_CALLS]:
+        for call in calls[:_MAX_CALLS]:
             hashed = hash_call(call.name, call.arguments)
             sleeps = hashed in dialogue.history.calls and asks_to_sleep(call.name, call.arguments)
             requested.append(RequestedCall(call.name[:NAME_CHARS], short(call.call_id), hashed, sleeps))
-            if turn and call.arguments and self._grounds:
+            if turn and call.arguments and self._keeps_grounding:
                 self._texts.keep_grounding(turn.key, call.arguments)
         state.tokens = 0
         if turn and turn.progress is None and origin.end >= turn.start:
@@ -67,12 +67,13 @@ class ToolTracker:
                 return  # The guard's settlement and the call's span both report the reply.
             if not answered and origin.cost is None and not origin.span_id:
                 # A direct caller reports the calls of one reply one by one.
-                dialogue.calls = (dialogue.calls + requested)[-_CALLS:]
+                dialogue.calls = (dialogue.calls + requested)[-_MAX_CALLS:]
                 return
         state.count("assistant")
         if dialogue.requested and origin.end < dialogue.requested[0]:
             return
-        abandoned = 0 < answered < len(dialogue.calls)
+        # The model moved on from the last reply's calls before all of them had a result.
+        round_ended = 0 < answered < len(dialogue.calls)
         dialogue.calls, dialogue.requested, dialogue.reply = requested, (origin.start, origin.end), None
         if turn:
             turn.interrupts = False
@@ -80,7 +81,9 @@ class ToolTracker:
             dialogue.history.until = state.model.until  # Another model call, as for a summary, is no wait.
         if dialogue.depth:
             self._look_for_handoff(state, dialogue, calls, origin, raised)
-        if not dialogue.pending if state.early and self._claim_early(state, dialogue, origin) else abandoned:
+        if state.early and self._claim_early(state, dialogue, origin):
+            round_ended = not dialogue.pending
+        if round_ended:
             self._judge(state, dialogue, origin, raised)
 
     def take_result(self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised) -> None:
@@ -98,7 +101,7 @@ class ToolTracker:
             return
         if state.dialogues and (reply := state.dialogues[-1].reply) and not reply.command:
             state.dialogues[-1].reply = None  # It did call a tool, though that was not captured.
-        if result.result and state.recent and self._grounds:
+        if result.result and state.recent and self._keeps_grounding:
             self._texts.keep_grounding(state.recent[-1].key, result.result)
         if match:
             self._answer(state, match, result, origin, raised)
@@ -172,9 +175,9 @@ class ToolTracker:
             exchange.thinking = max(model.thinking, min(origin.start - history.until, _LONGEST_STEP))
         history.read(exchange, result.arguments, result.result, result.failed, not origin.named)
         if call_id and exchange.fingerprint:
-            state.early = [*state.early[1 - _EARLY :], (call_id, exchange)]
+            state.early = [*state.early[1 - _MAX_EARLY :], (call_id, exchange)]
         if state.dialogues and not origin.hook and _will_be_quoted(state, name):
-            # Only in its conversation are sub-agents told apart, and there it may be a repeat.
+            # It is judged when a prompt quotes it, as only prompts tell sub-agents apart.
             exchange.read_wording(result.arguments, result.result or "")
             return
         if agent.trace == trace and agent.parent != parent:
@@ -182,7 +185,7 @@ class ToolTracker:
         agent.trace, agent.parent, agent.concluded = trace, parent, False
         state.agents.pop(key, None)
         state.agents[key] = agent
-        if len(state.agents) > AGENTS:
+        if len(state.agents) > MAX_AGENTS:
             del state.agents[next(iter(state.agents))]
         # The calls of one reply may overlap, or run one after another.
         same_reply = model.wanted_tools and model.until < history.until
@@ -191,9 +194,8 @@ class ToolTracker:
         )
         history.add(exchange, self._rule)
         if history.outcomes == NEW and state.dialogues and state.dialogues[-1].reply:
-            state.dialogues[
-                -1
-            ].history.see_change()  # The reply's code did something new, whatever it prints.
+            # The reply's code did something new, whatever it prints.
+            state.dialogues[-1].history.see_change()
         self._judge(state, agent, origin, raised)
 
     def _claim_early(self, state: DetectorState, dialogue: Dialogue, origin: Origin) -> bool:
@@ -272,9 +274,8 @@ def _count_quote(
     if match:
         dialogue = match[0]
         if seen and dialogue.requested and origin.start < dialogue.requested[1]:
-            return (
-                False  # Some providers give every call the same id, and this prompt is older than the call.
-            )
+            # Some providers give every call the same id, and this prompt is older than the call.
+            return False
         if dialogue is not state.dialogues[-1]:
             to_front(state, dialogue)
     else:
@@ -286,7 +287,7 @@ def _count_quote(
             return False
     if not seen:
         state.quotes.append(mark)
-        del state.quotes[:-_QUOTES]
+        del state.quotes[:-_MAX_QUOTES]
     state.count_quotes(match[1].name if match else result.name[:NAME_CHARS], 1, result.failed)
     return True
 

@@ -6,8 +6,8 @@ from ...decisions import LoopWarn
 from ..state import DetectorState
 from .records import Dialogue, Turn
 
-_DIALOGUES = 8
-_PROMPTS = 24
+_MAX_DIALOGUES = 8
+_MAX_PROMPTS = 24
 
 Place = Literal["new", "same", "earlier", "aside"]
 """`earlier` is a user turn that is reported after a later one; `aside` is no new user turn at all."""
@@ -69,14 +69,14 @@ def count_turn(state: DetectorState, turn: Turn) -> None:
     """Count a user's message, and remember that it was seen."""
     state.turns += 1
     state.count("user")
-    state.prompts = [*state.prompts[1 - _PROMPTS :], turn.text >> 32]
+    state.prompts = [*state.prompts[1 - _MAX_PROMPTS :], turn.text >> 32]
 
 
 def count_instructions(state: DetectorState, instructions: int) -> None:
     """Count a system prompt, unless it was seen lately."""
     if instructions not in state.instructions:
         state.count("system")
-        state.instructions = [*state.instructions[1 - _DIALOGUES :], instructions]
+        state.instructions = [*state.instructions[1 - _MAX_DIALOGUES :], instructions]
 
 
 def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int) -> None:
@@ -128,10 +128,9 @@ def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:
 def add_dialogue(state: DetectorState, dialogue: Dialogue) -> Dialogue:
     """Add a conversation. Past the limit the oldest goes, and a sub-agent's before the user's."""
     dialogues, turn = state.dialogues, state.turn
-    if len(dialogues) >= _DIALOGUES:
-        del dialogues[
-            next((at for at, old in enumerate(dialogues) if not turn or old.prompt != turn.text), 0)
-        ]
+    if len(dialogues) >= _MAX_DIALOGUES:
+        oldest = next((at for at, old in enumerate(dialogues) if not turn or old.prompt != turn.text), 0)
+        del dialogues[oldest]
     dialogues.append(dialogue)
     return dialogue
 
