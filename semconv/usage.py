@@ -1,7 +1,7 @@
 """Token counts, converted so that input includes the cache and output includes reasoning."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,6 +20,9 @@ class Counts(Struct, gc=False):
     cache_write_1h: int = 0
     reasoning: int = 0
     total: int = 0
+
+
+COUNT_FIELDS: Final = frozenset(Counts.__struct_fields__)
 
 
 def count(value: Any, faults: list[str]) -> int:

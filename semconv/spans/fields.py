@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from ...regulator.events import SideCall, Usage
-from ..usage import Counts, count
+from ..usage import COUNT_FIELDS, Counts, count
 from ..values import is_map
 
 Kind = Literal["chat", "embeddings", "agent", "tool", "mcp", "turn", ""]
@@ -82,7 +82,7 @@ class Fields(Counts, gc=False):
         for key in table.keys() & given.keys() if is_map(given) else ():
             field, amount = table[key], count(given[key], self.faults)
             self.cache_reported |= field == "cache_read"
-            if field in Counts.__struct_fields__:
+            if field in COUNT_FIELDS:
                 setattr(self, field, max(amount, getattr(self, field)))
             elif amount:
                 extras = self.extras or {}

@@ -19,7 +19,7 @@ from ..dialects.dialect import LABEL_FIELDS, OPERATION, OPERATIONS, VALUE_FIELDS
 from ..identity import Identity, NameKeys
 from ..raw import Attributes, RawSpan
 from ..unread_usage import looks_like_usage
-from ..usage import Counts, count
+from ..usage import COUNT_FIELDS, count
 from ..values import WITHHELD, dig, first, is_list, label, parse, unquoted
 from .fields import Fields, Kind, Outline
 
@@ -27,7 +27,6 @@ _MAX_ENTRIES: Final = 4096
 _MAX_ENTRY_CHARS: Final = 8192
 _FEW_KEYS: Final = 64
 """A span with more keys than this has flattened messages, and so other keys than the last."""
-_COUNTS: Final = frozenset(Counts.__struct_fields__)
 _AROUND_HOST: Final = re.compile(r"^(?:\w+://)?(?:[^/]*@)?|[/?#].*")
 """Some libraries give a whole URL, which may hold a credential."""
 
@@ -137,8 +136,8 @@ class Planner:
             fields,
             [entry for entry in name_keys if entry[1] != fields.not_name],
             value_keys,
-            [(field, key) for key, field in usage.items() if field in _COUNTS and not is_tool],
-            {key: field for key, field in usage.items() if field not in _COUNTS and not is_tool},
+            [(field, key) for key, field in usage.items() if field in COUNT_FIELDS and not is_tool],
+            {key: field for key, field in usage.items() if field not in COUNT_FIELDS and not is_tool},
             usage_like if dialect is CONVENTIONS and not usage else (),
         )
 
