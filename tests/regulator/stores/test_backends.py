@@ -144,7 +144,8 @@ def test_pages_of_equal_ranks_miss_and_repeat_no_key(backend):
 def test_only_records_past_their_latest_time_to_live_expire(backend):
     brief = [put(f"brief{number}", ttl=1, ranking="1:r") for number in range(1200)]
     kept = [put("renewed", b"x", 600, "1:r", 2), put("for ever", b"x", None, "1:r", 1)]
-    backend.commit({}, brief + [put(key, ttl=1, ranking="1:r") for key, *_ in kept], 1, time.time_ns())
+    earlier = time.time_ns() - 2 * 10**9  # SQLite goes by this, and so need not be waited for.
+    backend.commit({}, brief + [put(key, ttl=1, ranking="1:r") for key, *_ in kept], 1, earlier)
     backend.commit({}, kept, 2, time.time_ns())
     keys = [key for key, *_ in brief + kept]
     wait_for(lambda: backend.sweep(time.time_ns()) or len(backend.read(keys)) <= 2)

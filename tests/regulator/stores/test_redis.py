@@ -136,6 +136,7 @@ def test_cluster_is_reached_through_any_node_and_followed_through_failovers(tmp_
         cluster(tmp_path, "spanbrake:format") as (primary, other, _, replica),
         closing(RedisBackend(primary.url)) as near,
         closing(RedisBackend(other.url)) as far,
+        closing(RedisBackend(replica.url)) as orphan,  # The node in its URL is the one that will die.
     ):
         with far.exclusive():
             assert far.commit({"a": ABSENT, "c": ABSENT}, RANKED, 1, 0) == []
@@ -149,28 +150,13 @@ def test_cluster_is_reached_through_any_node_and_followed_through_failovers(tmp_
         replica.client.execute_command("CLUSTER FAILOVER")
         wait_for(lambda: primary.client.info("replication")["role"] == "slave")
         wait_for(lambda: committed(near, "planned", 2))
+        wait_for(lambda: committed(orphan, "before", 3))
 
         follow(primary, replica)
         replica.stop()
-        for version, backend in enumerate((near, far), 3):
+        for version, backend in enumerate((near, far, orphan), 4):
             wait_for(partial(committed, backend, f"crash{version}", version))
-        assert len(far.read(["a", "b", "planned", "crash3", "crash4"])) == 5
-
-
-def test_cluster_is_still_reached_when_the_node_in_the_url_dies(tmp_path):
-    with (
-        cluster(tmp_path, "spanbrake:format") as (primary, _, _, replica),
-        closing(RedisBackend(primary.url)) as backend,
-    ):
-        write(backend, "before", 1)
-        follow(replica, primary)
-        primary.stop()
-
-        def recovered():
-            with suppress(StoreUnavailableError):
-                return write(backend, "after", 2, expected={"before": 1}) == []
-
-        wait_for(recovered)
+        assert len(far.read(["a", "b", "planned", "before", "crash4", "crash5", "crash6"])) == 7
 
 
 def test_script_touches_only_the_keys_that_it_declares(server, backend):
