@@ -13,6 +13,8 @@ _BUILT_IN_TOOL_TOKENS: Final = 1500
 
 
 class MessagesReply(ProviderReply):
+    """A reply of Anthropic's Messages API."""
+
     def _read_body(self, body: Body) -> None:
         self.finish_reason = body.get("stop_reason") or ""
         self._add_message(body)

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from .anthropic import MessagesRequest
 from .bodies import Body, as_list, as_object, get, objects
-from .models import fitted_to
+from .model_limits import fitted_to
 from .openai import ChatRequest
 from .reply import STREAM_ERROR, ProviderReply
 from .request import ProviderRequest

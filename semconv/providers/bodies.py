@@ -2,9 +2,11 @@
 
 import json
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import msgspec
+
+from ..values import dig, is_list, is_map
 
 Body = dict[str, Any]
 
@@ -27,26 +29,28 @@ def encode(value: object) -> bytes:
 
 
 def as_object(value: object) -> Body:
-    return cast(Body, value) if isinstance(value, dict) else {}
+    """The value if it is a JSON object, or else an empty one."""
+    return value if is_map(value) else {}
 
 
 def as_list(value: object) -> list[Any]:
-    return list(cast("list[Any]", value)) if isinstance(value, list | tuple) else []
+    """A copy of the value if it is a list, or else an empty one."""
+    return list(value) if is_list(value) else []
 
 
 def objects(value: object) -> list[Body]:
     """The JSON objects in a list."""
-    return [cast(Body, item) for item in as_list(value) if isinstance(item, dict)]
+    return list(filter(is_map, value)) if value and is_list(value) else []
 
 
 def whole_number(value: object) -> int | None:
+    """The value if it is an integer from zero up."""
     return value if type(value) is int and value >= 0 else None
 
 
 def get(body: Body, path: str) -> Any:
     """The value at a dotted path, or None."""
-    key, _, rest = path.partition(".")
-    return get(as_object(body.get(key)), rest) if rest else body.get(key)
+    return dig(body, *path.split(".")) if "." in path else body.get(path)
 
 
 def edited(body: Body, path: str, value: object) -> Body:

@@ -26,6 +26,8 @@ class GeminiReply(ProviderReply):
 
 
 class GeminiRequest(ProviderRequest):
+    """A request to `generateContent`."""
+
     provider = "google"
     reply_type = GeminiReply
     messages_field = "contents"
@@ -56,6 +58,8 @@ class GeminiEmbeddingsReply(ProviderReply):
 
 
 class GeminiEmbeddingsRequest(ProviderRequest):
+    """A request to `embedContent`, its batch form, or Vertex AI's `predict`."""
+
     provider = "google"
     reply_type = GeminiEmbeddingsReply
     operation = "embeddings"

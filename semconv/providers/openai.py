@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from .bodies import Body, as_list, as_object, get, objects
-from .models import is_openai_reasoning_model
+from .model_limits import is_openai_reasoning_model
 from .reply import STREAM_ERROR, ProviderReply
 from .request import ProviderRequest
 
@@ -41,6 +41,8 @@ class ChatReply(ProviderReply):
 
 
 class ChatRequest(ProviderRequest):
+    """A request for a chat completion."""
+
     provider = "openai"
     reply_type = ChatReply
     input_fields = ("tools", "functions", "response_format", "prediction")
@@ -72,6 +74,8 @@ class ChatRequest(ProviderRequest):
 
 
 class ResponsesReply(ProviderReply):
+    """A reply of the Responses API. The last event of a stream holds all of it."""
+
     def _read_body(self, body: Body) -> None:
         status = body.get("status")
         if status in ("queued", "in_progress"):
@@ -97,6 +101,8 @@ class ResponsesReply(ProviderReply):
 
 
 class ResponsesRequest(ProviderRequest):
+    """A request to the Responses API."""
+
     provider = "openai"
     reply_type = ResponsesReply
     messages_field = "input"
@@ -126,6 +132,8 @@ class ResponsesRequest(ProviderRequest):
 
 
 class EmbeddingsRequest(ProviderRequest):
+    """A request for embeddings."""
+
     provider = "openai"
     operation = "embeddings"
     limit_fields = ()

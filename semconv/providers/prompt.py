@@ -17,7 +17,7 @@ from ..messages.smolagents import RESULT_OPENS, as_exchange
 Speaker = Literal["system", "user", "result", "model"]
 
 
-class _Known(NamedTuple):
+class _MessageFacts(NamedTuple):
     """What is remembered of a message, or of another part of the input."""
 
     tokens: int
@@ -30,7 +30,7 @@ class _Known(NamedTuple):
 
 
 _MAX_REMEMBERED: Final = 50_000
-_remembered: dict[int, _Known] = {}
+_remembered: dict[int, _MessageFacts] = {}
 """By a hash of each message, since an agent resends its whole history with every call."""
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -48,7 +48,9 @@ class OutgoingPrompt:
         self.messages = messages
         fixed = [content for content in (instructions, *extras) if content]
         # An agent resends its whole history, so no Python code runs here for a message that was seen before.
-        columns: list[Any] = [*zip(*_known([*messages, *fixed]), strict=True)] or [()] * len(_Known._fields)
+        columns: list[Any] = [*zip(*_facts_of([*messages, *fixed]), strict=True)] or [()] * len(
+            _MessageFacts._fields
+        )
         tokens, images, files, cached, speakers, observations = columns
         self.speakers: list[Speaker] = list(speakers[: len(messages)])
         self._tokens: Sequence[int] = tokens
@@ -110,11 +112,13 @@ class OutgoingPrompt:
         return current
 
 
-def _known(contents: list[Any]) -> list[_Known]:
+def _facts_of(contents: list[Any]) -> list[_MessageFacts]:
     try:
         keys = list(map(xxh3_64_intdigest, map(_encode, contents)))
     except (TypeError, ValueError, OverflowError):
-        return [each for one in contents for each in _known([one])] if contents[1:] else [_examine(*contents)]
+        return (
+            [each for one in contents for each in _facts_of([one])] if contents[1:] else [_examine(*contents)]
+        )
     found: list[Any] = list(map(_remembered.get, keys))
     for at in compress(count(), map(not_, found)):
         if len(_remembered) >= _MAX_REMEMBERED:
@@ -123,11 +127,11 @@ def _known(contents: list[Any]) -> list[_Known]:
     return found
 
 
-def _examine(content: Any) -> _Known:
+def _examine(content: Any) -> _MessageFacts:
     size, role, observation = measure(content), role_of(content), False
     speaker: Speaker = "system" if role == "system" else "result" if role == "tool" else "model"
     if role == "user":
         message = read_message(content, role)
         speaker, observation = "result" if message.results else "user", message.text.startswith(RESULT_OPENS)
     tokens = size.tokens + size.encrypted_chars // _ENCRYPTED_CHARS_PER_TOKEN
-    return _Known(tokens, size.images, size.files, size.cache_seconds, speaker, observation)
+    return _MessageFacts(tokens, size.images, size.files, size.cache_seconds, speaker, observation)

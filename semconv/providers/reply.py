@@ -109,8 +109,9 @@ class ProviderReply:
         if isinstance(text, str):
             self._text.append(text)
 
-    def _add_unseen(self, *texts: object) -> None:
-        self._unseen += (text for text in texts if isinstance(text, str))
+    def _add_unseen(self, text: object) -> None:
+        if isinstance(text, str):
+            self._unseen.append(text)
 
     def _add_call(self, index: object, name: object, call_id: object) -> None:
         self._calls.setdefault(index, (ToolCall(label(name), "{}", label(call_id)), []))

@@ -8,7 +8,7 @@ from ...regulator.events import MAX_TOKENS
 from ...regulator.text.tokens import cache_seconds
 from .advice import AdviceNote
 from .bodies import Body, as_list, as_object, edited, get, whole_number
-from .models import fitted_to, longest_answer
+from .model_limits import fitted_to, longest_answer
 from .prompt import OutgoingPrompt
 from .reply import ProviderReply
 from .thinking import LEAST_THINKING_TOKENS, without_thinking
@@ -82,6 +82,7 @@ class ProviderRequest:
 
     @property
     def changed(self) -> bool:
+        """Whether what is to be sent differs from what the caller wrote."""
         return self.body is not self._original or self.model != self.asked_model
 
     @property
@@ -92,6 +93,7 @@ class ProviderRequest:
 
     @property
     def service_tier(self) -> str:
+        """The tier that the request asks for, which may have prices of its own."""
         return str(get(self.body, self.tier_field) or "")
 
     def count_also(self, tokens: int) -> None:

@@ -13,9 +13,9 @@ from .gemini import GeminiEmbeddingsRequest, GeminiRequest
 from .openai import ChatRequest, EmbeddingsRequest, ImagesRequest, ResponsesRequest
 from .request import ProviderRequest
 
-_Reader = Callable[..., ProviderRequest]
+_MakeRequest = Callable[..., ProviderRequest]
 
-_ROUTES: Final[tuple[tuple[str, _Reader], ...]] = (
+_ROUTES: Final[tuple[tuple[str, _MakeRequest], ...]] = (
     (r"/chat/completions$", ChatRequest),
     (r"/responses$", ResponsesRequest),
     (r"/embeddings$", EmbeddingsRequest),
@@ -49,7 +49,7 @@ _AZURE_DEPLOYMENT: Final = re.compile(r"/deployments/(?P<model>[^/]+)")
 
 
 @lru_cache(maxsize=256)
-def _route(path: str) -> tuple[re.Match[str], _Reader] | None:
+def _route(path: str) -> tuple[re.Match[str], _MakeRequest] | None:
     return next(((found, read) for pattern, read in _ROUTES if (found := re.search(pattern, path))), None)
 
 

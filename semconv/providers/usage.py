@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Final
+from typing import Final
 
 from ...regulator.events import MAX_TOKENS, MAX_USD, Cost, SideCall, Usage
-from ..usage import Counts, convert, count, with_extras
+from ..usage import COUNT_FIELDS, Counts, convert, count, with_extras
 from ..values import dig, is_list, is_map, label, number
+from .bodies import Body, as_object, objects
 
-Body = Mapping[str, Any]
 _Table = Mapping[str, "str | _Table"]
 """The keys of a usage object, nested as it nests them, to the fields of `Counts` and `Extras`."""
 
@@ -70,7 +70,6 @@ _FIELDS: Final[_Table] = {
     # Mistral's OCR.
     "pages_processed": "pages",
 }
-_COUNTS: Final = frozenset(Counts.__struct_fields__)
 
 _MODALITIES: Final = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
 _GEMINI_COUNTS: Final = {
@@ -112,7 +111,7 @@ def reply_cost(
     request = request or {}
     request_model = request_model or label(request.get("model"))
     model = label(reply.get("model") or reply.get("modelVersion")) or request_model
-    stated = _object(reply.get("usage") or reply.get("usageMetadata") or reply.get("usage_info"))
+    stated = as_object(reply.get("usage") or reply.get("usageMetadata") or reply.get("usage_info"))
     faults: list[str] = []
     figures = _figures(stated, faults)
     figures |= _counted_in_body(reply, request, model, figures)
@@ -138,7 +137,7 @@ def reply_cost(
 def read_usage(stated: object, model: str = "") -> Usage | None:
     """A provider's own usage object, as it stands in a reply. None if it is empty or malformed."""
     faults: list[str] = []
-    figures = _figures(_object(stated), faults)
+    figures = _figures(as_object(stated), faults)
     return None if faults else _usage(figures, model)
 
 
@@ -150,7 +149,7 @@ def _figures(stated: Body, faults: list[str]) -> dict[str, int]:
     _collect(stated, _FIELDS, figures, faults)
     if seconds := number(stated.get("seconds")):
         figures["audio_seconds"] = count(math.ceil(seconds), faults)
-    for write in _objects(stated.get("cacheDetails")):
+    for write in objects(stated.get("cacheDetails")):
         if write.get("ttl") == "1h":
             figures["cache_write_1h"] = count(write.get("inputTokens"), faults)
     # Anthropic and Bedrock leave the cache out of the input. A gateway that copies their keys does not.
@@ -158,7 +157,7 @@ def _figures(stated: Body, faults: list[str]) -> dict[str, int]:
     if "inputTokens" in stated or (apart and "prompt_tokens" not in stated):
         figures["input"] = sum(figures.get(name, 0) for name in ("input", "cache_read", "cache_write"))
     # Anthropic's totals leave out compaction, which the same model does and bills.
-    for step in _objects(stated.get("iterations")):
+    for step in objects(stated.get("iterations")):
         if step.get("type") == "compaction":
             for name, amount in _figures({**step, "iterations": None}, faults).items():
                 figures[name] = figures.get(name, 0) + amount
@@ -177,7 +176,7 @@ def _collect(stated: Body, table: _Table, figures: dict[str, int], faults: list[
 def _states_cache_reads(stated: Body, table: _Table) -> bool:
     """Whether a usage object has a figure for cache reads, be it zero."""
     return any(
-        field == "cache_read" or (isinstance(field, Mapping) and _states_cache_reads(_object(value), field))
+        field == "cache_read" or (isinstance(field, Mapping) and _states_cache_reads(as_object(value), field))
         for key, value in stated.items()
         if value is not None and (field := table.get(key))
     )
@@ -188,7 +187,7 @@ def _gemini_figures(stated: Body, faults: list[str]) -> dict[str, int]:
     amounts += [
         (name.format(modality), part.get("tokenCount"))
         for key, name in _GEMINI_DETAILS.items()
-        for part in _objects(stated.get(key))
+        for part in objects(stated.get(key))
         if (modality := _MODALITIES.get(label(part.get("modality"))))
     ]
     figures: dict[str, int] = {}
@@ -200,9 +199,9 @@ def _gemini_figures(stated: Body, faults: list[str]) -> dict[str, int]:
 def _usage(figures: Mapping[str, int], model: str) -> Usage | None:
     if max(figures.values(), default=0) > MAX_TOKENS:
         return None
-    counts = Counts(**{name: amount for name, amount in figures.items() if name in _COUNTS})
+    counts = Counts(**{name: amount for name, amount in figures.items() if name in COUNT_FIELDS})
     usage = convert(counts, cache_apart=False, model=model)
-    return with_extras(usage, {name: amount for name, amount in figures.items() if name not in _COUNTS})
+    return with_extras(usage, {name: amount for name, amount in figures.items() if name not in COUNT_FIELDS})
 
 
 def _counted_in_body(reply: Body, request: Body, model: str, figures: Mapping[str, int]) -> dict[str, int]:
@@ -214,7 +213,7 @@ def _counted_in_body(reply: Body, request: Body, model: str, figures: Mapping[st
         searches = len(queries) if is_list(queries) else 0
         # Before Gemini 3, a grounded prompt is billed once, however many queries it made.
         return {"web_searches": min(searches, 1) if "gemini-2" in model else searches}
-    if images := sum("b64_json" in each or "url" in each for each in _objects(reply.get("data"))):
+    if images := sum("b64_json" in each or "url" in each for each in objects(reply.get("data"))):
         return _image_figures(figures, images)
     if figures:
         return {}
@@ -253,13 +252,13 @@ def _side_calls(reply: Body, stated: Body, request: Body) -> Iterator[SideCall]:
         if (svg := owner.get("svg_usage")) and (usage := read_usage(svg)):
             yield SideCall(label(svg.get("model")), usage)
     if (image_tokens := dig(reply, "tool_usage", "image_gen")) or drawn:
-        figures = _figures(_object(image_tokens), [])
+        figures = _figures(as_object(image_tokens), [])
         images = sum(call.get("status") != "failed" for call in drawn)
-        tools = (*_objects(reply.get("tools")), *_objects(request.get("tools")))
+        tools = (*objects(reply.get("tools")), *objects(request.get("tools")))
         models = [label(tool.get("model")) for tool in tools if tool.get("type") == "image_generation"]
         if usage := _usage(figures | _image_figures(figures, images), ""):
             yield SideCall(next(filter(None, models), _DEFAULT_IMAGE_MODEL), usage)
-    if steps := _objects(stated.get("iterations")):
+    if steps := objects(stated.get("iterations")):
         for step in (
             *(each for each in steps if each.get("type") == "advisor_message"),
             *_declined(reply, steps),
@@ -273,7 +272,7 @@ def _declined(reply: Body, steps: Sequence[Body]) -> Iterator[Body]:
     answered = [step.get("model") for step in steps if step.get("type") == "fallback_message"]
     unbilled = [
         dig(block, "from", "model")
-        for block in _objects(reply.get("content"))
+        for block in objects(reply.get("content"))
         if block.get("type") == "fallback" and dig(block, "trigger", "category") not in _BILLED_REFUSALS
     ]
     for step in steps if answered else ():
@@ -321,12 +320,4 @@ def _usd(value: object, per_dollar: int = 1) -> Decimal | None:
 
 
 def _items(reply: Body, kind: str) -> list[Body]:
-    return [item for item in _objects(reply.get("output")) if item.get("type") == kind]
-
-
-def _objects(value: object) -> list[Body]:
-    return [each for each in value if is_map(each)] if value and is_list(value) else []
-
-
-def _object(value: object) -> Body:
-    return value if is_map(value) else {}
+    return [item for item in objects(reply.get("output")) if item.get("type") == kind]

@@ -69,6 +69,7 @@ def longest_answer(model: str) -> int | None:
 
 
 def is_openai_reasoning_model(model: str) -> bool:
+    """Whether the model is of the o series, or GPT-5 or later."""
     return _REASONING_MODEL.search(model) is not None
 
 
