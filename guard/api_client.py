@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -71,13 +72,13 @@ class ApiClient:
     def _send(
         self, method: str, target: str, body: bytes | None, headers: dict[str, str]
     ) -> urllib3.BaseHTTPResponse:
-        pool = self._pool()
+        send = partial(self._pool().urlopen, method, target, body=body, headers=headers)
         try:
             try:
-                return pool.urlopen(method, target, body=body, headers=headers)
+                return send()
             except ProtocolError:
                 # The server may close an idle connection just as it is used again.
-                return pool.urlopen(method, target, body=body, headers=headers)
+                return send()
         except HTTPError as error:
             raise UnreachableError(f"{self.origin}: {type(error).__name__}") from error
 

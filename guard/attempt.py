@@ -16,10 +16,10 @@ from ..regulator.runtime import log_once
 from ..semconv.names import REFUSED
 from ..semconv.providers import ProviderRequest, unread_api
 from ..semconv.providers.bodies import decode
+from .any_model import inside_guarded_call
 from .background import background
 from .error import BrakeError, failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
-from .manual import inside_guarded_call
 from .options import GuardOptions
 
 _Item = TypeVar("_Item")
@@ -62,6 +62,13 @@ class Attempt(CheckedCall):
             self._fresh_notes = []
             request.advise(self._kept_notes)
             return True
+        return False
+
+    def should_resend_after(self, status: int, error: Exception) -> bool:
+        """Take an error response, for a library that raises one. Says whether to send the request again."""
+        if status in BAD_REQUEST and self.should_resend(str(error).encode(errors="replace")):
+            return True
+        self.answered(status)
         return False
 
     def answered(self, status: int, body: bytes | str | dict[str, Any] = b"") -> None:

@@ -27,7 +27,7 @@ class Backlog:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        """The parent delivers its own."""
+        """A child starts empty, since its parent still delivers what was waiting."""
         self._waiting: deque[Callable[[], object]] = deque()
         self._failing = False
         self._probe: Callable[[], object] | None = None
@@ -81,6 +81,8 @@ class _Stream(Protocol):
 
 
 class _Background:
+    """The guard's threads: a pool for blocking calls, and one worker that delivers the backlogs."""
+
     def __init__(self) -> None:
         self._worker = Worker(self._deliver, self._report, _RETRY_SECONDS, "spanbrake-guard")
         self.after_fork()
@@ -110,6 +112,7 @@ class _Background:
         weakref.finalize(holder, stream.abandon).atexit = False
 
     def retry(self, backlog: Backlog, *, at_once: bool) -> None:
+        """Have the worker deliver a backlog, now or at its next round."""
         self._backlogs.add(backlog)
         self._start()
         if at_once:
@@ -117,7 +120,7 @@ class _Background:
 
     def _start(self) -> None:
         if not self._exit_hooked:
-            # As late as this, so that it runs before the hook that shuts the brake down.
+            # Exit hooks run last to first, so this one runs before the hook that shuts the brake down.
             self._exit_hooked = True
             atexit.register(self._at_exit)
         self._worker.start()

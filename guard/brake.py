@@ -33,6 +33,8 @@ OUTAGE_ERRORS = (UnreachableError, StoreUnavailableError)
 
 
 class FinishedCall(NamedTuple):
+    """What was asked for a call and what came of it. Times are in nanoseconds since the epoch."""
+
     id: str
     request: CallRequest
     cost: Cost
@@ -61,11 +63,15 @@ class BrakeClient(Protocol):
 
 
 class HasRegulator(Protocol):
+    """A span processor, which this package may not import."""
+
     @property
     def regulator(self) -> Regulator: ...
 
 
 class LocalClient(NamedTuple):
+    """The `BrakeClient` of a regulator in this process."""
+
     regulator: Regulator
 
     @property

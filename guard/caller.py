@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, TypedDict, cast
 
 from opentelemetry import baggage, context, trace
 
@@ -23,9 +23,21 @@ _MAX_CHARS = 1024
 _identity = lru_cache(maxsize=8)(Identity)
 
 
+class CallerNames(TypedDict):
+    """The fields of a `CallRequest` that say whose it is. The engine fills blank ones from the trace."""
+
+    session: str
+    user: str
+    service: str
+    attributes: dict[str, str]
+    trace_id: str
+    span_id: str
+
+
 class CallOwner(NamedTuple):
-    fields: dict[str, Any]
-    """For a `CallRequest`. What stays blank, the engine seeks in the call's trace."""
+    """What the brake is told of a caller, and the key under which this process remembers it."""
+
+    names: CallerNames
     key: CallerKey
 
 
@@ -48,7 +60,7 @@ def find_owner(options: GuardOptions) -> CallOwner:
     key = (options.session or named.get(SESSION, ""), options.user or named.get(USER, ""))
     ids = span.get_span_context()
     resource = _attributes_of(getattr(span, "resource", None))
-    fields = {
+    names: CallerNames = {
         # A sidecar may have identity keys of its own, so it reads the attributes itself.
         "session": key[0] if config else options.session,
         "user": key[1] if config else options.user,
@@ -57,7 +69,7 @@ def find_owner(options: GuardOptions) -> CallOwner:
         "trace_id": trace.format_trace_id(ids.trace_id) if ids.is_valid else "",
         "span_id": trace.format_span_id(ids.span_id) if ids.is_valid else "",
     }
-    return CallOwner(fields, key)
+    return CallOwner(names, key)
 
 
 def _attributes_of(holder: object) -> _Attributes:

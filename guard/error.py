@@ -7,7 +7,7 @@ from typing import cast
 
 from ..regulator.decisions import Decision
 
-# By name, since each client library brings its own HTTP library.
+# Errors are known by their class names, since each client library brings its own HTTP library.
 _NEVER_SENT = {
     *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"),
     *("LocalProtocolError", "ConnectionRefusedError", "ConnectTimeoutError", "EndpointConnectionError"),

@@ -13,17 +13,21 @@ from ..regulator.events import Event, ToolCall, TurnComplete
 from ..semconv.values import content
 from . import adapters
 from .adapters.patching import process_guard, scoped_guard
+from .any_model import guarded_call
 from .error import BrakeError
-from .manual import guarded_call
 from .open_spans import track_open_spans
 from .options import guard_options
 
 if TYPE_CHECKING:
     from .options import Brake
 
-_ON_GUARDED_CLIENTS = frozenset(
-    f"langchain_{name}" for name in ("openai", "anthropic", "google_genai", "aws", "litellm")
-)
+_CLIENT_LIBRARIES = {
+    "langchain_openai": "openai",
+    "langchain_anthropic": "anthropic",
+    "langchain_google_genai": "google-genai",
+    "langchain_aws": "botocore",
+    "langchain_litellm": "litellm",
+}
 
 
 class BrakeMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -96,7 +100,7 @@ class BrakeMiddleware(AgentMiddleware[Any, Any, Any]):
             scoped_guard.reset(token)
 
     def _call(self, request: ModelRequest[Any]) -> guarded_call:
-        """For a model whose client no adapter knows, from what LangChain shows of the call."""
+        """For a model whose client is not patched, from what LangChain shows of the call."""
         params: dict[str, Any] = dict(request.model._get_ls_params())  # pyright: ignore[reportPrivateUsage]
         messages = [*filter(None, [request.system_message]), *request.messages]
         call = guarded_call(
@@ -114,7 +118,7 @@ class BrakeMiddleware(AgentMiddleware[Any, Any, Any]):
 
 def _uses_guarded_client(request: ModelRequest[Any]) -> bool:
     packages = {kind.__module__.partition(".")[0] for kind in type(request.model).__mro__}
-    return not packages.isdisjoint(_ON_GUARDED_CLIENTS)
+    return any(adapters.is_patched(_CLIENT_LIBRARIES.get(package, "")) for package in packages)
 
 
 def _as_admitted(request: ModelRequest[Any], call: guarded_call) -> ModelRequest[Any]:

@@ -101,11 +101,11 @@ class CheckedCall(ABC):
     def _prepare(self) -> None:
         """Work out whose call it is, and what to ask the brake."""
         self._start = time.time_ns()
-        fields, self._caller = find_owner(self._options)
+        names, self._caller = find_owner(self._options)
         if self._advises:
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
-        self._asked = self.request.call_request(**fields)
+        self._asked = self.request.call_request(**names)
 
     def _obey(self, admission: Admission) -> bool:
         """Take on the reservation, and change the request as it demands. False where that cannot be done."""

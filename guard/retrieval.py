@@ -14,7 +14,10 @@ _KEPT_BY_PROVIDER = 30 * 86400 * SECOND
 
 
 class Retrieval(Attempt):
-    """It is never refused. The usage that it brings replaces the estimate that the response was charged."""
+    """A request for a response that was made earlier.
+
+    It is never refused. The usage that it brings replaces the estimate that the response was charged.
+    """
 
     def __init__(self, options: GuardOptions, request: ResponsesRequest, response_id: str) -> None:
         super().__init__(options, request)

@@ -25,12 +25,14 @@ class Settlement:
     """What the allowance counts the call as, if it went ahead unchecked."""
 
     def correct_allowance(self) -> None:
+        """Count an unchecked call at what it used, in place of its worst case."""
         if self.unchecked is not None:
             call = self.call
             used = call and (call.request, call.cost.usage or call.cost.guess or Usage())
             self.unchecked = self.allowance.correct(self.unchecked, used)
 
     def drop_text(self) -> None:
+        """Keep the cost, and leave out what the detectors would read."""
         if call := self.call:
             self.call = call._replace(request=replace(call.request, turn=None), events=())
 
@@ -41,7 +43,7 @@ class Settlement:
             try:
                 decision = self._send()
             except RejectedError:
-                # Text past the sidecar's size limit must not take the money with it.
+                # The text may be past the sidecar's size limit, and the cost must arrive all the same.
                 self.drop_text()
                 decision = self._send()
         except OUTAGE_ERRORS:

@@ -1,7 +1,6 @@
 """One adapter for each client library. A new one is a file here, and a line in `LIBRARIES`.
 
-An adapter is imported only once its library is. It has `guarded_copy(client, options)` for `guard`, and
-`patches()` for `guard_all`.
+An adapter is imported only once its library is.
 """
 
 import importlib
@@ -20,12 +19,19 @@ from .patching import Patch, process_guard
 
 
 class Adapter(Protocol):
-    def guarded_copy(self, client: Any, options: GuardOptions) -> Any: ...
+    """The functions that each adapter's module has."""
 
-    def patches(self) -> Iterable[Patch]: ...
+    def guarded_copy(self, client: Any, options: GuardOptions) -> Any:
+        """What `guard` returns. It raises `TypeError` for a client that it cannot guard."""
+
+    def patches(self) -> Iterable[Patch]:
+        """What `guard_all` applies to the library."""
+        ...
 
 
 class Library(NamedTuple):
+    """A client library: its name on PyPI, the module whose import it is patched on, and its adapter."""
+
     distribution: str
     module: str
     adapter: str
@@ -75,6 +81,11 @@ def patch_all(skip: Collection[str] = ()) -> None:
         elif library not in _awaited:
             _awaited.add(library)
             wrapt.register_post_import_hook(partial(_patch, library), library.module)
+
+
+def is_patched(distribution: str) -> bool:
+    """Whether the library of this name on PyPI is imported, and its calls are being caught."""
+    return any(library.distribution == distribution for library in list(_patched))
 
 
 def unpatch_all() -> None:

@@ -14,7 +14,7 @@ from botocore.response import StreamingBody
 from ...semconv.providers import ProviderRequest
 from ...semconv.providers.bedrock import ConverseRequest, invoke_request
 from ...semconv.providers.bodies import decode, encode
-from ..attempt import BAD_REQUEST, Attempt, attempt_for, report_if_unread
+from ..attempt import Attempt, attempt_for, report_if_unread
 from ..options import GuardOptions
 from .patching import Patch, guard_instance, shallow_copy
 
@@ -39,13 +39,10 @@ def _make_api_call(
     with attempt:
         while True:
             try:
-                return _taken(attempt, send(operation, _rebuilt(params, attempt.request)))
+                return _metered_reply(attempt, send(operation, _rebuilt(params, attempt.request)))
             except ClientError as error:
                 status = cast(Any, error).response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-                if status not in BAD_REQUEST or not attempt.should_resend(
-                    str(error).encode(errors="replace")
-                ):
-                    attempt.answered(status)
+                if not attempt.should_resend_after(status, error):
                     raise
 
 
@@ -60,12 +57,16 @@ def _read(client: Any, operation: str, params: dict[str, Any]) -> ProviderReques
 
 
 def _rebuilt(params: dict[str, Any], request: ProviderRequest) -> dict[str, Any]:
-    if "body" not in params or not request.changed:
-        return request.body if request.changed else params
-    return params | {"modelId": request.model, "body": encode(request.body)}
+    if not request.changed:
+        return params
+    return (
+        params | {"modelId": request.model, "body": encode(request.body)}
+        if "body" in params
+        else request.body
+    )
 
 
-def _taken(attempt: Attempt, result: dict[str, Any]) -> dict[str, Any]:
+def _metered_reply(attempt: Attempt, result: dict[str, Any]) -> dict[str, Any]:
     if attempt.request.streams:
         key = "stream" if "stream" in result else "body"
         result[key] = _MeteredEvents(result[key], attempt)

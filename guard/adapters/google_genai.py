@@ -12,7 +12,7 @@ from google.genai._api_client import BaseApiClient
 
 from ...semconv.providers import path_for_model, read_request
 from ...semconv.providers.bodies import as_object
-from ..attempt import BAD_REQUEST, Attempt, attempt_for, report_if_unread
+from ..attempt import Attempt, attempt_for, report_if_unread
 from ..options import GuardOptions
 from .httpx_calls import hooked_http_client
 from .patching import Patch, guard_instance, shallow_copy
@@ -34,14 +34,7 @@ def _rebuilt(request: Any, attempt: Attempt) -> Any:
     return dataclasses.replace(request, url=url.geturl(), data=wanted.body)
 
 
-def _should_resend(attempt: Attempt, error: errors.APIError) -> bool:
-    if error.code in BAD_REQUEST and attempt.should_resend(str(error).encode(errors="replace")):
-        return True
-    attempt.answered(error.code)
-    return False
-
-
-def _taken(attempt: Attempt, response: Any, stream: bool) -> Any:
+def _metered_reply(attempt: Attempt, response: Any, stream: bool) -> Any:
     if not stream:
         attempt.answered(200, response.response_stream[0])
         return response
@@ -69,9 +62,9 @@ def _request_once(
     with attempt:
         while True:
             try:
-                return _taken(attempt, send(_rebuilt(request, attempt), stream), stream)
+                return _metered_reply(attempt, send(_rebuilt(request, attempt), stream), stream)
             except errors.APIError as error:
-                if not _should_resend(attempt, error):
+                if not attempt.should_resend_after(error.code, error):
                     raise
 
 
@@ -88,9 +81,11 @@ async def _async_request_once(
     async with attempt:
         while True:
             try:
-                return _taken(attempt, await send(_rebuilt(request, attempt), stream, **settings), stream)
+                return _metered_reply(
+                    attempt, await send(_rebuilt(request, attempt), stream, **settings), stream
+                )
             except errors.APIError as error:
-                if not _should_resend(attempt, error):
+                if not attempt.should_resend_after(error.code, error):
                     raise
 
 

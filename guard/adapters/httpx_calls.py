@@ -53,6 +53,7 @@ async def send_guarded_async(
     request: Any,
     **settings: Any,
 ) -> Any:
+    """As `send_guarded`, for an async client."""
     if (attempt := _attempt(options, request)) is None:
         return await send(request, **settings)
     with _raising(refusal):
@@ -80,6 +81,7 @@ def run(attempt: Attempt, send: Callable[[], Any]) -> Any:
 
 
 async def run_async(attempt: Attempt, send: Callable[[], Awaitable[Any]]) -> Any:
+    """As `run`, for an async client."""
     async with attempt:
         response = await send()
         while response.status_code in BAD_REQUEST and attempt.should_resend(await response.aread()):

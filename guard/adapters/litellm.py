@@ -65,7 +65,7 @@ def _native_messages(
     if (attempt := _native_attempt(options, call)) is None:
         return send(hook, call, *rest)
     with attempt:
-        return _taken(attempt, send(hook, call, *rest))
+        return _metered_reply(attempt, send(hook, call, *rest))
 
 
 async def _native_messages_async(
@@ -74,10 +74,10 @@ async def _native_messages_async(
     if (attempt := _native_attempt(options, call)) is None:
         return await send(hook, call, *rest)
     async with attempt:
-        return _taken(attempt, await send(hook, call, *rest))
+        return _metered_reply(attempt, await send(hook, call, *rest))
 
 
-def _taken(attempt: Attempt, reply: Any) -> Any:
+def _metered_reply(attempt: Attempt, reply: Any) -> Any:
     if not attempt.request.streams:
         attempt.answered(200, dict(reply))
         return reply

@@ -15,7 +15,7 @@ from .patching import Patch, copy_that_stays_guarded
 
 
 def _as_openai_error(refusal: BrakeError) -> BrakeError:
-    """Version 2 retries any error but its own."""
+    """Version 2 of the library retries every error that is not an `OpenAIError`."""
     return derived(BrakeError, openai.OpenAIError)(refusal.decision)
 
 

@@ -13,6 +13,8 @@ from ..options import GuardOptions
 
 @dataclass
 class _ProcessGuard:
+    """The options of `guard_all`, and whether a middleware needs the patches once those are removed."""
+
     options: GuardOptions | None = None
     has_middleware: bool = False
 
@@ -20,10 +22,6 @@ class _ProcessGuard:
 process_guard = _ProcessGuard()
 scoped_guard: ContextVar[GuardOptions | None] = ContextVar("spanbrake guard", default=None)
 """Set by a framework's middleware around a model call. It goes before the guard of `guard_all`."""
-
-
-def active_guard() -> GuardOptions | None:
-    return scoped_guard.get() or process_guard.options
 
 
 class Patch:
@@ -42,7 +40,8 @@ class Patch:
         def patched(*args: Any, **kwargs: Any) -> Any:
             call = original.__get__(args[0], type(args[0])) if is_method else original
             has_own_guard = is_method and name in vars(args[0])
-            if self._undone or has_own_guard or (options := active_guard()) is None:
+            options = scoped_guard.get() or process_guard.options
+            if self._undone or has_own_guard or options is None:
                 return call(*args[is_method:], **kwargs)
             return wrapper(options, call, *args, **kwargs)
 

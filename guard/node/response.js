@@ -87,7 +87,7 @@ class EventFilter {
   /** @param {Uint8Array} bytes */
   feed(bytes) {
     if (!this.#hide && !this.#hold) return void this.#pass(bytes);
-    // With a character more, the last part is never a whole event.
+    // The added space makes the last part the unfinished event, even when that is empty.
     const events = `${this.#partial}${Buffer.from(bytes).toString("latin1")} `.split(EVENT_END);
     this.#partial = events.pop()?.slice(0, -1) ?? "";
     for (const event of events) {

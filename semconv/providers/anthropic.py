@@ -7,8 +7,9 @@ from .reply import STREAM_ERROR, ProviderReply
 from .request import ProviderRequest
 
 _SERVER_TOOLS: Final = ("web_search", "web_fetch", "code_execution", "advisor", "mcp_toolset", "tool_search")
-"""How the types begin of the tools that the provider runs, and whose results it adds to the input."""
-_TOOL_INSTRUCTION_TOKENS: Final = 800
+"""Prefixes of the types of tools that the provider runs. Their results are billed as input."""
+TOOL_INSTRUCTION_TOKENS: Final = 800
+"""The most that the provider adds to a prompt to explain how tools are used."""
 _BUILT_IN_TOOL_TOKENS: Final = 1500
 
 
@@ -68,7 +69,7 @@ class MessagesRequest(ProviderRequest):
     def _added_tokens(self) -> int:
         types = self._tool_types()
         built_in = len(types) - types.count("custom")
-        return _TOOL_INSTRUCTION_TOKENS + built_in * _BUILT_IN_TOOL_TOKENS if types else 0
+        return TOOL_INSTRUCTION_TOKENS + built_in * _BUILT_IN_TOOL_TOKENS if types else 0
 
     def _has_unknown_input(self) -> bool:
         hosted = any(kind.startswith(_SERVER_TOOLS) for kind in self._tool_types())

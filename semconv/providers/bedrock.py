@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from .anthropic import MessagesRequest
+from .anthropic import TOOL_INSTRUCTION_TOKENS, MessagesRequest
 from .bodies import Body, as_list, as_object, get, objects
 from .model_limits import fitted_to
 from .openai import ChatRequest
@@ -11,7 +11,6 @@ from .request import ProviderRequest
 
 PROVIDER: Final = "aws.bedrock"
 _MAKERS_FIELDS: Final = "additionalModelRequestFields"
-_TOOL_INSTRUCTION_TOKENS: Final = 800
 
 
 class ConverseReply(ProviderReply):
@@ -51,7 +50,7 @@ class ConverseRequest(ProviderRequest):
     editable = True
 
     def _added_tokens(self) -> int:
-        return _TOOL_INSTRUCTION_TOKENS if self.body.get("toolConfig") else 0
+        return TOOL_INSTRUCTION_TOKENS if self.body.get("toolConfig") else 0
 
     def _has_unknown_input(self) -> bool:
         hosted = any("systemTool" in tool for tool in objects(get(self.body, "toolConfig.tools")))

@@ -81,6 +81,6 @@ def fitted_to(model: str, settings: Body) -> Body:
         values, _, replacement = change.partition(">")
         if (given := get(settings, path)) is None or (values and given not in values.split("|")):
             continue
-        # An object means nothing without its type.
+        # A setting is not valid without its `type`, so the whole of it goes.
         settings = edited(settings, path.removesuffix(".type"), replacement or None)
     return settings

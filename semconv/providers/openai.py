@@ -8,7 +8,7 @@ from .reply import STREAM_ERROR, ProviderReply
 from .request import ProviderRequest
 
 _HOSTED_TOOLS: Final = ("web_search", "file_search", "mcp", "code_interpreter", "image_generation")
-"""How the types begin of the tools that the provider runs, and whose results it adds to the input."""
+"""Prefixes of the types of tools that the provider runs. Their results are billed as input."""
 _IMAGE_OUTPUT_TOKENS: Final = 6240
 
 

@@ -99,11 +99,11 @@ class OutgoingPrompt:
                 groups.append([])
             groups[-1].append(at)
             previous = speaker
-        kept = {current, self._joined_ask(current)}
+        kept = {current, self._latest_user_words(current)}
         # A prompt that begins with a result answers a call which the provider has stored.
         return [group for group in groups[:-1] if kept.isdisjoint(group) and speakers[group[0]] != "result"]
 
-    def _joined_ask(self, current: int) -> int:
+    def _latest_user_words(self, current: int) -> int:
         """The place of the user's latest words, where an API has joined them to tool results."""
         if self.turn and (current < 0 or read_message(self._read[current], "user").text != self.turn.text):
             for at in range(len(self.messages) - 1, current, -1):
@@ -117,17 +117,17 @@ def _facts_of(contents: list[Any]) -> list[_MessageFacts]:
         keys = list(map(xxh3_64_intdigest, map(_encode, contents)))
     except (TypeError, ValueError, OverflowError):
         return (
-            [each for one in contents for each in _facts_of([one])] if contents[1:] else [_examine(*contents)]
+            [each for one in contents for each in _facts_of([one])] if contents[1:] else [_measure(*contents)]
         )
     found: list[Any] = list(map(_remembered.get, keys))
     for at in compress(count(), map(not_, found)):
         if len(_remembered) >= _MAX_REMEMBERED:
             _remembered.clear()
-        found[at] = _remembered[keys[at]] = _examine(contents[at])
+        found[at] = _remembered[keys[at]] = _measure(contents[at])
     return found
 
 
-def _examine(content: Any) -> _MessageFacts:
+def _measure(content: Any) -> _MessageFacts:
     size, role, observation = measure(content), role_of(content), False
     speaker: Speaker = "system" if role == "system" else "result" if role == "tool" else "model"
     if role == "user":

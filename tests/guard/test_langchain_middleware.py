@@ -79,3 +79,12 @@ def test_other_errors_are_raised(model, provider_env):
     model.script(lambda _: Reply(status=401))
     with pytest.raises(openai.AuthenticationError):
         run(create_agent(ChatOpenAI(model="big"), middleware=[BrakeMiddleware(Regulator())]), False)
+
+
+def test_cap_holds_when_another_guard_skips_the_models_library(model, provider_env):
+    regulator = Regulator({"prices": PRICES, "budgets": [{"name": "cap", "calls": 3}]})
+    model.script(always_call)
+    agent = create_agent(ChatOpenAI(model="big"), [lookup_order], middleware=[BrakeMiddleware(regulator)])
+    with guard_all(Regulator(), skip=["openai"]):
+        answer = run(agent, False)[-1]
+    assert (answer.response_metadata["spanbrake"]["reason"], len(model.requests)) == ("cost_cap_reached", 3)
