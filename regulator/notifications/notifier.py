@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import Protocol
+from typing import Any
 
 from ..config import ConfigError
 from ..config.notify import Webhook, sound_url
 from ..events import SECOND
 from ..runtime import Worker, log_once
 from ..stores import StoreError, Transaction
-from ..stores.store import T
 from . import outbox
 from .bodies import json_body, slack_body
 from .delivery import DELIVERIES, Delivery
@@ -26,11 +25,8 @@ _MOST_IN_JSON, _MOST_IN_SLACK = 100, 1000
 
 _log = logging.getLogger("spanbrake")
 
-
-class RunsWork(Protocol):
-    """Runs some work on the store."""
-
-    def __call__(self, work: Callable[[Transaction], T], /) -> T: ...
+RunsWork = Callable[[Callable[[Transaction], Any]], Any]
+"""Runs some work on the store, and gives its result."""
 
 
 class Notifier:
