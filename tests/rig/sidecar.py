@@ -15,6 +15,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import grpc
 import httpx
@@ -23,6 +24,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from spanbrake.collector.otlp import SIGNALS
 
 from .programs import wait_for
+from .saved import spanbrake
 
 _MAIN = "from spanbrake.collector.cli import main; main()"
 QUICK_RETRIES = (
@@ -146,9 +148,9 @@ class SidecarProcess:
         wait_for(lambda: self.metric("spanbrake_queue_size_bytes") == 0)
 
     def command(self, *arguments):
-        """Run another `spanbrake` command with this sidecar's state and variables."""
-        command = [sys.executable, "-c", _MAIN, *arguments]
-        return subprocess.run(command, env=self._env, cwd=self.folder, capture_output=True, text=True)
+        """Run another `spanbrake` command, in this process, with the sidecar's state and variables."""
+        with patch.dict(os.environ, self._env, clear=True):
+            return spanbrake(*arguments)
 
     def _spawn(self):
         with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".log", delete=False) as log:

@@ -19,7 +19,7 @@ def names(backend):
 
 
 def listed(sidecar):
-    rows = json.loads(sidecar.command("queue", "list", "--json").stdout)
+    rows = json.loads(sidecar.command("queue", "list", "--json").out)
     return [(row["state"], row["signal"], row["reason"], row["items"]) for row in rows]
 
 
@@ -63,12 +63,12 @@ def test_rejected_batch_is_a_dead_letter_that_a_command_lists_and_sends(tmp_path
         assert names(backend) == ["later"]
         assert sidecar.metric("spanbrake_dead_letters_size_bytes") == 4096
         assert listed(sidecar) == [("dead_letter", "traces", "HTTP-400", 2)]
-        assert "HTTP-400" in sidecar.command("queue", "list").stdout
+        assert "HTTP-400" in sidecar.command("queue", "list").out
 
         refused = sidecar.command("queue", "send", f"--forward={backend.http_url}")
-        assert (refused.returncode, "stay on disk" in refused.stderr) == (1, True)
+        assert (refused.status, "stay on disk" in refused.err) == (1, True)
         backend.answer = Answer()
-        assert "Sent 2 items" in sidecar.command("queue", "send", f"--forward={backend.http_url}").stdout
+        assert "Sent 2 items" in sidecar.command("queue", "send", f"--forward={backend.http_url}").out
         assert names(backend) == ["beside it", "later", "odd"]
         assert sidecar.metric("spanbrake_dead_letters_size_bytes") == 0
 
@@ -158,10 +158,10 @@ def test_another_sidecars_queue_is_reported_and_sent_only_by_the_command_that_na
         assert sidecar.metric("spanbrake_queue_left_behind_bytes") == 2 * 4096
         assert listed(sidecar) == [("left_behind", "traces", "", 1), ("dead_letter", "traces", "HTTP-400", 1)]
         folder = sidecar.log.partition("`spanbrake queue send ")[2].split()[0]
-        assert f"Sent only when named: {folder}" in sidecar.command(*send).stdout
-        assert "elsewhere: no such folder" in sidecar.command(*send, "elsewhere").stderr
+        assert f"Sent only when named: {folder}" in sidecar.command(*send).out
+        assert "elsewhere: no such folder" in sidecar.command(*send, "elsewhere").err
         assert names(backend) == []
 
-        assert sidecar.command(*send, folder).returncode == 0
+        assert sidecar.command(*send, folder).status == 0
         assert names(backend) == ["rejected", "waiting"]
         wait_for(lambda: sidecar.metric("spanbrake_queue_left_behind_bytes") == 0)
