@@ -155,7 +155,7 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
             return WAIT
         dead_end = hung or (exchange.empty and not exchange.polls)
         # Where the tool has no span of its own, its time is part of the idle time.
-        blocked = exchange.status_only and (exchange.end - exchange.start or idle) > patience / 10
+        blocked = exchange.status_only and (exchange.end - exchange.start or idle) >= patience / 5
         return SHORT_WAIT if not dead_end and (blocked or outside_model >= patience / 3) else ""
 
     def _add_fruitless(self, outcome: str, fingerprint: int, joins: bool) -> None:

@@ -265,7 +265,7 @@ def polls_with_short_sleeps_and_an_unknown_status(agent):
 @healthy
 def polls_with_short_pauses_under_another_languages_names(agent):
     for _ in range(30):
-        agent.tool("estado", {"tarea": 7}, "EN CURSO").tool("esperar", {"s": 1}, "hecho", seconds=1.01)
+        agent.tool("estado", {"tarea": 7}, "EN CURSO").tool("esperar", {"s": 2}, "hecho", seconds=2.01)
 
 
 @healthy
