@@ -139,6 +139,13 @@ class EmbeddingsRequest(ProviderRequest):
     limit_fields = ()
 
 
+class DecisionsRequest(ProviderRequest):
+    """Questions about an input, whose answers are choices and scores."""
+
+    provider = "openai"
+    input_fields = ("input", "questions")
+
+
 class ImagesRequest(ProviderRequest):
     """Generating or editing images. No setting limits the output, but an image has only so many tokens."""
 

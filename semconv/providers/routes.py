@@ -10,7 +10,7 @@ from .anthropic import MessagesRequest
 from .bedrock import ConverseRequest, invoke_request
 from .bodies import Body
 from .gemini import GeminiEmbeddingsRequest, GeminiRequest
-from .openai import ChatRequest, EmbeddingsRequest, ImagesRequest, ResponsesRequest
+from .openai import ChatRequest, DecisionsRequest, EmbeddingsRequest, ImagesRequest, ResponsesRequest
 from .request import ProviderRequest
 
 _MakeRequest = Callable[..., ProviderRequest]
@@ -19,6 +19,7 @@ _ROUTES: Final[tuple[tuple[str, _MakeRequest], ...]] = (
     (r"/chat/completions$", ChatRequest),
     (r"/responses$", ResponsesRequest),
     (r"/embeddings$", EmbeddingsRequest),
+    (r"/v1/decisions$", DecisionsRequest),
     (r"/images/(generations|edits)$", ImagesRequest),
     (r"/v1/messages$", MessagesRequest),
     (r"/(?P<model>[^/]+):(g|(?P<stream>streamG))enerateContent$", GeminiRequest),
@@ -38,9 +39,10 @@ _UNREAD_APIS: Final = (
     (r"/threads(/[^/]+)?/runs$", "OpenAI's assistants"),
     (r"/(agents|v1)/sessions(/[^/]+/events)?$|/v1/deployments/[^/]+/run$", "a managed agent"),
     (r"/(realtime|live)/(calls|sessions|client_secrets)$", "a realtime API"),
-    (r"/v1(alpha|beta)?\d*(/projects/.+)?/interactions$", "Gemini's interactions"),
+    (r"/v1(alpha|beta)?\d*(/projects/.+)?/(interactions|decisions)$", "Gemini's interactions"),
     (r":(p|rawP|streamRawP)redict$", "Google's predict API"),
     (r"/async-invoke$|/invoke-with-bidirectional-stream$", "Bedrock's asynchronous or two-way API"),
+    (r"/evals/[^/]+/runs$|/fine_tuning/jobs$|/tuningJobs$", "an evaluation or tuning API"),
     (r"/(rerank|ocr)$", "a reranking or OCR API"),
     (r"/(language|embedding|image|video|speech|transcription|reranking)-model$", "Vercel's gateway"),
 )

@@ -367,3 +367,15 @@ def test_request_with_no_model_is_admitted_by_a_sidecar(bench):
     with served(bench.regulator) as url:
         ask(guard(plain_client(bench.model, "chat"), url, session="s"), "chat", model="")
     assert bench.session["llm_calls"] == 1
+
+
+@pytest.mark.skipif(IS_OPENAI_2, reason="version 2 has no decisions")
+def test_run_of_openai_decisions_is_charged_and_not_taken_for_empty_answers(bench):
+    reply = {"model": "big", "answers": [], "usage": {"input_tokens": 100, "output_tokens": 0}}
+    http = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=reply)))
+    client = bench.client("chat", http_client=http)
+    bench.model.script(Reply(tools=[Tool("sort_mail")]))
+    ask(bench.client("chat"), "chat")
+    for number in range(30):
+        client.decisions.create(model="big", input=f"Mail {number}", questions=[])
+    assert (bench.money, bench.session["decisions"]) == (usd("0.033"), [])
