@@ -41,6 +41,7 @@ from .operations import AuditEntry, UnknownBudgetError
 from .pipeline import Verdict
 from .session_listing import FoundSessions
 from .session_records import totals
+from .sessions.public import SessionRecord
 from .sessions.search import SessionQuery
 from .stores import StoreError, StoreUnavailableError
 from .text import estimate_tokens, mask
@@ -81,6 +82,7 @@ __all__ = [
     "Regulator",
     "ScopeDriftWarn",
     "SessionQuery",
+    "SessionRecord",
     "SideCall",
     "SpendReport",
     "StoreError",

@@ -9,8 +9,9 @@ from .decisions import CircuitBreak, strictest
 from .events import SECOND, SESSION
 from .ledger.records import ARCHIVE, TRACES
 from .pipeline import Pipeline
-from .session_records import SessionRecord, is_stopped, record
+from .session_records import is_stopped, record
 from .sessions import search
+from .sessions.public import SessionRecord
 from .sessions.search import Match, SessionQuery
 from .sessions.session import BY_COST, BY_STOP, SESSIONS, STOP_SECONDS, STOPS, Session
 from .sessions.stopped import halted, listed

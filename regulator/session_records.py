@@ -1,11 +1,9 @@
 """The session record that users read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 from typing import Any
-
-from msgspec.structs import asdict
 
 from .budgets.decisions import figure
 from .decisions import AnyDecision, CircuitBreak, iso_time, strictest
@@ -14,29 +12,29 @@ from .history.causes import Finding, finding
 from .history.records import Avoidable
 from .money import to_pico, usd_text
 from .pipeline import Pipeline
+from .sessions.public import ModelUsage, SessionCap, SessionRecord, StepRecord, ToolUsage
 from .sessions.search import caller_names
 from .sessions.session import DECISIONS, ModelTotals, Position, Session, Step
 from .sessions.timeline import Timeline
-
-SessionRecord = dict[str, Any]
 
 _CALL_COUNTERS = [name for name in ModelTotals.__struct_fields__ if not name.endswith("pico")]
 _COUNTERS = ["turns", *_CALL_COUNTERS, "tool_calls", "tool_errors"]
 _AMOUNTS = ["cost_usd", "estimated_usd"]
 
 
-def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, Any]:
+def record(pipeline: Pipeline, session: Session, *, steps: bool) -> SessionRecord:
     now = strictest(active := pipeline.active(session), session.id)
     models = {name: used for name, used in session.models.items() if used != ModelTotals()}
     total = ModelTotals(
         *(sum(getattr(used, name) for used in models.values()) for name in ModelTotals.__struct_fields__)
     )
-    tools = {
+    tools: dict[str, ToolUsage] = {
         name: {"calls": t.calls, "errors": t.errors}
         for name, t in session.tools.items()
         if t.calls or t.errors
     }
-    tool_calls, tool_errors = (sum(tool[name] for tool in tools.values()) for name in ("calls", "errors"))
+    tool_calls = sum(tool["calls"] for tool in tools.values())
+    tool_errors = sum(tool["errors"] for tool in tools.values())
     content = pipeline.policy.config.content.emit
     decisions = sorted(
         DECISIONS.read(pipeline.tx, session.id, session.decisions), key=lambda decision: decision.time
@@ -45,7 +43,7 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> dict[str, An
     stops = [(stop.decision, stop.position or timeline().position(stop.decision)) for stop in session.stops]
     latest = {_cause(stop): stop for stop, _ in stops}
     standing = [latest.get(_cause(each)) for each in active if isinstance(each, CircuitBreak)]
-    found = {
+    found: SessionRecord = {
         "id": session.id,
         "named": session.named,
         "user": session.user or None,
@@ -117,7 +115,7 @@ def snapshot(pipeline: Pipeline, id: str) -> dict[str, Any] | None:
     }
 
 
-def totals(records: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def totals(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """The sum of the counters of session records."""
     counts, amounts = dict.fromkeys(["sessions", *_COUNTERS], 0), dict.fromkeys(_AMOUNTS, 0)
     for found in records:
@@ -129,11 +127,9 @@ def totals(records: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return counts | {name: usd_text(pico) for name, pico in amounts.items()}
 
 
-def _usage(used: ModelTotals) -> dict[str, Any]:
-    counts = asdict(used)
-    counts["cost_usd"] = usd_text(counts.pop("pico"))
-    counts["estimated_usd"] = usd_text(counts.pop("estimated_pico"))
-    return counts
+def _usage(used: ModelTotals) -> ModelUsage:
+    counts = {name: getattr(used, name) for name in _CALL_COUNTERS}
+    return ModelUsage(**counts, cost_usd=usd_text(used.pico), estimated_usd=usd_text(used.estimated_pico))
 
 
 def _findings(session: Session) -> list[Finding]:
@@ -148,18 +144,17 @@ def _findings(session: Session) -> list[Finding]:
     ]
 
 
-def _cap(pipeline: Pipeline, session: Session) -> dict[str, Any] | None:
+def _cap(pipeline: Pipeline, session: Session) -> SessionCap | None:
     """The fullest of the budgets that are kept per session."""
-    caps: list[tuple[float, dict[str, Any]]] = []
+    caps: list[tuple[float, SessionCap]] = []
     known = {SESSION: session.id, USER: session.user, SERVICE: session.service}
     for rule in pipeline.policy.rules:
         if rule.per == SESSION and pipeline.budgets.keys_of(rule, session.budgets, known):
             balance = pipeline.budgets.balance(rule, session.id, pipeline.now)
             terms, account = balance.terms, balance.account
-            amounts = {"limit": figure(rule, terms.limit), "spent": figure(rule, account.spent)}
-            caps.append(
-                (account.spent / max(terms.limit, 1), {"budget": rule.name, "unit": rule.unit, **amounts})
-            )
+            limit, spent = figure(rule, terms.limit), figure(rule, account.spent)
+            cap = SessionCap(budget=rule.name, unit=rule.unit, limit=limit, spent=spent)
+            caps.append((account.spent / max(terms.limit, 1), cap))
     return max(caps, key=lambda cap: cap[0])[1] if caps else None
 
 
@@ -178,7 +173,7 @@ def _position(session: Session, at: Position | None) -> dict[str, Any]:
     }
 
 
-def _step(step: Step, number: int) -> dict[str, Any]:
+def _step(step: Step, number: int) -> StepRecord:
     _, spanless, ids = step.key.rpartition(" ")
     return {
         "number": number,

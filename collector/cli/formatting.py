@@ -1,9 +1,10 @@
 """Money, counts and lengths of time, rounded for a person to read."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-Record = dict[str, Any]
+Record = Mapping[str, Any]
 """A session, a budget or a report, as its JSON has it."""
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,7 +74,7 @@ def open_ledger(
 
 def json_rows(rows: Iterable["Record | BudgetState | AuditEntry"]) -> list[Record]:
     """Rows from a sidecar are JSON already, and those from a store are not."""
-    return [row if isinstance(row, dict) else row.to_dict() for row in rows]
+    return [row if isinstance(row, Mapping) else row.to_dict() for row in rows]
 
 
 def known_session(session: str, record: Record | None) -> Record:

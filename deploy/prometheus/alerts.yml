@@ -118,6 +118,12 @@ groups:
         annotations:
           summary: 'Some decisions will never reach a webhook. The log names it and says why.'
 
+      - alert: SpanbrakeSpansNotCounted
+        expr: increase(spanbrake_dropped_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} could neither store nor journal some spans. The ledger lacks their spend.'
+
       # The budget gauges are absent meanwhile, so their alert cannot fire.
       - alert: SpanbrakeStoreDown
         expr: spanbrake_store_up == 0

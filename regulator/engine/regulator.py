@@ -29,7 +29,7 @@ from ..operations import Amount, AuditEntry, Operator, audit_trail
 from ..pipeline import Pipeline, Verdict
 from ..prices import Prices
 from ..session_listing import FoundSessions
-from ..session_records import SessionRecord
+from ..sessions.public import SessionRecord
 from ..sessions.search import SessionQuery
 from ..stores import Store, StoreUnavailableError, open_store
 from ..updates import Update
