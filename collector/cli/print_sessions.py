@@ -1,5 +1,6 @@
 """Sessions and their decisions, for a person to read."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 from rich.console import Console
@@ -13,7 +14,7 @@ from .tables import cell, console, indented, kind, table
 STEPS = 15
 
 
-def print_sessions(records: list[Record]) -> None:
+def print_sessions(records: Sequence[Record]) -> None:
     """A row for each session."""
     console().print(session_table(records) if records else "No sessions to list.")
 
@@ -65,7 +66,7 @@ def print_session(record: Record) -> None:
         print_decision(out, record["standing"])
 
 
-def session_table(records: list[Record]) -> Table:
+def session_table(records: Sequence[Record]) -> Table:
     """A table to which the caller may add totals."""
     rows = table("Session", "User", "State", "Turns>", "Calls>", "Tools>", "Errors>", "Tokens>", "Cost>")
     for record in records:

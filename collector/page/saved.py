@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from ...regulator import SpendReport
+from ...regulator import SessionRecord, SpendReport
 from ...regulator.decisions import iso_time
 from ..replay import Replay
 from .config import page_settings
@@ -20,7 +20,7 @@ def contents(replay: Replay) -> dict[str, Any]:
     """Periods count back from the last span. Of very many sessions, those that matter most are kept."""
     settings = page_settings(replay.regulator.config)
     spend = _spend(replay, settings["dimensions"])
-    kept: list[dict[str, Any]] = []
+    kept: list[SessionRecord] = []
     place = 0
     for place, record in enumerate(replay.sessions(), 1):
         if place <= MAX_SESSIONS or (record["decisions"] and len(kept) < 2 * MAX_SESSIONS):

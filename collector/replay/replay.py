@@ -14,6 +14,7 @@ from ...regulator import (
     DecisionUpdate,
     Observation,
     Regulator,
+    SessionRecord,
     SpendReport,
     Update,
     totals,
@@ -83,7 +84,7 @@ class Replay:
         self.regulator.finish()
         self._gaps[NO_LOGS] = awaited.missing(wait=False)
 
-    def sessions(self) -> Iterator[Json]:
+    def sessions(self) -> Iterator[SessionRecord]:
         """Most expensive first, each as it stood at its own last span."""
         for listed in self._listed():
             latest, self._now = self._now, from_iso_time(listed["updated"])
@@ -163,7 +164,7 @@ class Replay:
             window, time = _budget_window(decision.kind, decision.evidence), decision.time
             self._first_raised[window] = min(time, self._first_raised.get(window, time))
 
-    def _listed(self) -> Iterator[Json]:
+    def _listed(self) -> Iterator[SessionRecord]:
         for offset in count(0, PAGE):
             yield from (page := self.regulator.sessions(offset, PAGE))
             if len(page) < PAGE:

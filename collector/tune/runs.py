@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from itertools import accumulate
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from ...regulator import CircuitBreak, CostUpdate, DecisionUpdate, Update
+from ...regulator import CircuitBreak, CostUpdate, DecisionUpdate, SessionRecord, Update
 from ...regulator.config.budgets import Unit
 from ..replay import Replay
 
@@ -89,9 +89,9 @@ class RunCollector:
                 )
         return runs
 
-    def _ended_badly(self, record: dict[str, Any]) -> bool:
+    def _ended_badly(self, record: SessionRecord) -> bool:
         regulator = self._replay.regulator
         quality = (regulator.snapshot(record["id"]) or {}).get("mean_quality")
         if quality is not None:
             return quality < regulator.config.detectors.quality.floor
-        return any(step["error"] for step in record["steps"][-1:])
+        return any(step["error"] for step in record.get("steps", [])[-1:])

@@ -174,6 +174,18 @@ tests:
             exp_annotations: {summary: Some traces will never reach the backend. The sidecar's log says why.}
       - {alertname: SpanbrakeTelemetryLost, eval_time: 20m}
 
+  - name: spans that are neither stored nor journalled fire at once
+    interval: 1m
+    input_series:
+      - {series: 'spanbrake_dropped_total{instance="a"}', values: 0x5 40x20}
+    alert_rule_test:
+      - {alertname: SpanbrakeSpansNotCounted, eval_time: 4m}
+      - alertname: SpanbrakeSpansNotCounted
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: a could neither store nor journal some spans. The ledger lacks their spend.}
+
   - name: a webhook that goes on failing fires; two minutes of failures do not
     interval: 1m
     input_series:

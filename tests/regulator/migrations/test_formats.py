@@ -1,12 +1,24 @@
 """What each release stored must open, whole, in this one. rig/samples.py says what the samples hold."""
 
 import json
+import shutil
 from contextlib import closing
 from decimal import Decimal
 
 import pytest
 from rig.ledger import NOON, agent, call, cost, span, tool
-from rig.samples import CONFIGS, TASK, busy_spans, long_session, owner, readings, recorded, restored, samples
+from rig.samples import (
+    CONFIGS,
+    SAMPLES,
+    TASK,
+    busy_spans,
+    long_session,
+    owner,
+    readings,
+    recorded,
+    restored,
+    samples,
+)
 from spanbrake.regulator import Regulator, ToolCall, TurnStart
 from spanbrake.regulator.sessions.search import SessionQuery
 
@@ -185,3 +197,15 @@ def test_a_loop_that_began_before_the_upgrade_is_stopped_no_later_than_a_new_one
 
     whole, afresh = (first_stop(Regulator(clock=lambda: NOON), range(first, 20)) for first in (1, 3))
     assert first_stop(busy[0], range(3, 20)) in (whole, afresh)
+
+
+@pytest.mark.parametrize("journal", sorted(SAMPLES.glob("*.journal")), ids=lambda path: path.name)
+def test_journal_of_a_killed_process_is_counted_under_its_own_prices_and_budget(journal, tmp_path):
+    """It holds a call of ten cents, then seven failures of one tool call."""
+    (tmp_path / "ledger.journals").mkdir()
+    shutil.copy(journal, tmp_path / "ledger.journals")
+    config = {"budgets": [{"name": "all", "per": "global", "usd": 100}]}
+    with closing(Regulator(config, f"sqlite:///{tmp_path}/ledger", lambda: NOON)) as regulator:
+        expected = {"cost_usd": "0.1", "turns": 1, "tool_errors": 7, "state": "circuit_break"}
+        assert_holds(regulator.session("s"), expected)
+        assert regulator.budgets()[0].spent == Decimal("0.1")
