@@ -15,7 +15,7 @@ from ..decisions import (
 from ..events import SECOND
 from ..text import mask
 from .balance import Balance
-from .rule import Rule
+from .rule import UNATTRIBUTED, Rule
 
 
 def exceeded(balance: Balance, model: str = "", **evidence: object) -> AnyDecision:
@@ -37,9 +37,17 @@ def exceeded(balance: Balance, model: str = "", **evidence: object) -> AnyDecisi
 
 
 def halted(
-    balance: Balance, needed: int | None = None, reserved: int | None = None, *, guessed: bool = False
+    balance: Balance,
+    needed: int | None = None,
+    reserved: int | None = None,
+    *,
+    guessed: bool = False,
+    output_tokens: int = 0,
 ) -> CircuitBreak:
-    """A break, perhaps for a call that `needed` more than is left. If `guessed`, its price is unknown."""
+    """A break, perhaps for a call that `needed` more than is left. If `guessed`, its price is unknown.
+
+    `output_tokens` is given where the call would fit if it were not allowed so long an answer.
+    """
     rule, facts, text = balance.rule, _evidence(balance, needed or 0), _state(balance)
     if "estimated" in facts:
         text += f" ({_text(rule, facts['estimated'])} of it estimated, for want of a price or usage)"
@@ -52,6 +60,11 @@ def halted(
     if guessed:
         facts["needed_is_estimate"] = True
         text += " by a cautious estimate, since its model has no known price"
+    if output_tokens:
+        text += f". That allows for an answer of {output_tokens:,} tokens"
+        return CircuitBreak(
+            COST_CAP, f"{text}, so give the call a lower max_tokens, or raise the cap.", facts
+        )
     if "retry_after" in facts:
         return CircuitBreak(
             COST_CAP, f"{text}. Try again in {facts['retry_after']:,} s, or raise the cap.", facts
@@ -103,7 +116,8 @@ def _state(balance: Balance) -> str:
     )
     window = f" in {rule.budget.window}" if rule.rolling else ""
     learned = ", a cap learned from this agent's runs" if balance.is_learned else ""
-    return f'Budget "{rule.name}" has used {used} of {limit}{window}{learned}'
+    unnamed = f" for calls with no {rule.per}" if balance.key == UNATTRIBUTED else ""
+    return f'Budget "{rule.name}" has used {used} of {limit}{window}{unnamed}{learned}'
 
 
 def _text(rule: Rule, amount: object) -> str:

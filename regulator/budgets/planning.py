@@ -83,7 +83,9 @@ class CallPlan:
             if not claim.fits and claim.rule.enforces and not self._is_cheap(claim.rule):
                 guessed = claim.rule.unit == "usd" and not prices.quote(self._call(self.model), now)
                 reserved = claim.used - claim.balance.account.spent
-                self._found.append((claim, halted(claim.balance, claim.amount, reserved, guessed=guessed)))
+                output = self.usage.output_tokens if self._output_limit_is_the_cause(claim) else 0
+                stop = halted(claim.balance, claim.amount, reserved, guessed=guessed, output_tokens=output)
+                self._found.append((claim, stop))
 
     @property
     def decisions(self) -> list[AnyDecision]:
@@ -156,6 +158,17 @@ class CallPlan:
         hourly = usage.input_tokens if seconds > _SHORT_CACHE_SECONDS else 0
         written = replace(usage, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
         return max(plain, self._prices.worst_case(call, written, self._now))
+
+    def _output_limit_is_the_cause(self, claim: Claim) -> bool:
+        """Whether the longest answer alone is more than the whole cap, while a short one would fit."""
+
+        def amount(prompt: int, answer: int) -> int:
+            return claim.rule.amount(self._price(self.model, Usage(prompt, answer)), prompt + answer, 1)
+
+        return (
+            amount(0, self.usage.output_tokens) > claim.balance.terms.limit
+            and claim._replace(amount=amount(self.usage.input_tokens, _SHORTEST_ANSWER)).fits
+        )
 
     def _is_cheap(self, rule: Rule) -> bool:
         """Whether a budget that degrades allows this model: one that it degrades to, or one no dearer."""

@@ -297,3 +297,23 @@ def test_check_with_no_session_leaves_no_empty_session(regulate, clock):
     assert [(found["id"], found["turns"], found["llm_calls"]) for found in regulator.sessions()] == [
         ("s", 1, 1)
     ]
+
+
+def test_refusal_names_an_output_limit_that_alone_passes_the_cap(regulate):
+    regulator = regulate({"usd": 1})
+    assert regulator.check(ask(max_output_tokens=128_000)).decision.suggestion.endswith(
+        "may need $12.86. That allows for an answer of 128,000 tokens, "
+        "so give the call a lower max_tokens, or raise the cap."
+    )
+    long_prompt = regulator.check(ask(input_tokens=20_000, max_output_tokens=128_000))
+    assert long_prompt.decision.suggestion.endswith("Stop here, or raise the cap.")
+
+
+def test_refusal_says_when_the_call_names_no_key_of_the_budget(regulate):
+    regulator = regulate({"per": "tenant.id", "usd": 0})
+    mistyped, named = (
+        regulator.check(ask(attributes={name: "acme"})).decision.suggestion
+        for name in ("tenant_id", "tenant.id")
+    )
+    assert "$0.00 of $0.00 for calls with no tenant.id, and" in mistyped
+    assert "$0.00 of $0.00, and" in named
