@@ -112,6 +112,10 @@ def _say_what_is_left(states: Iterable["Record | BudgetState"]) -> None:
         left, cap, extra = (shown(state[field], state["unit"]) for field in ("remaining", "limit", "credit"))
         with_credit = f", of which {extra} is credit" if state["credit"] != "0" else ""
         print(plain(f'"{state["key"]}" has {left} left of {cap}{with_credit}.'))
+        # A key may be given a cap before its first call, so a mistyped one cannot be refused.
+        if not state["requests"] and state["spent"] == "0" and state["per"] != "global":
+            listing = shlex.join(["spanbrake", "budgets", state["budget"]])
+            print(plain(f"That key has no spend in this window. Check its spelling with `{listing}`."))
 
 
 def _say_what_still_stops(record: Record) -> None:

@@ -11,6 +11,7 @@ from .options import DEFAULT_URL
 from .terminal import CommandError, login_name, plain, warn
 
 _URL = re.compile(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[\w.~/-]*)?", re.ASCII)
+_SIGNAL_PATH = re.compile(r"/v1/(?:traces|logs|metrics)/?$")
 _REWRITTEN_BY_AGENTS = re.compile(r"[$%,;]")
 
 
@@ -37,6 +38,10 @@ def connect(
 
     if not _URL.fullmatch(url):
         raise CommandError(f"--url: expected a URL such as {DEFAULT_URL}, with no user or password")
+    if signal := _SIGNAL_PATH.search(url):
+        raise CommandError(
+            f"--url: leave out {signal[0]}; give the sidecar's address, {url[: signal.start()]}"
+        )
     if user is None and not (user := login_name()):
         raise CommandError("--user: this account has no login name; give one")
     attributes = {USER_ID: _checked_name("--user", user)} | (

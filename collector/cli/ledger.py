@@ -47,16 +47,15 @@ def open_ledger(
     store = store or os.environ.get("SPANBRAKE_STORE") or rules.store
     if store in (None, "memory"):
         raise CommandError(
-            f"no store to open; give --store sqlite:///FILE or redis://HOST{default_ledgers_hint()}"
+            "no store to open; give --store sqlite:///FILE or redis://HOST, "
+            f"or leave out --store and --config to ask a sidecar{default_ledgers_hint()}"
         )
     # Opening would create the file, and a mistyped path would then pass for an empty ledger.
     if (
         store.startswith("sqlite:///")
         and not (file := Path(store.removeprefix("sqlite:///"))).expanduser().exists()
     ):
-        raise CommandError(
-            f"{file}: no such store; an absolute path takes four slashes, as in sqlite:////var/ledger"
-        )
+        raise CommandError(f"{file}: no such store{_where_it_was_sought(file)}")
     with closing(Regulator(config and rules, store, shared_budgets="follow")) as regulator:
         names = [known.name for known in regulator.config.budgets]
         if needs_budgets and not (names or config):
@@ -70,6 +69,15 @@ def open_ledger(
         if shows_breaks and not (names or config):
             print(_NO_BUDGETS, file=sys.stderr)
         yield regulator
+
+
+def _where_it_was_sought(file: Path) -> str:
+    if file.expanduser().is_absolute():
+        return "; it is made when the application or the sidecar first runs"
+    return (
+        f" in {Path.cwd()}; run this in the application's working directory, "
+        "or give an absolute path, which takes four slashes, as in sqlite:////var/ledger"
+    )
 
 
 def json_rows(rows: Iterable["Record | BudgetState | AuditEntry"]) -> list[Record]:

@@ -27,7 +27,12 @@ _CAUSES = {
 """What a rise and a fall are called."""
 
 
-def print_spend(report: SpendReport, top: int, out: Console | None = None) -> None:
+def no_spend(where: Sequence[str]) -> str:
+    """How an empty report begins. It names any filter, since a mistyped value matches nothing."""
+    return f"No spend matches {', '.join(where)}" if where else "No spend"
+
+
+def print_spend(report: SpendReport, top: int, out: Console | None = None, where: Sequence[str] = ()) -> None:
     """The `top` rows, any comparison, and avoidable spend."""
     out, totals = out or console(), report["totals"]
     period = f"{_period(report['since'], report['until'])} ({report['timezone']})"
@@ -36,7 +41,7 @@ def print_spend(report: SpendReport, top: int, out: Console | None = None) -> No
         out.print(Text.assemble((spent, "bold"), f" {period}\n"))
         out.print(_rows(out, report, top))
     else:
-        out.print(cell(f"No spend {period}."))
+        out.print(cell(f"{no_spend(where)} {period}."))
     for note in filter(None, (unknown_cost(totals), *report["notes"])):
         out.print(cell(note, "yellow"))
     if change := report.get("compare"):

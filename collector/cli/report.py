@@ -58,12 +58,15 @@ def report(
     from ...regulator import QueryError
     from ...regulator.history.query import read_names, read_where
     from ..report import focus_grouping, write_csv, write_focus
-    from .print_spend import print_spend
+    from .print_spend import no_spend, print_spend
 
     if as_json + as_csv + focus > 1:
         raise CommandError("give only one of --json, --csv and --focus")
     if focus and compare:
         raise CommandError("--focus lists charges and cannot hold a comparison; use --json or --csv")
+    for file in files or ():
+        if hint := _meant_otherwise(file, since, prints_data=as_json or as_csv or focus):
+            raise CommandError(plain(f"{file}: {hint}"))
     if files and (url or store):
         raise CommandError("give either files, or --url or --store")
     names = read_names(by or ()) or _DEFAULT_BY
@@ -85,9 +88,22 @@ def report(
             stdout.reconfigure(encoding="utf-8", newline="")  # The writer ends its own lines.
         (write_focus if focus else write_csv)(found, sys.stdout)
     else:
-        print_spend(found, top)
+        print_spend(found, top, where=where or ())
         return
-    warn(found["notes"] if found["rows"] else ["No spend in this period."])
+    warn(found["notes"] if found["rows"] else [f"{no_spend(where or ())} in this period."])
+
+
+def _meant_otherwise(file: Path, since: str | None, *, prints_data: bool) -> str | None:
+    """What to type instead, where an argument was not meant as a file of traces."""
+    if file.suffix in (".yaml", ".yml"):
+        return f"not a file of traces; to read the ledger that a config names, write --config {file}"
+    if file.suffix in (".sqlite", ".db"):
+        return f"not a file of traces; to read a ledger, write --store sqlite:///{file}"
+    if since in ("last", "this") and not file.exists():
+        return f'no such file; put the period in quotes, as in --since "{since} {file}"'
+    if prints_data and file.suffix == ".csv":
+        return f"not a file of traces; to save the report, write > {file}"
+    return None
 
 
 def _from_files(files: list[Path], config: Path | None, query: dict[str, Any]) -> "SpendReport":

@@ -66,6 +66,12 @@ def _sound_window(window: str) -> str:
     return window
 
 
+def _share_of_cap(share: Decimal) -> Decimal:
+    if not 0 < share <= 1:
+        raise ValueError("expected a share of the cap above 0 and up to 1, such as 0.8 for 80%")
+    return share
+
+
 class Budget(Section):
     """A cap on dollars, tokens or calls, and what happens when it is reached."""
 
@@ -82,7 +88,7 @@ class Budget(Section):
     """Count only calls whose model, provider, service, user or attribute matches. `*` is a wildcard."""
     overrides: dict[str, Amount] = {}
     """Another cap for single keys, in the budget's own unit."""
-    alert_at: Annotated[list[Annotated[Decimal, Field(gt=0, le=1)]], BeforeValidator(listed)] = []
+    alert_at: Annotated[list[Annotated[Decimal, AfterValidator(_share_of_cap)]], BeforeValidator(listed)] = []
     on_exceed: Literal["halt", "truncate", "degrade_model", "warn"] = "halt"
     degrade_to: dict[str, str] = {}
     shadow: bool = False
@@ -114,7 +120,7 @@ class Budget(Section):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if [self.usd, self.tokens, self.calls].count(None) != 2:
-            raise ValueError("give exactly one of usd, tokens and calls")
+            raise ValueError('give exactly one of usd, tokens and calls, with a space as in "usd: 5"')
         if self.per == "request" and self.window:
             raise ValueError("a per-request budget has no window")
         if self.learned and (self.per != "session" or self.window or self.where):

@@ -144,6 +144,15 @@ def test_reset_of_a_session_leaves_its_users_budget(operate):
     assert "nothing is recorded" in operate("reset", "--budget", "monthly", "--key", "zed").err
 
 
+def test_a_limit_or_credit_for_a_key_with_no_spend_says_so(operate):
+    for command in ("limit", "credit"):
+        assert (
+            "Check its spelling with `spanbrake budgets monthly`"
+            in operate(command, "monthly", "Ann", 9).words
+        )
+        assert "spelling" not in operate(command, "monthly", "ann", 9).words
+
+
 def test_limit_credit_and_stop_take_effect_and_are_in_the_audit_trail(operate, monkeypatch):
     monkeypatch.setenv("LOGNAME", "pat")
     assert operate("limit", "each", "dear", "2").words.endswith('"dear" has $0.75 left of $2.00.')
@@ -262,6 +271,11 @@ def test_the_wrong_port_is_not_mistaken_for_an_empty_ledger():
     ("arguments", "message"),
     [
         ("session s --store sqlite:///typo.sqlite", "typo.sqlite: no such store"),
+        ("session s --store sqlite:///ledger.sqlite", "run this in the application's working directory"),
+        ("report --since last month --store sqlite:///x", '--since "last month"'),
+        ("report --csv tenants.csv", "write > tenants.csv"),
+        ("report spanbrake.yaml", "write --config spanbrake.yaml"),
+        ("report ledger.sqlite", "write --store sqlite:///ledger.sqlite"),
         ("session s --store memory", "no store to open"),
         ("session s --store ledger.db", "unknown kind of store"),
         ("session s --store sqlite:///x --url http://127.0.0.1:1", "give either --url"),

@@ -221,6 +221,7 @@ def test_settings_that_would_leave_the_brake_off_are_named(home, monkeypatch):
 def test_bad_url_name_or_token_is_refused(home, monkeypatch):
     for option, value in (("--url", "http://a/$(id)"), ("--url", "localhost:1"), ("--team", "a\nb")):
         assert connect("codex", option, value).err.startswith(option)
+    assert "leave out /v1/traces" in connect("codex", "--url", "http://127.0.0.1:1/v1/traces").err
     monkeypatch.setenv("SPANBRAKE_TOKEN", "a$HOME")
     assert connect("codex").err.startswith("SPANBRAKE_TOKEN")
     assert contents(home) == {}

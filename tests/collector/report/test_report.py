@@ -124,6 +124,9 @@ def test_bad_questions_are_refused_by_name_and_an_empty_period_says_so(source):
         assert message in refused.err
     empty = spanbrake("report", *source, "--since", "2025-03")
     assert empty.words == "No spend from 2025-03-01 until 2025-04-01 (UTC)."
+    assert spanbrake("report", *source, "--where", "agent=Suport").words.startswith(
+        "No spend matches agent=Suport from"
+    )
 
 
 def test_files_are_taken_whole_and_compared_half_with_half(traces):

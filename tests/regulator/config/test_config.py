@@ -62,6 +62,8 @@ def test_anchors_can_be_merged(tmp_path):
         ("budgets: [{name: a, usd: -1}]", "budgets[0].usd: input should be greater than or equal to 0"),
         ("budgets: [{name: a, usd: .nan}]", 'budgets[0].usd: input should be a valid decimal, not ".nan"'),
         ("budgets: [{name: a, usd: inf}]", "budgets[0].usd: input should be a finite number"),
+        ("budgets: [{name: a, usd:5}]", 'with a space as in "usd: 5"'),
+        ("budgets: [{name: a, usd: 1, alert_at: 80}]", "such as 0.8 for 80%"),
         ("budgets: [{name: a}]", "budgets[0]: give exactly one of usd, tokens and calls"),
         ("budgets: [{name: a, usd: 1, timezone: Mars}]", 'budgets[0].timezone: unknown time zone "Mars"'),
         ("budgets: [{name: a, usd: 1}, {name: a, usd: 2}]", 'budgets[1].name: "a" is used twice'),
