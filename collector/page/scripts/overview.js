@@ -3,6 +3,7 @@ const PERIODS = {
   "24h": "Last 24 hours",
   "7d": "Last 7 days",
   "30d": "Last 30 days",
+  "last week": "Last week (UTC)",
   "this month": "This month (UTC)",
   "last month": "Last month (UTC)",
   all: "All time",
@@ -14,7 +15,7 @@ const overviewOf = (...question) => !showsSessions() && question;
 // A period that is still running has no end, so that its link also shows later sessions.
 const periodFilter = ({ since, until }) => ({
   since: period() !== "all" && since,
-  until: period() === "last month" && until,
+  until: period().startsWith("last ") && until,
 });
 
 function tile(href, name, value, note, classes = "") {

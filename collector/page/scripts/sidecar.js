@@ -53,7 +53,7 @@ async function getBudgets(query, signal) {
 
 const source = {
   live: true,
-  periods: ["30d", "24h", "7d", "this month", "last month", "all"],
+  periods: ["30d", "24h", "7d", "last week", "this month", "last month", "all"],
   settings: (signal) => get("page", {}, signal),
   spend: (since, by, signal) => get("spend", { since, by, limit: 100 }, signal),
   trend: (since, signal) => get("spend", { since, by: since === "24h" ? "hour" : "day" }, signal),

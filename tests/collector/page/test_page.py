@@ -134,6 +134,16 @@ def test_file_opens_on_the_money_and_needs_nothing_but_itself(page, saved):
     assert asked == [saved]
 
 
+def test_last_week_leaves_out_this_week_and_so_do_its_links(page, sidecar):
+    spend(sidecar, "then", "0.30", "ann", time=time.time_ns() - 7 * DAY * ledger.SECOND)
+    spend(sidecar, "now", "0.50", "ann")
+    page.goto(sidecar.http_url)
+    page.get_by_label("Period").select_option("Last week (UTC)")
+    expect(page.locator("#tile-spend b")).to_have_text("$0.30")
+    page.locator("#spenders").get_by_text("ann").click()
+    expect(listed(page)).to_have_text(["then"])
+
+
 def test_each_figure_leads_to_its_sessions(page, saved):
     for by, figure, sessions in (
         ("user", "#spenders .spender >> text=bob", 45),
