@@ -34,7 +34,7 @@ from .events import (
     Usage,
     UserCorrection,
 )
-from .history.causes import Finding
+from .history.finding_kinds import Finding
 from .history.periods import QueryError
 from .history.report import SpendReport
 from .operations import AuditEntry, UnknownBudgetError

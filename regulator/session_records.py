@@ -8,7 +8,7 @@ from typing import Any
 from .budgets.decisions import figure
 from .decisions import AnyDecision, CircuitBreak, iso_time, strictest
 from .events import SERVICE, SESSION, USER
-from .history.causes import Finding, finding
+from .history.finding_kinds import Finding, finding
 from .history.records import Avoidable
 from .money import to_pico, usd_text
 from .pipeline import Pipeline

@@ -13,8 +13,8 @@ from .dialects import CONVENTIONS, DIALECTS, RECORD_DIALECTS, Dialect
 from .identity import Identity, read_names
 from .logs.of_spans import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
 from .logs.standalone import as_span, dialect_of
+from .messages.decoded_prompts import PromptCache
 from .messages.events import ATTRIBUTE_EVENTS
-from .messages.prompt_cache import PromptCache
 from .raw import Attributes, RawLog, RawSpan, derived_ids
 from .spans.calls import read_call
 from .spans.errors import error_kind, is_refusal

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from ...regulator import Regulator
 from ...regulator.decisions import KINDS, iso_time
-from ...regulator.history.causes import FIXES
+from ...regulator.history.finding_kinds import FIXES
 from ...regulator.history.query import read_where
 from ...regulator.sessions.search import ANY_FINDING, NO_DECISION, SessionQuery
 from ...semconv.api import inputs, replies

@@ -9,8 +9,8 @@ from typing import Literal
 from ..budgets.shared import SHARED, BudgetSharing
 from ..config import Budget
 from ..stores import StoreError
+from .budget_backfill import catch_up, take_over
 from .runner import Runner
-from .takeover import catch_up, take_over
 
 SharingMode = Literal["publish", "follow", "ignore"]
 

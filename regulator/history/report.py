@@ -11,7 +11,7 @@ from ..money import usd_text
 from ..prices import Prices
 from ..stores.transaction import Transaction
 from . import comparison
-from .causes import Finding, finding
+from .finding_kinds import Finding, finding
 from .periods import ALL, CALENDAR, Moment, QueryError, ReportPeriod, read_period
 from .query import BUILT_IN, Group, Sums, Where, add_up
 from .reading import HistoryReader

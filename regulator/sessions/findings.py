@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ..cues import ASKS_FOR_TOOL
 from ..events import AGENT, Cost
-from ..history import conversations
-from ..history.causes import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, SPENT_AFTER_BREAK
-from ..history.conversations import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, PromptChain, Saving
+from ..history import avoidable
+from ..history.avoidable import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, PromptChain, Saving
+from ..history.finding_kinds import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, SPENT_AFTER_BREAK
 from ..history.recording import Recorder
 from ..ledger import Ledger, SpanRecord
 from ..prices import Prices, TokenRates
@@ -66,7 +66,7 @@ class Findings:
             for each in known:
                 if each.doubted and each.model == charge.model and each.agent == agent:
                     self._review(session, each, reads, updates)
-        last = conversations.continued_by(known, agent, charge)
+        last = avoidable.continued_by(known, agent, charge)
         if last:
             growth = usage.input_tokens - last.prompt - last.answer
             missed = 2 * reads < last.prompt and (cost.cache_reported or reads > 0)
@@ -95,14 +95,14 @@ class Findings:
         if not ((rates := self._rates[model]) and charge.pico):
             return []
         claims: list[Saving] = []
-        if missed and (claim := conversations.cache_saving(last, charge, rates)):
+        if missed and (claim := avoidable.cache_saving(last, charge, rates)):
             claims.append(claim)
             if len(last.doubted) < _MAX_DOUBTED:
                 last.doubted.append((charge.trace_id, charge.report_id, last.prompt, usage.input_tokens))
         if tools or last.carried:
-            new = conversations.new_excess(growth, tools, last.carried) if tools else ("", 0)
+            new = avoidable.new_excess(growth, tools, last.carried) if tools else ("", 0)
             cheap = bool(claims or usage.cache_read_tokens)
-            claims += conversations.result_savings(last.carried, new, usage, rates, at_read_rate=cheap)
+            claims += avoidable.result_savings(last.carried, new, usage, rates, at_read_rate=cheap)
         # The standard rates are scaled to what the call cost, which follows tiers, discounts and gateways.
         listed = rates.prompt(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
         scale = charge.pico / max(1, listed + usage.output_tokens * rates.output)

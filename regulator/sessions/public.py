@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from ..history.causes import Finding
+from ..history.finding_kinds import Finding
 
 
 class ModelUsage(TypedDict):

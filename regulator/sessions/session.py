@@ -8,7 +8,7 @@ from ..budgets.session_budgets import SessionBudgets
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState
 from ..events import SECOND
-from ..history.conversations import PromptChain
+from ..history.avoidable import PromptChain
 from ..money import PICO
 from ..stores.paged_list import PagedList, Pages
 from ..stores.table import MIB, Lifetimes, Placement, Table

@@ -7,10 +7,10 @@ from ...regulator.cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
 from ..dialects import Dialect
 from ..messages.conversation import Prompt, guess_usage, read_reply
+from ..messages.decoded_prompts import PromptCache
 from ..messages.events import read_older_messages
 from ..messages.logprobs import read_tokens
 from ..messages.message import Message
-from ..messages.prompt_cache import PromptCache
 from ..raw import RawSpan
 from ..usage import convert, count, with_extras
 from ..values import dollars, label

@@ -11,7 +11,7 @@ from rig.guarded import CONFIG, served
 from rig.model import Reply
 from spanbrake.guard import guard, guard_all
 from spanbrake.regulator import CallRequest, Regulator
-from spanbrake.regulator.history.causes import CACHE_NOT_USED, FIXES
+from spanbrake.regulator.history.finding_kinds import CACHE_NOT_USED, FIXES
 
 CLAUDE = "claude-haiku-4-5"
 MESSAGES = LIBRARIES["Messages"]

@@ -17,7 +17,7 @@ from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, StoreUnavailableError, Usage
 from spanbrake.regulator.decisions import BREAK_REASONS, KINDS, LEARNED_LIMIT
 from spanbrake.regulator.events import AGENT
-from spanbrake.regulator.history.causes import FIXES
+from spanbrake.regulator.history.finding_kinds import FIXES
 
 pytestmark = pytest.mark.heavy
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from ..events import SECOND, Usage
 from ..prices import TokenRates
 from ..updates import CostUpdate
-from .causes import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, LARGE_TOOL_RESULT
+from .finding_kinds import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, LARGE_TOOL_RESULT
 
 LARGE_RESULT_TOKENS: Final = 2000
 MAX_CONVERSATIONS: Final = 8
