@@ -7,15 +7,13 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
-from ...regulator import Observation
+from ...regulator import Observation, TurnComplete
 
 _RECENT_SECONDS = 60
 """How long after a check batches are still cut into short chunks."""
 _LONGEST_WAIT = 0.005
 _MAX_CHUNK = 1024
 _MIN_CHUNK_SECONDS, _MAX_CHUNK_SECONDS = 0.002, 0.02
-_GENAI_SPAN, _PLAIN_SPAN = 60e-6, 3e-6
-"""Roughly the seconds that the engine computes for."""
 
 
 class IngestThrottle:
@@ -67,10 +65,17 @@ class IngestThrottle:
                 quick_check, end = recent[len(recent) // 4], start
                 seconds = min(max(quick_check / 2, _MIN_CHUNK_SECONDS), _MAX_CHUNK_SECONDS)
                 while seconds > 0 and end < len(found):
-                    seconds -= _GENAI_SPAN if found[end].cost or found[end].events else _PLAIN_SPAN
+                    seconds -= _seconds_for(found[end])
                     end += 1
             yield found[start:end]
             start = end
 
     def _checked_recently(self) -> bool:
         return time.monotonic() - self._last_check < _RECENT_SECONDS
+
+
+def _seconds_for(span: Observation) -> float:
+    """Roughly how long the engine computes for. Judging a final answer takes far longer than all else."""
+    if TurnComplete in map(type, span.events):
+        return 400e-6
+    return 60e-6 if span.cost or span.events else 3e-6

@@ -69,10 +69,10 @@ def calls_per_span(app, content):
 @pytest.mark.parametrize(
     ("config", "store", "content", "most"),
     [
-        (None, "memory", False, 70),
-        (None, "memory", True, 95),
-        (BUDGET, None, False, 75),
-        (BUDGET, None, True, 100),
+        (None, "memory", False, 67),
+        (None, "memory", True, 91),
+        (BUDGET, None, False, 73),
+        (BUDGET, None, True, 98),
     ],
     ids=["memory, no content", "memory", "default store, no content", "default store"],
 )

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from spanbrake.collector.sidecar.throttle import IngestThrottle
-from spanbrake.regulator import Cost, Observation
+from spanbrake.regulator import Cost, Observation, TurnComplete
 
 CALLS = [Observation("t", str(number), cost=Cost()) for number in range(500)]
 
@@ -33,3 +33,11 @@ def test_endless_checks_take_half_of_ingestions_time_at_most(monkeypatch):
             throttle.yield_to_checks()
             spend(0.0001)
     assert 0.15 < clock.now < 0.21
+
+
+def test_final_answers_go_in_smaller_chunks_than_other_calls_while_checks_keep_coming():
+    throttle = IngestThrottle()
+    with throttle.serving_check():
+        pass
+    answers = [Observation("t", str(number), events=[TurnComplete("Done.")]) for number in range(100)]
+    assert 5 * len(next(throttle.chunks(answers))) < len(next(throttle.chunks(CALLS)))
