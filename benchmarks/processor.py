@@ -1,5 +1,6 @@
 """The CPU that the processor adds to a span, beside what batch export with OTLP encoding adds."""
 
+import gc
 import statistics
 import tempfile
 import time
@@ -97,6 +98,8 @@ def _compare(spans, turn, **processors):
     for name, processor in processors.items():
         providers[name].add_span_processor(processor)
     seconds = dict.fromkeys(providers, 0)
+    gc.collect()
+    gc.freeze()  # Collections would otherwise walk the input, at the expense of whoever allocates.
     for first in range(0, len(spans), turn):
         for name, provider in providers.items():
             tracer, started = provider.get_tracer("benchmark"), time.process_time()
