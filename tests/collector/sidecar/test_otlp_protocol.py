@@ -129,19 +129,29 @@ def test_looping_agent_sent_as_chunked_json_gives_every_span_and_one_break(sidec
     assert len(backend.decisions("circuit_break")) == 1
 
 
+IDS = {"traceId": "0AF7651916CD43DD8448EB211C80319C", "spanId": "b7ad6b7169203331"}
+PARENT = {"traceId": IDS["traceId"].lower(), "spanId": "00F067AA0BA902B7"}
+SPAN = IDS | {"parentSpanId": PARENT["spanId"], "kind": 2, "endTimeUnixNano": "9", "links": [PARENT]}
+LOG = IDS | {
+    "eventName": "paid",
+    "body": {"kvlistValue": {"values": [{"key": "n", "value": {"intValue": 3}}]}},
+}
+METRIC = {"name": "wait", "histogram": {"dataPoints": [{"count": "2", "exemplars": [IDS | {"asDouble": 1}]}]}}
+
+
 @pytest.mark.parametrize(
-    ("name", "signal"), [("trace", "traces"), ("logs", "logs"), ("events", "logs"), ("metrics", "metrics")]
+    ("signal", "document"),
+    [
+        ("traces", {"resourceSpans": [{"scopeSpans": [{"spans": [SPAN]}]}]}),
+        ("logs", {"resourceLogs": [{"scopeLogs": [{"logRecords": [LOG]}]}]}),
+        ("metrics", {"resourceMetrics": [{"scopeMetrics": [{"metrics": [METRIC]}]}]}),
+    ],
 )
-def test_the_specifications_examples_pass_with_their_ids_intact(sidecar, backend, name, signal):
-    if not (file := ROOT.parent / f"shared/data/otlp/{name}.json").exists():
-        pytest.skip("the specification's examples are not here")
-    ids = []
-    json.loads(
-        file.read_text(),
-        object_hook=lambda fields: ids.extend(v for k, v in fields.items() if k.endswith("Id")),
-    )
-    assert sidecar.post(file.read_text(), signal).status_code == 200
-    assert wait_for(lambda: backend.requests(signal)) == [decode_json(signal, file.read_bytes())]
+def test_json_passes_with_its_hex_ids_intact_in_either_case(sidecar, backend, signal, document):
+    text, ids = json.dumps(document), []
+    json.loads(text, object_hook=lambda fields: ids.extend(v for k, v in fields.items() if k.endswith("Id")))
+    assert sidecar.post(text, signal).status_code == 200
+    assert wait_for(lambda: backend.requests(signal)) == [decode_json(signal, text.encode())]
     assert all(bytes.fromhex(each) in backend.attempts[0].data for each in ids)
 
 
