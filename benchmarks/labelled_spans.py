@@ -30,17 +30,27 @@ def write(runs: list[dict], path: Path, start: int = EPOCH_SECONDS) -> None:
     """Run `n` becomes session `n`. The last four bytes of a span's id are its step."""
     with path.open("w") as file:
         for number, run in enumerate(runs):
-            spans = [_span(number, at, run["steps"][at], fields, start) for at, fields in _attributes(run)]
+            edges = _edges(run["steps"], start)
+            spans = [_span(number, at, run["steps"][at], fields, edges) for at, fields in _attributes(run)]
             file.write(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}) + "\n")
 
 
-def _span(number: int, at: int, step: dict, fields: dict, start: int) -> dict:
+def _edges(steps: list[dict], start: int) -> list[int]:
+    """When the first step starts and each step ends, in nanoseconds: as recorded, if the run has times."""
+    if all("time" in step for step in steps):
+        seconds = [step["time"] for step in (steps[0], *steps)]
+    else:
+        seconds = [at * STEP_SECONDS for at in range(len(steps) + 1)]
+    return [start * 10**9 + int(second * 1e9) + 2 * at for at, second in enumerate(seconds)]
+
+
+def _span(number: int, at: int, step: dict, fields: dict, edges: list[int]) -> dict:
     return {
         "traceId": (number + 1).to_bytes(16).hex(),
         "spanId": ((number + 1).to_bytes(4) + at.to_bytes(4)).hex(),
         "name": fields["operation.name"],
-        "startTimeUnixNano": (start + at * STEP_SECONDS) * 10**9,
-        "endTimeUnixNano": (start + (at + 1) * STEP_SECONDS) * 10**9 - 1,
+        "startTimeUnixNano": edges[at],
+        "endTimeUnixNano": max(edges[at], edges[at + 1] - 1),
         "status": {"code": STATUS_ERROR} if step.get("error") else {},
         "attributes": [
             {"key": f"gen_ai.{key}", "value": {"intValue" if type(value) is int else "stringValue": value}}
