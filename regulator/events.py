@@ -262,5 +262,13 @@ class Observation(Struct, gc=False):
 
     @property
     def order(self) -> int:
-        """JavaScript's times are a millisecond out, which can put a tool before its ask."""
-        return self.end + 1_000_000 if self.tool else self.end
+        """Where it belongs among other spans, as `event_order` gives it."""
+        return event_order(self.end, self.tool)
+
+
+def event_order(end: int, tool: str) -> int:
+    """When a span is taken to have ended, for sorting.
+
+    JavaScript's times are a millisecond out, which can put a tool before the reply that asked for it.
+    """
+    return end + 1_000_000 if tool else end

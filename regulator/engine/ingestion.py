@@ -56,6 +56,12 @@ class Ingestion(Struct, gc=False):
     settles: str = ""
     """The reservation that it releases, if it is a guarded call's settlement and no span."""
 
+    def transact(self) -> Sequence[Verdict]:
+        """Run it in a transaction of its own, with no journal, and publish its updates."""
+        self.runner.store.transact(self.run)
+        self.runner.publish(self.updates)
+        return self.verdicts
+
     def run(self, tx: Transaction) -> None:
         pipeline, observations = self.runner.pipeline_for(tx, self.policy, self.now), self.observations
         pipeline.carried, self.updates = not self.settles, pipeline.updates

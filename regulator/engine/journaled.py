@@ -95,9 +95,7 @@ class JournaledRegulator(Regulator):
         runner = self._runner
         job = Ingestion(observations, runner.clock(), runner.policy, runner)
         if (buffered := self._buffered) is None:
-            runner.store.transact(job.run)
-            runner.publish(job.updates)
-            return job.verdicts
+            return job.transact()
         if self._wait and not buffered.behind:
             try:
                 return super().ingest(observations)

@@ -138,10 +138,7 @@ class Regulator:
         """Take what spans and log records said, all or nothing. Returns what to add to each."""
         runner = self._runner
         runner.prepare()
-        job = Ingestion(observations, runner.clock(), runner.policy, runner)
-        runner.store.transact(job.run)
-        runner.publish(job.updates)
-        return job.verdicts
+        return Ingestion(observations, runner.clock(), runner.policy, runner).transact()
 
     def on_hook(self, report: hooks.HookReport, names: Mapping[str, str]) -> hooks.HookVerdict:
         """Answer a coding agent's hook. `names` has its `user` and any attribute that a budget goes by."""

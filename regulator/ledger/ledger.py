@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from ..events import SESSION, USER, Event, QualityFeedback
+from ..events import SESSION, USER, Event, QualityFeedback, event_order
 from ..stores.transaction import Transaction
 from .attribution import Attribution, Renamed
 from .charging import Charging
@@ -20,8 +20,6 @@ from .traces import INLINE_SPANS, LedgerRules, Traces
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
-_TOOL_DELAY = 1_000_000
-"""JavaScript's times are a millisecond out, which can put a tool before the reply that asked for it."""
 
 
 class _Effect(NamedTuple):
@@ -65,8 +63,7 @@ class Ledger:
             self._place(trace, entry)
         if len(entries) > 1:
             # Exporters group spans by library, and the detectors need the order in which things happened.
-            ends = [span.end + _TOOL_DELAY if span.tool else span.end for span in spans]
-            entries.sort(key=lambda entry: ends[entry.index])
+            entries.sort(key=lambda entry: event_order(spans[entry.index].end, spans[entry.index].tool))
         # Old charges are corrected before new ones are made, or a cap could be passed in between.
         corrected = self._correct() if self._effects else None
         for entry in entries:
