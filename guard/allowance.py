@@ -84,9 +84,10 @@ class OfflineAllowance:
             self._readings[caller, request.model] = reading
             self._latest = reading or self._latest
             if headroom and admission.model == request.model and admission.max_input_tokens is None:
-                self._quotes[request.model, request.service_tier] = _Quote(
-                    worst_usage(request.input_tokens, request.max_output_tokens), headroom.reserved_usd
+                usage = worst_usage(
+                    request.input_tokens, admission.max_output_tokens or request.max_output_tokens
                 )
+                self._quotes[request.model, request.service_tier] = _Quote(usage, headroom.reserved_usd)
 
     def take(
         self, caller: CallerKey, request: CallRequest, limit: int | None, may_be_capped: bool

@@ -133,6 +133,8 @@ class Attempt(CheckedCall):
     def _cost_so_far(self, error: str = "") -> Outcome:
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
+        if self._asked.min_output_tokens and cost.usage:
+            self._report_if_cut_short(cost.usage.output_tokens)
         if cost.response_id and cost.usage and self.request.previous_reply_field:
             self._state.stored_sizes.note(
                 cost.response_id, cost.usage.input_tokens + cost.usage.output_tokens
@@ -141,6 +143,14 @@ class Attempt(CheckedCall):
             created = None if cost.metered else (replace(self._asked, turn=None), self._start)
             self._state.background_calls.note(cost.response_id, created)
         return cost, events
+
+    def _report_if_cut_short(self, written: int) -> None:
+        limit = self.request.max_output_tokens or 0
+        if limit != self._asked.max_output_tokens and written >= limit:
+            message = (
+                "An answer was cut off at %d tokens, since a budget had no room for more. Raise the cap."
+            )
+            log_once("cut short", logging.WARNING, message, written, name="guard")
 
     def _outcome(self, error: BaseException | None) -> Outcome:
         if self._status in _GATEWAY_TIMEOUTS:

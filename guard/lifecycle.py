@@ -147,9 +147,11 @@ class CheckedCall(ABC):
     def _offline_admission(self, error: Exception) -> Admission:
         config = self._brake.config
         may_be_capped = config is None or bool(config.budgets)
-        taken = self._state.allowance.take(
-            self._caller, self._asked, self._options.offline_calls, may_be_capped
-        )
+        rules = (self._options.offline_calls, may_be_capped)
+        taken, lowered = self._state.allowance.take(self._caller, self._asked, *rules), None
+        if taken is None and (lowered := self._asked.min_output_tokens):
+            shorter = replace(self._asked, max_output_tokens=lowered)
+            taken = self._state.allowance.take(self._caller, shorter, *rules)
         if taken is None:
             raise self._refusal(
                 "regulator_unreachable",
@@ -159,7 +161,7 @@ class CheckedCall(ABC):
         self._unchecked = taken
         message = "The regulator is unreachable (%s), so a call goes ahead unchecked. More may follow."
         log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
-        return Admission(Continue(reason="unchecked"), None, self._asked.model)
+        return Admission(Continue(reason="unchecked"), None, self._asked.model, None, lowered)
 
     def _too_expensive(self, admission: Admission) -> BrakeError:
         suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."

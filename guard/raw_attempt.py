@@ -216,7 +216,7 @@ def _headroom(asked: CallRequest, admission: Admission) -> dict[str, dict[str, s
     left = worst_case = None
     if room := admission.headroom:
         left = _amounts(None if room.usd is None else to_pico(room.usd), room.tokens, room.calls)
-        if admission.model == asked.model and admission.max_input_tokens is None and not asked.unknown_size:
+        if admission.model == asked.model and admission.max_output_tokens is None and not asked.unknown_size:
             usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
             worst_case = _amounts(to_pico(room.reserved_usd), usage.input_tokens + usage.output_tokens, 1)
     return {"left": left, "worst_case": worst_case}

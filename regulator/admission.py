@@ -26,6 +26,8 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     """The user's latest message. A refused call makes no span, so a new turn is reported here."""
     min_input_tokens: int | None = None
     """The part of the prompt that `truncate` cannot drop."""
+    min_output_tokens: int | None = None
+    """Given where the output limit may be lowered, this far at most, to fit the budgets."""
     host: str = ""
     """The server that will be called, which may have prices of its own."""
     service_tier: str = ""
@@ -57,8 +59,9 @@ class Admission(Struct, frozen=True):
     model: str
     """The model to call, which `degrade_model` changes."""
     max_input_tokens: int | None = None
+    """Set where the call must be truncated to fit."""
     max_output_tokens: int | None = None
-    """With `max_input_tokens`, set where the call must be truncated to fit."""
+    """Set where the call is truncated, or its output limit alone is lowered."""
     headroom: Headroom | None = None
     """None where no cap applies to the call."""
     advice: tuple[AnyDecision, ...] = ()

@@ -115,8 +115,9 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         if isinstance(found, LoopWarn | ProceduralWarning)
         or (isinstance(found, BudgetAlert) and found.evidence.get("budget") in enforcing)
     )
-    sizes = (plan.usage.input_tokens, plan.usage.output_tokens) if plan.truncated else (None, None)
-    return Admission(strictest(decisions, session.id), name, plan.model, *sizes, plan.headroom(), advice)
+    return Admission(
+        strictest(decisions, session.id), name, plan.model, *plan.limits, plan.headroom(), advice
+    )
 
 
 def decide(pipeline: Pipeline, session: str, user: str = "") -> AnyDecision:

@@ -23,6 +23,7 @@ from .spending import Budgets
 _SHORTEST_ANSWER = 64
 _SHORTEST_PROMPT = 256
 _STEPS = 1000
+_ANSWER_STEP = 1024
 _SHORT_CACHE_SECONDS = 300
 _LARGEST_PROMPT = 1_000_000
 """Where a model's context window is not known."""
@@ -67,15 +68,24 @@ class CallPlan:
     ) -> None:
         self._tx, self._budgets, self._prices, self._now = tx, budgets, prices, now
         self._request, self._names, self._service = request, names, service
-        output = request.max_output_tokens
+        asked = request.max_output_tokens
+        longest = prices.assumed.output_tokens if asked is None else asked
+        shortest = min(request.min_output_tokens or longest, longest)
         self.model = request.model
-        self.usage = Usage(request.input_tokens, prices.assumed.output_tokens if output is None else output)
-        self.truncated = False
+        self.usage = Usage(request.input_tokens, shortest)
+        self.limits: tuple[int | None, int | None] = (None, None)
+        """What the call must lower its input and its output to."""
         self._found: list[tuple[Claim, AnyDecision]] = []
         self._worst_cases: dict[tuple[str, Usage], int] = {}
         self.claims = self._claims_for(self.usage)
-        if all(claim.fits for claim in self.claims):
-            return
+        if not all(claim.fits for claim in self.claims):
+            self._enforce()
+        if shortest < longest and self.limits[0] is None and not any(d.stops for d in self.decisions):
+            self._lengthen_answer(longest)
+
+    def _enforce(self) -> None:
+        """Degrade, truncate or refuse a call that does not fit."""
+        prices, now = self._prices, self._now
         self._degrade()
         if any(self._over("truncate")):
             self._truncate()
@@ -212,13 +222,34 @@ class CallPlan:
         over = list(self._over("truncate"))
         step = bisect_left(range(_STEPS + 1), True, key=fits)
         if fits(min(step, _STEPS)):
-            self.usage, self.truncated = cut(step), True
+            self.usage = cut(step)
+            self.limits = (self.usage.input_tokens, self.usage.output_tokens)
             sizes = {
                 "max_input_tokens": self.usage.input_tokens,
                 "max_output_tokens": self.usage.output_tokens,
             }
             for claim in over:
                 self._found.append((claim, exceeded(claim.balance, self.model, **sizes)))
+
+    def _lengthen_answer(self, longest: int) -> None:
+        """Allow as long an answer as half of the remaining room pays for. The rest is for calls beside it."""
+        prompt, shortest, least = self.usage.input_tokens, self.usage.output_tokens, self.claims
+
+        def fits(answer: int) -> bool:
+            self.usage = Usage(prompt, answer)
+            self.claims = self._claims_for(self.usage)
+            for claim, small in zip(self.claims, least, strict=True):
+                kept = 0 if claim.rule.per == "request" else claim.amount - small.amount
+                over = claim.used + claim.amount + max(kept, 0) > claim.balance.terms.limit
+                may_degrade = claim.rule.cheaper(self.model) not in (None, self.model)
+                if over and claim.rule.enforces and (may_degrade or not self._is_cheap(claim.rule)):
+                    return False
+            return True
+
+        if not fits(longest):
+            answers = range(shortest, longest, _ANSWER_STEP)[::-1]
+            fits(answers[bisect_left(answers, True, hi=len(answers) - 1, key=fits)])
+            self.limits = (None, self.usage.output_tokens)
 
     def _over(self, action: str) -> Iterator[Claim]:
         """The claims that do not fit, of the budgets whose `on_exceed` is `action`."""

@@ -109,6 +109,8 @@ class Check(CallerFields):
     max_output_tokens: Tokens | None = None
     min_input_tokens: Tokens | None = None
     """The part of the prompt that `truncate` cannot drop."""
+    min_output_tokens: Tokens | None = None
+    """Given where the output limit may be lowered, this far at most, to fit the budgets."""
     provider: Name = ""
     host: Name = ""
     """The server that will be called, which may have prices of its own."""

@@ -33,6 +33,10 @@ class AnyModelRequest(ProviderRequest):
             self.count_also(max(input_tokens - self.input_tokens, 0))
             self.input_tokens, self.min_input_tokens = input_tokens, min(self.min_input_tokens, input_tokens)
 
+    @property
+    def min_output_tokens(self) -> None:
+        """The application chose this limit itself."""
+
     def _messages(self) -> list[Any]:
         return [_as_dict(message) for message in self._given]
 

@@ -15,6 +15,9 @@ from .thinking import LEAST_THINKING_TOKENS, without_thinking
 
 _STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
 _CACHE_SECONDS: Final = 300
+_NO_REAL_LIMIT: Final = 32_000
+"""Claude demands an output limit, so a library that is given none sends the model's maximum: this or more."""
+_AMPLE_ANSWER: Final = 4096
 
 
 class ProviderRequest:
@@ -92,6 +95,14 @@ class ProviderRequest:
         return limit and min(limit * self.choices, MAX_TOKENS)
 
     @property
+    def min_output_tokens(self) -> int | None:
+        """How far a limit that only stands for "no limit" may be lowered. The thinking budget stays whole."""
+        if "claude" not in self.model or (self._limit() or 0) < _NO_REAL_LIMIT or self.sealed:
+            return None
+        thinking = whole_number(get(self.body, f"{self.thinking_field}.budget_tokens")) or 0
+        return min((_AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
+
+    @property
     def service_tier(self) -> str:
         """The tier that the request asks for, which may have prices of its own."""
         return str(get(self.body, self.tier_field) or "")
@@ -112,6 +123,7 @@ class ProviderRequest:
             input_tokens=self.input_tokens,
             min_input_tokens=self.min_input_tokens,
             max_output_tokens=self.max_output_tokens,
+            min_output_tokens=self.min_output_tokens,
             unknown_size=self.unknown_size,
             cache_seconds=self.cache_seconds,
             turn=self.prompt.turn,

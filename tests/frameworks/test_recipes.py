@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from rig.model import Reply, Tool
-from spanbrake.guard import BrakeError
+from spanbrake.guard import BrakeError, guard_all
+from spanbrake.regulator import Regulator
 
 PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "frameworks.md").read_text()
 SETUP = re.search(r"^```python\n(.*?)^```", PAGE, re.M | re.S)[1]
@@ -74,3 +75,12 @@ def test_loop_is_warned_of_and_then_stopped(run, model):
     assert (stops(session), session["turns"]) == ({"repeated_tool_call_loop"}, 1)
     notices = [json.dumps(request.body).count("<spanbrake-notice>") for request in model.requests]
     assert (notices[0], max(notices)) == (0, 1)
+
+
+def test_langchains_claude_with_its_default_limit_fits_under_a_dollar(model):
+    from langchain.chat_models import init_chat_model
+
+    with guard_all(Regulator({"budgets": [{"name": "cap", "usd": 1}]}), session="s"):
+        assert init_chat_model("anthropic:claude-sonnet-4-6").invoke("Hi").text == "Done."
+    # At $15 a million, half a dollar buys 33,333 tokens.
+    assert 33_000 < model.requests[0].body["max_tokens"] < 36_000

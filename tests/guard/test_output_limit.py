@@ -1,0 +1,100 @@
+"""Claude's maximum as an output limit, which libraries send when they are given none."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from rig.clients import LIBRARIES
+from rig.guarded import Bench, ask, served, usd
+from rig.model import Reply
+from rig.programs import wait_for
+from spanbrake.guard import BrakeError, guard, guarded_call
+from spanbrake.regulator import Regulator
+
+CLAUDE, CHEAP, MAXIMUM = "claude-sonnet-4-6", "claude-haiku-4-5", 128_000
+PRICES = {name: {"input": 0, "output": price} for name, price in [(CLAUDE, 10), (CHEAP, 1), ("other", 10)]}
+
+
+def capped(**budget):
+    return Regulator({"prices": PRICES, "budgets": [{"name": "cap", "per": "user", **budget}]})
+
+
+def call(bench, limit=MAXIMUM, model=CLAUDE, **more):
+    """The request that reached the model."""
+    ask(bench.client("messages", timeout=60), "messages", limit=limit, model=model, **more)
+    return bench.model.requests[-1].body
+
+
+@pytest.mark.usefixtures("provider_env")
+@pytest.mark.parametrize("name", ["Chat", "Messages", "MessagesOnBedrock", "Converse", "Invoke"])
+def test_limit_is_lowered_to_half_of_what_is_left(model, name):
+    bench, library = Bench(model, capped(usd=1)), LIBRARIES[name]
+    library.ask(guard(library.client(), bench.regulator, user="u"), stream=True, model=CLAUDE, limit=MAXIMUM)
+    [body] = [request.body for request in model.requests]
+    # $1 buys 100,000 tokens. Half of those beyond the first 4,096 is 47,952, or 46 whole steps of 1,024.
+    assert (body.get("max_tokens") or body["inferenceConfig"]["maxTokens"]) == 4096 + 46 * 1024
+    assert bench.money == usd("0.0002")
+
+
+@pytest.mark.parametrize(
+    ("budget", "sent"),
+    [
+        ({"usd": 3}, (CLAUDE, MAXIMUM)),
+        ({"usd": 1, "shadow": True}, (CLAUDE, MAXIMUM)),
+        ({"usd": "0.05"}, (CLAUDE, 4096)),
+        ({"usd": 1, "per": "request"}, (CLAUDE, 4096 + 93 * 1024)),
+        ({"usd": 1, "on_exceed": "truncate"}, (CLAUDE, 51_200)),
+        ({"usd": 1, "on_exceed": "degrade_model", "degrade_to": {CLAUDE: CHEAP}}, (CLAUDE, 51_200)),
+        ({"usd": "0.01", "on_exceed": "degrade_model", "degrade_to": {CLAUDE: CHEAP}}, (CHEAP, 64_000)),
+    ],
+)
+def test_each_kind_of_budget_acts_only_where_an_ample_answer_does_not_fit(model, budget, sent, caplog):
+    body = call(Bench(model, capped(**budget)))
+    assert ((body["model"], body["max_tokens"]), caplog.text) == (sent, "")
+
+
+def test_thinking_budget_stays_whole(model):
+    thinking = {"type": "enabled", "budget_tokens": 10_000}
+    body = call(Bench(model, capped(usd="0.15")), thinking=thinking)
+    assert (body["max_tokens"], body["thinking"]) == (14_096, thinking)
+    with pytest.raises(BrakeError, match="cost_cap_reached"):
+        call(Bench(model, capped(usd="0.14")), thinking=thinking)
+
+
+def test_limit_that_the_application_chose_is_never_lowered(model):
+    bench = Bench(model, capped(usd="0.1"))
+    for request in ({"limit": 20_000}, {"model": "other"}):
+        with pytest.raises(BrakeError, match="lower max_tokens"):
+            call(bench, **request)
+    with (
+        pytest.raises(BrakeError),
+        guarded_call(bench.brake, CLAUDE, input_tokens=1, max_output_tokens=MAXIMUM),
+    ):
+        pass
+
+
+def test_calls_side_by_side_go_ahead_and_cannot_pass_the_cap(model):
+    bench, hold = Bench(model, capped(usd=1)), threading.Event()
+    model.script(lambda request: Reply("Done.", output_tokens=request.body["max_tokens"], hold=hold))
+    with ThreadPoolExecutor(6) as pool:
+        calls = [pool.submit(call, bench) for _ in range(6)]
+        wait_for(lambda: len(model.requests) + sum(each.done() for each in calls) == 6)
+        hold.set()
+    assert sorted(each.body["max_tokens"] for each in model.requests) == [6144, 13_312, 25_600, 51_200]
+    assert bench.money == usd("0.96256")
+
+
+def test_answer_that_meets_the_lowered_limit_is_logged(model, caplog):
+    model.script(Reply("And then", output_tokens=4096))
+    call(Bench(model, capped(usd="0.05")))
+    assert "An answer was cut off at 4096 tokens" in caplog.text
+
+
+def test_limit_is_lowered_through_a_sidecar_and_while_it_is_down(model):
+    regulator = capped(usd=1)
+    with served(regulator) as url:
+        bench = Bench(model, regulator, url)
+        assert call(bench)["max_tokens"] == 51_200
+    assert call(bench)["max_tokens"] == 4096
+    with served(regulator, int(url.rpartition(":")[2])):
+        wait_for(lambda: bench.money == usd("0.0004"))
