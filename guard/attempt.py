@@ -169,6 +169,12 @@ def attempt_for(options: GuardOptions, request: ProviderRequest | None) -> Attem
 
 def report_if_unread(method: str, path: str) -> None:
     """Log once for each API that costs money and that the guard cannot read."""
-    if method.upper() == "POST" and (api := unread_api(path)) and not inside_guarded_call():
+    if method.upper() == "POST" and (api := unread_api(path)):
+        report_unread(api)
+
+
+def report_unread(api: str) -> None:
+    """Log once that calls to this API go unguarded."""
+    if not inside_guarded_call():
         message = "Calls to %s go unguarded, since the guard cannot read them. Wrap them in guarded_call."
         log_once(f"unread {api}", logging.WARNING, message, api, name="guard")

@@ -43,8 +43,11 @@ LIBRARIES: Final = (
     Library("openai", "openai", "openai", (1, 60)),
     Library("anthropic", "anthropic", "anthropic", (0, 50)),
     Library("google-genai", "google.genai", "google_genai", (1, 33)),
+    # Its clients are subclasses of botocore's, so it comes first.
+    Library("aiobotocore", "aiobotocore.client", "aiobotocore", (1, 0)),
     Library("botocore", "botocore.client", "bedrock", (1, 0)),
     Library("litellm", "litellm", "litellm", (1, 60)),
+    Library("websockets", "websockets.client", "websockets", (0,)),
 )
 
 _wanted: set[Library] = set()

@@ -25,25 +25,36 @@ _OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResp
 def _make_api_call(
     options: GuardOptions, send: Callable[..., Any], client: Any, operation: str, params: Any
 ) -> Any:
-    service = client.meta.service_model
-    if service.service_name != _SERVICE:
-        return send(operation, params)
-    if operation not in _OPERATIONS:
-        route = service.operation_model(operation).http
-        report_if_unread(route["method"], route["requestUri"])
-        return send(operation, params)
-    if hasattr(params.get("body"), "read"):
-        params = params | {"body": params["body"].read()}
-    if (attempt := attempt_for(options, _read(client, operation, params))) is None:
+    attempt, params = read_call(options, client, operation, params)
+    if attempt is None:
         return send(operation, params)
     with attempt:
         while True:
             try:
-                return _metered_reply(attempt, send(operation, _rebuilt(params, attempt.request)))
+                return metered_reply(attempt, send(operation, rebuilt(params, attempt)), MeteredEvents)
             except ClientError as error:
-                status = cast(Any, error).response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-                if not attempt.should_resend_after(status, error):
+                if not should_resend(attempt, error):
                     raise
+
+
+def read_call(options: GuardOptions, client: Any, operation: str, params: Any) -> tuple[Attempt | None, Any]:
+    """The attempt if this is a model call, and the parameters with any file among them read."""
+    service = client.meta.service_model
+    if service.service_name != _SERVICE:
+        return None, params
+    if operation not in _OPERATIONS:
+        route = service.operation_model(operation).http
+        report_if_unread(route["method"], route["requestUri"])
+        return None, params
+    if hasattr(params.get("body"), "read"):
+        params = params | {"body": params["body"].read()}
+    return attempt_for(options, _read(client, operation, params)), params
+
+
+def should_resend(attempt: Attempt, error: ClientError) -> bool:
+    """Take an error response. Says whether to send the request again."""
+    status = cast(Any, error).response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return attempt.should_resend_after(status, error)
 
 
 def _read(client: Any, operation: str, params: dict[str, Any]) -> ProviderRequest:
@@ -56,8 +67,9 @@ def _read(client: Any, operation: str, params: dict[str, Any]) -> ProviderReques
     return invoke_request(decode(params.get("body", b"")), model=str(params.get("modelId", "")), **where)
 
 
-def _rebuilt(params: dict[str, Any], request: ProviderRequest) -> dict[str, Any]:
-    if not request.changed:
+def rebuilt(params: dict[str, Any], attempt: Attempt) -> dict[str, Any]:
+    """The parameters for the attempt's request as it now stands."""
+    if not (request := attempt.request).changed:
         return params
     return (
         params | {"modelId": request.model, "body": encode(request.body)}
@@ -66,25 +78,31 @@ def _rebuilt(params: dict[str, Any], request: ProviderRequest) -> dict[str, Any]
     )
 
 
-def _metered_reply(attempt: Attempt, result: dict[str, Any]) -> dict[str, Any]:
+def metered_reply(attempt: Attempt, result: dict[str, Any], events: "type[MeteredEvents]") -> dict[str, Any]:
+    """The result to hand on, which the attempt has read or will read as it streams."""
     if attempt.request.streams:
         key = "stream" if "stream" in result else "body"
-        result[key] = _MeteredEvents(result[key], attempt)
+        result[key] = events(result[key], attempt)
         attempt.streaming(result[key])
     elif "body" in result:
-        content, headers = result["body"].read(), result["ResponseMetadata"]["HTTPHeaders"]
+        content = result["body"].read()
         result["body"] = StreamingBody(io.BytesIO(content), len(content))
-        counts = {
-            f"{side}_tokens": headers.get(f"x-amzn-bedrock-{side}-token-count")
-            for side in ("input", "output")
-        }
-        attempt.answered(200, {"usage": counts} | decode(content))
+        invoked(attempt, result, content)
     else:
         attempt.answered(200, result)
     return result
 
 
-class _MeteredEvents(EventStream):
+def invoked(attempt: Attempt, result: dict[str, Any], content: bytes) -> None:
+    """Take a reply of InvokeModel, whose token counts may be only in its headers."""
+    headers = result["ResponseMetadata"]["HTTPHeaders"]
+    counts = {
+        f"{side}_tokens": headers.get(f"x-amzn-bedrock-{side}-token-count") for side in ("input", "output")
+    }
+    attempt.answered(200, {"usage": counts} | decode(content))
+
+
+class MeteredEvents(EventStream):
     """A subclass, since OpenTelemetry's instrumentor tests for the class."""
 
     def __init__(self, events: Any, attempt: Attempt) -> None:
@@ -105,11 +123,11 @@ class _MeteredEvents(EventStream):
             self._attempt.close()
 
 
-def guarded_copy(client: Any, options: GuardOptions) -> Any:
+def guarded_copy(client: Any, options: GuardOptions, hook: Callable[..., Any] = _make_api_call) -> Any:
     if (service := client.meta.service_model.service_name) != _SERVICE:
         raise TypeError(f"guard takes boto3's {_SERVICE} client, not its {service} client")
     copy = shallow_copy(client)
-    guard_instance(copy, "_make_api_call", _make_api_call, options)
+    guard_instance(copy, "_make_api_call", hook, options)
     return copy
 
 

@@ -1,5 +1,6 @@
 // The `fetch` that an SDK is given. It knows no provider: the sidecar says which requests are model calls.
 
+import { subscribe } from "node:diagnostics_channel";
 import { OfflineAllowance } from "./allowance.js";
 import { readBody } from "./bodies.js";
 import { GuardedCall } from "./call.js";
@@ -21,6 +22,10 @@ export class BrakeState {
   constructor(client) {
     this.client = client;
     this.backlog = new Backlog(client);
+    // The AI SDK sends a model that is given as a string to Vercel's gateway, past any guarded `fetch`.
+    subscribe("undici:request:create", (/** @type {any} */ { request }) => {
+      if (/\/(language|embedding)-model$/.test(request.path)) client.reportUnread("Vercel's gateway");
+    });
   }
 }
 

@@ -56,11 +56,15 @@ export class SidecarClient {
     const route = this.#routes.get(key) ?? (await this.post("raw/route", JSON.stringify({ method, path })));
     if (typeof route.settled !== "boolean") throw new RejectedError(`${this.url} is not a spanbrake sidecar`);
     this.#routes.set(key, route);
-    if (route.unread && !this.#reported.has(route.unread)) {
-      this.#reported.add(route.unread);
-      console.warn(`spanbrake: calls to ${route.unread} go unguarded, since the guard cannot read them`);
-    }
+    if (route.unread) this.reportUnread(route.unread);
     return route;
+  }
+
+  /** @param {string} api */
+  reportUnread(api) {
+    if (this.#reported.has(api)) return;
+    this.#reported.add(api);
+    console.warn(`spanbrake: calls to ${api} go unguarded, since the guard cannot read them`);
   }
 
   /**

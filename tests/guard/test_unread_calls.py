@@ -1,12 +1,16 @@
 """A call that costs money and that the guard cannot read is logged once."""
 
 import asyncio
+import threading
 from contextlib import ExitStack, suppress
 
+import openai
 import pytest
 from rig.clients import LIBRARIES
 from spanbrake.guard import guard, guard_all, guarded_call
 from spanbrake.semconv.providers import unread_api
+from websockets.sync.client import connect
+from websockets.sync.server import serve
 
 pytestmark = pytest.mark.usefixtures("provider_env")
 
@@ -74,3 +78,19 @@ def test_nothing_is_logged_inside_guarded_call(bench, caplog):
 )
 def test_free_and_guarded_requests_are_not_called_unread(path):
     assert unread_api(path) == ""
+
+
+@pytest.mark.parametrize("api", ["realtime", "responses"])
+def test_websocket_to_a_model_is_logged_once_and_no_other_is(bench, caplog, api):
+    with serve(lambda _: None, "127.0.0.1", 0) as server, guard_all(bench.regulator):
+        threading.Thread(target=server.serve_forever).start()
+        url = f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+        with connect(f"{url}/chat"):
+            assert said(caplog) == []
+        client = openai.OpenAI(websocket_base_url=f"{url}/v1")
+        for _ in range(2):
+            with client.realtime.connect(model="big") if api == "realtime" else client.responses.connect():
+                pass
+    assert [line.partition(" go unguarded")[0] for line in said(caplog)] == [
+        "Calls to a model over a WebSocket"
+    ]

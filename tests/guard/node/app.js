@@ -42,6 +42,10 @@ const SDKS = {
   "ai-openai": (call) => vercel(createOpenAI, call),
   "ai-anthropic": (call) => vercel(createAnthropic, call),
   gateway: (call) => vercel(createGateway, call),
+  async *string({ provider, model, messages }) {
+    globalThis.AI_SDK_DEFAULT_PROVIDER = createGateway({ baseURL: `${provider}/v1`, apiKey });
+    yield (await generateText({ model, messages })).text;
+  },
   async *fetch({ provider, fetch, path, init, asRequest, form }) {
     const body = new FormData();
     for (const [name, value] of Object.entries(form ?? {})) body.set(name, value);

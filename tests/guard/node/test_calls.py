@@ -287,8 +287,9 @@ def test_wrong_token_refuses_calls_and_says_why(node):
     assert node.model.requests == []
 
 
-def test_call_in_vercels_gateway_protocol_is_sent_and_logged_once(node):
+@pytest.mark.parametrize("way", ["gateway", "string"])
+def test_call_in_vercels_gateway_protocol_is_sent_and_logged_once(node, way):
     node.start(CONFIG).own_process()
-    assert all("error" in node.ask("gateway") for _ in range(2))  # The scripted model has no such API.
+    assert all("error" in node.ask(way) for _ in range(2))  # The scripted model has no such API.
     node.app.stdin.close()
     assert node.app.stderr.read().count("calls to Vercel's gateway go unguarded") == 1
