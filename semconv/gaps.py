@@ -35,6 +35,10 @@ GAPS: Final = {
         "Speech-to-text with no length of audio, whose cost is left out of the total.",
         "Report the seconds yourself, as a Cost with Extras(audio_seconds=...).",
     ),
+    "overwritten_calls": Gap(
+        "LiteLLM wrote its calls on a span of yours, so only the last on each span is in the total.",
+        "Set USE_OTEL_LITELLM_REQUEST_SPAN=true for the application.",
+    ),
     "estimated_usage": Gap(
         "Streams whose token counts are the library's own estimate, which is often far too low.",
         'Pass stream_options={"include_usage": True}.',

@@ -67,6 +67,8 @@ class RegulatorSpanProcessor(SpanProcessor):
         watched = WatchedFile(source, load_whole_config) if isinstance(source, str | os.PathLike) else None
         config = load_whole_config(source)
         url = store or os.environ.get("SPANBRAKE_STORE") or config.store
+        # Otherwise LiteLLM's `otel` callback writes each call over the last, on the application's own span.
+        os.environ.setdefault("USE_OTEL_LITELLM_REQUEST_SPAN", "true")
         self._stamp = stamp
         self._hooked = self._closed = self._started = False
         self._open_spans = open_spans = OpenSpans(reader_for(config))

@@ -1,5 +1,6 @@
 """Google's Agent Development Kit, in its present schema and the older one with `call_llm` spans."""
 
+import re
 from typing import Final
 
 from ...regulator.cues import reads_as_error
@@ -11,6 +12,8 @@ from .dialect import CONVENTIONS, Dialect
 
 _TOOL_ARGUMENTS: Final = "gcp.vertex.agent.tool_call_args"
 _TOOL_RESPONSE: Final = "gcp.vertex.agent.tool_response"
+_OPENAI_SHAPED: Final = re.compile(r"(?!(projects|models|tunedModels|apigee)/)[\w-]+/|gpt-|o\d")
+"""A model that ADK reaches through LiteLLM or OpenAI's client, whose output count includes the reasoning."""
 
 
 def _classify(fields: Fields, outline: Outline) -> None:
@@ -19,6 +22,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if fields.output >= 2 * fields.reasoning and _OPENAI_SHAPED.match(fields.request_model):
+        fields.output -= fields.reasoning  # ADK has added it again, as it must for Gemini.
     request = parse(span.attributes.get("gcp.vertex.agent.llm_request"))
     if isinstance(contents := dig(request, "contents"), list):
         system = {"role": "system", "content": dig(request, "config", "system_instruction")}

@@ -35,6 +35,10 @@ def _classify(fields: Fields, outline: Outline) -> None:
         # It names an operation after its own function, such as `acompletion`.
         function = labels.get(OPERATION) or labels.get("llm.request.type", "")
         fields.kind = OPERATIONS.get(function.removeprefix("a")) or fields.kind
+        if _USAGE_REPR in labels and not any(
+            n.startswith("litellm") for n in (outline.scope, outline.span_name)
+        ):
+            fields.gap = "overwritten_calls"
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:

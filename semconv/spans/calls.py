@@ -1,11 +1,14 @@
 """A model call's fields as a cost and events."""
 
+import logging
 import re
 from typing import Final, Literal
 
 from ...regulator.cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
+from ...regulator.runtime import log_once
 from ..dialects import Dialect
+from ..gaps import GAPS, NO_LOGS
 from ..messages.conversation import Prompt, guess_usage, read_reply
 from ..messages.decoded_prompts import PromptCache
 from ..messages.events import read_older_messages
@@ -51,10 +54,10 @@ def read_call(
     if fields.extras and fields.usage is None:
         usage = with_extras(usage, fields.extras)
     if usage is None and operation == "agent":
-        observation.gaps = (fields.gap,) if fields.gap else ()
+        observation.gaps = _reported(fields.gap) if fields.gap else ()
         return
 
-    gaps: list[str] = []
+    gaps: list[str] = _reported(fields.gap) if fields.gap and fields.gap != NO_LOGS else []
     response_id, guess = "", None
     if operation == "chat":
         response_id = label(fields.response_id) if fields.response_id else ""
@@ -105,6 +108,13 @@ def read_call(
     )
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"
+
+
+def _reported(gap: str) -> list[str]:
+    """A gap that a dialect found leaves spend out, so it is logged. Log records may yet come, however."""
+    if gap != NO_LOGS:
+        log_once(gap, logging.WARNING, "%s %s", *GAPS[gap])
+    return [gap]
 
 
 def _read_raw_response(fields: Fields) -> None:

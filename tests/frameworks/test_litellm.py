@@ -126,3 +126,19 @@ def test_one_handler_can_be_guarded(model):
     complete(model, "anthropic", client=guard(HTTPHandler(), bench.regulator, session="s", user="u"))
     complete(model, "anthropic")
     assert bench.money == usd("0.003")
+
+
+def test_otel_callback_inside_the_applications_span_loses_no_call(model, monkeypatch):
+    import litellm
+    from litellm.integrations.opentelemetry import OpenTelemetry
+
+    monkeypatch.delenv("USE_OTEL_LITELLM_REQUEST_SPAN", raising=False)
+    provider, brake = TracerProvider(), RegulatorSpanProcessor(PRICED, "memory")
+    provider.add_span_processor(brake)
+    for kind in ("callbacks", "success_callback", "_async_success_callback", "failure_callback"):
+        monkeypatch.setattr(litellm, kind, [])
+    litellm.callbacks.append(OpenTelemetry(tracer_provider=provider))
+    with provider.get_tracer("shop").start_as_current_span("request", attributes={"session.id": "s"}):
+        for _ in range(3):
+            complete(model, "openai")
+    wait_for(lambda: (brake.regulator.session("s") or {}).get("cost_usd") == "0.009")

@@ -182,7 +182,7 @@ def test_speech_that_reports_tokens_is_not_charged_for_characters_too():
 )
 def test_transcription_of_unknown_length_is_reported_as_a_gap(scope, name, attributes):
     seen = read(attributes, name=name, scope=scope)
-    assert (seen.cost, seen.gaps) == (None, ("no_speech_usage",))
+    assert (seen.cost, seen.gaps) == (None, ["no_speech_usage"])
 
 
 REPLY_META = {"model": "gpt-4o", "usage": {"prompt_tokens": 900, "completion_tokens": 70}}

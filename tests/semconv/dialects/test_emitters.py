@@ -315,3 +315,39 @@ def test_smolagents_code_and_its_output_are_a_tool_exchange():
     assert read(attributes, scope="openinference.instrumentation.smolagents").events == [
         ToolResult("python_interpreter", "None", False, "call_3", "'f()'", True)
     ]
+
+
+@pytest.mark.parametrize(
+    ("model", "output"),
+    [
+        *((model, 90) for model in ("openai/o4-mini", "gemini/gemini-2.5-pro", "gpt-5")),
+        *(
+            (model, 154)
+            for model in ("gemini-2.5-pro", "claude-sonnet-4-6", "projects/p/locations/l/endpoints/1")
+        ),
+    ],
+)
+def test_reasoning_that_adk_adds_twice_for_openai_and_litellm_counts_once(model, output):
+    usage = {"gen_ai.usage.output_tokens": 154, "gen_ai.usage.reasoning.output_tokens": 64}
+    cost = read(CHAT | usage | {"gen_ai.request.model": model}, scope="gcp.vertex.agent").cost
+    assert (cost.usage.output_tokens, cost.usage.reasoning_tokens) == (output, 64)
+
+
+def test_genkits_embedder_is_an_unmetered_call_with_an_estimate():
+    embedder = {"genkit:metadata:subtype": "embedder", "genkit:name": "openai/text-embedding-3-small"}
+    [session] = ingested(span(embedder))
+    assert (session["unmetered_calls"], Decimal(session["estimated_usd"]) > 0) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("scope", "name", "lost"), [("shop", "request", True), ("shop", "litellm_request", False)]
+)
+def test_litellms_call_on_the_applications_own_span_is_reported(scope, name, lost, caplog):
+    call = CHAT | {"metadata.usage_object": "{}", "gen_ai.usage.input_tokens": 5}
+    assert ("overwritten_calls" in read(call, scope=scope, name=name).gaps) == lost
+    assert ("USE_OTEL_LITELLM_REQUEST_SPAN" in caplog.text) == lost
+
+
+def test_transcription_with_no_length_is_logged(caplog):
+    read({"gen_ai.request.model": "nova-3"}, scope="livekit-agents", name="user_turn")
+    assert "Speech-to-text with no length of audio" in caplog.text
