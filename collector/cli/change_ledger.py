@@ -26,7 +26,7 @@ def limit(
     config: StoreConfig = None,
 ) -> None:
     """Give one key of a budget a cap of its own, or with `default` the config's again."""
-    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget, changes=True) as ledger:
         cap = None if amount == "default" else amount
         changed = _refusable(lambda: ledger.set_limit(budget, key, cap, by=login_name()))
         print("Changed the limit." if changed else "That was the limit already.")
@@ -44,7 +44,7 @@ def credit(
 ) -> None:
     """Let one key spend more than its cap. What it leaves unused carries into the next window."""
     name = secrets.token_hex(8) if id is None else id
-    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget, changes=True) as ledger:
         changed = _refusable(lambda: ledger.credit(budget, key, amount, id=name, by=login_name()))
         print(plain(f'Credited, under the id "{name}".' if changed else f'"{name}" was credited already.'))
         _say_what_is_left(ledger.budgets(budget, key))
@@ -52,7 +52,7 @@ def credit(
 
 def stop(session: SessionId, url: Url = None, store: StoreUrl = None, config: StoreConfig = None) -> None:
     """Halt a session until it is lifted."""
-    with open_ledger(url, store, config) as ledger:
+    with open_ledger(url, store, config, changes=True) as ledger:
         changed = _refusable(lambda: ledger.stop(session, by=login_name()))
         record = known_session(session, ledger.session(session))
     print(
@@ -64,7 +64,7 @@ def stop(session: SessionId, url: Url = None, store: StoreUrl = None, config: St
 
 def lift(session: SessionId, url: Url = None, store: StoreUrl = None, config: StoreConfig = None) -> None:
     """End an operator's stop, or a session's loop, failure or quality break."""
-    with open_ledger(url, store, config, shows_breaks=True) as ledger:
+    with open_ledger(url, store, config, shows_breaks=True, changes=True) as ledger:
         lifted, record = (
             ledger.lift(session, by=login_name()),
             known_session(session, ledger.session(session)),
@@ -88,7 +88,7 @@ def reset(
     if (session is None) == (budget is None) or (budget is None) != (key is None):
         raise CommandError("give either a session, or --budget and --key")
     what = plain(f'session "{session}"' if session is not None else f'key "{key}" of budget "{budget}"')
-    with open_ledger(url, store, config, needs_budgets=True, budget=budget) as ledger:
+    with open_ledger(url, store, config, needs_budgets=True, budget=budget, changes=True) as ledger:
         if session is not None:
             done = ledger.reset(session, by=login_name())
         else:

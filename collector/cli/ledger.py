@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Generator, Iterable, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,9 +27,14 @@ def open_ledger(
     needs_budgets: bool = False,
     shows_breaks: bool = False,
     budget: str | None = None,
+    changes: bool = False,
 ) -> Generator["Regulator | RemoteLedger"]:
-    """The flags say what the command needs of a store's budgets, and `budget` names one that must exist."""
+    """The flags say what the command needs of a store's budgets, and `budget` names one that must exist.
+
+    Only a command that `changes` the ledger migrates one of an earlier release. The others read a copy.
+    """
     from ...regulator import Regulator, load_config
+    from ...regulator.migrations.preview import copy_if_old
     from .default_ledgers import default_ledgers_hint
     from .remote_ledger import RemoteLedger
 
@@ -56,7 +61,10 @@ def open_ledger(
         and not (file := Path(store.removeprefix("sqlite:///"))).expanduser().exists()
     ):
         raise CommandError(f"{file}: no such store{_where_it_was_sought(file)}")
-    with closing(Regulator(config and rules, store, shared_budgets="follow")) as regulator:
+    with (
+        nullcontext(store) if changes else copy_if_old(store) as opened,
+        closing(Regulator(config and rules, opened, shared_budgets="follow")) as regulator,
+    ):
         names = [known.name for known in regulator.config.budgets]
         if needs_budgets and not (names or config):
             raise CommandError(

@@ -33,7 +33,7 @@ def import_memory(
     config: StoreConfig = None,
 ) -> None:
     """Load an export."""
-    with open_ledger(url, store, config) as ledger:
+    with open_ledger(url, store, config, changes=True) as ledger:
         try:
             users = ledger.import_memory(file.read())
         except (ValueError, CommandError) as error:
@@ -52,6 +52,6 @@ def forget(
     config: StoreConfig = None,
 ) -> None:
     """Erase one user's corrections."""
-    with open_ledger(url, store, config) as ledger:
+    with open_ledger(url, store, config, changes=True) as ledger:
         known = ledger.forget(user, history=history)
     print(f'Forgot "{plain(user)}".' if known else f'Nothing is remembered of "{plain(user)}".')

@@ -125,14 +125,10 @@ class RedisMigration:
         client.unlink(self._server.prefix + "expiries", self._sorted)
 
     def _matching(self, client: Any, prefix: str) -> Iterator[list[bytes]]:
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
-        for node in primaries(client):
-            cursor: int | None = None
-            while cursor != 0:
-                cursor, keys = node.scan(cursor or 0, pattern, 1000)
-                self._keep_lease()
-                if keys:
-                    yield keys
+        for keys in _pages(client, prefix):
+            self._keep_lease()
+            if keys:
+                yield keys
 
     def _keep_lease(self) -> None:
         if time.monotonic() - self._renewed > LEASE_SECONDS / 4:
@@ -145,3 +141,34 @@ class RedisMigration:
 
     def _keys(self) -> RedisKeys:
         return RedisKeys(self._server, self._state)
+
+
+def old_records(server: RedisServer, client: Any) -> Iterator[tuple[str, bytes, int | None, float | None]]:
+    """Each record of format 1, with the second at which it expires and its rank. This writes nothing."""
+    old, now = server.prefix + "record:", int(time.time())
+    rankings = (ranking for page in _pages(client, server.prefix + "ranking:") for ranking in page)
+    ranks = {key: rank for ranking in rankings for key, rank in client.zscan_iter(ranking, count=1000)}
+    for keys in _pages(client, old):
+        pipeline = client.pipeline(transaction=False)
+        for key in keys:
+            pipeline.get(key).ttl(key)
+        replies = pipeline.execute()
+        for key, value, ttl in zip(keys, replies[::2], replies[1::2], strict=True):
+            if value:
+                name = key.removeprefix(old.encode())
+                yield (
+                    name.decode(),
+                    value[_VERSION_DIGITS:],
+                    None if ttl == -1 else now + ttl,
+                    ranks.get(name),
+                )
+
+
+def _pages(client: Any, prefix: str) -> Iterator[list[bytes]]:
+    """The keys that begin with `prefix`, on every node. A page may be empty."""
+    pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+    for node in primaries(client):
+        cursor: int | None = None
+        while cursor != 0:
+            cursor, keys = node.scan(cursor or 0, pattern, 1000)
+            yield keys

@@ -76,6 +76,12 @@ class SqliteBackend:
 
         self._file.migrate(migrate)
 
+    def copy_if_old(self, path: Path) -> bool:
+        """Copy the file if it is yet to be migrated, and say whether it is."""
+        if is_old := self._file.read(lambda db: db.execute("PRAGMA user_version").fetchone()[0] < FORMAT):
+            self._file.read(lambda db: db.execute("VACUUM INTO ?", (str(path),)))
+        return is_old
+
     def read(self, keys: Sequence[str]) -> dict[str, tuple[int, bytes]]:
         rows = self._file.read(lambda db: _snapshot(db, keys))
         return {key: (version, value) for key, version, value in rows}

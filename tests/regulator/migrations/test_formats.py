@@ -19,6 +19,7 @@ from rig.samples import (
     restored,
     samples,
 )
+from rig.saved import spanbrake
 from spanbrake.regulator import Regulator, ToolCall, TurnStart
 from spanbrake.regulator.sessions.search import SessionQuery
 
@@ -209,3 +210,17 @@ def test_journal_of_a_killed_process_is_counted_under_its_own_prices_and_budget(
         expected = {"cost_usd": "0.1", "turns": 1, "tool_errors": 7, "state": "circuit_break"}
         assert_holds(regulator.session("s"), expected)
         assert regulator.budgets()[0].spent == Decimal("0.1")
+
+
+@pytest.mark.parametrize("sample", ["ledger-1.sqlite", "ledger-1.valkey"])
+def test_only_a_command_that_changes_an_old_ledger_migrates_it(sample, tmp_path, caplog):
+    def read():
+        caplog.clear()
+        listed = json.loads(spanbrake("sessions", "--json", "--store", url).out)["sessions"]
+        return {each["id"]: each["cost_usd"] for each in listed}, "is left as it is" in caplog.text
+
+    with restored(sample, tmp_path) as url:
+        costs, _ = read()
+        assert (read(), costs["long"]) == ((costs, True), "4")
+        assert spanbrake("stop", "long", "--store", url).status == 0
+        assert read() == (costs, False)
