@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,34 +16,49 @@ from xxhash import xxh3_64_hexdigest
 from ...regulator.stores import Store, StoreError, open_store
 
 _log = logging.getLogger("spanbrake")
+_FAILURES = (StoreError, OSError, RuntimeError)
 _VERSION = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*(?:[._-][0-9a-f]*[0-9][0-9a-f]*)*")
 """The part of a release folder's name that changes: a number, a version, a date or a commit."""
 
 
 def open_default(resource: Resource) -> Store:
-    """The ledger at `default_path`. If that fails, the error is logged and memory is used."""
+    """The ledger at `default_path`. If that fails, the error is logged and the next best place is used."""
     try:
         return open_store(f"sqlite:///{default_path(resource)}")
-    except (StoreError, OSError, RuntimeError) as error:
-        _log.error(
-            "Cannot use the default ledger (%s). Spend, breaks and corrections are kept in memory: they are "
-            "lost when this process ends and are not shared with others. Set SPANBRAKE_STORE to keep them.",
-            error,
-        )
-        return open_store("memory")
+    except _FAILURES as error:
+        cause = error
+    try:
+        path = default_path(resource, _temporary_folder())
+        store, kept = open_store(f"sqlite:///{path}"), f"in {path}, which the system may delete"
+    except _FAILURES:
+        store, kept = open_store("memory"), "in memory, so each process grants the whole cap until it ends"
+    message = "Cannot use the default ledger (%s). Spend is kept %s. Set SPANBRAKE_STORE to a lasting store."
+    _log.error(message, cause, kept)
+    return store
 
 
-def default_path(resource: Resource) -> Path:
+def _temporary_folder() -> Path:
+    """The same for all of this user's processes, as in a container whose home is read-only."""
+    user = os.getuid() if os.name == "posix" else 0
+    folder = Path(tempfile.gettempdir(), f"spanbrake-{user}")
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.is_symlink() or folder.stat().st_uid != user:
+        raise PermissionError(f"{folder} is another user's")
+    return folder
+
+
+def default_path(resource: Resource, folder: Path | None = None) -> Path:
     """Named after the service, so that it outlives a release; failing that, after the program."""
+    folder = folder or platformdirs.user_state_path("spanbrake")
     keys = ("service.name", "service.namespace", "deployment.environment.name")
     name, *more = (str(resource.attributes.get(key, "")) for key in keys)
     if name and not name.startswith("unknown_service"):
-        return _ledger(name, *more)
+        return folder / _ledger(name, *more)
     script = Path(sys.argv[0] if sys.argv else "")
     real = script.resolve()
     # `gunicorn`, `python -m` and `python -c` start many programs, which their folders tell apart.
     program = script if real.suffix == ".py" and real.stem != "__main__" else Path()
-    return _program_ledger(program if program.is_absolute() else _working_directory() / program)
+    return _program_ledger(folder, program if program.is_absolute() else _working_directory() / program)
 
 
 def _working_directory() -> Path:
@@ -51,19 +67,19 @@ def _working_directory() -> Path:
     return entered if entered.is_absolute() and entered.resolve() == Path.cwd() else Path.cwd()
 
 
-def _program_ledger(program: Path) -> Path:
+def _program_ledger(folder: Path, program: Path) -> Path:
     """A program behind a symlink keeps its ledger when the symlink moves on to a new release.
 
     For each such path to a program, a `.link` in the state directory points at the ledger.
     """
     real = program.resolve()
     aliases = [path for path in dict.fromkeys([program, *_aliases(real)]) if path != real]
-    links = [_ledger_of(alias).with_suffix(".link") for alias in aliases]
+    links = [folder / _ledger_of(alias).with_suffix(".link") for alias in aliases]
     linked = next((link.parent / link.readlink() for link in links if link.is_symlink()), None)
-    ledger = linked or _ledger_of(real)
+    ledger = linked or folder / _ledger_of(real)
     if not (linked or ledger.exists()):
         # Version 0.1 made no links, so its ledger goes by the folder of an earlier release.
-        earlier = (_ledger_of(other) for alias in aliases for other in _releases(real, alias))
+        earlier = (folder / _ledger_of(other) for alias in aliases for other in _releases(real, alias))
         ledger = max(filter(Path.exists, earlier), key=_last_written, default=ledger)
     for link in links:
         link.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -105,7 +121,4 @@ def _ledger_of(program: Path) -> Path:
 
 def _ledger(name: str, *more: str) -> Path:
     digest = xxh3_64_hexdigest(ascii([name, *more]).encode())[:8]
-    return (
-        platformdirs.user_state_path("spanbrake")
-        / f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}-{digest}.sqlite"
-    )
+    return Path(f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}-{digest}.sqlite")

@@ -2,10 +2,14 @@
 
 import os
 import sys
+import tempfile
+from contextlib import closing
+from decimal import Decimal
 
 import pytest
 from opentelemetry.sdk.resources import Resource
-from spanbrake.collector.processor.default_store import default_path
+from spanbrake.collector.processor.default_store import default_path, open_default
+from spanbrake.regulator import Cost, Regulator
 from xxhash import xxh3_64_hexdigest
 
 
@@ -104,3 +108,18 @@ def test_different_programs_behind_symlinks_keep_their_own_ledgers(site, start, 
     for link, folder in links.items():
         deploy(site / folder, site / link)
     assert len({start(site / link / "app.py", site) for link in links}) == 2
+
+
+@pytest.mark.parametrize("has_temporary_folder", [True, False])
+def test_processes_with_no_writable_home_share_a_temporary_ledger_and_say_so(
+    tmp_path, monkeypatch, caplog, has_temporary_folder
+):
+    (blocked := tmp_path / "a file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(blocked))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path if has_temporary_folder else blocked))
+    for _ in range(2):
+        with closing(Regulator({}, open_default(Resource({"service.name": "shop"})))) as regulator:
+            regulator.on_event("s", Cost("gpt-4o", usd=Decimal(1)))
+            spent = regulator.session("s")["cost_usd"]
+    where = f"in {tmp_path}/spanbrake-" if has_temporary_folder else "in memory"
+    assert (spent, f"Spend is kept {where}" in caplog.text) == ("2" if has_temporary_folder else "1", True)
