@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import closing
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -71,7 +72,20 @@ def connect(
     whose = f'user "{user}"' + (f' of team "{team}"' if team else "")
     print(plain(f"{agent} is set to report to {connection.url} as {whose}, from its next start."))
     no_curl = [] if shutil.which("curl") else ["Install curl, which the hooks run, or nothing is stopped."]
-    warn([*setup.notes, *no_curl])
+    warn([*setup.notes, *no_curl, *_sidecar_trouble(connection.url)])
+
+
+def _sidecar_trouble(url: str) -> list[str]:
+    """Only a warning, since the settings may be written before the sidecar is started."""
+    from .remote_ledger import RemoteLedger
+
+    try:
+        with closing(RemoteLedger(url, timeout=3)) as ledger:
+            ledger.budgets(None, None, limit=1)
+    except CommandError as error:
+        cause = str(error).partition(";")[0]  # The rest is advice for other commands.
+        return [cause, "Nothing is counted or stopped until `spanbrake serve` answers at that address."]
+    return []
 
 
 def _checked_name(option: str, name: str) -> str:

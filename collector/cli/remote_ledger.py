@@ -23,9 +23,9 @@ _WRONG_PORT = "is this the sidecar's HTTP port? Give it with no path"
 class RemoteLedger:
     """The operator's part of `Regulator`, over the sidecar's API."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float = 30) -> None:
         try:
-            self._api = ApiClient(url, timeout=30, proxy=_proxy_for(url))
+            self._api = ApiClient(url, timeout, proxy=_proxy_for(url))
         except ValueError:
             raise CommandError(
                 f"--url: expected a URL such as {DEFAULT_URL}, with no user or password"

@@ -15,7 +15,9 @@ from .settings_file import SettingsFile
 from .syntaxes import Edit
 
 _HOOK_SECONDS = 0.8
-_NO_ANSWER = "spanbrake got no answer from its sidecar, so no cap applies to this prompt."
+_NO_ANSWER = (
+    "spanbrake got no answer from its sidecar, so no cap applies to this prompt, and it may go uncounted."
+)
 
 
 class Setup(NamedTuple):

@@ -6,6 +6,8 @@ import os
 import socket
 import subprocess
 import tomllib
+from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -36,7 +38,9 @@ def home(tmp_path, monkeypatch):
 
 
 def connect(agent, *options):
-    return spanbrake("connect", agent, "--write", "--user", "ana", *options)
+    """Without the look at the sidecar, since most of these addresses are not the tests' own."""
+    with patch.object(import_module("spanbrake.collector.cli.connect"), "_sidecar_trouble", lambda _: []):
+        return spanbrake("connect", agent, "--write", "--user", "ana", *options)
 
 
 def contents(home):
@@ -234,6 +238,19 @@ def test_names_and_token_reach_the_sidecar_as_they_were_given(home, monkeypatch)
         connect("codex", "--url", sidecar.http_url, "--user", user)
         status, answer = run_hook(home / FILES["codex"], "UserPromptSubmit")
         assert (status, answer["decision"], sidecar.regulator.session("s")["user"]) == (0, "block", user)
+
+
+def test_it_says_when_no_sidecar_answers_or_the_token_is_wrong(home, monkeypatch):
+    def warnings(url):
+        done = spanbrake("connect", "claude-code", "--write", "--user", "ana", "--url", url)
+        assert (done.status, url in (home / FILES["claude-code"]).read_text()) == (0, True)
+        return done.err
+
+    assert "cannot reach a sidecar" in warnings(f"http://127.0.0.1:{free_port()}")
+    with Sidecar(store="memory", environment={"SPANBRAKE_TOKEN": "right"}) as sidecar:
+        assert "Set the same SPANBRAKE_TOKEN" in warnings(sidecar.http_url)
+        monkeypatch.setenv("SPANBRAKE_TOKEN", "right")
+        assert "Nothing is counted" not in warnings(sidecar.http_url)
 
 
 @pytest.mark.parametrize("hangs", [False, True], ids=["down", "hangs"])
