@@ -20,8 +20,8 @@ receivers:
 processors:
   memory_limiter: {check_interval: 1s, limit_percentage: 80, spike_limit_percentage: 20}
 
-# Each exporter retries without end from a queue on disk. A full queue makes senders wait.
 exporters:
+  # This retries without end from a queue on disk. A full queue makes senders wait.
   otlp_grpc/spanbrake:
     endpoint: spanbrake:4317
     tls: {insecure: true}
@@ -29,10 +29,13 @@ exporters:
     timeout: 30s
     retry_on_failure: {max_elapsed_time: 0s}
     sending_queue: {storage: file_storage, queue_size: 100000, block_on_overflow: true}
+  # The Collector's own queue would drop a request that gets a 401, 403 or 500. Without one, the failure goes
+  # back to spanbrake, which keeps the request on disk.
   otlp_http/backend:
     endpoint: ${env:BACKEND_URL}
-    retry_on_failure: {max_elapsed_time: 0s}
-    sending_queue: {storage: file_storage, queue_size: 100000, block_on_overflow: true}
+    timeout: 25s
+    retry_on_failure: {enabled: false}
+    sending_queue: {enabled: false}
 
 service:
   extensions: [file_storage]
@@ -40,6 +43,7 @@ service:
     # Put sampling, filtering and redaction in the judged pipelines: spanbrake must see every span.
     traces: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/spanbrake]}
     logs: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/spanbrake]}
+    metrics: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_grpc/spanbrake]}
     traces/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlp_http/backend]}
     logs/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlp_http/backend]}
-    metrics: {receivers: [otlp], processors: [memory_limiter], exporters: [otlp_http/backend]}
+    metrics/judged: {receivers: [otlp/judged], processors: [memory_limiter], exporters: [otlp_http/backend]}

@@ -61,16 +61,17 @@ def test_the_collectors_pipelines_use_what_it_defines_and_do_not_loop():
     for role in ("receivers", "processors", "exporters"):
         assert {name for pipeline in pipelines for name in pipeline[role]} == set(config[role])
     returning = [pipeline for pipeline in pipelines if "otlp/judged" in pipeline["receivers"]]
-    assert [pipeline["exporters"] for pipeline in returning] == [["otlp_http/backend"]] * 2
+    assert [pipeline["exporters"] for pipeline in returning] == [["otlp_http/backend"]] * 3
 
 
-def test_every_exporter_of_the_collector_retries_without_end_from_a_queue_on_disk():
+def test_collector_queues_on_disk_for_spanbrake_and_hands_the_backends_failures_back_to_it():
     config = yaml.safe_load((DEPLOY / "otel-collector.yaml").read_text())
     assert config["service"]["extensions"] == list(config["extensions"])
-    for exporter in config["exporters"].values():
-        assert exporter["sending_queue"]["storage"] in config["extensions"]
-        assert exporter["sending_queue"]["block_on_overflow"]
-        assert exporter["retry_on_failure"]["max_elapsed_time"] == "0s"
+    to_spanbrake, to_backend = config["exporters"].values()
+    assert to_spanbrake["sending_queue"]["storage"] in config["extensions"]
+    assert to_spanbrake["sending_queue"]["block_on_overflow"]
+    assert to_spanbrake["retry_on_failure"]["max_elapsed_time"] == "0s"
+    assert to_backend["sending_queue"] == to_backend["retry_on_failure"] == {"enabled": False}
 
 
 @pytest.mark.parametrize("shape", ["sidecar", "gateway"])
