@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+from msgspec import json
 from msgspec.structs import replace
 
 from .budgets.rule import Rule
-from .config import Config
+from .config import Config, as_data
 from .decisions import AnyDecision
 from .detectors import Detectors, TextCache
 from .events import AGENT, SECOND, SESSION, USER
@@ -40,10 +41,9 @@ class Policy:
     @cached_property
     def journal_header(self) -> bytes:
         """The settings that another process needs to charge this one's journal as this one would."""
-        leave_out = {"pricing": {"refresh", "refresh_url"}}  # The URL may hold a credential.
-        return self.config.model_dump_json(
-            include=_DECIDES_CHARGES, exclude=leave_out, exclude_defaults=True
-        ).encode()
+        pricing = replace(self.config.pricing, refresh=None, refresh_url=None)  # It may hold a credential.
+        settings = as_data(replace(self.config, pricing=pricing))
+        return json.encode({key: value for key, value in settings.items() if key in _DECIDES_CHARGES})
 
     def names(self, attributes: Mapping[str, str], session: str, user: str) -> dict[str, str]:
         """What a caller gives, as a span would name it."""

@@ -1,17 +1,15 @@
 """The config's `emitters` section, which describes libraries that spanbrake has no dialect for."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, model_validator
-
-from ..regulator.config import Config
-from ..regulator.config.section import Section
+from ..regulator.config import Config, Section
+from ..regulator.config.values import not_empty
 from .dialects import CONVENTIONS, Dialect
 from .dialects.dialect import USAGE
 from .reader import Reader
 from .spans.fields import Fields, Outline
 
-_Key = Annotated[str, Field(min_length=1, max_length=200)]
+_Key = Annotated[str, not_empty(200)]
 
 
 class Emitter(Section):
@@ -33,11 +31,9 @@ class Emitter(Section):
     cost_usd: _Key | None = None
     """What the call was billed, which is believed over the price list."""
 
-    @model_validator(mode="after")
-    def _has_counts(self) -> Self:
+    def check(self) -> None:
         if not (self.input_tokens or self.output_tokens):
             raise ValueError("name the attribute for input_tokens, output_tokens or both")
-        return self
 
     def dialect(self) -> Dialect:
         """The same as a dialect. A field that is not mapped is read by the conventions' name."""

@@ -12,6 +12,7 @@ from rig.model import ScriptedModel, always_call
 from spanbrake.collector.cli import app
 from spanbrake.collector.config import load_whole_config
 from spanbrake.regulator import Config
+from spanbrake.regulator.config.yaml_file import read_yaml
 from typer.testing import CliRunner
 
 ROOT = Path(__file__).parents[1]
@@ -95,7 +96,8 @@ def test_guide_raises_a_tenants_cap_and_reports_its_spend(folder_for):
 @pytest.mark.parametrize("code", blocks("yaml"))
 def test_config_loads(code, tmp_path):
     (tmp_path / "spanbrake.yaml").write_text(code)
-    assert load_whole_config(tmp_path / "spanbrake.yaml").model_fields_set
+    assert read_yaml(tmp_path / "spanbrake.yaml")
+    load_whole_config(tmp_path / "spanbrake.yaml")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -112,7 +114,7 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_configuration_page_names_every_top_level_key():
     text = (ROOT / "docs" / "reference" / "configuration.md").read_text()
-    assert [key for key in Config.model_fields if f"`{key}`" not in text] == []
+    assert [key for key in Config.__struct_fields__ if f"`{key}`" not in text] == []
 
 
 def test_readme_links_to_every_page():

@@ -108,14 +108,17 @@ def _meant_otherwise(file: Path, since: str | None, *, prints_data: bool) -> str
 
 def _from_files(files: list[Path], config: Path | None, query: dict[str, Any]) -> "SpendReport":
     """Whatever the question names is kept as an attribute, so any attribute will do."""
+    from msgspec.structs import replace
+
     from ...regulator.history.query import BUILT_IN
     from ..config import load_whole_config
     from ..replay import Recording, open_replay
 
     rules, recording = load_whole_config(config), Recording(files)
-    added = [name for name in dict.fromkeys([*query["by"], *query["where"]]) if name not in BUILT_IN]
-    history = rules.history.model_copy(update={"attributes": [*rules.history.attributes, *added]})
-    rules = rules.model_copy(update={"history": history})
+    named = dict.fromkeys([*query["by"], *query["where"]])
+    added = [name for name in named if name not in BUILT_IN and not name.startswith("~")]
+    history = replace(rules.history, attributes=[*rules.history.attributes, *added])
+    rules = replace(rules, history=history)
     with open_replay(rules, recording.unpacked_size) as done:
         with progress("Reading", recording.size) as recording.advance:
             done.run(recording.observations(rules))

@@ -1,33 +1,28 @@
 """The `page` section of the config."""
 
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
-
-from pydantic import field_validator
 
 from ...regulator.config import Config, Section
 from ...regulator.events import AGENT
 
 
+def _trace_link(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or "{trace_id}" not in url:
+        raise ValueError(
+            "give an http or https URL with {trace_id} in it, as in http://localhost:16686/trace/{trace_id}"
+        )
+    if "@" in parts.netloc:
+        raise ValueError("leave out the user name and password, since every reader of the page sees it")
+    return url
+
+
 class PageSettings(Section):
     """Where the page links to."""
 
-    trace_url: str | None = None
+    trace_url: Annotated[str, _trace_link] | None = None
     """Where a trace opens in your backend, with `{trace_id}` and perhaps `{span_id}` in it."""
-
-    @field_validator("trace_url")
-    @classmethod
-    def _is_a_link(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url := url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or "{trace_id}" not in url:
-            raise ValueError(
-                "give an http or https URL with {trace_id} in it, as in http://localhost:16686/trace/{trace_id}"
-            )
-        if "@" in parts.netloc:
-            raise ValueError("leave out the user name and password, since every reader of the page sees it")
-        return url
 
 
 def page_settings(config: Config) -> dict[str, Any]:

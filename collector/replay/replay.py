@@ -8,6 +8,8 @@ from itertools import count, islice
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...regulator import (
     BudgetState,
     Config,
@@ -46,11 +48,11 @@ class Replay:
     def __init__(self, config: Config, store: str) -> None:
         self._now = self.latest = 0
         """When the last span ended."""
-        config, opened = config.model_copy(update={"notify": []}), open_store(store, bounded=False)
+        config, opened = replace(config, notify=[]), open_store(store, bounded=False)
         self.regulator = Regulator(config, opened, lambda: self._now, shared_budgets="ignore")
         own = [budget for budget in config.budgets if budget.per == "session"]
         self._without_shared_budgets = Regulator(
-            config.model_copy(update={"budgets": own}), opened, lambda: self._now, shared_budgets="ignore"
+            replace(config, budgets=own), opened, lambda: self._now, shared_budgets="ignore"
         )
         self._first_raised: dict[tuple[Any, ...], int] = {}
         self.regulator.subscribe(self._note_shared_budget)

@@ -1,15 +1,30 @@
 """How the sidecar listens and forwards. Secrets come from the environment, never from this file."""
 
+import math
+import re
+from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from platformdirs import user_state_path
-from pydantic import ByteSize, Field, model_validator
 
 from ...regulator.config import Seconds, Section
+from ...regulator.config.values import Before, within
 
 _MIB = 2**20
-Size = Annotated[ByteSize, Field(ge=1024)]
+
+
+def _to_bytes(size: object) -> object:
+    """A size such as `4MiB` or `1.5 GB` as bytes."""
+    if not (isinstance(size, str) and re.search("[a-zA-Z.]", size)):
+        return int(size) if isinstance(size, float) and math.isfinite(size) else size
+    if not (found := re.fullmatch(r"\s*(\d*\.?\d+)\s*(?:([kmgtpe])(i)?)?(b|bit)?\s*", size.lower())):
+        raise ValueError(f'"{size}" is not a size; write bytes, or a form such as 512KiB, 4MiB or 1GB')
+    scale = (1024 if found[3] else 1000) ** " kmgtpe".index(found[2] or " ")
+    return int(Decimal(found[1]) * scale / (8 if found[4] == "bit" else 1))
+
+
+Size = Annotated[int, Before(_to_bytes), within(1024)]
 
 
 class Tls(Section):
@@ -29,27 +44,25 @@ class Forwarding(Section):
     content: Literal["keep", "mask", "strip"] = "keep"
     compression: Literal["none", "gzip"] = "none"
     timeout: Seconds = 30
-    concurrency: int = Field(default=4, ge=1, le=64)
+    concurrency: Annotated[int, within(1, 64)] = 4
     """Requests in flight for traces, and as many for logs. Metrics go one at a time, in order."""
-    request_size: Size = ByteSize(4 * _MIB)
+    request_size: Size = 4 * _MIB
     """Larger batches are split, since gRPC servers refuse more than this by default."""
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
 
-    @model_validator(mode="after")
-    def _cert_has_its_key(self) -> Self:
+    def check(self) -> None:
         if (self.cert is None) != (self.key is None):
             raise ValueError("give both cert and key, or neither")
-        return self
 
 
 class Queueing(Section):
     """`sidecar.queue`: where requests wait on disk, and how much room they get."""
 
     directory: Path | None = None
-    size: Size = ByteSize(1024 * _MIB)
-    dead_letter_size: Size = ByteSize(256 * _MIB)
+    size: Size = 1024 * _MIB
+    dead_letter_size: Size = 256 * _MIB
 
     @property
     def path(self) -> Path:
@@ -59,20 +72,18 @@ class Queueing(Section):
 class RequestLimits(Section):
     """`sidecar.limits`: bounds on what senders may make the sidecar hold."""
 
-    request_size: Annotated[Size, Field(le=1024 * _MIB)] = ByteSize(64 * _MIB)
+    request_size: Annotated[Size, within(1024, 1024 * _MIB)] = 64 * _MIB
     """Before and after decompression."""
-    requests_in_flight: int = Field(default=64, ge=1, le=1024)
-    bytes_in_flight: Size = ByteSize(256 * _MIB)
+    requests_in_flight: Annotated[int, within(1, 1024)] = 64
+    bytes_in_flight: Size = 256 * _MIB
     read_timeout: Seconds = 30
     """How long a sender may take over a request's body."""
 
-    @model_validator(mode="after")
-    def _one_request_fits(self) -> Self:
+    def check(self) -> None:
         if self.bytes_in_flight < 2 * self.request_size:
             raise ValueError(
                 "bytes_in_flight must be twice request_size or more, to hold a compressed request"
             )
-        return self
 
 
 class SidecarSettings(Section):

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from pydantic import ByteSize
+
 from .config import RequestLimits
 from .errors import RefusalError
 
@@ -52,6 +54,6 @@ class InFlightLimiter:
         if size > (limit := self.limits.request_size):
             raise RefusalError(
                 "too_large",
-                f"over the limit of {limit.human_readable()} before or after decompression; "
+                f"over the limit of {ByteSize(limit).human_readable()} before or after decompression; "
                 "send smaller batches, or raise sidecar.limits.request_size",
             )

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
+from msgspec.structs import asdict, replace
 from platformdirs import user_state_path
 
 from ...regulator import Config, ConfigError, StoreError
@@ -155,7 +156,7 @@ class Sidecar:
             stack.callback(worker.stop)
 
         batches = InFlightLimiter(settings.limits)
-        calls = InFlightLimiter(settings.limits.model_copy(update={"requests_in_flight": _CALLS_IN_FLIGHT}))
+        calls = InFlightLimiter(replace(settings.limits, requests_in_flight=_CALLS_IN_FLIGHT))
         self._grpc = GrpcReceiver(ingester, self._access, batches, faults)
         self.grpc_address = str(self._grpc.start(self._addresses["--grpc"], settings.tls))
         stack.callback(self._grpc.join)
@@ -191,7 +192,8 @@ class Sidecar:
 
 
 def _fixed_at_start(config: Config) -> dict[str, object]:
-    sidecar = config.sidecar.read(SidecarSettings).model_dump(exclude={"forward": {"content"}})
-    others = config.model_dump(include={"store", "decision_log"})
+    sidecar = config.sidecar.read(SidecarSettings)
+    sidecar = replace(sidecar, forward=replace(sidecar.forward, content="keep"))
+    others: dict[str, object] = {"store": config.store, "decision_log": config.decision_log}
     others["metrics"] = config.metrics.read(MetricsSettings)
-    return others | {f"sidecar.{key}": value for key, value in sidecar.items()}
+    return others | {f"sidecar.{key}": value for key, value in asdict(sidecar).items()}

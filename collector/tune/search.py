@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from ...regulator import Config, Observation
 from ...regulator.budgets.quantiles import FEW_RUNS, stops_allowed
+from ...regulator.config import as_data, load_config
 from ...regulator.config.budgets import Unit
 from ...regulator.money import usd_text
 from ..replay import InputError, open_replay
@@ -56,7 +57,7 @@ def tune(
 
         def measure(changes: Changes) -> dict[str, SessionRun]:
             quiet = {(section, "enabled"): False for section in _NEVER_STOP}
-            rules = Config.model_validate(_changed(config, {**changes, **quiet}) | {"budgets": []})
+            rules = load_config(_changed(config, {**changes, **quiet}) | {"budgets": []})
             with open_replay(rules, size) as replay:
                 collector = RunCollector(replay)
                 replay.run(_read_back(spool, size))
@@ -109,7 +110,7 @@ def _tighter(value: int) -> Iterator[int]:
 
 
 def _changed(config: Config, changes: Changes) -> dict[str, Any]:
-    fields = config.model_dump(mode="json", exclude_unset=True)
+    fields = as_data(config)
     for (section, key), value in changes.items():
         fields.setdefault("detectors", {}).setdefault(section, {})[key] = value
     return fields

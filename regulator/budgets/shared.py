@@ -9,9 +9,10 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from ..config import Budget
+from ..config import Budget, as_data
+from ..config.validation import validate
 from ..events import SECOND
 from ..ids import MAX_SERVICES
 from ..runtime import log_once
@@ -73,7 +74,7 @@ class BudgetSharing:
 
     def __init__(self, own: Sequence[Budget] | None, *, publishes: bool) -> None:
         self._follows_all = own is None
-        self._own = {budget.name: budget.model_dump_json(exclude_defaults=True) for budget in own or ()}
+        self._own = {budget.name: json.encode(as_data(budget)).decode() for budget in own or ()}
         self._publishes = self.unpublished = publishes and own is not None
         self._in_force, self._last_read = self._own, SharedBudgets()
 
@@ -93,7 +94,7 @@ class BudgetSharing:
         for name, settings in shared.settings.items():
             if not scope or name in self._own or not scope.services.isdisjoint(shared.services.get(name, ())):
                 with suppress(ValueError):
-                    budgets.append(Budget.model_validate_json(settings))
+                    budgets.append(_read_budget(settings))
         return budgets
 
     def others_services(self, services: Set[str]) -> set[str]:
@@ -154,7 +155,7 @@ class BudgetSharing:
             _warn(_LACKS, [name for name in in_use if name not in own])
         if in_force == self._in_force:
             return None
-        budgets = [Budget.model_validate_json(settings) for settings in in_force.values()]
+        budgets = [_read_budget(settings) for settings in in_force.values()]
         self._in_force = in_force
         return budgets
 
@@ -169,6 +170,10 @@ class BudgetSharing:
             for name, old in listed.items()
             if len(old) <= MAX_SERVICES and not services <= {*old}
         }
+
+
+def _read_budget(settings: str) -> Budget:
+    return validate(Budget, json.decode(settings), "a budget in the store")
 
 
 def _warn(message: str, names: list[str]) -> None:

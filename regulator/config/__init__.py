@@ -1,10 +1,11 @@
 """The YAML config."""
 
 from .budgets import Budget
-from .errors import ConfigError
-from .load import ConfigSource, load_config
+from .load import ConfigSource, as_data, load_config
 from .root import Config
-from .section import RawSection, Seconds, Section
+from .section import Section
+from .validation import ConfigError, RawSection
+from .values import Seconds
 
 __all__ = [
     "Budget",
@@ -14,5 +15,6 @@ __all__ = [
     "RawSection",
     "Seconds",
     "Section",
+    "as_data",
     "load_config",
 ]

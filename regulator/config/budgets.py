@@ -4,15 +4,14 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from difflib import get_close_matches
-from typing import Annotated, Literal, Self, cast
-from zoneinfo import available_timezones
+from typing import Annotated, Literal, cast
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from .section import Section
+from .values import Before, listed, not_empty, to_seconds, within
 
-from .section import Section, listed, to_seconds
-
-Amount = Annotated[Decimal, Field(ge=0, le=10**15)]
-Count = Annotated[int, Field(ge=0, le=10**15)]
+Amount = Annotated[Decimal, within(0, 10**15)]
+Count = Annotated[int, within(0, 10**15)]
 Unit = Literal["usd", "tokens", "calls"]
 SCOPES = ("request", "session", "user", "service", "global", "model", "provider")
 CALENDAR_WINDOWS = ("hour", "day", "week", "month")
@@ -32,8 +31,10 @@ def split_key(key: str) -> list[str]:
 
 
 def _known_zone(name: str) -> str:
-    if name not in available_timezones():
-        raise ValueError(f'unknown time zone "{name}"; use an IANA name such as Asia/Tokyo')
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError, TypeError):
+        raise ValueError(f'unknown time zone "{name}"; use an IANA name such as Asia/Tokyo') from None
     return name
 
 
@@ -75,25 +76,25 @@ def _share_of_cap(share: Decimal) -> Decimal:
 class Budget(Section):
     """A cap on dollars, tokens or calls, and what happens when it is reached."""
 
-    name: str = Field(min_length=1, max_length=100)
-    per: Annotated[str, Field(min_length=1), BeforeValidator(_joined), AfterValidator(_sound_per)] = "session"
+    name: Annotated[str, not_empty(100)]
+    per: Annotated[str, Before(_joined), not_empty(), _sound_per] = "session"
     """`request`, `session`, `user`, `service`, `global` or any attribute. A list of them is held joined."""
     usd: Amount | None = None
     tokens: Count | None = None
     calls: Count | None = None
-    window: Annotated[str, AfterValidator(_sound_window)] | None = None
+    window: Annotated[str, _sound_window] | None = None
     """A period of the calendar, or the duration of a rolling window."""
-    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
-    where: dict[str, Annotated[list[str], BeforeValidator(listed)]] = {}
+    timezone: Annotated[str, _known_zone] = "UTC"
+    where: dict[str, Annotated[list[str], Before(listed)]] = {}
     """Count only calls whose model, provider, service, user or attribute matches. `*` is a wildcard."""
     overrides: dict[str, Amount] = {}
     """Another cap for single keys, in the budget's own unit."""
-    alert_at: Annotated[list[Annotated[Decimal, AfterValidator(_share_of_cap)]], BeforeValidator(listed)] = []
+    alert_at: Annotated[list[Annotated[Decimal, _share_of_cap]], Before(listed)] = []
     on_exceed: Literal["halt", "truncate", "degrade_model", "warn"] = "halt"
     degrade_to: dict[str, str] = {}
     shadow: bool = False
     """Report, and never enforce."""
-    learned: Annotated[float, Field(ge=0.5, le=0.99)] | None = None
+    learned: Annotated[float, within(0.5, 0.99)] | None = None
     """Lower a session's cap to this quantile of its agent's recent runs."""
 
     @property
@@ -117,8 +118,7 @@ class Budget(Section):
         """The cap, in its unit."""
         return Decimal(getattr(self, self.unit))
 
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def check(self) -> None:
         if [self.usd, self.tokens, self.calls].count(None) != 2:
             raise ValueError('give exactly one of usd, tokens and calls, with a space as in "usd: 5"')
         if self.per == "request" and self.window:
@@ -136,4 +136,3 @@ class Budget(Section):
                 chain.append(self.degrade_to[chain[-1]])
                 if chain[-1] in chain[:-1]:
                     raise ValueError(f"degrade_to has a cycle: {' -> '.join(chain)}")
-        return self

@@ -1,22 +1,21 @@
 """The detectors' rules, and the guardrail's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
-
-from .section import Seconds, Section, Share
+from .section import Section
+from .values import Seconds, Share, positive, within
 
 
 class LoopRule(Section):
     """Each count is how many repeats stop a run, with nothing new between them."""
 
     enabled: bool = True
-    repeats: int = Field(default=5, ge=2, le=100)
+    repeats: Annotated[int, within(2, 100)] = 5
     """The limit for calls that fail or plainly find nothing. Any other result may repeat twice as often."""
-    heavy_repeats: int = Field(default=3, ge=2, le=100)
+    heavy_repeats: Annotated[int, within(2, 100)] = 3
     """The limit for a call that adds `heavy_tokens` to the prompt each time."""
-    heavy_tokens: int = Field(default=4000, ge=1)
-    patient_repeats: int = Field(default=100, ge=2)
+    heavy_tokens: Annotated[int, within(1)] = 4000
+    patient_repeats: Annotated[int, within(2)] = 100
     """The limit for calls that follow a wait of `patience`, and for any of the `polling_tools`."""
     patience: Seconds = 10
     polling_tools: frozenset[str] = frozenset()
@@ -26,13 +25,13 @@ class FailureRule(Section):
     """How many failures stop a run, with no new result between them."""
 
     enabled: bool = True
-    same_errors: int = Field(default=40, ge=2, le=100)
+    same_errors: Annotated[int, within(2, 100)] = 40
     """Rounds that end in an error seen before, whatever the arguments."""
-    errors: int = Field(default=60, ge=2, le=100)
+    errors: Annotated[int, within(2, 100)] = 60
     """Rounds that end in any error."""
-    model_errors: int = Field(default=5, ge=2)
+    model_errors: Annotated[int, within(2)] = 5
     """Model calls that are retried with no back-off."""
-    turns: int = Field(default=3, ge=2, le=10)
+    turns: Annotated[int, within(2, 10)] = 3
     """Turns in a row that fail on similar tasks."""
 
 
@@ -43,23 +42,21 @@ class Evaluator(Section):
     max: float = 1
     better: Literal["higher", "lower"] = "higher"
 
-    @model_validator(mode="after")
-    def _ascending(self) -> Self:
+    def check(self) -> None:
         if self.min >= self.max:
             raise ValueError('min must be below max; where low scores are good, write "better: lower"')
-        return self
 
 
 class QualityRule(Section):
     """Scores are first brought to one scale, on which 0 is worst and 1 is best."""
 
     enabled: bool = True
-    scores: int = Field(default=3, ge=2, le=10)
+    scores: Annotated[int, within(2, 10)] = 3
     """How many of an evaluator's latest scores count as recent."""
     floor: Share = 0.5
     drop: Share = 0.15
     """The least change that counts as a fall, or as a recovery."""
-    evaluators: dict[str, Evaluator] = Field(default_factory=dict[str, Evaluator])
+    evaluators: dict[str, Evaluator] = {}
 
 
 class CorrectionRule(Section):
@@ -70,7 +67,7 @@ class CorrectionRule(Section):
     """Count an objection, or the same question again, as a correction."""
     window: Seconds = 300
     """How soon after an answer the same question counts."""
-    warn_after: int = Field(default=3, ge=1, le=10)
+    warn_after: Annotated[int, within(1, 10)] = 3
     examples: bool = True
     """Keep a short, masked copy of each correction, to put in prompts."""
     keep: Seconds = 30 * 86400
@@ -80,22 +77,22 @@ class ContextRule(Section):
     """When a prompt is large enough for the advice to compress it."""
 
     enabled: bool = True
-    share: float = Field(default=0.8, gt=0, le=1)
+    share: Annotated[float, positive, within(0, 1)] = 0.8
     """The share of the model's context window that a prompt may fill."""
-    tokens: int | None = Field(default=None, ge=1)
+    tokens: Annotated[int, within(1)] | None = None
 
 
 class LearnedRule(Section):
     """The alert for a session that is far beyond its own agent's recent runs."""
 
     enabled: bool = True
-    factor: float = Field(default=3, ge=1, le=1000)
+    factor: Annotated[float, within(1, 1000)] = 3
     """The alert is at this multiple of those runs' 95th percentile of calls.
 
     For tokens it is at three times this multiple of the 98th percentile.
     """
-    min_runs: int = Field(default=30, ge=10, le=200)
-    min_calls: int = Field(default=10, ge=1)
+    min_runs: Annotated[int, within(10, 200)] = 30
+    min_calls: Annotated[int, within(1)] = 10
     """A session with fewer calls raises no alert."""
 
 
@@ -105,7 +102,7 @@ def _visible(keyword: str) -> str:
     return keyword
 
 
-Keyword = Annotated[str, AfterValidator(_visible)]
+Keyword = Annotated[str, _visible]
 
 
 class DriftRule(Section):
@@ -122,7 +119,7 @@ class ConfidenceRule(Section):
     enabled: bool = True
     floor: Share = 0.2
     """A token less probable than this is a guess."""
-    min_tokens: int = Field(default=3, ge=1)
+    min_tokens: Annotated[int, within(1)] = 3
     """How many guesses must stand together to be reported."""
 
 

@@ -2,27 +2,39 @@
 
 import hashlib
 import os
-from typing import Annotated, Any, Literal, Self, cast
+import re
+from typing import Annotated, Literal, cast
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from msgspec import field
 
 from ..decisions import KINDS, BudgetAlert, CircuitBreak, Continue
-from .section import Section, listed
+from .section import Section
+from .values import Before, is_url, listed
 
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 
 
 def sound_url(url: str) -> str:
     """The URL without the white space around it, or `ValueError`."""
-    try:
-        parts = urlsplit(url := url.strip())
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not (sound and url.isascii() and url.isprintable() and " " not in url):
+    url = url.strip()
+    if not (is_url(url) and url.isascii() and url.isprintable() and " " not in url):
         raise ValueError("expected an http or https URL, with spaces and other such characters encoded")
     return url
+
+
+def no_url_as_key(given: object) -> object:
+    """An unknown key is quoted in its error, so a URL must not pass for one."""
+    keys = cast(dict[object, object], given) if isinstance(given, dict) else ()
+    if any(not str(key).isidentifier() for key in keys):
+        raise ValueError('write it as url: "https://…"')
+    return cast(object, given)
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"\w+", name):
+        raise ValueError("expected the name of an environment variable, such as SLACK_URL, with no $")
+    return name
 
 
 def _known_kinds(kinds: list[str]) -> list[str]:
@@ -35,13 +47,14 @@ def _known_kinds(kinds: list[str]) -> list[str]:
 class Webhook(Section):
     """One URL, and the kinds of decision that it is sent."""
 
-    url: Annotated[str, AfterValidator(sound_url)] | None = Field(default=None, repr=False)
-    url_env: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+    secrets = ("url",)
+
+    url: Annotated[str, sound_url] | None = None
+    url_env: Annotated[str, _variable_name] | None = None
     """The environment variable that holds the URL."""
-    kinds: Annotated[list[str], BeforeValidator(listed), AfterValidator(_known_kinds)] = [
-        BudgetAlert.kind,
-        CircuitBreak.kind,
-    ]
+    kinds: Annotated[list[str], Before(listed), _known_kinds] = field(
+        default_factory=lambda: [BudgetAlert.kind, CircuitBreak.kind]
+    )
     format: Literal["json", "slack"] | None = None
     """By default `slack` for Slack's own host, and otherwise `json`."""
 
@@ -60,17 +73,6 @@ class Webhook(Section):
         """Whether it takes Slack's format."""
         return self.format == "slack" if self.format else urlsplit(self.address).hostname in _SLACK_HOSTS
 
-    @model_validator(mode="before")
-    @classmethod
-    def _no_url_as_key(cls, given: Any) -> Any:
-        """An unknown key is quoted in its error, so a URL must not pass for one."""
-        keys = cast(dict[object, object], given) if isinstance(given, dict) else ()
-        if any(not str(key).isidentifier() for key in keys):
-            raise ValueError('write it as url: "https://…"')
-        return cast(Any, given)
-
-    @model_validator(mode="after")
-    def _one_url(self) -> Self:
+    def check(self) -> None:
         if (self.url is None) == (self.url_env is None):
             raise ValueError("give exactly one of url and url_env")
-        return self

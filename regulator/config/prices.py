@@ -3,11 +3,16 @@
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import Field, HttpUrl
+from .section import Section
+from .values import Seconds, is_url, positive, within
 
-from .section import Seconds, Section
+Rate = Annotated[Decimal, within(0, 10**9)]
 
-Rate = Annotated[Decimal, Field(ge=0, le=10**9)]
+
+def _web_url(url: str) -> str:
+    if not is_url(url := url.strip()):
+        raise ValueError("expected an http or https URL")
+    return url
 
 
 class UnitPrices(Section):
@@ -38,17 +43,19 @@ class Price(Section):
     input_image: Rate | None = None
     output_image: Rate | None = None
     each: UnitPrices = UnitPrices()
-    context_window: int | None = Field(default=None, gt=0)
+    context_window: Annotated[int, positive] | None = None
 
 
 class Pricing(Section):
     """How models are looked up in the price list, and what is assumed where it has no answer."""
 
+    secrets = ("refresh_url",)
+
     aliases: dict[str, str] = {}
     """Your name for a model, such as an Azure deployment, to the name that it is priced under."""
     refresh: Seconds | None = None
     """How often to download the current price list. Off unless set."""
-    refresh_url: HttpUrl | None = Field(default=None, repr=False)
+    refresh_url: Annotated[str, _web_url] | None = None
     """Where from, if not from the makers of genai-prices."""
     unknown_price: Price = Price(
         input=Decimal(15),
@@ -58,6 +65,6 @@ class Pricing(Section):
         output_image=Decimal(120),
     )
     """What a USD budget is charged for a model with no known price."""
-    unknown_input_tokens: int = Field(default=8000, ge=1, le=10**7)
-    unknown_output_tokens: int = Field(default=4096, ge=1, le=10**7)
+    unknown_input_tokens: Annotated[int, within(1, 10**7)] = 8000
+    unknown_output_tokens: Annotated[int, within(1, 10**7)] = 4096
     """What is assumed of a call with no usage and no text, and of a request with no output limit."""

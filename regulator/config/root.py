@@ -1,17 +1,23 @@
 """The whole config file."""
 
 from pathlib import Path
-from typing import Self
-
-from pydantic import Field, field_validator, model_validator
+from typing import Annotated
 
 from ..stores import STORE_FORMS, is_store_url
 from .budgets import SCOPES, Budget
 from .detectors import DetectorSettings, GuardrailRule
 from .history import History
-from .notify import Webhook
+from .notify import Webhook, no_url_as_key
 from .prices import Price, Pricing
-from .section import RawSection, Seconds, Section
+from .section import Section
+from .validation import RawSection
+from .values import Before, Seconds, within
+
+
+def _known_store(url: str) -> str:
+    if not is_store_url(url):
+        raise ValueError(STORE_FORMS)
+    return url
 
 
 class IdentitySettings(Section):
@@ -26,7 +32,7 @@ class Content(Section):
 
     emit: bool = False
     """Let decisions that are stored, logged or exported quote masked text."""
-    max_chars: int = Field(default=65_536, ge=256)
+    max_chars: Annotated[int, within(256)] = 65_536
     """How much of each message the drift and correction detectors read."""
 
 
@@ -47,7 +53,9 @@ class Retention(Section):
 class Config(Section):
     """The settings that `docs/reference/configuration.md` describes. `load_config` makes one."""
 
-    store: str | None = Field(default=None, repr=False)
+    secrets = ("store",)
+
+    store: Annotated[str, _known_store] | None = None
     budgets: list[Budget] = []
     prices: dict[str, Price] = {}
     pricing: Pricing = Pricing()
@@ -57,7 +65,7 @@ class Config(Section):
     content: Content = Content()
     retention: Retention = Retention()
     history: History = History()
-    notify: list[Webhook] = []
+    notify: list[Annotated[Webhook, Before(no_url_as_key)]] = []
     decision_log: Path | None = None
     # Other packages own these. `collector/config.py` validates them all at start.
     emitters: RawSection = RawSection([])
@@ -71,18 +79,9 @@ class Config(Section):
         used = {key for budget in self.budgets for key in (*budget.parts, *budget.where)}
         return tuple(sorted(used.union(self.history.attributes).difference(SCOPES)))
 
-    @field_validator("store")
-    @classmethod
-    def _known_store(cls, url: str | None) -> str | None:
-        if url is not None and not is_store_url(url):
-            raise ValueError(STORE_FORMS)
-        return url
-
-    @model_validator(mode="after")
-    def _distinct_names(self) -> Self:
+    def check(self) -> None:
         seen: set[str] = set()
         for place, budget in enumerate(self.budgets):
             if budget.name in seen:
                 raise ValueError(f'budgets[{place}].name: "{budget.name}" is used twice; rename one')
             seen.add(budget.name)
-        return self

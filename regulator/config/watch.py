@@ -5,8 +5,8 @@ from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
-from .errors import ConfigError
 from .root import Config
+from .validation import ConfigError
 
 _log = logging.getLogger("spanbrake")
 

@@ -7,13 +7,13 @@ from typing import Any
 import yaml
 
 from .budgets import Budget
-from .errors import ConfigError
+from .validation import ConfigError
 
 MAX_BYTES = 2**20
 
 
 class _Loader(yaml.BaseLoader):
-    """Leaves every scalar as text for pydantic: YAML's own guesses turn `no` into False and 007 into 7."""
+    """Leaves every scalar as text: YAML's own guesses turn `no` into False and 007 into 7."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         found: dict[Any, Any] = {}
@@ -37,7 +37,7 @@ def _is_empty(node: yaml.Node) -> bool:
 
 def _may_be_empty(key: str, value: yaml.Node) -> bool:
     """A section may be left bare, but a half-written budget must not fall back on a default."""
-    return bool(value.value) or key not in Budget.model_fields
+    return bool(value.value) or key not in Budget.__struct_fields__
 
 
 def read_yaml(source: str | PathLike[str]) -> object:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
+from msgspec.structs import replace
+
 from ..budgets.shared import SHARED, BudgetSharing
 from ..config import Budget
 from ..stores import StoreError
@@ -68,7 +70,7 @@ class BudgetSync:
                 started = take_over(store, runner.policy, known, shared.in_use(now), now, scope)
             shared = store.transact(lambda tx: sharing.write(tx, started, services, now))
         if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
-            runner.use(runner.policy.config.model_copy(update={"budgets": budgets}))
+            runner.use(replace(runner.policy.config, budgets=budgets))
 
     def catch_up(self, now: int) -> None:
         """During a rolling deploy, the old processes go on spending, and do not know the new budgets."""

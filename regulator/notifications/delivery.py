@@ -4,21 +4,29 @@ All who share a store share this record, and whoever claims an attempt holds it 
 """
 
 import secrets
-from typing import Final
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
 from ..events import SECOND
 from ..stores.table import NOT_STORED, Lifetimes, Placement, Table
 from .outbox import KEPT_SECONDS
-from .transport import TIMEOUT_SECONDS, DeliveryFailure
 
+TIMEOUT_SECONDS: Final = 10
 _LEASE_SECONDS = 3 * TIMEOUT_SECONDS
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 60
 _LONGEST_BACKOFF = 300
 _LONGEST_RETRY_AFTER = 3600
 _REFUSES_THE_BODY: Final = (400, 413, 422)
 _ATTEMPTS_IF_REFUSED = 5
+
+
+class DeliveryFailure(NamedTuple):
+    """Why a message was not taken. The cause holds no part of the URL, and nothing that the server wrote."""
+
+    cause: str
+    status: int = 0
+    retry_after: int = 0
 
 
 class Delivery(Struct, omit_defaults=True, gc=False):

@@ -11,12 +11,11 @@ from typing import Any
 from ..config import ConfigError
 from ..config.notify import Webhook, sound_url
 from ..events import SECOND
-from ..runtime import Worker, log_once
+from ..runtime import Worker, late_import, log_once
 from ..stores import StoreError, Transaction
 from . import outbox
 from .bodies import json_body, slack_body
-from .delivery import DELIVERIES, Delivery
-from .transport import DeliveryFailure, post, signing_keys
+from .delivery import DELIVERIES, Delivery, DeliveryFailure
 
 _POLL_SECONDS = 0.5
 _SUBSCRIBE_EVERY = 3600 * SECOND
@@ -35,7 +34,7 @@ class Notifier:
     def __init__(self, view: RunsWork, transact: RunsWork, clock: Callable[[], int]) -> None:
         self._view, self._transact, self._clock = view, transact, clock
         self._webhooks: Sequence[Webhook] = ()
-        self._keys: Sequence[bytes] = ()
+        self._post: Callable[[str, str, bytes], DeliveryFailure | None]
         self._subscribed_at = 0
         self._worker: Worker | None = None
         self.on_failure: tuple[Callable[[bool], None], ...] = ()
@@ -51,7 +50,10 @@ class Notifier:
                 raise ConfigError(f"notify[{place}].url_env: {webhook.url_env}: {cause}") from None
             if webhook.id in [earlier.id for earlier in webhooks[:place]]:
                 raise ConfigError(f"notify[{place}]: its URL is given twice; list all its kinds in one entry")
-        self._keys = signing_keys() if webhooks else ()
+        if webhooks:
+            with late_import:
+                from .transport import post, signing_keys
+            self._post = partial(post, keys=signing_keys())
         self._webhooks, self._subscribed_at = webhooks, 0
         if webhooks and not self._worker:
             self._worker = Worker(self._poll, _log_failure, _POLL_SECONDS, "spanbrake-notify")
@@ -81,7 +83,7 @@ class Notifier:
             self._subscribed_at = now if webhooks is self._webhooks else 0
         for place, webhook in enumerate(webhooks):
             if claimed := self._claim(webhook, hurry):
-                failure = post(webhook.address, claimed.id, claimed.body.encode(), self._keys)
+                failure = self._post(webhook.address, claimed.id, claimed.body.encode())
                 self._finish(f"notify[{place}]", webhook, claimed, failure)
 
     def _claim(self, webhook: Webhook, hurry: bool) -> Delivery | None:

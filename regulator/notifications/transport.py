@@ -11,22 +11,14 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import Final, NamedTuple
+from typing import Final
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from ..config import ConfigError
+from .delivery import TIMEOUT_SECONDS, DeliveryFailure
 
 SECRET_VARIABLE: Final = "SPANBRAKE_NOTIFY_SECRET"
-TIMEOUT_SECONDS: Final = 10
-
-
-class DeliveryFailure(NamedTuple):
-    """Why a message was not taken. The cause holds no part of the URL, and nothing that the server wrote."""
-
-    cause: str
-    status: int = 0
-    retry_after: int = 0
 
 
 def signing_keys() -> list[bytes]:

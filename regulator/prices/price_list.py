@@ -3,12 +3,12 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..config.prices import Pricing
 from ..events import SECOND
-from ..runtime import pause_for_forks
+from ..runtime import late_import
 
 if TYPE_CHECKING:
     from .catalog import Catalog
@@ -22,17 +22,10 @@ class _BundledList:
 
     def __init__(self) -> None:
         self._catalog: Catalog | None = None
-        self._loading = threading.RLock()
         self._preloading = False
-        # Registered on import, so that a fork takes this lock after those under which calls are priced.
-        pause_for_forks(self)
-
-    def paused(self) -> AbstractContextManager[object]:
-        """A child that was forked in the middle of an import could never finish that import."""
-        return self._loading
 
     def catalog(self) -> "Catalog":
-        with self._loading:
+        with late_import:
             if self._catalog is None:
                 from genai_prices.data import providers
 
@@ -76,7 +69,7 @@ class PriceList:
 
         url = self._pricing.refresh_url
         try:
-            snapshot = (UpdatePrices(url=str(url)) if url else UpdatePrices()).fetch()
+            snapshot = (UpdatePrices(url=url) if url else UpdatePrices()).fetch()
             if not (snapshot and snapshot.providers):
                 raise ValueError("the list is empty")
         except Exception as error:

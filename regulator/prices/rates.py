@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Final, NamedTuple
 
+from msgspec.structs import asdict
+
 from ..config.prices import Price
 from ..events import Extras, Usage
 from ..money import PICO, to_pico
@@ -48,7 +50,7 @@ def flat(usd: Decimal) -> Steps:
 
 def configured(price: Price, *, estimating: bool = False) -> Figures:
     """A price from the config. `estimating` fills in the units for which it has no rate."""
-    figures = {f"{key}_mtok": flat(usd) for key, usd in price if isinstance(usd, Decimal)}
+    figures = {f"{key}_mtok": flat(usd) for key, usd in asdict(price).items() if isinstance(usd, Decimal)}
     for name, unit in UNITS.items():
         if (usd := getattr(price.each, name)) is not None or estimating:
             figures[unit.keys[0]] = flat((Decimal(unit.estimate) if usd is None else usd) * unit.per)

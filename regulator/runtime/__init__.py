@@ -1,7 +1,8 @@
 """What every part needs of its process: a background thread, safety across `fork`, and a quiet log."""
 
 from .forks import pause_for_forks, watch_forks
+from .imports import late_import
 from .log import log_once
 from .worker import Worker
 
-__all__ = ["Worker", "log_once", "pause_for_forks", "watch_forks"]
+__all__ = ["Worker", "late_import", "log_once", "pause_for_forks", "watch_forks"]

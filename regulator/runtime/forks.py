@@ -1,6 +1,7 @@
 """The one `fork` handler. A child has none of its parent's threads, and may inherit a held lock."""
 
 import functools
+import logging
 import os
 import threading
 import weakref
@@ -46,6 +47,8 @@ def pause_for_forks(owner: Pausable) -> None:
 
 @functools.cache
 def _register() -> None:
+    # Handlers run in reverse. That of `logging` must come after ours, which waits for threads that log.
+    logging.getLogger("spanbrake")
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_before, after_in_parent=_resume, after_in_child=_in_child)
 

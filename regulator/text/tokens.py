@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple, cast
 
-from pydantic import BaseModel
-
 MEDIA_TOKENS: Final = 1600
 """What an image, a sound or a file counts as, whatever the length of its encoding."""
 _FRAME_TOKENS = 3
@@ -108,13 +106,17 @@ def measure(content: object) -> ContentSize:
                         encrypted += len(value)
                     elif value is not None and key != "cache_control":
                         pending += (value,) if key in ("role", "content", "text") else (key, value)
-            case BaseModel():
-                pending.append(dict(item))
             case _:
-                pass
+                if is_pydantic_model(item):
+                    pending.append(dict(cast(Any, item)))
     return ContentSize(
         tokens + MEDIA_TOKENS * len(media), media.count("image"), media.count("file"), encrypted, cache
     )
+
+
+def is_pydantic_model(value: object) -> bool:
+    """Whether it is such an object as providers' SDKs return. It does not import pydantic to find out."""
+    return hasattr(type(value), "model_fields_set")
 
 
 def cache_seconds(mark: object) -> int:

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pydantic_core import from_json
 
 from ...regulator.cues import HISTORY, is_users_own
 from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
+from ...regulator.runtime import late_import
 from ..values import dig, is_list, is_map, parse
 from .message import Message, decode_parts, read_message, roles_of
 from .standard import StandardMessage, decode_standard
@@ -181,6 +181,8 @@ def read_reply(value: Any, response_id: str = "") -> Message:
 
 def _cut_reply(value: Any) -> Message:
     """JSON cut at a length limit still names its calls. Cut arguments would make unlike calls look alike."""
+    with late_import:
+        from pydantic_core import from_json
     try:
         items = from_json(value, allow_partial=True)
     except (ValueError, TypeError):

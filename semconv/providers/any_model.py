@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel
-
+from ...regulator.text.tokens import is_pydantic_model
 from .bodies import Body, as_list, as_object
 from .request import ProviderRequest
 
@@ -54,6 +53,6 @@ class AnyModelRequest(ProviderRequest):
 
 
 def _as_dict(message: Any) -> Body:
-    if isinstance(message, BaseModel):
+    if is_pydantic_model(message):
         return message.model_dump(exclude_none=True)
     return dict(message) if hasattr(message, "keys") else {"content": message}  # pyright: ignore[reportUnknownArgumentType]

@@ -1,7 +1,10 @@
 from decimal import Decimal
+from enum import Enum
 
 import pytest
-from spanbrake.regulator import ConfigError, load_config
+from rich.pretty import pretty_repr
+from spanbrake.regulator import Config, ConfigError, load_config
+from spanbrake.regulator.config import Budget, as_data
 
 GOOD = """\
 budgets:
@@ -96,3 +99,62 @@ def test_mistake_is_named_with_its_file_and_place(tmp_path, content, message):
 def test_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"absent\.yaml: No such file"):
         load_config(tmp_path / "absent.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("tokens: 1_000_000", 10**6),
+        ("tokens: 007", 7),
+        ("tokens: +5.0", 5),
+        ("tokens: 999999999999999", 999_999_999_999_999),
+        ("usd: .5", Decimal("0.5")),
+        ("usd: 12345678901234.000000000001", Decimal("12345678901234.000000000001")),
+        ("shadow: Yes\n  usd: 1", True),
+        ("shadow: off\n  usd: 1", False),
+        ("alert_at: 0.8\n  usd: 1", [Decimal("0.8")]),
+    ],
+)
+def test_value_is_read_as_people_type_it(tmp_path, text, value):
+    [budget] = load(tmp_path, f"budgets:\n- name: a\n  {text}").budgets
+    assert getattr(budget, text.partition(":")[0]) == value
+
+
+def test_python_values_are_converted_exactly():
+    scope = Enum("Scope", {"USER": "user"}, type=str).USER
+    [budget] = load_config({"budgets": ({"name": 7, "per": scope, "usd": 0.1, "overrides": {1: 2}},)}).budgets
+    assert (budget.name, budget.per, budget.usd, budget.overrides) == ("7", "user", Decimal("0.1"), {"1": 2})
+
+
+def test_every_mistake_is_reported_at_once():
+    budgets = [{"tokens": 1.5, "shadow": "maybe"}, {"name": "b", "usd": True, "where": {"model": {}}}]
+    with pytest.raises(ConfigError) as error:
+        load_config({"budgets": budgets, "detectors": {"drift": {"threshold": "nan"}}})
+    assert str(error.value).splitlines() == [
+        "config: budgets[0].name: field required",
+        'config: budgets[0].tokens: input should be a valid integer, not "1.5"',
+        'config: budgets[0].shadow: input should be true or false, not "maybe"',
+        'config: budgets[1].usd: input should be a valid decimal, not "True"',
+        "config: budgets[1].where.model: expected a list, such as [a, b] or lines that start with a dash",
+        'config: detectors.drift.threshold: input should be a finite number, not "nan"',
+    ]
+
+
+def test_config_that_a_program_built_is_converted_and_checked():
+    assert load_config(Config(budgets=[{"name": "a", "usd": 0.1}])).budgets[0].usd == Decimal("0.1")
+    with pytest.raises(ConfigError, match=r"budgets\[0\]: give exactly one"):
+        load_config(Config(budgets=[Budget(name="a")]))
+
+
+def test_config_turns_back_into_data_without_its_defaults():
+    budget = {"name": "a", "usd": "0.10", "where": {"model": ["x*"]}}
+    written = {"budgets": [budget | {"per": "session"}], "retention": {"spans": "6h", "sessions": "1m"}}
+    assert as_data(load_config(written)) == {"budgets": [budget], "retention": {"sessions": 60}}
+
+
+def test_printed_config_shows_no_credential():
+    url = "//me:hunter2@example.com"
+    given = {"store": f"redis:{url}", "notify": [{"url": f"https:{url}"}], "metrics": {"push": url}}
+    config = load_config(given | {"pricing": {"refresh_url": f"https:{url}"}})
+    assert "Webhook(" in repr(config)
+    assert "hunter2" not in repr(config) + pretty_repr(config)
