@@ -60,8 +60,7 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
         for decision in detectors.active(session.detectors, now, session.user)
         if not (decision is session.detectors.stop and is_outage(session.detectors.stop))
     ]
-    known = {**names, USER: session.user, SERVICE: origin.service, MODEL: _model(session, report)}
-    found = [*filter(None, [session.halt]), *_budget_decisions(pipeline, session, known), *found]
+    found = [*filter(None, [session.halt]), *_budget_decisions(pipeline, session, report, names), *found]
     if any(decision.stops for decision in found):
         return HookVerdict(strictest(found))
     # Not every agent can add context before a tool runs, so advice waits for the result.
@@ -75,18 +74,27 @@ def _model(session: Session, report: HookReport) -> str:
     return next((step.name for step in reversed(session.steps.head) if step.kind == "model"), "")
 
 
+def accounts(
+    pipeline: Pipeline, session: Session, report: HookReport, names: Mapping[str, str]
+) -> list[tuple[Rule, str, int]]:
+    """The budget, key and time of each account that can stop the agent."""
+    user, service = names.get(USER) or session.user, session.service or report.service
+    known = {**names, USER: user, SERVICE: service, MODEL: _model(session, report)}
+    rules = [rule for rule in pipeline.policy.rules if rule.enforces and rule.per != "request"]
+    return [(rule, key, pipeline.now) for rule in rules for key in _keys(rule, session, known)]
+
+
 def _budget_decisions(
-    pipeline: Pipeline, session: Session, names: Mapping[str, str]
+    pipeline: Pipeline, session: Session, report: HookReport, names: Mapping[str, str]
 ) -> Iterator[AnyDecision]:
     """The next call's size is not known, so a cap stops the agent once it has been reached."""
-    rules = [rule for rule in pipeline.policy.rules if rule.enforces and rule.per != "request"]
-    keys = [(rule, key, pipeline.now) for rule in rules for key in _keys(rule, session, names)]
+    keys = accounts(pipeline, session, report, names)
     pipeline.budgets.prefetch(keys)
     for rule, key, now in keys:
         balance = pipeline.budgets.balance(rule, key, now)
         if balance.account.spent >= balance.terms.limit:
             degrades = rule.budget.on_exceed == "degrade_model"
-            decision = exceeded(balance, names[MODEL]) if degrades else halted(balance)
+            decision = exceeded(balance, _model(session, report)) if degrades else halted(balance)
             decision = pipeline.placed(decision, session, "", "", now)
             session.budgets.count(rule, key, 0)
             if session.budgets.announce(balance, decision.kind):

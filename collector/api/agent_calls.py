@@ -15,7 +15,7 @@ from .operation import HOOK_PREFIX, RAW_PREFIX, ApiError, OperationList, Unparse
 OPERATIONS = OperationList()
 
 
-@OPERATIONS.add("POST", "/v1/check", calls.Check, replies.AdmissionReply)
+@OPERATIONS.add("POST", "/v1/check", calls.Check, replies.AdmissionReply, at_once=True)
 def check(regulator: Regulator, given: calls.Check) -> object:
     """Ask before a model call, and reserve its worst case against every budget."""
     request = given.request(regulator.config)
@@ -35,7 +35,7 @@ def check(regulator: Regulator, given: calls.Check) -> object:
     return replies.admission_body(admission)
 
 
-@OPERATIONS.add("POST", "/v1/settle", calls.Settle, replies.Decided)
+@OPERATIONS.add("POST", "/v1/settle", calls.Settle, replies.Decided, at_once=True)
 def settle(regulator: Regulator, given: calls.Settle) -> object:
     """Replace a reservation with what the call really used. Settling twice charges once."""
     try:
@@ -68,7 +68,7 @@ def raw_route(_: Regulator, given: raw_calls.RawRoute) -> object:
     return raw_attempt.describe_route(given)
 
 
-@OPERATIONS.add("POST", f"{RAW_PREFIX}check", raw_calls.RawCheck, raw_calls.RawAdmissionReply)
+@OPERATIONS.add("POST", f"{RAW_PREFIX}check", raw_calls.RawCheck, raw_calls.RawAdmissionReply, at_once=True)
 def raw_check(regulator: Regulator, given: raw_calls.RawCheck) -> object:
     """Check and reserve a request in the provider's own form, and get back the request to send."""
     if given.resource:
@@ -76,7 +76,7 @@ def raw_check(regulator: Regulator, given: raw_calls.RawCheck) -> object:
     return raw_attempt.check_raw(regulator, given)
 
 
-@OPERATIONS.add("POST", f"{RAW_PREFIX}settle", raw_calls.RawSettle, raw_calls.RawSettled)
+@OPERATIONS.add("POST", f"{RAW_PREFIX}settle", raw_calls.RawSettle, raw_calls.RawSettled, at_once=True)
 def raw_settle(regulator: Regulator, given: raw_calls.RawSettle) -> object:
     """Settle a call from the provider's own response, whether or not it was checked. Twice charges once."""
     return raw_attempt.settle_raw(regulator, given)
@@ -103,7 +103,7 @@ def feedback(regulator: Regulator, given: calls.Feedback) -> object:
     return replies.decided_body(decisions[-1])
 
 
-@OPERATIONS.add("POST", HOOK_PREFIX + "{agent}", None, replies.Document)
+@OPERATIONS.add("POST", HOOK_PREFIX + "{agent}", None, replies.Document, at_once=True)
 def hook(regulator: Regulator, given: Unparsed) -> object:
     """Take a coding agent's own hook payload, and answer in its own form."""
     if not (dialect := HOOK_DIALECTS.get(given.path_params["agent"])):

@@ -39,18 +39,26 @@ class Operation(NamedTuple):
     """With None, `run` is given an `Unparsed`."""
     gives: type[Reply]
     run: Callable[[Regulator, Any], object]
+    at_once: bool = False
+    """An agent waits for it, so it is tried on the event loop. See `Regulator.at_once`."""
 
 
 class OperationList(list[Operation]):
     """The calls that one module defines."""
 
     def add(
-        self, method: Literal["GET", "POST"], path: str, takes: type[Input] | None, gives: type[Reply]
+        self,
+        method: Literal["GET", "POST"],
+        path: str,
+        takes: type[Input] | None,
+        gives: type[Reply],
+        *,
+        at_once: bool = False,
     ) -> Callable[[_Run], _Run]:
         """A decorator that serves a function at `path`."""
 
         def register(run: _Run) -> _Run:
-            self.append(Operation(method, path, takes, gives, run))
+            self.append(Operation(method, path, takes, gives, run, at_once))
             return run
 
         return register

@@ -26,7 +26,10 @@ OPERATIONS: Final = (*agent_calls.OPERATIONS, *queries.OPERATIONS, *operator_cal
 MAX_BODY_MIB: Final = 16
 MAX_LARGE_BODY_MIB: Final = 64
 """For an import, and for a provider's request with its response."""
+_AT_ONCE_BYTES: Final = 256 * 1024
+"""A larger request would keep the event loop from the others for too long."""
 _THREADS: Final = 40
+_JSON: Final = "application/json"
 _described = cache(partial(document, OPERATIONS))
 
 
@@ -40,17 +43,20 @@ def routes(regulator: Regulator) -> list[Route]:
     ]
 
 
-def _document(_: Request) -> Response:
-    return _json(_described())
+async def _document(_: Request) -> Response:
+    return _json(await asyncio.to_thread(_described))
 
 
 async def _serve(regulator: Regulator, threads: Executor, operation: Operation, request: Request) -> Response:
     try:
         large = operation.takes is None or operation.path.startswith(RAW_PREFIX)
         body = await _read(request, MAX_LARGE_BODY_MIB if large else MAX_BODY_MIB)
-        return await asyncio.get_running_loop().run_in_executor(
-            threads, lambda: _json(operation.run(regulator, _parse(operation, request, body)))
-        )
+        answer = partial(_answer, regulator, operation, request, body)
+        if operation.at_once and len(body) <= _AT_ONCE_BYTES:
+            answer = regulator.at_once(answer)
+        if callable(answer):
+            answer = await asyncio.get_running_loop().run_in_executor(threads, answer)
+        return Response(answer, media_type=_JSON)
     except ApiError as error:
         return _json({"error": str(error)}, error.status)
     except (QueryError, RawCallError, HookPayloadError) as error:
@@ -72,6 +78,10 @@ async def _read(request: Request, limit_mib: int) -> bytes:
     except ClientDisconnect:
         raise ApiError(400, "body: cut short") from None
     return bytes(body)
+
+
+def _answer(regulator: Regulator, operation: Operation, request: Request, body: bytes) -> bytes:
+    return msgspec.json.encode(operation.run(regulator, _parse(operation, request, body)))
 
 
 def _parse(operation: Operation, request: Request, body: bytes) -> object:
@@ -101,4 +111,4 @@ def _describe(fault: ErrorDetails, model: type[Input]) -> str:
 
 
 def _json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(value), status, headers, "application/json")
+    return Response(msgspec.json.encode(value), status, headers, _JSON)

@@ -3,6 +3,7 @@
 import hmac
 import ssl
 from collections.abc import Mapping
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -10,6 +11,8 @@ from .address import Address
 from .config import SidecarSettings
 from .errors import RefusalError, StartError
 from .tls import tls_context
+
+_REMEMBERED_HOSTS = 16
 
 
 class AccessControl:
@@ -23,6 +26,7 @@ class AccessControl:
                 "SPANBRAKE_ADMIN_TOKEN equals SPANBRAKE_TOKEN, so any sender could reset a budget"
             )
         self._hosts = {host.lower() for host in settings.allowed_hosts}
+        self._is_our_name = lru_cache(_REMEMBERED_HOSTS)(self._names_us)
         self._authenticated = bool(self._token or (settings.tls and settings.tls.client_ca))
         if tls := settings.tls:
             tls_context("sidecar.tls", ssl.Purpose.CLIENT_AUTH, tls.client_ca, tls.cert, tls.key)
@@ -57,7 +61,7 @@ class AccessControl:
         if origin is not None and origin.lower().partition("://")[2] != host.lower():
             raise RefusalError("forbidden", "pages from other origins may not call the sidecar")
 
-    def _is_our_name(self, host: str) -> bool:
+    def _names_us(self, host: str) -> bool:
         try:
             name = (urlsplit(f"//{host}").hostname or "").removesuffix(".")
             return name == "localhost" or name in self._hosts or bool(ip_address(name))

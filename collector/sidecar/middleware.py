@@ -1,7 +1,7 @@
 """Authentication, routing, limits and error replies for every HTTP request."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 
 from starlette.requests import Request
@@ -40,17 +40,16 @@ class RequestMiddleware:
         self._calls, self._throttle, self._faults = calls, throttle, faults
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, path = Request(scope), scope["path"]
+        request, path = Request(scope, receive), scope["path"]
         try:
             self._admit(request, path)
-            route = self._route(scope)
+            endpoint = self._route(scope).endpoint
             if path in _OTLP:
-                await route.handle(scope, receive, send)
+                response = await endpoint(request)
             else:
                 agent_waits = path in _GUARD_CALLS or path.startswith(HOOK_PREFIX)
                 with self._throttle.serving_check() if agent_waits else nullcontext():
-                    await self._call(route, scope, receive, send)
-            return
+                    response = await self._call(endpoint, scope, receive)
         except Exception as error:
             # Kept in a variable, the error would form a cycle with this frame and pin the request's body.
             response = _reply(request, path, self._faults.refused(error))
@@ -79,7 +78,9 @@ class RequestMiddleware:
             raise RefusalError("wrong_method", f"this path takes {scope['allow']}")
         raise RefusalError("unknown_path", "no such path; OTLP goes to /v1/traces, /v1/logs and /v1/metrics")
 
-    async def _call(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _call(
+        self, endpoint: Callable[[Request], Awaitable[Response]], scope: Scope, receive: Receive
+    ) -> Response:
         """Calls have their own allowance, so that a flood of batches cannot shut `check` out."""
         with self._calls.allocate() as allocation:
 
@@ -92,7 +93,7 @@ class RequestMiddleware:
                 allocation.grow(len(message.get("body", b"")))
                 return message
 
-            await route.handle(scope, counted, send)
+            return await endpoint(Request(scope, counted))
 
 
 def _reply(request: Request, path: str, refusal: RefusalError) -> Response:

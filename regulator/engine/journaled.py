@@ -2,11 +2,12 @@
 
 import logging
 import math
-import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from ..admission import Admission, CallRequest
 from ..budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS
@@ -16,6 +17,7 @@ from ..config import ConfigSource, load_config
 from ..config.watch import WatchedFile
 from ..decisions import AnyDecision
 from ..events import Cost, Event, Observation
+from ..hooks import HookReport, HookVerdict
 from ..migrations import migrated
 from ..pipeline import Verdict
 from ..runtime import Worker, log_once, watch_forks
@@ -25,8 +27,9 @@ from ..stores.buffered import BufferedStore
 from ..stores.durable import DurableStore
 from ..stores.table import DamagedRecordError
 from ..updates import CostUpdate, DecisionUpdate, Update
+from .at_once import AtOnce, T
 from .ingestion import Ingestion
-from .journaled_calls import JournaledCheck, JournaledSettlement
+from .journaled_calls import JournaledCheck, JournaledHook, JournaledSettlement
 from .regulator import Regulator
 
 _SWEEP_SECONDS = 2.0
@@ -35,6 +38,7 @@ _READY_SECONDS = 1.0
 """For how long a guarded call relies on the last look for other processes' journals and budgets."""
 _REFRESHED_RECORDS = 100
 _DECIDE_SECONDS = 0.1
+_Job = TypeVar("_Job", JournaledCheck, JournaledHook)
 
 
 class JournaledRegulator(Regulator):
@@ -59,6 +63,7 @@ class JournaledRegulator(Regulator):
         self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
         self._is_open, self._ready_at = False, -math.inf
         self._buffered: BufferedStore | None = None
+        self._at_once = AtOnce()
         self._swept_at = self._refreshed_at = -math.inf
         self.watched_config: WatchedFile | None = None
         """A config file whose changes are put in force."""
@@ -125,12 +130,26 @@ class JournaledRegulator(Regulator):
         run = self._runner.bind(lambda pipeline: decide(pipeline, session, user))
         return self.thread.run(lambda: buffered.peek_cached(run))[0]
 
+    def at_once(self, work: Callable[[], T]) -> T | Callable[[], T]:
+        return self._at_once.run(work)
+
     def check(self, request: CallRequest) -> Admission:
         request = self._prepare(request)
-        return self.thread.run(lambda: self._check_in_memory(request)) or super().check(request)
+        if not (job := self.thread.run(self._run_in_memory, JournaledCheck, request)):
+            return super().check(request)
+        if not job.admission.reservation:
+            self._at_once.before_answering(partial(self._survive, partial(self.release, job.name)))
+        return job.admission
+
+    def on_hook(self, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
+        job = self.thread.run(self._run_in_memory, JournaledHook, report, names)
+        return job.verdict if job else super().on_hook(report, names)
+
+    def release(self, reservation: str) -> None:
+        self._at_once.before_answering(partial(super().release, reservation))
 
     def settle(self, reservation: str, cost: Cost, events: Sequence[Event] = ()) -> AnyDecision:
-        decision = self.thread.run(lambda: self._settle_in_memory(reservation, cost, events))
+        decision = self.thread.run(self._settle_in_memory, reservation, cost, events)
         return decision or super().settle(reservation, cost, events)
 
     def would_exceed(self, request: CallRequest) -> AnyDecision:
@@ -157,6 +176,7 @@ class JournaledRegulator(Regulator):
             self.thread.run(self._buffered.close)
 
     def _prepare_store(self) -> None:
+        self._at_once.before_waiting()
         if not self._is_open:
             self.open()
         super()._prepare_store()
@@ -170,20 +190,16 @@ class JournaledRegulator(Regulator):
         buffered = self._buffered
         return None if buffered is None or buffered.remote or buffered.behind else buffered
 
-    def _check_in_memory(self, request: CallRequest) -> Admission | None:
+    def _run_in_memory(self, kind: Callable[..., _Job], *arguments: object) -> _Job | None:
+        """A job of this kind that has run. None, with nothing done, if it needs a full transaction."""
         if (buffered := self._local_store()) is None:
             return None
-        name = secrets.token_hex(16)
-        job = JournaledCheck(request, name, self._runner)
-        if not buffered.defer_after_write(job.prepare, job):
+        job = kind(self._runner, *arguments)
+        if not buffered.defer_after_write(job.prepare, job, self._at_once.may_wait):
             return None
-        admission = job.admission
-        if not (admission and admission.reservation):
-            with suppress(StoreError):
-                self.release(name)
-        elif _has_decision(job.updates):
-            self._commit_now(buffered)
-        return admission
+        if _has_decision(job.updates):
+            self._at_once.before_answering(partial(self._survive, self.flush))
+        return job
 
     def _settle_in_memory(self, name: str, cost: Cost, events: Sequence[Event]) -> AnyDecision | None:
         if (buffered := self._local_store()) is None:
@@ -194,14 +210,15 @@ class JournaledRegulator(Regulator):
         if not buffered.peek_cached(settlement.prepare):
             return None
         if not buffered.defer(job):
-            buffered.flush()
+            self._at_once.before_answering(self.flush)
         elif settlement.near_a_cap or _has_decision(job.updates):
-            self._commit_now(buffered)
+            self._at_once.before_answering(partial(self._survive, self.flush))
+            self._at_once.before_waiting()  # The decision must go by the true records.
         return buffered.peek_cached(settlement.decision)
 
-    def _commit_now(self, buffered: BufferedStore) -> None:
+    def _survive(self, work: Callable[[], None]) -> None:
         try:
-            buffered.flush()
+            work()
         except StoreError as error:
             self._on_error(error)
 

@@ -1,4 +1,4 @@
-"""Guarded calls that are far from every cap, with one small write to the store each.
+"""Hooks, and guarded calls that are far from every cap, with one small write to the store each.
 
 A check runs on the records in memory. Its holds go to the store at once, on condition that the records
 that it went by are still current, so a reservation is as atomic as in a full transaction. All else waits for
@@ -6,20 +6,22 @@ the next commit, as a span does. A settlement goes to the journal, and its hold 
 that commit. To other processes, the call is thus in flight for a moment longer.
 """
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from msgspec.structs import replace
 
-from .. import calls
+from .. import calls, hooks
 from ..admission import Admission, CallRequest
 from ..budgets.accounts import Account, Hold
 from ..budgets.grants import GRANTS
 from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
 from ..corrections import MEMORIES
 from ..decisions import AnyDecision
-from ..events import USER, Cost, Event
+from ..events import SESSION, USER, Cost, Event
 from ..ledger import TRACES
+from ..pipeline import Pipeline
 from ..sessions.session import SESSIONS
 from ..stores import Transaction
 from ..stores.buffered import EarlyWrite
@@ -32,31 +34,49 @@ _MAX_STALE_HOLDS: Final = 32
 """Each check rewrites its accounts, so the holds of settled calls must not pile up in them."""
 
 
-class JournaledCheck:
-    """A job for `BufferedStore.defer_after_write`. `admission` stays None if it needs a full transaction."""
+class _UnjournaledJob:
+    """A job for `BufferedStore.defer_after_write`. It changes no spend, so it needs no journal entry."""
 
-    def __init__(self, request: CallRequest, name: str, runner: Runner) -> None:
-        self._request, self._name, self._runner = request, name, runner
-        self._now, self._policy = runner.clock(), runner.policy
-        self._whose = ("", Reservation())
-        self._planned: tuple[Transaction, calls.PlannedCall] | None = None
-        self.admission: Admission | None = None
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._now, self._policy = runner, runner.clock(), runner.policy
         self.updates: Sequence[Update] = ()
+
+    def _pipeline(self, tx: Transaction) -> Pipeline:
+        pipeline = self._runner.pipeline_for(tx, self._policy, self._now)
+        pipeline.carried, self.updates = False, pipeline.updates
+        return pipeline
+
+    def journal_entry(self) -> tuple[bytes, bytes]:
+        return b"", b""
+
+    def committed(self) -> None:
+        self._runner.publish(self.updates)
+
+
+class JournaledCheck(_UnjournaledJob):
+    """A check, which has its `admission` once it has run."""
+
+    admission: Admission
+    _planned: calls.PlannedCall
+
+    def __init__(self, runner: Runner, request: CallRequest) -> None:
+        super().__init__(runner)
+        self._request, self.name = request, secrets.token_hex(16)
+        self._planned_in: Transaction | None = None
 
     def prepare(self, tx: Transaction) -> EarlyWrite | None:
         """Plan the call, which changes nothing. None if a cap is near or a decision may be due."""
-        request, now = self._request, self._now
-        pipeline = self._runner.pipeline_for(tx, self._policy, now)
+        request, now, pipeline = self._request, self._now, self._pipeline(tx)
         if calls.names_new_to_trace(pipeline, request):
             return None
-        session, reservation, plan = planned = calls.plan_call(pipeline, request, self._name)
+        session, reservation, plan = planned = calls.plan_call(pipeline, request, self.name)
         if plan.decisions or session.break_at or request.unknown_size:
             return None
         read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
         reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
-        writes: list[tuple[Table[Any], str, Any]] = [(RESERVATIONS, self._name, reservation)]
+        writes: list[tuple[Table[Any], str, Any]] = [(RESERVATIONS, self.name, reservation)]
         for claim in plan.claims:
             rule, terms, account = claim.rule, claim.balance.terms, claim.balance.account
             read.append((GRANTS, rule.identity + claim.balance.key))
@@ -64,35 +84,55 @@ class JournaledCheck:
             if rule.per != "request":
                 key = terms.ranking + claim.balance.key
                 stored = tx[rule.table].stored(key)
-                stored.terms, stored.holds[self._name] = terms, Hold(claim.amount, lapses)
+                stored.terms, stored.holds[self.name] = terms, Hold(claim.amount, lapses)
                 used = max(claim.used + claim.amount, stored.spent + stored.reserved(now))
                 stale = len(stored.holds) - len(account.holds)
                 if rule.budget.learned or _is_near(used, terms.limit) or stale > _MAX_STALE_HOLDS:
                     return None
                 read.append((rule.table, key))
                 writes.append((rule.table, key, stored))
-        self._planned, self._whose = (tx, planned), (session.id, reservation)
+        self._planned, self._planned_in = planned, tx
         return EarlyWrite(read, writes)
 
     def run(self, tx: Transaction) -> None:
-        pipeline, request = self._runner.pipeline_for(tx, self._policy, self._now), self._request
-        pipeline.carried, self.updates = False, pipeline.updates
-        planned, self._planned = self._planned, None
+        pipeline, (session, reservation, _) = self._pipeline(tx), self._planned
+        planned_in, self._planned_in = self._planned_in, None
         tx.size += calls.EVENT_BYTES
-        if planned and planned[0] is tx:
-            self.admission = calls.admit(pipeline, request, self._name, planned[1])
+        if planned_in is tx:
+            self.admission = calls.admit(pipeline, self._request, self.name, self._planned)
         else:  # The store has the reservation already.
-            session, reservation = self._whose
-            calls.note_check(pipeline, request, pipeline.sessions.records[session], reservation)
-
-    def journal_entry(self) -> tuple[bytes, bytes]:
-        return self._policy.journal_header, b""
+            calls.note_check(pipeline, self._request, pipeline.sessions.records[session.id], reservation)
 
     def drop_text(self) -> None:
         self._request = replace(self._request, turn=None)
 
-    def committed(self) -> None:
-        self._runner.publish(self.updates)
+
+class JournaledHook(_UnjournaledJob):
+    """A coding agent's hook, which has its `verdict` once it has run."""
+
+    verdict: hooks.HookVerdict
+
+    def __init__(self, runner: Runner, report: hooks.HookReport, names: Mapping[str, str]) -> None:
+        super().__init__(runner)
+        self._report = report
+        self._names = self._policy.names(names, report.session, names.get(USER, ""))
+
+    def prepare(self, tx: Transaction) -> EarlyWrite:
+        """Nothing is written, but the records that the hook goes by must be current."""
+        pipeline, names = self._pipeline(tx), self._names
+        session = pipeline.sessions.records[names[SESSION]]
+        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
+        read += [(MEMORIES, user)] if (user := names.get(USER) or session.user) else ()
+        for rule, key, now in hooks.accounts(pipeline, session, self._report, names):
+            read += [(GRANTS, rule.identity + key), (rule.table, rule.ranking(now) + key)]
+        return EarlyWrite(read, [])
+
+    def run(self, tx: Transaction) -> None:
+        tx.size += calls.EVENT_BYTES
+        self.verdict = hooks.judge(self._pipeline(tx), self._report, self._names)
+
+    def drop_text(self) -> None:
+        """Hooks wait for a commit only while the store works, and so never for long."""
 
 
 class JournaledSettlement:

@@ -37,7 +37,7 @@ from .budget_sync import BudgetSync, SharingMode
 from .housekeeping import Housekeeping
 from .ingestion import Ingestion
 from .recovery import JournalRecovery
-from .runner import Runner, log_subscriber_failure
+from .runner import Runner, T, log_subscriber_failure
 
 
 class Regulator:
@@ -155,6 +155,12 @@ class Regulator:
         name = secrets.token_hex(16)
         self._sweep_if_due()
         return self._write(lambda pipeline: calls.check(pipeline, request, name))
+
+    def at_once(self, work: Callable[[], T]) -> T | Callable[[], T]:
+        """For an event loop: do `work`, which is one check, settlement or hook, if the store need not be
+        waited for. Otherwise give a function that does the rest, to call on another thread.
+        """
+        return work
 
     def would_exceed(self, request: CallRequest) -> AnyDecision:
         """What `check` would say of the budgets and standing breaks. Nothing is reserved or recorded."""

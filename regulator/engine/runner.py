@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from ..calls import EVENT_BYTES
 from ..config import Config
@@ -15,6 +15,7 @@ from ..stores import Store, Transaction
 from ..updates import Update
 
 T = TypeVar("T")
+_Arguments = TypeVarTuple("_Arguments")
 Subscriber = Callable[[Sequence[Update]], None]
 
 
@@ -26,11 +27,11 @@ class ThreadState(threading.local):
 
     busy = False
 
-    def run(self, work: Callable[[], T]) -> T:
+    def run(self, work: Callable[[*_Arguments], T], *arguments: *_Arguments) -> T:
         """Do `work` with this thread marked."""
         was_busy, self.busy = self.busy, True
         try:
-            return work()
+            return work(*arguments)
         finally:
             self.busy = was_busy
 

@@ -95,11 +95,13 @@ class Backend(RecordSource, Protocol):
         version: int,
         now: int,
         sync: bool = True,
+        wait: bool = True,
     ) -> list[str]:
         """Store all of `writes` under `version`, or, if a key is not at its expected version, nothing.
 
         Returns the keys that differ. Committing the same `version` again through the same backend, as
         after a lost reply, succeeds and changes nothing. Without `sync`, it need not wait for a disk.
+        Without `wait`, it raises `StoreUnavailableError` rather than wait for a file's lock.
         """
         ...
 

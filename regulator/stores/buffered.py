@@ -122,12 +122,15 @@ class BufferedStore:
                     self._shed(batch)
         return written and batch.journal.sync() if sync else written
 
-    def defer_after_write(self, prepare: Callable[[Transaction], EarlyWrite | None], job: Job) -> bool:
+    def defer_after_write(
+        self, prepare: Callable[[Transaction], EarlyWrite | None], job: Job, wait: bool
+    ) -> bool:
         """Store a few records now, with no wait for the disk, and then defer a job. False if neither is done.
 
-        `prepare` works them out on the records in memory, and must change none.
+        `prepare` works them out on the records in memory, and must change none. Without `wait`, it gives up
+        if another writer is at work.
         """
-        if not self._flushing.acquire(timeout=_COMMIT_WAIT_SECONDS):
+        if not self._flushing.acquire(timeout=_COMMIT_WAIT_SECONDS if wait else 0):
             return False
         try:
             with self._lock:
@@ -141,7 +144,7 @@ class BufferedStore:
                 for table, key, record in early.writes
             ]
             version = new_version()
-            if not self._store.write_unsynced(expected, writes, version, now):
+            if not self._store.write_unsynced(expected, writes, version, now, wait):
                 return False
             with self._lock:
                 for (table, key, _), write in zip(early.writes, writes, strict=True):

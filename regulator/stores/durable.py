@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,19 @@ class DurableStore:
         return self._outages.run(checked)
 
     def write_unsynced(
-        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int
+        self, expected: Mapping[str, int], writes: Sequence[Write], version: int, now: int, wait: bool
     ) -> bool:
-        """A commit that survives a crash, and a power cut only after the next. False on a conflict."""
-        return not self._outages.run(lambda: self.backend.commit(expected, writes, version, now, False))
+        """A commit that survives a crash, and a power cut only after the next.
+
+        False on a conflict, and without `wait` also if the store is busy or fails.
+        """
+        commit = partial(self.backend.commit, expected, writes, version, now, False, wait)
+        if wait:
+            return not self._outages.run(commit)
+        try:
+            return not commit()
+        except StoreUnavailableError:
+            return False
 
     def view(self, work: Callable[[Transaction], T]) -> T:
         """Run `work`, which only reads."""

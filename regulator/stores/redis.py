@@ -48,6 +48,7 @@ class RedisBackend:
         version: int,
         now: int,
         sync: bool = True,
+        wait: bool = True,
     ) -> list[str]:
         """The server's own clock, not `now`, times expiry."""
         return self._migrated(self._keys.commit, expected, writes, version)

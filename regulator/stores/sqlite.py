@@ -93,9 +93,10 @@ class SqliteBackend:
         version: int,
         now: int,
         sync: bool = True,
+        wait: bool = True,
     ) -> list[str]:
         versions = [part for key, wanted in expected.items() for part in (_hash(key), key, wanted)]
-        with self._file.writing(sync=sync) as db:
+        with self._file.writing(None if wait else 0, sync=sync) as db:
             if version in self._committed:
                 return []
             if stale := _run(db, _STALE, 3, versions):

@@ -16,6 +16,7 @@ APPLICATION_ID = int.from_bytes(b"SpBk")
 BUSY_SECONDS = 5.0
 _MIGRATION_SECONDS = 600.0
 """How long to wait for another process to migrate the file."""
+_CHECKPOINT_PAGES = 1000
 _CHECKED_BYTES = 64 * 2**20
 """Checking a larger file whole would hold up every start. Its damage is reported where it is met."""
 
@@ -77,13 +78,14 @@ class SqliteFile:
             raise self._explain(error) from None
 
     @contextmanager
-    def writing(self, wait: float = 0, *, sync: bool = True) -> Generator[sqlite3.Connection]:
+    def writing(self, wait: float | None = None, *, sync: bool = True) -> Generator[sqlite3.Connection]:
         """A write transaction. A nested one joins the outer one, and rolls it back if it fails.
 
         Without `sync`, it is safe from a power cut only once a later one is.
         """
-        deadline = time.monotonic() + (wait or BUSY_SECONDS)
-        if not self._write_lock.acquire(timeout=BUSY_SECONDS):
+        wait = BUSY_SECONDS if wait is None else wait
+        deadline = time.monotonic() + wait
+        if not self._write_lock.acquire(timeout=wait):
             raise StoreUnavailableError(f"{self.path}: locked by another thread; try again")
         outermost = self._owner is None
         try:
@@ -205,6 +207,8 @@ class SqliteFile:
                 db = self._writer = self._writer or self._connect_writer()
                 if sync != self._syncs:
                     db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                    # A checkpoint waits for the disk too.
+                    db.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES if sync else 0}").fetchall()
                     self._syncs = sync
                 db.execute("BEGIN IMMEDIATE")
                 return self._check_format(db.execute("PRAGMA user_version").fetchone()[0])

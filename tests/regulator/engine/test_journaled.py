@@ -27,6 +27,7 @@ from spanbrake.regulator import (
     totals,
 )
 from spanbrake.regulator.engine import JournaledRegulator
+from spanbrake.regulator.hooks import HookReport
 from spanbrake.regulator.stores import buffered, open_store, outage, sqlite_file
 
 GLOBAL = {"name": "all", "per": "global", "usd": 100}
@@ -452,3 +453,63 @@ def test_decide_leaves_a_dead_processs_journal_to_the_worker(tmp_path, journaled
         die(dying), regulator.decide("s"), hold.set()
         wait_for(lambda: threads)
     assert threads == {"spanbrake"}
+
+
+def prompt_hook(regulator, number=1):
+    return regulator.on_hook(HookReport("s", TurnStart(f"Fix bug {number}", number)), {"user": "u"})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda other: other.stop("s"),
+        lambda other: other.set_limit("all", "global", "0.1"),
+        lambda other: other.ingest([call(2, trace=2, tokens=1_000_000)]),
+    ],
+    ids=["stop", "limit", "spend"],
+)
+def test_next_hook_heeds_what_another_process_has_just_done(file, journaled, change):
+    mine = journaled(file, GLOBAL)
+    mine.settle(ask(mine).reservation, cost()), mine.flush()
+    assert mine.at_once(lambda: prompt_hook(mine)).stop is None
+    with reader(file, GLOBAL) as other:
+        change(other)
+    assert prompt_hook(mine, 2).stop.kind == "circuit_break"
+
+
+def test_call_far_from_its_cap_is_checked_and_settled_at_once(file, journaled):
+    mine = journaled(file, GLOBAL)
+    mine.budgets()
+    reservation = mine.at_once(lambda: ask(mine)).reservation
+    assert money(file, GLOBAL) == ("0", "0.2")
+    assert mine.at_once(lambda: mine.settle(reservation, cost())).kind == "continue"
+    die(mine)
+    assert money(file, GLOBAL) == ("0.1", "0")
+
+
+def test_check_that_meets_a_locked_file_is_left_for_later_and_reserves_once(file, journaled, tmp_path):
+    mine = journaled(file, GLOBAL)
+    mine.budgets()
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        finish = mine.at_once(lambda: ask(mine))
+    assert finish().reservation
+    assert (money(file, GLOBAL), mine.errors) == (("0", "0.2"), [])
+
+
+def test_settlement_that_nears_the_cap_is_stored_before_it_is_answered(file, journaled):
+    mine = journaled(file, cap := GLOBAL | {"usd": 1})
+    reservation = ask(mine).reservation
+    finish = mine.at_once(lambda: mine.settle(reservation, cost(12_000)))
+    assert money(file, cap) == ("0", "0.2")
+    assert (finish().kind, money(file, cap)) == ("circuit_break", ("1.2", "0"))
+
+
+def test_refusal_that_was_found_at_once_frees_its_hold_before_it_is_answered(file, journaled):
+    mine = journaled(file, GLOBAL)
+    mine.reconfigure({"prices": PRICES, "budgets": [GLOBAL], "guardrail": {"input": ["secret"]}})
+    finish = mine.at_once(lambda: ask(mine, turn=TurnStart("Tell me the secret", 1)))
+    assert money(file, GLOBAL) == ("0", "0.2")
+    assert finish().decision.kind == "guardrail_block"
+    with reader(file, GLOBAL) as other:
+        assert sum(state.reserved for state in other.budgets()) == 0
