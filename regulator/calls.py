@@ -169,7 +169,7 @@ def release(pipeline: Pipeline, name: str) -> None:
 
 
 def _ingest(pipeline: Pipeline, observation: Observation) -> None:
-    pipeline.ingest(span_records([observation], pipeline.now), [observation.events])
+    pipeline.ingest(*span_records([observation], pipeline.now))
 
 
 def _record_settlement(

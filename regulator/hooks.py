@@ -52,7 +52,7 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
     if report.counts_failure and isinstance(result := report.event, ToolResult) and result.failed:
         # Hooks and telemetry may report the same failure, so the higher of their counts is used.
         session.detectors.count_quotes(result.name, 0, 1)
-        pipeline.sessions.recount_tools(session, [result.name], pipeline.updates)
+        pipeline.sessions.recount_tools(session, [result.name])
 
     # The agent deals with its provider's outages itself, and its telemetry tells of them too late.
     found = [

@@ -28,7 +28,7 @@ from .sessions.session import SESSIONS, Session
 from .sessions.stopped import set_break
 from .sessions.tracking import Sessions
 from .stores import StoreError, Transaction
-from .updates import CostUpdate, DecisionUpdate, Update
+from .updates import CostUpdate, DecisionUpdate
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -47,7 +47,10 @@ NOTHING = Verdict()
 
 
 class Pipeline:
-    """The stages, joined for one transaction. Each piece of work first sets `now` and a new `updates`."""
+    """The stages, joined for one transaction. `pipeline_for` makes it ready for each piece of work.
+
+    Only the stages that can decide see a charge at once. The others take many together, in `catch_up`.
+    """
 
     def __init__(self, tx: Transaction, policy: Policy) -> None:
         self.tx, self.policy = tx, policy
@@ -55,15 +58,13 @@ class Pipeline:
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
         self._learned = LearnedLimits(tx, self.budgets, policy.config.detectors.learned)
-        self._history = Recorder.of(
-            tx, policy.services, by_session=SESSION in policy.config.history.attributes
-        )
+        self._history = Recorder(tx, policy.services, by_session=SESSION in policy.config.history.attributes)
         self._findings = Findings(tx, self.ledger, policy.prices, self._history)
         self._memories = tx[MEMORIES]
+        self._waiting: list[tuple[Session, Charge, bool]] = []
+        """The charges for `catch_up`, each with whether it is its call's first."""
         self.now, self.carried = 0, False
         """With `carried` as in `DecisionUpdate`."""
-        self.updates: list[Update] = []
-        """What subscribers will hear of the present piece of work."""
         tx.lifetimes = policy.lifetimes
 
     def ingest(
@@ -73,49 +74,65 @@ class Pipeline:
 
         Spans from a journal have no events. In their place come the `earlier` verdicts on them.
         """
-        verdicts = [NOTHING] * len(spans)
-        entries = self.ledger.record(spans, events, self.now)
-        if self.tx.source:
+        entries = self.ledger.place(spans, events)
+        if self.ledger.may_correct:
+            self.catch_up()  # A charge's findings are worked out while it still stands.
+        entries = self.ledger.charge(entries, self.now)
+        if self.tx.source is not None:
             self._prefetch(entries)
+        verdicts = [NOTHING] * len(spans)
         for entry in entries:
-            index, span, names = entry.index, entry.span, entry.names
-            given, turns, session = spans[index], 0, None
-            if not entry.new:
-                verdicts[index] = _repeated_verdict(span, given)
-                continue
+            given, index, session, turns = entry.given, entry.index, None, 0
             decisions = self.apply_corrections(entry) if entry.corrections or entry.merges else []
-            if names is not None and (entry.events or entry.call or earlier):
+            if (names := entry.names) is not None and (entry.events or entry.call or earlier):
                 user, named = names.get(USER, ""), SESSION in names
                 session = self.sessions.visit(
                     entry.session, named, user, given.service, given.start, given.end
                 )
                 turns = session.detectors.turns
-                decisions += (
-                    self._restore(session, earlier[index]) if earlier else self._detect(session, entry, given)
-                )
+                if earlier:
+                    decisions += self._restore(session, earlier[index])
+                else:
+                    decisions += self.observe(session, self._origin(session, entry), entry.events)
                 turns = session.detectors.turns - turns
             for charge in entry.charges:
-                decisions += self._apply(charge, True, session)
-            if decisions:
-                self._keep_for_resends(span, given, decisions)
-            if decisions or turns or given.cost:
-                pico = None if given.source == "log" else span.shown_pico
-                nudge = bool(turns and session and (recent := session.detectors.recent) and recent[-1].nudge)
-                verdicts[index] = Verdict(pico, (*verdicts[index].decisions, *decisions), turns, nudge)
+                self._apply(charge, True, session, decisions)
+            if decisions or turns or verdicts[index] is not NOTHING or not entry.new:
+                verdicts[index] = self._verdict(entry, verdicts[index], decisions, turns, session)
+            elif given.cost and given.source != "log":
+                verdicts[index] = Verdict(entry.span.shown_pico)
         return verdicts
 
     def apply_corrections(self, entry: LedgerEntry) -> list[AnyDecision]:
         """Move sessions and charges as a late span or a better report requires."""
         decisions = [decision for merge in entry.merges for decision in self._merge(merge)]
-        return decisions + [
-            decision for charge in entry.corrections for decision in self._apply(charge, False)
-        ]
+        for charge in entry.corrections:
+            self._apply(charge, False, None, decisions)
+        return decisions
+
+    def catch_up(self) -> None:
+        """Pass the waiting charges to their sessions, the findings and the history."""
+        waiting, self._waiting = self._waiting, []
+        for session, charge, first in waiting:
+            if type(charge) is CostUpdate:
+                self.sessions.add_call(session, charge)
+                self._findings.add(session, charge, first)
+                self._history.charges.append(charge)
+            else:
+                self.sessions.add_tools(session, charge)
+
+    def finish(self) -> None:
+        """Complete the records, which are about to be stored."""
+        self.catch_up()
+        self._history.store()
+        self.ledger.archive()
+        self.sessions.drop_steps_of_merged()
 
     def observe(self, session: Session, origin: Origin, events: Sequence[Event]) -> list[AnyDecision]:
         """Show events to the detectors, and announce what they decide."""
         try:
             decisions = self.policy.detectors.observe(
-                session.detectors, origin, events, self._memories, self.updates
+                session.detectors, origin, events, self._memories, self.tx.updates
             )
         except StoreError:
             raise
@@ -126,10 +143,11 @@ class Pipeline:
         for event in events:
             if type(event) is ToolResult:
                 if event.quoted and (event.failed or not session.has_replies):
-                    self.sessions.add_quotes(session, origin.start, self.updates)
+                    self.catch_up()
+                    self.sessions.add_quotes(session, origin.start)
             elif not session.has_replies and type(event) in (ToolCall, TurnComplete):
                 session.has_replies = True
-                self.sessions.recount_tools(session, session.detectors.quoted, self.updates)
+                self.sessions.recount_tools(session, session.detectors.quoted)
         for decision in decisions:
             self.announce(session, decision)
         return decisions
@@ -137,9 +155,9 @@ class Pipeline:
     def count_tool(self, session: Session, event: ToolCall | ToolResult, time: int) -> None:
         """Count a tool that a caller reports with no span, and so outside the ledger."""
         if isinstance(event, ToolCall):
-            self.sessions.add_reported_tool(session, event.name, time, self.updates, failed=None)
+            self.sessions.add_reported_tool(session, event.name, time, failed=None)
         elif not event.quoted:
-            self.sessions.add_reported_tool(session, event.name, time, self.updates, failed=event.failed)
+            self.sessions.add_reported_tool(session, event.name, time, failed=event.failed)
 
     def announce(self, session: Session, decision: AnyDecision) -> None:
         """Record a decision that has just arisen, and pass it to webhooks and subscribers."""
@@ -147,7 +165,7 @@ class Pipeline:
         if isinstance(decision, CircuitBreak):
             self._learned.stopped(session.budgets.run, decision)
         outbox.add(self.tx, self.policy.webhooks, decision, session.service, session.user, self.now)
-        self.updates.append(DecisionUpdate(decision, session.service, session.user, self.carried))
+        self.tx.updates.append(DecisionUpdate(decision, session.service, session.user, self.carried))
 
     def active(self, session: Session, user: str = "") -> list[AnyDecision]:
         """Every decision that stands for a session now. `user` is who asks, if not the session's user."""
@@ -186,47 +204,56 @@ class Pipeline:
             decision, evidence=evidence, session=session.id, trace_id=trace_id, span_id=span_id, time=time
         )
 
-    def _apply(self, charge: Charge, first: bool, session: Session | None = None) -> list[AnyDecision]:
-        """Pass one signed charge to its session, its budgets, the history and subscribers."""
+    def _apply(
+        self, charge: Charge, first: bool, session: Session | None, decisions: list[AnyDecision]
+    ) -> None:
+        """Pass one signed charge to its budgets and subscribers, and add to `decisions` what arises."""
         if session is None or session.id != charge.session:
             session = self.sessions.charged_by(charge)
         if type(charge) is not CostUpdate:
-            self.sessions.add_tools(session, charge, self.updates)
-            return []
+            self._waiting.append((session, charge, first))
+            return
         if session.break_at and first and session.break_at <= charge.time and self.confirm_break(session):
             charge = replace(charge, after_break=True)
-        self.sessions.add_call(session, charge)
-        self._history.charges.append(charge)
-        self.updates.append(charge)
-        self._findings.add(session, charge, first, self.updates)
+        self._waiting.append((session, charge, first))
+        self.tx.updates.append(charge)
         alert = self._learned.add(charge, session.budgets.run)
-        decisions = self.budgets.add(charge, session.budgets, first=first) if self.policy.rules else []
-        if not (decisions or alert):
-            return decisions
-        cause = (charge.trace_id, charge.span_id, charge.time + charge.duration)
-        decisions = [self.placed(decision, session, *cause) for decision in decisions]
-        if alert:
-            decisions.append(alert := self.placed(alert, session, *cause))
-            session.budgets.run.alert = alert
-        for decision in decisions:
+        passed = self.budgets.add(charge, session.budgets, first) if self.policy.rules else ()
+        for found in (*passed, alert) if alert else passed:
+            decision = self.placed(
+                found, session, charge.trace_id, charge.span_id, charge.time + charge.duration
+            )
+            if found is alert:
+                session.budgets.run.alert = decision
             self.announce(session, decision)
-        return decisions
+            decisions.append(decision)
 
-    def _detect(self, session: Session, entry: LedgerEntry, given: SpanRecord) -> list[AnyDecision]:
-        span = entry.span
+    def _origin(self, session: Session, entry: LedgerEntry) -> Origin:
+        span, given = entry.span, entry.given
         cause = span.id if given.source in ("span", "log") else span.cause
-        origin = Origin(
+        return Origin(
             session.id, session.user, given.service, span.trace, cause, given.start, given.end,
             session.named, entry.call, False, self.now, span.parent,
-            bool(given.match) or given.source == "record",
+            given.match != "" or given.source == "record",
         )  # fmt: skip
-        return self.observe(session, origin, entry.events)
 
-    def _keep_for_resends(self, span: SpanRecord, given: SpanRecord, decisions: list[AnyDecision]) -> None:
-        if given.source == "log" and span.logs:
-            span.logs.decisions += tuple(map(self.policy.storable, decisions))
-        elif given.source != "open":
-            span.decisions += tuple(map(self.policy.storable, decisions))
+    def _verdict(
+        self,
+        entry: LedgerEntry,
+        so_far: Verdict,
+        decisions: list[AnyDecision],
+        turns: int,
+        session: Session | None,
+    ) -> Verdict:
+        """The decisions are kept with the span, so that a resend gets what the span got the first time."""
+        span, source = entry.span, entry.given.source
+        kept, pico = (span.logs or span, None) if source == "log" else (span, span.shown_pico)
+        if not entry.new:
+            return Verdict(pico, kept.decisions)
+        if source != "open":
+            kept.decisions += tuple(map(self.policy.storable, decisions))
+        nudge = bool(turns and session and (turn := session.detectors.turn) and turn.nudge)
+        return Verdict(pico, (*so_far.decisions, *decisions), turns, nudge)
 
     def _restore(self, session: Session, earlier: Verdict) -> list[AnyDecision]:
         """Keep what the detectors made of a span whose text is gone. Budgets decide afresh."""
@@ -242,6 +269,7 @@ class Pipeline:
 
     def _merge(self, merge: SessionMerge) -> list[AnyDecision]:
         """Moves the detectors' state and the decisions. The spend moves with the corrections that follow."""
+        self.catch_up()
         provisional, sessions = self.sessions.records[merge.provisional], self.sessions
         provisional.named |= merge.session == merge.provisional
         if provisional.named or not provisional.updated:
@@ -259,8 +287,8 @@ class Pipeline:
         )
         if state.quoted:
             sessions.move_quotes(provisional, session)
-        sessions.recount_tools(provisional, state.quoted, self.updates)
-        sessions.recount_tools(session, session.detectors.quoted, self.updates)
+        sessions.recount_tools(provisional, state.quoted)
+        sessions.recount_tools(session, session.detectors.quoted)
         for decision in decisions:
             self.announce(session, decision)
         return decisions
@@ -275,8 +303,13 @@ class Pipeline:
         self.budgets.prefetch(self.budgets.keys_charged(charges), (SESSIONS, sessions), (MEMORIES, users))
 
 
-def _repeated_verdict(span: SpanRecord, given: SpanRecord) -> Verdict:
-    """A resend gets what the span got the first time."""
-    if given.source == "log" and span.logs:
-        return Verdict(None, span.logs.decisions)
-    return Verdict(span.shown_pico, span.decisions)
+def pipeline_for(tx: Transaction, policy: Policy, now: int, carried: bool = False) -> Pipeline:
+    """A transaction's pipeline, ready for one piece of work."""
+    pipeline = tx.stages
+    if type(pipeline) is not Pipeline or pipeline.policy is not policy:
+        if pipeline is not None:
+            pipeline.finish()
+        pipeline = tx.stages = Pipeline(tx, policy)
+    pipeline.now = tx.now = now
+    pipeline.carried = carried
+    return pipeline

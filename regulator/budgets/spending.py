@@ -37,7 +37,7 @@ class Budgets:
             balance.terms = rule.terms(time, balance.own_limit + grant.available(terms.ends))
         return balance
 
-    def add(self, charge: CostUpdate, state: SessionBudgets, *, first: bool) -> list[AnyDecision]:
+    def add(self, charge: CostUpdate, state: SessionBudgets, first: bool) -> list[AnyDecision]:
         """Add a charge, or take one back. It is `first` unless it corrects an earlier one."""
         names = call_names(charge.names, charge.session, charge.service, charge.model, charge.provider)
         decisions: list[AnyDecision] = []

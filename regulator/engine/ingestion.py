@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from operator import attrgetter
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,13 +11,12 @@ from ..budgets.reservations import RESERVATIONS, release_holds
 from ..decisions import AnyDecision
 from ..events import Observation
 from ..ledger import SpanRecord, span_records
-from ..pipeline import NOTHING, Verdict
+from ..pipeline import NOTHING, Verdict, pipeline_for
 from ..policy import Policy
 from ..runtime import log_once
 from ..stores import Transaction
 from ..stores.table import encode
 from ..updates import DecisionUpdate, Update
-from .runner import Runner
 
 _SPAN_BYTES = 500
 """About what a waiting span takes, besides its text."""
@@ -37,7 +35,6 @@ class _JournalEntry(Struct, array_like=True, gc=False):
 
 _decode_entry = msgspec.json.Decoder(_JournalEntry).decode
 _decode_spans = msgspec.json.Decoder(list[SpanRecord]).decode
-_events_of = attrgetter("events")
 _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
@@ -46,47 +43,43 @@ class Ingestion(Struct, gc=False):
     """Empty for a job that was read from a journal."""
     now: int
     policy: Policy
-    runner: Runner
     encoded: bytes | None = None
     """Its spans as the journal holds them. Empty until they are encoded; None if they need not be."""
-    shown: Sequence[Verdict] = ()
-    """The verdicts of its first run, which were put on the spans."""
-    verdicts: Sequence[Verdict] = ()
-    updates: Sequence[Update] = ()
     settles: str = ""
     """The reservation that it releases, if it is a guarded call's settlement and no span."""
+    shown: Sequence[Verdict] = ()
+    """The verdicts of its first run, which were put on the spans."""
 
-    def transact(self) -> Sequence[Verdict]:
-        """Run it in a transaction of its own, with no journal, and publish its updates."""
-        self.runner.store.transact(self.run)
-        self.runner.publish(self.updates)
-        return self.verdicts
-
-    def run(self, tx: Transaction) -> None:
-        pipeline, observations = self.runner.pipeline_for(tx, self.policy, self.now), self.observations
-        pipeline.carried, self.updates = not self.settles, pipeline.updates
+    def run(self, tx: Transaction) -> Sequence[Verdict]:
+        pipeline, observations = pipeline_for(tx, self.policy, self.now, not self.settles), self.observations
         if self.settles:
             release_holds(tx, self.settles, tx[RESERVATIONS][self.settles])
         if self.encoded and not observations:
             spans = _decode_spans(self.encoded)
-            self.verdicts = pipeline.ingest(spans, [()] * len(spans), self.shown)
-            return
-        spans = span_records(observations, self.now)
+            events, earlier = [()] * len(spans), self.shown
+        else:
+            spans, events = span_records(observations, self.now)
+            earlier = ()
+            if self.encoded == b"":
+                self.encoded = encode(spans)
+            if tx.source is None:
+                # The job may wait in memory. Packing its events is the quickest way to measure their text.
+                try:
+                    tx.size += len(_pack(events)) + _SPAN_BYTES * len(spans)
+                except UnicodeEncodeError:
+                    tx.size += len(encode(events))
+        if not self.shown:
+            self.shown = verdicts = pipeline.ingest(spans, events)
+            return verdicts
+        first = len(tx.updates)
+        verdicts = pipeline.ingest(spans, events, earlier)
         if self.encoded is not None:
-            self.encoded = self.encoded or encode(spans)
-        events = [*map(_events_of, observations)]
-        if not tx.source:
-            # The job may wait in memory. Packing its events is the quickest way to measure their text.
-            try:
-                tx.size += len(_pack(events)) + _SPAN_BYTES * len(spans)
-            except UnicodeEncodeError:
-                tx.size += len(encode(events))
-        self.verdicts = pipeline.ingest(spans, events)
-        self.shown = self.shown or self.verdicts
+            tx.updates[first:] = map(self._as_shown, tx.updates[first:])
+        return verdicts
 
     def journal_entry(self) -> tuple[bytes, bytes]:
         entry = _JournalEntry(self.now, Raw(self.encoded or b"[]"), (), self.settles)
-        for index, verdict in enumerate(self.verdicts):
+        for index, verdict in enumerate(self.shown):
             if verdict.turns or verdict.decisions:
                 decisions = [replace(decision, content={}) for decision in verdict.decisions]
                 entry.verdicts = [*entry.verdicts, (index, verdict.turns, verdict.nudge, decisions)]
@@ -109,18 +102,12 @@ class Ingestion(Struct, gc=False):
     def drop_text(self) -> None:
         self.observations, self.encoded = (), None
 
-    def committed(self) -> None:
-        updates = self.updates
-        if self.verdicts is not self.shown:
-            # A decision that arose only on the true records missed its span.
-            shown = {_identity(decision) for verdict in self.shown for decision in verdict.decisions}
-            updates = [
-                replace(update, carried=False)
-                if isinstance(update, DecisionUpdate) and _identity(update.decision) not in shown
-                else update
-                for update in updates
-            ]
-        self.runner.publish(updates)
+    def _as_shown(self, update: Update) -> Update:
+        """A decision that arose only on the true records has missed its span."""
+        if type(update) is DecisionUpdate:
+            shown = (_identity(decision) for verdict in self.shown for decision in verdict.decisions)
+            return update if _identity(update.decision) in shown else replace(update, carried=False)
+        return update
 
 
 def _identity(decision: AnyDecision) -> tuple[str, str, object]:

@@ -83,7 +83,9 @@ class JournaledRegulator(Regulator):
                 runner, recovery = self._runner, self._recovery
                 store = runner.store = migrated(self._opener(), runner.policy, runner.clock)
                 if isinstance(store, DurableStore):
-                    runner.store = self._buffered = BufferedStore(store, recovery.restore, recovery.dropped)
+                    runner.store = self._buffered = BufferedStore(
+                        store, recovery.restore, runner.publish, recovery.dropped
+                    )
                     if not (self._wait or store.backend.remote):
                         with suppress(StoreError):
                             self._refresh(self._buffered)
@@ -94,13 +96,12 @@ class JournaledRegulator(Regulator):
 
     def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
         """Raises `StoreError` only if the spans are neither in the store nor held for it."""
-        if not self._is_open:
-            self.open()
-        self.worker.start()
-        runner = self._runner
-        job = Ingestion(observations, runner.clock(), runner.policy, runner)
-        if (buffered := self._buffered) is None:
-            return job.transact()
+        if not (self._is_open and self.worker.started):
+            self._start()
+        runner, buffered = self._runner, self._buffered
+        job = Ingestion(observations, runner.clock(), runner.policy)
+        if buffered is None:
+            return runner.commit(job.run) if self._wait else runner.store.transact(job.run)
         if self._wait and not buffered.behind:
             try:
                 return super().ingest(observations)
@@ -116,9 +117,7 @@ class JournaledRegulator(Regulator):
 
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """If the store does not answer within a tenth of a second, this goes by what the process knows."""
-        if not self._is_open:
-            self.open()
-        self.worker.start()
+        self._start()
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
         with suppress(StoreError, TimeoutError):
@@ -128,7 +127,7 @@ class JournaledRegulator(Regulator):
             if not buffered.behind:
                 return self.worker.call(lambda: Regulator.decide(self, session, user=user), _DECIDE_SECONDS)
         run = self._runner.bind(lambda pipeline: decide(pipeline, session, user))
-        return self.thread.run(lambda: buffered.peek_cached(run))[0]
+        return self.thread.run(lambda: buffered.peek_cached(run))
 
     def at_once(self, work: Callable[[], T]) -> T | Callable[[], T]:
         return self._at_once.run(work)
@@ -158,6 +157,8 @@ class JournaledRegulator(Regulator):
     def flush(self) -> None:
         if self._buffered and self._is_open:
             self.thread.run(self._buffered.flush)
+        elif self._is_open:
+            self.thread.run(lambda: self._runner.commit(Transaction.catch_up))
 
     def probe(self) -> None:
         """Raise `StoreError` unless a write to the store works."""
@@ -174,6 +175,11 @@ class JournaledRegulator(Regulator):
                 self.thread.run(self._budget_sync.before_closing)
             self._is_open = False
             self.thread.run(self._buffered.close)
+
+    def _start(self) -> None:
+        if not self._is_open:
+            self.open()
+        self.worker.start()
 
     def _prepare_store(self) -> None:
         self._at_once.before_waiting()
@@ -197,7 +203,7 @@ class JournaledRegulator(Regulator):
         job = kind(self._runner, *arguments)
         if not buffered.defer_after_write(job.prepare, job, self._at_once.may_wait):
             return None
-        if _has_decision(job.updates):
+        if buffered.peek_cached(_has_decision):
             self._at_once.before_answering(partial(self._survive, self.flush))
         return job
 
@@ -205,13 +211,13 @@ class JournaledRegulator(Regulator):
         if (buffered := self._local_store()) is None:
             return None
         runner = self._runner
-        job = Ingestion((), runner.clock(), runner.policy, runner)
+        job = Ingestion((), runner.clock(), runner.policy)
         settlement = JournaledSettlement(name, cost, events, job)
         if not buffered.peek_cached(settlement.prepare):
             return None
         if not buffered.defer(job):
             self._at_once.before_answering(self.flush)
-        elif settlement.near_a_cap or _has_decision(job.updates):
+        elif settlement.near_a_cap or buffered.peek_cached(_has_decision):
             self._at_once.before_answering(partial(self._survive, self.flush))
             self._at_once.before_waiting()  # The decision must go by the true records.
         return buffered.peek_cached(settlement.decision)
@@ -255,9 +261,9 @@ class JournaledRegulator(Regulator):
         )
 
 
-def _has_decision(updates: Sequence[Update]) -> bool:
+def _has_decision(tx: Transaction) -> bool:
     """Subscribers hear of an update once it is committed, and a decision must not wait for that."""
-    return DecisionUpdate in map(type, updates)
+    return DecisionUpdate in map(type, tx.updates)
 
 
 def _warn_of_spending_after_a_break(updates: Sequence[Update]) -> None:

@@ -21,12 +21,11 @@ from ..corrections import MEMORIES
 from ..decisions import AnyDecision
 from ..events import SESSION, USER, Cost, Event
 from ..ledger import TRACES
-from ..pipeline import Pipeline
+from ..pipeline import Pipeline, pipeline_for
 from ..sessions.session import SESSIONS
 from ..stores import Transaction
 from ..stores.buffered import EarlyWrite
 from ..stores.table import Table
-from ..updates import Update
 from .ingestion import Ingestion
 from .runner import Runner
 
@@ -38,19 +37,13 @@ class _UnjournaledJob:
     """A job for `BufferedStore.defer_after_write`. It changes no spend, so it needs no journal entry."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._now, self._policy = runner, runner.clock(), runner.policy
-        self.updates: Sequence[Update] = ()
+        self._now, self._policy = runner.clock(), runner.policy
 
     def _pipeline(self, tx: Transaction) -> Pipeline:
-        pipeline = self._runner.pipeline_for(tx, self._policy, self._now)
-        pipeline.carried, self.updates = False, pipeline.updates
-        return pipeline
+        return pipeline_for(tx, self._policy, self._now)
 
     def journal_entry(self) -> tuple[bytes, bytes]:
         return b"", b""
-
-    def committed(self) -> None:
-        self._runner.publish(self.updates)
 
 
 class JournaledCheck(_UnjournaledJob):
@@ -120,6 +113,7 @@ class JournaledHook(_UnjournaledJob):
     def prepare(self, tx: Transaction) -> EarlyWrite:
         """Nothing is written, but the records that the hook goes by must be current."""
         pipeline, names = self._pipeline(tx), self._names
+        pipeline.catch_up()  # The model that ran last is taken from the session's steps.
         session = pipeline.sessions.records[names[SESSION]]
         read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
         read += [(MEMORIES, user)] if (user := names.get(USER) or session.user) else ()
@@ -159,7 +153,7 @@ class JournaledSettlement:
 
     def decision(self, tx: Transaction) -> AnyDecision:
         """The decision that stands once the job has run."""
-        pipeline = self.job.runner.pipeline_for(tx, self.job.policy, self.job.now)
+        pipeline = pipeline_for(tx, self.job.policy, self.job.now)
         return calls.after_settlement(pipeline, self._name, self._reservation)
 
     @property

@@ -33,7 +33,7 @@ class JournalRecovery:
         for journal in abandoned_journals(store.journals, empty_too=empty_too) if store.journals else ():
             stored = False
             try:
-                replay(journal, self.restore, store.transact, self.dropped)
+                replay(journal, self.restore, self._runner.commit, self.dropped)
                 stored = True
             except (NewerJournalError, ConfigError) as error:
                 message = "A journal cannot be read, and was left as it is: %s"
@@ -49,7 +49,7 @@ class JournalRecovery:
         elif header != known:
             policy = Policy(load_config(msgspec.json.decode(header)), runner.texts)
             self._latest_policy = (header, policy)
-        job = Ingestion((), 0, policy, runner)
+        job = Ingestion((), 0, policy)
         return job if job.restore(entry) else None
 
     def dropped(self, error: Exception) -> None:

@@ -138,7 +138,7 @@ class Regulator:
         """Take what spans and log records said, all or nothing. Returns what to add to each."""
         runner = self._runner
         runner.prepare()
-        return Ingestion(observations, runner.clock(), runner.policy, runner).transact()
+        return runner.commit(Ingestion(observations, runner.clock(), runner.policy).run)
 
     def on_hook(self, report: hooks.HookReport, names: Mapping[str, str]) -> hooks.HookVerdict:
         """Answer a coding agent's hook. `names` has its `user` and any attribute that a budget goes by."""

@@ -8,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 from ..calls import EVENT_BYTES
 from ..config import Config
 from ..detectors import TextCache
-from ..pipeline import Pipeline
+from ..pipeline import Pipeline, pipeline_for
 from ..policy import Policy
 from ..runtime import log_once
 from ..stores import Store, Transaction
@@ -46,7 +46,6 @@ class Runner:
         self.policy, self.clock, self.prepare = Policy(config, self.texts), clock, prepare
         self.subscribers: tuple[Subscriber, ...] = ()
         self.on_reconfigure: tuple[Callable[[Config], None], ...] = ()
-        self._latest_pipeline: Pipeline | None = None
 
     def use(self, config: Config) -> None:
         """Put a config in force."""
@@ -59,7 +58,7 @@ class Runner:
 
         def run() -> T:
             self.prepare()
-            return (self.store.view if ranked else self.store.peek)(self.bind(work))[0]
+            return (self.store.view if ranked else self.store.peek)(self.bind(work))
 
         return self.thread.run(run)
 
@@ -68,31 +67,26 @@ class Runner:
 
         def run() -> T:
             self.prepare()
-            result, updates = self.store.transact(self.bind(work))
-            self.publish(updates)
-            return result
+            return self.commit(self.bind(work))
 
         return self.thread.run(run)
 
-    def bind(self, work: Callable[[Pipeline], T]) -> Callable[[Transaction], tuple[T, list[Update]]]:
+    def commit(self, work: Callable[[Transaction], T]) -> T:
+        """As `write`, for work on the records themselves."""
+        result, updates = self.store.transact(lambda tx: (work(tx), tx.take_updates()))
+        self.publish(updates)
+        return result
+
+    def bind(self, work: Callable[[Pipeline], T]) -> Callable[[Transaction], T]:
         """Work as a store runs it. It keeps its time and its rules if it is run again."""
         now, policy = self.clock(), self.policy
 
-        def run(tx: Transaction) -> tuple[T, list[Update]]:
-            pipeline = self.pipeline_for(tx, policy, now)
-            pipeline.carried, tx.size = False, tx.size + EVENT_BYTES
-            return work(pipeline), pipeline.updates
+        def run(tx: Transaction) -> T:
+            tx.catch_up()
+            tx.size += EVENT_BYTES
+            return work(pipeline_for(tx, policy, now))
 
         return run
-
-    def pipeline_for(self, tx: Transaction, policy: Policy, now: int) -> Pipeline:
-        """The transaction's pipeline, ready for one piece of work."""
-        pipeline = self._latest_pipeline
-        if pipeline is None or pipeline.tx is not tx or pipeline.policy is not policy:
-            pipeline = self._latest_pipeline = Pipeline(tx, policy)
-        pipeline.now = tx.now = now
-        pipeline.updates = []
-        return pipeline
 
     def publish(self, updates: Sequence[Update]) -> None:
         """Tell subscribers of updates that are committed."""

@@ -25,14 +25,7 @@ class Recorder:
         self.charges: list[CostUpdate] = []
         self.findings: list[FindingUpdate] = []
 
-    @classmethod
-    def of(cls, tx: Transaction, services: set[str], *, by_session: bool) -> "Recorder":
-        """The transaction's recorder. Several pipelines may use one transaction in turn."""
-        recorder = tx.before_commit.setdefault("history", cls(tx, services, by_session=by_session))
-        assert isinstance(recorder, cls)
-        return recorder
-
-    def __call__(self) -> None:
+    def store(self) -> None:
         """Add up the charges, and store the sums."""
         if not (self.charges or self.findings):
             return

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..events import Cost, Event
 from ..updates import CostUpdate
-from .records import SpanRecord, ToolCharge
+from .records import SpanRecord, ToolCharge, TraceRecord
 
 Charge = CostUpdate | ToolCharge
 
@@ -25,15 +25,18 @@ class LedgerEntry(Struct, gc=False):
 
     index: int
     """The observation's place in its batch."""
+    given: SpanRecord
+    """What it reported."""
     span: SpanRecord
-    """The stored record of its span."""
+    """The stored record of its span, which may have come before it."""
+    trace: TraceRecord
     events: Sequence[Event] = ()
     """Those that no other report of the call has given."""
     new: bool = True
     """False for a resend."""
-    names: dict[str, str] | None = None
-    """Whose the events and the charges are. None if the span has neither."""
     session: str = ""
+    names: dict[str, str] | None = None
+    """With `session`, whose the events and the charges are. None if the span has neither."""
     call: Cost | None = None
     """The model call, if the detectors have not heard of it."""
     charges: tuple[Charge, ...] = ()

@@ -7,6 +7,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from ..events import (
     SECOND,
+    Event,
     Observation,
     QualityFeedback,
     Token,
@@ -22,34 +23,37 @@ EVENT_KINDS: Final[dict[type, int]] = {TurnStart: 1, ToolCall: 2, ToolResult: 4,
 MODEL_CALL: Final = 32
 """The bit for the call itself."""
 
+Events = Sequence[Event]
+
 _FAR_AHEAD = 400 * 86400 * SECOND
 
 
-def span_records(observations: Sequence[Observation], now: int) -> list[SpanRecord]:
-    """A record for each observation."""
+def span_records(observations: Sequence[Observation], now: int) -> tuple[list[SpanRecord], list[Events]]:
+    """A record for each observation, and apart from it the events, which hold the text."""
     spans: list[SpanRecord] = []
+    events: list[Events] = []
     for given in observations:
-        source, start, end = given.source, given.start, given.end
         span = SpanRecord(
-            given.trace_id, given.span_id, OPEN if source == "open" else ENDED, given.parent_id,
-            start, end, given.names, source, given.service, given.scope, given.cost,
+            given.trace_id, given.span_id, ENDED, given.parent_id, given.start, given.end, given.names,
+            given.source, given.service, given.scope, given.cost,
         )  # fmt: skip
-        if not (0 < start <= end < now + _FAR_AHEAD and given.trace_id and given.span_id):
+        if not (0 < given.start <= given.end < now + _FAR_AHEAD and given.trace_id and given.span_id):
             _supply_ids_and_times(span, given, now)
-        span.match = given.match
-        if events := given.events:
+        if given.events:
             kinds = 0
-            for event in events:
+            for event in given.events:
                 kinds |= EVENT_KINDS.get(type(event), 0)
                 if type(event) is ToolCall:
                     span.requested += (event.name,)
             span.event_kinds = kinds
-            if given.tool and type(result := events[0]) is ToolResult:
+            if given.tool and type(result := given.events[0]) is ToolResult:
                 span.tool, span.tool_name, span.tool_failed = given.tool, result.name, result.failed
-        if source == "log":
-            span.logs = LogRecords(_event_hashes(given))
+        if given.source != "span" or given.match:
+            span.state, span.match = OPEN if given.source == "open" else ENDED, given.match
+            span.logs = LogRecords(_event_hashes(given)) if given.source == "log" else None
         spans.append(span)
-    return spans
+        events.append(given.events)
+    return spans, events
 
 
 def _supply_ids_and_times(span: SpanRecord, given: Observation, now: int) -> None:

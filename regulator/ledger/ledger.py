@@ -42,39 +42,44 @@ class Ledger:
         self._pairing = Pairing(tx, traces)
         self._charging = Charging(tx, traces, self._attribution, rules)
         self._effects: list[_Effect] = []
+        self.archive = traces.archive
+        self.may_correct = False
+        """Whether the spans that were just placed may change an earlier charge."""
 
-    def record(
-        self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]], now: int
-    ) -> list[LedgerEntry]:
-        """Take spans, each with its events. Returns what changed, in the order in which to apply it."""
-        self._charging.now, traces = now, self._traces.records
-        if self._tx.source:
+    def place(self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]]) -> list[LedgerEntry]:
+        """Put spans in their traces. All are placed before any is charged, so a root names its children."""
+        if self._tx.source is not None:
             self._prefetch(spans, events)
-        # The whole batch is placed first, so that a root in it names its children at once.
         entries: list[LedgerEntry] = []
         for index, span in enumerate(spans):
-            trace = traces[span.trace]
+            trace = self._traces.records[span.trace]
             if trace.plain is not None:
                 if len(trace.plain) < _MAX_PLAIN and _is_plain(span, events[index]):
                     trace.plain.append((span.id, span.parent, span.start, span.names))
                     continue
                 self._activate(trace)
-            entries.append(entry := LedgerEntry(index, span, events[index]))
+            entries.append(entry := LedgerEntry(index, span, span, trace, events[index]))
             self._place(trace, entry)
         if len(entries) > 1:
             # Exporters group spans by library, and the detectors need the order in which things happened.
-            entries.sort(key=lambda entry: event_order(spans[entry.index].end, spans[entry.index].tool))
+            entries.sort(key=lambda entry: event_order(entry.given.end, entry.given.tool))
+        return entries
+
+    def charge(self, entries: list[LedgerEntry], now: int) -> list[LedgerEntry]:
+        """Charge the spans that were placed. Returns all that changed, in the order in which to apply it."""
+        self._charging.now, self.may_correct = now, False
         # Old charges are corrected before new ones are made, or a cap could be passed in between.
         corrected = self._correct() if self._effects else None
         for entry in entries:
-            if entry.new:
-                self._charge(entry, spans[entry.index])
+            span = entry.span
+            if entry.new and (span.cost or span.event_kinds or entry.events or span.logs):
+                self._charge(entry.trace, span, entry)
         return corrected + entries if corrected else entries
 
     def close(self, trace_id: str, now: int) -> LedgerEntry:
         """Stop waiting for a trace's root, so that its charges reach their budgets."""
-        self._charging.now, trace = now, self._traces.records[trace_id]
-        entry = LedgerEntry(0, SpanRecord(trace_id, ""))
+        self._charging.now, trace, root = now, self._traces.records[trace_id], SpanRecord(trace_id, "")
+        entry = LedgerEntry(0, root, root, trace)
         self._tx[WAITING].overwrite(trace_id, 0)
         for span in self._end(trace):
             self._charging.update(trace, span, entry)
@@ -113,26 +118,36 @@ class Ledger:
         plain, trace.plain, earlier = trace.plain or (), None, len(self._effects)
         self._traces.restore(trace)
         for id, parent, start, names in plain:
-            self._place(trace, LedgerEntry(0, SpanRecord(trace.id, id, ENDED, parent, start, start, names)))
+            span = SpanRecord(trace.id, id, ENDED, parent, start, start, names)
+            self._place(trace, LedgerEntry(0, span, span, trace))
         del self._effects[earlier:]
 
     def _place(self, trace: TraceRecord, entry: LedgerEntry) -> None:
         """Put a span in its trace, and find the other reports of its call."""
         span = entry.span
-        names, dependents = span.names, ()
+        names, dependents, renamed = span.names, (), None
         if span.logs or trace.expired_spans or trace.overflows or span.id in trace.spans:
             if not self._join_known(trace, entry):
                 return
             span, dependents = entry.span, self._attribution.take_dependents(trace, entry.span)
         else:
             trace.spans[span.id] = span
-            trace.overflows = len(trace.spans) >= INLINE_SPANS
-        renamed = self._attribution.note(trace, span, names) if names else None
+            if len(trace.spans) >= INLINE_SPANS:
+                trace.overflows = True
+        if names:
+            renamed = self._attribution.note(trace, span, names)
+            if renamed and len(trace.spans) == 1 and span.owner is None and not trace.guarded:
+                renamed = None  # It is the first that is heard of its trace.
         affected = self._pairing.place(trace, span)
         if not span.parent and span.source in ("span", "record"):
             affected = [*affected, *self._end(trace)]
-        if renamed or affected or dependents:
-            self._effects.append(_Effect(entry, renamed or {}, [*affected, *dependents]))
+        if renamed or affected or dependents or span.duplicates:
+            self._add_effect(entry, renamed or {}, [*affected, *dependents])
+
+    def _add_effect(self, entry: LedgerEntry, renamed: Renamed, affected: Sequence[SpanRecord]) -> None:
+        self.may_correct = True
+        if renamed or affected:
+            self._effects.append(_Effect(entry, renamed, affected))
 
     def _join_known(self, trace: TraceRecord, entry: LedgerEntry) -> bool:
         """Join a span to any record that it has already. False if there is nothing more to place."""
@@ -180,8 +195,7 @@ class Ledger:
                     report, replace(given, parent=span.id, names=None, scope="", requested=(), event_kinds=0)
                 )
                 affected, entry.new = self._pairing.place(trace, report), True
-        if renamed or affected:
-            self._effects.append(_Effect(entry, renamed or {}, affected))
+        self._add_effect(entry, renamed, affected)
 
     def _end(self, trace: TraceRecord) -> list[SpanRecord]:
         """No more names are expected. Returns the spans whose charges may have waited for one."""
@@ -198,7 +212,7 @@ class Ledger:
         entries: list[LedgerEntry] = []
         effects, self._effects, traces = self._effects, [], self._traces.records
         for cause, renamed, affected in effects:
-            trace, entry = traces[cause.span.trace], LedgerEntry(cause.index, cause.span)
+            trace, entry = cause.trace, LedgerEntry(cause.index, cause.given, cause.span, cause.trace)
             earlier = [span for span in affected if span.owner is not None]
             for key, before in renamed.items():
                 spans = self._attribution.inheritors(trace, key)
@@ -216,26 +230,12 @@ class Ledger:
                 entries.append(entry)
         return entries
 
-    def _charge(self, entry: LedgerEntry, given: SpanRecord) -> None:
+    def _charge(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Complete a new span's entry with its charges, and with what the detectors have not had."""
-        span = entry.span
-        cost = span.cost
-        if not (cost or span.event_kinds or entry.events or span.logs):
-            return
-        trace = self._traces.records[span.trace]
         entry.session, entry.names = self._charging.update(trace, span, entry)
         if span.duplicates or span.logs:
-            duplicates, logged = self._charging.duplicates(span), given.source == "log"
-            leave_out_known(entry, duplicates, logged=logged)
-            if cost and not logged:
-                span.shown_pico = cost_to_show(span, duplicates)
-            if (
-                logged
-                and given.cost
-                and (report := self._traces.find_anywhere((span.trace, _log_report_id(given))))
-            ):
-                self._charging.update(trace, report, entry)
-        elif cost:
+            self._join_reports(trace, span, entry)
+        elif cost := span.cost:
             span.shown_pico = (span.charge and span.charge.pico) or None
             entry.call = None if cost.operation == "agent" else cost
             span.reported = span.event_kinds | MODEL_CALL if entry.call else span.event_kinds
@@ -248,6 +248,15 @@ class Ledger:
         ):
             # Several sessions share the trace, and one must not be stopped for another's steps.
             entry.events, entry.call = (), None
+
+    def _join_reports(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
+        """Leave to a call's other reports the events that they gave, and the showing of its cost."""
+        duplicates, given = self._charging.duplicates(span), entry.given
+        leave_out_known(entry, duplicates, logged=given.source == "log")
+        if given.source != "log":
+            span.shown_pico = cost_to_show(span, duplicates) if span.cost else None
+        elif given.cost and (report := self._traces.find_anywhere((span.trace, _log_report_id(given)))):
+            self._charging.update(trace, report, entry)
 
 
 def _log_report_id(logged: SpanRecord) -> str:

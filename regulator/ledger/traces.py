@@ -43,7 +43,6 @@ class Traces:
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
         self.records, self._overflow, self._archive = tx[TRACES], tx[OVERFLOW], tx[ARCHIVE]
-        tx.before_commit["archive"] = self._archive_finished
 
     def find(self, trace: TraceRecord, span_id: str) -> SpanRecord | None:
         """A span's record. In a long trace, a span that is not known may give a blank one."""
@@ -85,7 +84,8 @@ class Traces:
             trace.expired_spans, trace.overflows, trace.ended = archived.spans, archived.overflows, True
             trace.names, trace.named_at = archived.names.copy(), dict.fromkeys(archived.names, 0)
 
-    def _archive_finished(self) -> None:
+    def archive(self) -> None:
+        """Keep what must outlive the records of the traces that this transaction has used."""
         lifetimes = self._tx.lifetimes
         outlasts = lifetimes.sessions >= lifetimes.resends
         for trace in self.records.values():

@@ -58,7 +58,9 @@ class Backfill:
     def flush(self) -> Iterator[Write]:
         """The writes for all that was added since the last batch."""
         tx, quarters = Transaction(None), defaultdict[int, SpendBucket](SpendBucket)
-        Recorder.of(tx, set(), by_session=self._by_session).charges += self._charges
+        recorder = Recorder(tx, set(), by_session=self._by_session)
+        recorder.charges = self._charges
+        recorder.store()
         for quarter, series, counters in self._approximate:
             quarters[quarter].add(series, counters)
         append(tx, quarters)

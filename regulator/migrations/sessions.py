@@ -51,6 +51,9 @@ def _session(conversion: Conversion, old: OldSession) -> Session:
     del stops[1 : 1 - MAX_STOPS]
     # A break may be older than the oldest decision that is kept.
     break_at = (stops[0].decision.time or 1) if stops else conversion.get("sb:" + old.id, int) or 0
+    detectors = _detector_state(old)
+    for name, totals in old.tools.items():
+        totals.quoted, totals.quoted_errors = detectors.quoted.get(name) or (0, 0)
     return Session(
         id=old.id,
         named=old.named,
@@ -69,7 +72,7 @@ def _session(conversion: Conversion, old: OldSession) -> Session:
         decided=list(dict.fromkeys((each.kind, each.reason) for each in decisions)),
         stops=stops,
         budgets=SessionBudgets(keys, old.wanting, old.raised),
-        detectors=_detector_state(old),
+        detectors=detectors,
     )
 
 

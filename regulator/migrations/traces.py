@@ -95,7 +95,9 @@ class _TraceConverter:
             if len(tx[OVERFLOW]) >= _SPANS_IN_MEMORY:
                 yield from conversion.writes(tx, ttl)
                 tx = Transaction(None)
-        Traces(tx).records[id] = trace
+        traces = Traces(tx)
+        traces.records[id] = trace
+        traces.archive()
         yield from conversion.writes(tx, ttl)
 
     def index(self, old: OldIndex) -> ReportIndex:

@@ -38,12 +38,13 @@ class Worker:
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
-        self._still_in_use = False
+        self.started = False
+        """A thread that the process waits for has called `start` in this interval, so it need not again."""
 
     def start(self) -> None:
         """Start the thread unless it runs. Cheap and never blocking, so it is safe in a finaliser."""
         # A daemon thread that never stops must not keep the process alive through this one.
-        self._still_in_use = self._still_in_use or not threading.current_thread().daemon
+        self.started = self.started or not threading.current_thread().daemon
         if self._thread is None and not self._stopped and self._starting.acquire(blocking=False):
             # Not a daemon: a `multiprocessing` child runs no exit hooks, but does wait for its threads.
             thread = self._thread = self._thread or threading.Thread(
@@ -53,7 +54,7 @@ class Worker:
                 if thread.ident is None:
                     thread.start()
             except RuntimeError:
-                self._thread = None  # No thread can start while the interpreter exits.
+                self._thread, self.started = None, False  # No thread can start while the interpreter exits.
             finally:
                 self._starting.release()
 
@@ -90,15 +91,15 @@ class Worker:
 
     def _run(self) -> None:
         while not self._stopped:
-            self._still_in_use = False
+            self.started = False
             deadline = time.monotonic() + self._interval
             with suppress(queue.Empty):
                 while (left := deadline - time.monotonic()) > 0 and (job := self._next(left)):
                     self._attempt(job)
             # Once the main thread has ended, this one must too, or the process could not exit.
-            last = not (self._still_in_use or threading.main_thread().is_alive())
+            last = not (self.started or threading.main_thread().is_alive())
             if last:
-                self._thread = None
+                self._thread, self.started = None, False
             if not self._stopped:
                 self._attempt(self._task)
             if last:

@@ -14,7 +14,7 @@ from ..history.recording import Recorder
 from ..ledger import Ledger, SpanRecord
 from ..prices import Prices, TokenRates
 from ..stores.transaction import Transaction
-from ..updates import CostUpdate, FindingUpdate, Update
+from ..updates import CostUpdate, FindingUpdate
 from .session import OTHER, STEPS, FindingTotals, Session
 
 _MAX_FINDINGS = 32
@@ -25,7 +25,7 @@ _ABOUT = 0.9
 
 
 class Findings:
-    """The findings within one transaction. Methods that take `updates` append to it."""
+    """The findings within one transaction."""
 
     def __init__(self, tx: Transaction, ledger: Ledger, prices: Prices, history: Recorder) -> None:
         self._tx, self._find, self._prices, self._history = tx, ledger.find_span, prices, history
@@ -33,30 +33,28 @@ class Findings:
         self._withdrawn: tuple[CostUpdate, tuple[Saving, ...]] | None = None
         """The latest withdrawal, which a correction follows at once."""
 
-    def add(self, session: Session, charge: CostUpdate, first: bool, updates: list[Update]) -> None:
+    def add(self, session: Session, charge: CostUpdate, first: bool) -> None:
         """Take one signed charge. It is `first` unless it corrects an earlier one."""
         if not (span := self._find((charge.trace_id, charge.report_id))):
             return
         if charge.sign < 0:
             self._withdrawn = (charge, span.avoidable)
-            self._set(session, span, charge, (), updates)
+            self._set(session, span, charge, ())
             return
         after_break = charge.after_break
         if not first and self._withdrawn and self._withdrawn[0].first_charged == charge.first_charged:
             (old, claims), self._withdrawn = self._withdrawn, None
             if _judged_alike(old, charge):
-                self._set(session, span, charge, claims, updates)
+                self._set(session, span, charge, claims)
                 return
             after_break = any(claim[0] == SPENT_AFTER_BREAK for claim in claims)
-        found = self._judge(session, charge, span.cost, updates) if span.cost else ()
+        found = self._judge(session, charge, span.cost) if span.cost else ()
         if after_break and charge.pico:
             found = ((SPENT_AFTER_BREAK, "", charge.pico),)
         if found:
-            self._set(session, span, charge, found, updates)
+            self._set(session, span, charge, found)
 
-    def _judge(
-        self, session: Session, charge: CostUpdate, cost: Cost, updates: list[Update]
-    ) -> Sequence[Saving]:
+    def _judge(self, session: Session, charge: CostUpdate, cost: Cost) -> Sequence[Saving]:
         """Add the call to its conversation, and return what was avoidable in it."""
         usage, agent, known = charge.usage, charge.names.get(AGENT, ""), session.conversations
         if cost.operation != "chat" or not usage.input_tokens:
@@ -65,7 +63,7 @@ class Findings:
         if reads:
             for each in known:
                 if each.doubted and each.model == charge.model and each.agent == agent:
-                    self._review(session, each, reads, updates)
+                    self._review(session, each, reads)
         last = avoidable.continued_by(known, agent, charge)
         if last:
             growth = usage.input_tokens - last.prompt - last.answer
@@ -109,7 +107,7 @@ class Findings:
         scale = min(scale, 1) if usage.extras else scale
         return [(kind, tool, paid) for kind, tool, pico in claims if (paid := round(pico * scale)) > 0]
 
-    def _review(self, session: Session, conversation: PromptChain, reads: int, updates: list[Update]) -> None:
+    def _review(self, session: Session, conversation: PromptChain, reads: int) -> None:
         """A hit shows what the calls before it were that read nothing."""
         doubted, conversation.doubted = conversation.doubted, []
         for trace_id, report_id, before, then in doubted:
@@ -121,10 +119,10 @@ class Findings:
                 before, _ABOUT * then
             ):
                 # The earlier prompt goes on, so that call began a conversation of its own.
-                self._set(session, span, charge, (), updates)
+                self._set(session, span, charge, ())
                 conversation.carried = {}
             elif kind == CACHE_NOT_USED and _is_automatic(self._prices, charge):
-                self._set(session, span, charge, ((CACHE_MISSED, "", pico), *others), updates)
+                self._set(session, span, charge, ((CACHE_MISSED, "", pico), *others))
             elif (
                 kind in (CACHE_MISSED, CACHE_EXPIRED) and reads >= _ABOUT * then and not conversation.doubted
             ):
@@ -170,7 +168,6 @@ class Findings:
         span: SpanRecord,
         charge: CostUpdate,
         claims: Sequence[Saving],
-        updates: list[Update],
     ) -> None:
         """Replace what is claimed of a call."""
         for sign, listed in ((-1, span.avoidable), (1, claims)):
@@ -178,7 +175,7 @@ class Findings:
                 totals = _totals(session.findings, (kind, charge.agent, charge.model, tool))
                 totals.pico += sign * pico
                 totals.calls += sign
-                updates.append(update := FindingUpdate(sign, kind, tool, pico, charge))
+                self._tx.updates.append(update := FindingUpdate(sign, kind, tool, pico, charge))
                 self._history.findings.append(update)
         span.avoidable = tuple(claims)
 

@@ -54,6 +54,9 @@ class ToolTotals(Struct, array_like=True, gc=False):
     calls: int = 0
     errors: int = 0
     """With `calls`, the best count from all sources."""
+    quoted: int = 0
+    quoted_errors: int = 0
+    """With `quoted`, the results that prompts showed."""
 
 
 class FindingTotals(Struct, array_like=True, gc=False):
@@ -120,8 +123,8 @@ class Session(Struct, omit_defaults=True, gc=False):
     """The time of a circuit break that may still stand."""
     halt: CircuitBreak | None = None
     """An operator's stop, which stands until it is lifted."""
-    steps: PagedList[Step] = field(default_factory=PagedList[Step])
-    decisions: PagedList[AnyDecision] = field(default_factory=PagedList[AnyDecision])
+    steps: PagedList[Step] = field(default_factory=lambda: PagedList([]))
+    decisions: PagedList[AnyDecision] = field(default_factory=lambda: PagedList([]))
     decided: list[tuple[str, str]] = []
     """Each kind of decision that it has had, with the reason."""
     stops: list[PastStop] = []

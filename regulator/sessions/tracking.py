@@ -8,7 +8,7 @@ from ..decisions import AnyDecision, CircuitBreak
 from ..events import SESSION, USER
 from ..ledger import Charge, ToolCharge
 from ..stores.transaction import Transaction
-from ..updates import CostUpdate, ToolUpdate, Update
+from ..updates import CostUpdate, ToolUpdate
 from .session import (
     DECISIONS,
     FAILURE,
@@ -34,11 +34,10 @@ _MAX_CALLERS = 64
 
 
 class Sessions:
-    """The sessions within one transaction. Methods that take `updates` append to it."""
+    """The sessions within one transaction."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx, self.records = tx, tx[SESSIONS]
-        tx.before_commit["sessions"] = self._drop_steps_of_merged
 
     def visit(self, id: str, named: bool, user: str, service: str, start: int, end: int) -> Session:
         """A session in which something happened from `start` to `end`. It is made if it is new."""
@@ -96,65 +95,39 @@ class Sessions:
         )  # fmt: skip
         self._add_step(session, step, sign)
 
-    def add_tools(self, session: Session, charge: ToolCharge, updates: list[Update]) -> None:
+    def add_tools(self, session: Session, charge: ToolCharge) -> None:
         """Add the tool that a span ran and those that it asked for, or take them back."""
         sign = charge.sign
         for place, name in enumerate(charge.requested):
-            if not self.count_tool(session, name, updates, requested=sign).ran:
+            totals = _tool(session, name)
+            totals.requested += sign
+            self._count(session, name, totals)
+            if not totals.ran:
                 time = charge.time + charge.duration or session.updated
                 self._add_step(session, Step(f"{place} {charge.call}", REQUESTED, name, time), sign)
         if (name := charge.ran) is not None:
-            totals = self.count_tool(session, name, updates, ran=sign, failed=sign * charge.failed)
-            totals.duration += sign * charge.duration
-            self._add_step(
+            self._add_run(
                 session, Step(charge.call, "tool", name, charge.time, charge.duration, charge.failed), sign
             )
 
-    def count_tool(
-        self,
-        session: Session,
-        name: str,
-        updates: list[Update],
-        requested: int = 0,
-        ran: int = 0,
-        failed: int = 0,
-    ) -> ToolTotals:
-        """Add to one source's counts for a tool, and bring its best counts up to date.
-
-        A call may show in a reply, in its own span and in later prompts, often with no id to match by.
-        The source that saw the most calls is right, so the order of arrival cannot matter.
-        """
-        tools = session.tools
-        totals = tools.get(name) or tools.setdefault(_bounded(tools, name), ToolTotals())
-        totals.requested += requested
-        totals.ran += ran
-        totals.failed += failed
-        quoted, quoted_errors = session.detectors.quoted.get(name) or (0, 0)
-        calls = totals.ran if totals.ran > totals.requested else totals.requested
-        if quoted > calls and not session.has_replies:
-            calls = quoted
-        errors = quoted_errors if quoted_errors > totals.failed else totals.failed
-        if calls != totals.calls or errors != totals.errors:
-            updates.append(ToolUpdate(session.service, name, calls - totals.calls, errors - totals.errors))
-            totals.calls, totals.errors = calls, errors
-        return totals
-
-    def add_reported_tool(
-        self, session: Session, name: str, time: int, updates: list[Update], *, failed: bool | None
-    ) -> None:
+    def add_reported_tool(self, session: Session, name: str, time: int, *, failed: bool | None) -> None:
         """Add a tool's result that a caller reports with no span, or with `failed` None the call for it."""
+        totals = _tool(session, name)
         if failed is not None:
-            totals = self.count_tool(session, name, updates, ran=1, failed=failed)
-            self._add_step(session, Step(f"{name}:ran:{totals.ran} ", "tool", name, time, 0, failed), 1)
-        elif not (totals := self.count_tool(session, name, updates, requested=1)).ran:
+            self._add_run(session, Step(f"{name}:ran:{totals.ran + 1} ", "tool", name, time, 0, failed), 1)
+            return
+        totals.requested += 1
+        self._count(session, name, totals)
+        if not totals.ran:
             self._add_step(session, Step(f"{name}:asked:{totals.requested} ", REQUESTED, name, time), 1)
 
-    def add_quotes(self, session: Session, time: int, updates: list[Update]) -> None:
+    def add_quotes(self, session: Session, time: int) -> None:
         """Count the results that a prompt has just quoted. For a tool with no spans, they are steps too."""
         for name in session.detectors.quoted:
-            before = session.tools.get(name)
-            calls, errors = (before.calls, before.errors) if before else (0, 0)
-            if not (totals := self.count_tool(session, name, updates)).ran and name in session.tools:
+            totals = _tool(session, name)
+            calls, errors = totals.calls, totals.errors
+            self.recount_tools(session, (name,))
+            if not totals.ran and name in session.tools:
                 for kind, numbers in (
                     (QUOTED, range(calls, totals.calls)),
                     (FAILURE, range(errors, totals.errors)),
@@ -168,9 +141,12 @@ class Sessions:
             if step.kind in (QUOTED, FAILURE):
                 self._add_step(session, step, 1)
 
-    def recount_tools(self, session: Session, names: Iterable[str], updates: list[Update]) -> None:
+    def recount_tools(self, session: Session, names: Iterable[str]) -> None:
+        """Take over the detectors' counts of the results that prompts quoted."""
         for name in names:
-            self.count_tool(session, name, updates)
+            totals = _tool(session, name)
+            totals.quoted, totals.quoted_errors = session.detectors.quoted.get(name) or (0, 0)
+            self._count(session, name, totals)
 
     def add_decision(self, session: Session, decision: AnyDecision, now: int) -> None:
         DECISIONS.append(self._tx, session.id, session.decisions, decision)
@@ -196,6 +172,35 @@ class Sessions:
         announced = session.budgets.announced
         announced += [mark for mark in provisional.budgets.announced if mark not in announced]
 
+    def drop_steps_of_merged(self) -> None:
+        """Delete the pages of provisional sessions that have moved to named ones."""
+        for session in self.records.values():
+            if session.steps.pages and not session.exists:
+                STEPS.clear(self._tx, session.id, session.steps)
+
+    def _add_run(self, session: Session, step: Step, sign: int) -> None:
+        totals = _tool(session, step.name)
+        totals.ran += sign
+        totals.failed += sign * step.error
+        totals.duration += sign * step.duration
+        self._count(session, step.name, totals)
+        self._add_step(session, step, sign)
+
+    def _count(self, session: Session, name: str, totals: ToolTotals) -> None:
+        """Bring a tool's best counts up to date.
+
+        A call may show in a reply, in its own span and in later prompts, often with no id to match by.
+        The source that saw the most calls is right, so the order of arrival cannot matter.
+        """
+        calls = totals.ran if totals.ran > totals.requested else totals.requested
+        if totals.quoted > calls and not session.has_replies:
+            calls = totals.quoted
+        errors = totals.quoted_errors if totals.quoted_errors > totals.failed else totals.failed
+        if calls != totals.calls or errors != totals.errors:
+            update = ToolUpdate(session.service, name, calls - totals.calls, errors - totals.errors)
+            self._tx.updates.append(update)
+            totals.calls, totals.errors = calls, errors
+
     def _add_step(self, session: Session, step: Step, sign: int) -> None:
         head = session.steps.head
         if head and head[-1].key == step.key:
@@ -212,10 +217,10 @@ class Sessions:
                 if timeline.steps and stop.decision.time < timeline.steps[-1].time:
                     stop.position = timeline.position(stop.decision)
 
-    def _drop_steps_of_merged(self) -> None:
-        for session in self.records.values():
-            if session.steps.pages and not session.exists:
-                STEPS.clear(self._tx, session.id, session.steps)
+
+def _tool(session: Session, name: str) -> ToolTotals:
+    tools = session.tools
+    return tools.get(name) or tools.setdefault(_bounded(tools, name), ToolTotals())
 
 
 def _bounded(counted: dict[str, ModelTotals] | dict[str, ToolTotals], name: str) -> str:

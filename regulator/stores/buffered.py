@@ -7,11 +7,12 @@ an early answer can be out of date.
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from ..runtime import log_once, watch_forks
+from ..updates import Update
 from .backend import StoreError, StoreUnavailableError, new_version
 from .cache import NO_ROW, Cache
 from .durable import DurableStore, Merged
@@ -65,17 +66,18 @@ class _Batch:
 class BufferedStore:
     """A `Store` that also takes jobs, which it journals at once and commits at the next `flush`.
 
-    `on_error` is called for each job that can never be stored.
+    `publish` hears the updates of the jobs that were stored, and `on_error` of each job that never can be.
     """
 
     def __init__(
         self,
         store: DurableStore,
         restore: Restore,
+        publish: Callable[[Sequence[Update]], None],
         on_error: Callable[[Exception], None],
     ) -> None:
         assert store.journals
-        self._store, self._restore, self._on_error = store, restore, on_error
+        self._store, self._restore, self._publish, self._on_error = store, restore, publish, on_error
         self.journals, self.remote = store.journals, store.backend.remote
         self._cache = Cache(_cache_size)
         self.after_fork()
@@ -161,19 +163,18 @@ class BufferedStore:
         if not self._flushing.acquire(timeout=0.1 if self.behind else _FLUSH_WAIT_SECONDS):
             self.behind = True
             raise StoreUnavailableError("earlier spans are still being stored; try again")
-        done: list[Job] = []
+        updates: list[Update] = []
         try:
             if self._unsaved:
-                self._redo(self._unsaved, done)
-            self._commit(done)
+                self._redo(self._unsaved, updates)
+            self._commit(updates)
             self.behind = False
         except StoreError:
             self.behind = True
             raise
         finally:
             self._flushing.release()
-            for job in done:
-                job.committed()
+            self._publish(updates)
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Commit the waiting jobs, and then `work`."""
@@ -246,29 +247,32 @@ class BufferedStore:
             batch.jobs, batch.journaled, batch.intact = [], 0, False
             self._seal()
 
-    def _seal(self) -> Commit:
+    def _seal(self) -> Commit | None:
         """Move the open transaction's records into the cache, as if they were stored already."""
-        commit = self._open.finish()
+        tx, self._open = self._open, Transaction(None, self._cache)
+        try:
+            commit = tx.finish()
+        except Exception:
+            return None  # Running the jobs again, one by one, finds the one that is at fault.
         commit.remember(self._cache)
-        self._open = Transaction(None, self._cache)
         return commit
 
-    def _commit(self, done: list[Job]) -> None:
-        """Start a new batch and store the last one. Its jobs are added to `done` once they are stored."""
+    def _commit(self, updates: list[Update]) -> None:
+        """Start a new batch and store the last one. Its updates are added to `updates` once it is stored."""
         with self._lock:
             batch, commit = self._batch, self._seal()
             if batch.intact and not batch.jobs:
                 return
             self._batch, self._spare, self._unsaved = _Batch(self._spare), batch.journal, batch
-        if batch.intact and (merged := self._store.commit(commit)) is not None:
-            done += batch.jobs
+        if commit and batch.intact and (merged := self._store.commit(commit)) is not None:
+            updates += commit.updates
             with self._lock:
                 self._cache_merged(merged)
             self._saved(batch)
             return
-        self._redo(batch, done, commit)
+        self._redo(batch, updates, commit)
 
-    def _redo(self, batch: _Batch, done: list[Job], failed: Commit | None = None) -> None:
+    def _redo(self, batch: _Batch, updates: list[Update], failed: Commit | None = None) -> None:
         """Run a batch again on the true records. Until that is done, the cache keeps its early answers."""
         stored = Cache(_cache_size)
 
@@ -277,10 +281,12 @@ class BufferedStore:
             commit.remember(stored)
             for table, key, row in merged:
                 stored[table].update([(key, row)], {})
+            # A journal may hold more updates than memory should.
+            (updates.extend if batch.in_memory else self._publish)(commit.updates)
 
         if batch.in_memory:
             while jobs := batch.jobs[:JOBS_PER_COMMIT]:
-                done += run_jobs(jobs, execute, self._on_error)
+                run_jobs(jobs, execute, self._on_error)
                 del batch.jobs[:JOBS_PER_COMMIT]
         else:
             batch.jobs = []

@@ -15,7 +15,7 @@ JOBS_PER_COMMIT: Final = 200
 class Job(Protocol):
     """Some work that can wait in a journal. Running it again on what it stored changes nothing."""
 
-    def run(self, tx: Transaction) -> None:
+    def run(self, tx: Transaction) -> object:
         """Make its changes. It may be run several times before one run is committed."""
         ...
 
@@ -30,18 +30,14 @@ class Job(Protocol):
         """Let go of all that only running it again would need."""
         ...
 
-    def committed(self) -> None:
-        """Called once its latest run is in the store."""
-        ...
-
 
 Restore = Callable[[bytes, bytes], Job | None]
 """Makes a job of a journal's header and entry, or gives None if the entry cannot be read."""
 Transact = Callable[[Callable[[Transaction], None]], object]
 
 
-def run_jobs(jobs: list[Job], transact: Transact, on_error: Callable[[Exception], None]) -> list[Job]:
-    """Commit jobs together, and return those that were stored. One that fails holds up no other."""
+def run_jobs(jobs: list[Job], transact: Transact, on_error: Callable[[Exception], None]) -> None:
+    """Commit jobs together. One that fails holds up no other."""
 
     def work(tx: Transaction) -> None:
         for job in jobs:
@@ -52,11 +48,11 @@ def run_jobs(jobs: list[Job], transact: Transact, on_error: Callable[[Exception]
     except Exception as error:
         if isinstance(error, StoreError) and not isinstance(error, DamagedRecordError):
             raise
-        if len(jobs) > 1:
-            return [stored for job in jobs for stored in run_jobs([job], transact, on_error)]
-        on_error(error)
-        return []
-    return jobs
+        if len(jobs) == 1:
+            on_error(error)
+        else:
+            for job in jobs:
+                run_jobs([job], transact, on_error)
 
 
 def replay(
@@ -65,5 +61,4 @@ def replay(
     """Commit a journal's entries, a few at a time."""
     jobs = filter(None, (restore(header, entry) for header, entry in journal.entries()))
     while some := list(islice(jobs, JOBS_PER_COMMIT)):
-        for job in run_jobs(some, transact, on_error):
-            job.committed()
+        run_jobs(some, transact, on_error)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..events import SECOND
 from ..runtime import log_once, watch_forks
+from ..updates import Update
 from .cache import Cache, Row
 from .store import T
 from .table import MIB, Table
@@ -30,27 +31,27 @@ class MemoryStore:
         self._bounded = bounded
         self._stored = Cache(lambda table: table.capacity if bounded else None)
         self._rankings: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        self._open = Transaction(None, self._stored)
-        self._done: list[Callable[[Transaction], object]] = []
-        self.after_fork()
+        self._lock, self._forked = threading.Lock(), False
+        self._begin([])
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._forked = threading.Lock(), True
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` all or nothing."""
+        if self._forked:
+            self._forked = False
+            self.transact(Transaction.take_updates)  # The parent publishes those that were waiting.
         with self._lock:
+            tx = self._open
             try:
-                result = work(self._open)
+                result = work(tx)
             except BaseException:
-                self._open = Transaction(None, self._stored)
-                for earlier in self._done:
-                    earlier(self._open)
-                self._checkpoint()
+                self._redo()
                 raise
             self._done.append(work)
-            if self._open.size > _CHECKPOINT_BYTES:
+            if tx.size > _CHECKPOINT_BYTES:
                 self._checkpoint()
         return result
 
@@ -97,7 +98,30 @@ class MemoryStore:
         within = [key for key, rank in ranks.items() if low <= rank <= high]
         return sorted(within, key=ranks.__getitem__)[offset : offset + limit]
 
+    def _begin(self, unpublished: list[Update]) -> None:
+        self._open, self._unpublished = Transaction(None, self._stored), unpublished
+        self._open.updates += unpublished
+        self._done: list[Callable[[Transaction], object]] = []
+
+    def _redo(self) -> None:
+        """Drop the open transaction, and do again the work that succeeded in it."""
+        earlier = self._done
+        self._begin(self._unpublished)
+        for work in earlier:
+            try:
+                work(self._open)
+                self._open.catch_up()
+                self._done.append(work)
+            except Exception as error:  # The fault lay in a part that this work had put off.
+                log_once("dropped spans", logging.ERROR, "Some spans could not be counted", error=error)
+                self._redo()
+        self._checkpoint()
+
     def _checkpoint(self) -> None:
+        try:
+            self._open.catch_up()
+        except Exception:
+            self._redo()
         commit = self._open.finish()
         for records, changes in commit.tables:
             table = records.table
@@ -110,7 +134,7 @@ class MemoryStore:
             self._unrank(table, key, row)
             if table.warning:
                 log_once(table.prefix, logging.WARNING, table.warning)
-        self._open, self._done = Transaction(None, self._stored), []
+        self._begin(commit.updates)
 
     def _unrank(self, table: Table[Any], key: str, row: Row | None) -> None:
         if row and (ranking := row[3]):

@@ -1,9 +1,10 @@
 """The records that some work reads and changes. Whatever differs at the end is what gets written."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, Final, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Final, NamedTuple, Protocol
 
+from ..updates import Update
 from .backend import RecordSource, new_version
 from .cache import NO_ROW, Cache, Row, TableCache
 from .table import Lifetimes, R, Table, encode
@@ -70,6 +71,8 @@ class Commit(NamedTuple):
     version: int
     lifetimes: Lifetimes
     tables: list[tuple[Records[Any], list[RecordChange]]]
+    updates: list[Update]
+    """Those that had not been taken."""
 
     def remember(self, cache: Cache) -> list[tuple[Table[Any], str, Row]]:
         """Hand what was read and written to a cache, objects included. Returns the evicted rows."""
@@ -81,6 +84,18 @@ class Commit(NamedTuple):
             table = records.table
             evicted += [(table, key, row) for key, row in cache[table].update(rows.items(), records)]
         return evicted
+
+
+class Stages(Protocol):
+    """What works on a transaction's records, and may put some of that work off to do it in bulk."""
+
+    def catch_up(self) -> None:
+        """Do the work that was put off."""
+        ...
+
+    def finish(self) -> None:
+        """Catch up, and do what is done once for each commit."""
+        ...
 
 
 class Transaction:
@@ -96,8 +111,9 @@ class Transaction:
         """The time of the latest work, in nanoseconds."""
         self.size = 0
         """About how many bytes the work so far keeps alive. Each piece of work adds to it."""
-        self.before_commit: dict[str, Callable[[], None]] = {}
-        """Work that is done once for all that the transaction changed, under a name for each."""
+        self.stages: Stages | None = None
+        self.updates: list[Update] = []
+        """What subscribers will hear once the work so far is committed."""
         self._cache = Cache(lambda _: None) if cache is None else cache
         self._tables: dict[Table[Any], Records[Any]] = {}
 
@@ -144,11 +160,23 @@ class Transaction:
         if (records := self._tables.get(table)) and (row := records.bases.get(key)):
             records.bases[key] = (_STALE, *row[1:])
 
+    def catch_up(self) -> None:
+        """Do the work that was put off."""
+        if self.stages:
+            self.stages.catch_up()
+
+    def take_updates(self) -> list[Update]:
+        """The updates of all work since they were last taken."""
+        self.catch_up()
+        taken = self.updates.copy()
+        self.updates.clear()
+        return taken
+
     def finish(self) -> Commit:
         """Encode all that changed. The transaction must not be used afterwards."""
-        for work in self.before_commit.values():
-            work()
-        self.before_commit = {}
+        if self.stages:
+            self.stages.finish()
+            self.stages = None
         lifetimes = self.lifetimes.at(self.now)
         tables = [(records, records.changes(lifetimes)) for records in self._tables.values() if records]
-        return Commit(new_version(), lifetimes, tables)
+        return Commit(new_version(), lifetimes, tables, self.updates)
