@@ -16,7 +16,7 @@ from opentelemetry import trace
 from ..regulator.admission import Admission, CallRequest
 from ..regulator.decisions import COST_CAP, Continue, Decision
 from ..regulator.money import to_pico
-from ..semconv.api import replies
+from ..semconv.api import translation
 from ..semconv.api.raw_calls import RawCheck, RawResponse, RawRoute, RawSettle
 from ..semconv.providers import (
     AdviceNote,
@@ -67,7 +67,7 @@ class _RawAttempt(Attempt):
         if not self._obey(admission):
             self._brake.release(admission.reservation)
             return _refused(self._too_expensive(admission).decision)
-        return replies.decided_body(self.decision) | {
+        return translation.decided_body(self.decision) | {
             "send": self._sending(given, _CallState(admission)),
             "reservation": admission.reservation,
             **_headroom(self._asked, admission),
@@ -89,7 +89,7 @@ class _RawAttempt(Attempt):
             self._charge(given, self._read(response))
             if 200 <= response.status < 300 and self.notes:
                 notes = encode((self._caller, self.notes)).decode()
-        return replies.decided_body(self.decision) | {"resend": resend, "notes": notes}
+        return translation.decided_body(self.decision) | {"resend": resend, "notes": notes}
 
     def _read(self, response: RawResponse) -> Outcome:
         if not response.status:
@@ -109,9 +109,11 @@ class _RawAttempt(Attempt):
     def _charge(self, given: RawSettle, outcome: Outcome) -> None:
         # A response keeps its own id and the time of its creation, however often it is retrieved.
         if not isinstance(self, Retrieval):
-            self._id, self._start = given.call, replies.nanoseconds(given.start)
+            self._id, self._start = given.call, translation.nanoseconds(given.start)
         if settlement := self._claim(outcome):
-            settlement.call = settlement.call and settlement.call._replace(end=replies.nanoseconds(given.end))
+            settlement.call = settlement.call and settlement.call._replace(
+                end=translation.nanoseconds(given.end)
+            )
             if given.abridged:  # Calls that differ only in what was cut would look like a loop.
                 settlement.drop_text()
             self.decision = settlement.send() or self.decision
@@ -203,7 +205,7 @@ def _decoded(field: str, text: str, kind: type[_T]) -> _T:
 
 def _refused(decision: Decision) -> dict[str, Any]:
     left = {"calls": "0"} if decision.reason == COST_CAP else None
-    return replies.decided_body(decision) | {
+    return translation.decided_body(decision) | {
         "send": None,
         "reservation": None,
         "left": left,

@@ -11,7 +11,7 @@ from typing import Any
 from ..regulator.admission import Admission, CallRequest, UnknownReservationError
 from ..regulator.decisions import AnyDecision, Continue
 from ..regulator.runtime import log_once
-from ..semconv.api import calls, replies
+from ..semconv.api import translation
 from .api_client import ApiClient, check_token
 from .brake import FinishedCall, RejectedError, UnreachableError
 from .open_spans import current_resource
@@ -50,11 +50,11 @@ class SidecarClient:
 
     def check(self, request: CallRequest) -> Admission:
         """Ask before a model call, and reserve its worst case."""
-        return self._ask("check", calls.check_body(request) | {"resource": current_resource()})
+        return self._ask("check", translation.check_body(request) | {"resource": current_resource()})
 
     def settle(self, reservation: str, call: FinishedCall) -> AnyDecision:
         """Replace a reservation with the real cost."""
-        body = {"reservation": reservation, **calls.outcome_body(call.cost, call.events)}
+        body = {"reservation": reservation, **translation.outcome_body(call.cost, call.events)}
         try:
             return self._ask("settle", body).decision
         except RejectedError as error:
@@ -62,8 +62,8 @@ class SidecarClient:
 
     def charge(self, call: FinishedCall) -> AnyDecision:
         """Settle a call that has no reservation."""
-        body = calls.charge_body(call.id, call.request, call.start, call.end)
-        return self._ask("charge", body | calls.outcome_body(call.cost, call.events)).decision
+        body = translation.charge_body(call.id, call.request, call.start, call.end)
+        return self._ask("charge", body | translation.outcome_body(call.cost, call.events)).decision
 
     def release(self, reservation: str) -> None:
         """Free the reservation of a call that cost nothing."""
@@ -72,7 +72,7 @@ class SidecarClient:
     def _ask(self, operation: str, body: dict[str, Any]) -> Admission:
         reply = self._post(operation, body)
         try:
-            return replies.read_admission(reply)
+            return translation.read_admission(reply)
         except (ValueError, LookupError, TypeError):
             raise RejectedError(f"{self.url} does not answer as a spanbrake sidecar does") from None
 

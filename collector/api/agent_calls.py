@@ -5,7 +5,7 @@ from ...regulator import Regulator
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
 from ...regulator.events import USER
-from ...semconv.api import calls, raw_calls, replies
+from ...semconv.api import calls, raw_calls, replies, translation
 from ...semconv.hooks import HOOK_DIALECTS
 from ...semconv.providers.bodies import decode
 from ...semconv.sender import USER_ID, read_attributes
@@ -32,14 +32,14 @@ def check(regulator: Regulator, given: calls.Check) -> object:
             decision.evidence.get("max_input_tokens"),
             decision.evidence.get("max_output_tokens"),
         )
-    return replies.admission_body(admission)
+    return translation.admission_body(admission)
 
 
 @OPERATIONS.add("POST", "/v1/settle", calls.Settle, replies.Decided, at_once=True)
 def settle(regulator: Regulator, given: calls.Settle) -> object:
     """Replace a reservation with what the call really used. Settling twice charges once."""
     try:
-        return replies.decided_body(regulator.settle(given.reservation, given.cost(), given.events()))
+        return translation.decided_body(regulator.settle(given.reservation, given.cost(), given.events()))
     except UnknownReservationError:
         raise ApiError(404, "reservation: never made, or older than the store remembers") from None
 
@@ -49,8 +49,8 @@ def charge(regulator: Regulator, given: calls.Charge) -> object:
     """Record a call that was made with no reservation, as while the sidecar was down. It is never refused."""
     assumed = regulator.config.pricing.unknown_input_tokens
     request = CallRequest(model=given.model, input_tokens=assumed, **given.caller(regulator.config))
-    start, end = map(replies.nanoseconds, (given.start, given.end))
-    return replies.decided_body(
+    start, end = map(translation.nanoseconds, (given.start, given.end))
+    return translation.decided_body(
         regulator.charge(given.call, request, given.cost(), given.events(), start=start, end=end)
     )
 
@@ -85,7 +85,7 @@ def raw_settle(regulator: Regulator, given: raw_calls.RawSettle) -> object:
 @OPERATIONS.add("POST", "/v1/decide", calls.Decide, replies.Decided)
 def decide(regulator: Regulator, given: calls.Decide) -> object:
     """Read the decision that stands for a session."""
-    return replies.decided_body(regulator.decide(given.session, user=given.user))
+    return translation.decided_body(regulator.decide(given.session, user=given.user))
 
 
 @OPERATIONS.add("POST", "/v1/feedback", calls.Feedback, replies.Decided)
@@ -100,7 +100,7 @@ def feedback(regulator: Regulator, given: calls.Feedback) -> object:
         )
     caller = given.caller(regulator.config)
     decisions = [regulator.on_event(event=event, **caller) for event in given.events()]
-    return replies.decided_body(decisions[-1])
+    return translation.decided_body(decisions[-1])
 
 
 @OPERATIONS.add("POST", HOOK_PREFIX + "{agent}", None, replies.Document, at_once=True)

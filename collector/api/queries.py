@@ -8,7 +8,7 @@ from ...regulator.decisions import KINDS, iso_time
 from ...regulator.history.finding_kinds import FIXES
 from ...regulator.history.query import read_where
 from ...regulator.sessions.search import ANY_FINDING, NO_DECISION, SessionQuery
-from ...semconv.api import inputs, replies
+from ...semconv.api import inputs, replies, translation
 from ..page.config import page_settings
 from .operation import ApiError, OperationList
 
@@ -88,7 +88,7 @@ def _session_query(regulator: Regulator, given: inputs.SessionPage) -> SessionQu
             raise ApiError(400, f'{field}: there is no "{value[:80]}"; use one of {", ".join(known)}')
     if given.budget:
         require_budget(regulator, "budget", given.budget)
-    since, until = (replies.nanoseconds(time) if time else 0 for time in (given.since, given.until))
+    since, until = (translation.nanoseconds(time) if time else 0 for time in (given.since, given.until))
     parts = (given.decision, given.finding, given.budget, given.key, since, until, given.stopped, given.sort)
     return SessionQuery(given.q.strip(), where, *parts)
 

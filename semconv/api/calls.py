@@ -1,19 +1,16 @@
-"""What agents send about their model calls, and its translation to and from the engine's records."""
+"""What agents send about their model calls, and its translation to the engine's records."""
 
 import json
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from msgspec import to_builtins
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from pydantic import AliasChoices, AwareDatetime, BeforeValidator, Field, StringConstraints, model_validator
 
 from ...regulator.admission import CallRequest
 from ...regulator.config import Config
-from ...regulator.decisions import iso_time
 from ...regulator.events import (
     MAX_TOKENS,
     SESSION,
@@ -34,6 +31,7 @@ from ...regulator.events import (
 from ..identity import Identity
 from ..usage import Counts, convert
 from .inputs import Id, Input, Name
+from .translation import CALLER_FIELDS, CHECK_FIELDS, COST_FIELDS
 
 
 def _whole(given: object) -> object:
@@ -93,7 +91,7 @@ class CallerFields(Input):
 
     def caller(self, config: Config) -> dict[str, Any]:
         """These fields by name, with the session and the user taken from the attributes if need be."""
-        fields = {name: getattr(self, name) for name in _CALLER_FIELDS}
+        fields = {name: getattr(self, name) for name in CALLER_FIELDS}
         named = (
             _identity(tuple(config.identity.session), tuple(config.identity.user)).read(self.attributes) or {}
         )
@@ -132,7 +130,7 @@ class Check(CallerFields):
         """The same as the engine's record."""
         turn = self.message and TurnStart(**vars(self.message))
         return CallRequest(
-            **{name: getattr(self, name) for name in _CHECK_FIELDS} | self.caller(config), turn=turn
+            **{name: getattr(self, name) for name in CHECK_FIELDS} | self.caller(config), turn=turn
         )
 
 
@@ -237,7 +235,7 @@ class CallOutcome(UsageCounts):
         usage = self.usage()
         metered = usage.input_tokens + usage.output_tokens > 0 or usage.extras is not None
         return Cost(
-            **{name: getattr(self, name) for name in _COST_FIELDS},
+            **{name: getattr(self, name) for name in COST_FIELDS},
             side_calls=tuple(SideCall(call.model, call.usage()) for call in self.side_calls),
             usage=usage if metered else None,
             firsthand=metered,
@@ -305,51 +303,3 @@ class Feedback(CallerFields):
             *([] if self.score is None else [QualityFeedback(self.score, self.evaluator)]),
             *([] if self.correction is None else [UserCorrection(self.correction, self.task)]),
         ]
-
-
-_CALLER_FIELDS = tuple(CallerFields.model_fields)
-_CHECK_FIELDS = tuple(name for name in CallRequest.__struct_fields__ if name in Check.model_fields)
-_COST_FIELDS = tuple(
-    set(Cost.__struct_fields__).intersection(CallOutcome.model_fields) - {"guess", "side_calls"}
-)
-
-
-def check_body(request: CallRequest) -> dict[str, Any]:
-    """The `Check` whose `request` is this one."""
-    return {name: getattr(request, name) for name in _CHECK_FIELDS} | {
-        "message": request.turn and asdict(request.turn)
-    }
-
-
-def charge_body(call: str, request: CallRequest, start: int, end: int) -> dict[str, Any]:
-    """What a `Charge` has besides its `CallOutcome`."""
-    caller = {name: getattr(request, name) for name in _CALLER_FIELDS}
-    return {"call": call, **caller, "start": iso_time(start), "end": iso_time(end)}
-
-
-def outcome_body(cost: Cost, events: Sequence[Event]) -> dict[str, Any]:
-    """The `CallOutcome` whose `cost` and `events` are these. What is left at its default is left out."""
-
-    def listed(kind: type[Event], shape: type[Input]) -> list[dict[str, Any]]:
-        return [
-            {name: getattr(e, name) for name in shape.model_fields} for e in events if isinstance(e, kind)
-        ]
-
-    fields = {
-        **{name: getattr(cost, name) for name in _COST_FIELDS},
-        **(_counts_body(cost.usage) if cost.usage else {}),
-        "guess": cost.guess and _counts_body(cost.guess),
-        "side_calls": [{"model": call.model, **_counts_body(call.usage)} for call in cost.side_calls],
-        "tool_results": listed(ToolResult, ToolOutput),
-        "tool_calls": listed(ToolCall, ToolUse),
-        "logprobs": listed(Token, TokenLogprob),
-    }
-    body = {name: value for name, value in fields.items() if value not in (None, "", [])}
-    for event in events:
-        if isinstance(event, TurnComplete):
-            body["answer"] = event.text  # An empty answer is not the same as none.
-    return body
-
-
-def _counts_body(usage: Usage) -> dict[str, Any]:
-    return asdict(usage) | {"extras": to_builtins(usage.extras)}

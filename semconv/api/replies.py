@@ -1,16 +1,10 @@
-"""The shapes of the replies, and the translation of decisions and admissions to and from them.
+"""The shapes of the replies. Later versions may add fields."""
 
-Later versions may add fields.
-"""
-
-from datetime import datetime
 from typing import Any, Literal
 
-import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...regulator.admission import Admission
-from ...regulator.decisions import KINDS, Decision
+from ...regulator.decisions import KINDS
 
 
 class Reply(BaseModel):
@@ -232,31 +226,3 @@ class Failure(Reply):
     """Why a request was refused."""
 
     error: str
-
-
-def decided_body(decision: Decision) -> dict[str, Any]:
-    """A `Decided`."""
-    return {"decision": _decision_body(decision)}
-
-
-def admission_body(admission: Admission) -> dict[str, Any]:
-    """An `AdmissionReply`."""
-    advice = [_decision_body(decision) for decision in admission.advice]
-    return msgspec.structs.asdict(admission) | decided_body(admission.decision) | {"advice": advice}
-
-
-def read_admission(body: dict[str, Any]) -> Admission:
-    """An `AdmissionReply` or a `Decided` as the engine's own record."""
-    for decision in (body["decision"], *body.get("advice", ())):
-        time = decision["time"]
-        decision["time"] = nanoseconds(datetime.fromisoformat(time)) if time else 0
-    return msgspec.convert({"reservation": None, "model": "", **body}, Admission)
-
-
-def nanoseconds(time: datetime) -> int:
-    """A time as the engine holds it."""
-    return round(time.timestamp() * 10**6) * 1000
-
-
-def _decision_body(decision: Decision) -> dict[str, Any]:
-    return decision.to_dict() | {"content": decision.content}

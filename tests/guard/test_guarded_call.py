@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -183,3 +185,8 @@ def test_loop_in_bedrocks_messages_is_stopped():
 
     with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
         run()
+
+
+def test_guard_is_imported_without_pydantic():
+    program = "import sys, spanbrake.guard; print('pydantic' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

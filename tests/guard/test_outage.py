@@ -20,7 +20,7 @@ from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
 from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
 from spanbrake.regulator.stores import sqlite_file
-from spanbrake.semconv.api import calls
+from spanbrake.semconv.api import translation
 from starlette.responses import Response
 
 
@@ -150,8 +150,10 @@ def test_sidecar_is_reached_over_mutual_tls(tmp_path):
 
 
 def test_sidecar_that_lacks_a_field_of_the_check_is_named_as_too_old(bench, monkeypatch):
-    present = calls.check_body
-    monkeypatch.setattr(calls, "check_body", lambda request: present(request) | {"of_a_later_release": 1})
+    present = translation.check_body
+    monkeypatch.setattr(
+        translation, "check_body", lambda request: present(request) | {"of_a_later_release": 1}
+    )
     with served(bench.regulator) as url, pytest.raises(BrakeError, match=r"rejected.*upgrade the sidecar"):
         spend(url)
 

@@ -18,7 +18,7 @@ from spanbrake.regulator import (
 )
 from spanbrake.regulator.admission import Headroom
 from spanbrake.regulator.events import Extras, SideCall
-from spanbrake.semconv.api import calls, replies
+from spanbrake.semconv.api import calls, replies, translation
 
 
 def test_call_request_keeps_every_field():
@@ -27,7 +27,9 @@ def test_call_request_keeps_every_field():
     ids = {"trace_id": "ab" * 16, "span_id": "cd" * 8, "attributes": {"tenant.id": "acme"}}
     request = CallRequest(**names, **sizes, **ids, turn=TurnStart("Hi", 2, False, ["Before"], "Be brief."))
     assert (
-        calls.Check.model_validate_json(msgspec.json.encode(calls.check_body(request))).request(Config())
+        calls.Check.model_validate_json(msgspec.json.encode(translation.check_body(request))).request(
+            Config()
+        )
         == request
     )
 
@@ -47,7 +49,7 @@ def test_outcome_keeps_every_billed_unit_and_event():
         Token("a", -0.5),
         TurnComplete(""),
     ]
-    read = calls.CallOutcome.model_validate_json(msgspec.json.encode(calls.outcome_body(cost, events)))
+    read = calls.CallOutcome.model_validate_json(msgspec.json.encode(translation.outcome_body(cost, events)))
     assert (read.cost(), read.events()) == (cost, events)
 
 
@@ -58,6 +60,6 @@ def test_admission_keeps_its_headroom_and_advice():
     admission = Admission(
         warning, "r", "m", 5, 6, Headroom(Decimal("0.25"), None, 0, Decimal("1E-7")), (warning,)
     )
-    sent = msgspec.json.encode(replies.admission_body(admission))
+    sent = msgspec.json.encode(translation.admission_body(admission))
     replies.AdmissionReply.model_validate_json(sent)
-    assert replies.read_admission(msgspec.json.decode(sent)) == admission
+    assert translation.read_admission(msgspec.json.decode(sent)) == admission
