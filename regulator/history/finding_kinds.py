@@ -1,6 +1,8 @@
 """The causes of avoidable spend, and a finding as users read it."""
 
-from typing import Final, TypedDict
+from typing import Annotated, Final, TypedDict
+
+from msgspec import Meta
 
 from ..money import usd_text
 from .records import Avoidable
@@ -38,8 +40,7 @@ class Finding(TypedDict):
     model: str | None
     tool: str | None
     calls: int
-    session: str | None
-    """An example."""
+    session: Annotated[str | None, Meta(description="An example.")]
     fix: str
 
 

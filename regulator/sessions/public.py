@@ -1,6 +1,8 @@
 """A session as users read it, in Python and as JSON. Amounts are exact decimals, and times are ISO 8601."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from msgspec import Meta
 
 from ..history.finding_kinds import Finding
 
@@ -18,8 +20,9 @@ class ModelUsage(TypedDict):
     unmetered_calls: int
     failed_calls: int
     cost_usd: str
-    estimated_usd: str
-    """What budgets were charged for the unpriced and unmetered calls."""
+    estimated_usd: Annotated[
+        str, Meta(description="What budgets were charged for the unpriced and unmetered calls.")
+    ]
 
 
 class ToolUsage(TypedDict):
@@ -69,8 +72,13 @@ class SessionRecord(ModelUsage):
     """Each set of names under which its calls were charged."""
     state: str
     """The kind of `standing`."""
-    stopped: bool
-    """A circuit break of its own stands. `state` also shows a shared cap that only others have run into."""
+    stopped: Annotated[
+        bool,
+        Meta(
+            description="A circuit break of its own stands. "
+            "`state` also shows a shared cap that only others have run into."
+        ),
+    ]
     turns: int
     tool_calls: int
     tool_errors: int

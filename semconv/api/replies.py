@@ -1,16 +1,28 @@
 """The shapes of the replies. Later versions may add fields."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field
+from msgspec import Meta
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ...regulator.decisions import KINDS
+from ...regulator.history.finding_kinds import Finding
+from ...regulator.sessions.public import SessionRecord
 
 
 class Reply(BaseModel):
     """The base of every reply."""
 
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+def _fields_of(record: type, names: str = "") -> Any:
+    """A base with the named fields of one of the engine's records, or with all of them."""
+    hints, fields = get_type_hints(record, include_extras=True), dict[str, Any]()
+    for name in names.split() or hints:
+        notes = [note.description for note in get_args(hints[name]) if isinstance(note, Meta)]
+        fields[name] = (hints[name], Field(description=notes[0] if notes else None))
+    return create_model(record.__name__, __base__=Reply, **fields)
 
 
 class DecisionReply(Reply):
@@ -70,28 +82,17 @@ class StopReply(DecisionReply):
     cost_since_usd: str | None
 
 
-class SessionReply(Reply):
+_SessionFields = _fields_of(
+    SessionRecord,
+    "id user state stopped turns llm_calls tool_calls tool_errors input_tokens cache_read_tokens "
+    "cache_write_tokens output_tokens reasoning_tokens cost_usd estimated_usd unpriced_calls unmetered_calls",
+)
+
+
+class SessionReply(_SessionFields):
     """A session's totals and decisions."""
 
-    id: str
-    user: str | None
     state: str = Field(json_schema_extra={"enum": list(KINDS)})
-    stopped: bool
-    """A circuit break of its own stands. `state` also shows a shared cap that only others have run into."""
-    turns: int
-    llm_calls: int
-    tool_calls: int
-    tool_errors: int
-    input_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
-    reasoning_tokens: int
-    cost_usd: str
-    estimated_usd: str
-    """What budgets were charged for the unpriced and unmetered calls."""
-    unpriced_calls: int
-    unmetered_calls: int
     decisions: list[DecisionReply]
     stops: list[StopReply]
     """Its first circuit break and its latest seven, whether or not they still stand."""
@@ -171,20 +172,8 @@ class AuditReply(Reply):
     next_offset: int | None
 
 
-class FindingReply(Reply):
+class FindingReply(_fields_of(Finding)):
     """Spend that one fix would have avoided."""
-
-    kind: str
-    usd: str
-    estimate: bool
-    service: str | None
-    agent: str | None
-    model: str | None
-    tool: str | None
-    calls: int
-    session: str | None
-    """An example."""
-    fix: str
 
 
 class SpendReply(Reply):
