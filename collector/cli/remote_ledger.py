@@ -11,7 +11,7 @@ from urllib3.exceptions import ProtocolError
 from ...guard.api_client import ApiClient, check_token
 from ...guard.brake import RejectedError, UnreachableError
 from ...regulator import SpendReport
-from ...semconv.api.inputs import MAX_PAGE
+from ...semconv.api import MAX_PAGE
 from .default_ledgers import default_ledgers_hint
 from .options import DEFAULT_URL
 from .terminal import CommandError

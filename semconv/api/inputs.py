@@ -1,10 +1,10 @@
 """The rules for every request, and what readers and operators send."""
 
-from typing import Annotated, Any, Final, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-MAX_PAGE: Final = 1000
+from . import MAX_PAGE
 
 # Users and tenants are often numbered, and a span's number is read as its text too.
 _NUMBERED = BeforeValidator(lambda given: str(given) if type(given) is int else given, str | int)
