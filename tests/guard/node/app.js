@@ -59,7 +59,7 @@ const SDKS = {
 
 async function* vercel(create, { provider, fetch, model, messages, limit, stream, signal }) {
   const settings = { baseURL: `${provider}/v1`, apiKey, fetch };
-  const request = { model: create(settings)(model), messages, maxOutputTokens: limit, abortSignal: signal };
+  const request = { model: create(settings)(model), messages, maxOutputTokens: limit ?? undefined, abortSignal: signal };
   if (!stream) return yield (await generateText(request)).text;
   for await (const part of streamText({ ...request, onError() {} }).fullStream) {
     if (part.type === "error") throw part.error;

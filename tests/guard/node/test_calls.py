@@ -293,3 +293,9 @@ def test_call_in_vercels_gateway_protocol_is_sent_and_logged_once(node, way):
     assert all("error" in node.ask(way) for _ in range(2))  # The scripted model has no such API.
     node.app.stdin.close()
     assert node.app.stderr.read().count("calls to Vercel's gateway go unguarded") == 1
+
+
+def test_ai_sdks_default_limit_for_claude_is_lowered_to_fit(node):
+    seen = node.start(capped(usd=1)).ask("ai-anthropic", model="claude-sonnet-4-6", limit=None)
+    # At $15 a million, half a dollar buys 33,333 tokens.
+    assert (seen["text"], 33_000 < node.model.requests[0].body["max_tokens"] < 36_000) == ("Done.", True)
