@@ -20,7 +20,7 @@ _ERROR_TEXT: Final = re.compile(
     r"""\s{0,8}(?:
         (?:error|exception|failed|fatal)\s?[:!]
       | error\ (?:executing|invoking|calling|running|while)\b
-      | (?-i:[\w.]{1,80}(?:Error|Exception))[:(]
+      | (?-i:[\w.]{6,89}+(?:(?<=Error)|(?<=[\w.]Exception)))[:(]
       | traceback\ \(most\ recent\ call\ last\)
       | an\ error\ occurred\b
       | \{\s*"error"\s*:\s*(?:"[^"]|\{\s*"|true)

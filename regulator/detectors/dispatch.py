@@ -80,7 +80,10 @@ class Detectors:
         tokens: list[Token] = []
         for event in events:
             if type(event) is ToolResult:
-                self._tools.take_result(state, event, origin, raised)
+                if event.quoted:
+                    self._tools.take_quote(state, event, origin, raised)
+                else:
+                    self._tools.take_result(state, event, origin, raised)
             elif type(event) is TurnStart:
                 self._prompts.take(state, event, origin, len(events) == 1, raised)
             elif type(event) is ToolCall:
@@ -149,7 +152,6 @@ class Detectors:
             state.hooks.logged[hooks.PROMPTS] += turns
         elif turns:
             state.turns += turns
-            state.count("user", turns)
             if not nudge:
                 state.stop, state.advice, state.model.errors = None, {}, 0
             state.recent, state.dialogues, state.agents = [Turn(0, 0, 0, 0, 0)], [], {}

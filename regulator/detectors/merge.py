@@ -39,13 +39,12 @@ class Merger:
             self._decider.after_setback(into, origin, raised)
 
     def _add_counts(self, into: DetectorState, provisional: DetectorState) -> None:
-        if replies := provisional.messages.get("assistant"):
-            into.count("assistant", replies)
+        into.replies += provisional.replies
         for instructions in provisional.instructions:
             turns.count_instructions(into, instructions)
         for name, (results, errors) in provisional.quoted.items():
             into.count_quotes(name, results, errors)
-        into.count_results(provisional.own_results)
+        into.own_results += provisional.own_results
         into.quotes = provisional.quotes or into.quotes
         into.implicit_corrections += provisional.implicit_corrections
         into.explicit_corrections += provisional.explicit_corrections
@@ -65,7 +64,6 @@ class Merger:
                 # `check` has reported turns of this trace already.
                 older -= sum(prompt in into.prompts for prompt in provisional.prompts[: -len(recent)])
             into.turns += older
-            into.count("user", older)
         current = True
         for turn in recent:
             if turn.text == turns.unseen_text(turn.index):
@@ -102,7 +100,7 @@ class Merger:
                     dialogue = own
                 elif own.history.until:
                     # A tool's span may have told of the result that the next trace's prompt quotes.
-                    counted = dialogue.joined_late and bool(own.calls) and not own.pending
+                    counted = dialogue.joined_late and bool(own.calls) and not own.waiting
                     dialogue.history = self._replay(own.history, dialogue.history, skip=counted)
                     joined.append(dialogue.history)
                 own = None

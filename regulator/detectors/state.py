@@ -17,12 +17,13 @@ class DetectorState(Struct, omit_defaults=True, gc=False):
     """One session's counts, each detector's state, and the decisions that are active."""
 
     turns: int = 0
-    messages: dict[str, int] = {}
-    """By role, each counted once however many prompts repeat it."""
+    replies: int = 0
+    system_prompts: int = 0
     quoted: dict[str, list[int]] = {}
     """By tool, the results and the errors that prompts quoted."""
     quoted_results: int = 0
     own_results: int = 0
+    """The results from tools' own spans."""
 
     recent: list[Turn] = []
     prompts: list[int] = []
@@ -94,21 +95,21 @@ class DetectorState(Struct, omit_defaults=True, gc=False):
         """The rounds of every conversation and agent."""
         return [each.history for each in (*self.dialogues, *self.agents.values())]
 
-    def count(self, role: str, messages: int = 1) -> None:
-        """Count messages of one role."""
-        self.messages[role] = self.messages.get(role, 0) + messages
-
-    def count_results(self, results: int) -> None:
-        """Count results from tools' own spans. Prompts may quote the same ones, so the higher count holds."""
-        self.own_results += results
-        if self.own_results > self.quoted_results:
-            self.messages["tool"] = self.own_results
+    @property
+    def messages(self) -> dict[str, int]:
+        """By role, each counted once however many prompts repeat it."""
+        results = max(self.own_results, self.quoted_results)  # Prompts may quote the tools' own results.
+        counts = {
+            "user": self.turns,
+            "system": self.system_prompts,
+            "assistant": self.replies,
+            "tool": results,
+        }
+        return {role: count for role, count in counts.items() if count}
 
     def count_quotes(self, tool: str, results: int, errors: int) -> None:
         """Count one tool's results that prompts quoted."""
         self.quoted_results += results
-        if self.quoted_results > self.own_results:
-            self.messages["tool"] = self.quoted_results
         if counts := self.quoted.get(tool):
             counts[0] += results
             counts[1] += errors

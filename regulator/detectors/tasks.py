@@ -16,8 +16,8 @@ def task_of(text: str) -> list[int]:
     """The lowest hashes of a text's terms. Two long texts thus keep the same sample of what they share."""
     if len(text) > 2 * _END_CHARS:
         text = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}"
-    found = set(terms(text))
-    return sorted([xxh32_intdigest(term.encode()) >> 8 for term in found])[:TASK_TERMS]
+    hashes = sorted(map(xxh32_intdigest, map(str.encode, set(terms(text)))))
+    return [hashed >> 8 for hashed in hashes[:TASK_TERMS]]
 
 
 def similar(one: Sequence[int], other: Sequence[int]) -> bool:

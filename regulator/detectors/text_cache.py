@@ -15,6 +15,8 @@ _CAPACITY = 8_000_000
 _OVERHEAD = 200
 _MAX_GROUNDING_PIECES = 64
 _GROUNDING_CHARS = 4000
+_GROUNDING_ROOM = 2000
+_PIECE_OVERHEAD = 60
 _MAX_TOKENS = 32_768
 
 
@@ -27,12 +29,18 @@ class CachedText(Struct, gc=False):
     answer: str = ""
     summary: str = ""
     """A piece of what may be a summary of the conversation, by which to know it in a later prompt."""
-    grounding: dict[str, None] = {}
+    grounding: list[str] = []
+    room: int = 0
+    """How much more grounding its size allows for."""
     tokens: list[Token] = []
     content: dict[str, Evidence] = {}
     """By kind of decision, the evidence that quotes text and so is not stored."""
     size: int = 0
     user: str = ""
+
+    def latest_grounding(self) -> list[str]:
+        """The latest pieces that differ."""
+        return list(dict.fromkeys(self.grounding))[-_MAX_GROUNDING_PIECES:]
 
 
 class TextCache:
@@ -67,27 +75,28 @@ class TextCache:
 
     def keep_grounding(self, key: int, text: str) -> None:
         """Keep a tool's arguments or result, as what an answer may fairly speak of."""
-        text = text[:_GROUNDING_CHARS]
-        with self._lock:
-            entry = self.entries.get(key)
-            if entry is None or text in entry.grounding:
-                return
-            size, grounding = len(text) + _OVERHEAD, entry.grounding
-            if len(grounding) >= _MAX_GROUNDING_PIECES:
-                del grounding[oldest := next(iter(grounding))]
-                size -= len(oldest) + _OVERHEAD
-            grounding[text] = None
-            self._account(key, entry, size)
+        if (entry := self.entries.get(key)) is None:
+            return
+        entry.grounding.append(piece := text[:_GROUNDING_CHARS])
+        entry.room -= len(piece) + _PIECE_OVERHEAD
+        if entry.room >= 0:
+            return
+        # Room is taken for several pieces at once, so most need no lock.
+        if len(entry.grounding) > 2 * _MAX_GROUNDING_PIECES:
+            before, entry.grounding = _size(entry.grounding), entry.latest_grounding()
+            entry.room += before - _size(entry.grounding)
+        self._grow(key, _GROUNDING_ROOM - entry.room)
+        entry.room = _GROUNDING_ROOM
 
     def keep_tokens(self, key: int, place: int, tokens: Sequence[Token]) -> None:
         """Keep the tokens of an unfinished answer, from the `place`th on."""
         if place < _MAX_TOKENS:
             replaced = max(0, len(self.read(key).tokens) - place)
-            self._grow(key, (len(tokens) - replaced - 1) * _OVERHEAD).tokens[place:] = tokens
+            self._grow(key, (len(tokens) - replaced) * _OVERHEAD).tokens[place:] = tokens
 
     def keep_content(self, key: int, kind: str, content: Evidence) -> None:
         """Keep the part of a decision that quotes text."""
-        self._grow(key, len(str(content))).content[kind] = content
+        self._grow(key, len(str(content)) + _OVERHEAD).content[kind] = content
 
     def claim(self, user: str, *keys: int) -> None:
         """Mark entries as this user's, to be erased with their memory."""
@@ -102,17 +111,17 @@ class TextCache:
                 self._size -= self.entries.pop(key).size
 
     def _grow(self, key: int, size: int) -> CachedText:
-        size += _OVERHEAD
         with self._lock:
             if (entry := self.entries.get(key)) is None:
                 entry = self.entries[key] = CachedText()
-                size += 2 * _OVERHEAD
-            self._account(key, entry, size)
+                size += 3 * _OVERHEAD
+            self.entries.move_to_end(key)
+            entry.size += size
+            self._size += size
+            while self._size > _CAPACITY:
+                self._size -= self.entries.popitem(last=False)[1].size
         return entry
 
-    def _account(self, key: int, entry: CachedText, size: int) -> None:
-        self.entries.move_to_end(key)
-        entry.size += size
-        self._size += size
-        while self._size > _CAPACITY:
-            self._size -= self.entries.popitem(last=False)[1].size
+
+def _size(grounding: list[str]) -> int:
+    return sum(map(len, grounding)) + len(grounding) * _PIECE_OVERHEAD

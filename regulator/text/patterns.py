@@ -1,4 +1,4 @@
-"""Patterns that are compiled at first use. Many programs never need them, and they would slow each start."""
+"""Ways to compile patterns. Those that many programs never need wait for first use, to keep starts quick."""
 
 import re
 from functools import cache
@@ -6,6 +6,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import regex
+
+
+def any_phrase(*phrases: str) -> re.Pattern[str]:
+    r"""A pattern for any of the phrases, each of which opens with a plain character or with `\b` and one.
+
+    `re` skips quickly to the possible first characters, unless a `\b` hides them. So that is tested second.
+    """
+    return re.compile(
+        "|".join(rf"{each[2]}(?<!\w.){each[3:]}" if each.startswith(r"\b") else each for each in phrases)
+    )
 
 
 @cache

@@ -1,7 +1,7 @@
 """What is new in a model call's messages, as events."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,11 @@ from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnSta
 from ...regulator.runtime import late_import
 from ..values import dig, is_list, is_map, parse
 from .message import Message, decode_parts, read_message, roles_of
-from .standard import StandardMessage, decode_standard
+from .standard import StandardMessage, decode_standard, results_in_order
+
+_MAX_INSTRUCTIONS: Final = 16
+_read_instructions: dict[int, tuple[str, str]] = {}
+"""The latest system prompts, as recorded and as read. Their lengths find them quicker than a hash would."""
 
 
 class Prompt(Struct, gc=False):
@@ -74,6 +78,19 @@ class Prompt(Struct, gc=False):
 
     def events(self, instructions: Any) -> list[Event]:
         """The user's latest message, then the results that came after the model last spoke."""
+        events, opens = results_in_order(self.items), False
+        if not events:
+            events, opens = self._ending()
+        # A prompt whose start is lost gives no steady count of turns.
+        if self.turns and (opens or not self.start_lost):
+            system = _instructions(instructions) if instructions else self.system
+            events.insert(
+                0, TurnStart(self.asked, self.turns, opens, self.history, system, self.asked_with_media)
+            )
+        return events
+
+    def _ending(self) -> tuple[list[Event], bool]:
+        """The results that came after the model last spoke, and whether the user's message opens a turn."""
         roles, asked_at = self.roles, self.asked_at
         place = len(roles) - 1
         results: list[ToolResult] = []
@@ -84,21 +101,12 @@ class Prompt(Struct, gc=False):
                 opens = opens and place <= asked_at
             place -= 1
         opens = opens and place < asked_at
-        events: list[Event] = []
-        # A prompt whose start is lost gives no steady count of turns.
-        if self.turns and (opens or not self.start_lost):
-            system = _instructions(instructions) if instructions else self.system
-            events.append(
-                TurnStart(self.asked, self.turns, opens, self.history, system, self.asked_with_media)
-            )
-        if results:
-            calls: list[ToolCall] = []
-            # The Responses API gives each of several parallel calls an item of its own.
-            while place >= 0 and roles[place] == "assistant":
-                calls[:0] = self.message(place).calls
-                place -= 1
-            events += _paired(results, calls)
-        return events
+        calls: list[ToolCall] = []
+        # The Responses API gives each of several parallel calls an item of its own.
+        while results and place >= 0 and roles[place] == "assistant":
+            calls[:0] = self.message(place).calls
+            place -= 1
+        return _paired(results, calls) if results else [], opens
 
 
 def read_prompt(messages: Sequence[Any], instructions: Any = None) -> list[Event]:
@@ -116,10 +124,17 @@ def _has_hidden_text(item: Any) -> bool:
 
 
 def _instructions(given: Any) -> str:
-    return read_message({"content": decode_parts(given)}, "system").text
+    if type(given) is str and (known := _read_instructions.get(len(given))) and known[0] == given:
+        return known[1]
+    text = read_message({"content": decode_parts(given)}, "system").text
+    if type(given) is str:
+        if len(_read_instructions) >= _MAX_INSTRUCTIONS:
+            _read_instructions.clear()
+        _read_instructions[len(given)] = given, text
+    return text
 
 
-def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult]:
+def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[Event]:
     """Each result with its call's name and arguments."""
     found: Sequence[ToolCall | None] = calls
     if not (len(results) == len(calls) == 1 and results[0].call_id == calls[0].call_id != ""):
@@ -127,7 +142,7 @@ def _paired(results: list[ToolResult], calls: list[ToolCall]) -> list[ToolResult
         found = [by_id.get(result.call_id) for result in results]
         if len(by_id) < len(calls) or not any(found):
             found = _without_ids(results, calls)
-    paired: list[ToolResult] = []
+    paired: list[Event] = []
     for place, result in enumerate(results):
         if (call := found[place]) is not None:
             call_id = call.call_id or result.call_id

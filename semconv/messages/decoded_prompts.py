@@ -15,6 +15,7 @@ _PER_TRACE: Final = 8
 _KEPT_CHARS: Final = 4_000_000
 _ENTRY_CHARS: Final = 4000
 """What an entry is taken to need besides its text, so that short prompts cannot pile up."""
+_PROBE_CHARS: Final = 256
 _EMPTY: Final = Prompt()
 _get_role: Final = attrgetter("role")
 
@@ -24,19 +25,22 @@ class PromptCache:
 
     def __init__(self) -> None:
         self._recent: OrderedDict[str, list[tuple[str, Prompt]]] = OrderedDict()
-        """A trace's newest first. Each text ends in a comma, as it would at the start of a longer list."""
+        """A trace's newest first. Each text lacks the closing bracket, as at the start of a longer list."""
         self._chars = 0
 
     def read(self, value: Any, trace_id: str) -> Prompt | None:
         """None if `value` is neither a list of messages nor one as JSON."""
         if type(value) is not str:
             return value if type(value) is Prompt else _extend(_EMPTY, value)
-        start, known, rest = "", _EMPTY, value
-        for entry in self._recent.get(trace_id, ()):
-            if value.startswith(entry[0]):
-                start, known = entry
-                rest = "[" + value[len(start) :]
+        entries = self._recent.get(trace_id) or []
+        start, known, at = "", _EMPTY, 0
+        for text, prompt in entries:
+            if value.startswith(text) and value.startswith(",", len(text)):
+                start, known, at = text, prompt, len(text)
                 break
+        if len(value) - at > _WORTH_KEEPING and at and (slid := _slide(value, start, known, *entries[0])):
+            start, (known, at) = entries[0][0], slid
+        rest = "[" + value[at + 1 :] if at else value
         try:
             items = decode_standard(rest)
             prompt = known.extended(items, list(map(_get_role, items)))
@@ -53,7 +57,7 @@ class PromptCache:
         if not prompt.items or len(value) > _KEPT_CHARS:
             return
         earlier = self._recent.pop(trace_id, [])
-        kept = [(value[:-1] + ",", prompt)]
+        kept = [(value[:-1], prompt)]
         for entry in earlier[: _PER_TRACE - 1]:
             text, older = entry
             still_the_ask = older.turns == prompt.turns and older.asked_at == len(older.items) - 1
@@ -67,6 +71,24 @@ class PromptCache:
             kept = kept[:1]
             self._chars = _size(kept)
         self._recent[trace_id] = kept
+
+
+def _slide(value: str, start: str, known: Prompt, text: str, latest: Prompt) -> tuple[Prompt, int] | None:
+    """`known` with what is left of the latest prompt, and where that ends in `value`.
+
+    An agent with a sliding window keeps the start of its prompt, and drops the oldest messages after it.
+    """
+    at = len(start)
+    cut = text.find(value[at : at + _PROBE_CHARS], at)
+    end = at + len(text) - cut
+    if cut < 0 or not (
+        value.startswith(",", end) and text.startswith(start) and value.startswith(text[cut:], at)
+    ):
+        return None
+    if not is_list(dropped := parse(f"[{text[at + 1 : cut]}]")):
+        return None
+    kept = len(known.items) + len(dropped)
+    return known.extended(latest.items[kept:], latest.roles[kept:]), end
 
 
 def _size(entries: list[tuple[str, Prompt]]) -> int:

@@ -62,9 +62,10 @@ class Exchange(Struct, array_like=True, gc=False):
         """Hash a failure, with its call and without. One that is not `marked` only reads like an error."""
         if not (text or self.call):
             return  # A name alone proves nothing.
-        lasting = wording.error_without_ids(text)
+        steady = wording.without_volatile(text)
+        lasting = wording.without_ids(steady, wording.ANY_ID)
         # What only reads like an error may be the next report from a queue, about another order.
-        own = lasting if marked else wording.error_without_ids(text, wording.RANDOM_ID)
+        own = lasting if marked or lasting == steady else wording.without_ids(steady, wording.RANDOM_ID)
         self.fingerprint = self.call and short(own, self.call)
         if arguments and wording.rejects_part(text, arguments):
             self.error, self.rejected = short(text), arguments.count(" ") + 1

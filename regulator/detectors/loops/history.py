@@ -71,13 +71,12 @@ class RoundHistory(Struct, omit_defaults=True, gc=False):
         """Fill in an exchange from its text, with no more work than this history calls for."""
         call = exchange.call
         replayable = provisional and len(self.first) < REPLAYABLE
-        familiar = replayable or call in self.calls
         # Many agents catch a tool's exception and hand the model its text as an ordinary result.
         if failed or reads_as_error(result):
             exchange.read_error(arguments, result or "", failed)
         elif call and result is not None:
             exchange.fingerprint = short(result, call)
-            if familiar and exchange.fingerprint not in self.seen:
+            if (replayable or call in self.calls) and exchange.fingerprint not in self.seen:
                 exchange.fingerprint = short(without_volatile(result), call)
         if replayable or exchange.fingerprint in self.seen:
             exchange.read_wording(arguments, result or "")

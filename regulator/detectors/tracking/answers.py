@@ -46,7 +46,7 @@ class AnswerTracker:
         turn, hashed = state.turn, short(text)
         if turn and turn.answer == (hashed or 1):
             return  # An agent's span, or the guard's settlement, repeats the answer.
-        state.count("assistant")
+        state.replies += 1
         drop_answer(state, origin.end)
         self._decider.activate(state, self._guardrail.judge(text, "output"), origin, raised)
         if state.tokens:
@@ -80,7 +80,7 @@ class AnswerTracker:
         if dialogue.prompt == turn.text:
             reply.summary = turn.interrupts
         else:
-            idle = turn.answered is None and not any(each.pending for each in state.dialogues)
+            idle = turn.answered is None and not any(each.waiting for each in state.dialogues)
             reply.summary = idle and not dialogue.calls
         if reply.summary and len(text) >= _SUMMARY_PIECE // 2:
             start = max(0, (len(text) - _SUMMARY_PIECE) // 2)
@@ -125,7 +125,7 @@ class AnswerTracker:
                 text,
                 self._rules.drift,
                 instructions=asked.instructions,
-                grounding=list(asked.grounding),
+                grounding=asked.latest_grounding(),
             )
             self._decider.activate(state, drifted, origin, raised)
             if turn.index == 0:

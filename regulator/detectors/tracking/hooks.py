@@ -64,5 +64,3 @@ def from_telemetry(hooks: HookReports, events: Sequence[Event], origin: Origin) 
 def recount(state: DetectorState, hooks: HookReports) -> None:
     """Set the session's counts of turns and results from both sources."""
     state.turns, state.own_results = map(max, hooks.hooked, hooks.logged)
-    counts = {"user": state.turns, "tool": max(state.own_results, state.quoted_results)}
-    state.messages |= {role: count for role, count in counts.items() if count}

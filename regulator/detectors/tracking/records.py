@@ -90,6 +90,8 @@ class Dialogue(Struct, omit_defaults=True, gc=False):
     """The span above its first model call."""
     blocked: GuardrailBlock | None = None
     calls: list[RequestedCall] = []
+    waiting: int = 0
+    """How many of them have no result yet."""
     requested: tuple[int, int] | None = None
     """When the reply that holds the calls began and ended."""
     reply: TextReply | None = None
@@ -105,11 +107,6 @@ class Dialogue(Struct, omit_defaults=True, gc=False):
     """How many conversations above it have the same task, and wait for it."""
     hands_down: bool = False
     """Its latest reply passes its own task, unchanged, to a tool."""
-
-    @property
-    def pending(self) -> bool:
-        """Whether any of its calls still has no result."""
-        return any(not (call.ran or call.quoted) for call in self.calls)
 
 
 class AgentTools(Struct, omit_defaults=True, gc=False):

@@ -13,7 +13,7 @@ from ...events import SECOND, ToolCall, ToolResult
 from ..decider import Decider, Raised
 from ..hashes import digest, short
 from ..loops.exchanges import Exchange, hash_call, string_values
-from ..loops.history import NEW
+from ..loops.history import NEW, RoundHistory
 from ..loops.wording import asks_to_sleep
 from ..origin import Origin
 from ..state import DetectorState
@@ -24,13 +24,13 @@ from .turns import add_dialogue, to_front
 
 MAX_AGENTS: Final = 8
 _MAX_CALLS = 128
-_MAX_QUOTES = 8
+_EARLIER_QUOTES = slice(-7, None)
 _LONGEST_STEP = 60 * SECOND
 """Codex does not say how long its model took, so a gap up to this is taken for that."""
 _MAX_EARLY = 4
 _SHORTEST_TASK = 20
 
-Match = tuple[Dialogue, RequestedCall]
+Match = tuple[Dialogue | None, RequestedCall | None]
 
 
 class ToolTracker:
@@ -48,33 +48,24 @@ class ToolTracker:
         turn = state.recent[-1] if state.recent else None
         requested: list[RequestedCall] = []
         for call in calls[:_MAX_CALLS]:
-            hashed = hash_call(call.name, call.arguments)
-            sleeps = hashed in dialogue.history.calls and asks_to_sleep(call.name, call.arguments)
-            requested.append(RequestedCall(call.name[:NAME_CHARS], short(call.call_id), hashed, sleeps))
-            if turn and call.arguments and self._keeps_grounding:
-                self._texts.keep_grounding(turn.key, call.arguments)
+            name, arguments = call.name, call.arguments
+            hashed = hash_call(name, arguments)
+            sleeps = hashed in dialogue.history.calls and asks_to_sleep(name, arguments)
+            requested.append(RequestedCall(name[:NAME_CHARS], short(call.call_id), hashed, sleeps))
+            if turn and arguments and self._keeps_grounding:
+                self._texts.keep_grounding(turn.key, arguments)
         state.tokens = 0
         if turn and turn.progress is None and origin.end >= turn.start:
             turn.progress = origin.end
-
-        answered = 0
-        if dialogue.requested:
-            for old in dialogue.calls:
-                answered += old.ran or old.quoted
-            first, before = requested[0], dialogue.calls[0]
-            same = first.id == before.id and first.call == before.call
-            if same and (origin.start < dialogue.requested[1] or (first.id and not answered)):
-                return  # The guard's settlement and the call's span both report the reply.
-            if not answered and origin.cost is None and not origin.span_id:
-                # A direct caller reports the calls of one reply one by one.
-                dialogue.calls = (dialogue.calls + requested)[-_MAX_CALLS:]
-                return
-        state.count("assistant")
-        if dialogue.requested and origin.end < dialogue.requested[0]:
+        # Most replies come after the last one, once all of its calls have results.
+        unusual = dialogue.requested and (dialogue.waiting or origin.start < dialogue.requested[1])
+        if unusual and not _is_next_reply(state, dialogue, requested, origin):
             return
+        state.replies += 1
         # The model moved on from the last reply's calls before all of them had a result.
-        round_ended = 0 < answered < len(dialogue.calls)
-        dialogue.calls, dialogue.requested, dialogue.reply = requested, (origin.start, origin.end), None
+        round_ended = unusual and 0 < dialogue.waiting < len(dialogue.calls)
+        dialogue.calls, dialogue.waiting, dialogue.reply = requested, len(requested), None
+        dialogue.requested = origin.start, origin.end
         if turn:
             turn.interrupts = False
         if dialogue.history.until < state.model.until <= origin.start and len(state.dialogues) == 1:
@@ -82,80 +73,109 @@ class ToolTracker:
         if dialogue.depth:
             self._look_for_handoff(state, dialogue, calls, origin, raised)
         if state.early and self._claim_early(state, dialogue, origin):
-            round_ended = not dialogue.pending
+            round_ended = not dialogue.waiting
         if round_ended:
-            self._judge(state, dialogue, origin, raised)
+            self._judge(state, dialogue.history, dialogue.prompt, origin, raised)
 
     def take_result(self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised) -> None:
-        """Take a result, from the tool's own span or from a later prompt."""
-        call_id = short(result.call_id) if result.call_id else 0
-        match = _find(state, result, call_id, origin) if state.dialogues else None
-        if not result.quoted:
-            state.count_results(1)
-        elif not _count_quote(state, match, result, call_id, origin):
-            if not (match or result.name or call_id):
-                self._take_output(state, result, origin, raised)
+        """Take a result from the tool's own span."""
+        state.own_results += 1
+        # A span that was made with content off tells nothing; a quote may yet tell what came back.
+        tells = result.result is not None or result.failed
+        if not (tells or state.dialogues or state.agents):
             return
-        if match and (match[1].ran or match[1].quoted):
-            match[1].ran = match[1].quoted = True
+        call_id = short(result.call_id)
+        dialogue, call = _find(state, result, call_id, origin)
+        if call and call.quoted:
+            call.ran = True
             return
+        self._note_run(state, result)
+        if dialogue and call:
+            if tells:
+                call.ran = True
+                self._answer(state, dialogue, call, result, origin, raised)
+        elif tells or state.agents:
+            self._add_to_agent(state, result, call_id, origin, raised)
+
+    def take_quote(self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised) -> None:
+        """Take a result that a prompt quotes, unless an earlier prompt had quoted it."""
+        call_id = short(result.call_id)
+        mark = call_id or short(result.result or "", short(result.name))
+        dialogue, call = _find(state, result, call_id, origin)
+        if not (dialogue and call):
+            self._take_unrequested_quote(state, result, mark, origin, raised)
+            return
+        if mark not in state.quotes:
+            state.quotes = [*state.quotes[_EARLIER_QUOTES], mark]
+        elif dialogue.requested and origin.start < dialogue.requested[1]:
+            return  # Some providers give every call the same id, and this prompt is older than the call.
+        if dialogue is not state.dialogues[-1]:
+            to_front(state, dialogue)
+        state.count_quotes(call.name, 1, result.failed)
+        call.quoted = True
+        if not call.ran:
+            self._note_run(state, result)
+            self._answer(state, dialogue, call, result, origin, raised)
+
+    def _note_run(self, state: DetectorState, result: ToolResult) -> None:
         if state.dialogues and (reply := state.dialogues[-1].reply) and not reply.command:
             state.dialogues[-1].reply = None  # It did call a tool, though that was not captured.
         if result.result and state.recent and self._keeps_grounding:
             self._texts.keep_grounding(state.recent[-1].key, result.result)
-        if match:
-            self._answer(state, match, result, origin, raised)
-        elif result.quoted:
-            self._add_unrequested_quote(state, result, origin, raised)
-        elif result.failed or result.result is not None or state.agents:
-            self._add_to_agent(state, result, call_id, origin, raised)
-
-    def _take_output(self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised) -> None:
-        """Take a nameless result as the output of the code in the latest reply, if that had any."""
-        dialogue = state.dialogues[-1]
-        if (reply := dialogue.reply) and reply.command and reply.end <= origin.start:
-            add_output(dialogue.history, reply, None, result.result or "", origin.start, self._rule)
-            dialogue.reply = None
-            self._judge(state, dialogue, origin, raised)
 
     def _answer(
-        self, state: DetectorState, match: Match, result: ToolResult, origin: Origin, raised: Raised
+        self,
+        state: DetectorState,
+        dialogue: Dialogue,
+        call: RequestedCall,
+        result: ToolResult,
+        origin: Origin,
+        raised: Raised,
     ) -> None:
-        dialogue, call = match
-        if result.result is None and not (result.quoted or result.failed):
-            return  # The span was made with content off; the quote may yet tell what came back.
         began, ended = dialogue.requested or (0, 0)
-        end = origin.start if result.quoted else origin.end
-        hashed = call.call or hash_call(call.name, result.arguments)
-        exchange = Exchange(
-            call.name, hashed, origin.start, end, ended - began, ended > began and not result.quoted
-        )
-        exchange.sleeps = call.sleeps
-        parallel = len(dialogue.calls) > 1
-        exchange.joins = parallel and any(other.ran or other.quoted for other in dialogue.calls)
-        call.ran, call.quoted = not result.quoted, result.quoted
-        dialogue.history.read(exchange, result.arguments, result.result, result.failed, not origin.named)
-        dialogue.history.add(exchange, self._rule, dialogue.growth)
+        hashed, history = call.call or hash_call(call.name, result.arguments), dialogue.history
+        exchange = Exchange(call.name, hashed, origin.start, origin.start, ended - began)
+        if not result.quoted:
+            exchange.end, exchange.timed = origin.end, ended > began
+        exchange.sleeps, exchange.joins = call.sleeps, dialogue.waiting < len(dialogue.calls)
+        dialogue.waiting -= 1
+        history.read(exchange, result.arguments, result.result, result.failed, not origin.named)
+        history.add(exchange, self._rule, dialogue.growth)
         if not dialogue.hands_down:
             state.handoffs = 0
-        if not (parallel and dialogue.pending):
-            self._judge(state, dialogue, origin, raised)
+        if not dialogue.waiting:
+            self._judge(state, history, dialogue.prompt, origin, raised)
 
-    def _add_unrequested_quote(
-        self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised
+    def _take_unrequested_quote(
+        self, state: DetectorState, result: ToolResult, mark: int, origin: Origin, raised: Raised
     ) -> None:
         """Where replies are not captured, the prompts alone show the rounds."""
-        dialogue = state.dialogues[-1]
+        dialogue = state.dialogues[-1] if state.dialogues else add_dialogue(state, Dialogue())
+        history, name, call_id = dialogue.history, result.name[:NAME_CHARS], short(result.call_id)
+        if not (name or call_id):
+            # It is the output of the code in the latest reply, if that had any.
+            if (reply := dialogue.reply) and reply.command and reply.end <= origin.start:
+                add_output(history, reply, None, result.result or "", origin.start, self._rule)
+                dialogue.reply = None
+                self._judge(state, history, dialogue.prompt, origin, raised)
+            return
+        # Log records repeat the whole history, of which only the answers to the last reply are news.
+        old_history = origin.cost is None and dialogue.requested and origin.start >= dialogue.requested[0]
+        quoted = any(call.quoted and call.id == call_id for call in dialogue.calls)
+        if old_history or quoted or not name or mark in state.quotes:
+            return
+        state.quotes = [*state.quotes[_EARLIER_QUOTES], mark]
+        state.count_quotes(name, 1, result.failed)
+        self._note_run(state, result)
         if dialogue.requested:
             return
-        history, name = dialogue.history, result.name[:NAME_CHARS]
         dialogue.joined_late = dialogue.joined_late or not history.until
         hashed = hash_call(result.name, result.arguments)
         exchange = Exchange(name, hashed, origin.start, origin.start, state.model.thinking)
         exchange.joins = origin.start <= history.until
         history.read(exchange, result.arguments, result.result, result.failed, not origin.named)
         history.add(exchange, self._rule, dialogue.growth)
-        self._judge(state, dialogue, origin, raised)
+        self._judge(state, history, dialogue.prompt, origin, raised)
 
     def _add_to_agent(
         self, state: DetectorState, result: ToolResult, call_id: int, origin: Origin, raised: Raised
@@ -196,7 +216,7 @@ class ToolTracker:
         if history.outcomes == NEW and state.dialogues and state.dialogues[-1].reply:
             # The reply's code did something new, whatever it prints.
             state.dialogues[-1].history.see_change()
-        self._judge(state, agent, origin, raised)
+        self._judge(state, history, 0, origin, raised)
 
     def _claim_early(self, state: DetectorState, dialogue: Dialogue, origin: Origin) -> bool:
         """A tool can finish before the streamed reply that called for it does."""
@@ -207,6 +227,7 @@ class ToolTracker:
             if call and exchange.start >= origin.start:
                 call.ran, exchange.joins, exchange.thinking = True, claimed, exchange.start - origin.start
                 dialogue.history.add(exchange, self._rule, dialogue.growth)
+                dialogue.waiting -= 1
                 claimed = True
         return claimed
 
@@ -231,21 +252,41 @@ class ToolTracker:
             self._decider.after_handoff(state, dialogue.depth, origin, raised)
 
     def _judge(
-        self, state: DetectorState, owner: Dialogue | AgentTools, origin: Origin, raised: Raised
+        self, state: DetectorState, history: RoundHistory, prompt: int, origin: Origin, raised: Raised
     ) -> None:
-        history = owner.history
+        """Have a complete round judged. `prompt` is that of its conversation, or 0 if that is unknown."""
         if state.recent:
-            turn = state.recent[-1]
-            own = not isinstance(owner, Dialogue) or owner.prompt in (0, turn.text)
-            if own and origin.end >= turn.start:
-                turn.failure, turn.failed_call = "tool" if history.failed_call else "", history.failed_call
+            turn, failed = state.recent[-1], history.failed_call
+            if (failed or turn.failure) and prompt in (0, turn.text) and origin.end >= turn.start:
+                turn.failure, turn.failed_call = "tool" if failed else "", failed
         if history.outcomes != NEW or state.advice:
             self._decider.after_round(state, history, origin, raised)
 
 
-def _find(state: DetectorState, result: ToolResult, call_id: int, origin: Origin) -> Match | None:
+def _is_next_reply(
+    state: DetectorState, dialogue: Dialogue, calls: list[RequestedCall], origin: Origin
+) -> bool:
+    """Whether a reply's calls take the place of the last reply's. If not, they are dealt with."""
+    began, ended = dialogue.requested or (0, 0)
+    first, before, untouched = calls[0], dialogue.calls[0], dialogue.waiting == len(dialogue.calls)
+    if (
+        first.id == before.id
+        and first.call == before.call
+        and (origin.start < ended or (first.id and untouched))
+    ):
+        return False  # The guard's settlement and the call's span both report the reply.
+    if untouched and origin.cost is None and not origin.span_id:
+        # A direct caller reports the calls of one reply one by one.
+        dialogue.calls = (dialogue.calls + calls)[-_MAX_CALLS:]
+        dialogue.waiting = len(dialogue.calls)
+        return False
+    state.replies += origin.end < began
+    return origin.end >= began
+
+
+def _find(state: DetectorState, result: ToolResult, call_id: int, origin: Origin) -> Match:
     """The call that a result answers: by id, else by name, and then by arguments if several fit."""
-    first, hashed = None, None
+    owner = first = hashed = None
     for dialogue in reversed(state.dialogues):
         if not dialogue.requested or origin.end < dialogue.requested[0]:
             continue
@@ -255,41 +296,14 @@ def _find(state: DetectorState, result: ToolResult, call_id: int, origin: Origin
             if call.id != call_id if call.id and call_id else call.name != result.name[:NAME_CHARS]:
                 continue
             if first is None:
-                first = dialogue, call
+                owner, first = dialogue, call
                 continue
             hashed = hash_call(result.name, result.arguments) if hashed is None else hashed
-            if hashed in (0, first[1].call):
-                return first
+            if hashed in (0, first.call):
+                return owner, first
             if call.call == hashed:
                 return dialogue, call
-    return first
-
-
-def _count_quote(
-    state: DetectorState, match: Match | None, result: ToolResult, call_id: int, origin: Origin
-) -> bool:
-    """Count a result that a prompt quotes. False if an earlier prompt had quoted it."""
-    mark = call_id or short(result.result or "", short(result.name))
-    seen = mark in state.quotes
-    if match:
-        dialogue = match[0]
-        if seen and dialogue.requested and origin.start < dialogue.requested[1]:
-            # Some providers give every call the same id, and this prompt is older than the call.
-            return False
-        if dialogue is not state.dialogues[-1]:
-            to_front(state, dialogue)
-    else:
-        dialogue = state.dialogues[-1] if state.dialogues else add_dialogue(state, Dialogue())
-        # Log records repeat the whole history, of which only the answers to the last reply are news.
-        old_history = origin.cost is None and dialogue.requested and origin.start >= dialogue.requested[0]
-        quoted = any(call.quoted and call.id == call_id for call in dialogue.calls)
-        if seen or old_history or quoted or not result.name:
-            return False
-    if not seen:
-        state.quotes.append(mark)
-        del state.quotes[:-_MAX_QUOTES]
-    state.count_quotes(match[1].name if match else result.name[:NAME_CHARS], 1, result.failed)
-    return True
+    return owner, first
 
 
 def _will_be_quoted(state: DetectorState, tool: str) -> bool:

@@ -58,7 +58,7 @@ def _is_sub_agent(state: DetectorState, current: Turn, turn: Turn) -> bool:
     other_agent = turn.instructions != current.instructions and current.index > 0
     if not (other_agent or turn.index == 1):
         return False
-    pending = any(each.pending for each in state.dialogues)
+    pending = any(each.waiting for each in state.dialogues)
     if turn.trace and turn.trace == current.trace:
         return (other_agent or pending) if turn.index == 1 else (pending and not state.stop)
     # A break leaves a call pending for good, and some system prompts hold the time of day.
@@ -68,14 +68,13 @@ def _is_sub_agent(state: DetectorState, current: Turn, turn: Turn) -> bool:
 def count_turn(state: DetectorState, turn: Turn) -> None:
     """Count a user's message, and remember that it was seen."""
     state.turns += 1
-    state.count("user")
     state.prompts = [*state.prompts[1 - _MAX_PROMPTS :], turn.text >> 32]
 
 
 def count_instructions(state: DetectorState, instructions: int) -> None:
     """Count a system prompt, unless it was seen lately."""
     if instructions not in state.instructions:
-        state.count("system")
+        state.system_prompts += 1
         state.instructions = [*state.instructions[1 - _MAX_DIALOGUES :], instructions]
 
 
@@ -110,7 +109,7 @@ def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
         and parent != known.parent
         and known.requested
         and known.requested[1] <= turn.start
-        and known.pending
+        and known.waiting
     ):
         # It began under another span while a call with the same task was running: a sub-agent of that call.
         dialogue.depth = known.depth + 1 if known.hands_down else 1
@@ -122,7 +121,7 @@ def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:
     """Whether a prompt that opens is another conversation on the same text, as in a fan-out."""
     turn = state.turn
     finished = turn is None or turn.text != dialogue.prompt or turn.answered is not None
-    return bool(dialogue.calls) and (finished or (dialogue.pending and not (turn and turn.nudge)))
+    return bool(dialogue.calls) and (finished or (dialogue.waiting > 0 and not (turn and turn.nudge)))
 
 
 def add_dialogue(state: DetectorState, dialogue: Dialogue) -> Dialogue:

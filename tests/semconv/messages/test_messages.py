@@ -263,6 +263,33 @@ def test_a_long_history_reads_the_same_whatever_came_before_it(steps):
         assert reader.span(span(chat(history))) == read(chat(history))
 
 
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.sampled_from("ab"), st.integers(0, 4)), max_size=12))
+def test_a_sliding_window_reads_the_same_whatever_came_before_it(steps):
+    reader, history = Reader(), [said("user", "x" * 9000)]
+    reader.span(span(chat(history)))
+    for step, letter, dropped in steps:
+        history = [history[0], *history[1 + dropped :], said("assistant", letter * 3000), *step]
+        # With no usage, the guess counts every message.
+        unmetered = {key: value for key, value in chat(history).items() if "usage" not in key}
+        assert reader.span(span(unmetered)) == read(unmetered)
+
+
+@given(
+    st.lists(st.sampled_from("abc"), max_size=3), st.lists(st.sampled_from("abc"), max_size=3), st.booleans()
+)
+def test_results_pair_with_the_same_calls_in_json_as_in_dicts(asked, answered, apart):
+    calls = [asks(call_id, f"find{at}", q=at) for at, call_id in enumerate(asked)]
+    results = [answers(call_id, f"found {at}") for at, call_id in enumerate(answered)]
+    ending = [said("tool", result) for result in results] if apart else [said("tool", *results)]
+    prompt = [said("user", "Why?"), said("assistant", "Looking.", *calls), *ending]
+    assert list(read(chat(prompt)).events) == read_prompt(prompt)
+
+
+def test_system_prompts_of_one_length_are_told_apart():
+    given = ["Be brief.", "Be witty.", "Be brief."]
+    assert [read_prompt([QUESTION], text)[0].instructions for text in given] == given
+
+
 @pytest.mark.parametrize(("status", "failed"), [("completed", False), ("failed", True)])
 def test_a_patch_with_no_output_has_its_status_as_the_result(status, failed):
     output = {"type": "apply_patch_call_output", "call_id": "c1", "status": status}
