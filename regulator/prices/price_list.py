@@ -1,6 +1,7 @@
 """Loading the price list when it is first needed, and downloading a newer one."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,7 +38,8 @@ class _BundledList:
     def preload(self) -> None:
         if not self._preloading and self._catalog is None:
             self._preloading = True
-            _in_background(self.catalog)
+            # A daemon could be stopped in the middle of the import, and a finaliser would then wait for ever.
+            _in_background(self.catalog, daemon=False)
 
 
 BUNDLED = _BundledList()
@@ -59,7 +61,7 @@ class PriceList:
         """Start a download, if the user asked for them and one is due."""
         if (every := self._pricing.refresh) and now >= self._refresh_at:
             self._refresh_at = now + int(every * SECOND)
-            _in_background(lambda: self._download(now))
+            _in_background(lambda: self._download(now), daemon=True)
 
     def _download(self, now: int) -> None:
         BUNDLED.catalog()  # Makes the imports below, under the lock that a fork waits for.
@@ -84,6 +86,7 @@ class PriceList:
             self._on_change()
 
 
-def _in_background(job: Callable[[], object]) -> None:
+def _in_background(job: Callable[[], object], *, daemon: bool) -> None:
     with suppress(RuntimeError):  # No thread can start while the interpreter exits.
-        threading.Thread(target=job, name="spanbrake-prices", daemon=True).start()
+        if not sys.is_finalizing():
+            threading.Thread(target=job, name="spanbrake-prices", daemon=daemon).start()

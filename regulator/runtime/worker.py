@@ -1,6 +1,7 @@
 """The one kind of background thread, for work that an application's own threads must not wait for."""
 
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -51,7 +52,8 @@ class Worker:
                 target=self._run, name=self._name, daemon=False
             )
             try:
-                if thread.ident is None:
+                # Python 3.11 would wait for ever for a thread that can no longer run.
+                if thread.ident is None and not sys.is_finalizing():
                     thread.start()
             except RuntimeError:
                 self._thread, self.started = None, False  # No thread can start while the interpreter exits.

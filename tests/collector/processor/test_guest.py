@@ -218,3 +218,15 @@ call()
 """
     assert run(tmp_path, PRELUDE + interrupted, SPANBRAKE_STORE=store).stderr == ""
     assert Regulator(None, store).session("s")["llm_calls"] == 3
+
+
+def test_span_that_a_finaliser_ends_as_the_interpreter_exits_does_not_hang(tmp_path):
+    ended_last = f"""
+class Stream:
+    span = provider.get_tracer("t").start_span("chat", attributes={ATTRIBUTES})
+    def __del__(self, write=os.write):
+        self.span.end()
+        write(1, b"ended")
+stream = Stream()
+"""
+    assert run(tmp_path, PRELUDE + ended_last, SPANBRAKE_STORE="memory").stdout == "ended"
