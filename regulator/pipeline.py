@@ -80,8 +80,10 @@ class Pipeline:
         entries = self.ledger.charge(entries, self.now)
         if self.tx.source is not None:
             self._prefetch(entries)
-        verdicts = [NOTHING] * len(spans)
+        verdicts, pause = [NOTHING] * len(spans), self.tx.pause
         for entry in entries:
+            if pause:
+                pause()
             given, index, session, turns = entry.given, entry.index, None, 0
             decisions = self.apply_corrections(entry) if entry.corrections or entry.merges else []
             if (names := entry.names) is not None and (entry.events or entry.call or earlier):

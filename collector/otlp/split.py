@@ -17,11 +17,13 @@ class EncodedRequest(NamedTuple):
 
 
 def encode_parts(
-    signal: Signal, request: Request, limit: int, data: bytes | None = None
+    signal: Signal, request: Request, limit: int, data: bytes | None = None, size: int = 0
 ) -> list[EncodedRequest]:
-    """The request in parts of `limit` bytes at most. `data` is its own encoding, if that is at hand."""
-    data = data or request.SerializeToString()
-    if len(data) <= limit:
+    """The request in parts of `limit` bytes at most. It is used up.
+
+    `data` is its own encoding if that is at hand, and `size` about how long that is.
+    """
+    if size <= limit and len(data := data or request.SerializeToString()) <= limit:
         return [EncodedRequest(data, count_items(signal, request))]
     return [
         EncodedRequest(part.SerializeToString(), count_items(signal, part))
@@ -51,18 +53,21 @@ def count_items(signal: Signal, request: Request) -> int:
 
 
 def split(signal: Signal, request: Request, limit: int) -> Iterator[Request]:
-    """The same items in order, under the same resources and scopes. An item over the limit goes alone."""
+    """The same items in order, under the same resources and scopes. An item over the limit goes alone.
+
+    They are taken out of `request`, since a copy of a large one would hold up all other threads.
+    """
     groups, scopes, items = SIGNALS[signal].levels
-    bare_request = _without(request, groups)
+    all_groups, bare_request = _take(request, groups)
     part: Any = None
     size = 0
-    for group in getattr(request, groups):
-        bare_group = _without(group, scopes)
-        for scope in getattr(group, scopes):
-            bare_scope = _without(scope, items)
+    for group in all_groups:
+        its_scopes, bare_group = _take(group, scopes)
+        for scope in its_scopes:
+            its_items, bare_scope = _take(scope, items)
             heading = len(bare_group) + len(bare_scope) + 2 * _FRAMING
             target: Any = None
-            for item in getattr(scope, items):
+            for item in its_items:
                 added = item.ByteSize() + _FRAMING
                 if part is None or size + added + heading * (target is None) > limit:
                     if part is not None:
@@ -81,9 +86,8 @@ def split(signal: Signal, request: Request, limit: int) -> Iterator[Request]:
         yield part
 
 
-def _without(message: Any, field: str) -> bytes:
-    # Copying the whole and clearing the field is the only way to keep unknown fields.
-    copy = type(message)()
-    copy.CopyFrom(message)
-    copy.ClearField(field)
-    return copy.SerializeToString()
+def _take(message: Any, field: str) -> tuple[list[Any], bytes]:
+    """A repeated field's entries, and the encoding of all else in the message, unknown fields included."""
+    entries = getattr(message, field)[:]
+    message.ClearField(field)
+    return entries, message.SerializeToString()

@@ -8,7 +8,8 @@ from functools import cache
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ...regulator import Config, Decision, DecisionUpdate, Observation, Regulator, StoreError, Verdict
+from ...regulator import Config, Decision, DecisionUpdate, Observation, StoreError, Verdict
+from ...regulator.engine import JournaledRegulator
 from ...regulator.updates import Update
 from ...semconv import metrics as m
 from ...semconv import names, reader_for
@@ -34,7 +35,7 @@ from .errors import RefusalError
 from .fault_log import FaultLog
 from .forwarding import Forwarder
 from .redact import redact
-from .throttle import IngestThrottle
+from .throttle import LARGE_CHUNK, IngestThrottle
 
 _MAX_WAIT_SECONDS = 5
 """How long a request may wait behind others. Exporters hang up after ten seconds."""
@@ -49,7 +50,7 @@ class Ingester:
 
     def __init__(
         self,
-        regulator: Regulator,
+        regulator: JournaledRegulator,
         forwarder: Forwarder | None,
         throttle: IngestThrottle,
         metrics: Metrics,
@@ -124,15 +125,18 @@ class Ingester:
         if self._content != "keep":
             redact(signal, request, strip=self._content == "strip", pause=self._throttle.yield_to_checks)
         untouched = as_sent and not annotations.changed and self._content == "keep"
-        outgoing: _Parts = [(signal, self._encode(signal, request, data if untouched else None))]
+        size = 0 if as_json else len(data)
+        outgoing: _Parts = [(signal, self._encode(signal, request, data if untouched else None, size))]
         if annotations.linked.resource_spans:
             outgoing.append(("traces", self._encode("traces", annotations.linked)))
         return items, outgoing
 
-    def _encode(self, signal: Signal, request: Request, data: bytes | None = None) -> list[EncodedRequest]:
+    def _encode(
+        self, signal: Signal, request: Request, data: bytes | None = None, size: int = 0
+    ) -> list[EncodedRequest]:
         if signal not in self._forwarding.signals:
             return []
-        return encode_parts(signal, request, self._forwarding.request_size, data)
+        return encode_parts(signal, request, self._forwarding.request_size, data, size)
 
     def _judge_spans(
         self, request: ExportTraceServiceRequest, annotations: Annotations, given: _Names, *, plain: bool
@@ -140,14 +144,15 @@ class Ingester:
         read = list(read_spans(request, self._reader, self._throttle.yield_to_checks, plain=plain))
         decoded = [raw for _, raw, _ in read if raw]
         self._last_was_plain = not decoded
-        in_chunks = self._throttle.needs_chunks(len(read))
-        if in_chunks and decoded:
+        # Plain spans take so little work that small chunks of them would be all commits.
+        size = self._throttle.chunk_size if decoded else LARGE_CHUNK
+        if decoded and len(read) > size:
             # The ledger orders the spans of one commit, but chunks must keep the order of events too, within
             # a trace and across a session's traces. Keeping a trace together also touches fewer records.
             read.sort(key=lambda each: each[2].order)
             places: dict[str, int] = {}
             read.sort(key=lambda each: places.setdefault(each[2].trace_id, len(places)))
-        verdicts = self._ingest([observation for _, _, observation in read], given, in_chunks=in_chunks)
+        verdicts = self._ingest([observation for _, _, observation in read], given, size)
         if not self._forwarder:
             return
         self._dedup.record_emitted(decoded)
@@ -166,28 +171,32 @@ class Ingester:
     def _judge_logs(self, request: ExportLogsServiceRequest, annotations: Annotations, given: _Names) -> None:
         found = observations(request, self._reader)
         judged = cache(lambda: judged_spans(request))
-        for observation, verdict in zip(found, self._ingest(found, given), strict=True):
+        for observation, verdict in zip(
+            found, self._ingest(found, given, self._throttle.chunk_size), strict=True
+        ):
             for decision in verdict.decisions:
                 if observation.span_id in judged():
                     self._dedup.defer(decision, observation.service)
                 elif self._dedup.is_new(decision, judged=False):
                     annotations.link(decision, observation.service)
 
-    def _ingest(
-        self, found: Sequence[Observation], given: _Names, *, in_chunks: bool = True
-    ) -> list[Verdict]:
+    def _ingest(self, found: Sequence[Observation], given: _Names, size: int) -> list[Verdict]:
         if given:
             for observation in found:
                 observation.names = (observation.names or {}) | given
-        chunks = self._throttle.chunks(found) if in_chunks else [found]
-        verdicts = [verdict for chunk in chunks if chunk for verdict in self._commit(chunk)]
+        chunks = (found[start : start + size] for start in range(0, len(found), size))
+        verdicts = [verdict for chunk in chunks for verdict in self._commit(chunk)]
         self._metrics.saw(found)
         return verdicts
 
     def _commit(self, found: Sequence[Observation]) -> Sequence[Verdict]:
         """A span that triggers a bug is still forwarded, and the other spans are still counted."""
+        throttle = self._throttle
+        throttle.yield_to_checks()
         try:
-            return self._regulator.ingest(found)
+            return self._regulator.ingest(
+                found, throttle.yield_to_checks if throttle.checked_recently else None
+            )
         except (StoreError, MemoryError):
             raise
         except Exception as error:

@@ -48,8 +48,10 @@ class RequestMiddleware:
                 response = await endpoint(request)
             else:
                 agent_waits = path in _GUARD_CALLS or path.startswith(HOOK_PREFIX)
-                with self._throttle.serving_check() if agent_waits else nullcontext():
+                with self._throttle if agent_waits else nullcontext():
                     response = await self._call(endpoint, scope, receive)
+                    await response(scope, receive, send)
+                return
         except Exception as error:
             # Kept in a variable, the error would form a cycle with this frame and pin the request's body.
             response = _reply(request, path, self._faults.refused(error))

@@ -26,6 +26,7 @@ from ..stores import Store, StoreError, StoreUnavailableError, Transaction
 from ..stores.buffered import BufferedStore
 from ..stores.durable import DurableStore
 from ..stores.table import DamagedRecordError
+from ..stores.transaction import Pause
 from ..updates import CostUpdate, DecisionUpdate, Update
 from .at_once import AtOnce, T
 from .ingestion import Ingestion
@@ -94,8 +95,11 @@ class JournaledRegulator(Regulator):
                 if self._buffered:
                     self.worker.submit(lambda: self.thread.run(self._budget_sync.try_now))
 
-    def ingest(self, observations: Sequence[Observation]) -> Sequence[Verdict]:
-        """Raises `StoreError` only if the spans are neither in the store nor held for it."""
+    def ingest(self, observations: Sequence[Observation], pause: Pause = None) -> Sequence[Verdict]:
+        """Raises `StoreError` only if the spans are neither in the store nor held for it.
+
+        With `wait`, a batch calls any `pause` between its spans, and then locks the store only to commit.
+        """
         if not (self._is_open and self.worker.started):
             self._start()
         runner, buffered = self._runner, self._buffered
@@ -104,7 +108,9 @@ class JournaledRegulator(Regulator):
             return runner.commit(job.run) if self._wait else runner.store.transact(job.run)
         if self._wait and not buffered.behind:
             try:
-                return super().ingest(observations)
+                runner.prepare()
+                attempt = Ingestion(observations, job.now, runner.policy)
+                return runner.commit(attempt.run, partial(buffered.transact, pause=pause))
             except DamagedRecordError:
                 raise
             except StoreError as error:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 from ..calls import EVENT_BYTES
 from ..config import Config
@@ -71,9 +71,13 @@ class Runner:
 
         return self.thread.run(run)
 
-    def commit(self, work: Callable[[Transaction], T]) -> T:
+    def commit(self, work: Callable[[Transaction], T], transact: Callable[..., Any] | None = None) -> T:
         """As `write`, for work on the records themselves."""
-        result, updates = self.store.transact(lambda tx: (work(tx), tx.take_updates()))
+
+        def with_updates(tx: Transaction) -> tuple[T, list[Update]]:
+            return work(tx), tx.take_updates()
+
+        result, updates = (transact or self.store.transact)(with_updates)
         self.publish(updates)
         return result
 

@@ -20,7 +20,7 @@ from .jobs import JOBS_PER_COMMIT, Job, Restore, replay, run_jobs
 from .journal import JournalFile
 from .store import T
 from .table import MIB, Table, encode
-from .transaction import Commit, Transaction
+from .transaction import Commit, Pause, Transaction
 
 MAX_JOB_BYTES = 12 * MIB
 """Beyond this, waiting jobs drop their text, and only the journal can run them again."""
@@ -176,10 +176,10 @@ class BufferedStore:
             self._flushing.release()
             self._publish(updates)
 
-    def transact(self, work: Callable[[Transaction], T]) -> T:
+    def transact(self, work: Callable[[Transaction], T], pause: Pause = None) -> T:
         """Commit the waiting jobs, and then `work`."""
         self.flush()
-        result, commit, merged = self._store.execute(work)
+        result, commit, merged = self._store.execute(work, pause)
         with self._lock:
             commit.remember(self._cache)
             self._cache_merged(merged)

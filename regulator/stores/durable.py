@@ -13,7 +13,7 @@ from .cache import NO_ROW, Row
 from .outage import OutageDetector
 from .store import T
 from .table import Table, encode
-from .transaction import UNREAD, Commit, Records, Transaction
+from .transaction import UNREAD, Commit, Pause, Records, Transaction
 
 _RETRY_SECONDS = 10.0
 
@@ -32,9 +32,9 @@ class DurableStore:
         """Run `work` all or nothing."""
         return self.execute(work)[0]
 
-    def execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:
-        """As `transact`, and also gives what was stored."""
-        return self._outages.run(lambda: self._execute(work))
+    def execute(self, work: Callable[[Transaction], T], pause: Pause = None) -> tuple[T, Commit, Merged]:
+        """As `transact`, and also gives what was stored. Work that may `pause` is tried without a lock."""
+        return self._outages.run(lambda: self._execute(work, pause))
 
     def commit(self, commit: Commit) -> Merged | None:
         """Store a transaction that ran on cached records. None if it must be run again on the true ones."""
@@ -86,15 +86,16 @@ class DurableStore:
     def _write_probe(self) -> None:
         self.backend.commit({}, [("probe:", b"1", 1, None, 0)], new_version(), time.time_ns())
 
-    def _execute(self, work: Callable[[Transaction], T]) -> tuple[T, Commit, Merged]:
+    def _execute(self, work: Callable[[Transaction], T], pause: Pause) -> tuple[T, Commit, Merged]:
         backend, deadline = self.backend, time.monotonic() + _RETRY_SECONDS
         # Replicas mostly work on different traces, so each tries first without a lock.
-        locked = not backend.remote
+        locked = not (backend.remote or pause)
         while time.monotonic() < deadline:
             with backend.exclusive() if locked else nullcontext():
                 tx = Transaction(backend)
+                tx.pause = None if locked else pause
                 result, commit = work(tx), tx.finish()
-                if (merged := self._commit(commit, check=backend.remote)) is not None:
+                if (merged := self._commit(commit, check=backend.remote or not locked)) is not None:
                     return result, commit, merged
             locked = True
         raise StoreUnavailableError(

@@ -1,7 +1,7 @@
 """The records that some work reads and changes. Whatever differs at the end is what gets written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Final, NamedTuple, Protocol
 
 from ..updates import Update
@@ -15,6 +15,7 @@ _STALE: Final = 2**62
 """A version that no stored record has."""
 _ALL: Final = 2**31 - 1
 
+Pause = Callable[[], None] | None
 RecordChange = tuple[str, bytes, int | None, str | None, float]
 """A key, its new encoding (empty to delete it), and its placement."""
 
@@ -111,6 +112,8 @@ class Transaction:
         """The time of the latest work, in nanoseconds."""
         self.size = 0
         """About how many bytes the work so far keeps alive. Each piece of work adds to it."""
+        self.pause: Pause = None
+        """Long work calls this between its steps, so that work that is more urgent can go first."""
         self.stages: Stages | None = None
         self.updates: list[Update] = []
         """What subscribers will hear once the work so far is committed."""

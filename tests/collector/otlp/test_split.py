@@ -1,3 +1,5 @@
+import copy
+
 from hypothesis import given
 from hypothesis import strategies as st
 from rig.batches import span, traces
@@ -26,8 +28,9 @@ def test_parts_fit_and_hold_the_same_spans_under_the_same_headings(sizes, limit)
         group = request.resource_spans.add(schema_url=f"group {g}")
         for s, lengths in enumerate(scopes):
             group.scope_spans.add(schema_url=f"scope {s}", spans=[span(name="x" * n) for n in lengths])
+    whole = flat([copy.deepcopy(request)])
     parts = list(split("traces", request, limit))
-    assert flat(parts) == flat([request])
+    assert flat(parts) == whole
     assert all(part.ByteSize() <= limit or count_items("traces", part) == 1 for part in parts)
 
 

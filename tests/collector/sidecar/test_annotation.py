@@ -155,10 +155,10 @@ def test_span_that_trips_the_engine_is_forwarded_and_costs_no_other_its_count(ba
     with sidecar(PRICES, backend) as running:
         ingest = running.regulator.ingest
 
-        def tripping(found):
+        def tripping(found, pause):
             if any(each.span_id == calls[3].span_id.hex() for each in found):
                 raise KeyError
-            return ingest(found)
+            return ingest(found, pause)
 
         monkeypatch.setattr(running.regulator, "ingest", tripping)
         running.send(traces(*calls))

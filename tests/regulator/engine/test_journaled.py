@@ -433,7 +433,7 @@ def test_hold_is_released_though_a_span_read_its_account_during_the_check(tmp_pa
         patch.setattr(
             store,
             "execute",
-            lambda work: (regulator.ingest([call(2, trace=2, tokens=3000)]), execute(work))[1],
+            lambda *work: (regulator.ingest([call(2, trace=2, tokens=3000)]), execute(*work))[1],
         )
         request = CallRequest(model="dear", input_tokens=1000, max_output_tokens=0, session="s")
         reservation = Regulator.check(regulator, request).reservation
@@ -513,3 +513,19 @@ def test_refusal_that_was_found_at_once_frees_its_hold_before_it_is_answered(fil
     assert finish().decision.kind == "guardrail_block"
     with reader(file, GLOBAL) as other:
         assert sum(state.reserved for state in other.budgets()) == 0
+
+
+@pytest.mark.parametrize("session", ["s", "another"])
+def test_check_goes_ahead_in_the_middle_of_a_batch_and_both_count(file, journaled, session):
+    mine, admitted = journaled(file, GLOBAL, wait=True), []
+    mine.ingest([call(1, session="s")])
+
+    def check_once():
+        if not admitted:
+            admitted.append(mine.at_once(lambda: ask(mine, session=session)).reservation)
+            mine.flush()
+
+    mine.ingest([call(2, start=2, session="s"), call(3, start=3, session="s")], check_once)
+    assert money(file, GLOBAL) == ("0.3", "0.2")
+    mine.settle(*admitted, cost(3000)), mine.flush()
+    assert money(file, GLOBAL) == ("0.6", "0")
