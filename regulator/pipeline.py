@@ -127,7 +127,7 @@ class Pipeline:
         """Complete the records, which are about to be stored."""
         self.catch_up()
         self._history.store()
-        self.ledger.archive()
+        self.ledger.finish()
         self.sessions.drop_steps_of_merged()
 
     def observe(self, session: Session, origin: Origin, events: Sequence[Event]) -> list[AnyDecision]:

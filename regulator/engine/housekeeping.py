@@ -5,7 +5,7 @@ from functools import partial
 
 from ..events import SECOND
 from ..history import compaction
-from ..ledger import silent_traces
+from ..ledger import drop_traces, expired_traces, silent_traces
 from ..pipeline import Pipeline
 from ..runtime import log_once
 from ..stores.table import DamagedRecordError
@@ -37,6 +37,8 @@ class Housekeeping:
         if abs(now - self._expired) >= _EXPIRE_EVERY:
             self._expired = now
             self._recovery.recover(empty_too=True)
+            for ids in runner.read(lambda pipeline: expired_traces(pipeline.tx, now)):
+                runner.write(partial(_drop, ids))
             runner.store.sweep(now)
         runner.policy.prices.refresh_if_due(now)
 
@@ -62,6 +64,10 @@ class Housekeeping:
 def _close(trace_ids: list[str], pipeline: Pipeline) -> None:
     for trace_id in trace_ids:
         pipeline.apply_corrections(pipeline.ledger.close(trace_id, pipeline.now))
+
+
+def _drop(trace_ids: list[str], pipeline: Pipeline) -> None:
+    drop_traces(pipeline.tx, trace_ids)
 
 
 def _compact(day: int, keys: list[str], pipeline: Pipeline) -> None:

@@ -7,7 +7,7 @@ from .entries import Charge, LedgerEntry, SessionMerge
 from .incoming import span_records
 from .ledger import Ledger
 from .records import TRACES, SpanRecord, ToolCharge
-from .traces import LedgerRules, silent_traces
+from .traces import LedgerRules, drop_traces, expired_traces, silent_traces
 
 __all__ = [
     "TRACES",
@@ -18,6 +18,8 @@ __all__ = [
     "SessionMerge",
     "SpanRecord",
     "ToolCharge",
+    "drop_traces",
+    "expired_traces",
     "silent_traces",
     "span_records",
 ]

@@ -77,7 +77,9 @@ class Attribution:
     def inheritors(self, trace: TraceRecord, key: str) -> list[SpanRecord]:
         """The charged spans that may take the trace's value for a key."""
         found = [
-            span for span in trace.spans.values() if span.owner is not None and key not in (span.names or ())
+            span
+            for span in self._traces.listed(trace)
+            if span.owner is not None and key not in (span.names or ())
         ]
         if listed := trace.inheriting.get(key):
             more = self._traces.find_all(trace, SPAN_LISTS.read(self._tx, trace.id + key, listed))

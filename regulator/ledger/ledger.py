@@ -16,7 +16,7 @@ from .incoming import MODEL_CALL
 from .pairing import Pairing, index_keys
 from .records import ARCHIVE, ENDED, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .reported import cost_to_show, leave_out_known
-from .traces import INLINE_SPANS, LedgerRules, Traces
+from .traces import LISTED_SPANS, LedgerRules, Traces
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
@@ -42,7 +42,7 @@ class Ledger:
         self._pairing = Pairing(tx, traces)
         self._charging = Charging(tx, traces, self._attribution, rules)
         self._effects: list[_Effect] = []
-        self.archive = traces.archive
+        self.finish = traces.finish
         self.may_correct = False
         """Whether the spans that were just placed may change an earlier charge."""
 
@@ -107,11 +107,9 @@ class Ledger:
     def _prefetch(self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]]) -> None:
         active = {span.trace for span, its in zip(spans, events, strict=True) if not _is_plain(span, its)}
         self._tx.prefetch((TRACES, {span.trace for span in spans}), (ARCHIVE, active), *index_keys(spans))
-        long: dict[str, list[str]] = {id: [] for id in active if self._traces.records[id].overflows}
-        for span in spans if long else ():
-            long.get(span.trace, []).extend((span.id, span.parent))
-        for trace_id, span_ids in long.items():
-            self._traces.prefetch(self._traces.records[trace_id], filter(None, span_ids))
+        traces = self._traces.records
+        if long := {id for id in active if traces[id].paged or traces[id].overflows}:
+            self._traces.prefetch(*((traces[s.trace], (s.id, s.parent)) for s in spans if s.trace in long))
 
     def _activate(self, trace: TraceRecord) -> None:
         """A trace's first GenAI span has come, so its plain spans now matter."""
@@ -126,13 +124,19 @@ class Ledger:
         """Put a span in its trace, and find the other reports of its call."""
         span = entry.span
         names, dependents, renamed = span.names, (), None
-        if span.logs or trace.expired_spans or trace.overflows or span.id in trace.spans:
+        if (
+            span.logs
+            or trace.expired_spans
+            or trace.overflows
+            or span.id in trace.spans
+            or span.id in trace.paged
+        ):
             if not self._join_known(trace, entry):
                 return
             span, dependents = entry.span, self._attribution.take_dependents(trace, entry.span)
         else:
             trace.spans[span.id] = span
-            if len(trace.spans) >= INLINE_SPANS:
+            if len(trace.spans) >= LISTED_SPANS:
                 trace.overflows = True
         if names:
             renamed = self._attribution.note(trace, span, names)
@@ -152,7 +156,7 @@ class Ledger:
     def _join_known(self, trace: TraceRecord, entry: LedgerEntry) -> bool:
         """Join a span to any record that it has already. False if there is nothing more to place."""
         given = entry.span
-        if trace.expired_spans and f" {given.id} " in trace.expired_spans:
+        if self._traces.has_expired(trace, given.id):
             # It was counted long ago. Only a score can still be news.
             given.cost, entry.events = None, [each for each in entry.events if type(each) is QualityFeedback]
             given.logs = given.logs and LogRecords(
@@ -190,7 +194,7 @@ class Ledger:
         if given.cost:
             # A record's usage is a report of its own beneath the span, and is paired like any other.
             report = self._traces.placeholder(trace, _log_report_id(given))
-            if report.state != ENDED and f" {report.id} " not in trace.expired_spans:
+            if report.state != ENDED and not self._traces.has_expired(trace, report.id):
                 _fill_in(
                     report, replace(given, parent=span.id, names=None, scope="", requested=(), event_kinds=0)
                 )

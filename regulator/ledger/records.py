@@ -122,8 +122,9 @@ class TraceRecord(Struct, array_like=True, gc=False):
     plain: list[PlainSpan] | None
     """Most traces never hold a model call, so until one comes their spans are only listed here."""
     spans: dict[str, SpanRecord] = {}
-    """Its first spans. Further ones are records of their own, in `OVERFLOW`."""
+    """Its open and its latest spans. The record is rewritten whole, so earlier ones move to `PAGES`."""
     overflows: bool = False
+    """It has so many spans that each further one is a record of its own, in `OVERFLOW`."""
     ended: bool = False
     """Its root has come, or is no longer waited for."""
     unended: dict[str, None] = {}
@@ -147,6 +148,13 @@ class TraceRecord(Struct, array_like=True, gc=False):
     """Since when a charge has waited for a budget's key."""
     expired_spans: str = ""
     """The ids of spans whose records have expired, between spaces."""
+    paged: dict[str, int] = {}
+    """The page of each span that has moved out of `spans`."""
+
+    @property
+    def page_keys(self) -> list[str]:
+        """Its keys in `PAGES`."""
+        return [f"{self.id}:{page}" for page in range(max(self.paged.values(), default=-1) + 1)]
 
 
 class ArchivedTrace(Struct, array_like=True, gc=False):
@@ -177,8 +185,16 @@ def _place_trace(trace: TraceRecord, lifetimes: Lifetimes) -> Placement:
 
 def _place_span(span: SpanRecord, lifetimes: Lifetimes) -> Placement:
     if span.owner is not None or span.below or span.covers or span.names or span.logs or span.dependents:
-        return max(lifetimes.sessions, lifetimes.resends, lifetimes.spans), None, 0
+        return lifetimes.longest, None, 0
     return (lifetimes.spans, None, 0) if span.state != AWAITED else NOT_STORED
+
+
+def _place_page(page: dict[str, SpanRecord], lifetimes: Lifetimes) -> Placement:
+    return (lifetimes.longest, None, 0) if page else NOT_STORED
+
+
+def _place_finished(pages: list[str], lifetimes: Lifetimes) -> Placement:
+    return lifetimes.longest if pages else 0, BY_EXPIRY, lifetimes.now + lifetimes.spans
 
 
 def _place_archive(archive: ArchivedTrace, lifetimes: Lifetimes) -> Placement:
@@ -212,8 +228,13 @@ def _blank_index(_: str) -> ReportIndex:
 
 MAX_MENTIONS: Final = 64
 BY_SILENCE: Final = "waiting"
+BY_EXPIRY: Final = "finished"
 
 TRACES = Table("tr", TraceRecord, lambda id: TraceRecord(id, []), _place_trace, capacity=24 * MIB)
+PAGES = Table("tp", dict[str, SpanRecord], lambda _: {}, _place_page, capacity=16 * MIB)
+"""By `trace id:page`. A trace may go on for long, so its pages are deleted through `FINISHED`."""
+FINISHED = Table("tf", list[str], lambda _: [], _place_finished, capacity=4 * MIB)
+"""The keys of each finished trace's pages."""
 OVERFLOW = Table("sp", SpanRecord, _blank_span, _place_span, capacity=16 * MIB)
 """By `trace id:span id`."""
 ARCHIVE = Table("ar", ArchivedTrace, lambda _: ArchivedTrace(), _place_archive, capacity=16 * MIB)

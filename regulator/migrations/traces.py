@@ -25,7 +25,7 @@ from ..ledger.records import (
     ToolCharge,
     TraceRecord,
 )
-from ..ledger.traces import INLINE_SPANS, Traces
+from ..ledger.traces import LISTED_SPANS, Traces
 from ..stores.backend import Write
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
@@ -97,7 +97,7 @@ class _TraceConverter:
                 tx = Transaction(None)
         traces = Traces(tx)
         traces.records[id] = trace
-        traces.archive()
+        traces.finish()
         yield from conversion.writes(tx, ttl)
 
     def index(self, old: OldIndex) -> ReportIndex:
@@ -117,7 +117,7 @@ class _TraceConverter:
                 SPAN_LISTS.append(tx, trace.id + key, trace.inheriting.setdefault(key, PagedList()), span.id)
         else:
             trace.spans[span.id] = span
-            trace.overflows = len(trace.spans) >= INLINE_SPANS
+            trace.overflows = len(trace.spans) >= LISTED_SPANS
         for page in range(node.waiters.pages if node.waiters else 0):
             key = f"{page}:{trace.id}{span.id}"
             tx[SPAN_LISTS.table][key] = self._conversion.get("h:" + key, list[str]) or []

@@ -34,6 +34,11 @@ class Lifetimes(Struct):
     sessions: int = 0
     reservations: int = 0
 
+    @property
+    def longest(self) -> int:
+        """For a record that a trace may need for as long as it stays open."""
+        return max(self.sessions, self.resends, self.spans)
+
     def at(self, time: int) -> "Lifetimes":
         """A copy for records that are written at `time`, in nanoseconds."""
         return replace(self, now=second_after(time))

@@ -2,7 +2,9 @@
 
 import itertools
 import random
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -19,6 +21,7 @@ from spanbrake.regulator import (
     Usage,
     totals,
 )
+from spanbrake.regulator.ledger import ledger, traces
 
 
 @pytest.fixture
@@ -309,6 +312,58 @@ def test_totals_survive_scrambling_on_every_store(regulate, url, seed):
     scramble_and_check(regulate, seed, url)
 
 
+@pytest.mark.parametrize("seed", range(2000, 2012))
+def test_totals_survive_scrambling_when_spans_move_to_pages_and_overflow(
+    regulate, tmp_path, monkeypatch, seed
+):
+    monkeypatch.setattr(traces, "_PAGE_FROM", 3)
+    for module in (ledger, traces):
+        monkeypatch.setattr(module, "LISTED_SPANS", 10)
+    scramble_and_check(regulate, seed, f"sqlite:///{tmp_path}/l")
+
+
+def stored_bytes(path, prefix):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute(
+            "SELECT total(length(value)) FROM ledger WHERE key GLOB ?", (f"{prefix}:*",)
+        ).fetchone()[0]
+
+
+def test_trace_that_comes_span_by_span_is_not_rewritten_whole_and_leaves_no_pages(regulate, clock, tmp_path):
+    regulator = regulate(store=f"sqlite:///{tmp_path}/l")
+    spans = [*(call(n, 1, start=n) for n in range(2, 102)), span(1, session="s", seconds=200)]
+    for each in spans:
+        regulator.ingest([each])
+    assert stored_bytes(tmp_path / "l", "tr") < stored_bytes(tmp_path / "l", "tp") / 5
+    clock.advance(7 * 3600)
+    regulator.sweep()
+    assert [stored_bytes(tmp_path / "l", prefix) for prefix in ("tr", "tp", "tf")] == [0, 0, 0]
+    regulator.ingest(spans)
+    assert [(found["id"], found["llm_calls"]) for found in regulator.sessions()] == [("s", 100)]
+
+
+def test_finished_trace_that_goes_on_keeps_its_pages(regulate, clock, url):
+    regulator = regulate({"per": "user", "calls": 10**6}, store=url)
+    regulator.ingest([span(1, session="s", seconds=50)])
+    for n in range(2, 22):
+        regulator.ingest([call(n, 1, start=n)])
+        regulator.sessions()
+    regulator.ingest([call(31, 30, start=60)])
+    clock.advance(7 * 3600)
+    regulator.sweep()
+    regulator.ingest([span(30, start=-1, seconds=7 * 3600, user="u")])
+    assert {state.key: state.spent for state in regulator.budgets()} == {"u": 21}
+
+
+def test_resend_is_known_when_the_memory_store_has_dropped_its_page(regulate, monkeypatch):
+    monkeypatch.setattr(traces.PAGES, "capacity", 1)
+    regulator, spans = regulate(), [call(n, 1, start=n, session="s") for n in range(2, 32)]
+    for each in spans * 2:
+        regulator.ingest([each])
+        regulator.sessions()
+    assert regulator.session("s")["llm_calls"] == 30
+
+
 def test_agent_is_not_charged_on_top_of_calls_whose_parents_are_filtered_out(every_order):
     spans = [agent(1, tokens=3000, session="s"), call(3, 2, start=1), call(5, 4, tokens=2000, start=3)]
     assert every_order(spans, *SPEND) == {"s": (2, 3000, "0.3")}
@@ -332,7 +387,7 @@ def test_turn_reaches_the_session_that_only_a_duplicate_in_another_trace_names(e
     assert every_order(spans, "turns", "llm_calls") == {"s": (1, 1)}
 
 
-@pytest.mark.parametrize("calls", [3, 100], ids=["short", "longer than one record"])
+@pytest.mark.parametrize("calls", [3, 300], ids=["short", "longer than one record"])
 def test_paused_agent_and_overnight_job_are_charged_once_and_to_their_user(regulate, clock, url, calls):
     regulator = regulate({"per": "user", "calls": 10**6}, store=url)
     regulator.ingest([call(n, 1, start=n / 10) for n in range(2, calls + 2)])
@@ -343,12 +398,12 @@ def test_paused_agent_and_overnight_job_are_charged_once_and_to_their_user(regul
 
 
 @pytest.mark.parametrize("kind", ["memory", "sqlite"])
-@pytest.mark.parametrize("calls", [3, 100], ids=["short", "longer than one record"])
+@pytest.mark.parametrize("calls", [3, 300], ids=["short", "longer than one record"])
 def test_resend_is_known_for_a_week_and_a_late_span_still_finds_its_session(
     regulate, clock, tmp_path, kind, calls
 ):
     regulator = regulate(store=kind if kind == "memory" else f"sqlite:///{tmp_path}/l")
-    spans = [span(1, session="s", seconds=200), *(call(n, 1, start=n) for n in range(2, calls + 2))]
+    spans = [span(1, session="s", seconds=200), *(call(n, 1, start=n / 2) for n in range(2, calls + 2))]
     regulator.ingest(spans)
     for days in (1, 5):
         clock.advance(days * 86400)
