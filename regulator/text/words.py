@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from string import ascii_lowercase
 from typing import Final
 
@@ -23,6 +23,7 @@ _TYPOGRAPHY = re.compile("[¡«»¿\u2010-\u2016\u2018-\u2023]")
 _BEYOND_LATIN_AND_CYRILLIC = re.compile("[^\0-\x7fÀ-ÖØ-öø-ıĴ-ľŁ-ňŊ-žЀ-џ]")
 # No language piles up so many, and normalising them takes quadratic time.
 _PILED_MARKS = r"[\p{M}\uff9e\uff9f]{30,}"
+_MAY_BE_PILED = re.compile("[^\0-\u02ff][^\0-\u02ff]{29}")
 _PIECE = rf"""(?V1x)
       ( [\p{{Han}}--[{FUNCTION_CHARACTERS}]]+ | \p{{Hangul}}+ )
     | ( [\p{{Katakana}}ー]+ | [[\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}\p{{Tibetan}}]--\p{{P}}]+ )
@@ -40,9 +41,9 @@ def fold(text: str) -> str:
     """The form in which texts are compared: no case, and one spelling of each character."""
     if text.isascii():
         return text.lower()
-    if not _BEYOND_LATIN_AND_CYRILLIC.search(text):
-        return unicodedata.normalize("NFKC", text.casefold())
-    text = unicodedata.normalize("NFKC", unicode_pattern(_PILED_MARKS).sub("", text))
+    if _BEYOND_LATIN_AND_CYRILLIC.search(text):
+        text = unicode_pattern(_PILED_MARKS).sub("", text) if _MAY_BE_PILED.search(text) else text
+        text = unicodedata.normalize("NFKC", text)
     return unicodedata.normalize("NFKC", text.casefold())
 
 
@@ -72,8 +73,18 @@ def content_words(text: str) -> list[str]:
     if not _BEYOND_LATIN_AND_CYRILLIC.search(text):
         return list(filter(_has_content, text.split()))
     found: list[str] = []
-    for word in text.split():
-        if word.isascii() or (word.isalpha() and max(word) < _FIRST_UNSPACED):
+    for is_ascii, words in groupby(text.split(), str.isascii):
+        if is_ascii:
+            found += filterfalse(_NO_CONTENT.__contains__, words)
+        else:
+            found += _in_any_script(words)
+    return found
+
+
+def _in_any_script(words: Iterable[str]) -> list[str]:
+    found: list[str] = []
+    for word in words:
+        if word.isalpha() and max(word) < _FIRST_UNSPACED:
             if _has_content(word):
                 found.append(word)
             continue

@@ -58,12 +58,13 @@ class PromptCache:
             return
         earlier = self._recent.pop(trace_id, [])
         kept = [(value[:-1], prompt)]
-        for entry in earlier[: _PER_TRACE - 1]:
-            text, older = entry
+        self._chars += len(value) - 1 + _ENTRY_CHARS
+        for text, older in earlier:
             still_the_ask = older.turns == prompt.turns and older.asked_at == len(older.items) - 1
-            if text is not start or still_the_ask:
-                kept.append(entry)
-        self._chars += _size(kept) - _size(earlier)
+            if (text is not start or still_the_ask) and len(kept) < _PER_TRACE:
+                kept.append((text, older))
+            else:
+                self._chars -= len(text) + _ENTRY_CHARS
         try:
             while self._chars > _KEPT_CHARS:
                 self._chars -= _size(self._recent.popitem(last=False)[1])

@@ -18,12 +18,12 @@ _QUOTED = re.compile(r'```.*|`[^`]*`|"[^"]*"|“[^”]*”|«[^»]*»|「[^」]*
 def objects(text: str) -> bool:
     """Whether a message opens by saying that the answer was wrong."""
     opening = _opening(text)
-    return bool(_pattern(OBJECTIONS).search(opening)) and not _pattern(RETRACTIONS).search(opening)
+    return _holds(opening, OBJECTIONS) and not _holds(opening, RETRACTIONS)
 
 
 def moves_on(text: str) -> bool:
     """Whether a message thanks, or asks for more, so that repeating it is no complaint."""
-    return bool(_pattern(MOVING_ON).search(_opening(text)))
+    return _holds(_opening(text), MOVING_ON)
 
 
 def corrects(earlier: Turn, turn: Turn, rule: CorrectionRule) -> bool:
@@ -46,7 +46,15 @@ def _opening(text: str) -> str:
     return " ".join(_QUOTED.sub(" ", fold(text[:_OPENING])).replace("’", "'").split())
 
 
+def _holds(opening: str, phrases: tuple[str, ...]) -> bool:
+    spaced, unspaced = _patterns(phrases)
+    return bool(spaced.search(f" {opening}") or (not opening.isascii() and unspaced.search(opening)))
+
+
 @cache
-def _pattern(phrases: tuple[str, ...]) -> re.Pattern[str]:
-    # Trying every phrase at every letter would take four times as long.
-    return re.compile(rf"(?! |\B[a-z](?!'t))(?:{'|'.join(phrases)})")
+def _patterns(phrases: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    # Trying every phrase at every letter would take many times as long.
+    unspaced = [phrase for phrase in phrases if max(phrase) >= "\u3000"]
+    first = "|".join(phrase[1:] for phrase in phrases if phrase[0] == "^") or "(?!)"
+    words = "|".join(phrase for phrase in phrases if phrase[0] != "^" and phrase not in unspaced)
+    return re.compile(rf"\W(?:{words}|(?<=^ )(?:{first}))"), re.compile("|".join(unspaced))

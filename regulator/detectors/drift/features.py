@@ -33,7 +33,7 @@ _MAX_PIECES = 32
 _MAX_BLOCKS = 24
 # A heading, or a line that ends in a colon, often holds all the task's words, so it stays with what follows.
 _LEAD_IN = re.compile(r"^(#{1,6} .*+|\*\*[^*\n]++\*\*|.*+(?<=[:：]))\n\s*+", re.MULTILINE)
-_SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
+_SENTENCE_END = re.compile(r"[.!?\n。！？](?:(?<![.!?])|\s)")
 _LIST_ITEM = re.compile(r"^ *+(?:[-*•]|\d++[.)]) .*+", re.MULTILINE)
 _FENCED = re.compile(r"```[^`\n]*+\n(?:[^`]++|`(?!``))*+(?:```(?!\w)|\Z)")
 _DIGITS = frozenset("0123456789")
@@ -183,8 +183,12 @@ def _strays(said: list[str], known: set[str]) -> bool:
     if len(said) < _MIN_PART + _MIN_REST:
         return False
     stretch = max(_MIN_PART, int(_MIN_SHARE * len(said)))
-    known_so_far = [0, *accumulate(map(known.__contains__, said))]
-    return 10 * min(map(sub, known_so_far[stretch:], known_so_far)) <= stretch
+    is_known, most = bytes(map(known.__contains__, said)), stretch // 10
+    # So few known terms leave at least one gap this long between them.
+    if bytes(stretch // (most + 1)) not in is_known:
+        return False
+    known_so_far = [0, *accumulate(is_known)]
+    return min(map(sub, known_so_far[stretch:], known_so_far)) <= most
 
 
 def _blocks(text: str, size: int) -> list[list[str]]:
@@ -195,7 +199,7 @@ def _blocks(text: str, size: int) -> list[list[str]]:
         if len(blocks[-1]) >= least:
             blocks.append([])
         # A list's numbers would tie any two lists together.
-        blocks[-1] += [term for term in terms(sentence) if term not in _DIGITS]
+        blocks[-1] += filterfalse(_DIGITS.__contains__, terms(sentence))
     return blocks
 
 

@@ -88,11 +88,13 @@ def hash_call(name: str, arguments: str | None) -> int:
 
 def find_command(reply: str) -> str:
     """The code in a reply, if any. Some agents write their actions so, each after a fresh thought."""
-    found = ("```" in reply or "</" in reply or "Action" in reply) and _COMMAND.search(reply)
+    # One character is found many times faster than several.
+    has_tags = "<" in reply and "</" in reply
+    found = (has_tags or ("`" in reply and "```" in reply) or "Action" in reply) and _COMMAND.search(reply)
     if found or (reply.startswith("{") and (found := _JSON_COMMAND.search(reply))):
         return found[0]
     # Others end the reply with an element that holds the arguments. A plain one may be only a status.
-    tag = "</" in reply and _LAST_TAG.search(reply[-_TAG_CHARS:])
+    tag = has_tags and _LAST_TAG.search(reply[-_TAG_CHARS:])
     return reply[start:] if tag and (start := reply.find(f"<{tag[1]}")) >= 0 else ""
 
 

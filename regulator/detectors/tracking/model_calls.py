@@ -49,7 +49,9 @@ class ModelTracker:
         """Take a call that succeeded. It is `silent` where its messages were not captured."""
         model = state.model
         if silent and not state.hooks:  # A hook reports where each task begins.
-            _look_for_task_end(state, cost, origin)
+            if state.agents:
+                _look_for_task_end(state, cost, origin)
+            model.wanted_tools = cost.finish_reason in ASKS_FOR_TOOL
         if state.stop and origin.start >= model.until and is_outage(state.stop):
             state.stop = None
         model.errors, model.replied, model.thinking = 0, True, origin.end - origin.start
@@ -82,14 +84,12 @@ def _end_context_advice(state: DetectorState, model: str) -> None:
 
 def _look_for_task_end(state: DetectorState, cost: Cost, origin: Origin) -> None:
     """Without messages, only a reply that leads to no tool shows that a task's calls may come again."""
-    model, wants_tools = state.model, cost.finish_reason in ASKS_FOR_TOOL
-    if state.agents:
-        if model.wanted_tools and cost.finish_reason and not wants_tools:
-            state.agents = {}
-        unexplained = not (cost.finish_reason or model.errors) and origin.start >= model.until
-        if unexplained and all(agent.history.until < model.until for agent in state.agents.values()):
-            model.task_ended = origin.start
-        trace = short(origin.trace_id)
-        for agent in state.agents.values():
-            agent.concluded = agent.concluded or agent.trace == trace
-    model.wanted_tools = wants_tools
+    model = state.model
+    if model.wanted_tools and cost.finish_reason and cost.finish_reason not in ASKS_FOR_TOOL:
+        state.agents = {}
+    unexplained = not (cost.finish_reason or model.errors) and origin.start >= model.until
+    if unexplained and all(agent.history.until < model.until for agent in state.agents.values()):
+        model.task_ended = origin.start
+    trace = short(origin.trace_id)
+    for agent in state.agents.values():
+        agent.concluded = agent.concluded or agent.trace == trace
