@@ -9,7 +9,7 @@ from typing import Final, get_origin
 import msgspec
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -66,18 +66,16 @@ async def _serve(regulator: Regulator, threads: Executor, operation: Operation, 
 
 
 async def _read(request: Request, limit_mib: int) -> bytes:
-    too_large = f"body: larger than the limit of {limit_mib} MiB"
-    if int(request.headers.get("content-length", 0)) > limit_mib << 20:
-        raise ApiError(413, too_large)
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit_mib << 20:
-                raise ApiError(413, too_large)
-    except ClientDisconnect:
-        raise ApiError(400, "body: cut short") from None
-    return bytes(body)
+    body, size = bytearray(), int(request.headers.get("content-length", 0))
+    while size <= limit_mib << 20:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ApiError(400, "body: cut short")
+        body += message.get("body", b"")
+        size = len(body)
+        if size <= limit_mib << 20 and not message.get("more_body"):
+            return bytes(body)
+    raise ApiError(413, f"body: larger than the limit of {limit_mib} MiB")
 
 
 def _answer(regulator: Regulator, operation: Operation, request: Request, body: bytes) -> bytes:

@@ -54,7 +54,7 @@ class AccessControl:
 
     def admit_site(self, host: str, origin: str | None, listener: Address) -> None:
         """Refuse web pages: the Origin header shows a cross-site request, and Host shows DNS rebinding."""
-        if (listener.ip.is_loopback or self._hosts) and not self._is_our_name(host):
+        if not self._is_our_name(host) and (listener.ip.is_loopback or self._hosts):
             raise RefusalError(
                 "forbidden", "the Host header is not ours; add the name to sidecar.allowed_hosts"
             )

@@ -38,6 +38,9 @@ class RequestMiddleware:
     ) -> None:
         self._routes, self._listener, self._access = routes, listener, access
         self._calls, self._throttle, self._faults = calls, throttle, faults
+        self._by_path = {
+            route.path: [each for each in routes if each.path_regex.match(route.path)] for route in routes
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = Request(scope, receive), scope["path"]
@@ -68,7 +71,7 @@ class RequestMiddleware:
 
     def _route(self, scope: Scope) -> Route:
         allowed: set[str] = set()
-        for route in self._routes:
+        for route in self._by_path.get(scope["path"], self._routes):
             match, found = route.matches(scope)
             if match is Match.FULL:
                 scope.update(found)

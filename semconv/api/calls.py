@@ -62,7 +62,7 @@ class UserMessage(Input):
     """How many user messages the prompt holds. 0 vouches that the turn is new."""
     opens: bool = True
     """Nothing follows the message in the prompt."""
-    history: list[str] = Field([], max_length=64)
+    history: list[str] = Field(default_factory=list[Any], max_length=64)
     """The latest few user and assistant messages before it, oldest first."""
     instructions: str = ""
     """The system prompt."""
@@ -83,7 +83,7 @@ class CallerFields(Input):
     session: Name = ""
     user: Name = ""
     service: Name = ""
-    attributes: dict[Name, Value] = Field({}, max_length=256)
+    attributes: dict[Name, Value] = Field(default_factory=dict[Any, Any], max_length=256)
     """As on a span: budgets' keys and filters, and the session and user where those are left out."""
     trace_id: TraceId = ""
     span_id: SpanId = ""
@@ -121,7 +121,7 @@ class Check(CallerFields):
         None, validation_alias=AliasChoices("message", "user_message")
     )
     """Plain text means a new turn, so send it only with the turn's first call."""
-    resource: dict[Name, Value] = Field({}, max_length=256)
+    resource: dict[Name, Value] = Field(default_factory=dict[Any, Any], max_length=256)
     """Your OpenTelemetry resource. The span of a decision takes it, so that a backend files it with yours."""
     reserve: bool = True
     """False asks what the decision would be, and reserves and records nothing."""
@@ -209,7 +209,7 @@ class CallOutcome(UsageCounts):
     """The charge that the provider stated. Your own price for the model comes before it."""
     library_usd: Decimal | None = Field(None, ge=0, le=10**9, strict=False)
     """A library's estimate, which only stands in for a model with no known price."""
-    side_calls: list[SideCounts] = Field([], fail_fast=True, max_length=100)
+    side_calls: list[SideCounts] = Field(default_factory=list[Any], fail_fast=True, max_length=100)
     """What other models used within the call, such as an advisor."""
     cache_reported: bool = False
     """The provider gave a figure for cache reads, so that 0 means none and not unknown."""
@@ -222,11 +222,11 @@ class CallOutcome(UsageCounts):
     """The kind of error, if the call failed. Never the error's text."""
     guess: UsageCounts | None = None
     """What the call probably used, where the provider did not say."""
-    tool_results: list[ToolOutput] = Field([], fail_fast=True)
+    tool_results: list[ToolOutput] = Field(default_factory=list[Any], fail_fast=True)
     """The results that this call's prompt was the first to hold."""
-    tool_calls: list[ToolUse] = Field([], fail_fast=True)
+    tool_calls: list[ToolUse] = Field(default_factory=list[Any], fail_fast=True)
     """The tools that the model asked for."""
-    logprobs: list[TokenLogprob] = Field([], fail_fast=True)
+    logprobs: list[TokenLogprob] = Field(default_factory=list[Any], fail_fast=True)
     answer: str | None = None
     """The final answer, if the model asked for no tool."""
 

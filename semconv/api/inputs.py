@@ -25,8 +25,8 @@ class Input(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
+        if not isinstance(given, dict) or None not in given.values():
+            return cast("Any", given)
         fields = cast("dict[str, Any]", given).items()
         return {name: value for name, value in fields if value is not None or not cls._may_omit(name)}
 

@@ -19,9 +19,9 @@ COST_FIELDS: Final = tuple(set(Cost.__struct_fields__) - {"usage", "guess", "sid
 
 def check_body(request: CallRequest) -> dict[str, Any]:
     """The `Check` whose `request` is this one."""
-    return {name: getattr(request, name) for name in CHECK_FIELDS} | {
-        "message": request.turn and asdict(request.turn)
-    }
+    body = asdict(request)
+    body["message"] = body.pop("turn")
+    return {name: value for name, value in body.items() if value is not None}
 
 
 def charge_body(call: str, request: CallRequest, start: int, end: int) -> dict[str, Any]:
