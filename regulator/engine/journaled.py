@@ -140,11 +140,10 @@ class JournaledRegulator(Regulator):
 
     def check(self, request: CallRequest) -> Admission:
         request = self._prepare(request)
-        if not (job := self.thread.run(self._run_in_memory, JournaledCheck, request)):
-            return super().check(request)
-        if not job.admission.reservation:
+        job = self.thread.run(self._run_in_memory, JournaledCheck, request)
+        if job and not (job.admission and job.admission.reservation):
             self._at_once.before_answering(partial(self._survive, partial(self.release, job.name)))
-        return job.admission
+        return (job and job.admission) or super().check(request)
 
     def on_hook(self, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
         job = self.thread.run(self._run_in_memory, JournaledHook, report, names)

@@ -8,7 +8,7 @@ that commit. To other processes, the call is thus in flight for a moment longer.
 
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -29,9 +29,6 @@ from ..stores.table import Table
 from .ingestion import Ingestion
 from .runner import Runner
 
-_MAX_STALE_HOLDS: Final = 32
-"""Each check rewrites its accounts, so the holds of settled calls must not pile up in them."""
-
 
 class _UnjournaledJob:
     """A job for `BufferedStore.defer_after_write`. It changes no spend, so it needs no journal entry."""
@@ -47,9 +44,9 @@ class _UnjournaledJob:
 
 
 class JournaledCheck(_UnjournaledJob):
-    """A check, which has its `admission` once it has run."""
+    """A check. It has no `admission` if the records in memory were replaced after it was planned."""
 
-    admission: Admission
+    admission: Admission | None = None
     _planned: calls.PlannedCall
 
     def __init__(self, runner: Runner, request: CallRequest) -> None:
@@ -65,7 +62,7 @@ class JournaledCheck(_UnjournaledJob):
         session, reservation, plan = planned = calls.plan_call(pipeline, request, self.name)
         if plan.decisions or session.break_at or request.unknown_size:
             return None
-        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
+        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), (RESERVATIONS, self.name)]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
         reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
@@ -77,10 +74,10 @@ class JournaledCheck(_UnjournaledJob):
             if rule.per != "request":
                 key = terms.ranking + claim.balance.key
                 stored = tx[rule.table].stored(key)
+                _join_holds(stored, stored.holds.keys() - account.holds.keys(), now)
                 stored.terms, stored.holds[self.name] = terms, Hold(claim.amount, lapses)
                 used = max(claim.used + claim.amount, stored.spent + stored.reserved(now))
-                stale = len(stored.holds) - len(account.holds)
-                if rule.budget.learned or _is_near(used, terms.limit) or stale > _MAX_STALE_HOLDS:
+                if rule.budget.learned or _is_near(used, terms.limit):
                     return None
                 read.append((rule.table, key))
                 writes.append((rule.table, key, stored))
@@ -163,6 +160,13 @@ class JournaledSettlement:
             not account.terms or _is_near(account.spent + account.reserved(self.job.now), account.terms.limit)
             for account in self._accounts
         )
+
+
+def _join_holds(account: Account, settled: set[str], now: int) -> None:
+    """Keep the holds of settled calls as one, since each check rewrites them and they must not pile up."""
+    if live := {name: hold for name in settled if (hold := account.holds.pop(name)).lapses > now}:
+        latest = max(live, key=lambda name: live[name].lapses)
+        account.holds[latest] = Hold(sum(hold.amount for hold in live.values()), live[latest].lapses)
 
 
 def _is_near(used: int, limit: int) -> bool:

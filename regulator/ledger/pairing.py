@@ -1,6 +1,7 @@
 """Finding the other reports of a span's call: above it, beneath it, or by what they have in common."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from ..events import SECOND, Cost
@@ -28,6 +29,7 @@ from .traces import Traces
 
 _MAX_BELOW = 32
 _MAX_DUPLICATES = 8
+_end_of = itemgetter(3)
 _MAX_AUTHORITATIVE = 512
 """An exporter's whole batch of calls may be settled before the first of their spans comes."""
 _MAX_TRIES = 32
@@ -177,7 +179,9 @@ class Pairing:
         """Pair a report with those in an index, and add it. Only an id can pair two ordinary spans."""
         if index.spans and (authoritative or shared == "response id"):
             self._match(span, index.authoritative + index.spans, shared)
-        elif index.authoritative:
+        elif index.authoritative and (
+            shared != "token counts" or span.start <= max(map(_end_of, index.authoritative))
+        ):
             self._match(span, index.authoritative, shared)
         if authoritative:
             index.authoritative = (index.authoritative + mention)[-_MAX_AUTHORITATIVE:]

@@ -41,6 +41,7 @@ class EarlyWrite(NamedTuple):
     read: list[tuple[Table[Any], str]]
     """The records that must be in the store as they were when this process read them."""
     writes: list[tuple[Table[Any], str, Any]]
+    """Each of these is among those that were `read`."""
 
 
 def _cache_size(table: Table[Any]) -> int:
@@ -150,8 +151,7 @@ class BufferedStore:
                 return False
             with self._lock:
                 for (table, key, _), write in zip(early.writes, writes, strict=True):
-                    if write[0] in expected:
-                        tx[table].bases[key] = (version, write[1], None, None)
+                    tx[table].bases[key] = (version, write[1], None, None)
             self.defer(job)
             return True
         finally:

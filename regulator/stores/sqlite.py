@@ -14,7 +14,7 @@ from typing import Any
 from xxhash import xxh32_intdigest
 
 from ..events import SECOND
-from .backend import FORMAT, Converter, Write, second_after
+from .backend import ABSENT, FORMAT, Converter, Write, second_after
 from .sqlite_file import SqliteFile
 
 # A commit's cost is mostly the pages that it touches, and random keys touch a page each. So the index holds
@@ -35,6 +35,11 @@ _PUT = (
     f" column6 FROM ({{}}) LEFT {_MATCH} WHERE true ON CONFLICT (id) DO UPDATE SET"
     " version = excluded.version, expires = excluded.expires, ranking = excluded.ranking,"
     " rank = excluded.rank, value = excluded.value"
+)
+_INSERT = "INSERT INTO ledger VALUES (NULL, ?1, ?2, ?3, nullif(?4, 0), nullif(?5, ''), ?6, ?7)"
+_REPLACE_VALUE = (
+    "UPDATE ledger INDEXED BY ledger_by_hash SET version = ?3, value = ?7 WHERE hash = ?1 AND key = ?2"
+    " AND expires IS nullif(?4, 0) AND ranking IS nullif(?5, '') AND rank = ?6"
 )
 _TOP = "SELECT key FROM ledger WHERE ranking = ? ORDER BY rank DESC, id LIMIT ? OFFSET ?"
 _BETWEEN = (
@@ -101,7 +106,10 @@ class SqliteBackend:
                 return []
             if stale := _run(db, _STALE, 3, versions):
                 return [key for (key,) in stale]
-            _write(db, writes, version, second_after(now))
+            second = second_after(now)
+            rest = writes if sync else [w for w in writes if not _write_one(db, w, expected, version, second)]
+            if rest:
+                _write(db, rest, version, second)
             self._written += len(writes)
             self._file.after_commit.append(lambda: self._committed.append(version))
         return []
@@ -175,6 +183,25 @@ def _write(db: sqlite3.Connection, writes: Iterable[Write], version: int, second
             values += (_hash(key), key, expires, ranking or "", rank, bytearray(value))
     _run(db, _DELETE, 2, deleted)
     _run(db, _PUT, 6, values, version)
+
+
+def _write_one(
+    db: sqlite3.Connection, write: Write, expected: Mapping[str, int], version: int, second: int
+) -> bool:
+    """In half the time of `_write`, store a record that is new or keeps its place in the indexes."""
+    key, value, ttl, ranking, rank = write
+    if value is None:
+        return False
+    row = (
+        _hash(key),
+        key,
+        version,
+        0 if ttl is None else second + ttl,
+        ranking or "",
+        rank,
+        bytearray(value),
+    )
+    return db.execute(_INSERT if expected.get(key) == ABSENT else _REPLACE_VALUE, row).rowcount > 0
 
 
 def _snapshot(db: sqlite3.Connection, keys: Sequence[str]) -> list[Any]:

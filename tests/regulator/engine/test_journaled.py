@@ -313,7 +313,11 @@ def test_holds_of_settled_calls_do_not_pile_up_in_the_store(file, journaled):
     mine = journaled(file, GLOBAL)
     for _ in range(100):
         mine.settle(ask(mine).reservation, cost())
-    assert 0 < Decimal(money(file, GLOBAL)[1]) < 7
+    with closing(sqlite3.connect(file.removeprefix("sqlite:///"))) as db:
+        assert db.execute("SELECT max(length(value)) FROM ledger").fetchone()[0] < 1000
+    assert money(file, GLOBAL) == ("0", "20")
+    die(mine)
+    assert money(file, GLOBAL) == ("10", "0")
 
 
 @pytest.mark.parametrize(
