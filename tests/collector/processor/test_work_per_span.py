@@ -69,10 +69,10 @@ def calls_per_span(app, content):
 @pytest.mark.parametrize(
     ("config", "store", "content", "most"),
     [
-        (None, "memory", False, 67),
-        (None, "memory", True, 91),
-        (BUDGET, None, False, 73),
-        (BUDGET, None, True, 98),
+        (None, "memory", False, 63),
+        (None, "memory", True, 86),
+        (BUDGET, None, False, 72),
+        (BUDGET, None, True, 95),
     ],
     ids=["memory, no content", "memory", "default store, no content", "default store"],
 )
