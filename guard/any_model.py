@@ -93,7 +93,7 @@ class guarded_call(CheckedCall):
             cache_write=cache_write_tokens,
             reasoning=reasoning_tokens,
         )
-        usage = convert(counts, cache_apart=False, model=self.model)
+        usage = convert(counts, self.model)
         cost = Cost(
             model or self.model, usage, self.request.provider, self.model, response_id, price, firsthand=True
         )

@@ -62,9 +62,40 @@ class Reader:
         """The session, user, agent and configured attributes that a span itself names."""
         return self._identity.read(attributes)
 
-    def span(self, raw: RawSpan) -> Observation:
-        """Never raises: a malformed field is left out and named in `faults`."""
-        return self._read(raw, self._span_plans)
+    def span(self, raw: RawSpan, planner: Planner | None = None) -> Observation:
+        """Never raises: a malformed field is left out and named in `faults`. `planner` is for log records."""
+        observation = Observation(raw.trace_id, raw.span_id, raw.parent_id, raw.start, raw.end)
+        if not (raw.trace_id and raw.span_id):
+            # Spans with no id would pass for resends of each other, and go uncharged.
+            observation.trace_id, observation.span_id = derived_ids(raw.trace_id, raw)
+        if not _EARLIEST <= raw.start <= raw.end < _LATEST:
+            _drop_bad_times(observation)
+        try:
+            if raw.events:
+                raw = _with_event_attributes(raw)
+            plan = (self._span_plans if planner is None else planner).plan(raw)
+            resource, observation.service, observation.names = self._resource
+            if raw.resource is not resource:
+                observation.service, observation.names = self._read_resource(raw.resource)
+            if plan.name_keys and (names := read_names(raw.attributes, plan.name_keys)):
+                if plan.dialect.quotes_labels:
+                    names = {name: unquoted(value) for name, value in names.items()}
+                observation.names = names if observation.names is None else observation.names | names
+            observation.scope = plan.scope
+            if plan.constants.kind:
+                self._read_fields(plan, raw, observation)
+            if plan.unread_keys:
+                note_unread(observation, raw.attributes, plan.unread_keys)
+            if raw.events or SCORE in raw.attributes:
+                read_scores(raw, observation)
+        except Exception as error:
+            observation.faults = [*observation.faults, "span"]
+            # The error's text may quote a prompt.
+            kind = type(error).__name__
+            log_once(
+                "unreadable span", logging.WARNING, "A span could not be read (%s); please report this", kind
+            )
+        return observation
 
     def wants_log(self, name: str, keys: Collection[str]) -> bool:
         """Whether a log record with this name and these attributes may tell anything."""
@@ -76,7 +107,7 @@ class Reader:
         of_spans: list[RawLog] = []
         for record in records:
             if dialect := dialect_of(record, self._record_dialects):
-                observation = self._read(as_span(record, dialect), self._record_plans[dialect])
+                observation = self.span(as_span(record, dialect), self._record_plans[dialect])
             elif event_name(record) in LOG_EVENTS:
                 of_spans.append(record)
                 continue
@@ -92,47 +123,13 @@ class Reader:
         return observations + [self._read_logs_of(span) for span in as_spans(of_spans)]
 
     def _read_logs_of(self, span: RawSpan) -> Observation:
-        observation = self._read(span, self._log_plans)
+        observation = self.span(span, self._log_plans)
         # The span itself says whether there was a call, and what it lacks.
         observation.source, observation.gaps = "log", ()
         if observation.cost and not observation.cost.metered:
             observation.cost = None
         if not (span.start or span.end):  # A record need not have a time.
             observation.faults = [fault for fault in observation.faults if fault != "time"] or ()
-        return observation
-
-    def _read(self, raw: RawSpan, planner: Planner) -> Observation:
-        observation = Observation(raw.trace_id, raw.span_id, raw.parent_id, raw.start, raw.end)
-        if not (raw.trace_id and raw.span_id):
-            # Spans with no id would pass for resends of each other, and go uncharged.
-            observation.trace_id, observation.span_id = derived_ids(raw.trace_id, raw)
-        if not _EARLIEST <= raw.start <= raw.end < _LATEST:
-            _drop_bad_times(observation)
-        try:
-            if raw.events:
-                raw = _with_event_attributes(raw)
-            plan = planner.plan(raw)
-            resource, observation.service, defaults = self._resource
-            if raw.resource is not resource:
-                observation.service, defaults = self._read_resource(raw.resource)
-            names = read_names(raw.attributes, plan.name_keys) if plan.name_keys else None
-            if names and plan.dialect.quotes_labels:
-                names = {name: unquoted(value) for name, value in names.items()}
-            observation.names = defaults | (names or {}) if defaults else names
-            observation.scope = plan.scope
-            if plan.constants.kind:
-                self._read_fields(plan, raw, observation)
-            if plan.unread_keys:
-                note_unread(observation, raw.attributes, plan.unread_keys)
-            if raw.events or SCORE in raw.attributes:
-                read_scores(raw, observation)
-        except Exception as error:
-            observation.faults = [*observation.faults, "span"]
-            # The error's text may quote a prompt.
-            kind = type(error).__name__
-            log_once(
-                "unreadable span", logging.WARNING, "A span could not be read (%s); please report this", kind
-            )
         return observation
 
     def _read_resource(self, resource: Attributes) -> tuple[str, dict[str, str] | None]:

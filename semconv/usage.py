@@ -36,7 +36,7 @@ def count(value: Any, faults: list[str]) -> int:
     return int(found)
 
 
-def convert(counts: Counts, *, cache_apart: bool, model: str) -> Usage | None:
+def convert(counts: Counts, model: str = "", cache_apart: bool = False) -> Usage | None:
     """None if nothing was counted. `cache_apart` says that the input is known to leave out the cache."""
     inputs, outputs, reasoning, hour = counts.input, counts.output, counts.reasoning, counts.cache_write_1h
     writes = counts.cache_write if counts.cache_write > hour else hour

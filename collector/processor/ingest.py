@@ -35,26 +35,20 @@ class SpanIngest:
 
     def span(self, span: ReadableSpan, started: StartedSpan | None, *, exported: bool = False) -> None:
         """Count an ended span. Its cost and decisions are written on it, unless it may be `exported`."""
-        resource, open_spans = self._resource, self._open_spans
-        if sdk.resource_of(span) is not resource[0]:
-            resource = self._read_resource(span)
-        observation = open_spans.reader.span(sdk.raw_span(span, resource[1]))
-        batch, genai = [observation], observation.cost or observation.events
-        above_a_call = started is not None and started.reported
-        if started:
-            if started.logs:
-                batch += open_spans.reader.logs(started.logs)
-            elif not (genai or observation.names or above_a_call or observation.unread):
-                return
-            if started.inherited:
-                observation.names = started.inherited | (observation.names or {})
-            started.reported, started.names, started.logs = True, observation.names, None
-            if started.parent:
-                batch += open_spans.unreported(started.parent)
-        if self._sampled and genai:
+        resource, attributes = self._resource
+        if sdk.resource_of(span) is not resource:
+            attributes = self._read_resource(span)
+        observation = self._open_spans.reader.span(sdk.raw_span(span, attributes))
+        batch, judged = [observation], observation.cost is not None or observation.events
+        if self._sampled and judged:
             observation.gaps = [*observation.gaps, "sampled"]
+        if started is not None:
+            if not (judged or observation.names or started.reported or started.logs or observation.unread):
+                return
+            judged = judged or (started.reported and observation.names)
+            batch += self._open_spans.report(started, observation)
         pico = self._ingest(batch, None if exported else span)
-        if not exported and (genai or (observation.names and above_a_call)):
+        if judged and not exported:
             attributes = sdk.attributes_of(span)
             attributes[names.JUDGED] = True
             if pico is not None:
@@ -89,13 +83,14 @@ class SpanIngest:
                 self._events.emit(decision, span if decision.span_id == batch[0].span_id else None)
         return verdicts[0].pico
 
-    def _read_resource(self, span: ReadableSpan) -> tuple[Resource, dict[str, Any]]:
+    def _read_resource(self, span: ReadableSpan) -> dict[str, Any]:
         self._events.source = self._events.source or span
-        self._resource = resource = (span.resource, dict(span.resource.attributes))
+        attributes = dict(span.resource.attributes)
+        self._resource = (span.resource, attributes)
         if not self._sampled and (sampler := sdk.sampler_of(span)) and hides_spans(sampler):
             self._sampled = True
             _log.warning(
                 "The sampler drops spans before spanbrake sees them, so spend is undercounted. "
                 "Wrap it in spanbrake.collector.RecordAllSampler, which exports no more than it does."
             )
-        return resource
+        return attributes

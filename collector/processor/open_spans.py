@@ -69,10 +69,20 @@ class OpenSpans:
         for span in (*self._new.copy().values(), *self._old.copy().values()):
             span.last_read = None
 
+    def report(self, span: StartedSpan, observation: Observation) -> list[Observation]:
+        """Note that the ledger hears of an ended span. Returns what it must hear of along with it."""
+        if span.inherited is not None:
+            observation.names = span.inherited | (observation.names or {})
+        span.reported, span.names = True, observation.names
+        found = self.unreported(span.parent)
+        if span.logs is not None:
+            found[:0], span.logs = self.reader.logs(span.logs), None
+        return found
+
     def unreported(self, span: StartedSpan | None) -> list[Observation]:
         """What the ledger has not heard of a span and those above it, outermost first."""
         found: list[Observation] = []
-        while span:
+        while span is not None:
             attributes = span.attributes
             if not span.reported or (attributes is not None and attributes != span.last_read):
                 # Another thread may be writing to an open span.
@@ -84,9 +94,8 @@ class OpenSpans:
                         _report_if_made_up(names.get(SESSION, ""), self.names(span.parent).get(SESSION))
                     parent = f"{span.parent_id:016x}" if span.parent_id else ""
                     where = (f"{span.trace_id:032x}", f"{span.span_id:016x}", parent, span.start, span.start)
-                    found.append(Observation(*where, names, "span" if attributes is None else "open"))
+                    found.insert(0, Observation(*where, names, "span" if attributes is None else "open"))
             span = span.parent
-        found.reverse()
         return found
 
     def names(self, span: StartedSpan | None) -> dict[str, str]:

@@ -26,7 +26,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     """The second at which the window ends, or 0."""
     limit: int
     alerts: tuple[tuple[str, int], ...]
-    """Each alert's name, and the spend that raises it."""
+    """Each alert's name, and the spend that raises it, the lowest first."""
     rolling: int = 0
     """The length of a rolling window, in seconds."""
 
@@ -92,16 +92,17 @@ class Account(Struct, omit_defaults=True, gc=False):
                 return  # The call has left the window already.
             spent, guessed, requests = self.slots.get(end, (0, 0, 0))
             self.slots[end] = (spent + change, guessed + sign * estimated, requests + sign)
-        self.spent = max(0, self.spent + change)
-        self.requests = max(0, self.requests + sign)
-        if estimated:
-            self.estimated = max(0, self.estimated + sign * estimated)
-        fade = math.exp(-abs(age) / _BURN_MEMORY)
+        self.spent += change
+        self.requests += sign
+        self.estimated += sign * estimated
         if age > 0:
-            self.recent = max(0, self.recent + int(change * fade))
+            self.recent += int(change * _fade(age))
         else:
-            self.recent, self.last_at = max(0, int(self.recent * fade) + change), time
+            self.recent, self.last_at = int(self.recent * _fade(-age)) + change, time
             self.last = amount if sign > 0 else self.last
+        if sign < 0:
+            totals = (self.spent, self.requests, self.estimated, self.recent)
+            self.spent, self.requests, self.estimated, self.recent = (max(0, total) for total in totals)
         if time < self.first_at or not self.first_at:
             self.first_at = time
 

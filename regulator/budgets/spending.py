@@ -69,7 +69,9 @@ class Budgets:
             state.count(rule, key, charge.sign)
             if charge.first_charged < account.since or not account.since:
                 account.since = charge.first_charged
-            if charge.sign > 0 and (terms.alerts or account.spent > terms.limit):
+            if charge.sign > 0 and (
+                account.spent > terms.limit or (terms.alerts and account.spent >= terms.alerts[0][1])
+            ):
                 decisions += _newly_passed(balance, charge, state)
         return decisions
 

@@ -114,6 +114,7 @@ class Ledger:
     def _activate(self, trace: TraceRecord) -> None:
         """A trace's first GenAI span has come, so its plain spans now matter."""
         plain, trace.plain, earlier = trace.plain or (), None, len(self._effects)
+        trace.charged = False
         self._traces.restore(trace)
         for id, parent, start, names in plain:
             span = SpanRecord(trace.id, id, ENDED, parent, start, start, names)
@@ -140,8 +141,7 @@ class Ledger:
                 trace.overflows = True
         if names:
             renamed = self._attribution.note(trace, span, names)
-            if renamed and len(trace.spans) == 1 and span.owner is None and not trace.guarded:
-                renamed = None  # It is the first that is heard of its trace.
+            renamed = renamed if trace.charged or trace.guarded else None
         affected = self._pairing.place(trace, span)
         if not span.parent and span.source in ("span", "record"):
             affected = [*affected, *self._end(trace)]
@@ -236,6 +236,7 @@ class Ledger:
 
     def _charge(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Complete a new span's entry with its charges, and with what the detectors have not had."""
+        trace.charged = True
         entry.session, entry.names = self._charging.update(trace, span, entry)
         if span.duplicates or span.logs:
             self._join_reports(trace, span, entry)

@@ -150,6 +150,8 @@ class TraceRecord(Struct, array_like=True, gc=False):
     """The ids of spans whose records have expired, between spaces."""
     paged: dict[str, int] = {}
     """The page of each span that has moved out of `spans`."""
+    charged: bool = True
+    """False until its first span is charged. Up to then, a new name moves nothing."""
 
     @property
     def page_keys(self) -> list[str]:

@@ -159,7 +159,7 @@ class UsageCounts(Input):
             cache_write_1h=self.cache_write_1h_tokens,
             reasoning=self.reasoning_tokens,
         )
-        usage = convert(counts, cache_apart=False, model="") or Usage()
+        usage = convert(counts) or Usage()
         return (
             replace(usage, extras=Extras(**self.extras))
             if self.extras and any(self.extras.values())

@@ -200,7 +200,7 @@ def _usage(figures: Mapping[str, int], model: str) -> Usage | None:
     if max(figures.values(), default=0) > MAX_TOKENS:
         return None
     counts = Counts(**{name: amount for name, amount in figures.items() if name in COUNT_FIELDS})
-    usage = convert(counts, cache_apart=False, model=model)
+    usage = convert(counts, model)
     return with_extras(usage, {name: amount for name, amount in figures.items() if name not in COUNT_FIELDS})
 
 

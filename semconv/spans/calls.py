@@ -39,18 +39,12 @@ def read_call(
     observation: Observation,
 ) -> None:
     """Fill in the cost, events and gaps of `observation`."""
-    if span.events or fields.plain_prompt or fields.plain_reply:
-        read_older_messages(fields, span.events)
-    if dialect.amend_call:
-        dialect.amend_call(fields, span)
+    if fields.needs_amending or span.events:
+        _amend(operation, fields, dialect, span)
         if not fields.kind:
             return
-    if type(fields.raw_response) is str and fields.usage is None and operation != "embeddings":
-        _read_raw_response(fields)
-    fields.model = fields.model or fields.request_model
-    if fields.reasoning_apart:
-        fields.output += fields.reasoning
-    usage = fields.usage or convert(fields, cache_apart=fields.cache_apart, model=fields.model)
+    model = fields.model or fields.request_model
+    usage = fields.usage or convert(fields, model, fields.cache_apart)
     if fields.extras and fields.usage is None:
         usage = with_extras(usage, fields.extras)
     if usage is None and operation == "agent":
@@ -58,56 +52,47 @@ def read_call(
         return
 
     gaps: list[str] = _reported(fields.gap) if fields.gap and fields.gap != NO_LOGS else []
-    response_id, guess = "", None
+    response_id, guess, has_content = "", None, operation != "chat"
     if operation == "chat":
         response_id = label(fields.response_id) if fields.response_id else ""
-        prompt, reply, events = None, _NO_REPLY, []
         if fields.prompt or fields.reply:
-            prompt, reply, events = _read_messages(fields, response_id, prompts, span.trace_id)
-        if (
-            prompt
-            and prompt.asked
-            and fields.reply
-            and not (reply.text or reply.calls)
-            and _is_empty(reply, usage, fields)
-        ):
-            events.append(TurnComplete(""))
-        observation.events = events
-        has_content = reply.text or (prompt and prompt.asked) or (events and _has_arguments(events))
-        if not (has_content or fields.error or dialect.firsthand):
-            gaps.append("no_content")
-        if usage is None and not fields.error:
-            tools = span.attributes.get("gen_ai.tool.definitions")
-            guess = guess_usage(prompt, reply, (fields.instructions, tools))
+            prompt = prompts.read(fields.prompt, span.trace_id) if fields.prompt else None
+            reply = read_reply(fields.reply, response_id) if fields.reply else _NO_REPLY
+            observation.events = events = _events(fields, prompt, reply, usage)
+            has_content = reply.text or (prompt and prompt.asked) or _has_arguments(events)
+            if usage is None and not fields.error:
+                tools = span.attributes.get("gen_ai.tool.definitions")
+                guess = guess_usage(prompt, reply, (fields.instructions, tools))
     if operation != "agent" and not fields.error:
+        if not (has_content or dialect.firsthand):
+            gaps.append("no_content")
         if usage is None or fields.estimated:
             gaps.append("estimated_usage" if usage else "no_usage")
-        elif operation == "chat" and not fields.cache_reported and _may_hide_cache(usage):
+        elif not fields.cache_reported and operation == "chat" and _may_hide_cache(usage):
             gaps.append("no_cache_figures")
 
     observation.gaps = gaps
-    # With over 15 keywords, Python would build a dict for each call.
     observation.cost = Cost(
-        fields.model,
-        usage,
-        fields.provider,
-        fields.request_model,
-        response_id,
-        operation=operation,
-        firsthand=dialect.firsthand and operation != "agent",
-        error=fields.error,
-        finish_reason=fields.finish_reason,
-        service_tier=fields.service_tier,
-        guess=guess,
-        host=fields.host,
-        region=fields.region,
-        billed_usd=dollars(fields.billed_usd) if fields.billed_usd else None,
-        library_usd=dollars(fields.library_usd) if fields.library_usd else None,
-        side_calls=fields.side_calls,
-        cache_reported=fields.cache_reported,
-    )
+        model, usage, fields.provider, fields.request_model, response_id, None, operation,
+        dialect.firsthand and operation != "agent", fields.error, fields.finish_reason, fields.service_tier,
+        guess, fields.host, fields.region, None if fields.billed_usd is None else dollars(fields.billed_usd),
+        None if fields.library_usd is None else dollars(fields.library_usd), fields.side_calls,
+        fields.cache_reported,
+    )  # fmt: skip
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"
+
+
+def _amend(operation: str, fields: Fields, dialect: Dialect, span: RawSpan) -> None:
+    """Add what a dialect's table cannot give."""
+    if span.events or fields.plain_prompt or fields.plain_reply:
+        read_older_messages(fields, span.events)
+    if dialect.amend_call:
+        dialect.amend_call(fields, span)
+    if type(fields.raw_response) is str and fields.usage is None and operation != "embeddings":
+        _read_raw_response(fields)
+    if fields.reasoning_apart:
+        fields.output += fields.reasoning
 
 
 def _reported(gap: str) -> list[str]:
@@ -131,28 +116,21 @@ def _read_raw_response(fields: Fields) -> None:
         fields.add_counts({"searches": searches[1]}, {"searches": "web_searches"})
 
 
-def _read_messages(
-    fields: Fields, response_id: str, prompts: PromptCache, trace_id: str
-) -> tuple[Prompt | None, Message, list[Event]]:
-    prompt = prompts.read(fields.prompt, trace_id) if fields.prompt else None
-    reply = read_reply(fields.reply, response_id) if fields.reply else _NO_REPLY
+def _events(fields: Fields, prompt: Prompt | None, reply: Message, usage: Usage | None) -> list[Event]:
+    """What the prompt adds, then the reply's tool calls or its final answer."""
     if reply.damaged or (prompt is None and fields.prompt):
         fields.faults.append("messages")
-    events = prompt.events(fields.instructions) if prompt else []
+    events = [] if prompt is None else prompt.events(fields.instructions)
     for call in reply.calls:
         if call.name:
             events.append(call)
-    if reply.text and not (reply.calls or fields.error or fields.finish_reason in ASKS_FOR_TOOL):
-        events += read_tokens(fields.raw_response or fields.reply)
-        events.append(TurnComplete(reply.text))
-    return prompt, reply, events
-
-
-def _is_empty(reply: Message, usage: Usage | None, fields: Fields) -> bool:
-    """Whether a reply with no text or call came whole, and was empty."""
-    if reply.damaged or fields.error or fields.finish_reason in ASKS_FOR_TOOL:
-        return False
-    return wrote_nothing(usage)
+    if reply.calls or fields.error or fields.finish_reason in ASKS_FOR_TOOL:
+        return events
+    if reply.text:
+        events += [*read_tokens(fields.raw_response or fields.reply), TurnComplete(reply.text)]
+    elif prompt and prompt.asked and fields.reply and not reply.damaged and wrote_nothing(usage):
+        events.append(TurnComplete(""))
+    return events
 
 
 def _has_arguments(events: list[Event]) -> bool:

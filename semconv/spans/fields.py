@@ -29,6 +29,8 @@ class Fields(Counts, gc=False):
     """An attribute that names nothing on this span, though it does on others."""
     gap: str = ""
     """The entry of `GAPS` to report if the span is of the kind `agent` and has no usage."""
+    needs_amending: bool = False
+    """Its call cannot be read from the dialect's table alone."""
     user_message: Any = None
     """The text of a `turn`."""
 

@@ -130,6 +130,8 @@ class Planner:
             for key in getattr(dialect, field)[::-1]
             if key in keys
         ]
+        unstructured = not {"plain_prompt", "plain_reply", "raw_response"}.isdisjoint(dict(value_keys))
+        fields.needs_amending = bool(unstructured or dialect.amend_call or fields.reasoning_apart)
         return ReadingPlan(
             dialect,
             scope,
