@@ -48,7 +48,7 @@ def find_owner(options: GuardOptions) -> CallOwner:
         _identity(tuple(config.identity.session), tuple(config.identity.user)) if config else _identity()
     )
     span, thread = current_span(), _langchain_thread()
-    near = {**baggage.get_all(), **_instrumentors_context()}
+    near = _named_in_context()
     if span is not trace.get_current_span():
         near |= thread  # OpenInference names a LangChain run's spans by the thread, but only as they end.
     attributes = _scalars({**near, **_attributes_of(span)}, identity)
@@ -77,13 +77,14 @@ def _attributes_of(holder: object) -> _Attributes:
     return getattr(holder, "attributes", None) or {}
 
 
-def _instrumentors_context() -> _Attributes:
-    """What OpenInference's `using_session` and OpenLLMetry's association properties have set."""
-    found = {key: context.get_value(key) for key in ("session.id", "user.id")}
-    if isinstance(properties := context.get_value("association_properties"), dict):
+def _named_in_context() -> dict[str, object]:
+    """Baggage, and what OpenInference's `using_session` and OpenLLMetry's association properties have set."""
+    current = context.get_current()
+    found = {key: current[key] for key in ("session.id", "user.id") if current.get(key)}
+    if isinstance(properties := current.get("association_properties"), dict):
         for name, value in cast("dict[str, object]", properties).items():
-            found[f"traceloop.association.properties.{name}"] = value
-    return {key: value for key, value in found.items() if value}
+            found |= {f"traceloop.association.properties.{name}": value} if value else {}
+    return {**baggage.get_all(current), **found}
 
 
 def _langchain_thread() -> dict[str, object]:

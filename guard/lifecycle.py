@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -51,7 +50,7 @@ class CheckedCall(ABC):
         self._unchecked: Amounts | None = None
         self._kept_notes: list[AdviceNote] = []
         self._fresh_notes: list[AdviceNote] = []
-        self._id, self._process = secrets.token_hex(8), os.getpid()
+        self._id, self._process = os.urandom(8).hex(), os.getpid()
         self._advises = options.advise and request.takes_advice
         self._outlives_block = False
 

@@ -2,8 +2,7 @@
 
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -42,8 +41,10 @@ def send_guarded(
     """`send(request, **settings)`, checked and settled if it is a model call."""
     if (attempt := _attempt(options, request)) is None:
         return send(request, **settings)
-    with _raising(refusal):
+    try:
         return run(attempt, lambda: send(_rebuilt(request, attempt), **settings))
+    except BrakeError as error:
+        raise (refusal(error) if refusal else error) from None
 
 
 async def send_guarded_async(
@@ -56,14 +57,8 @@ async def send_guarded_async(
     """As `send_guarded`, for an async client."""
     if (attempt := _attempt(options, request)) is None:
         return await send(request, **settings)
-    with _raising(refusal):
-        return await run_async(attempt, lambda: send(_rebuilt(request, attempt), **settings))
-
-
-@contextmanager
-def _raising(refusal: RefusalWrapper | None) -> Generator[None]:
     try:
-        yield
+        return await run_async(attempt, lambda: send(_rebuilt(request, attempt), **settings))
     except BrakeError as error:
         raise (refusal(error) if refusal else error) from None
 

@@ -261,9 +261,10 @@ class CallPlan:
         rules, now, model = self._budgets.rules, self._now, self.model
         if not rules:
             return []
+        needs_provider = any(rule.needs_provider for rule in rules)
         if any(rule.needs_model for rule in rules):
             model = self._tx[SERVED_AS][model] or model
-        provider = self._prices.bill(self._call(model), now).provider
+        provider = self._prices.bill(self._call(model), now).provider if needs_provider else ""
         names = call_names(self._names, self._names[SESSION], self._service, model, provider)
         keys = [(rule, key, now) for rule in rules if (key := rule.key(names))]
         self._budgets.prefetch(keys)

@@ -36,6 +36,7 @@ class Rule:
         self.enforces = not budget.shadow and budget.on_exceed != "warn"
         self.parts, self.rolling = budget.parts, budget.rolling_seconds
         self.needs_model = MODEL in (*self.parts, *budget.where)
+        self.needs_provider = PROVIDER in (*self.parts, *budget.where)
         self.table = SESSION_ACCOUNTS if SESSION in self.parts else ACCOUNTS
         self._limit = self.whole(budget.cap)
         self._overrides = self._caps_by_key()

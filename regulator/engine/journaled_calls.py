@@ -6,7 +6,7 @@ the next commit, as a span does. A settlement goes to the journal, and its hold 
 that commit. To other processes, the call is thus in flight for a moment longer.
 """
 
-import secrets
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,7 +51,7 @@ class JournaledCheck(_UnjournaledJob):
 
     def __init__(self, runner: Runner, request: CallRequest) -> None:
         super().__init__(runner)
-        self._request, self.name = request, secrets.token_hex(16)
+        self._request, self.name = request, os.urandom(16).hex()
         self._planned_in: Transaction | None = None
 
     def prepare(self, tx: Transaction) -> EarlyWrite | None:

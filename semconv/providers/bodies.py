@@ -13,10 +13,12 @@ Body = dict[str, Any]
 
 def decode(data: bytes | str) -> Body:
     """The JSON object in `data`, or an empty one. Judging anything else is left to the provider."""
-    # The second takes what Python's own encoder writes and JSON forbids: NaN, and half of a character.
-    for loads in (msgspec.json.decode, json.loads) if data else ():
+    try:
+        return as_object(msgspec.json.decode(data))
+    except (ValueError, RecursionError):
+        # This also takes what Python's own encoder writes and JSON forbids: NaN, and half of a character.
         with suppress(ValueError, RecursionError):
-            return as_object(loads(data))
+            return as_object(json.loads(data))
     return {}
 
 

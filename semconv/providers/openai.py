@@ -26,7 +26,8 @@ class ChatReply(ProviderReply):
                 self._add_unseen(said.get("content"))
                 continue
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
-            self._add_logprobs(get(choice, "logprobs.content"))
+            if logprobs := choice.get("logprobs"):
+                self._add_logprobs(as_object(logprobs).get("content"))
             if "delta" in choice:
                 self._read_delta(said)
             else:

@@ -99,6 +99,8 @@ class OutgoingPrompt:
                 groups.append([])
             groups[-1].append(at)
             previous = speaker
+        if len(groups) < 2:
+            return []
         kept = {current, self._latest_user_words(current)}
         # A prompt that begins with a result answers a call which the provider has stored.
         return [group for group in groups[:-1] if kept.isdisjoint(group) and speakers[group[0]] != "result"]
