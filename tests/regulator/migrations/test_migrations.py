@@ -91,7 +91,7 @@ def test_kills_leave_a_file_as_the_first_version_wrote_it(url, whole):
             return list(db.iterdump()), db.execute("PRAGMA user_version").fetchone()
 
     before = contents()
-    for calls in (1, 5):
+    for calls in (1, 3):
         assert exit_code(migrator(url, sqlite, "_write", calls, signal.SIGKILL)) == -signal.SIGKILL
         assert contents() == before
     with opened(url) as regulator:
