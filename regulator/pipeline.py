@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from .budgets.learned import LearnedLimits
 from .budgets.spending import Budgets
 from .corrections import MEMORIES
+from .counters import counters_of
 from .decisions import AnyDecision, CircuitBreak
 from .detectors import DetectorState, Origin
 from .events import SECOND, SERVICE, SESSION, USER, Event, ToolCall, ToolResult, TurnComplete
@@ -117,9 +118,10 @@ class Pipeline:
         waiting, self._waiting = self._waiting, []
         for session, charge, first in waiting:
             if type(charge) is CostUpdate:
-                self.sessions.add_call(session, charge)
+                counters = counters_of(charge)
+                self.sessions.add_call(session, charge, counters)
                 self._findings.add(session, charge, first)
-                self._history.charges.append(charge)
+                self._history.add(charge, counters)
             else:
                 self.sessions.add_tools(session, charge)
 

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from .budgets.decisions import figure
+from .counters import CALL_COUNTS, Counters, total
 from .decisions import AnyDecision, CircuitBreak, iso_time, strictest
 from .events import SERVICE, SESSION, USER
 from .history.finding_kinds import Finding, finding
@@ -14,20 +15,17 @@ from .money import to_pico, usd_text
 from .pipeline import Pipeline
 from .sessions.public import ModelUsage, SessionCap, SessionRecord, StepRecord, ToolUsage
 from .sessions.search import caller_names
-from .sessions.session import DECISIONS, ModelTotals, Position, Session, Step
+from .sessions.session import DECISIONS, Position, Session, Step
 from .sessions.timeline import Timeline
 
-_CALL_COUNTERS = [name for name in ModelTotals.__struct_fields__ if not name.endswith("pico")]
-_COUNTERS = ["turns", *_CALL_COUNTERS, "tool_calls", "tool_errors"]
+_COUNTERS = ["turns", *CALL_COUNTS, "tool_calls", "tool_errors"]
 _AMOUNTS = ["cost_usd", "estimated_usd"]
 
 
 def record(pipeline: Pipeline, session: Session, *, steps: bool) -> SessionRecord:
     now = strictest(active := pipeline.active(session), session.id)
-    models = {name: used for name, used in session.models.items() if used != ModelTotals()}
-    total = ModelTotals(
-        *(sum(getattr(used, name) for used in models.values()) for name in ModelTotals.__struct_fields__)
-    )
+    models = {name: used for name, used in session.models.items() if any(used[:-1])}
+    summed = total(models.values())
     tools: dict[str, ToolUsage] = {
         name: {"calls": t.calls, "errors": t.errors}
         for name, t in session.tools.items()
@@ -52,15 +50,15 @@ def record(pipeline: Pipeline, session: Session, *, steps: bool) -> SessionRecor
         "state": now.kind,
         "stopped": is_stopped(session, active),
         "turns": session.detectors.turns,
-        **_usage(total),
+        **_usage(summed),
         "tool_calls": tool_calls,
         "tool_errors": tool_errors,
         "started": iso_time(session.started),
         "updated": iso_time(session.updated),
         "messages": dict(session.detectors.messages),
-        "model_steps": total.llm_calls,
+        "model_steps": summed.llm_calls,
         "tool_steps": tool_calls,
-        "error_steps": total.failed_calls + tool_errors,
+        "error_steps": summed.failed_calls + tool_errors,
         "latency_ms": (session.duration + sum(tool.duration for tool in session.tools.values())) / 1e6,
         "models": {name: _usage(used) for name, used in models.items()},
         "tools": tools,
@@ -127,8 +125,8 @@ def totals(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return counts | {name: usd_text(pico) for name, pico in amounts.items()}
 
 
-def _usage(used: ModelTotals) -> ModelUsage:
-    counts = {name: getattr(used, name) for name in _CALL_COUNTERS}
+def _usage(used: Counters) -> ModelUsage:
+    counts = {name: getattr(used, name) for name in CALL_COUNTS}
     return ModelUsage(**counts, cost_usd=usd_text(used.pico), estimated_usd=usd_text(used.estimated_pico))
 
 

@@ -18,9 +18,10 @@ from ..budgets.shared import ApplicationScope
 from ..budgets.spending import Budgets
 from ..budgets.windows import window_at
 from ..config import Budget
+from ..counters import Counters
 from ..events import MODEL, PROVIDER, SECOND, SERVICE, SESSION, USER
 from ..history.reading import HistoryReader
-from ..history.records import QUARTER, Counters
+from ..history.records import QUARTER
 from ..history.series import APPROXIMATE, FORGOTTEN, OTHER, OVERFLOWED, UNDECIDED, series_names
 from ..policy import Policy
 from ..stores import Store, Transaction

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from math import comb
 from typing import Final, NamedTuple
 
+from ..counters import Counters, total
 from ..prices import TokenRates
 from .query import Group
-from .records import Counters, total
 
 BY: Final = ("service", "agent", "provider", "model")
 

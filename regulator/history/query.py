@@ -8,10 +8,11 @@ from typing import Final
 
 from msgspec import Struct
 
+from ..counters import Counters, total
 from ..events import AGENT, MODEL, PROVIDER, SERVICE, USER
 from .periods import CALENDAR, QueryError, ReportPeriod
 from .reading import HistoryReader
-from .records import Avoidable, Counters, total
+from .records import Avoidable
 from .series import APPROXIMATE, OVERFLOWED, series_names
 
 BUILT_IN: Final = (*CALENDAR, SERVICE, "agent", PROVIDER, MODEL, USER)

@@ -1,20 +1,21 @@
-"""Writing charges to the history. A span pays only for an append; the rest is done once a commit."""
+"""Writing charges to the history. They are added up and stored once a commit."""
 
 import secrets
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from ..counters import total
 from ..events import MODEL, PROVIDER, SERVICE, SESSION
 from ..ids import MAX_SERVICES, bounded
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, FindingUpdate
-from .records import PENDING, QUARTER, QUARTERS_A_DAY, Counters, SpendBucket
+from .records import PENDING, QUARTER, QUARTERS_A_DAY, SpendBucket
 from .series import UNDECIDED, series_key
 
 _Identity = tuple[Any, ...]
 """A charge's quarter hour, service, provider, model and undecided keys, then a pair for each of its names."""
-_ZEROS = list(Counters())
 
 
 class Recorder:
@@ -22,16 +23,20 @@ class Recorder:
 
     def __init__(self, tx: Transaction, services: set[str], *, by_session: bool) -> None:
         self._tx, self._services, self._by_session = tx, services, by_session
-        self.charges: list[CostUpdate] = []
+        self._rows: defaultdict[_Identity, list[Sequence[int]]] = defaultdict(list)
         self.findings: list[FindingUpdate] = []
+
+    def add(self, charge: CostUpdate, counters: Sequence[int]) -> None:
+        """Take a charge, with what `counters_of` gives for it."""
+        self._rows[self._identity(charge)].append(counters)
 
     def store(self) -> None:
         """Add up the charges, and store the sums."""
-        if not (self.charges or self.findings):
+        if not (self._rows or self.findings):
             return
         quarters: defaultdict[int, SpendBucket] = defaultdict(SpendBucket)
-        for identity, counters in self._sum_charges().items():
-            quarters[identity[0]].add(_series(identity[1:]), counters)
+        for identity, rows in self._rows.items():
+            quarters[identity[0]].add(_series(identity[1:]), total(rows) if len(rows) > 1 else rows[0])
             if identity[1] not in self._services and len(self._services) <= MAX_SERVICES:
                 self._services.add(bounded(identity[1]))
         for found in self.findings:
@@ -48,26 +53,6 @@ class Recorder:
             names.pop(SESSION, None)
         quarter = charge.time // QUARTER
         return (quarter, charge.service, charge.provider, charge.model, charge.undecided, *names.items())
-
-    def _sum_charges(self) -> dict[_Identity, list[int]]:
-        """The lists are in the order of `Counters`."""
-        sums: defaultdict[_Identity, list[int]] = defaultdict(_ZEROS.copy)
-        for charge in self.charges:
-            row, sign, usage = sums[self._identity(charge)], charge.sign, charge.usage
-            row[0] += sign * charge.pico
-            row[1] += sign * charge.calls
-            row[2] += sign * usage.input_tokens
-            row[3] += sign * usage.cache_read_tokens
-            row[4] += sign * usage.cache_write_tokens
-            row[5] += sign * usage.output_tokens
-            row[6] += sign * usage.reasoning_tokens
-            if charge.estimated_pico or charge.unpriced or charge.unmetered or charge.error:
-                row[7] += sign * charge.unpriced
-                row[8] += sign * charge.unmetered
-                row[9] += sign * bool(charge.error)
-                row[10] += sign * charge.estimated_pico
-                row[11] += sign * (charge.tokens - usage.input_tokens - usage.output_tokens)
-        return sums
 
 
 def append(tx: Transaction, quarters: dict[int, SpendBucket]) -> None:

@@ -5,9 +5,9 @@ other. Compaction later adds those records to their quarter hour's and their day
 suit every time zone, expire first, and so old spend is kept by UTC day.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import add
-from typing import Final, NamedTuple
+from typing import Final
 
 from msgspec import Struct
 
@@ -17,29 +17,6 @@ from ..stores.table import MIB, Lifetimes, Placement, Table
 QUARTER_SECONDS: Final = 900
 QUARTER: Final = QUARTER_SECONDS * SECOND
 QUARTERS_A_DAY: Final = 96
-
-
-class Counters(NamedTuple):
-    """The sums for some calls. They are stored as a plain array in this order."""
-
-    pico: int = 0
-    llm_calls: int = 0
-    input_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_tokens: int = 0
-    unpriced_calls: int = 0
-    unmetered_calls: int = 0
-    failed_calls: int = 0
-    estimated_pico: int = 0
-    estimated_tokens: int = 0
-    """What token budgets were charged for unmetered calls."""
-
-
-def total(rows: Iterable[Sequence[int]]) -> Counters:
-    """The sum of some rows, each in the order of `Counters`."""
-    return Counters(*map(sum, zip(*rows, strict=True)))
 
 
 class Avoidable(Struct, array_like=True, gc=False):

@@ -6,6 +6,7 @@ from typing import Any, NotRequired, TypedDict
 
 from msgspec import Struct
 
+from ..counters import CALL_COUNTS, Counters, total
 from ..events import AGENT
 from ..money import usd_text
 from ..prices import Prices
@@ -15,13 +16,12 @@ from .finding_kinds import Finding, finding
 from .periods import ALL, CALENDAR, Moment, QueryError, ReportPeriod, read_period
 from .query import BUILT_IN, Group, Sums, Where, add_up
 from .reading import HistoryReader
-from .records import QUARTER, QUARTERS_A_DAY, Counters, total
+from .records import QUARTER, QUARTERS_A_DAY
 from .series import MARK
 
 Row = dict[str, Any]
 """The counters of a session record's `models`, with each name that was grouped by as a further key."""
 
-_COUNTS = Counters._fields[1:-2]
 _MAX_FINDINGS = 100
 _ROUNDED = (
     "Some days are too old to be kept by the hour, so each counts whole, at its noon in UTC. "
@@ -134,7 +134,7 @@ def _later_half(period: ReportPeriod) -> ReportPeriod:
 
 
 def _row(counters: Counters) -> Row:
-    row: Row = dict(zip(_COUNTS, counters[1:], strict=False))
+    row: Row = dict(zip(CALL_COUNTS, counters[1:], strict=False))
     row["cost_usd"], row["estimated_usd"] = usd_text(counters.pico), usd_text(counters.estimated_pico)
     return row
 

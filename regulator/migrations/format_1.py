@@ -3,15 +3,16 @@
 Where a later type only adds fields with defaults, as `Cost` and `Usage` do, it reads the old one too.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ..budgets.session_budgets import RefusedRequest
+from ..counters import Counters
 from ..decisions import AnyDecision
 from ..events import Cost, Source, Usage
 from ..ledger.records import PlainSpan
-from ..sessions.session import ModelTotals, Step, ToolTotals
+from ..sessions.session import Step, ToolTotals
 from ..stores.paged_list import PagedList
 
 
@@ -59,12 +60,17 @@ class OldSession(Struct):
     updated: int = 0
     pico: int = 0
     duration: int = 0
-    models: dict[str, ModelTotals] = {}
+    models: dict[str, Annotated[list[int], Meta(min_length=11, max_length=11)]] = {}
     tools: dict[str, ToolTotals] = {}
     has_replies: bool = False
     accounts: dict[str, dict[str, int]] = {}
     wanting: dict[str, RefusedRequest] = {}
     raised: list[str] = []
+
+    @property
+    def counters(self) -> dict[str, Counters]:
+        """Its `models`, whose rows end in the cost and the estimate."""
+        return {model: Counters(row[-2], *row[:-2], row[-1]) for model, row in self.models.items()}
 
 
 class OldEntry(Struct, array_like=True):

@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
+from ..counters import Counters, counters_of
 from ..events import MODEL, SERVICE, SESSION, USER
 from ..history.recording import Recorder, append
-from ..history.records import QUARTER, Counters, SpendBucket
+from ..history.records import QUARTER, SpendBucket
 from ..history.series import APPROXIMATE, series_key
 from ..ids import bounded
 from ..sessions.session import OTHER
@@ -36,8 +37,7 @@ class Backfill:
 
     def add_session(self, session: OldSession) -> Iterator[Write]:
         """Add a session's totals as approximate spend."""
-        for model, totals in session.models.items():
-            counters = Counters(**{name: getattr(totals, name) for name in totals.__struct_fields__})
+        for model, counters in session.counters.items():
             self._add_approximate(session, model, counters)
         return self._due()
 
@@ -45,21 +45,16 @@ class Backfill:
         """Add a call exactly, and take it out of its session's approximate spend."""
         self._charges.append(charge)
         if session := self._old_session(charge.session):
-            usage = charge.usage
-            counters = Counters(
-                charge.pico, charge.calls, usage.input_tokens, usage.cache_read_tokens,
-                usage.cache_write_tokens, usage.output_tokens, usage.reasoning_tokens, charge.unpriced,
-                charge.unmetered, bool(charge.error), charge.estimated_pico,
-            )  # fmt: skip
             model = charge.model if charge.model in session.models else OTHER
-            self._add_approximate(session, model, Counters(*(-count for count in counters)))
+            self._add_approximate(session, model, Counters(*(-count for count in counters_of(charge)[:-1])))
         return self._due()
 
     def flush(self) -> Iterator[Write]:
         """The writes for all that was added since the last batch."""
         tx, quarters = Transaction(None), defaultdict[int, SpendBucket](SpendBucket)
         recorder = Recorder(tx, set(), by_session=self._by_session)
-        recorder.charges = self._charges
+        for charge in self._charges:
+            recorder.add(charge, counters_of(charge))
         recorder.store()
         for quarter, series, counters in self._approximate:
             quarters[quarter].add(series, counters)

@@ -63,7 +63,7 @@ def _session(conversion: Conversion, old: OldSession) -> Session:
         updated=old.updated,
         pico=old.pico,
         duration=old.duration,
-        models=old.models,
+        models=old.counters,
         tools=old.tools,
         has_replies=old.has_replies,
         break_at=break_at,

@@ -10,10 +10,11 @@ from typing import Final, Literal, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from ..counters import Counters
 from ..events import AGENT, MODEL, SERVICE, SESSION, USER
 from ..stores.table import encode
 from ..stores.transaction import Transaction
-from .session import BY_COST, SESSIONS, Caller, FindingTotals, ModelTotals
+from .session import BY_COST, SESSIONS, Caller, FindingTotals
 
 Order = Literal["cost", "cheap", "tokens", "calls", "recent"]
 
@@ -67,7 +68,7 @@ class _Summary(Struct, gc=False):
     pico: int = 0
     break_at: int = 0
     only_checked: bool = False
-    models: dict[str, ModelTotals] = {}
+    models: dict[str, Counters] = {}
     tools: dict[str, Raw] = {}
     callers: list[Caller] = []
     decided: list[tuple[str, str]] = []

@@ -5,6 +5,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from ..budgets.session_budgets import SessionBudgets
+from ..counters import Counters
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState
 from ..events import SECOND
@@ -28,20 +29,6 @@ QUOTED: Final = "quoted"
 """A prompt held its result, and no reply was captured."""
 FAILURE: Final = "failure"
 """A prompt showed that its latest call had failed."""
-
-
-class ModelTotals(Struct, array_like=True, gc=False):
-    llm_calls: int = 0
-    input_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_tokens: int = 0
-    unpriced_calls: int = 0
-    unmetered_calls: int = 0
-    failed_calls: int = 0
-    pico: int = 0
-    estimated_pico: int = 0
 
 
 class ToolTotals(Struct, array_like=True, gc=False):
@@ -113,7 +100,7 @@ class Session(Struct, omit_defaults=True, gc=False):
     updated: int = 0
     pico: int = 0
     duration: int = 0
-    models: dict[str, ModelTotals] = {}
+    models: dict[str, Counters] = {}
     tools: dict[str, ToolTotals] = {}
     has_replies: bool = False
     """The model's replies are captured, so a tool call in a later prompt is only history."""

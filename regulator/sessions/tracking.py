@@ -1,9 +1,11 @@
 """Keeping each session's totals, steps and decisions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import add
 
 from msgspec.structs import replace
 
+from ..counters import Counters
 from ..decisions import AnyDecision, CircuitBreak
 from ..events import SESSION, USER
 from ..ledger import Charge, ToolCharge
@@ -21,7 +23,6 @@ from .session import (
     STEPS,
     STOPS,
     Caller,
-    ModelTotals,
     PastStop,
     Session,
     Step,
@@ -31,6 +32,7 @@ from .stopped import set_break
 from .timeline import Timeline
 
 _MAX_CALLERS = 64
+_NO_CALLS = Counters()
 
 
 class Sessions:
@@ -62,22 +64,11 @@ class Sessions:
             charge.session, SESSION in names, names.get(USER, ""), charge.service, charge.time, end
         )
 
-    def add_call(self, session: Session, charge: CostUpdate) -> None:
-        """Add a charge for a model call, or take one back."""
+    def add_call(self, session: Session, charge: CostUpdate, counters: Sequence[int]) -> None:
+        """Add a charge for a model call, or take one back. `counters` is what `counters_of` gives for it."""
         sign, usage, models = charge.sign, charge.usage, session.models
-        totals = models.get(charge.model) or models.setdefault(_bounded(models, charge.model), ModelTotals())
-        totals.llm_calls += sign * charge.calls
-        totals.input_tokens += sign * usage.input_tokens
-        totals.cache_read_tokens += sign * usage.cache_read_tokens
-        totals.cache_write_tokens += sign * usage.cache_write_tokens
-        totals.output_tokens += sign * usage.output_tokens
-        totals.reasoning_tokens += sign * usage.reasoning_tokens
-        totals.pico += sign * charge.pico
-        if charge.estimated_pico or charge.unpriced or charge.unmetered or charge.error:
-            totals.unpriced_calls += sign * charge.unpriced
-            totals.unmetered_calls += sign * charge.unmetered
-            totals.failed_calls += sign * bool(charge.error)
-            totals.estimated_pico += sign * charge.estimated_pico
+        model = charge.model if charge.model in models else _bounded(models, charge.model)
+        models[model] = Counters(*map(add, models.get(model, _NO_CALLS), counters))
         session.pico += sign * charge.pico
         session.duration += sign * charge.duration
         for caller in session.callers:
@@ -223,5 +214,5 @@ def _tool(session: Session, name: str) -> ToolTotals:
     return tools.get(name) or tools.setdefault(_bounded(tools, name), ToolTotals())
 
 
-def _bounded(counted: dict[str, ModelTotals] | dict[str, ToolTotals], name: str) -> str:
+def _bounded(counted: dict[str, Counters] | dict[str, ToolTotals], name: str) -> str:
     return name if len(counted) < MAX_NAMES else OTHER

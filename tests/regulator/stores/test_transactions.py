@@ -58,8 +58,8 @@ def test_batch_whose_last_span_fails_late_counts_nothing_and_the_rest_count_when
     batch = [call(n, start=n, session="s", model="faulty" if n == 10 else "dear") for n in range(1, 11)]
     add_call = Sessions.add_call
 
-    def fail_after_the_other_nine(sessions, session, charge):
-        add_call(sessions, session, charge)
+    def fail_after_the_other_nine(sessions, session, charge, counters):
+        add_call(sessions, session, charge, counters)
         assert charge.model != "faulty"
 
     monkeypatch.setattr(Sessions, "add_call", fail_after_the_other_nine)
