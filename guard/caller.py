@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict, cast
 
 from opentelemetry import baggage, context, trace
 
-from ..regulator.events import SESSION, USER
+from ..regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
 from ..semconv import Identity
 from .allowance import CallerKey
 from .open_spans import ancestors, current_span, langchain_config
@@ -56,13 +56,17 @@ def find_owner(options: GuardOptions) -> CallOwner:
     for farther in (*map(_attributes_of, ancestors(span)), thread):
         if farther:
             _inherit(attributes, _scalars(farther, identity), identity)
-    named = identity.read(attributes) or {}
-    key = (options.session or named.get(SESSION, ""), options.user or named.get(USER, ""))
-    ids = span.get_span_context()
     resource = _attributes_of(getattr(span, "resource", None))
+    if FALLBACK_SESSION in attributes:
+        _inherit(
+            attributes, {key: _text(resource[key]) for key in identity.keys if key in resource}, identity
+        )
+    named = identity.read(attributes) or {}
+    key = (options.session or resolved(named).get(SESSION, ""), options.user or named.get(USER, ""))
+    ids = span.get_span_context()
     names: CallerNames = {
         # A sidecar may have identity keys of its own, so it reads the attributes itself.
-        "session": key[0] if config else options.session,
+        "session": options.session or (named.get(SESSION, "") if config else ""),
         "user": key[1] if config else options.user,
         "service": attributes.get("service.name") or str(resource.get("service.name", "")),
         "attributes": attributes,
@@ -105,13 +109,16 @@ def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
             and len(key) + len(text := _text(value)) <= _MAX_CHARS
         ):
             found[key] = text
-    return found
+    return found | identity.fallback(attributes)
 
 
 def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Identity) -> None:
     """The nearest span that names a session or a user decides, under whichever key."""
     named = identity.read(attributes) or {}
+    fallback = farther.get(FALLBACK_SESSION)
     for key, value in farther.items():
+        if value == fallback and key != FALLBACK_SESSION:
+            continue  # Taken alone, it would pass for a session that the application named.
         if key in identity.keys:
             if (names := identity.read({key: value})) and named.keys().isdisjoint(names):
                 attributes[key] = value

@@ -20,7 +20,19 @@ from .decisions import (
     strictest,
 )
 from .detectors import Origin
-from .events import SECOND, SESSION, USER, Cost, Event, Observation, ToolCall, ToolResult, Usage
+from .events import (
+    FALLBACK_SESSION,
+    SECOND,
+    SESSION,
+    USER,
+    Cost,
+    Event,
+    Observation,
+    ToolCall,
+    ToolResult,
+    Usage,
+    resolved,
+)
 from .ids import bounded
 from .ledger import span_records
 from .pipeline import Pipeline
@@ -72,15 +84,19 @@ def names_new_to_trace(pipeline: Pipeline, request: CallRequest) -> dict[str, st
 def note_check(pipeline: Pipeline, request: CallRequest, session: Session, reservation: Reservation) -> None:
     """Tell the session, the detectors and the ledger of a call that is about to be made."""
     now = pipeline.now
-    named, only_checked = SESSION in reservation.names, session.only_checked or not session.updated
+    named, only_checked = SESSION in resolved(reservation.names), session.only_checked or not session.updated
     pipeline.sessions.visit(session.id, named, reservation.names.get(USER, ""), request.service, now, now)
     session.only_checked = only_checked and not named
     if request.turn:
         ids = (reservation.trace_id, request.span_id, now, now)
-        origin = Origin(session.id, session.user, request.service, *ids, session.named, asking=True)
+        origin = Origin(
+            session.id, session.user, request.service, *ids, SESSION in reservation.names, asking=True
+        )
         pipeline.observe(session, origin, (request.turn,))
     if request.trace_id and request.span_id:
         pipeline.ledger.expect_settlement(request.trace_id)
+        if named and SESSION not in reservation.names:
+            pipeline.ledger.expect_session(request.trace_id)
 
 
 def lapses(pipeline: Pipeline) -> int:
@@ -206,7 +222,9 @@ def served_as(policy: Policy, held: Reservation, cost: Cost) -> str | None:
 
 def after_settlement(pipeline: Pipeline, name: str, held: Reservation) -> AnyDecision:
     """The decision that stands for the session that a settled call was charged to."""
-    id = pipeline.ledger.session_of(held.trace_id, name[16:]) or held.names.get(SESSION, held.trace_id)
+    id = pipeline.ledger.session_of(held.trace_id, name[16:]) or resolved(held.names).get(
+        SESSION, held.trace_id
+    )
     return strictest(pipeline.active(pipeline.sessions.records[id]), id)
 
 
@@ -223,7 +241,7 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     names, policy, trace_id = _given(pipeline, request), pipeline.policy, request.trace_id or name
     if request.trace_id:
         names = pipeline.ledger.names(trace_id, request.span_id, names)
-    session = pipeline.sessions.records[names.get(SESSION) or trace_id]
+    session = pipeline.sessions.records[resolved(names).get(SESSION) or trace_id]
     earlier = {
         name: value
         for rule in policy.rules
@@ -234,7 +252,13 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     names = earlier | ({USER: session.user} if session.user else {}) | names
     service, now = request.service or session.service, pipeline.now
     plan = CallPlan(
-        pipeline.tx, pipeline.budgets, policy.prices, request, {SESSION: session.id} | names, service, now
+        pipeline.tx,
+        pipeline.budgets,
+        policy.prices,
+        request,
+        {SESSION: session.id} | resolved(names),
+        service,
+        now,
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
     return session, Reservation(names, *what, now or 1, host=request.host), plan
@@ -245,4 +269,7 @@ def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:
     session, user = (
         next(filter(None, map(attributes.get, keys)), "") for keys in (identity.session, identity.user)
     )
-    return pipeline.policy.names(attributes, request.session or session, request.user or user)
+    fallback = attributes.get(FALLBACK_SESSION)
+    session = request.session or ("" if session == fallback else session)
+    names = pipeline.policy.names(attributes, session, request.user or user)
+    return names | {FALLBACK_SESSION: bounded(str(fallback))} if fallback else names

@@ -21,6 +21,16 @@ PROVIDER: Final = "provider"
 AGENT: Final = "gen_ai.agent.name"
 DEFAULT_MODEL: Final = "spanbrake.default_model"
 """Among a span's names, the model of the calls beneath it that name none."""
+FALLBACK_SESSION: Final = "spanbrake.fallback_session.id"
+"""A name, and an attribute, for an id that a library may have made up for want of a session."""
+
+
+def resolved(names: dict[str, str]) -> dict[str, str]:
+    """The names without the fallback session, which becomes the session where there is none."""
+    if FALLBACK_SESSION in names:
+        names = names.copy()
+        names.setdefault(SESSION, names.pop(FALLBACK_SESSION))
+    return names
 
 
 class Extras(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):

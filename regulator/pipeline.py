@@ -108,7 +108,7 @@ class Pipeline:
 
     def apply_corrections(self, entry: LedgerEntry) -> list[AnyDecision]:
         """Move sessions and charges as a late span or a better report requires."""
-        decisions = [decision for merge in entry.merges for decision in self._merge(merge)]
+        decisions = [decision for merge in entry.merges for decision in self._merge(merge, entry)]
         for charge in entry.corrections:
             self._apply(charge, False, None, decisions)
         return decisions
@@ -237,7 +237,7 @@ class Pipeline:
         cause = span.id if given.source in ("span", "log") else span.cause
         return Origin(
             session.id, session.user, given.service, span.trace, cause, given.start, given.end,
-            session.named, entry.call, False, self.now, span.parent,
+            SESSION in entry.trace.names, entry.call, False, self.now, span.parent,
             given.match != "" or given.source == "record",
         )  # fmt: skip
 
@@ -271,11 +271,17 @@ class Pipeline:
             self.announce(session, decision)
         return decisions
 
-    def _merge(self, merge: SessionMerge) -> list[AnyDecision]:
+    def _merge(self, merge: SessionMerge, entry: LedgerEntry) -> list[AnyDecision]:
         """Moves the detectors' state and the decisions. The spend moves with the corrections that follow."""
         self.catch_up()
         provisional, sessions = self.sessions.records[merge.provisional], self.sessions
         provisional.named |= merge.session == merge.provisional
+        if merge.trace and provisional.updated:
+            leaving = (old for old in entry.corrections if old.sign < 0 and old.session == provisional.id)
+            calls = sum(old.calls for old in leaving if type(old) is CostUpdate)
+            if calls < sum(totals.llm_calls for totals in provisional.models.values()):
+                return self._leave_shared(provisional, merge)
+            provisional.named = False
         if provisional.named or not provisional.updated:
             return []
         times = (provisional.started, provisional.updated)
@@ -293,6 +299,20 @@ class Pipeline:
             sessions.move_quotes(provisional, session)
         sessions.recount_tools(provisional, state.quoted)
         sessions.recount_tools(session, session.detectors.quoted)
+        for decision in decisions:
+            self.announce(session, decision)
+        return decisions
+
+    def _leave_shared(self, fallback: Session, merge: SessionMerge) -> list[AnyDecision]:
+        """A fallback session has calls of other traces too, so only this trace's turns and breaks move."""
+        if (state := fallback.detectors.split_off(merge.trace)) is None:
+            return []
+        start = state.recent[0].start
+        session = self.sessions.visit(merge.session, True, merge.user, fallback.service, start, start)
+        self.sessions.move_decisions(fallback, session, self.now, merge.trace)
+        decisions = self.policy.detectors.merge(
+            session.detectors, state, session.id, session.user, self._memories
+        )
         for decision in decisions:
             self.announce(session, decision)
         return decisions

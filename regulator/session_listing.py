@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from .decisions import CircuitBreak, strictest
-from .events import SECOND, SESSION
+from .events import SECOND, SESSION, resolved
 from .ledger.records import ARCHIVE, TRACES
 from .pipeline import Pipeline
 from .session_records import is_stopped, record
@@ -100,7 +100,7 @@ def followed(pipeline: Pipeline, id: str) -> Session:
     if sessions[id].exists:
         return sessions[id]
     trace = id.lower()
-    return sessions[tx[TRACES][trace].names.get(SESSION) or tx[ARCHIVE][trace].names.get(SESSION) or id]
+    return sessions[resolved(tx[ARCHIVE][trace].names | tx[TRACES][trace].names).get(SESSION, id)]
 
 
 def _matches(keys: list[str], query: SessionQuery, exact: str, pipeline: Pipeline) -> list[Match]:

@@ -1,10 +1,10 @@
 """Whose span it is: the session, the user, the agent and the attributes that budgets are kept by."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from ..regulator.events import AGENT, SESSION, USER
+from ..regulator.events import AGENT, FALLBACK_SESSION, SESSION, USER
 from .dialects import DIALECTS, Dialect
 from .names import STAMP_SESSION, STAMP_USER
 from .raw import Attributes
@@ -12,6 +12,7 @@ from .values import label
 
 NameKeys = Sequence[tuple[str, str, re.Pattern[str] | None]]
 """A name, an attribute that gives it, and the values to pass over. A later entry overrules an earlier one."""
+NameReader = Callable[[Attributes, NameKeys], dict[str, str] | None]
 
 
 class Identity:
@@ -34,17 +35,50 @@ class Identity:
         self._pairs = list(dict.fromkeys((name, key) for name, keys in ranked for key in keys))[::-1]
         self._local = [dialect for dialect in dialects if dialect.local_names]
         self._not_names = {key: values for each in dialects for key, values in each.not_names.items()}
-        self.keys = frozenset(key for _, key in self._pairs)
+        self._made_up = [each.made_up_session for each in dialects if each.made_up_session]
+        self._fallback_markers = {FALLBACK_SESSION}.union(*(each.markers for each in self._made_up))
+        self.keys = frozenset(key for _, key in self._pairs) | {FALLBACK_SESSION}
         """The attributes that name something on any span."""
-        self.all_keys = self.keys.union(*((*each.local_names, *each.markers) for each in self._local))
+        self.all_keys = self.keys.union(
+            self._fallback_markers, *((*each.local_names, *each.markers) for each in self._local)
+        )
         """Every attribute whose presence bears on the names."""
         self.name_keys = lru_cache(maxsize=512)(self._name_keys)
         """Which of a set of attributes give names."""
 
     def read(self, attributes: Attributes) -> dict[str, str] | None:
-        """What the attributes name, under `SESSION`, `USER`, `AGENT` and each configured attribute's key."""
+        """What the attributes name, as `SESSION`, `FALLBACK_SESSION`, `USER`, `AGENT` or a configured key."""
         present = self.all_keys.intersection(attributes)
-        return read_names(attributes, self.name_keys(present)) if present else None
+        return self.name_reader(present)(attributes, self.name_keys(present)) if present else None
+
+    def name_reader(self, present: frozenset[str]) -> NameReader:
+        """The function that reads the names from a span with these attributes."""
+        return read_names if present.isdisjoint(self._fallback_markers) else self._read_with_fallback
+
+    def fallback(self, attributes: Attributes) -> dict[str, str]:
+        """The fallback session, if any, under `FALLBACK_SESSION` and each attribute that it was read from."""
+        if self._fallback_markers.isdisjoint(attributes):
+            return {}
+        if value := label(attributes.get(FALLBACK_SESSION)):
+            return {FALLBACK_SESSION: value}
+        for made_up in self._made_up:
+            keys = [key for key in made_up.keys if attributes.get(key)]
+            marked = keys and any(marker in attributes for marker in made_up.markers)
+            if marked and made_up.pattern.fullmatch(value := label(attributes[keys[0]])):
+                return dict.fromkeys((FALLBACK_SESSION, *keys), value)
+        return {}
+
+    def _read_with_fallback(self, attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:
+        if not (fallback := self.fallback(attributes)):
+            return read_names(attributes, name_keys)
+        # A stamp, or another instrumentor, may repeat the id in an attribute of its own.
+        value = fallback[FALLBACK_SESSION]
+        others = [
+            (name, key, not_name)
+            for name, key, not_name in name_keys
+            if name != SESSION or (key not in fallback and attributes[key] != value)
+        ]
+        return (read_names(attributes, others) or {}) | {FALLBACK_SESSION: value}
 
     def _name_keys(self, present: frozenset[str]) -> NameKeys:
         local = [

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..regulator.events import AGENT, SECOND, Observation, TurnStart
 from ..regulator.runtime import log_once
 from .dialects import CONVENTIONS, DIALECTS, RECORD_DIALECTS, Dialect
-from .identity import Identity, read_names
+from .identity import Identity
 from .logs.of_spans import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
 from .logs.standalone import as_span, dialect_of
 from .messages.decoded_prompts import PromptCache
@@ -77,7 +77,7 @@ class Reader:
             resource, observation.service, observation.names = self._resource
             if raw.resource is not resource:
                 observation.service, observation.names = self._read_resource(raw.resource)
-            if plan.name_keys and (names := read_names(raw.attributes, plan.name_keys)):
+            if plan.name_keys and (names := plan.read_names(raw.attributes, plan.name_keys)):
                 if plan.dialect.quotes_labels:
                     names = {name: unquoted(value) for name, value in names.items()}
                 observation.names = names if observation.names is None else observation.names | names

@@ -1,19 +1,14 @@
 """The spans above a model call, which often name its session long before they end."""
 
-import logging
-import re
 from typing import Any
 
 from msgspec import Struct
 
 from ...regulator import Observation
-from ...regulator.events import SESSION
-from ...regulator.runtime import log_once
 from ...semconv import RawLog, Reader
 
 _GENERATION = 10_000
 _MAX_DEPTH = 256
-_UUID_7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 
 
 class StartedSpan(Struct, gc=False):
@@ -90,8 +85,6 @@ class OpenSpans:
                 names = self._own_names(span, span.last_read)
                 if not span.reported or names != span.names:
                     span.reported, span.names = True, names
-                    if names and "agent_name" in (span.last_read or ()):
-                        _report_if_made_up(names.get(SESSION, ""), self.names(span.parent).get(SESSION))
                     parent = f"{span.parent_id:016x}" if span.parent_id else ""
                     where = (f"{span.trace_id:032x}", f"{span.span_id:016x}", parent, span.start, span.start)
                     found.insert(0, Observation(*where, names, "span" if attributes is None else "open"))
@@ -109,13 +102,3 @@ class OpenSpans:
     def _own_names(self, span: StartedSpan, attributes: dict[str, Any] | None) -> dict[str, str] | None:
         names = span.names if attributes is None else self.reader.names(attributes)
         return span.inherited | (names or {}) if span.inherited else names
-
-
-def _report_if_made_up(session: str, outer: str | None) -> None:
-    """Pydantic AI makes up a UUID 7 for a run with no conversation id. An application's may look the same."""
-    if outer and _UUID_7.match(session) and not _UUID_7.match(outer):
-        message = (
-            "A Pydantic AI run seems to have made up its conversation id, so it is not counted or capped "
-            "under the session that your span names. Pass that session as conversation_id."
-        )
-        log_once("made-up session", logging.WARNING, message)

@@ -24,7 +24,7 @@ from ...regulator import (
 )
 from ...regulator.config.watch import WatchedFile
 from ...regulator.engine import JournaledRegulator
-from ...regulator.events import SESSION, USER
+from ...regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
 from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names, reader_for
@@ -142,10 +142,7 @@ class RegulatorSpanProcessor(SpanProcessor):
             if started:
                 started.attributes = started.last_read = None
                 if self._stamp:
-                    known = open_spans.names(started)
-                    sdk.attributes_of(span).update(
-                        (key, known[name]) for key, name in _STAMPS if name in known
-                    )
+                    sdk.attributes_of(span).update(_stamps(open_spans.names(started), started.names or {}))
         except Exception as error:
             self._contain(error)
 
@@ -230,6 +227,16 @@ class RegulatorSpanProcessor(SpanProcessor):
                 kind,
                 error=error,
             )
+
+
+def _stamps(known: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """What to write on a span for which all that is `known` is named, and which names its `own` itself."""
+    named = resolved(known)
+    stamps = {key: named[name] for key, name in _STAMPS if name in named}
+    if SESSION not in known and FALLBACK_SESSION in known and FALLBACK_SESSION not in own:
+        # A sidecar may yet hear of a session that another process names.
+        stamps[FALLBACK_SESSION] = known[FALLBACK_SESSION]
+    return stamps
 
 
 def _call_if_alive(method: weakref.WeakMethod[Callable[[], bool]]) -> None:

@@ -16,7 +16,7 @@ class Origin(Struct, gc=False):
     start: int = 0
     end: int = 0
     named: bool = True
-    """False for a provisional session, which holds a trace until it names its real one."""
+    """False for a provisional or a fallback session, which holds a trace until it names its real one."""
     cost: Cost | None = None
     asking: bool = False
     """From `check`, before the call."""

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from ..decisions import AnyDecision, CircuitBreak
 from .corrections.memory import PendingFeedback
 from .failing_model import ModelCalls
+from .hashes import short
 from .loops.exchanges import Exchange
 from .loops.history import RoundHistory
 from .quality import Scores
@@ -106,6 +107,20 @@ class DetectorState(Struct, omit_defaults=True, gc=False):
             "tool": results,
         }
         return {role: count for role, count in counts.items() if count}
+
+    def split_off(self, trace_id: str) -> "DetectorState | None":
+        """Remove one trace's recent turns, with what stands in the current one. None if it has none."""
+        trace = short(trace_id)
+        if not (turns := [turn for turn in self.recent if turn.trace == trace]):
+            return None
+        part = DetectorState(len(turns), recent=turns, clock=self.clock, latest=self.latest, heard=self.heard)
+        if self.turn is turns[-1]:
+            part.dialogues, part.agents, part.advice = self.dialogues, self.agents, self.advice
+            part.stop, part.stop_until = self.stop, self.stop_until
+            self.dialogues, self.agents, self.advice, self.stop = [], {}, {}, None
+        self.turns -= len(turns)
+        self.recent = [turn for turn in self.recent if turn.trace != trace]
+        return part
 
     def count_quotes(self, tool: str, results: int, errors: int) -> None:
         """Count one tool's results that prompts quoted."""

@@ -1,6 +1,6 @@
 """Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's first."""
 
-from ..events import DEFAULT_MODEL
+from ..events import DEFAULT_MODEL, FALLBACK_SESSION, SESSION, resolved
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
 from .records import AWAITED, ENDED, MAX_DEPTH, SPAN_LISTS, SpanRecord, TraceRecord
@@ -10,6 +10,11 @@ Renamed = dict[str, str | None]
 """The keys whose value may have changed for a trace's earlier spans, with the trace's value until now."""
 
 _UNKNOWN_START = 2**63
+
+
+def session_key(trace: TraceRecord) -> str:
+    """The key that gives a trace's spans their sessions."""
+    return SESSION if SESSION in trace.names else FALLBACK_SESSION
 
 
 class Attribution:
@@ -50,24 +55,25 @@ class Attribution:
         return names
 
     def assign(self, trace: TraceRecord, span: SpanRecord) -> dict[str, str]:
-        """As `names`, and see to it that the span is looked at again if a later one decides otherwise."""
+        """As `names`, but resolved. The span is looked at again if a later one decides otherwise."""
         if trace.overflows and span.owner is None and span.id not in trace.spans:
             for key in (*self._keys, DEFAULT_MODEL) if span.cost and not span.cost.model else self._keys:
                 if key not in (span.names or ()):
                     listed = trace.inheriting.get(key) or trace.inheriting.setdefault(key, PagedList())
                     SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
-        if not trace.ambiguous:
+        if not trace.ambiguous and FALLBACK_SESSION not in trace.names:
             # The trace has one value for each key, and that includes what the span names.
             span.owner = names = trace.names
             return names
         for key in trace.ambiguous:
             if key not in (span.names or ()) and (unended := self._nearest(trace, span, key)[1]):
                 self._depend(span, self._traces.placeholder(trace, unended))
-        span.owner = names = self.names(trace, span)
+        span.owner = names = resolved(self.names(trace, span))
         return names
 
     def is_guess(self, trace: TraceRecord, span: SpanRecord, key: str) -> bool:
         """Whether a span has only a sibling's value for now, and an ancestor may well give it another."""
+        key = session_key(trace) if key == SESSION else key
         since = trace.ambiguous.get(key)
         if since is None or span.start < since or trace.ended or key in (span.names or ()):
             return False

@@ -5,7 +5,7 @@ Every rule gives the same answer whichever report came first.
 
 from typing import Literal
 
-from ..events import SECOND, SESSION, USER, Cost
+from ..events import SECOND, SESSION, USER, Cost, resolved
 from ..prices import canonical_model
 from .records import ENDED, SpanRecord
 
@@ -111,7 +111,7 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
 
 
 def _owners_differ(first: SpanRecord, second: SpanRecord) -> bool:
-    a, b = first.names or {}, second.names or {}
+    a, b = resolved(first.names or {}), resolved(second.names or {})
     return any(name in a and name in b and a[name] != b[name] for name in (SESSION, USER))
 
 

@@ -18,6 +18,8 @@ class SessionMerge(Struct, frozen=True, gc=False):
     session: str
     named: bool
     user: str
+    trace: str = ""
+    """Set where the session that is left is this trace's fallback, which other traces may share."""
 
 
 class LedgerEntry(Struct, gc=False):

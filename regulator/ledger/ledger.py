@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from ..events import SESSION, USER, Event, QualityFeedback, event_order
+from ..events import FALLBACK_SESSION, SESSION, USER, Event, QualityFeedback, event_order, resolved
 from ..stores.transaction import Transaction
-from .attribution import Attribution, Renamed
+from .attribution import Attribution, Renamed, session_key
 from .charging import Charging
 from .entries import LedgerEntry, SessionMerge
 from .incoming import MODEL_CALL
@@ -103,6 +103,11 @@ class Ledger:
     def expect_settlement(self, trace_id: str) -> None:
         """Index a trace's calls by their parent from now on, as one of them is about to be settled."""
         self._traces.records[trace_id].guarded = True
+
+    def expect_session(self, trace_id: str) -> None:
+        """Heed what a trace names even if no call comes of its check, so that its fallback session moves."""
+        if (trace := self._traces.records[trace_id]).plain is not None:
+            self._activate(trace)
 
     def _prefetch(self, spans: Sequence[SpanRecord], events: Sequence[Sequence[Event]]) -> None:
         active = {span.trace for span, its in zip(spans, events, strict=True) if not _is_plain(span, its)}
@@ -219,20 +224,35 @@ class Ledger:
             trace, entry = cause.trace, LedgerEntry(cause.index, cause.given, cause.span, cause.trace)
             earlier = [span for span in affected if span.owner is not None]
             for key, before in renamed.items():
+                if key == FALLBACK_SESSION:
+                    key = SESSION
                 spans = self._attribution.inheritors(trace, key)
                 earlier += [
-                    span for span in spans if span.duplicates or (span.owner or {}).get(key) == before
+                    span
+                    for span in spans
+                    if before is None or span.duplicates or (span.owner or {}).get(key) == before
                 ]
                 # A check, or the span's own log records, may also have come under the trace's id.
                 provisional = spans or trace.guarded or trace.inheriting or cause.span.owner is not None
                 if key == SESSION and before is None and provisional:
-                    user = trace.names.get(USER, "")
-                    entry.merges = (SessionMerge(trace.id, trace.names[key], True, user),)
+                    entry.merges = self._merges(trace, spans)
             for span in earlier:
                 self._charging.update(traces[span.trace], span, entry)
             if entry.merges or entry.corrections or entry.charges:
                 entries.append(entry)
         return entries
+
+    def _merges(self, trace: TraceRecord, spans: list[SpanRecord]) -> tuple[SessionMerge, ...]:
+        """The sessions that a trace's spans were in until it named one, each with where it goes."""
+        session, user = resolved(trace.names)[SESSION], trace.names.get(USER, "")
+        fallbacks: dict[str, str] = {}
+        if SESSION in trace.names and FALLBACK_SESSION in trace.names:
+            fallbacks[trace.names[FALLBACK_SESSION]] = session
+            for span in sorted(spans, key=lambda span: span.start):
+                names = self._attribution.names(trace, span)
+                fallbacks[names[FALLBACK_SESSION]] = names[SESSION]
+        left = (SessionMerge(old, new, True, user, trace.id) for old, new in fallbacks.items() if old != new)
+        return (SessionMerge(trace.id, session, True, user), *left)
 
     def _charge(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Complete a new span's entry with its charges, and with what the detectors have not had."""
@@ -248,7 +268,7 @@ class Ledger:
             span.reported = span.event_kinds
         if (
             trace.ambiguous
-            and trace.ambiguous.get(SESSION) == 0
+            and trace.ambiguous.get(session_key(trace)) == 0
             and self._attribution.is_guess(trace, span, SESSION)
         ):
             # Several sessions share the trace, and one must not be stopped for another's steps.

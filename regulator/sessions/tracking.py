@@ -150,18 +150,24 @@ class Sessions:
             set_break(self._tx, session, session.break_at or decision.time or 1)
             self._tx[STOPS].overwrite(session.id, now or 1)
 
-    def move_decisions(self, provisional: Session, session: Session, now: int) -> None:
-        """Hand a provisional session's decisions to the session that it turned out to be part of."""
-        session.halt, provisional.halt = session.halt or provisional.halt, None
+    def move_decisions(self, provisional: Session, session: Session, now: int, trace: str = "") -> None:
+        """Hand a provisional session's decisions to the session that it turned out to be part of.
+
+        With `trace`, only what the detectors decided in that trace is handed over.
+        """
         if decisions := DECISIONS.read(self._tx, provisional.id, provisional.decisions):
             DECISIONS.clear(self._tx, provisional.id, provisional.decisions)
             self._tx[STOPS].overwrite(provisional.id, 0)
             set_break(self._tx, provisional, 0)
             provisional.decided, provisional.stops = [], []
         for decision in decisions:
-            self.add_decision(session, replace(decision, session=session.id), now)
-        announced = session.budgets.announced
-        announced += [mark for mark in provisional.budgets.announced if mark not in announced]
+            stays = trace and (decision.trace_id != trace or "per" in decision.evidence)
+            owner = provisional if stays else session
+            self.add_decision(owner, replace(decision, session=owner.id), now)
+        if not trace:
+            session.halt, provisional.halt = session.halt or provisional.halt, None
+            announced = session.budgets.announced
+            announced += [mark for mark in provisional.budgets.announced if mark not in announced]
 
     def drop_steps_of_merged(self) -> None:
         """Delete the pages of provisional sessions that have moved to named ones."""

@@ -12,6 +12,7 @@ from pydantic import AliasChoices, AwareDatetime, BeforeValidator, Field, String
 from ...regulator.admission import CallRequest
 from ...regulator.config import Config
 from ...regulator.events import (
+    FALLBACK_SESSION,
     MAX_TOKENS,
     SESSION,
     USER,
@@ -95,6 +96,8 @@ class CallerFields(Input):
         named = (
             _identity(tuple(config.identity.session), tuple(config.identity.user)).read(self.attributes) or {}
         )
+        if fallback := named.get(FALLBACK_SESSION):
+            fields["attributes"] = self.attributes | {FALLBACK_SESSION: fallback}
         return fields | {name: fields[name] or named.get(name, "") for name in (SESSION, USER)}
 
 

@@ -65,6 +65,16 @@ VALUE_FIELDS: Final = (
 """The fields that differ from span to span."""
 
 
+class MadeUpSession(Struct, frozen=True):
+    """How to know an id that a library may have made up. Any other session in the trace overrules it."""
+
+    markers: Keys
+    """Attributes of which each of the library's spans has one from its start."""
+    keys: Keys
+    """Where the id is written. The first with a value counts."""
+    pattern: re.Pattern[str]
+
+
 class Dialect(Struct, frozen=True, eq=False):
     """How one library writes its spans. Of several attributes for a field, the first with a value counts."""
 
@@ -109,6 +119,7 @@ class Dialect(Struct, frozen=True, eq=False):
     """Attributes that name a session, user or agent only beside a marker, as others use the same keys."""
     not_names: Mapping[str, re.Pattern[str]] = MappingProxyType({})
     """How the values begin that an attribute can hold without naming anything."""
+    made_up_session: MadeUpSession | None = None
 
     # The attributes for each field of `Fields`
     error: Keys = ("error.type",)

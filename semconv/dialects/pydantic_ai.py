@@ -1,12 +1,20 @@
 """Pydantic AI."""
 
+import re
 from typing import Final
 
 from ...regulator.events import AGENT
 from ..spans.fields import Fields, Outline
-from .dialect import CONVENTIONS, USAGE, Dialect
+from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
 
 _DEFERRAL: Final = "pydantic_ai.tool.deferral.name"
+_ROOT_CONVERSATION: Final = "pydantic_ai.root_conversation_id"
+_UUID_7: Final = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+_MARKERS: Final = (
+    "pydantic_ai.all_messages",
+    "model_request_parameters",
+    "gen_ai.aggregated_usage.input_tokens",
+)
 _USAGE: Final = USAGE | {
     "gen_ai.usage.details.cache_read_tokens": "cache_read",
     "gen_ai.usage.details.cache_write_tokens": "cache_write",
@@ -29,10 +37,16 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 PYDANTIC_AI: Final = Dialect(
     "Pydantic AI",
-    markers=("pydantic_ai.all_messages", "model_request_parameters", "gen_ai.aggregated_usage.input_tokens"),
+    markers=_MARKERS,
     scopes=("pydantic-ai",),
     # A sub-agent makes up a conversation id of its own, by which it would escape its caller's cap.
-    outer_session=("pydantic_ai.root_conversation_id",),
+    outer_session=(_ROOT_CONVERSATION,),
+    # A run with no `conversation_id` gets a UUID 7, but an application's own id may be one too.
+    made_up_session=MadeUpSession(
+        markers=("gen_ai.agent.call.id", _ROOT_CONVERSATION, *_MARKERS),
+        keys=(_ROOT_CONVERSATION, "gen_ai.conversation.id"),
+        pattern=_UUID_7,
+    ),
     user=("pydantic_ai.run.metadata.user_id",),
     local_names={"agent_name": AGENT},
     request_model=(*CONVENTIONS.request_model, "model_name"),

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ...regulator.events import MAX_TOKENS, Source
 from ..dialects import CONVENTIONS, Dialect
 from ..dialects.dialect import LABEL_FIELDS, OPERATION, OPERATIONS, VALUE_FIELDS
-from ..identity import Identity, NameKeys
+from ..identity import Identity, NameKeys, NameReader
 from ..raw import Attributes, RawSpan
 from ..unread_usage import looks_like_usage
 from ..usage import COUNT_FIELDS, count
@@ -38,7 +38,8 @@ class ReadingPlan(Struct, frozen=True):
     scope: str
     constants: Fields
     """The fields that are the same on every such span."""
-    name_keys: NameKeys = ()
+    name_keys: NameKeys
+    read_names: NameReader
     value_keys: Sequence[tuple[str, str]] = ()
     """Pairs of a field and an attribute. A later pair overrules an earlier one."""
     count_keys: Sequence[tuple[str, str]] = ()
@@ -113,9 +114,10 @@ class Planner:
     def _make(self, key_set: _KeySet, span: RawSpan) -> ReadingPlan:
         keys, scope = key_set.keys, label(span.scope)
         name_keys = self._identity.name_keys(keys & self._identity.all_keys)
+        read_names = self._identity.name_reader(keys)
         usage_like = sorted(filter(looks_like_usage, keys))
         if key_set.get_labels is None:
-            return ReadingPlan(CONVENTIONS, scope, Fields(), name_keys, unread_keys=usage_like)
+            return ReadingPlan(CONVENTIONS, scope, Fields(), name_keys, read_names, unread_keys=usage_like)
         labels = dict.fromkeys(keys, "") | {key: label(span.attributes[key]) for key in key_set.label_keys}
         dialect = self._recognise(span.scope, labels)
         if dialect.quotes_labels:
@@ -137,6 +139,7 @@ class Planner:
             scope,
             fields,
             [entry for entry in name_keys if entry[1] != fields.not_name],
+            read_names,
             value_keys,
             [(field, key) for key, field in usage.items() if field in COUNT_FIELDS and not is_tool],
             {key: field for key, field in usage.items() if field not in COUNT_FIELDS and not is_tool},

@@ -29,11 +29,19 @@ class Application:
     """`brake_first` puts our processor before the exporter's."""
 
     def __init__(
-        self, config=None, store="memory", *, brake_first=False, stamp=False, service="shop", **provider
+        self,
+        config=None,
+        store="memory",
+        *,
+        brake_first=False,
+        stamp=False,
+        service="shop",
+        resource=None,
+        **provider,
     ):
         self._exporter, self._reader = InMemorySpanExporter(), InMemoryMetricReader()
         meters = MeterProvider([self._reader], shutdown_on_exit=False)
-        resource = Resource.create({"service.name": service})
+        resource = Resource.create({"service.name": service, **(resource or {})})
         self.provider = TracerProvider(resource=resource, shutdown_on_exit=False, **provider)
         self.brake = RegulatorSpanProcessor(config, store, meters, stamp=stamp)
         for processor in [SimpleSpanProcessor(self._exporter), self.brake][:: -1 if brake_first else 1]:

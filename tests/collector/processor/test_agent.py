@@ -37,13 +37,3 @@ def test_backend_gets_every_span_and_one_break_for_a_loop(orders, breaks, brake_
         assert [span.name for span, _ in backend.decisions("circuit_break")] == [
             "execute_tool lookup"
         ] * breaks
-
-
-@pytest.mark.parametrize("given", ["s", None])
-def test_conversation_id_that_pydantic_ai_makes_up_beneath_a_named_session_is_logged(given, caplog):
-    with ScriptedModel() as model, Application() as app:
-        agent = Agent(OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(model.openai_url, "test")))
-        agent.instrument = InstrumentationSettings(tracer_provider=app.provider)
-        with app.provider.get_tracer("shop").start_as_current_span("request", attributes={"session.id": "s"}):
-            agent.run_sync("Hi", conversation_id=given)
-    assert ("Pass that session as conversation_id" in caplog.text) == (given is None)
