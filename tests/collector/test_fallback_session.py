@@ -19,6 +19,7 @@ from rig.sidecar import SidecarProcess
 from spanbrake.collector.otlp import read
 from spanbrake.guard import BrakeError, guard
 from spanbrake.regulator import Regulator
+from spanbrake.regulator.events import FALLBACK_SESSION
 from spanbrake.semconv import Reader
 
 OWN = "0194a3c2-7b1e-7c3d-8e4f-5a6b7c8d9e0f"
@@ -227,3 +228,31 @@ def test_stamp_gives_every_span_of_a_run_the_session_that_it_is_charged_to(sessi
     inner = shop.app.spans[:-1]
     assert {span.attributes["spanbrake.session.id"] for span in inner} == {expected}
     assert received([each] for each in observations(inner))[0] == {expected: (4, 1, 2)}
+
+
+def test_sessions_that_share_a_trace_each_get_their_own_runs():
+    with open_shop(LOOK_UP, "No.", "Hello.", config=capped(100)) as shop:
+        with shop.request():
+            for session in "st":
+                with shop.request(session):
+                    shop.run(f"I am {session}")
+        expected = records(shop.regulator)
+    assert expected[0] == {"s": (2, 1, 1), "t": (1, 1, 0)}
+    spans = observations(shop.app.spans)
+    runs = [span for span in spans if FALLBACK_SESSION in (span.names or ())]
+    assert received([runs, [span for span in spans if span not in runs]]) == expected
+    chance = random.Random(7)
+    for _ in range(50):
+        assert received([each] for each in chance.sample(spans, len(spans)))[1:] == expected[1:]
+
+
+def test_long_run_moves_whole_in_a_durable_store(tmp_path):
+    steps = [Reply(tools=[Tool("lookup", {"order": 10 * step + n}) for n in range(10)]) for step in range(15)]
+    with open_shop(*steps, "No.") as shop, shop.request("s"):
+        shop.run()
+    *inner, root = observations(shop.app.spans)
+    with closing(Regulator({}, f"sqlite:///{tmp_path}/ledger.sqlite")) as regulator:
+        for start in range(0, len(inner), 20):
+            regulator.ingest(inner[start : start + 20])
+        regulator.ingest([root])
+        assert totals(regulator) == {"s": (16, 1, 150)}
