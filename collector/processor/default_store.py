@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -30,7 +31,8 @@ def open_default(resource: Resource) -> Store:
     try:
         path = default_path(resource, _temporary_folder())
         store, kept = open_store(f"sqlite:///{path}"), f"in {path}, which the system may delete"
-    except _FAILURES:
+    except _FAILURES as error:
+        cause = f"{cause}; nor a temporary one: {error}"
         store, kept = open_store("memory"), "in memory, so each process grants the whole cap until it ends"
     message = "Cannot use the default ledger (%s). Spend is kept %s. Set SPANBRAKE_STORE to a lasting store."
     _log.error(message, cause, kept)
@@ -42,8 +44,13 @@ def _temporary_folder() -> Path:
     user = os.getuid() if os.name == "posix" else 0
     folder = Path(tempfile.gettempdir(), f"spanbrake-{user}")
     folder.mkdir(0o700, exist_ok=True)
-    if folder.is_symlink() or folder.stat().st_uid != user:
-        raise PermissionError(f"{folder} is another user's")
+    found = folder.lstat()
+    if os.name == "posix" and (found.st_uid, stat.S_IFMT(found.st_mode), found.st_mode & 0o077) != (
+        user,
+        stat.S_IFDIR,
+        0,
+    ):
+        raise PermissionError(f"{folder} is not private to this user")
     return folder
 
 

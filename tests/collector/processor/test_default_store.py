@@ -123,3 +123,21 @@ def test_processes_with_no_writable_home_share_a_temporary_ledger_and_say_so(
             spent = regulator.session("s")["cost_usd"]
     where = f"in {tmp_path}/spanbrake-" if has_temporary_folder else "in memory"
     assert (spent, f"Spend is kept {where}" in caplog.text) == ("2" if has_temporary_folder else "1", True)
+
+
+@pytest.mark.parametrize("folder_is", ["another user's", "open to others", "a symlink"])
+def test_temporary_folder_that_is_not_private_is_left_alone(tmp_path, monkeypatch, caplog, folder_is):
+    (blocked := tmp_path / "a file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(blocked))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    user = os.getuid() + (folder_is == "another user's")
+    monkeypatch.setattr(os, "getuid", lambda: user)
+    folder = tmp_path / f"spanbrake-{user}"
+    if folder_is == "a symlink":
+        folder.symlink_to(tempfile.mkdtemp())
+    else:
+        folder.mkdir()
+        folder.chmod(0o777 if folder_is == "open to others" else 0o700)
+    open_default(Resource({"service.name": "shop"})).close()
+    assert list(folder.iterdir()) == []
+    assert f"{folder} is not private to this user). Spend is kept in memory" in caplog.text

@@ -70,13 +70,26 @@ def test_forked_workers_are_counted_once_and_flushed_at_exit(tmp_path, workers):
     assert (regulator.session("s")["llm_calls"], regulator.budgets()[0].spent) == (50, 5)
 
 
-def test_state_directory_that_cannot_be_written_means_memory_and_a_clear_message(tmp_path):
+def test_state_directory_that_cannot_be_written_means_a_private_temporary_ledger(tmp_path):
     (tmp_path / "a-file").touch()
-    program = PRELUDE + "call(3); print(brake.decide('s').kind)"
-    done = run(tmp_path, program, XDG_STATE_HOME=str(tmp_path / "a-file" / "state"))
-    assert done.stdout == "circuit_break\n"
-    assert "lost when this process ends" in done.stderr
-    assert "Traceback" not in done.stderr
+    (temporary := tmp_path / "tmp").mkdir()
+    folder = temporary / f"spanbrake-{os.getuid()}"
+    program = (
+        PRELUDE
+        + f"""
+import pathlib
+os.umask(0)
+call(2)
+print(brake.decide('s').kind, brake.force_flush())
+print([path for path in pathlib.Path({str(temporary)!r}).rglob('*') if path.stat().st_mode & 0o077])
+"""
+    )
+    env = {"XDG_STATE_HOME": str(tmp_path / "a-file" / "state"), "TMPDIR": str(temporary)}
+    first, second = (run(tmp_path, program, **env) for _ in range(2))
+    # Twenty cents are within the cap of twenty-five, and forty are not.
+    assert (first.stdout, second.stdout) == ("continue True\n[]\n", "circuit_break True\n[]\n")
+    assert f"Spend is kept in {folder}" in first.stderr
+    assert "Traceback" not in first.stderr
 
 
 def test_import_starts_no_thread_writes_no_file_and_loads_no_server(tmp_path, state_directory):
