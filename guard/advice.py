@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cachetools import LRUCache
 
 from ..regulator.decisions import Decision, ProceduralWarning
-from ..regulator.runtime import watch_forks
+from ..regulator.runtime import watch_forgetting, watch_forks
 from ..semconv.providers import AdviceNote, ProviderRequest, notes_in, place_advice
 from .allowance import CallerKey
 
@@ -21,9 +21,16 @@ class GivenAdvice:
         self._notes = LRUCache[CallerKey, list[AdviceNote]](_MAX_NOTES, getsizeof=len)
         self.after_fork()
         watch_forks(self)
+        watch_forgetting(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
+
+    def forget(self, user: str) -> None:
+        """Advice may quote a user's corrections. A caller that names no user may be this one."""
+        with self._lock:
+            for caller in [caller for caller in self._notes if caller[1] in (user, "")]:
+                del self._notes[caller]
 
     def kept(self, caller: CallerKey, request: ProviderRequest) -> list[AdviceNote]:
         """The notes that earlier requests of this conversation held."""

@@ -84,7 +84,7 @@ class SpanIngest:
         return verdicts[0].pico
 
     def _read_resource(self, span: ReadableSpan) -> dict[str, Any]:
-        self._events.source = self._events.source or span
+        self._events.source = self._events.source or sdk.without_content(span)
         attributes = dict(span.resource.attributes)
         self._resource = (span.resource, attributes)
         if not self._sampled and (sampler := sdk.sampler_of(span)) and hides_spans(sampler):

@@ -85,6 +85,13 @@ def feeds(span: Any, processor: SpanProcessor) -> bool:
     return processor in getattr(span._span_processor, "_span_processors", ())
 
 
+def without_content(span: ReadableSpan) -> ReadableSpan:
+    """A span with the same resource and exporters, which is safe to keep since it holds no prompt."""
+    blank: Any = ReadableSpan("", resource=span.resource)
+    blank._span_processor = getattr(span, "_span_processor", None)
+    return blank
+
+
 def tracer_beside(span: ReadableSpan | TracerProvider) -> trace.Tracer:
     """A tracer whose spans are always sampled and go to the same exporters."""
     name = "_active_span_processor" if isinstance(span, TracerProvider) else "_span_processor"

@@ -28,6 +28,7 @@ from ..notifications.notifier import Notifier
 from ..operations import Amount, AuditEntry, Operator, audit_trail
 from ..pipeline import Pipeline, Verdict
 from ..prices import Prices
+from ..runtime import forget_text
 from ..session_listing import FoundSessions
 from ..sessions.public import SessionRecord
 from ..sessions.search import SessionQuery
@@ -314,12 +315,17 @@ class Regulator:
 
         With `history`, their spend in the history also moves to the user `forgotten`.
         """
-        self._runner.texts.forget(user := bounded(user))
+        given, user = user, bounded(user)
 
         def detach(day: int, pending: list[str], pipeline: Pipeline) -> bool:
             return forgetting.detach(pipeline.tx, day, pending, user)
 
-        days = self._read(lambda pipeline: HistoryReader(pipeline.tx).days) if history and user else {}
+        try:
+            # Reading commits the work that waits in memory with its text, so it is done in any case.
+            days = self._read(lambda pipeline: HistoryReader(pipeline.tx).days if history and user else {})
+        finally:
+            self._runner.texts.forget(user)
+            forget_text(given)
         detached = [self._write(partial(detach, day, pending)) for day, pending in days.items()]
         return self._write(lambda pipeline: erase_memory(pipeline.tx, user)) or any(detached)
 

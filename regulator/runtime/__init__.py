@@ -1,8 +1,18 @@
 """What every part needs of its process: a background thread, safety across `fork`, and a quiet log."""
 
+from .forgetting import TextMemo, forget_text, watch_forgetting
 from .forks import pause_for_forks, watch_forks
 from .imports import late_import
 from .log import log_once
 from .worker import Worker
 
-__all__ = ["Worker", "late_import", "log_once", "pause_for_forks", "watch_forks"]
+__all__ = [
+    "TextMemo",
+    "Worker",
+    "forget_text",
+    "late_import",
+    "log_once",
+    "pause_for_forks",
+    "watch_forgetting",
+    "watch_forks",
+]

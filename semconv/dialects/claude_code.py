@@ -1,8 +1,8 @@
 """Claude Code and the Claude Agent SDK. Log records are their main signal; spans may repeat them."""
 
-from collections import OrderedDict
 from typing import Any, Final
 
+from ...regulator.runtime import TextMemo
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, parse
@@ -23,7 +23,7 @@ _SPAN_KINDS: Final[dict[str, Kind]] = {
 }
 _MAX_FAILURES: Final = 1024
 
-_failures: OrderedDict[str, Any] = OrderedDict()
+_failures = TextMemo[str, Any]()
 """The errors of the latest tools that failed, by the tool span's id. Only its child, sent first, has them."""
 
 

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from ...regulator.cues import HISTORY, is_users_own
 from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
-from ...regulator.runtime import late_import
+from ...regulator.runtime import TextMemo, late_import
 from ..values import dig, is_list, is_map, parse
 from .message import Message, decode_parts, read_message, roles_of
 from .standard import StandardMessage, decode_standard, results_in_order
 
 _MAX_INSTRUCTIONS: Final = 16
-_read_instructions: dict[int, tuple[str, str]] = {}
+_read_instructions = TextMemo[int, tuple[str, str]]()
 """The latest system prompts, as recorded and as read. Their lengths find them quicker than a hash would."""
 
 

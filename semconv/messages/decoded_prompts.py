@@ -4,6 +4,7 @@ from collections import OrderedDict
 from operator import attrgetter
 from typing import Any, Final
 
+from ...regulator.runtime import watch_forgetting
 from ..values import is_list, is_map, parse
 from .conversation import Prompt
 from .message import roles_of
@@ -27,6 +28,11 @@ class PromptCache:
         self._recent: OrderedDict[str, list[tuple[str, Prompt]]] = OrderedDict()
         """A trace's newest first. Each text lacks the closing bracket, as at the start of a longer list."""
         self._chars = 0
+        watch_forgetting(self)
+
+    def forget(self, user: str) -> None:
+        """Drop every prompt, since it is not known whose each is."""
+        self._recent, self._chars = OrderedDict(), 0
 
     def read(self, value: Any, trace_id: str) -> Prompt | None:
         """None if `value` is neither a list of messages nor one as JSON."""

@@ -102,6 +102,19 @@ def test_corrections_stay_quoted_and_reach_only_their_own_user(bench, provider_e
     assert [notices(request) for request in bench.model.requests] == [1, 0, 0]
 
 
+def test_forgotten_users_notes_leave_their_prompts_and_other_users_stay(bench, provider_env):
+    task = "Refactor the billing module to async"
+    for user in ("u", "other"):
+        for number in range(3):
+            bench.regulator.on_event(f"{user}{number}", UserCorrection("Keep the names", task), user=user)
+        CHAT.ask(advised(CHAT, bench.regulator, session=user, user=user), [CHAT.user(task)])
+    bench.regulator.forget("u")
+    for user in ("u", "other"):
+        later = [CHAT.user(task), CHAT.answer("Done."), CHAT.user("Thank you")]
+        CHAT.ask(advised(CHAT, bench.regulator, session=user, user=user), later)
+    assert [notices(request) for request in bench.model.requests] == [1, 1, 0, 1]
+
+
 def test_note_keeps_its_place_when_a_framework_moves_its_cache_mark(bench, provider_env):
     spend_most_of_the_cap(bench)
     client, marked = (
