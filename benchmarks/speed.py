@@ -41,6 +41,11 @@ def agent_runs(path):
     return requests
 
 
+def many_at_once():
+    """Each commit then holds one span of each run, and so rewrites as many records as it can."""
+    return workload.interleaved(workload.generated(workload.BATCH, steps=40))
+
+
 def time_processor(path):
     no_content = workload.generated(1000, content=False)
     growing = workload.generated(6, steps=200, size=2000, history=True)
@@ -52,13 +57,21 @@ def time_processor(path):
         against = f"Processor ÷ batch export, {name}"
         row(f"{against}, memory store", added["memory"], added["export"], "µs", in_memory)
         row(f"{against}, default store and a budget", added["default"], added["export"], "µs", by_default)
+    added = processor.against_export(many_at_once(), turn=workload.BATCH)
+    for store in ("memory", "default"):
+        row(f"Processor ÷ batch export, 512 runs at once, {store} store", added[store], added["export"], "µs")
     row("Processor on a plain span ÷ the bare SDK span", *processor.on_plain_spans(), "µs", 0.2)
 
 
 def time_sidecar(path):
     batches = workload.rebatch(agent_runs(path))
     genai, plain = sidecar.on_protobuf(batches), sidecar.on_protobuf(workload.plain_batches(40))
-    for name, figures, target in (("agent runs", genai, 12), ("plain spans", plain, 1.5)):
+    mixed = sidecar.on_protobuf(workload.rebatch(many_at_once()))
+    for name, figures, target in (
+        ("agent runs", genai, 12),
+        ("512 runs at once", mixed, ""),
+        ("plain spans", plain, 1.5),
+    ):
         ours, parsing = figures["us_per_span"], figures["floor_us_per_span"]
         row(f"Sidecar ÷ parsing into dicts, {name}", ours, parsing, "µs", target)
         rate, memory = figures["spans_per_cpu_second"], figures["peak_mib"]

@@ -4,6 +4,7 @@ import json
 import random
 import tempfile
 import time
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import labelled
@@ -107,6 +108,18 @@ def summaries(count, size):
         }
         _set(span, attributes)
     return [request]
+
+
+def interleaved(requests, at_once=BATCH):
+    """The runs' spans as they come when `at_once` runs are under way: one of each in turn, and no root."""
+    runs = [request.resource_spans[0].scope_spans[0].spans for request in requests]
+    mixed = ExportTraceServiceRequest()
+    spans = mixed.resource_spans.add().scope_spans.add().spans
+    for first in range(0, len(runs), at_once):
+        spans.extend(filter(None, chain.from_iterable(zip_longest(*runs[first : first + at_once]))))
+    for span in spans:
+        span.parent_span_id = b"\xff" * 8
+    return [mixed]
 
 
 def rebatch(requests):

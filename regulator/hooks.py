@@ -69,9 +69,7 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
 
 def _model(session: Session, report: HookReport) -> str:
     """A tool was asked for by the model that ran last. A prompt may go to any."""
-    if report.model or isinstance(report.event, TurnStart):
-        return report.model
-    return next((step.name for step in reversed(session.steps.head) if step.kind == "model"), "")
+    return report.model or ("" if isinstance(report.event, TurnStart) else session.last_model)
 
 
 def accounts(

@@ -110,7 +110,7 @@ class JournaledHook(_UnjournaledJob):
     def prepare(self, tx: Transaction) -> EarlyWrite:
         """Nothing is written, but the records that the hook goes by must be current."""
         pipeline, names = self._pipeline(tx), self._names
-        pipeline.catch_up()  # The model that ran last is taken from the session's steps.
+        pipeline.catch_up()  # The session must know which model ran last.
         session = pipeline.sessions.records[names[SESSION]]
         read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
         read += [(MEMORIES, user)] if (user := names.get(USER) or session.user) else ()

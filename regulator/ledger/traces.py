@@ -27,7 +27,7 @@ from .records import (
 
 LISTED_SPANS = 256
 """A trace's record lists this many of its spans."""
-_PAGE_FROM, _STAY_IN_TRACE = 8, 2
+_PAGE_FROM, _STAY_IN_TRACE = 6, 2
 _MAX_UNENDED = 4096
 _TRACES_AT_ONCE = 200
 

@@ -16,6 +16,7 @@ from ..events import MODEL
 from ..sessions.session import DECISIONS, MAX_STOPS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
 from ..sessions.stopped import STOPPED, StoppedSession
 from ..stores.backend import Write
+from ..stores.paged_list import PagedList
 from ..stores.table import Table
 from .conversion import Conversion
 from .detector_state import from_format_1
@@ -23,11 +24,12 @@ from .format_1 import OldSession
 from .history import Backfill
 
 _UNCHANGED: tuple[tuple[str, Any, Table[Any]], ...] = (
-    ("ss:", list[Step], STEPS.table),
     ("sd:", list[AnyDecision], DECISIONS.table),
     ("sb:", int, STOPS),
     ("memory:", UserMemory, MEMORIES),
 )
+_PARTS = 4
+"""Each page of steps becomes this many."""
 
 _log = logging.getLogger("spanbrake")
 
@@ -39,6 +41,11 @@ def convert(conversion: Conversion, history: Backfill) -> Iterator[Write]:
         yield from conversion.write(SESSIONS, id, session, ttl)
         yield from conversion.write(STOPPED, id, StoppedSession(session.break_at, session.pico), ttl)
         yield from history.add_session(old)
+    for key, steps, ttl in conversion.scan("ss:", list[Step]):
+        page, _, owner = key.partition(":")
+        for part in range(_PARTS):
+            some = steps[part * len(steps) // _PARTS : (part + 1) * len(steps) // _PARTS]
+            yield from conversion.write(STEPS.table, f"{int(page) * _PARTS + part}:{owner}", some, ttl)
     for prefix, kind, table in _UNCHANGED:
         for key, record, ttl in conversion.scan(prefix, kind):
             yield from conversion.write(table, key, record, ttl)
@@ -67,7 +74,8 @@ def _session(conversion: Conversion, old: OldSession) -> Session:
         tools=old.tools,
         has_replies=old.has_replies,
         break_at=break_at,
-        steps=old.steps,
+        last_model=next((step.name for step in reversed(old.steps.head) if step.kind == "model"), ""),
+        steps=PagedList(old.steps.head, old.steps.pages * _PARTS),
         decisions=old.decisions,
         decided=list(dict.fromkeys((each.kind, each.reason) for each in decisions)),
         stops=stops,

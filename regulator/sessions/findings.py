@@ -142,9 +142,7 @@ class Findings:
         return requested or ([""] if span and span.cost and span.cost.finish_reason in ASKS_FOR_TOOL else ())
 
     def _tools_run(self, session: Session, last: PromptChain, until: int) -> list[str]:
-        steps = session.steps.head
-        if not steps or steps[0].time > last.start:
-            steps = STEPS.read(self._tx, session.id, session.steps)
+        steps = STEPS.read_back(self._tx, session.id, session.steps, lambda step: step.time <= last.start)
         latest = {step.key: step for step in steps}.values()
         between = [step for step in latest if last.end - _CLOCK_ERROR <= step.time < until + _CLOCK_ERROR]
         tools = [

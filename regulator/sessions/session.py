@@ -101,6 +101,7 @@ class Session(Struct, omit_defaults=True, gc=False):
     pico: int = 0
     duration: int = 0
     models: dict[str, Counters] = {}
+    last_model: str = ""
     tools: dict[str, ToolTotals] = {}
     has_replies: bool = False
     """The model's replies are captured, so a tool call in a later prompt is only history."""
@@ -155,7 +156,7 @@ BY_COST: Final = "sessions"
 BY_STOP: Final = "stops"
 
 SESSIONS = Table("s", Session, Session, _place, capacity=48 * MIB)
-STEPS = Pages("ss", list[Step], capacity=16 * MIB, size=32, keep=8)
+STEPS = Pages("ss", list[Step], capacity=16 * MIB, size=8, keep=32)
 DECISIONS = Pages("sd", list[AnyDecision], capacity=8 * MIB, size=8, keep=32)
 STOPS = Table("sb", int, lambda _: 0, _place_stop, capacity=4 * MIB)
 """When each session last had a circuit break."""

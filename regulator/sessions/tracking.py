@@ -69,6 +69,7 @@ class Sessions:
         sign, usage, models = charge.sign, charge.usage, session.models
         model = charge.model if charge.model in models else _bounded(models, charge.model)
         models[model] = Counters(*map(add, models.get(model, _NO_CALLS), counters))
+        session.last_model = charge.model if sign > 0 else session.last_model
         session.pico += sign * charge.pico
         session.duration += sign * charge.duration
         for caller in session.callers:

@@ -179,7 +179,7 @@ class BufferedStore:
     def transact(self, work: Callable[[Transaction], T], pause: Pause = None) -> T:
         """Commit the waiting jobs, and then `work`."""
         self.flush()
-        result, commit, merged = self._store.execute(work, pause)
+        result, commit, merged = self._store.execute(work, pause, self._cache)
         with self._lock:
             commit.remember(self._cache)
             self._cache_merged(merged)

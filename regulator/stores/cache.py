@@ -23,8 +23,8 @@ class TableCache:
     def __init__(self, capacity: int | None) -> None:
         self._capacity, self._written = capacity, 0
         self.rows: dict[str, Row] = {}
-        self.decoded: dict[str, Any] = {}
-        """A transaction takes an object out before it changes it, so one that fails leaves no trace."""
+        self.decoded: dict[str, tuple[bytes, Any]] = {}
+        """Each with its encoding. A transaction takes an object out, so one that fails leaves no trace."""
 
     def update(self, rows: Iterable[tuple[str, Row]], records: dict[str, Any]) -> list[tuple[str, Row]]:
         """Take new rows, and the objects of `records` that match theirs. Returns the evicted rows."""
@@ -36,9 +36,9 @@ class TableCache:
                 held[key] = row
                 written += size + _ROW_OVERHEAD
                 if size > _WORTH_KEEPING and key in records:
-                    decoded[key] = records[key]
+                    decoded[key] = (row[1], records[key])
         for key in list(decoded)[:-_DECODED_ROWS] if len(decoded) > 2 * _DECODED_ROWS else ():
-            del decoded[key]
+            decoded.pop(key, None)
         self._written += written
         return self._evict(self._capacity) if self._capacity and self._written > self._capacity // 8 else []
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..events import SECOND
 from .backend import ABSENT, Backend, StoreUnavailableError, Write, new_version
-from .cache import NO_ROW, Row
+from .cache import NO_ROW, Cache, Row
 from .outage import OutageDetector
 from .store import T
 from .table import Table, encode
@@ -32,9 +32,11 @@ class DurableStore:
         """Run `work` all or nothing."""
         return self.execute(work)[0]
 
-    def execute(self, work: Callable[[Transaction], T], pause: Pause = None) -> tuple[T, Commit, Merged]:
+    def execute(
+        self, work: Callable[[Transaction], T], pause: Pause = None, objects: Cache | None = None
+    ) -> tuple[T, Commit, Merged]:
         """As `transact`, and also gives what was stored. Work that may `pause` is tried without a lock."""
-        return self._outages.run(lambda: self._execute(work, pause))
+        return self._outages.run(lambda: self._execute(work, pause, objects))
 
     def commit(self, commit: Commit) -> Merged | None:
         """Store a transaction that ran on cached records. None if it must be run again on the true ones."""
@@ -86,13 +88,15 @@ class DurableStore:
     def _write_probe(self) -> None:
         self.backend.commit({}, [("probe:", b"1", 1, None, 0)], new_version(), time.time_ns())
 
-    def _execute(self, work: Callable[[Transaction], T], pause: Pause) -> tuple[T, Commit, Merged]:
+    def _execute(
+        self, work: Callable[[Transaction], T], pause: Pause, objects: Cache | None
+    ) -> tuple[T, Commit, Merged]:
         backend, deadline = self.backend, time.monotonic() + _RETRY_SECONDS
         # Replicas mostly work on different traces, so each tries first without a lock.
         locked = not (backend.remote or pause)
         while time.monotonic() < deadline:
             with backend.exclusive() if locked else nullcontext():
-                tx = Transaction(backend)
+                tx = Transaction(backend, None, objects)
                 tx.pause = None if locked else pause
                 result, commit = work(tx), tx.finish()
                 if (merged := self._commit(commit, check=backend.remote or not locked)) is not None:

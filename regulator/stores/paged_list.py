@@ -1,5 +1,6 @@
 """A list that costs the same to extend however long it is."""
 
+from collections.abc import Callable
 from typing import Generic
 
 from msgspec import Struct
@@ -40,6 +41,15 @@ class Pages(Generic[R]):
         keys = self.keys(owner, items)
         tx.prefetch((self.table, keys))
         return [item for key in keys for item in tx[self.table][key]] + items.head
+
+    def read_back(
+        self, tx: Transaction, owner: str, items: PagedList[R], far_enough: Callable[[R], bool]
+    ) -> list[R]:
+        """As `read`, but only from the latest page whose first item lies `far_enough` back."""
+        found, keys = items.head, self.keys(owner, items)
+        while keys and not (found and far_enough(found[0])):
+            found = tx[self.table][keys.pop()] + found
+        return found
 
     def clear(self, tx: Transaction, owner: str, items: PagedList[R]) -> None:
         """Remove every item."""

@@ -23,8 +23,10 @@ RecordChange = tuple[str, bytes, int | None, str | None, float]
 class Records(dict[str, R]):
     """One table in one transaction. Indexing gives the live record, or a blank one, to change in place."""
 
-    def __init__(self, table: Table[R], cache: TableCache, source: RecordSource | None) -> None:
-        self.table, self.cache, self._source = table, cache, source
+    def __init__(
+        self, table: Table[R], cache: TableCache, source: RecordSource | None, objects: TableCache
+    ) -> None:
+        self.table, self.cache, self._source, self._decoded = table, cache, source, objects.decoded
         self.bases: dict[str, Row] = {}
         """The rows that the records came from. A key that is left out held nothing."""
 
@@ -36,7 +38,8 @@ class Records(dict[str, R]):
         if row is None or row is NO_ROW:
             record = self[key] = self.table.blank(key)
         else:
-            record = self[key] = self.cache.decoded.pop(key, None) or self.table.decode(key, row[1])
+            kept = self._decoded.pop(key, None)
+            record = self[key] = kept[1] if kept and kept[0] == row[1] else self.table.decode(key, row[1])
             self.bases[key] = row
         return record
 
@@ -102,10 +105,13 @@ class Stages(Protocol):
 class Transaction:
     """The records of some work, by table: `tx[TABLE][key]` gives one to read or change in place.
 
-    Without a `source`, a key that is not in the `cache` is taken to hold nothing.
+    Without a `source`, a key that is not in the `cache` is taken to hold nothing. With one, a record
+    that is still stored as it is in `objects` is taken from there, and need not be decoded.
     """
 
-    def __init__(self, source: RecordSource | None, cache: Cache | None = None) -> None:
+    def __init__(
+        self, source: RecordSource | None, cache: Cache | None = None, objects: Cache | None = None
+    ) -> None:
         self.source = source
         self.lifetimes = Lifetimes()
         self.now = 0
@@ -118,12 +124,15 @@ class Transaction:
         self.updates: list[Update] = []
         """What subscribers will hear once the work so far is committed."""
         self._cache = Cache(lambda _: None) if cache is None else cache
+        self._objects = self._cache if objects is None else objects
         self._tables: dict[Table[Any], Records[Any]] = {}
 
     def __getitem__(self, table: Table[R]) -> Records[R]:
         records = self._tables.get(table)
         if records is None:
-            records = self._tables[table] = Records(table, self._cache[table], self.source)
+            records = self._tables[table] = Records(
+                table, self._cache[table], self.source, self._objects[table]
+            )
         return records
 
     def prefetch(self, *wanted: tuple[Table[Any], Iterable[str]]) -> None:
