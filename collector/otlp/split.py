@@ -1,6 +1,6 @@
 """Walking and counting a request's items, and dividing a request that is too large for its receiver."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .signals import SIGNALS, Request, Signal
@@ -17,17 +17,23 @@ class EncodedRequest(NamedTuple):
 
 
 def encode_parts(
-    signal: Signal, request: Request, limit: int, data: bytes | None = None, size: int = 0
+    signal: Signal,
+    request: Request,
+    limit: int,
+    data: bytes | None = None,
+    size: int = 0,
+    pause: Callable[[], None] = lambda: None,
 ) -> list[EncodedRequest]:
     """The request in parts of `limit` bytes at most. It is used up.
 
-    `data` is its own encoding if that is at hand, and `size` about how long that is.
+    `data` is its own encoding if that is at hand, and `size` about how long that is. `pause` is called
+    between the items of a request that is split.
     """
     if size <= limit and len(data := data or request.SerializeToString()) <= limit:
         return [EncodedRequest(data, count_items(signal, request))]
     return [
         EncodedRequest(part.SerializeToString(), count_items(signal, part))
-        for part in split(signal, request, limit)
+        for part in split(signal, request, limit, pause)
     ]
 
 
@@ -52,7 +58,9 @@ def count_items(signal: Signal, request: Request) -> int:
     )
 
 
-def split(signal: Signal, request: Request, limit: int) -> Iterator[Request]:
+def split(
+    signal: Signal, request: Request, limit: int, pause: Callable[[], None] = lambda: None
+) -> Iterator[Request]:
     """The same items in order, under the same resources and scopes. An item over the limit goes alone.
 
     They are taken out of `request`, since a copy of a large one would hold up all other threads.
@@ -68,6 +76,7 @@ def split(signal: Signal, request: Request, limit: int) -> Iterator[Request]:
             heading = len(bare_group) + len(bare_scope) + 2 * _FRAMING
             target: Any = None
             for item in its_items:
+                pause()
                 added = item.ByteSize() + _FRAMING
                 if part is None or size + added + heading * (target is None) > limit:
                     if part is not None:

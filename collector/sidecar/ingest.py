@@ -136,7 +136,9 @@ class Ingester:
     ) -> list[EncodedRequest]:
         if signal not in self._forwarding.signals:
             return []
-        return encode_parts(signal, request, self._forwarding.request_size, data, size)
+        return encode_parts(
+            signal, request, self._forwarding.request_size, data, size, self._throttle.yield_to_checks
+        )
 
     def _judge_spans(
         self, request: ExportTraceServiceRequest, annotations: Annotations, given: _Names, *, plain: bool
