@@ -126,14 +126,17 @@ class JournaledRegulator(Regulator):
         self._start()
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
+        work = partial(decide, session=session, user=user)
         with suppress(StoreError, TimeoutError):
-            may_wait = buffered.remote or buffered.waiting or self._budget_sync.must_confirm
-            if self._wait or not (may_wait or self._recovery.is_due()):
+            if self._wait:
                 return super().decide(session, user=user)
+            may_wait = buffered.remote or buffered.waiting or self._budget_sync.must_confirm
+            if not (may_wait or self._recovery.is_due()):
+                self.thread.run(self._budget_sync.sync_if_due)
+                return self.thread.run(buffered.peek, self._runner.bind(work))
             if not buffered.behind:
                 return self.worker.call(lambda: Regulator.decide(self, session, user=user), _DECIDE_SECONDS)
-        run = self._runner.bind(lambda pipeline: decide(pipeline, session, user))
-        return self.thread.run(lambda: buffered.peek_cached(run))
+        return self.thread.run(buffered.peek_cached, self._runner.bind(work))
 
     def at_once(self, work: Callable[[], T]) -> T | Callable[[], T]:
         return self._at_once.run(work)
