@@ -1,40 +1,38 @@
 """The HTTP client of a sidecar's API, for the guard and the command line."""
 
-import os
+import http.client
 import ssl
+import weakref
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
-import urllib3
-from urllib3.exceptions import HTTPError, ProtocolError
-from urllib3.util import Url, parse_url
-
+from ..regulator.runtime import watch_forks
 from ..semconv.providers.bodies import decode, encode
 from .brake import RejectedError, UnreachableError
+from .http_connection import HttpConnection, HttpReply
 
 _TRY_AGAIN = (408, 429)
+_MAX_IDLE = 32
+_MALFORMED = "a sidecar's URL has the form http://127.0.0.1:4318; a token goes in SPANBRAKE_TOKEN"
 
 
 class ApiClient:
     """Safe to use from many threads, and after a fork. It raises `ValueError` for a malformed URL."""
 
     def __init__(self, url: str, timeout: float, tls: ssl.SSLContext | None = None, proxy: str = "") -> None:
-        try:
-            parts = parse_url(url)
-        except ValueError:
-            parts = Url()  # Its message would show any password.
-        if parts.scheme not in ("http", "https") or not parts.host or parts.query or parts.auth:
-            raise ValueError(
-                "a sidecar's URL has the form http://127.0.0.1:4318; a token goes in SPANBRAKE_TOKEN"
-            )
-        self.origin = f"{parts.scheme}://{parts.netloc}"
-        self._prefix = (self.origin if proxy else "") + (parts.path or "").rstrip("/")
-        self._proxy = proxy
-        self._settings: dict[str, Any] = {"timeout": timeout, "retries": False, "maxsize": 32}
-        self._settings |= {"ssl_context": tls} if tls and parts.scheme == "https" else {}
-        self._pools: dict[int, urllib3.PoolManager | urllib3.HTTPConnectionPool] = {}
+        self._server = server = _split(url)
+        if server.query or "@" in server.netloc:
+            raise ValueError(_MALFORMED)
+        self._proxy, self._timeout, self._tls = _split(proxy) if proxy else None, timeout, tls
+        self.origin = f"{server.scheme}://{server.netloc}"
+        forwarded = proxy and server.scheme == "http"
+        self._prefix = (self.origin if forwarded else "") + quote(server.path.rstrip("/"), "/%:@")
+        self._headers = f"Host: {server.netloc.encode('idna').decode()}\r\nContent-Type: application/json\r\n"
+        self._idle: list[HttpConnection] = []
+        weakref.finalize(self, _close_all, self._idle)
+        watch_forks(self)
 
     def call(
         self,
@@ -44,16 +42,17 @@ class ApiClient:
         body: object = None,
         query: Mapping[str, object] | None = None,
     ) -> dict[str, Any]:
-        """The JSON reply. `body` is bytes, or a value to send as JSON."""
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {token}"} if token else {}
-        )
+        """The JSON reply. `body` is bytes, or a value to send as JSON. `token` has passed `check_token`."""
+        data = b"" if body is None else body if isinstance(body, bytes) else encode(body)
         target = f"{self._prefix}{path}{'?' + urlencode(query, doseq=True) if query else ''}"
-        response = self._send(
-            method, target, body if body is None or isinstance(body, bytes) else encode(body), headers
-        )
-        status, reply = response.status, decode(response.data)
-        if status == 200 and "json" in response.headers.get("content-type", ""):
+        headers = f"{self._headers}Authorization: Bearer {token}\r\n" if token else self._headers
+        head = f"{method} {target} HTTP/1.1\r\n{headers}Content-Length: {len(data)}\r\n\r\n"
+        try:
+            response = self._send(head.encode() + data)
+        except (OSError, http.client.HTTPException) as error:
+            raise UnreachableError(f"{self.origin}: {type(error).__name__}") from error
+        status, reply = response.status, decode(response.body)
+        if status == 200 and b"json" in response.headers.get(b"content-type", b""):
             return reply
         cause = str(reply.get("error", ""))[:300]
         if status == 400 and "unknown field" in cause:
@@ -66,31 +65,48 @@ class ApiClient:
         )
 
     def close(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
-            pool.__exit__(None, None, None)
+        """Close the connections that are not in use."""
+        _close_all(self._idle)
 
-    def _send(
-        self, method: str, target: str, body: bytes | None, headers: dict[str, str]
-    ) -> urllib3.BaseHTTPResponse:
-        send = partial(self._pool().urlopen, method, target, body=body, headers=headers)
+    def after_fork(self) -> None:
+        """A child must not use its parent's connections."""
+        self.close()
+
+    def _send(self, request: bytes) -> HttpReply:
         try:
-            try:
-                return send()
-            except ProtocolError:
-                # The server may close an idle connection just as it is used again.
-                return send()
-        except HTTPError as error:
-            raise UnreachableError(f"{self.origin}: {type(error).__name__}") from error
+            return self._exchange(self._idle.pop(), request)
+        except (IndexError, ConnectionError, ssl.SSLError):
+            # No connection was idle, or the server had closed the one that was.
+            return self._exchange(self._connect(), request)
 
-    def _pool(self) -> urllib3.PoolManager | urllib3.HTTPConnectionPool:
-        """One for each process, since a forked child must not use its parent's connections."""
-        if (pool := self._pools.get(os.getpid())) is None:
-            if self._proxy:
-                pool = urllib3.ProxyManager(self._proxy, **self._settings)
-            else:
-                pool = urllib3.connection_from_url(self.origin, **self._settings)
-            self._pools[os.getpid()] = pool
-        return pool
+    def _exchange(self, connection: HttpConnection, request: bytes) -> HttpReply:
+        try:
+            reply = connection.exchange(request)
+        except BaseException:
+            connection.close()
+            raise
+        if reply.keeps_alive and len(self._idle) < _MAX_IDLE:
+            self._idle.append(connection)
+        else:
+            connection.close()
+        return reply
+
+    def _connect(self) -> HttpConnection:
+        """The standard library makes the connection, with any tunnel and TLS."""
+        server, hop = self._server, self._proxy or self._server
+        address = (hop.hostname or "", _port(hop))
+        if "https" in (server.scheme, hop.scheme):
+            opener = http.client.HTTPSConnection(*address, timeout=self._timeout, context=self._tls)
+        else:
+            opener = http.client.HTTPConnection(*address, timeout=self._timeout)
+        if self._proxy and server.scheme == "https":
+            opener.set_tunnel(server.hostname or "", _port(server))
+        try:
+            opener.connect()
+        except BaseException:
+            opener.close()
+            raise
+        return HttpConnection(opener.sock)
 
 
 def check_token(token: str) -> str:
@@ -98,3 +114,21 @@ def check_token(token: str) -> str:
     if not (token.isascii() and token.strip().isprintable()):
         raise ValueError("a token holds printable ASCII characters only")
     return token.strip()
+
+
+def _split(url: str) -> SplitResult:
+    with suppress(ValueError):  # Its message could show a password.
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and _port(parts) and " " not in parts.netloc:
+            return parts
+    raise ValueError(_MALFORMED)
+
+
+def _port(url: SplitResult) -> int:
+    return (443 if url.scheme == "https" else 80) if url.port is None else url.port
+
+
+def _close_all(idle: list[HttpConnection]) -> None:
+    with suppress(IndexError):
+        while True:
+            idle.pop().close()

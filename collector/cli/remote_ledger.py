@@ -6,10 +6,9 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from urllib3.exceptions import ProtocolError
-
 from ...guard.api_client import ApiClient, check_token
 from ...guard.brake import RejectedError, UnreachableError
+from ...guard.http_connection import NotHttpError
 from ...regulator import SpendReport
 from ...semconv.api import MAX_PAGE
 from .default_ledgers import default_ledgers_hint
@@ -113,7 +112,7 @@ class RemoteLedger:
         except UnreachableError as error:
             if error.__cause__ is None:
                 raise CommandError(str(error)) from None
-            if isinstance(error.__cause__, ProtocolError):
+            if isinstance(error.__cause__, NotHttpError):
                 raise CommandError(f"{name}: did not answer in HTTP; {_WRONG_PORT}") from None
             raise CommandError(
                 f"{name}: cannot reach a sidecar ({type(error.__cause__).__name__}); "

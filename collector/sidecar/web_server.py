@@ -9,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from .config import SidecarSettings
+from .http_protocol import HttpProtocol
 
 _KEEP_ALIVE_SECONDS = 120
 """Longer than clients keep an idle connection, so that none sends on one that we are closing."""
@@ -26,8 +27,7 @@ class WebServer:
         config = uvicorn.Config(
             app,
             loop="asyncio",
-            # httptools drops the body of a request with `Upgrade: h2c`, which Java's client always sends.
-            http="h11",
+            http=HttpProtocol,
             ws="none",
             lifespan="off",
             interface="asgi3",

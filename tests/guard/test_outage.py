@@ -63,7 +63,7 @@ def spend_is_refused(brake, **options):
 def test_no_allowance_means_no_call_even_if_the_sidecar_only_hangs(model):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         sidecar = SidecarClient(f"http://127.0.0.1:{deaf.getsockname()[1]}", timeout=0.1)
-        with pytest.raises(BrakeError, match="ReadTimeout"):
+        with pytest.raises(BrakeError, match="TimeoutError"):
             ask(guard(plain_client(model, "chat"), sidecar, offline_calls=0), "chat")
     assert model.requests == []
 
