@@ -143,20 +143,20 @@ class JournaledRegulator(Regulator):
 
     def check(self, request: CallRequest) -> Admission:
         request = self._prepare(request)
-        job = self.thread.run(self._run_in_memory, JournaledCheck, request)
+        job = self.thread.run(self._in_memory, self._run_job, JournaledCheck, request)
         if job and not (job.admission and job.admission.reservation):
             self._at_once.before_answering(partial(self._survive, partial(self.release, job.name)))
         return (job and job.admission) or super().check(request)
 
     def on_hook(self, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
-        job = self.thread.run(self._run_in_memory, JournaledHook, report, names)
+        job = self.thread.run(self._in_memory, self._run_job, JournaledHook, report, names)
         return job.verdict if job else super().on_hook(report, names)
 
     def release(self, reservation: str) -> None:
         self._at_once.before_answering(partial(super().release, reservation))
 
     def settle(self, reservation: str, cost: Cost, events: Sequence[Event] = ()) -> AnyDecision:
-        decision = self.thread.run(self._settle_in_memory, reservation, cost, events)
+        decision = self.thread.run(self._in_memory, self._settle, reservation, cost, events)
         return decision or super().settle(reservation, cost, events)
 
     def would_exceed(self, request: CallRequest) -> AnyDecision:
@@ -196,18 +196,22 @@ class JournaledRegulator(Regulator):
         super()._prepare_store()
         self._ready_at = time.monotonic()
 
-    def _local_store(self) -> BufferedStore | None:
-        """The store, if it is a file that works. The replicas on a server must see each call at once."""
+    def _in_memory(self, attempt: Callable[..., T | None], *arguments: object) -> T | None:
+        """What `attempt` makes of the records in memory. None if the call needs a full transaction."""
         if not self._is_open or time.monotonic() - self._ready_at > _READY_SECONDS:
             self._prepare_store()
         self.worker.start()
         buffered = self._buffered
-        return None if buffered is None or buffered.remote or buffered.behind else buffered
+        if buffered is None or buffered.remote or buffered.behind:
+            return None  # The replicas on a server must see each call at once.
+        if (result := attempt(buffered, *arguments)) is None:
+            # Another thread's transaction outdates these records, and ours would outdate the next call's.
+            self._at_once.before_waiting()
+            buffered.flush()
+            result = attempt(buffered, *arguments)
+        return result
 
-    def _run_in_memory(self, kind: Callable[..., _Job], *arguments: object) -> _Job | None:
-        """A job of this kind that has run. None, with nothing done, if it needs a full transaction."""
-        if (buffered := self._local_store()) is None:
-            return None
+    def _run_job(self, buffered: BufferedStore, kind: Callable[..., _Job], *arguments: object) -> _Job | None:
         job = kind(self._runner, *arguments)
         if not buffered.defer_after_write(job.prepare, job, self._at_once.may_wait):
             return None
@@ -215,9 +219,9 @@ class JournaledRegulator(Regulator):
             self._at_once.before_answering(partial(self._survive, self.flush))
         return job
 
-    def _settle_in_memory(self, name: str, cost: Cost, events: Sequence[Event]) -> AnyDecision | None:
-        if (buffered := self._local_store()) is None:
-            return None
+    def _settle(
+        self, buffered: BufferedStore, name: str, cost: Cost, events: Sequence[Event]
+    ) -> AnyDecision | None:
         runner = self._runner
         job = Ingestion((), runner.clock(), runner.policy)
         settlement = JournaledSettlement(name, cost, events, job)

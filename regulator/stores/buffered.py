@@ -260,9 +260,10 @@ class BufferedStore:
     def _commit(self, updates: list[Update]) -> None:
         """Start a new batch and store the last one. Its updates are added to `updates` once it is stored."""
         with self._lock:
-            batch, commit = self._batch, self._seal()
-            if batch.intact and not batch.jobs:
+            if (batch := self._batch).intact and not batch.jobs:
+                self._open = Transaction(None, self._cache)  # What it read may be older than what is cached.
                 return
+            commit = self._seal()
             self._batch, self._spare, self._unsaved = _Batch(self._spare), batch.journal, batch
         if commit and batch.intact and (merged := self._store.commit(commit)) is not None:
             updates += commit.updates

@@ -533,3 +533,12 @@ def test_check_goes_ahead_in_the_middle_of_a_batch_and_both_count(file, journale
     assert money(file, GLOBAL) == ("0.3", "0.2")
     mine.settle(*admitted, cost(3000)), mine.flush()
     assert money(file, GLOBAL) == ("0.6", "0")
+
+
+def test_check_that_a_batch_has_overtaken_needs_no_full_transaction(file, journaled, monkeypatch):
+    mine = journaled(file, GLOBAL, wait=True)
+    mine.ingest([call(1, session="a")])
+    mine.ingest([call(2, start=2, session="a")], lambda: mine.settle(ask(mine).reservation, cost(3000)))
+    monkeypatch.delattr(Regulator, "check")
+    assert ask(mine).reservation
+    assert money(file, GLOBAL) == ("0.5", "0.2")
