@@ -122,7 +122,10 @@ class PromptTracker:
             summary = self._texts.read(earlier.key).summary
             carried = carry_on(state, state.user_dialogue, turn, event, summary, self._rules.loop)
         if earlier or event.history or not origin.named:
-            turn.objects, turn.moves_on = objects(event.text), moves_on(event.text)
+            turn.objects = objects(event.text)
+            # Only a message that follows an answer can be taken for a second request.
+            follows_answer = not (origin.named and earlier and earlier.answered is None)
+            turn.moves_on = follows_answer and moves_on(event.text)
         self._keep_text(turn, event, earlier)
         turns.begin(state, turn, carried, self._rules.failure.turns)
         state.tokens = 0
