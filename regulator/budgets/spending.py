@@ -42,7 +42,7 @@ class Budgets:
         names = call_names(charge.names, charge.session, charge.service, charge.model, charge.provider)
         decisions: list[AnyDecision] = []
         for rule in self.rules:
-            waits = charge.undecided and any(part in charge.undecided for part in rule.parts)
+            waits = charge.undecided and not {*rule.parts}.isdisjoint(charge.undecided)
             if waits or (key := rule.key(names)) is None:
                 continue
             time = _rolling_time(charge, rule.rolling * SECOND) if rule.rolling else charge.time

@@ -179,17 +179,19 @@ def test_fault_of_ours_never_reaches_the_application(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("store", ["memory", None])
-def test_span_that_the_garbage_collector_ends_under_our_lock_is_counted(store, monkeypatch):
+@pytest.mark.parametrize("method", ["bill", "quote"], ids=["in the ledger", "in the metrics"])
+def test_span_that_the_garbage_collector_ends_under_our_lock_is_counted(store, method, monkeypatch):
     with Application(CAP, store) as app:
         abandoned = [app.tracer.start_span("stream", attributes=CALL | {"session.id": "s"}) for _ in range(2)]
-        prices, quote = app.brake.regulator.prices, app.brake.regulator.prices.quote
+        prices = app.brake.regulator.prices
+        price = getattr(prices, method)
 
-        def quote_and_collect(*given):
+        def price_and_collect(*given):
             while abandoned:
                 abandoned.pop().end()
-            return quote(*given)
+            return price(*given)
 
-        monkeypatch.setattr(prices, "quote", quote_and_collect)
+        monkeypatch.setattr(prices, method, price_and_collect)
         app.emit(CALL, "s")
         assert app.provider.force_flush()
         assert (app.brake.regulator.session("s")["cost_usd"], len(app.decisions())) == ("0.3", 1)
