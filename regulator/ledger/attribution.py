@@ -80,8 +80,8 @@ class Attribution:
         value, unended = self._nearest(trace, span, key)
         return value is None and unended is not None
 
-    def inheritors(self, trace: TraceRecord, key: str) -> list[SpanRecord]:
-        """The charged spans that may take the trace's value for a key."""
+    def inheritors(self, trace: TraceRecord, key: str, *, prune: bool = False) -> list[SpanRecord]:
+        """The charged spans that may take the trace's value for a key. To `prune`, correct them next."""
         found = [
             span
             for span in self._traces.listed(trace)
@@ -90,7 +90,7 @@ class Attribution:
         if listed := trace.inheriting.get(key):
             more = self._traces.find_all(trace, SPAN_LISTS.read(self._tx, trace.id + key, listed))
             found += more
-            if trace.ambiguous.get(key) == 0:
+            if prune and trace.ambiguous.get(key) == 0:
                 # Those that an ancestor has decided are dropped, or many values would take quadratic time.
                 listed = trace.inheriting[key] = PagedList[str]()
                 for span in more:

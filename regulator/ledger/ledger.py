@@ -226,7 +226,7 @@ class Ledger:
             for key, before in renamed.items():
                 if key == FALLBACK_SESSION:
                     key = SESSION
-                spans = self._attribution.inheritors(trace, key)
+                spans = self._attribution.inheritors(trace, key, prune=True)
                 earlier += [
                     span
                     for span in spans

@@ -433,3 +433,14 @@ def test_call_keeps_its_price_when_a_process_with_other_prices_moves_it(regulate
     other = regulate(store=store, prices={})
     other.ingest([span(1, session="s", seconds=9)])
     assert other.session("s")["cost_usd"] == "0.1"
+
+
+@pytest.mark.parametrize("calls", [3, 300], ids=["short", "longer than one record"])
+def test_root_takes_its_own_calls_from_a_sub_agents_session_after_one_waited_for_a_user(regulate, calls):
+    regulator = regulate({"per": "user", "calls": 10**6}, {"per": "session", "calls": 10**6})
+    regulator.ingest([call(3, 1, start=1)])
+    regulator.ingest([call(2, 1, start=2, session="helper", user="u")])
+    regulator.ingest([call(n, 1, start=n) for n in range(4, calls + 3)])
+    regulator.ingest([span(1, session="main", seconds=400)])
+    assert {found["id"]: found["llm_calls"] for found in regulator.sessions()} == {"helper": 1, "main": calls}
+    assert {state.key: state.spent for state in regulator.budgets("b1")} == {"helper": 1, "main": calls}
