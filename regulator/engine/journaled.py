@@ -183,6 +183,8 @@ class JournaledRegulator(Regulator):
                 self.thread.run(self._budget_sync.before_closing)
             self._is_open = False
             self.thread.run(self._buffered.close)
+        else:
+            self.flush()
 
     def _start(self) -> None:
         if not self._is_open:

@@ -117,8 +117,9 @@ class BufferedStore:
                 batch.jobs.append(job)
             except BaseException as error:
                 batch.intact = False
-                if not isinstance(error, Exception):
-                    batch.jobs.append(job)  # Ctrl-C or an exit cut it short, and the commit runs it again.
+                if not isinstance(error, StoreUnavailableError):
+                    # The commit runs it again, as the cause may be Ctrl-C, or work that another job put off.
+                    batch.jobs.append(job)
                 raise
             finally:
                 if self._open.size > MAX_JOB_BYTES or batch.journaled > MAX_JOURNAL_BYTES:
@@ -138,7 +139,7 @@ class BufferedStore:
         try:
             with self._lock:
                 tx = self._open
-                if self._unsaved or not self._batch.intact or (early := prepare(tx)) is None:
+                if self._unsaved or not self._batch.intact or (early := self._peek(prepare)) is None:
                     return False
                 expected = {table.prefix + key: tx[table].version(key) for table, key in early.read}
                 now, lifetimes = tx.now, tx.lifetimes.at(tx.now)
@@ -197,7 +198,7 @@ class BufferedStore:
     def peek_cached(self, work: Callable[[Transaction], T]) -> T:
         """Read what this process knows, without waiting."""
         with self._lock:
-            return work(self._open)
+            return self._peek(work)
 
     def refresh(
         self, read: Callable[[Transaction], object], shared: Iterable[Table[Any]], count: int
@@ -237,6 +238,13 @@ class BufferedStore:
                     journal.close(delete=not self.waiting)
             self._store.close()
 
+    def _peek(self, work: Callable[[Transaction], T]) -> T:
+        try:
+            return work(self._open)
+        except BaseException:
+            self._batch.intact = False  # It may have done a part of the work that the jobs put off.
+            raise
+
     def _shed(self, batch: _Batch) -> None:
         """Free memory when too much waits. The batch can then be run again only from its journal."""
         batch.in_memory, self._open.size = False, 0
@@ -263,8 +271,8 @@ class BufferedStore:
             if (batch := self._batch).intact and not batch.jobs:
                 self._open = Transaction(None, self._cache)  # What it read may be older than what is cached.
                 return
-            commit = self._seal()
             self._batch, self._spare, self._unsaved = _Batch(self._spare), batch.journal, batch
+            commit = self._seal()  # If Ctrl-C cuts this short, the next flush runs the batch again.
         if commit and batch.intact and (merged := self._store.commit(commit)) is not None:
             updates += commit.updates
             with self._lock:

@@ -44,14 +44,13 @@ class MemoryStore:
             self._forked = False
             self.transact(Transaction.take_updates)  # The parent publishes those that were waiting.
         with self._lock:
-            tx = self._open
             try:
-                result = work(tx)
+                result = self._attempt(work)
             except BaseException:
-                self._redo()
+                self._checkpoint()  # Or the next failure would do the same work yet again.
                 raise
             self._done.append(work)
-            if tx.size > _CHECKPOINT_BYTES:
+            if self._open.size > _CHECKPOINT_BYTES:
                 self._checkpoint()
         return result
 
@@ -103,8 +102,17 @@ class MemoryStore:
         self._open.updates += unpublished
         self._done: list[Callable[[Transaction], object]] = []
 
-    def _redo(self) -> None:
-        """Drop the open transaction, and do again the work that succeeded in it."""
+    def _attempt(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` all or nothing, and again if it failed in a part that earlier work had put off."""
+        try:
+            return work(self._open)
+        except BaseException as error:
+            if not (self._redo() and isinstance(error, Exception)):
+                raise
+        return self._attempt(work)
+
+    def _redo(self) -> bool:
+        """Drop the open transaction, and do its work again. True if some work failed, and is left out."""
         earlier = self._done
         self._begin(self._unpublished)
         for work in earlier:
@@ -112,17 +120,13 @@ class MemoryStore:
                 work(self._open)
                 self._open.catch_up()
                 self._done.append(work)
-            except Exception as error:  # The fault lay in a part that this work had put off.
+            except Exception as error:
                 log_once("dropped spans", logging.ERROR, "Some spans could not be counted", error=error)
                 self._redo()
-        self._checkpoint()
+        return len(self._done) < len(earlier)
 
     def _checkpoint(self) -> None:
-        try:
-            self._open.catch_up()
-        except Exception:
-            self._redo()
-        commit = self._open.finish()
+        commit = self._attempt(Transaction.finish)
         for records, changes in commit.tables:
             table = records.table
             for key, data, _, ranking, rank in changes:
