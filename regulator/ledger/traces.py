@@ -144,10 +144,13 @@ def drop_traces(tx: Transaction, trace_ids: list[str]) -> None:
     tx.prefetch((FINISHED, trace_ids), (TRACES, trace_ids))
     for id in trace_ids:
         pages, tx[FINISHED][id] = tx[FINISHED][id], []
-        if not tx[TRACES][id].unended:
+        # A record with no pages is a new one, made after the old one had expired.
+        if (trace := tx[TRACES][id]).paged:
+            if trace.unended:
+                continue
             tx[TRACES][id] = TRACES.blank(id)
-            for key in pages:
-                tx[PAGES].overwrite(key, {})
+        for key in pages:
+            tx[PAGES].overwrite(key, {})
 
 
 def silent_traces(tx: Transaction, before: int, others: Set[str]) -> list[str]:

@@ -355,6 +355,22 @@ def test_finished_trace_that_goes_on_keeps_its_pages(regulate, clock, url):
     assert {state.key: state.spent for state in regulator.budgets()} == {"u": 21}
 
 
+def test_trace_that_goes_on_after_it_expired_is_not_dropped_with_its_old_pages(regulate, clock, tmp_path):
+    regulator = regulate(store=f"sqlite:///{tmp_path}/l")
+    for each in [*(call(n, 1, start=n) for n in range(2, 22)), span(1, session="s", seconds=50)]:
+        regulator.ingest([each])
+    resend, later = call(2, 1, start=2), {"start": 7 * 3600, "id": "r"}
+    for hours, batch in [
+        (1, [resend]),
+        (5.5, [call(31, 30, **later), span(30, start=7 * 3600)]),
+        (1, [call(32, 30, firsthand=True, scope="sdk", **later)]),
+    ]:
+        clock.advance(hours * 3600)
+        regulator.sweep()
+        regulator.ingest(batch)
+    assert (regulator.session("s")["llm_calls"], stored_bytes(tmp_path / "l", "tp")) == (21, 0)
+
+
 def test_resend_is_known_when_the_memory_store_has_dropped_its_page(regulate, monkeypatch):
     monkeypatch.setattr(traces.PAGES, "capacity", 1)
     regulator, spans = regulate(), [call(n, 1, start=n, session="s") for n in range(2, 32)]
