@@ -142,7 +142,10 @@ class Findings:
         return requested or ([""] if span and span.cost and span.cost.finish_reason in ASKS_FOR_TOOL else ())
 
     def _tools_run(self, session: Session, last: PromptChain, until: int) -> list[str]:
-        steps = STEPS.read_back(self._tx, session.id, session.steps, lambda step: step.time <= last.start)
+        # Steps are listed as they end, and a withdrawal has no time.
+        steps = STEPS.read_back(
+            self._tx, session.id, session.steps, lambda step: 0 < step.time + step.duration <= last.end
+        )
         latest = {step.key: step for step in steps}.values()
         between = [step for step in latest if last.end - _CLOCK_ERROR <= step.time < until + _CLOCK_ERROR]
         tools = [

@@ -168,6 +168,16 @@ def test_large_tool_result_costs_its_excess_in_each_prompt_until_compaction(find
     assert found == {"large_tool_result dump": 125_000 + 2 * 10_000}
 
 
+@pytest.mark.parametrize("earlier_steps", range(9))
+def test_large_result_is_found_behind_a_step_that_began_long_ago(findings, earlier_steps):
+    found = findings(
+        *(ran(n - 30, "small") for n in range(earlier_steps)),
+        *(chat(0, 5000, 0, 5000), ran(2, "dump"), ran(-10, "background", seconds=15)),
+        chat(10, 17_100, 5000, 12_100),
+    )
+    assert found == {"large_tool_result dump": 125_000}
+
+
 def test_parallel_results_of_ordinary_size_and_a_pasted_document_are_not_large_results(findings):
     tools = [ran(2, "read") for _ in range(3)]
     assert findings(chat(0, 5000, None), *tools, chat(10, 10_000, None), chat(20, 19_000, None)) == {}
