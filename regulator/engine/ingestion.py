@@ -43,12 +43,14 @@ class Ingestion(Struct, gc=False):
     """Empty for a job that was read from a journal."""
     now: int
     policy: Policy
-    encoded: bytes | None = None
-    """Its spans as the journal holds them. Empty until they are encoded; None if they need not be."""
+    journaled: bool = False
+    """It answers from the records in memory, and waits in the journal until it is committed."""
     settles: str = ""
     """The reservation that it releases, if it is a guarded call's settlement and no span."""
     shown: Sequence[Verdict] = ()
     """The verdicts of its first run, which were put on the spans."""
+    encoded: bytes = b""
+    """Its spans as the journal holds them."""
 
     def run(self, tx: Transaction) -> Sequence[Verdict]:
         pipeline, observations = pipeline_for(tx, self.policy, self.now, not self.settles), self.observations
@@ -60,7 +62,7 @@ class Ingestion(Struct, gc=False):
         else:
             spans, events = span_records(observations, self.now)
             earlier = ()
-            if self.encoded == b"":
+            if self.journaled and not self.encoded:
                 self.encoded = encode(spans)
             if tx.source is None:
                 # The job may wait in memory. Packing its events is the quickest way to measure their text.
@@ -73,7 +75,7 @@ class Ingestion(Struct, gc=False):
             return verdicts
         first = len(tx.updates)
         verdicts = pipeline.ingest(spans, events, earlier)
-        if self.encoded is not None:
+        if self.journaled:
             tx.updates[first:] = map(self._as_shown, tx.updates[first:])
         return verdicts
 
@@ -96,11 +98,11 @@ class Ingestion(Struct, gc=False):
         for index, turns, nudge, decisions in entry.verdicts:
             shown[index] = Verdict(None, decisions, turns, nudge)
         self.now, self.encoded, self.shown = entry.now, bytes(entry.spans), shown
-        self.settles = entry.settles
+        self.journaled, self.settles = True, entry.settles
         return True
 
     def drop_text(self) -> None:
-        self.observations, self.encoded = (), None
+        self.observations, self.encoded = (), b""
 
     def _as_shown(self, update: Update) -> Update:
         """A decision that arose only on the true records has missed its span."""

@@ -116,7 +116,7 @@ class JournaledRegulator(Regulator):
             except StoreError as error:
                 buffered.behind = True
                 self._on_error(error)
-        job.encoded = b""
+        job.journaled = True
         if not buffered.defer(job, sync=self._wait) and self._wait:
             raise StoreUnavailableError("neither the store nor the journal can be written")
         return job.shown

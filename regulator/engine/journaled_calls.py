@@ -145,7 +145,7 @@ class JournaledSettlement:
             return False  # It was read before the hold was stored, so releasing it here would change nothing.
         served = calls.served_as(job.policy, held, self._cost)
         job.observations = [calls.settlement(name, held, self._cost, self._events, job.now)]
-        job.settles, job.encoded = name, b""
+        job.settles, job.journaled = name, True
         return served is None or served == tx[SERVED_AS][held.model]
 
     def decision(self, tx: Transaction) -> AnyDecision:
