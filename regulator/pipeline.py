@@ -17,14 +17,15 @@ from .budgets.spending import Budgets
 from .corrections import MEMORIES
 from .counters import counters_of
 from .decisions import AnyDecision, CircuitBreak
-from .detectors import DetectorState, Origin
+from .detectors import Origin
 from .events import SECOND, SERVICE, SESSION, USER, Event, ToolCall, ToolResult, TurnComplete
 from .history.recording import Recorder
-from .ledger import Charge, Ledger, LedgerEntry, SessionMerge, SpanRecord
+from .ledger import Charge, Ledger, LedgerEntry, SpanRecord
 from .notifications import outbox
 from .policy import Policy
 from .runtime import log_once
 from .sessions.findings import Findings
+from .sessions.merging import SessionMerger
 from .sessions.session import SESSIONS, Session
 from .sessions.stopped import set_break
 from .sessions.tracking import Sessions
@@ -108,7 +109,13 @@ class Pipeline:
 
     def apply_corrections(self, entry: LedgerEntry) -> list[AnyDecision]:
         """Move sessions and charges as a late span or a better report requires."""
-        decisions = [decision for merge in entry.merges for decision in self._merge(merge, entry)]
+        decisions: list[AnyDecision] = []
+        for merge in entry.merges:
+            self.catch_up()
+            merger = SessionMerger(self.tx, self.sessions, self._learned, self.policy.detectors)
+            for decision in merger.merge(merge, entry.corrections):
+                self.announce(self.sessions.records[merge.session], decision)
+                decisions.append(decision)
         for charge in entry.corrections:
             self._apply(charge, False, None, decisions)
         return decisions
@@ -266,52 +273,6 @@ class Pipeline:
         ]
         self.policy.detectors.restore(
             session.detectors, earlier.turns, decisions, self.now, nudge=earlier.nudge
-        )
-        for decision in decisions:
-            self.announce(session, decision)
-        return decisions
-
-    def _merge(self, merge: SessionMerge, entry: LedgerEntry) -> list[AnyDecision]:
-        """Moves the detectors' state and the decisions. The spend moves with the corrections that follow."""
-        self.catch_up()
-        provisional, sessions = self.sessions.records[merge.provisional], self.sessions
-        provisional.named |= merge.session == merge.provisional
-        if merge.trace and provisional.updated:
-            leaving = (old for old in entry.corrections if old.sign < 0 and old.session == provisional.id)
-            calls = sum(old.calls for old in leaving if type(old) is CostUpdate)
-            if calls < sum(totals.llm_calls for totals in provisional.models.values()):
-                return self._leave_shared(provisional, merge)
-            provisional.named = False
-        if provisional.named or not provisional.updated:
-            return []
-        times = (provisional.started, provisional.updated)
-        session = sessions.visit(
-            merge.session, merge.named, merge.user or provisional.user, provisional.service, *times
-        )
-        sessions.move_decisions(provisional, session, self.now)
-        self._learned.merge(provisional.budgets, session.budgets)
-        session.has_replies |= provisional.has_replies
-        state, provisional.detectors = provisional.detectors, DetectorState()
-        decisions = self.policy.detectors.merge(
-            session.detectors, state, session.id, session.user, self._memories
-        )
-        if state.quoted:
-            sessions.move_quotes(provisional, session)
-        sessions.recount_tools(provisional, state.quoted)
-        sessions.recount_tools(session, session.detectors.quoted)
-        for decision in decisions:
-            self.announce(session, decision)
-        return decisions
-
-    def _leave_shared(self, fallback: Session, merge: SessionMerge) -> list[AnyDecision]:
-        """A fallback session has calls of other traces too, so only this trace's turns and breaks move."""
-        if (state := fallback.detectors.split_off(merge.trace)) is None:
-            return []
-        start = state.recent[0].start
-        session = self.sessions.visit(merge.session, True, merge.user, fallback.service, start, start)
-        self.sessions.move_decisions(fallback, session, self.now, merge.trace)
-        decisions = self.policy.detectors.merge(
-            session.detectors, state, session.id, session.user, self._memories
         )
         for decision in decisions:
             self.announce(session, decision)
