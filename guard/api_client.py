@@ -84,6 +84,7 @@ class ApiClient:
             reply = connection.exchange(request)
         except BaseException:
             connection.close()
+            self.close()  # If the host has vanished, each of the others would take a timeout to fail.
             raise
         if reply.keeps_alive and len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)

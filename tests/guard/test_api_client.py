@@ -3,7 +3,8 @@
 import socket
 import ssl
 import threading
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 import trustme
@@ -71,6 +72,28 @@ def test_connection_is_used_again_and_replaced_once_the_server_has_closed_it():
         assert [api.call("POST", "/v1/x", "secret", {"n": n}) for n in range(3)] == [{"a": 1}] * 3
     assert heard[2].startswith(b"POST /brake/v1/x HTTP/1.1\r\n")
     assert heard[2].endswith(b'Authorization: Bearer secret\r\nContent-Length: 7\r\n\r\n{"n":2}')
+
+
+def test_one_timeout_is_enough_to_leave_all_connections_to_a_host_that_has_vanished():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        closing(ApiClient(f"http://127.0.0.1:{listener.getsockname()[1]}", 2)) as api,
+        ThreadPoolExecutor(3) as pool,
+        ExitStack() as connections,
+    ):
+        listener.settimeout(10)
+
+        def answered(times):
+            calls = [pool.submit(api.call, "GET", "/v1/x") for _ in range(times)]
+            for connected in [connections.enter_context(listener.accept()[0]) for _ in calls]:
+                connected.recv(65_536)
+                connected.sendall(PLAIN)
+            return [call.result() for call in calls]
+
+        answered(3)
+        with pytest.raises(UnreachableError, match="TimeoutError"):
+            api.call("GET", "/v1/x")
+        assert answered(1) == [{"a": 1}]
 
 
 def test_proxy_is_given_the_whole_url_of_a_plain_sidecar():
