@@ -3,6 +3,7 @@
 import atexit
 import contextvars
 import logging
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from .brake import OUTAGE_ERRORS, RejectedError
 log = logging.getLogger("spanbrake.guard")
 _T = TypeVar("_T")
 _RETRY_SECONDS = 0.5
+_CATCH_UP_SECONDS = 1.0
 _MAX_WAITING = 100_000
 
 
@@ -59,6 +61,13 @@ class Backlog:
             return
         self._waiting.append(send)
         background.retry(self, at_once=not (self._failing or self.hung))
+
+    def catch_up(self) -> None:
+        """Give what waits a moment to arrive."""
+        self._failing, deadline = False, time.monotonic() + _CATCH_UP_SECONDS
+        background.retry(self, at_once=True)
+        while self._waiting and not self._failing and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def deliver(self) -> None:
         """Send all that waits, or until the brake fails again."""

@@ -50,7 +50,7 @@ class CheckedCall(ABC):
         self._unchecked: Amounts | None = None
         self._kept_notes: list[AdviceNote] = []
         self._fresh_notes: list[AdviceNote] = []
-        self._id, self._process = os.urandom(8).hex(), os.getpid()
+        self._id, self._process = os.urandom(16).hex(), os.getpid()
         self._advises = options.advise and request.takes_advice
         self._outlives_block = False
 
@@ -104,7 +104,7 @@ class CheckedCall(ABC):
         if self._advises:
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
-        self._asked = self.request.call_request(**names)
+        self._asked = self.request.call_request(**names, reservation=self._id)
 
     def _obey(self, admission: Admission) -> bool:
         """Take on the reservation, and change the request as it demands. False where that cannot be done."""
@@ -133,7 +133,7 @@ class CheckedCall(ABC):
         """The brake's admission, or the allowance's while the brake is unreachable."""
         asked, allowance = self._asked, self._state.allowance
         try:
-            admission = self._unless_hung(partial(self._brake.check, asked))
+            admission = self._unless_hung(self._ask)
         except RejectedError as error:
             raise self._refusal("check_rejected", f"The call could not be checked: {error}.") from None
         except OUTAGE_ERRORS as error:
@@ -142,6 +142,17 @@ class CheckedCall(ABC):
         if admission.reservation is None:
             raise BrakeError(admission.decision)
         return admission
+
+    def _ask(self) -> Admission:
+        if self._state.backlog.size:
+            # If the brake is back, it must hear what was spent without it, or it would allow that again.
+            self._brake.release(_NO_RESERVATION)  # Raises while it is not.
+            self._state.backlog.catch_up()
+        try:
+            return self._brake.check(self._asked)
+        except OUTAGE_ERRORS:
+            self._reservation = self._id  # The brake may have reserved it all the same.
+            raise
 
     def _offline_admission(self, error: Exception) -> Admission:
         config = self._brake.config
@@ -152,6 +163,8 @@ class CheckedCall(ABC):
             shorter = replace(self._asked, max_output_tokens=lowered)
             taken = self._state.allowance.take(self._caller, shorter, *rules)
         if taken is None:
+            if self._reservation:
+                self._state.backlog.add(self._settlement(None).send)
             raise self._refusal(
                 "regulator_unreachable",
                 f"The regulator is unreachable ({error}), and this call does not fit in what may be spent "
@@ -160,7 +173,7 @@ class CheckedCall(ABC):
         self._unchecked = taken
         message = "The regulator is unreachable (%s), so a call goes ahead unchecked. More may follow."
         log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
-        return Admission(Continue(reason="unchecked"), None, self._asked.model, None, lowered)
+        return Admission(Continue(reason="unchecked"), self._reservation, self._asked.model, None, lowered)
 
     def _too_expensive(self, admission: Admission) -> BrakeError:
         suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."
@@ -208,6 +221,9 @@ class CheckedCall(ABC):
             self._unsettled.pop()
         except IndexError:
             return None
+        return self._settlement(outcome)
+
+    def _settlement(self, outcome: Outcome) -> Settlement:
         call = outcome and FinishedCall(self._id, self._asked, *outcome, self._start, time.time_ns())
         return Settlement(self._brake, self._state.allowance, self._reservation, call, self._unchecked)
 

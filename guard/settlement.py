@@ -19,6 +19,7 @@ class Settlement:
     brake: BrakeClient
     allowance: OfflineAllowance
     reservation: str | None
+    """For an unchecked call, the one that its unanswered check may have made."""
     call: FinishedCall | None
     """None where the call cost nothing."""
     unchecked: Amounts | None
@@ -57,11 +58,12 @@ class Settlement:
         return decision
 
     def _send(self) -> Decision | None:
-        if self.call is None:
-            return self.brake.release(self.reservation) if self.reservation else None
-        if self.reservation:
+        if self.call and self.reservation and self.unchecked is None:
             try:
                 return self.brake.settle(self.reservation, self.call)
             except UnknownReservationError:
                 log.warning("The regulator has forgotten a reservation, so its call is charged directly")
-        return self.brake.charge(self.call)
+        decision = self.call and self.brake.charge(self.call)
+        if self.reservation:
+            self.brake.release(self.reservation)
+        return decision

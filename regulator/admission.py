@@ -35,6 +35,8 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""
     cache_seconds: int = 0
     """For how long the prompt is to be cached, if at all. Its input is then reserved as a cache write."""
+    reservation: str = ""
+    """32 random hex digits to name the reservation, so that it can be released if the answer is lost."""
 
     def __post_init__(self) -> None:
         Usage(self.input_tokens, self.max_output_tokens or 0)

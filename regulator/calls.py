@@ -69,12 +69,17 @@ def record_event(pipeline: Pipeline, where: Observation, event: Event, *, traced
 
 
 def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
-    """Reserve under every budget that applies, or under none. `name` is 32 fresh hex digits."""
+    """Reserve under every budget that applies, or under none. `name` is 32 random hex digits."""
     # What a trace has spent with no name must count before the check, if the check is first to name it.
     if names := names_new_to_trace(pipeline, request):
         now = pipeline.now
         _ingest(pipeline, Observation(request.trace_id, name[:16], request.span_id, now, now, names, "open"))
-    return admit(pipeline, request, name, plan_call(pipeline, request, name))
+    planned = plan_call(pipeline, request, name)
+    # A check that is sent again replaces its own holds, so they must not stand in its way.
+    if planned[2].decisions and pipeline.tx[RESERVATIONS][name].accounts:
+        release(pipeline, name)
+        planned = plan_call(pipeline, request, name)
+    return admit(pipeline, request, name, planned)
 
 
 def names_new_to_trace(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:

@@ -19,7 +19,7 @@ const COMPLETE = { ending: "complete", error: "" };
 const ABORTED = { ending: "aborted", error: "" };
 
 export class GuardedCall {
-  #id = randomUUID();
+  #id = randomUUID().replaceAll("-", "");
   #start = new Date();
   /** @type {Sending | undefined} Not set for a call that goes ahead unchecked. */
   #sending;
@@ -62,8 +62,9 @@ export class GuardedCall {
         throw new RejectedError(`its text is over the limit of ${MAX_REQUEST_BYTES >> 20} MiB`);
       }
       await backlog.catchUp();
+      const body = JSON.stringify({ ...this.#fields(), request: this.#request, reservation: this.#id });
       /** @type {Admission} */
-      const admission = await client.post("raw/check", JSON.stringify({ ...this.#fields(), request: this.#request }));
+      const admission = await client.post("raw/check", body, this.#id);
       allowance.note(this.#caller.key, this.#request, route, admission);
       if (!admission.send) throw new BrakeError(admission.decision);
       [this.#sending, this.#reservation] = [admission.send, admission.reservation];

@@ -26,6 +26,8 @@ export class SidecarClient {
   #inFlight = 0;
   /** It let a request time out, and has not answered since. Callers must not wait for it. */
   #hung = false;
+  /** @type {string[]} The reservations that checks may have made, whose answers never came. */
+  #unanswered = [];
 
   /**
    * @param {string} url
@@ -70,14 +72,19 @@ export class SidecarClient {
   /**
    * @param {string} call
    * @param {string} body
+   * @param {string} [reservation] What a check names its reservation.
    * @returns {Promise<any>}
    */
-  async post(call, body) {
+  async post(call, body, reservation) {
     if (this.#inFlight < MAX_IN_FLIGHT) this.#inFlight += 1;
     else await new Promise((resolve) => this.#queued.push(() => resolve(undefined)));
     try {
       if (this.#hung) throw new UnreachableError(`${this.url} has not answered since a request timed out`);
-      return this.#read(...(await this.#send(call, body)));
+      const reply = await this.#send(call, body).catch((error) => {
+        if (reservation && this.#hung) this.#unanswered.push(reservation);
+        throw error;
+      });
+      return this.#read(...reply);
     } finally {
       const next = this.#queued.shift();
       if (next) next();
@@ -124,11 +131,14 @@ export class SidecarClient {
 
   #probeUntilAnswered() {
     this.#hung = true;
-    const probe = () =>
-      this.#send("release", JSON.stringify({ reservation: "0".repeat(32) })).then(
-        () => (this.#hung = false),
-        () => this.#probeUntilAnswered(),
-      );
-    setTimeout(probe, PROBE_MS).unref();
+    const release = (/** @type {string} */ reservation) => this.#send("release", JSON.stringify({ reservation }));
+    const probe = async () => {
+      await release("0".repeat(32));
+      for (let first; (first = this.#unanswered[0]); this.#unanswered.shift()) {
+        if ((await release(first))[0] === 503) throw new UnreachableError();
+      }
+      this.#hung = false;
+    };
+    setTimeout(() => probe().catch(() => this.#probeUntilAnswered()), PROBE_MS).unref();
   }
 }

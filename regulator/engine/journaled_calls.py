@@ -51,7 +51,7 @@ class JournaledCheck(_UnjournaledJob):
 
     def __init__(self, runner: Runner, request: CallRequest) -> None:
         super().__init__(runner)
-        self._request, self.name = request, os.urandom(16).hex()
+        self._request, self.name = request, request.reservation or os.urandom(16).hex()
         self._planned_in: Transaction | None = None
 
     def prepare(self, tx: Transaction) -> EarlyWrite | None:

@@ -52,6 +52,7 @@ Time = Annotated[
     AwareDatetime,
     Field(strict=False, gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC)),
 ]
+ReservationName = TraceId
 SpanId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{16})?$", to_lower=True)]
 
 
@@ -126,6 +127,8 @@ class Check(CallerFields):
     """Plain text means a new turn, so send it only with the turn's first call."""
     resource: dict[Name, Value] = Field(default_factory=dict[Any, Any], max_length=256)
     """Your OpenTelemetry resource. The span of a decision takes it, so that a backend files it with yours."""
+    reservation: ReservationName = ""
+    """32 random hex digits to name the reservation, so that you can release it if the reply is lost."""
     reserve: bool = True
     """False asks what the decision would be, and reserves and records nothing."""
 

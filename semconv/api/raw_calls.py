@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Base64Bytes, Field
 
-from .calls import CallerFields, Time, Value
+from .calls import CallerFields, ReservationName, Time, Value
 from .inputs import Id, Input, Name
 from .replies import Decided, DecisionReply, Reply
 
@@ -41,6 +41,8 @@ class RawCheck(CallerFields):
     """As this caller's last settlement returned them. With them, advice stays in place on any sidecar."""
     resource: dict[Name, Value] = Field({}, max_length=256)
     """Your OpenTelemetry resource."""
+    reservation: ReservationName = ""
+    """For a check: 32 random hex digits to name the reservation, so that you can release it unanswered."""
 
 
 class RawResponse(Input):

@@ -18,6 +18,7 @@ from rig.programs import free_port, wait_for
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
+from spanbrake.guard.http_connection import HttpConnection
 from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
 from spanbrake.regulator.stores import sqlite_file
 from spanbrake.semconv.api import translation
@@ -106,6 +107,34 @@ def test_settlement_whose_reply_was_lost_is_charged_once(bench, method):
         spend(url)
         wait_for(lambda: len(attempts) == 3)
     assert bench.money == usd("0.003")
+
+
+@pytest.mark.parametrize(("offline_calls", "spent"), [(1, "0.003"), (0, "0")])
+def test_check_whose_reply_was_lost_leaves_no_money_reserved(bench, offline_calls, spent):
+    check = bench.regulator.check
+    bench.regulator.check = lambda request: unavailable(check(request))
+    with served(bench.regulator) as url:
+        spend_is_refused(url, offline_calls=offline_calls)
+        wait_for(lambda: bench.money == usd(spent), 10)
+
+
+@pytest.mark.parametrize("calls", [2, 100])
+@pytest.mark.parametrize("store", ["memory", "sqlite:///{}/ledger"])
+def test_check_that_is_sent_again_reserves_once(monkeypatch, tmp_path, store, calls):
+    with Sidecar(capped(calls=calls), store.format(tmp_path), environment={}) as sidecar:
+        spend(sidecar.http_url)
+        exchange, lost = HttpConnection.exchange, []
+
+        def lose_the_first_reply(connection, request):
+            reply = exchange(connection, request)
+            if not lost:
+                lost.append(reply)
+                raise ConnectionResetError
+            return reply
+
+        monkeypatch.setattr(HttpConnection, "exchange", lose_the_first_reply)
+        spend(sidecar.http_url, offline_calls=0)
+        assert Bench(None, sidecar.regulator).money == (2, 0)
 
 
 def test_call_is_charged_though_a_restart_forgot_its_reservation(model):
@@ -227,6 +256,16 @@ def test_outage_spends_what_a_cap_had_left_and_no_more(budget):
     with served(regulator, port):
         wait_for(lambda: regulator.session("s")["llm_calls"] == 33)
         assert spend_is_refused(url) == "cost_cap_reached"
+
+
+def test_first_check_after_an_outage_counts_what_was_spent_during_it(bench):
+    bench.regulator.reconfigure(capped(calls=10))
+    spend(bench.brake)
+    with pytest.MonkeyPatch.context() as outage:
+        for method in ("check", "charge", "release"):
+            outage.setattr(bench.regulator, method, unavailable)
+        assert [spend_is_refused(bench.brake) for _ in range(9)] == [None] * 9
+    assert spend_is_refused(bench.brake) == "cost_cap_reached"
 
 
 def test_callers_who_share_a_cap_share_what_it_had_left(bench):

@@ -85,6 +85,20 @@ def test_sidecar_that_hangs_is_waited_for_once(node):
     wait_for(lambda: node.regulator.session("s") and node.money == usd("0.1"))
 
 
+def test_check_that_is_answered_too_late_leaves_no_money_reserved(node):
+    check, given_up = node.start(CONFIG).regulator.check, threading.Event()
+
+    def late(request):
+        admission = check(request)
+        given_up.wait(60)
+        return admission
+
+    node.regulator.check = late
+    assert served(node, 1, guard={"timeoutMs": 1000}) == 1
+    given_up.set()
+    wait_for(lambda: node.money == usd("0.1"), 10)
+
+
 def test_process_ends_during_an_outage_and_says_what_was_lost(node):
     node.own_process()
     assert served(node, 2) == 2
