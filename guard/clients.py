@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from . import adapters
 from .adapters import patching
+from .adapters.websockets import report_websockets
 from .open_spans import track_open_spans
 from .options import GuardOptions, guard_options
 
@@ -38,6 +39,7 @@ def guard(
     """
     options = guard_options(brake, session, user, attributes, offline_calls, advise, cache_prompts)
     adapter = adapters.adapter_for(client)
+    report_websockets()
     track_open_spans()
     return adapter.guarded_copy(client, options)
 

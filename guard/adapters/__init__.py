@@ -16,6 +16,7 @@ import wrapt
 
 from ..options import GuardOptions
 from .patching import Patch, process_guard
+from .websockets import report_websockets
 
 
 class Adapter(Protocol):
@@ -47,7 +48,6 @@ LIBRARIES: Final = (
     Library("aiobotocore", "aiobotocore.client", "aiobotocore", (1, 0)),
     Library("botocore", "botocore.client", "bedrock", (1, 0)),
     Library("litellm", "litellm", "litellm", (1, 60)),
-    Library("websockets", "websockets.client", "websockets", (0,)),
 )
 
 _wanted: set[Library] = set()
@@ -78,6 +78,7 @@ def patch_all(skip: Collection[str] = ()) -> None:
     for library in _wanted.difference(wanted):
         _unpatch(library)
     _wanted.update(wanted)
+    report_websockets()
     for library in wanted:
         if library.module in sys.modules:
             _patch(library)

@@ -1,6 +1,8 @@
 """A call that costs money and that the guard cannot read is logged once."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, suppress
 
@@ -94,3 +96,19 @@ def test_websocket_to_a_model_is_logged_once_and_no_other_is(bench, caplog, api)
     assert [line.partition(" go unguarded")[0] for line in said(caplog)] == [
         "Calls to a model over a WebSocket"
     ]
+
+
+def test_websocket_is_logged_in_a_program_that_guards_only_one_client():
+    program = """
+import sys, openai
+from spanbrake.guard import guard
+from spanbrake.regulator import Regulator
+
+with guard(openai.OpenAI(websocket_base_url=sys.argv[1]), Regulator()).responses.connect():
+    pass
+"""
+    with serve(lambda _: None, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        url = f"ws://127.0.0.1:{server.socket.getsockname()[1]}/v1"
+        ran = subprocess.run([sys.executable, "-c", program, url], capture_output=True, text=True, check=True)
+    assert "Calls to a model over a WebSocket go unguarded" in ran.stderr
