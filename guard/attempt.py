@@ -6,6 +6,8 @@ with Attempt(options, request) as attempt:
 """
 
 import logging
+import os
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -18,9 +20,11 @@ from ..semconv.providers import ProviderRequest, unread_api
 from ..semconv.providers.bodies import decode
 from .any_model import inside_guarded_call
 from .background import background
+from .brake import FinishedCall
 from .error import BrakeError, failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
 from .options import GuardOptions
+from .settlement import Settlement
 
 _Item = TypeVar("_Item")
 
@@ -77,6 +81,14 @@ class Attempt(CheckedCall):
         if 200 <= status < 300:
             self._keep_advice()
             self.reply.read_body(body if isinstance(body, dict) else decode(body))
+
+    def retried(self, status: int, error: Exception | None) -> None:
+        """The library sends the request again under this check, after this status or error. Never blocks."""
+        if outcome := self._failure_cost(status, error):
+            # With a span named, the ledger would take the span of the attempt that worked for this one's.
+            asked = replace(self._asked, span_id="")
+            call = FinishedCall(os.urandom(16).hex(), asked, *outcome, self._start, time.time_ns())
+            self._state.backlog.add(Settlement(self._brake, self._state.allowance, None, call, None).send)
 
     def read_event(self, event: Any) -> Any:
         """For `metered`, where the library has decoded the stream's events."""
@@ -153,11 +165,12 @@ class Attempt(CheckedCall):
             log_once("cut short", logging.WARNING, message, written, name="guard")
 
     def _outcome(self, error: BaseException | None) -> Outcome:
-        if self._status in _GATEWAY_TIMEOUTS:
-            return self._cost_so_far(str(self._status))
-        if self.reply.ended:
-            return self._cost_so_far()
-        if error is not None and not self._status and may_have_cost(error):
+        return self._cost_so_far() if self.reply.ended else self._failure_cost(self._status, error)
+
+    def _failure_cost(self, status: int, error: BaseException | None) -> Outcome:
+        if status in _GATEWAY_TIMEOUTS:
+            return self._cost_so_far(str(status))
+        if error is not None and not status and may_have_cost(error):
             return self._cost_so_far(failure_name(error))
         return None
 

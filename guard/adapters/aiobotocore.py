@@ -23,7 +23,9 @@ async def _make_api_call(
     async with attempt:
         while True:
             try:
-                return await _metered_reply(attempt, await send(operation, bedrock.rebuilt(params, attempt)))
+                with bedrock.retries_charged(client, attempt):
+                    result = await send(operation, bedrock.rebuilt(params, attempt))
+                return await _metered_reply(attempt, result)
             except ClientError as error:
                 if not bedrock.should_resend(attempt, error):
                     raise

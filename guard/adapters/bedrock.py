@@ -1,8 +1,11 @@
 # pyright: reportMissingTypeStubs=false
-"""Amazon Bedrock through boto3. botocore retries beneath this hook, so a call's attempts count as one."""
+"""Amazon Bedrock through boto3. botocore retries beneath this hook, so a retry is charged but not checked."""
 
 import io
+import weakref
 from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -20,6 +23,9 @@ from .patching import Patch, guard_instance, shallow_copy
 
 _SERVICE = "bedrock-runtime"
 _OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResponseStream")
+_ENDING = "spanbrake_ending"
+_sending: ContextVar[Attempt | None] = ContextVar("spanbrake bedrock attempt", default=None)
+_watched = weakref.WeakSet[Any]()
 
 
 def _make_api_call(
@@ -28,13 +34,36 @@ def _make_api_call(
     attempt, params = read_call(options, client, operation, params)
     if attempt is None:
         return send(operation, params)
-    with attempt:
+    with attempt, retries_charged(client, attempt):
         while True:
             try:
                 return metered_reply(attempt, send(operation, rebuilt(params, attempt)), MeteredEvents)
             except ClientError as error:
                 if not should_resend(attempt, error):
                     raise
+
+
+@contextmanager
+def retries_charged(client: Any, attempt: Attempt) -> Generator[None]:
+    """Within the block, charge each request that botocore gives up on and sends again."""
+    if (events := client.meta.events) not in _watched:
+        for event, handler in (("response-received", _note_ending), ("request-created", _charge_earlier)):
+            events.register(f"{event}.{_SERVICE}", handler, unique_id=f"spanbrake {event}")
+        _watched.add(events)
+    token = _sending.set(attempt)
+    try:
+        yield
+    finally:
+        _sending.reset(token)
+
+
+def _note_ending(context: dict[str, Any], response_dict: Any, exception: Exception | None, **_: Any) -> None:
+    context[_ENDING] = (response_dict["status_code"] if response_dict else 0, exception)
+
+
+def _charge_earlier(request: Any, **_: Any) -> None:
+    if (ending := request.context.pop(_ENDING, None)) and (attempt := _sending.get()):
+        attempt.retried(*ending)
 
 
 def read_call(options: GuardOptions, client: Any, operation: str, params: Any) -> tuple[Attempt | None, Any]:

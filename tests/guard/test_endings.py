@@ -10,12 +10,17 @@ import threading
 from decimal import Decimal
 
 import anthropic
+import boto3
 import httpx2
 import openai
 import pytest
+from botocore.config import Config as BotoConfig
+from botocore.exceptions import ConnectionClosedError
+from rig.clients import LIBRARIES
 from rig.guarded import APIS, CONFIG, Bench, ask, heard, usd
 from rig.model import Reply
 from rig.programs import free_port, wait_for
+from spanbrake.guard import guard, guard_all
 from spanbrake.regulator import Regulator
 
 # openai 2 leaves an error in the middle of a stream as it is.
@@ -70,6 +75,29 @@ def test_request_with_no_answer_is_charged_its_worst_case(bench, hold, api, is_a
         heard(bench.client(api, is_async, timeout=httpx2.Timeout(60, read=0.05), max_retries=0), api)
     wait_for(lambda: bench.model.requests)
     assert_guessed(bench, at_least="0.01")  # The limit of 100 tokens at $100 a million
+
+
+@pytest.mark.usefixtures("provider_env")
+@pytest.mark.parametrize("name", ["Converse", "Invoke"])
+@pytest.mark.parametrize(
+    ("failure", "guesses"), [(Reply("Hi", hang_up=True), 1), (Reply(status=504), 1), (Reply(status=503), 0)]
+)
+def test_attempt_that_botocore_retries_is_charged_if_it_may_have_been_billed(bench, name, failure, guesses):
+    bench.model.script(failure, "Hi")
+    LIBRARIES[name].ask(guard(LIBRARIES[name].client(), bench.regulator, session="s", user="u"))
+    # Each guess is the limit of 100 tokens at $100 a million, and a short prompt.
+    wait_for(lambda: bench.cap.estimated // Decimal("0.01") == guesses, 10)
+    assert (bench.cap.spent - bench.cap.estimated, bench.cap.reserved) == usd("0.003")
+
+
+@pytest.mark.usefixtures("provider_env")
+def test_last_attempt_of_botocore_is_charged_once(bench):
+    bench.model.script(lambda _: Reply("Hi", hang_up=True))
+    client = boto3.client("bedrock-runtime", config=BotoConfig(retries={"total_max_attempts": 2}))
+    with guard_all(bench.regulator, session="s", user="u"), pytest.raises(ConnectionClosedError):
+        LIBRARIES["Converse"].ask(client)
+    wait_for(lambda: bench.cap.estimated > Decimal("0.02"), 10)
+    assert (bench.session["llm_calls"], bench.cap.reserved) == (2, 0)
 
 
 def test_gateway_timeout_is_not_taken_for_free(bench):

@@ -8,13 +8,16 @@ from decimal import Decimal
 import pytest
 from opentelemetry import baggage, context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.instrumentation.botocore import BotocoreInstrumentor
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from rig.clients import LIBRARIES
 from rig.guarded import CONFIG, PRICES, Bench, ask, heard, plain_client, usd
 from rig.model import Reply, always_call
+from rig.programs import wait_for
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, guard
@@ -92,6 +95,20 @@ def test_attempts_that_the_client_retried_under_one_span(traced, monkeypatch):
     assert traced.session["cost_usd"] == "0.003"
     assert traced.cap.estimated >= Decimal("0.01")  # The first attempt may have been billed.
     assert (traced.cap.spent - traced.cap.estimated, traced.cap.reserved) == usd("0.003")
+
+
+@pytest.mark.usefixtures("provider_env")
+def test_attempts_that_botocore_retried_under_one_span(traced):
+    traced.model.script(Reply("Hi", hang_up=True), "Hi")
+    BotocoreInstrumentor().instrument(tracer_provider=traced.provider)
+    try:
+        with traced.request():
+            LIBRARIES["Converse"].ask(guard(LIBRARIES["Converse"].client(), traced.brake))
+    finally:
+        BotocoreInstrumentor().uninstrument()
+    traced.provider.force_flush()
+    wait_for(lambda: traced.cap.estimated >= Decimal("0.01"), 10)
+    assert (traced.session["cost_usd"], traced.session["llm_calls"]) == ("0.003", 2)
 
 
 def test_degraded_call_is_one_call_though_its_span_names_the_dear_model(traced, monkeypatch):
