@@ -88,9 +88,9 @@ class Account(Struct, omit_defaults=True, gc=False):
         change, age = sign * amount, self.last_at - time
         if self.terms and self.terms.rolling:
             end = self.terms.slot_end(time)
-            if sign < 0 and end not in self.slots:
-                return  # The call has left the window already.
             spent, guessed, requests = self.slots.get(end, (0, 0, 0))
+            if sign < 0 and (not requests or spent < amount or guessed < estimated):
+                return  # The call has left the window. A late one may have made its slot again since.
             self.slots[end] = (spent + change, guessed + sign * estimated, requests + sign)
         self.spent += change
         self.requests += sign

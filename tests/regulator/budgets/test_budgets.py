@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 from rig.ledger import PRICES, SECOND, agent, at, call, cost, span
-from spanbrake.regulator import ConfigError, CostUpdate, QualityFeedback, totals
+from spanbrake.regulator import CallRequest, ConfigError, CostUpdate, QualityFeedback, totals
 from spanbrake.regulator.budgets.windows import window_at
 
 
@@ -308,3 +308,13 @@ def test_agent_run_that_outlasts_a_rolling_window_counts_at_its_mean_rate(
         [call(2, 1, start=598, tokens=3000, session="s")]
     )  # The run's own call replaces its usage.
     assert regulator.budgets()[0].spent - before == Decimal("0.3")
+
+
+def test_calls_that_are_named_after_they_left_a_rolling_window_leave_nothing_in_it(regulate, clock, url):
+    regulator = regulate({"per": "global", "usd": 1, "window": "1m"}, store=url)
+    clock.advance(1)
+    regulator.ingest([call(2, 1), call(3, 1, tokens=8000)])
+    clock.advance(100)
+    regulator.check(CallRequest(model="cheap", input_tokens=1, max_output_tokens=1))
+    regulator.ingest([span(1, session="s", seconds=100)])
+    assert regulator.budgets()[0].spent == 0
