@@ -80,7 +80,11 @@ class Charging:
                 charge = self._call_charge(
                     traces[home], report, report.cost, duplicates, session, names, first
                 )
-            due.append((report, charge, _tool_charge(report, better, session, names)))
+            tool_charge = _tool_charge(report, better, session, names)
+            if len(duplicates) < len(report.duplicates):
+                # A duplicate's trace has expired. What was charged to it must not be charged here too.
+                charge, tool_charge = report.charge and charge, report.tool_charge and tool_charge
+            due.append((report, charge, tool_charge))
             if report is span:
                 result = (session, names)
             spoke = report.reported & ~MODEL_CALL or report.source == "settlement"

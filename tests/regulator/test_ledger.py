@@ -460,3 +460,18 @@ def test_root_takes_its_own_calls_from_a_sub_agents_session_after_one_waited_for
     regulator.ingest([span(1, session="main", seconds=400)])
     assert {found["id"]: found["llm_calls"] for found in regulator.sessions()} == {"helper": 1, "main": calls}
     assert {state.key: state.spent for state in regulator.budgets("b1")} == {"helper": 1, "main": calls}
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite"])
+def test_call_is_not_charged_again_when_its_trace_outlasts_its_duplicates(regulate, clock, tmp_path, kind):
+    regulator = regulate(
+        {"per": "global", "usd": 9}, store=kind if kind == "memory" else f"sqlite:///{tmp_path}/l"
+    )
+    same = {"id": "r", "events": [ToolCall("search", "{}", "c")]}
+    regulator.ingest([call(2, 1, scope="library", session="s", **same)])
+    regulator.ingest([call(3, trace=2, firsthand=True, scope="sdk", **same)])
+    clock.advance(7 * 3600)
+    regulator.sweep()
+    regulator.ingest([span(1, user="u", seconds=7 * 3600)])
+    assert [(found["llm_calls"], found["tool_calls"]) for found in regulator.sessions()] == [(1, 1)]
+    assert regulator.budgets()[0].spent == Decimal("0.1")
