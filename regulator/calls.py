@@ -214,7 +214,8 @@ def settlement(name: str, held: Reservation, cost: Cost, events: Sequence[Event]
         guess=None if cost.metered else cost.guess or (None if cost.error else held.usage),
     )
     ids = (held.trace_id, name[16:], held.span_id, held.time, max(end, held.time))
-    return Observation(*ids, held.names, "settlement", held.service, cost=cost, events=events)
+    names = {key: value for key, value in held.names.items() if key not in held.inherited}
+    return Observation(*ids, names, "settlement", held.service, cost=cost, events=events)
 
 
 def served_as(policy: Policy, held: Reservation, cost: Cost) -> str | None:
@@ -243,9 +244,9 @@ def _held_against(pipeline: Pipeline, session: Session, request: CallRequest) ->
 
 def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCall:
     """What the request leaves out is taken from its trace, then from its session's earlier calls."""
-    names, policy, trace_id = _given(pipeline, request), pipeline.policy, request.trace_id or name
-    if request.trace_id:
-        names = pipeline.ledger.names(trace_id, request.span_id, names)
+    given, policy, trace_id = _given(pipeline, request), pipeline.policy, request.trace_id or name
+    names = pipeline.ledger.names(trace_id, request.span_id, given) if request.trace_id else given
+    inherited = tuple([key for key in names if key not in given])
     session = pipeline.sessions.records[resolved(names).get(SESSION) or trace_id]
     earlier = {
         name: value
@@ -266,7 +267,7 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
         now,
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
-    return session, Reservation(names, *what, now or 1, host=request.host), plan
+    return session, Reservation(names, *what, now or 1, host=request.host, inherited=inherited), plan
 
 
 def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:

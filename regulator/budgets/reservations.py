@@ -22,6 +22,8 @@ class Reservation(Struct, array_like=True, gc=False):
     accounts: list[tuple[bool, str]] = []
     """Those that hold money for it: whether each is a session's own, and its key in the store."""
     host: str = ""
+    inherited: tuple[str, ...] = ()
+    """The keys in `names` that came from its trace. A span that is yet to come may give them other values."""
 
 
 def held_accounts(reservation: Reservation) -> list[tuple[Table[Account], str]]:

@@ -317,3 +317,13 @@ def test_refusal_says_when_the_call_names_no_key_of_the_budget(regulate):
     )
     assert "$0.00 of $0.00 for calls with no tenant.id, and" in mistyped
     assert "$0.00 of $0.00, and" in named
+
+
+@pytest.mark.parametrize("key", ["user", "gen_ai.agent.name"])
+def test_settled_call_goes_to_its_own_agent_and_not_to_the_one_that_ended_before_it(regulate, clock, key):
+    regulator = regulate({"per": key, "usd": 9})
+    regulator.ingest([call(3, 2), span(2, 1, names={key: "first"})])
+    clock.advance(5)
+    regulator.settle(regulator.check(ask(trace_id=TRACE, span_id=f"{4:016x}")).reservation, cost(2000))
+    regulator.ingest([span(4, 1, start=4, seconds=2, names={key: "second"})])
+    assert {state.key: str(state.spent) for state in regulator.budgets()} == {"first": "0.1", "second": "0.2"}
