@@ -66,7 +66,8 @@ class Findings:
                     self._review(session, each, reads)
         last = avoidable.continued_by(known, agent, charge)
         if last:
-            growth = usage.input_tokens - last.prompt - last.answer
+            # What was read from the cache is not new, even if the call that sent it first was not seen.
+            growth = usage.input_tokens - max(last.prompt + last.answer, reads)
             missed = 2 * reads < last.prompt and (cost.cache_reported or reads > 0)
             tools = self._tools_since(session, last, charge) if growth > LARGE_RESULT_TOKENS else ()
             if growth > max(last.prompt, LARGE_RESULT_TOKENS) and not tools and 2 * reads < last.prompt:

@@ -183,6 +183,11 @@ def test_parallel_results_of_ordinary_size_and_a_pasted_document_are_not_large_r
     assert findings(chat(0, 5000, None), *tools, chat(10, 10_000, None), chat(20, 19_000, None)) == {}
 
 
+def test_tokens_that_were_read_from_the_cache_are_no_new_tool_result(findings):
+    # The second call goes on with a longer conversation, which began before anything was recorded.
+    assert findings(chat(0, 5000, 0, 5000), ran(2, "read"), chat(10, 50_500, 50_000, 500)) == {}
+
+
 def test_sub_agents_own_tools_are_not_blamed_for_its_long_answer(findings):
     inner = [chat(3, 1000, None, agent="sub"), ran(5, "search"), chat(7, 1500, None, agent="sub")]
     main = [chat(0, 5000, None, agent="main"), chat(20, 10_100, None, agent="main")]
