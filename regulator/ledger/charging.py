@@ -188,7 +188,11 @@ def _replace_charges(due: list[_Due], entry: LedgerEntry) -> None:
                 withdrawn += (replace(old, sign=-1),) if old else ()
                 issued += (new,) if new else ()
         span.charge, span.tool_charge = charge, tool_charge
-    if withdrawn or charged_before:
+    if charged_before:
         entry.corrections += withdrawn + issued
+    elif withdrawn:
+        # Only tools were charged before, as from log records, so the call's own charge is its first.
+        entry.corrections += (*withdrawn, *(each for each in issued if type(each) is ToolCharge))
+        entry.charges += tuple(each for each in issued if type(each) is CostUpdate)
     else:
         entry.charges += issued

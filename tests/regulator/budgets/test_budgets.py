@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 from rig.ledger import PRICES, SECOND, agent, at, call, cost, span
-from spanbrake.regulator import CallRequest, ConfigError, CostUpdate, QualityFeedback, totals
+from spanbrake.regulator import CallRequest, ConfigError, CostUpdate, QualityFeedback, ToolCall, totals
 from spanbrake.regulator.budgets.windows import window_at
 
 
@@ -318,3 +318,10 @@ def test_calls_that_are_named_after_they_left_a_rolling_window_leave_nothing_in_
     regulator.check(CallRequest(model="cheap", input_tokens=1, max_output_tokens=1))
     regulator.ingest([span(1, session="s", seconds=100)])
     assert regulator.budgets()[0].spent == 0
+
+
+def test_cap_per_request_holds_for_a_call_whose_log_records_came_first(regulate):
+    regulator = regulate({"per": "request", "usd": "0.05"})
+    regulator.ingest([span(1, session="s", seconds=0, source="log", events=[ToolCall("search", "{}", "c")])])
+    [verdict] = regulator.ingest([call(1, session="s")])
+    assert [decision.kind for decision in verdict.decisions] == ["circuit_break"]
