@@ -120,6 +120,10 @@ class DetectorState(Struct, omit_defaults=True, gc=False):
             self.dialogues, self.agents, self.advice, self.stop = [], {}, {}, None
         self.turns -= len(turns)
         self.recent = [turn for turn in self.recent if turn.trace != trace]
+        part.instructions = [each for each in self.instructions if any(t.instructions == each for t in turns)]
+        gone = set(part.instructions) - {turn.instructions for turn in self.recent}
+        self.instructions = [each for each in self.instructions if each not in gone]
+        self.system_prompts -= len(gone)
         return part
 
     def count_quotes(self, tool: str, results: int, errors: int) -> None:

@@ -29,10 +29,10 @@ class SessionMerger:
         provisional = self._sessions.records[merge.provisional]
         provisional.named |= merge.session == merge.provisional
         if merge.trace and provisional.updated:
-            leaving = (old for old in corrections if old.sign < 0 and old.session == provisional.id)
+            leaving = [old for old in corrections if old.sign < 0 and old.session == provisional.id]
             calls = sum(old.calls for old in leaving if type(old) is CostUpdate)
             if calls < sum(totals.llm_calls for totals in provisional.models.values()):
-                return self._move_one_trace(provisional, merge)
+                return self._move_one_trace(provisional, merge, leaving)
             provisional.named = False
         return self._move_whole(provisional, merge) if provisional.updated and not provisional.named else []
 
@@ -42,23 +42,45 @@ class SessionMerger:
         session = sessions.visit(merge.session, merge.named, user, provisional.service, *times)
         sessions.move_decisions(provisional, session, self._tx.now)
         self._learned.merge(provisional.budgets, session.budgets)
-        session.has_replies |= provisional.has_replies
         state, provisional.detectors = provisional.detectors, DetectorState()
-        decisions = self._add_state(session, state)
+        decisions = self._add_state(provisional, session, state)
         if state.quoted:
             sessions.move_quotes(provisional, session)
-        sessions.recount_tools(provisional, state.quoted)
-        sessions.recount_tools(session, session.detectors.quoted)
         return decisions
 
-    def _move_one_trace(self, fallback: Session, merge: SessionMerge) -> list[AnyDecision]:
-        """A fallback session has calls of other traces too, so only this trace's turns and breaks move."""
-        if (state := fallback.detectors.split_off(merge.trace)) is None:
+    def _move_one_trace(
+        self, fallback: Session, merge: SessionMerge, leaving: Sequence[Charge]
+    ) -> list[AnyDecision]:
+        """A fallback session has calls of other traces too, so only this trace's part of it moves."""
+        state = fallback.detectors.split_off(merge.trace) or DetectorState()
+        if not (times := [turn.start for turn in state.recent] or [old.time for old in leaving]):
             return []
-        start = state.recent[0].start
-        session = self._sessions.visit(merge.session, True, merge.user, fallback.service, start, start)
-        self._sessions.move_decisions(fallback, session, self._tx.now, merge.trace)
-        return self._add_state(session, state)
+        for charge in leaving:
+            _move_message(charge, fallback.detectors, state)
+        session = self._sessions.visit(merge.session, True, merge.user, fallback.service, times[0], times[0])
+        if state.recent:  # A break moves with the turn in which it arose.
+            self._sessions.move_decisions(fallback, session, self._tx.now, merge.trace)
+        return self._add_state(fallback, session, state)
 
-    def _add_state(self, session: Session, state: DetectorState) -> list[AnyDecision]:
-        return self._detectors.merge(session.detectors, state, session.id, session.user, self._tx[MEMORIES])
+    def _add_state(self, left: Session, session: Session, state: DetectorState) -> list[AnyDecision]:
+        """Give a session the `state` that was taken from the one that is `left`."""
+        session.has_replies |= left.has_replies
+        memories = self._tx[MEMORIES]
+        decisions = self._detectors.merge(session.detectors, state, session.id, session.user, memories)
+        self._sessions.recount_tools(left, state.quoted)
+        self._sessions.recount_tools(session, session.detectors.quoted)
+        return decisions
+
+
+def _move_message(charge: Charge, old: DetectorState, new: DetectorState) -> None:
+    """Messages are not counted by trace, but each call gave one reply and each tool one result."""
+    if type(charge) is CostUpdate:
+        if old.replies and charge.usage.output_tokens:
+            old.replies, new.replies = old.replies - 1, new.replies + 1
+    elif charge.ran is not None and old.own_results:
+        old.own_results, new.own_results = old.own_results - 1, new.own_results + 1
+        results, errors = old.quoted.get(charge.ran) or (0, 0)
+        if results:
+            failed = min(errors, charge.failed)
+            old.count_quotes(charge.ran, -1, -failed)
+            new.count_quotes(charge.ran, 1, failed)

@@ -256,3 +256,17 @@ def test_long_run_moves_whole_in_a_durable_store(tmp_path):
             regulator.ingest(inner[start : start + 20])
         regulator.ingest([root])
         assert totals(regulator) == {"s": (16, 1, 150)}
+
+
+def test_messages_leave_a_shared_fallback_session_with_their_trace():
+    with open_shop("Hello.", LOOK_UP, LOOK_UP, "No.") as shop:
+        shop.run("Hi", conversation_id=OWN)
+        with shop.request("s"):
+            shop.run(conversation_id=OWN, instructions="Be brief.")
+    with closing(Regulator({}, "memory")) as regulator:
+        for each in observations(shop.app.spans):
+            regulator.ingest([each])
+        assert {session["id"]: session["messages"] for session in regulator.sessions()} == {
+            OWN: {"user": 1, "assistant": 1},
+            "s": {"user": 1, "system": 1, "assistant": 3, "tool": 2},
+        }
