@@ -84,12 +84,19 @@ def _same_accounts(a: Budget, b: Budget) -> bool:
     return _same_calls(a, b) and (a.window, a.timezone) == (b.window, b.timezone)
 
 
+def _services_differ(a: Budget, b: Budget) -> bool:
+    """Whether `where` gives two budgets to different applications."""
+    first, second = a.where.get(SERVICE), b.where.get(SERVICE)
+    return bool(first and second and set(first).isdisjoint(second))
+
+
 def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> Budget | None:
     """The earlier form of a budget: one of its name, or one that has left the config and was much like it."""
     alike = [
         old
         for old in candidates
-        if old.per == budget.per and (old.name == budget.name or old.window == budget.window)
+        if old.per == budget.per
+        and (old.name == budget.name or (old.window == budget.window and not _services_differ(old, budget)))
     ]
     return max(
         alike,

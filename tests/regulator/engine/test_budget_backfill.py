@@ -252,3 +252,12 @@ def test_rootless_trace_is_closed_by_the_application_whose_call_it_holds(regulat
     for budget, dollars in ((RENAMED, "0.1"), (MONTHLY, "25")):
         (regulator := regulate(budget, store=sqlite)).sweep()
         assert spent(regulator) == {"unattributed": dollars}
+
+
+def test_first_budget_for_one_service_takes_no_limit_or_reset_from_anothers(regulate, sqlite, clock):
+    mail = regulate(MONTHLY | {"where": {"service": "mail"}}, store=sqlite)
+    spend(mail, 7, service="mail"), spend(regulate(store=sqlite), 1, service="shop")
+    clock.advance(3600)
+    mail.set_limit("plan", "ann", 9), mail.reset_budget("plan", "ann")
+    [state] = regulate(RENAMED | {"where": {"service": "shop"}}, store=sqlite).budgets(key="ann")
+    assert (state.spent, state.limit) == (Decimal("0.1"), 1)
