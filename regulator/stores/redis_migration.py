@@ -59,21 +59,14 @@ class RedisMigration:
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes, int | None]]:
         low, high = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
 
-        def page(client: Any) -> tuple[list[bytes], list[Any]]:
-            keys, pipeline = (
-                client.zrangebylex(self._sorted, low, high, 0, _STEP),
-                client.pipeline(transaction=False),
-            )
-            for key in keys:
-                pipeline.get(self._old + key).ttl(self._old + key)
-            return keys, pipeline.execute()
+        def page(client: Any) -> tuple[list[bytes], list[tuple[bytes, bytes, int | None]]]:
+            keys = client.zrangebylex(self._sorted, low, high, 0, _STEP)
+            return keys, _read_old(client, self._old, keys)
 
         while True:
             self._keep_lease()
-            keys, replies = self._server.ask(page)
-            for key, value, ttl in zip(keys, replies[::2], replies[1::2], strict=True):
-                if value:
-                    yield key.decode(), value[_VERSION_DIGITS:], None if ttl == -1 else max(ttl, 1)
+            keys, records = self._server.ask(page)
+            yield from ((key.decode(), value, ttl) for key, value, ttl in records)
             if len(keys) < _STEP:
                 return
             low = b"(" + keys[-1]
@@ -145,23 +138,25 @@ class RedisMigration:
 
 def old_records(server: RedisServer, client: Any) -> Iterator[tuple[str, bytes, int | None, float | None]]:
     """Each record of format 1, with the second at which it expires and its rank. This writes nothing."""
-    old, now = server.prefix + "record:", int(time.time())
+    old, now = (server.prefix + "record:").encode(), int(time.time())
     rankings = (ranking for page in _pages(client, server.prefix + "ranking:") for ranking in page)
     ranks = {key: rank for ranking in rankings for key, rank in client.zscan_iter(ranking, count=1000)}
-    for keys in _pages(client, old):
-        pipeline = client.pipeline(transaction=False)
-        for key in keys:
-            pipeline.get(key).ttl(key)
-        replies = pipeline.execute()
-        for key, value, ttl in zip(keys, replies[::2], replies[1::2], strict=True):
-            if value:
-                name = key.removeprefix(old.encode())
-                yield (
-                    name.decode(),
-                    value[_VERSION_DIGITS:],
-                    None if ttl == -1 else now + ttl,
-                    ranks.get(name),
-                )
+    for keys in _pages(client, old.decode()):
+        for key, value, ttl in _read_old(client, old, [key.removeprefix(old) for key in keys]):
+            yield key.decode(), value, ttl and now + ttl, ranks.get(key)
+
+
+def _read_old(client: Any, prefix: bytes, keys: list[bytes]) -> list[tuple[bytes, bytes, int | None]]:
+    """Each of these records of format 1 that exists, with its value and the seconds that it has left."""
+    pipeline = client.pipeline(transaction=False)
+    for key in keys:
+        pipeline.get(prefix + key).ttl(prefix + key)
+    replies = pipeline.execute()
+    return [
+        (key, value[_VERSION_DIGITS:], None if ttl == -1 else max(ttl, 1))
+        for key, value, ttl in zip(keys, replies[::2], replies[1::2], strict=True)
+        if value
+    ]
 
 
 def _pages(client: Any, prefix: str) -> Iterator[list[bytes]]:
