@@ -51,7 +51,8 @@ NOTHING = Verdict()
 class Pipeline:
     """The stages, joined for one transaction. `pipeline_for` makes it ready for each piece of work.
 
-    Only the stages that can decide see a charge at once. The others take many together, in `catch_up`.
+    Budgets get each charge at once, since it may raise a decision. Sessions, findings and the history get
+    theirs later and many together, in `catch_up`, which is faster.
     """
 
     def __init__(self, tx: Transaction, policy: Policy) -> None:
@@ -65,8 +66,9 @@ class Pipeline:
         self._memories = tx[MEMORIES]
         self._waiting: list[tuple[Session, Charge, bool]] = []
         """The charges for `catch_up`, each with whether it is its call's first."""
-        self.now, self.carried = 0, False
-        """With `carried` as in `DecisionUpdate`."""
+        self.now = 0
+        self.carried = False
+        """Whether the present work has spans on which to put its decisions."""
         tx.lifetimes = policy.lifetimes
 
     def ingest(
@@ -78,7 +80,7 @@ class Pipeline:
         """
         entries = self.ledger.place(spans, events)
         if self.ledger.may_correct:
-            self.catch_up()  # A charge's findings are worked out while it still stands.
+            self.catch_up()  # Findings read a charge's span, which a correction is about to change.
         entries = self.ledger.charge(entries, self.now)
         if self.tx.source is not None:
             self._prefetch(entries)
@@ -267,7 +269,7 @@ class Pipeline:
         return Verdict(pico, (*so_far.decisions, *decisions), turns, nudge)
 
     def _restore(self, session: Session, earlier: Verdict) -> list[AnyDecision]:
-        """Keep what the detectors made of a span whose text is gone. Budgets decide afresh."""
+        """Restore a journalled span's turns and decisions, but not its budgets', which arise afresh."""
         decisions = [
             replace(old, session=session.id) for old in earlier.decisions if "per" not in old.evidence
         ]

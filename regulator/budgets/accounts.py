@@ -75,7 +75,7 @@ class Account(Struct, omit_defaults=True, gc=False):
     resets: int = 0
     reset_at: int = 0
     since: int = 0
-    """When the earliest of its calls was first charged. An earlier one was never added to it."""
+    """When its earliest call was first charged. A call from before then is not withdrawn from it."""
     slots: dict[int, tuple[int, int, int]] = {}
     """In a rolling window: the spend, the estimated part and the requests, by when the slot ends."""
     taken_over: int = 0
@@ -90,7 +90,7 @@ class Account(Struct, omit_defaults=True, gc=False):
             end = self.terms.slot_end(time)
             spent, guessed, requests = self.slots.get(end, (0, 0, 0))
             if sign < 0 and (not requests or spent < amount or guessed < estimated):
-                return  # The call has left the window. A late one may have made its slot again since.
+                return  # The call has left the window. Any slot for its time holds only late spans.
             self.slots[end] = (spent + change, guessed + sign * estimated, requests + sign)
         self.spent += change
         self.requests += sign

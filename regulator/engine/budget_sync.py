@@ -28,7 +28,7 @@ class BudgetSync:
 
     @property
     def must_confirm(self) -> bool:
-        """If so, even a read of the store starts with a write, which may wait for a lock."""
+        """Whether the store is due to hear of our budgets. If so, even a read may wait for a lock."""
         sharing, runner = self._sharing, self._runner
         return not sharing.unpublished and sharing.must_confirm(runner.policy.services.copy(), runner.clock())
 

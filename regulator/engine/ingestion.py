@@ -39,6 +39,8 @@ _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 class Ingestion(Struct, gc=False):
+    """A `Job` that passes spans through the pipeline."""
+
     observations: Sequence[Observation]
     """Empty for a job that was read from a journal."""
     now: int
@@ -105,7 +107,7 @@ class Ingestion(Struct, gc=False):
         self.observations, self.encoded = (), b""
 
     def _as_shown(self, update: Update) -> Update:
-        """A decision that arose only on the true records has missed its span."""
+        """Mark a decision that the first run did not raise. Its span has left, so it needs a linked one."""
         if type(update) is DecisionUpdate:
             shown = (_identity(decision) for verdict in self.shown for decision in verdict.decisions)
             return update if _identity(update.decision) in shown else replace(update, carried=False)

@@ -22,7 +22,7 @@ class Attribution:
         self._tx, self._traces, self._keys = tx, traces, keys
 
     def note(self, trace: TraceRecord, span: SpanRecord, names: dict[str, str]) -> Renamed:
-        """Record what a span names."""
+        """Record what a span names, and return the keys for which that may change earlier spans."""
         start, ambiguous = span.start or _UNKNOWN_START, trace.ambiguous
         renamed: Renamed = {}
         if names == trace.names and not ambiguous and start >= max(trace.named_at.values()):
@@ -36,13 +36,14 @@ class Attribution:
             if first is None:
                 renamed[key] = None
                 if span.covers and span.parent and span.state == ENDED:
+                    # One finished agent's value need not be that of the agents that start after it.
                     ambiguous[key] = span.end
             elif value != first:
                 if earliest or ambiguous.get(key) != 0:
                     renamed[key] = first
                 ambiguous[key] = 0
             elif ambiguous and ambiguous.get(key):
-                del ambiguous[key]
+                del ambiguous[key]  # A second span agrees, so the value is the whole trace's.
                 renamed[key] = first
         return renamed
 
@@ -81,7 +82,10 @@ class Attribution:
         return value is None and unended is not None
 
     def inheritors(self, trace: TraceRecord, key: str, *, prune: bool = False) -> list[SpanRecord]:
-        """The charged spans that may take the trace's value for a key. To `prune`, correct them next."""
+        """The charged spans that may take the trace's value for a key.
+
+        With `prune`, some are taken off the list for good, so the caller must correct them next.
+        """
         found = [
             span
             for span in self._traces.listed(trace)

@@ -87,8 +87,9 @@ class Charging:
             due.append((report, charge, tool_charge))
             if report is span:
                 result = (session, names)
-            spoke = report.reported & ~MODEL_CALL or report.source == "settlement"
-            if spoke and session != report.trace and SESSION not in its_own:
+            # What the detectors have had from it, or from its check, lies in its own trace's session.
+            observed = report.reported & ~MODEL_CALL or report.source == "settlement"
+            if observed and session != report.trace and SESSION not in its_own:
                 entry.merges += (SessionMerge(report.trace, session, SESSION in names, names.get(USER, "")),)
         _replace_charges(due, entry)
         return result

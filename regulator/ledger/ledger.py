@@ -105,7 +105,7 @@ class Ledger:
         self._traces.records[trace_id].guarded = True
 
     def expect_session(self, trace_id: str) -> None:
-        """Heed what a trace names even if no call comes of its check, so that its fallback session moves."""
+        """Read the names on a trace's plain spans too. A refused check's fallback session must still move."""
         if (trace := self._traces.records[trace_id]).plain is not None:
             self._activate(trace)
 

@@ -41,7 +41,7 @@ class LedgerRules(Struct, frozen=True):
     budget_keys: tuple[str, ...]
     """Those of them that a budget is kept by."""
     longest_wait: int
-    """For how many nanoseconds a trace's new spans go on putting off its closing."""
+    """A busy trace's charges wait for a name for at most this many nanoseconds, plus the usual silence."""
 
 
 class Traces:
@@ -118,6 +118,7 @@ class Traces:
             if not trace.spans:
                 continue
             ended = [span.id for span in trace.spans.values() if span.state == ENDED]
+            # An open trace's own record is kept for longer than its archive would be.
             if not (trace.unended and outlasts):
                 spans = f"{trace.expired_spans or ' '}{' '.join([*trace.paged, *ended])} "
                 self._archive.overwrite(trace.id, ArchivedTrace(spans, trace.names, trace.overflows))

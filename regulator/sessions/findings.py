@@ -31,7 +31,7 @@ class Findings:
         self._tx, self._find, self._prices, self._history = tx, ledger.find_span, prices, history
         self._rates: dict[tuple[str, str], TokenRates | None] = {}
         self._withdrawn: tuple[CostUpdate, tuple[Saving, ...]] | None = None
-        """The latest withdrawal, which a correction follows at once."""
+        """The latest withdrawal and its claims, for the charge that comes next to replace it."""
 
     def add(self, session: Session, charge: CostUpdate, first: bool) -> None:
         """Take one signed charge. It is `first` unless it corrects an earlier one."""
@@ -109,7 +109,7 @@ class Findings:
         return [(kind, tool, paid) for kind, tool, pico in claims if (paid := round(pico * scale)) > 0]
 
     def _review(self, session: Session, conversation: PromptChain, reads: int) -> None:
-        """A hit shows what the calls before it were that read nothing."""
+        """Judge again the earlier calls that missed the cache, now that a hit shows what the cache holds."""
         doubted, conversation.doubted = conversation.doubted, []
         for trace_id, report_id, before, then in doubted:
             span = self._find((trace_id, report_id))

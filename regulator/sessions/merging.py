@@ -27,7 +27,7 @@ class SessionMerger:
     def merge(self, merge: SessionMerge, corrections: Sequence[Charge]) -> list[AnyDecision]:
         """Returns the decisions that neither session had raised. The `corrections` are yet to be applied."""
         provisional = self._sessions.records[merge.provisional]
-        provisional.named |= merge.session == merge.provisional
+        provisional.named |= merge.session == merge.provisional  # An application may name the trace's id.
         if merge.trace and provisional.updated:
             leaving = [old for old in corrections if old.sign < 0 and old.session == provisional.id]
             calls = sum(old.calls for old in leaving if type(old) is CostUpdate)

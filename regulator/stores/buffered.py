@@ -329,5 +329,5 @@ class BufferedStore:
     def _cache_merged(self, merged: Merged) -> None:
         for table, key, row in merged:
             self._cache[table].update([(key, row)], {})
-            # It was read before the merge, under the very version that the merged record now has.
+            # The open transaction may hold the record from before the merge, with the same version number.
             self._open.mark_stale(table, key)

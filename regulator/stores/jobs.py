@@ -27,7 +27,7 @@ class Job(Protocol):
         ...
 
     def drop_text(self) -> None:
-        """Let go of all that only running it again would need."""
+        """Free the memory that its text takes. It can then be run again only from its journal entry."""
         ...
 
 

@@ -91,7 +91,7 @@ class Commit(NamedTuple):
 
 
 class Stages(Protocol):
-    """What works on a transaction's records, and may put some of that work off to do it in bulk."""
+    """The pipeline, as a transaction sees it. It puts some work off, to do it in bulk."""
 
     def catch_up(self) -> None:
         """Do the work that was put off."""
