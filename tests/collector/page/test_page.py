@@ -207,7 +207,7 @@ def test_stop_keeps_its_step_time_and_cost_and_shows_what_was_spent_since(page, 
     page.goto(saved + "#session=long")
     expect(stop_figures(page)).to_have_text(["12", "00:00:11", "$0.024", "$0.78"])
     expect(page.locator("#timeline .decision.stop")).to_contain_text("at step 12 · 00:00:11")
-    expect(page.locator("#timeline .note")).to_contain_text("Steps 1 to 128 are counted")
+    expect(page.locator("#timeline .note")).to_contain_text("Steps 1 to 144 are counted")
     expect(page.locator("#timeline tr:has(.dot) td:first-child").last).to_have_text("400")
     dropped, kept = (
         [tuple(map(float, point.split(","))) for point in page.locator(line).get_attribute("points").split()]
