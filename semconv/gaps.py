@@ -35,6 +35,10 @@ GAPS: Final = {
         "Speech-to-text with no length of audio, whose cost is left out of the total.",
         "Report the seconds yourself, as a Cost with Extras(audio_seconds=...).",
     ),
+    "attribute_limit": Gap(
+        "Calls whose long prompts left their spans no room for token counts, so their cost is left out.",
+        "Set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000 for the application.",
+    ),
     "overwritten_calls": Gap(
         "LiteLLM wrote its calls on a span of yours, so only the last on each span is in the total.",
         "Set USE_OTEL_LITELLM_REQUEST_SPAN=true for the application.",

@@ -28,6 +28,8 @@ class RawSpan(Struct, gc=False):
     failed: bool = False
     status_message: str = ""
     trace_state: str = ""
+    dropped: int = 0
+    """How many attributes it lost to the SDK's limit on their number."""
 
 
 class RawLog(Struct):

@@ -96,6 +96,7 @@ def read_spans(
                     status.code == Status.STATUS_CODE_ERROR,
                     status.message,
                     span.trace_state,
+                    span.dropped_attributes_count,
                 )
                 yield span, raw, reader.span(raw)
 

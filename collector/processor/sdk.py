@@ -6,16 +6,18 @@ hook. The span's own containers, which its exporters are about to read, are the 
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, cast
 
 from opentelemetry import trace
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
 
 from ...semconv import RawSpan
+from ...semconv.messages.flattened import FLATTENING_KEY, FLATTENING_SCOPE
 from ...semconv.names import JUDGED
 from ...semconv.unread_usage import KeyFilter
 from .open_spans import StartedSpan
@@ -28,6 +30,23 @@ attributes_of: Callable[[Any], dict[str, Any]] = attrgetter("_attributes._dict")
 resource_of: Callable[[Any], Resource] = attrgetter("_resource")
 
 
+class _RememberedAttributes(BoundedAttributes):
+    """Drops what the SDK's own class drops, but remembers it until we have read the span.
+
+    Where each message takes several attributes, 15 tool calls fill a span before its usage is set.
+    """
+
+    given: dict[object, Any]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        BoundedAttributes.__setitem__(self, key, value)
+        self.given[key] = value
+
+    def _set_items(self, attributes: Mapping[str, Any]) -> None:
+        BoundedAttributes._set_items(self, attributes)
+        self.given.update(attributes)
+
+
 def mark_judged(attributes: object) -> None:
     """Mark a log record's attributes, so that a sidecar does not emit its decisions again."""
     cast(Any, attributes)._dict[JUDGED] = True
@@ -36,21 +55,29 @@ def mark_judged(attributes: object) -> None:
 def started_span(span: Any) -> StartedSpan:
     """What must be remembered of a span while it is open."""
     # A `SpanContext` is a tuple that starts with the trace id and the span id.
-    ids, parent = span._context, span._parent
-    return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, span._attributes._dict)
+    ids, parent, held, scope = span._context, span._parent, span._attributes, span._instrumentation_scope
+    if FLATTENING_KEY in held._dict or (scope and scope._name.startswith(FLATTENING_SCOPE)):
+        held.given, held.__class__ = held._dict.copy(), _RememberedAttributes
+    return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, held._dict)
 
 
 def ending(span: Any, keys: KeyFilter) -> tuple[int, bool]:
     """A span's id, and whether it has no event and none of the attributes that we read."""
-    given = span._attributes._dict
-    plain = not span._events._dq and (keys.known_plain.issuperset(given) or keys.is_plain(given))
-    return span._context[1], plain
+    held = span._attributes
+    plain = keys.known_plain.issuperset(held._dict) or keys.is_plain(held._dict)
+    return span._context[1], plain and not (span._events._dq or held.dropped)
 
 
 def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:
     """An ended span in the form that the reader takes. Its attributes are not copied."""
     ids, parent, status, scope = span._context, span._parent, span._status, span._instrumentation_scope
-    events = span._events._dq
+    events, held = span._events._dq, span._attributes
+    attributes, dropped = held._dict, held.dropped
+    if type(held) is _RememberedAttributes:
+        if dropped:
+            valid = {key: value for key, value in held.given.items() if isinstance(key, str)}
+            attributes, dropped = valid | attributes, 0
+        held.given = {}
     return RawSpan(
         ids[0].to_bytes(16).hex(),
         ids[1].to_bytes(8).hex(),
@@ -58,12 +85,14 @@ def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:
         span._name,
         span._start_time,
         span._end_time,
-        span._attributes._dict,
+        attributes,
         resource,
         scope._name if scope else "",
         [(event.name, event.attributes or {}) for event in events] if events else (),
         status._status_code is _ERROR,
         status._description or "",
+        "",
+        dropped,
     )
 
 

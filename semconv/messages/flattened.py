@@ -12,6 +12,10 @@ from .message import role_named
 Flat = dict[str, Any]
 """One item of such a list: the attributes under its number, without their common prefix."""
 
+FLATTENING_SCOPE: Final = "openinference."
+FLATTENING_KEY: Final = "llm.request.type"
+"""A span that will hold such lists has that scope, or starts with this attribute of older OpenLLMetry."""
+
 _NUMBERED: Final = re.compile(r"(.{1,64}?)\.(\d{1,8})\.(.{1,128})", re.ASCII)
 _MAX_KEYS: Final = 16_384
 
@@ -53,7 +57,7 @@ def flattened_prompt(
     places = sorted(messages)
     items = list(map(messages.__getitem__, places))
     prompt = Prompt(items, list(map(role_named, map(role, items))), expand)
-    # Past 128 attributes the SDK drops the oldest. Under the Responses API, place 0 may be left empty.
+    # Past 128 attributes some SDKs drop the oldest. Under the Responses API, place 0 may be left empty.
     prompt.start_lost = places[0] > 1
     prompt.find_turn(0)
     return prompt

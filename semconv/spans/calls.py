@@ -63,7 +63,7 @@ def read_call(
             if usage is None and not fields.error:
                 tools = span.attributes.get("gen_ai.tool.definitions")
                 guess = guess_usage(prompt, reply, (fields.instructions, tools))
-    if operation != "agent" and not fields.error:
+    if operation != "agent" and not fields.error and fields.gap != "attribute_limit":
         if not (has_content or dialect.firsthand):
             gaps.append("no_content")
         if usage is None or fields.estimated:
@@ -89,10 +89,20 @@ def _amend(operation: str, fields: Fields, dialect: Dialect, span: RawSpan) -> N
         read_older_messages(fields, span.events)
     if dialect.amend_call:
         dialect.amend_call(fields, span)
+    if span.dropped and type(fields.prompt) is Prompt:
+        _leave_out_cut_fields(fields)
     if type(fields.raw_response) is str and fields.usage is None and operation != "embeddings":
         _read_raw_response(fields)
     if fields.reasoning_apart:
         fields.output += fields.reasoning
+
+
+def _leave_out_cut_fields(fields: Fields) -> None:
+    """Most SDKs drop whatever is set once a span is full: the prompt's end, the reply and the usage."""
+    if not (fields.output or fields.total or fields.error) and (fields.input or not fields.reply):
+        fields.gap, fields.input = "attribute_limit", 0
+    if not fields.reply:
+        fields.prompt = None
 
 
 def _reported(gap: str) -> list[str]:

@@ -311,3 +311,26 @@ def test_session_that_goes_on_spending_after_its_break_is_logged_once(caplog):
     with Application({"budgets": [{"name": "each", "usd": "0.05"}]}) as app:
         app.emit(CALL, "s", times=3)
     assert caplog.text.count("Session 's' was stopped and goes on spending") == 1
+
+
+@pytest.mark.parametrize("usage_first", [False, True])
+@pytest.mark.parametrize(
+    ("scope", "opening"),
+    [("openinference.instrumentation.openai", {}), ("older OpenLLMetry", {"llm.request.type": "chat"})],
+)
+def test_usage_that_a_full_span_drops_is_counted_and_the_span_is_exported_as_it_was(
+    scope, opening, usage_first
+):
+    """Before 1.46 a full span drops its oldest attribute, and since then its newest."""
+    messages = {f"llm.input_messages.{n}.message.role": "user" for n in range(200)}
+
+    def call(provider):
+        with provider.get_tracer(scope).start_as_current_span("chat", attributes=opening) as span:
+            for attributes in (messages, CALL | {"session.id": "s"})[:: -1 if usage_first else 1]:
+                span.set_attributes(attributes)
+            span.set_attribute("note", "last")
+        return {key: value for key, value in span.attributes.items() if "spanbrake" not in key}
+
+    with Application() as app:
+        assert call(app.provider) == call(TracerProvider(shutdown_on_exit=False))
+        assert app.brake.regulator.session("s")["cost_usd"] == "0.1"

@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from rig.telemetry import CHAT, events, read
+from spanbrake.collector.otlp import observations
 from spanbrake.regulator.events import Token, ToolCall, ToolResult, TurnComplete, TurnStart, Usage
+from spanbrake.semconv import Reader
 
 TOOL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "find"}
 LLM = {"openinference.span.kind": "LLM"}
@@ -287,3 +290,15 @@ def test_adks_older_span_holds_the_request_and_response():
         TurnComplete("So."),
     ]
     assert observation.cost.provider == ""
+
+
+@pytest.mark.parametrize("kept", [{}, {"llm.token_count.prompt": 1000}])
+def test_span_that_filled_up_before_its_usage_is_unmetered_and_its_stale_prompt_is_not_read(kept, caplog):
+    asked = {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "Old news"}
+    request = ExportTraceServiceRequest()
+    span = request.resource_spans.add().scope_spans.add().spans.add(dropped_attributes_count=9)
+    for key, value in (LLM | {"llm.model_name": "gpt-4o"} | asked | kept).items():
+        span.attributes.add(key=key, value={"int_value" if type(value) is int else "string_value": value})
+    [seen] = observations(request, Reader())
+    assert (seen.cost.usage, seen.cost.guess, seen.events, seen.gaps) == (None, None, (), ["attribute_limit"])
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in caplog.text
