@@ -10,6 +10,7 @@ from ..events import SECOND
 
 PROBE_AFTER: Final = SECOND
 """Under this detector's break, a call is let through so long after the last one failed."""
+_MAX_FALLBACKS = 16
 _BACK_OFF = SECOND // 5
 _SHORTEST_BACK_OFF = SECOND // 20
 """A pause this long counts too if it has grown, since some back-offs start very small."""
@@ -34,12 +35,16 @@ class ModelCalls(Struct, omit_defaults=True, gc=False):
     wanted_tools: bool = False
     task_ended: int = 0
     """Without messages: when a call last began after another that led to no tool."""
+    failed_models: list[int] = []
+    """The hashes of the models that have failed since the count began."""
 
-    def add_failure(self, error: str, prompt: int, start: int, end: int) -> None:
+    def add_failure(self, error: str, model: int, prompt: int, start: int, end: int) -> None:
         """Count a failed call. A back-off, or another conversation's call, starts the count afresh."""
         pause = start - self.until if self.errors else 0
-        if pause >= _BACK_OFF or prompt != self.prompt:
-            self.errors = 1
+        if pause >= _BACK_OFF or prompt != self.prompt or not self.errors:
+            self.errors, self.failed_models = 1, [model]
+        elif model not in self.failed_models and len(self.failed_models) < _MAX_FALLBACKS:
+            self.failed_models.append(model)  # Falling back to another model is no retry.
         elif not (self.errors > 1 and pause >= max(_SHORTEST_BACK_OFF, 1.5 * self.pause)):
             self.errors += 1
         self.error, self.prompt, self.pause = error, prompt, pause

@@ -135,10 +135,11 @@ def _add_model_calls(into: DetectorState, provisional: DetectorState) -> None:
         return
     if later.replied and is_outage(into.stop):
         into.stop = None
-    if later.errors == 1 and not later.replied:
-        own.add_failure(later.error, later.prompt, later.failed_from, later.until)
+    if later.errors == 1 and later.failed_models and not later.replied:
+        own.add_failure(later.error, later.failed_models[-1], later.prompt, later.failed_from, later.until)
     else:
         own.errors, own.error, own.until = later.errors, later.error, later.until
+        own.failed_models = later.failed_models
 
 
 def _add_decisions(into: DetectorState, provisional: DetectorState, session: str) -> None:

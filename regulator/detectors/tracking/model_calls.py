@@ -36,9 +36,8 @@ class ModelTracker:
             if is_outage(state.stop) and origin.start - model.until >= PROBE_AFTER:
                 model.until = origin.end
             return
-        model.add_failure(
-            cost.error[:NAME_CHARS], dialogue.prompt if dialogue else 0, origin.start, origin.end
-        )
+        failed, prompt = short(cost.request_model or cost.model), dialogue.prompt if dialogue else 0
+        model.add_failure(cost.error[:NAME_CHARS], failed, prompt, origin.start, origin.end)
         if (turn := state.turn) and origin.end >= turn.start:
             turn.failure = turn.failure or "model"
         self._decider.after_setback(state, origin, raised)

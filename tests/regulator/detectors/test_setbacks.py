@@ -46,6 +46,16 @@ def test_five_failed_model_calls_in_a_row_break():
     assert stage.arisen[0].evidence == {"failed_model_calls": 5, "error": "RateLimitError"}
 
 
+def test_falling_back_through_many_models_is_no_retry_until_they_are_tried_again():
+    stage = Stage()
+    for number in range(7):
+        stage.model(error="InternalServerError", model=f"model-{number}")
+    assert stage.kinds == []
+    for number in range(4):
+        stage.model(error="InternalServerError", model=f"model-{number}")
+    assert stage.kinds == ["circuit_break"]
+
+
 @pytest.mark.parametrize("first_pause", [0.01, 0.1, 0.25, 2])
 def test_retries_that_back_off_are_never_refused(first_pause):
     stage, prompt = Stage(), TurnStart("Summarise the report", 1)
