@@ -44,8 +44,8 @@ def plus_if_incomplete(record: Record) -> str:
 def unknown_cost(record: Record) -> str:
     """A sentence on the calls that a cost leaves out, or nothing."""
     parts = [
-        counted(record[f"{why}_calls"], f"{why} call")
-        for why in ("unpriced", "unmetered")
+        f"{counted(record[f'{why}_calls'], 'call')} {lack}"
+        for why, lack in (("unpriced", "with no known price"), ("unmetered", "with no token counts"))
         if record[f"{why}_calls"]
     ]
     guess = Decimal(record["estimated_usd"])

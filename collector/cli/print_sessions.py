@@ -62,7 +62,7 @@ def print_session(record: Record) -> None:
     # A cap that another session filled stops this one too, with no decision of its own.
     shown = [decision["suggestion"] for decision in record["decisions"][-1:]]
     if record["state"] != "continue" and record["standing"]["suggestion"] not in shown:
-        out.print("\nStanding now", style="bold")
+        out.print("\nActive decisions", style="bold")
         print_decision(out, record["standing"])
 
 

@@ -283,5 +283,8 @@ def _has_decision(tx: Transaction) -> bool:
 def _warn_of_spending_after_a_break(updates: Sequence[Update]) -> None:
     for update in updates:
         if type(update) is CostUpdate and update.after_break:
-            message = "Session %r was stopped and goes on spending. Guard its client, or act on `decide`."
+            message = (
+                "Session %r was stopped and goes on spending. Guard its client, or act on `decide`. "
+                "For a coding agent, check that its hooks run."
+            )
             log_once("spending after a break", logging.WARNING, message, update.session)

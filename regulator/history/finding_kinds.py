@@ -23,7 +23,8 @@ FIXES: Final = {
     "ttl of 1h or OpenAI's prompt_cache_retention, or shorten the wait.",
     LARGE_TOOL_RESULT: "Have the tool return less, by paging, filtering or summarising its result before it "
     "enters the prompt. Do not trim old results later, as that breaks the cache.",
-    SPENT_AFTER_BREAK: "Calls went on after a circuit break. Guard the model client, or act on the decision.",
+    SPENT_AFTER_BREAK: "Calls went on after a circuit break. Guard the model client, or act on the decision. "
+    "For a coding agent, check that its hooks run.",
 }
 _MEASURED: Final = {SPENT_AFTER_BREAK}
 

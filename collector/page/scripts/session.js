@@ -127,7 +127,7 @@ function showSession(session) {
   );
   totals.append(...sessionChart(session, marks, Math.max(totals.firstChild.clientWidth, 240)));
   if (unknownCalls(session)) {
-    const calls = `${counted(session.unpriced_calls, "unpriced call")} and ${counted(session.unmetered_calls, "unmetered call")}`;
+    const calls = `${counted(session.unpriced_calls, "call")} with no known price and ${counted(session.unmetered_calls, "call")} with no token counts`;
     totals.append(
       el(
         "p",

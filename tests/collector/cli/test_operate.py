@@ -70,7 +70,7 @@ def test_session_says_why_it_was_stopped(operate):
     assert "Budget each: $1.25 of $1.00" in words
     assert "model acme-1 0 15 $0.75" in words
     assert "circuit_break cost_cap_reached" in words
-    assert "leaves out 1 unpriced call" in operate("session", "..").words
+    assert "leaves out 1 call with no known price" in operate("session", "..").words
     assert operate("session", ODD, "--json").json["state"] == "circuit_break"
     assert "\x1b" not in operate("session", ODD).out
     assert operate("session", "nobody").err.startswith('no session "nobody"')

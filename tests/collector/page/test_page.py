@@ -247,7 +247,7 @@ def test_trace_id_is_copied_and_opens_in_the_configured_backend(page, saved):
 def test_an_unpriced_call_is_not_shown_as_free(page, saved):
     page.goto(saved + "#session=odd")
     expect(page.locator("#timeline")).to_contain_text("unknown")
-    expect(page.locator("#session")).to_contain_text("The cost leaves out 1 unpriced call")
+    expect(page.locator("#session")).to_contain_text("The cost leaves out 1 call with no known price")
 
 
 def test_dark_mode_follows_the_system(page, saved):

@@ -98,7 +98,7 @@ def test_report_ends_with_what_is_missing_and_its_fix(tmp_path):
     assert {"no_session", "unpriced", "no_content"} <= {gap["gap"] for gap in report["gaps"]}
     assert report["unpriced_models"] == ["acme-9"]
     assert sum(report["dialects"].values()) == 1
-    assert "$0.00+ The cost leaves out 1 unpriced call" in words
+    assert "$0.00+ The cost leaves out 1 call with no known price" in words
     assert f"(acme-9) Fix: {GAPS['unpriced'].fix}" in words
 
 
