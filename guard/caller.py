@@ -9,7 +9,7 @@ from opentelemetry import baggage, context, trace
 from ..regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
 from ..semconv import Identity
 from .allowance import CallerKey
-from .open_spans import ancestors, current_span, langchain_config
+from .open_spans import ancestors, current_span, langchain_config, langchain_step
 from .options import GuardOptions
 
 _Attributes = Mapping[str, object]
@@ -47,13 +47,13 @@ def find_owner(options: GuardOptions) -> CallOwner:
     identity = (
         _identity(tuple(config.identity.session), tuple(config.identity.user)) if config else _identity()
     )
-    span, thread = current_span(), _langchain_thread()
+    span, of_run = current_span(), _named_by_langchain()
     near = _named_in_context()
     if span is not trace.get_current_span():
-        near |= thread  # OpenInference names a LangChain run's spans by the thread, but only as they end.
+        near |= of_run  # OpenInference names a LangChain run's spans by the thread, but only as they end.
     attributes = _scalars({**near, **_attributes_of(span)}, identity)
     attributes |= {key: _text(value) for key, value in options.attributes.items()}
-    for farther in (*map(_attributes_of, ancestors(span)), thread):
+    for farther in (*map(_attributes_of, ancestors(span)), of_run):
         if farther:
             _inherit(attributes, _scalars(farther, identity), identity)
     resource = _attributes_of(getattr(span, "resource", None))
@@ -64,6 +64,13 @@ def find_owner(options: GuardOptions) -> CallOwner:
     named = identity.read(attributes) or {}
     key = (options.session or resolved(named).get(SESSION, ""), options.user or named.get(USER, ""))
     ids = span.get_span_context()
+    if (
+        not key[0]
+        and (step := langchain_step())
+        and (trace_id := step.get_span_context().trace_id) != ids.trace_id
+    ):
+        # A span that starts inside a LangChain step has a trace of its own, yet belongs to the step's run.
+        attributes[FALLBACK_SESSION] = trace.format_trace_id(trace_id)
     names: CallerNames = {
         # A sidecar may have identity keys of its own, so it reads the attributes itself.
         "session": options.session or (named.get(SESSION, "") if config else ""),
@@ -91,11 +98,16 @@ def _named_in_context() -> dict[str, object]:
     return {**baggage.get_all(current), **found}
 
 
-def _langchain_thread() -> dict[str, object]:
-    config = langchain_config()
-    given: dict[str, object] = {**(config.get("configurable") or {}), **(config.get("metadata") or {})}
+def _named_by_langchain() -> dict[str, object]:
+    """A run's thread and agent, and those keys of its metadata that are spelled like attributes."""
+    if not (config := langchain_config()):
+        return {}
+    metadata: dict[object, object] = config.get("metadata") or {}
+    given: dict[object, object] = {**(config.get("configurable") or {}), **metadata}
     thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
-    return {"session.id": str(thread)} if thread else {}
+    named = {"session.id": thread, "gen_ai.agent.name": metadata.get("lc_agent_name")}
+    dotted = {key: value for key, value in metadata.items() if isinstance(key, str) and "." in key}
+    return {key: str(value) for key, value in named.items() if value} | dotted
 
 
 def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
@@ -118,7 +130,7 @@ def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Iden
     fallback = farther.get(FALLBACK_SESSION)
     for key, value in farther.items():
         if value == fallback and key != FALLBACK_SESSION:
-            continue  # Taken alone, it would pass for a session that the application named.
+            continue  # It only repeats the fallback session, which must not pass for a named one.
         if key in identity.keys:
             if (names := identity.read({key: value})) and named.keys().isdisjoint(names):
                 attributes[key] = value

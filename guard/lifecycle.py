@@ -105,6 +105,8 @@ class CheckedCall(ABC):
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
         self._asked = self.request.call_request(**names, reservation=self._id)
+        if not self._caller[0]:
+            self._asked = self._state.unnamed_runs.join(self._asked, self.request, self._may_be_capped())
 
     def _obey(self, admission: Admission) -> bool:
         """Take on the reservation, and change the request as it demands. False where that cannot be done."""
@@ -155,9 +157,7 @@ class CheckedCall(ABC):
             raise
 
     def _offline_admission(self, error: Exception) -> Admission:
-        config = self._brake.config
-        may_be_capped = config is None or bool(config.budgets)
-        rules = (self._options.offline_calls, may_be_capped)
+        rules = (self._options.offline_calls, self._may_be_capped())
         taken, lowered = self._state.allowance.take(self._caller, self._asked, *rules), None
         if taken is None and (lowered := self._asked.min_output_tokens):
             shorter = replace(self._asked, max_output_tokens=lowered)
@@ -174,6 +174,10 @@ class CheckedCall(ABC):
         message = "The regulator is unreachable (%s), so a call goes ahead unchecked. More may follow."
         log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
         return Admission(Continue(reason="unchecked"), self._reservation, self._asked.model, None, lowered)
+
+    def _may_be_capped(self) -> bool:
+        config = self._brake.config
+        return config is None or bool(config.budgets)
 
     def _too_expensive(self, admission: Admission) -> BrakeError:
         suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."
@@ -221,6 +225,8 @@ class CheckedCall(ABC):
             self._unsettled.pop()
         except IndexError:
             return None
+        if outcome and not self._caller[0]:
+            self._state.unnamed_runs.note(self.decision.session, self._asked.trace_id, outcome[1])
         return self._settlement(outcome)
 
     def _settlement(self, outcome: Outcome) -> Settlement:

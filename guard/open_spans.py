@@ -9,6 +9,8 @@ from typing import Any
 
 from opentelemetry import trace
 
+from ..semconv.dialects.anthropic import ANTHROPIC_SDK
+
 _MAX_DEPTH = 64
 _by_id = weakref.WeakValueDictionary[int, Any]()
 
@@ -35,15 +37,23 @@ def langchain_config() -> dict[str, Any]:
     return (variable and variable.get()) or {}
 
 
-def current_span() -> Any:
-    """The current span, or a later one of OpenInference for LangChain, which makes none current."""
-    span = trace.get_current_span()
+def langchain_step() -> Any:
+    """OpenInference's span for the current step of a LangChain run, if any. It is never made current."""
     tracing = sys.modules.get("openinference.instrumentation.langchain")
     if tracing and langchain_config() and tracing.LangChainInstrumentor().is_instrumented_by_opentelemetry:
-        step = tracing.get_current_span()
-        if getattr(step, "start_time", 0) > getattr(span, "start_time", 0):
-            return step
-    return span
+        return tracing.get_current_span()
+    return None
+
+
+def current_span() -> Any:
+    """The current span, or the LangChain step if that began later."""
+    span = latest = trace.get_current_span()
+    if (step := langchain_step()) is None:
+        return span
+    # Anthropic's client traces itself, away from the step. Its span is paired by the response's id.
+    if getattr(getattr(span, "instrumentation_scope", None), "name", "").startswith(ANTHROPIC_SDK.scopes):
+        latest = next(ancestors(span), None)
+    return step if getattr(step, "start_time", 0) > getattr(latest, "start_time", 0) else span
 
 
 def current_resource() -> dict[str, Any]:

@@ -67,7 +67,8 @@ class Charging:
         own = [self._attribution.assign(traces[report.trace], report) for report in reports]
         shared = {key: value for names in own for key, value in names.items()}
         # A provider's SDK may put its span in a trace of its own, away from the agent's tools.
-        homes = [r.trace for r in reports if not (r.cost and r.cost.firsthand)] or [reports[0].trace]
+        homes = [r.trace for r in reports if not (r.cost and r.cost.firsthand)]
+        homes = homes or [next((r for r in reports if r.source == "settlement"), reports[0]).trace]
         first = min((report.charge.first_charged for report in reports if report.charge), default=self.now)
         due: list[_Due] = []
         result = ("", shared)

@@ -26,15 +26,12 @@ class AnyModelRequest(ProviderRequest):
         super().__init__(body, model=model, provider=provider)
         # Plain text cannot take a further message.
         self.takes_advice = not isinstance(messages, str)
+        self.min_output_tokens = None  # The application chose its limit itself.
         if input_tokens is not None:
             self.unknown_size = False
             # What is counted beyond our estimate is in no message that could be dropped.
             self.count_also(max(input_tokens - self.input_tokens, 0))
             self.input_tokens, self.min_input_tokens = input_tokens, min(self.min_input_tokens, input_tokens)
-
-    @property
-    def min_output_tokens(self) -> None:
-        """The application chose this limit itself."""
 
     def _messages(self) -> list[Any]:
         return [_as_dict(message) for message in self._given]

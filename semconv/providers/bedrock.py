@@ -59,7 +59,7 @@ class ConverseRequest(ProviderRequest):
     def _with_advice(self, message: Body, text: str) -> list[Body]:
         return [message | {"content": [*as_list(message.get("content")), {"text": text}]}]
 
-    def _has_tools(self) -> bool:
+    def has_tools(self) -> bool:
         return bool(self.body.get("toolConfig"))
 
     def _takes_cache_marks(self) -> bool:

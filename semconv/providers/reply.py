@@ -145,6 +145,7 @@ class ProviderReply:
         arguments = (call.arguments or "" for call in self._tool_calls())
         output = estimate_tokens("".join((*self._text, *self._unseen, *arguments)))
         if not output and not request.streams:
-            output = worst_usage(0, request.max_output_tokens).output_tokens
+            longest = worst_usage(0, request.max_output_tokens).output_tokens
+            output = min(longest, request.min_output_tokens or longest)
         usage = read_usage(self._early_usage) or Usage(request.input_tokens)
         return replace(usage, output_tokens=min(output, MAX_TOKENS))

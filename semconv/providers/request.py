@@ -75,6 +75,8 @@ class ProviderRequest:
         """The provider may bill any amount of input on top of `input_tokens`."""
         self.takes_advice = self.editable and not sealed
         self.input_tokens, self.min_input_tokens = self.prompt.tokens, self.prompt.least_tokens
+        self.min_output_tokens = self._ample_limit()
+        """How far a limit that only stands for "no limit" may be lowered. The thinking budget stays whole."""
         self._fixed_tokens = 0
         self.count_also(self._added_tokens())
         self._dropped: set[int] = set()
@@ -95,17 +97,13 @@ class ProviderRequest:
         return limit and min(limit * self.choices, MAX_TOKENS)
 
     @property
-    def min_output_tokens(self) -> int | None:
-        """How far a limit that only stands for "no limit" may be lowered. The thinking budget stays whole."""
-        if "claude" not in self.model or (self._limit() or 0) < _NO_REAL_LIMIT or self.sealed:
-            return None
-        thinking = whole_number(get(self.body, f"{self.thinking_field}.budget_tokens")) or 0
-        return min((_AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
-
-    @property
     def service_tier(self) -> str:
         """The tier that the request asks for, which may have prices of its own."""
         return str(get(self.body, self.tier_field) or "")
+
+    def has_tools(self) -> bool:
+        """Whether the model is offered any tool."""
+        return bool(self.body.get("tools"))
 
     def count_also(self, tokens: int) -> None:
         """Count input that is in no message, and that truncation cannot drop."""
@@ -158,7 +156,7 @@ class ProviderRequest:
     def ask_for_caching(self) -> None:
         """Mark a conversation's prompt for the provider's cache, unless the caller has marked any of it."""
         # A write costs more than plain input, so a single question with no tools is left as it is.
-        goes_on = self._has_tools() or "model" in self.prompt.speakers
+        goes_on = self.has_tools() or "model" in self.prompt.speakers
         if goes_on and self._takes_cache_marks() and not (self.sealed or self.cache_seconds):
             self._marks_cache, self.cache_seconds = True, _CACHE_SECONDS
             self._write_messages()
@@ -207,9 +205,6 @@ class ProviderRequest:
         """The messages that stand for this one once `text` follows it."""
         return [message, {"role": "user", "content": text}]
 
-    def _has_tools(self) -> bool:
-        return bool(self.body.get("tools"))
-
     def _takes_cache_marks(self) -> bool:
         """Whether the provider caches only what is marked, and `_with_cache_mark` knows how."""
         return False
@@ -229,6 +224,12 @@ class ProviderRequest:
 
     def _limit(self) -> int | None:
         return whole_number(get(self.body, self._limit_field())) if self.limit_fields else 0
+
+    def _ample_limit(self) -> int | None:
+        if "claude" not in self.model or (self._limit() or 0) < _NO_REAL_LIMIT or self.sealed:
+            return None
+        thinking = whole_number(get(self.body, f"{self.thinking_field}.budget_tokens")) or 0
+        return min((_AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
 
     def _lower_limit(self, limit: int) -> bool:
         if limit >= (self._limit() or MAX_TOKENS):

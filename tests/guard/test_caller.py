@@ -64,6 +64,14 @@ def test_langgraphs_thread_names_a_session_that_no_span_does(bench, client, root
     assert owners(bench) == [(session, None)]
 
 
+def test_langchains_metadata_names_the_agent_and_a_budgets_key(bench, client):
+    bench.regulator.reconfigure(capped(per="tenant.id", usd=1))
+    metadata = {"tenant.id": "acme", "lc_agent_name": "support"}
+    RunnableLambda(lambda _: ask(client, "chat")).invoke(None, {"metadata": metadata})
+    [row] = bench.regulator.spend("today", by=["tenant.id", "agent"])["rows"]
+    assert (row["tenant.id"], row["agent"], row["cost_usd"]) == ("acme", "support", "0.003")
+
+
 def test_calls_that_nothing_names_go_by_their_trace(bench, client):
     with span() as root:
         ask(client, "chat"), ask(client, "chat")

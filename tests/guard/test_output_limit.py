@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
 import pytest
 from rig.clients import LIBRARIES
 from rig.guarded import Bench, ask, served, usd
@@ -98,3 +99,12 @@ def test_limit_is_lowered_through_a_sidecar_and_while_it_is_down(model):
     assert call(bench)["max_tokens"] == 4096
     with served(regulator, int(url.rpartition(":")[2])):
         wait_for(lambda: bench.money == usd("0.0004"))
+
+
+@pytest.mark.parametrize("cap", [1, 100])
+def test_call_that_is_lost_is_charged_an_ample_answer_and_not_the_models_maximum(model, cap):
+    bench = Bench(model, capped(usd=cap))
+    model.script(Reply("Hi", hang_up=True))
+    with pytest.raises(anthropic.APIConnectionError):
+        ask(bench.client("messages", timeout=60, max_retries=0), "messages", limit=MAXIMUM, model=CLAUDE)
+    assert bench.money == usd("0.04096")

@@ -63,7 +63,7 @@ def test_async_interaction_is_logged_too(bench, caplog, everywhere):
 
 def test_nothing_is_logged_inside_guarded_call(bench, caplog):
     client = guard(LIBRARIES["Chat"].client(), bench.regulator)
-    with guarded_call(bench.regulator, "big", input_tokens=1), suppress(Exception):
+    with guarded_call(bench.regulator, "big", input_tokens=1, user="u"), suppress(Exception):
         CALLS["an audio API"][1](client)
     assert said(caplog) == []
 

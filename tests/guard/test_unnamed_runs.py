@@ -1,0 +1,107 @@
+"""A run that nothing names is still one session, or the log says that it is not."""
+
+import asyncio
+from contextlib import nullcontext
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.runnables import RunnableLambda
+from langchain_openai import ChatOpenAI
+from openinference.instrumentation.langchain import LangChainInstrumentor
+from rig.application import Application
+from rig.guarded import HELLO, PRICES, ask, plain_client, served
+from rig.model import Reply, always_call
+from spanbrake.guard import BrakeError, guard, guard_all
+from spanbrake.regulator import Regulator
+
+THREE_CALLS = {"prices": PRICES, "budgets": [{"name": "cap", "calls": 3}]}
+
+
+def lookup_order(order_id: str) -> str:
+    """Look up an order."""
+    return f"Order {order_id} was not found."
+
+
+@pytest.fixture
+def regulator():
+    return Regulator(THREE_CALLS)
+
+
+@pytest.fixture(params=["in process", "sidecar"])
+def run(request, regulator, provider_env):
+    """Runs a LangGraph agent with no thread, no span and no instrumentor."""
+    agent = create_agent(ChatOpenAI(model="big", max_tokens=100), [lookup_order])
+    with served(regulator) if request.param == "sidecar" else nullcontext(regulator) as brake:
+        handle = guard_all(brake)
+        yield lambda: agent.ainvoke({"messages": [("user", "Where is my order?")]})
+        handle.remove()
+
+
+def test_cap_on_a_session_stops_it(run, model, regulator, caplog):
+    model.script(*[always_call] * 20, "Never stopped.")
+    with pytest.raises(BrakeError, match="cost_cap_reached") as refusal:
+        asyncio.run(run())
+    assert len(model.requests) == regulator.session(refusal.value.decision.session)["llm_calls"] == 3
+    assert "Nothing shows" not in caplog.text
+
+
+def test_loop_is_stopped(run, model, regulator):
+    regulator.reconfigure({"prices": PRICES})
+    model.script(*[always_call] * 20, "Never stopped.")
+    with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
+        asyncio.run(run())
+
+
+def test_runs_side_by_side_on_one_question_are_sessions_of_their_own(run, regulator):
+    async def many():
+        return await asyncio.gather(*(run() for _ in range(12)))
+
+    assert {state["messages"][-1].text for state in asyncio.run(many())} == {"Done."}
+    assert [session["llm_calls"] for session in regulator.sessions()] == [2] * 12
+
+
+def test_ids_that_a_server_repeats_join_no_runs_and_that_is_logged(model, regulator, caplog, monkeypatch):
+    monkeypatch.setattr("rig.model._ids", iter(lambda: 0, 1))
+    client = guard(plain_client(model, "chat"), regulator)
+    tools = [{"type": "function", "function": {"name": "lookup", "parameters": {}}}]
+    asked, _ = (ask(client, "chat", tools=tools).choices[0].message for _ in range(2))
+    assert (asked.tool_calls[0].id, caplog.text) == ("call_0", "")
+    ask(
+        client,
+        "chat",
+        [*HELLO, asked, {"role": "tool", "tool_call_id": "call_0", "content": "x"}],
+        tools=tools,
+    )
+    assert len(regulator.sessions()) == 3
+    assert "Nothing shows which run" in caplog.text
+
+
+def test_call_with_no_name_and_no_span_is_logged_where_a_cap_may_miss_it(model, regulator, caplog):
+    ask(guard(plain_client(model, "chat"), Regulator()), "chat")
+    ask(guard(plain_client(model, "chat"), regulator, user="u"), "chat")
+    assert caplog.text == ""
+    ask(guard(plain_client(model, "chat"), regulator), "chat")
+    assert "set_tracer_provider" in caplog.text
+
+
+@pytest.mark.parametrize("api", ["messages", "chat"])
+def test_calls_in_traces_of_their_own_belong_to_the_langchain_run_that_made_them(model, api):
+    """Anthropic's client traces itself. The other call is made in a span of the application's."""
+    model.script(lambda _: Reply("Hi"))
+    with Application(THREE_CALLS) as app:
+        options = {"open_telemetry": {"tracer_provider": app.provider}} if api == "messages" else {}
+        client = guard(plain_client(model, api, **options), app.brake)
+
+        def step(_):
+            for _ in range(10):
+                with nullcontext() if options else app.tracer.start_as_current_span("own"):
+                    ask(client, api)
+
+        LangChainInstrumentor().instrument(tracer_provider=app.provider)
+        try:
+            with pytest.raises(BrakeError, match="cost_cap_reached"):
+                RunnableLambda(step).invoke(None)
+        finally:
+            LangChainInstrumentor().uninstrument()
+        [run] = [f"{span.context.trace_id:032x}" for span in app.spans if span.name == "step"]
+        assert [(each["id"], each["llm_calls"]) for each in app.brake.regulator.sessions()] == [(run, 3)]
