@@ -45,13 +45,7 @@ class Patch:
                 return call(*args[is_method:], **kwargs)
             return wrapper(options, call, *args, **kwargs)
 
-        # Instrumentors that wrap the method later ask whether it is a coroutine function.
-        async def patched_async(*args: Any, **kwargs: Any) -> Any:
-            return await patched(*args, **kwargs)
-
-        self._patched = functools.wraps(original)(
-            patched_async if inspect.iscoroutinefunction(original) else patched
-        )
+        self._patched = functools.wraps(original)(_async_if(original, patched))
 
     def apply(self) -> None:
         setattr(self._owner, self._name, self._patched)
@@ -72,7 +66,16 @@ def guard_instance(instance: Any, name: str, wrapper: Callable[..., Any], option
         original = inspect.getattr_static(this.__class__, name).__get__(this, this.__class__)
         return wrapper(options, original, this, *args, **kwargs)
 
-    setattr(instance, name, guarded)
+    setattr(instance, name, _async_if(getattr(instance.__class__, name), guarded))
+
+
+def _async_if(original: object, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """Instrumentors and retry libraries await only what says that it is a coroutine function."""
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await replacement(*args, **kwargs)
+
+    return awaited if inspect.iscoroutinefunction(original) else replacement
 
 
 def copy_that_stays_guarded(client: Any, guard_again: Callable[[Any], Any], **hook: Any) -> Any:

@@ -11,6 +11,7 @@ import httpx2
 import openai
 import pydantic
 import pytest
+from rig.clients import LIBRARIES
 from rig.guarded import APIS, CONFIG, HELLO, Bench, ask, capped, heard, plain_client, served, usd
 from rig.model import Reply, Tool
 from spanbrake.guard import BrakeError, guard
@@ -56,6 +57,15 @@ def test_refusal_is_typed_and_nothing_is_sent_or_retried(model, api, is_async, s
     assert refusal.value.decision.evidence["budget"] == "cap"
     assert (len(checks), model.requests) == (1, [])
     assert pickle.loads(pickle.dumps(refusal.value)).decision == refusal.value.decision
+
+
+@pytest.mark.usefixtures("provider_env")
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", [name for name, kind in LIBRARIES.items() if kind.has_async])
+def test_async_client_of_each_library_is_answered_and_charged(bench, name, stream):
+    client = guard(LIBRARIES[name].client(is_async=True), bench.regulator, user="u")
+    assert "Done." in str(LIBRARIES[name].ask(client, stream=stream))
+    assert bench.money == ONE_CALL
 
 
 def test_anthropics_cache_is_added_to_its_input(bench):
