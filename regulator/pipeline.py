@@ -79,9 +79,11 @@ class Pipeline:
         Spans from a journal have no events. In their place come the `earlier` verdicts on them.
         """
         entries = self.ledger.place(spans, events)
-        if self.ledger.may_correct:
+        if corrects := self.ledger.may_correct:
             self.catch_up()  # Findings read a charge's span, which a correction is about to change.
         entries = self.ledger.charge(entries, self.now)
+        if corrects:
+            self._findings.expect(charge for entry in entries for charge in entry.corrections)
         if self.tx.source is not None:
             self._prefetch(entries)
         verdicts, pause = [NOTHING] * len(spans), self.tx.pause

@@ -3,7 +3,7 @@
 What was claimed of a call is stored on its span's record, so that it is withdrawn with the charge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..cues import ASKS_FOR_TOOL
 from ..events import AGENT, Cost
@@ -11,7 +11,7 @@ from ..history import avoidable
 from ..history.avoidable import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, PromptChain, Saving
 from ..history.finding_kinds import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, SPENT_AFTER_BREAK
 from ..history.recording import Recorder
-from ..ledger import Ledger, SpanRecord
+from ..ledger import Charge, Ledger, SpanRecord
 from ..prices import Prices, TokenRates
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, FindingUpdate
@@ -32,12 +32,19 @@ class Findings:
         self._rates: dict[tuple[str, str], TokenRates | None] = {}
         self._withdrawn: tuple[CostUpdate, tuple[Saving, ...]] | None = None
         """The latest withdrawal and its claims, for the charge that comes next to replace it."""
+        self._moving: set[str] = set()
+        """The calls whose span has a new charge already, while their claims still lie with the old one."""
+
+    def expect(self, corrections: Iterable[Charge]) -> None:
+        """Note the corrections that the ledger has made, and that `add` is yet to be given."""
+        self._moving |= {each.call for each in corrections if type(each) is CostUpdate and each.sign < 0}
 
     def add(self, session: Session, charge: CostUpdate, first: bool) -> None:
         """Take one signed charge. It is `first` unless it corrects an earlier one."""
         if not (span := self._find((charge.trace_id, charge.report_id))):
             return
         if charge.sign < 0:
+            self._moving.discard(charge.call)
             self._withdrawn = (charge, span.avoidable)
             self._set(session, span, charge, ())
             return
@@ -112,7 +119,7 @@ class Findings:
         """Judge again the earlier calls that missed the cache, now that a hit shows what the cache holds."""
         doubted, conversation.doubted = conversation.doubted, []
         for trace_id, report_id, before, then in doubted:
-            span = self._find((trace_id, report_id))
+            span = None if trace_id + report_id in self._moving else self._find((trace_id, report_id))
             if not (span and (charge := span.charge) and charge.session == session.id and span.avoidable):
                 continue
             (kind, _, pico), *others = span.avoidable

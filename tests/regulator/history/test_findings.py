@@ -245,3 +245,13 @@ def test_findings_never_exceed_the_bill_in_any_order(findings):
             spans += [ran(step * 200 + 2, rng.choice("xy"))]
         rng.shuffle(spans)
         assert all(amount > 0 and " a" in name for name, amount in findings(*spans).items())
+
+
+def test_finding_that_is_judged_again_while_its_call_is_moved_stays_with_the_call(regulate):
+    regulator = regulate(prices=RATES)
+    regulator.ingest([chat(*each, model="automatic", agent="a") for each in [(0, 5000), (10, 6000)]])
+    regulator.ingest([chat(20, 7000, 5900, model="automatic", trace=2, parent=1)])
+    agent = span(1, trace=2, start=19, seconds=3, names={AGENT: "a"})
+    regulator.ingest([agent, span(2, user="u", start=-1, seconds=30)])
+    by_user = [regulator.spend("all", where={"user": user})["findings"] for user in ("u", "")]
+    assert [list(amounts(each).values()) for each in by_user] == [[45_000], []]
