@@ -1,18 +1,16 @@
 """Reading a stream's bytes into its reply as they pass on to the caller."""
 
 import base64
-import json
 import re
 import struct
 from typing import Final
 
-from .bodies import Body, decode
+from .bodies import Body, decode, edited, encode
 from .openai import ChatRequest
 from .reply import STREAM_ERROR, ProviderReply
 
 _EVENT_END: Final = re.compile(rb"\r\n\r\n|\n\r?\n|\r\r")
 _LINE_END: Final = re.compile(rb"\n")
-_DATA: Final = re.compile(rb"(?:^|\r)data: ?([^\r\n]*)", re.MULTILINE)
 _AWS_PRELUDE: Final = struct.Struct(">II4x")
 """A frame's length, the length of its headers, and a checksum."""
 _AWS_EVENT_TYPE: Final = re.compile(rb":event-type\x07\x00(.)(.*)", re.DOTALL)
@@ -45,9 +43,12 @@ class StreamReader:
     def _split(self, chunk: bytes) -> list[bytes]:
         searched = max(len(self._partial) - 3, 0)
         self._partial += chunk
-        ends = [found.end() for found in self._separator.finditer(self._partial, searched)]
-        events = [bytes(self._partial[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
-        del self._partial[: sum(map(len, events))]
+        events: list[bytes] = []
+        start = 0
+        for found in self._separator.finditer(self._partial, searched):
+            events.append(bytes(self._partial[start : found.end()]))
+            start = found.end()
+        del self._partial[:start]
         return events
 
     def _rest(self) -> bytes:
@@ -55,7 +56,7 @@ class StreamReader:
         return rest
 
     def _read(self, event: bytes) -> Body:
-        data = b"\n".join(_DATA.findall(event))
+        data = b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")]).lstrip()
         if data.startswith(b"[DONE]"):
             self._reply.ended = True
         return self._read_json(data)
@@ -130,7 +131,7 @@ class _ChatEvents(StreamReader):
             return event
         if fields["usage"] and not fields.get("choices"):
             return b""
-        return b"data: %s\n\n" % json.dumps({k: v for k, v in fields.items() if k != "usage" or v}).encode()
+        return event if fields["usage"] else b"data: %b\n\n" % encode(edited(fields, "usage", None))
 
 
 def stream_reader(reply: ProviderReply, content_type: str) -> StreamReader:
