@@ -1,6 +1,7 @@
 """Each session of a replay, as the calls it made and the point at which a detector stopped it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import accumulate
 from typing import Final, NamedTuple
 
@@ -26,6 +27,8 @@ class SessionRun(NamedTuple):
     """Its evaluators scored it below the quality floor or, with no score, it ended on an error."""
     priced: bool
     """All of its calls have a known price."""
+    traces: Collection[str] = ()
+    """Those that hold its calls."""
 
     def total(self, unit: Unit) -> int:
         return self.spent[unit][-1]
@@ -41,6 +44,7 @@ class RunCollector:
         self._call_order: dict[str, int] = {}
         self._charges: dict[str, tuple[str, CallSpend]] = {}
         self._breaks: dict[str, int] = {}
+        self._traces: defaultdict[str, set[str]] = defaultdict(set)
         replay.regulator.subscribe(self._on_update)
 
     def _on_update(self, update: Update) -> None:
@@ -48,6 +52,7 @@ class RunCollector:
             # A call that a late report corrects or moves keeps its position.
             self._call_order.setdefault(update.call, len(self._call_order))
             if update.sign > 0:
+                self._traces[update.session].add(update.trace_id)
                 tokens = update.usage.input_tokens + update.usage.output_tokens
                 self._charges[update.call] = (
                     update.session,
@@ -85,7 +90,11 @@ class RunCollector:
                     unit: list(accumulate(each)) for unit, each in zip(UNITS, amounts, strict=True)
                 }
                 runs[record["id"]] = SessionRun(
-                    spent, stop, self._ended_badly(record), not record["unpriced_calls"]
+                    spent,
+                    stop,
+                    self._ended_badly(record),
+                    not record["unpriced_calls"],
+                    self._traces[record["id"]],
                 )
         return runs
 

@@ -1,20 +1,18 @@
-"""Trying tighter thresholds, each with the cap that the rate still leaves room for."""
+"""Finding the thresholds and the cap that save the most, and together stop few enough healthy runs."""
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from ...regulator import Config, Observation
 from ...regulator.budgets.quantiles import FEW_RUNS, stops_allowed
-from ...regulator.config import as_data, load_config
 from ...regulator.config.budgets import Unit
 from ...regulator.money import usd_text
-from ..replay import InputError, open_replay
+from ..replay import InputError
 from .caps import Cap, effect, fit
-from .runs import UNITS, RunCollector, SessionRun
+from .runs import UNITS
+from .trials import Changes, Runs, Trials, changed
 
 BUDGET = "tuned-per-session"
 THRESHOLDS = (
@@ -26,10 +24,6 @@ THRESHOLDS = (
 _LOWEST = 2
 _LEAST_SAVING = 0.005
 """The share of all spend that a tighter threshold must save. Less is likely to be luck."""
-_NEVER_STOP = ("drift", "confidence", "context", "learned")
-"""Detectors that only warn, which are turned off to make each replay quicker."""
-
-Changes = dict[tuple[str, str], int]
 
 
 @dataclass(frozen=True)
@@ -49,22 +43,9 @@ def tune(
     trying: Callable[[str], None] = lambda _: None,
 ) -> Proposal:
     """Save the most while stopping at most `rate` of the runs that had no break and ended well."""
-    with TemporaryFile() as spool:
-        stream = iter(observations)
-        while batch := list(islice(stream, 512)):
-            pickle.dump(batch, spool)
-        size = spool.tell()
-
-        def measure(changes: Changes) -> dict[str, SessionRun]:
-            quiet = {(section, "enabled"): False for section in _NEVER_STOP}
-            rules = load_config(_changed(config, {**changes, **quiet}) | {"budgets": []})
-            with open_replay(rules, size) as replay:
-                collector = RunCollector(replay)
-                replay.run(_read_back(spool, size))
-                return collector.runs()
-
+    with Trials(observations, config) as trials:
         trying("the present thresholds")
-        runs = present = measure({})
+        runs = present = trials.replay({})
         healthy = {name for name, run in runs.items() if run.stop is None and not run.ended_badly}
         if not healthy:
             found = "no session ended well" if runs else "these files hold no model call"
@@ -72,19 +53,23 @@ def tune(
         unit = unit or ("usd" if all(run.priced for run in runs.values()) else "tokens")
         least_saving = _LEAST_SAVING * sum(run.total(unit) for run in runs.values())
         best, changes = effect(runs, fit(runs, healthy, unit, rate)).saved[unit], Changes()
-        for section, key in THRESHOLDS if len(healthy) >= FEW_RUNS else ():
-            rule = getattr(config.detectors, section)
-            for value in _tighter(getattr(rule, key)) if rule.enabled else ():
-                trying(f"{section}.{key}: {value}")
-                tried = measure(changes | {(section, key): value})
-                if (cap := fit(tried, healthy, unit, rate)) is None:
-                    break
-                if (saved := effect(tried, cap).saved[unit]) > best + least_saving:
-                    best, runs, changes[section, key] = saved, tried, value
+        candidates = _tighter_values(config) if len(healthy) >= FEW_RUNS else {}
+        tightest = {setting: values[-1] for setting, values in candidates.items()}
+        trying("the tightest thresholds")
+        affected = _stopped_sooner(trials, tightest, runs, runs) if tightest else {}
+        with trials.narrowed(runs, affected) as fewer:
+            for setting, values in candidates.items():
+                trying(".".join(setting))
+                steps = [changes | {setting: value} for value in values]
+                for value, tried in zip(values, _replay_each(fewer, steps, runs, affected), strict=True):
+                    if (cap := fit(tried, healthy, unit, rate)) is None:
+                        break
+                    if (saved := effect(tried, cap).saved[unit]) > best + least_saving:
+                        best, runs, changes[setting] = saved, tried, value
 
     caps = {each: cap for each in UNITS if (cap := fit(runs, healthy, each, rate))}
     budget = {"name": BUDGET, "per": "session", unit: _amount(*caps[unit])}
-    proposed = _changed(config, changes)
+    proposed = changed(config, changes)
     proposed["budgets"] = [*(old for old in proposed.get("budgets", []) if old["name"] != BUDGET), budget]
     report = {
         "runs": len(runs),
@@ -103,26 +88,41 @@ def tune(
     return Proposal(report, proposed)
 
 
+def _tighter_values(config: Config) -> dict[tuple[str, str], list[int]]:
+    """The values to try for each threshold that can be tightened, loosest first."""
+    rules = {setting: getattr(config.detectors, setting[0]) for setting in THRESHOLDS}
+    found = {setting: [*_tighter(getattr(rule, setting[1]))] for setting, rule in rules.items()}
+    return {setting: values for setting, values in found.items() if values and rules[setting].enabled}
+
+
 def _tighter(value: int) -> Iterator[int]:
     """A fifth less each time, so that even a large value takes few replays."""
     while (value := value * 4 // 5) >= _LOWEST:
         yield value
 
 
-def _changed(config: Config, changes: Changes) -> dict[str, Any]:
-    fields = as_data(config)
-    for (section, key), value in changes.items():
-        fields.setdefault("detectors", {}).setdefault(section, {})[key] = value
-    return fields
+def _replay_each(
+    trials: Trials, steps: Sequence[Changes], runs: Runs, affected: Collection[str]
+) -> list[Runs]:
+    """All runs under each of some ever tighter `steps`.
+
+    The tightest goes first. A run that it does not affect need not be replayed under the looser ones.
+    """
+    results: list[Runs] = []
+    with ExitStack() as stack:
+        for changes in reversed(steps):
+            affected = _stopped_sooner(trials, changes, runs, affected)
+            results.insert(0, runs | affected)
+            trials = stack.enter_context(trials.narrowed(runs, affected))
+    return results
 
 
-def _read_back(spool: IO[bytes], size: int) -> Iterator[Observation]:
-    spool.seek(0)
-    while spool.tell() < size:
-        yield from pickle.load(spool)
+def _stopped_sooner(trials: Trials, changes: Changes, runs: Runs, among: Collection[str]) -> Runs:
+    tried = trials.replay(changes) if among else {}
+    return {name: run for name, run in tried.items() if name in among and run.stop != runs[name].stop}
 
 
-def _effect_report(runs: dict[str, SessionRun], healthy: set[str], cap: Cap | None) -> dict[str, Any]:
+def _effect_report(runs: Runs, healthy: set[str], cap: Cap | None) -> dict[str, Any]:
     stopped, saved = effect(runs, cap)
     return {
         "stopped": stopped,

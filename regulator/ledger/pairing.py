@@ -199,7 +199,8 @@ class Pairing:
             keys = [key for _, key in near[first : first + _MAX_DUPLICATES]]
             self._tx.prefetch((TRACES, [trace for trace, _ in keys]))
             for other in filter(None, map(self._traces.find_anywhere, keys)):
-                # Weaker evidence than an id and a shared time pairs with one report of each kind at most.
+                # One response id at one time is proof. On less evidence, a report pairs with no second
+                # report from the same source, since equal calls may well run side by side.
                 if is_duplicate(span, other, shared) and (
                     (
                         shared == "response id"

@@ -1,4 +1,7 @@
-"""What is stored of turns and conversations. Arrays take a new field last, with a default."""
+"""What is stored of turns and conversations.
+
+Most of these records are stored as arrays, so a new field goes last and needs a default.
+"""
 
 from typing import Final
 
