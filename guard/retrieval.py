@@ -21,7 +21,7 @@ class Retrieval(Attempt):
 
     def __init__(self, options: GuardOptions, request: ResponsesRequest, response_id: str) -> None:
         super().__init__(options, request)
-        self._id = response_id  # So that retrieving it again charges nothing more.
+        self._response_id = response_id
         self._created = self._state.background_calls.get(response_id)
 
     def _check(self) -> None:
@@ -30,6 +30,7 @@ class Retrieval(Attempt):
 
     def _prepare(self) -> None:
         super()._prepare()
+        self._id = self._response_id  # So that retrieving it again charges nothing more.
         if self._created:
             self._asked, self._start = self._created
 

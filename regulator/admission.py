@@ -40,6 +40,8 @@ class CallRequest(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         Usage(self.input_tokens, self.max_output_tokens or 0)
+        if len(self.reservation) not in (0, 32):
+            raise ValueError(f"reservation must be 32 random hex digits, not {self.reservation!r}")
 
 
 class Headroom(Struct, frozen=True):

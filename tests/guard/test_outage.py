@@ -19,7 +19,7 @@ from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guard, guarded_call
 from spanbrake.guard.http_connection import HttpConnection
-from spanbrake.regulator import Regulator, StoreUnavailableError, TurnComplete
+from spanbrake.regulator import CallRequest, Regulator, StoreUnavailableError, TurnComplete
 from spanbrake.regulator.stores import sqlite_file
 from spanbrake.semconv.api import translation
 from starlette.responses import Response
@@ -135,6 +135,11 @@ def test_check_that_is_sent_again_reserves_once(monkeypatch, tmp_path, store, ca
         monkeypatch.setattr(HttpConnection, "exchange", lose_the_first_reply)
         spend(sidecar.http_url, offline_calls=0)
         assert Bench(None, sidecar.regulator).money == (2, 0)
+
+
+def test_name_too_short_to_tell_reservations_apart_is_refused():
+    with pytest.raises(ValueError, match="32 random hex digits"):
+        CallRequest(model="big", input_tokens=1, reservation="call-7")
 
 
 def test_call_is_charged_though_a_restart_forgot_its_reservation(model):
