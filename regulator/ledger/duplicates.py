@@ -47,7 +47,7 @@ def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
         return inner.source == "settlement" and (_same_usage(a, b) or _same_model(a, b))
     if _same_usage(a, b):
         return True
-    if a.metered and (_ids_differ(a, b) if b.metered else b.error and not a.error):
+    if (a.metered and b.metered and _ids_differ(a, b)) or _was_retried(a, b):
         return False
     return b.firsthand or not a.metered or _same_model(a, b)
 
@@ -78,7 +78,8 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     ):
         return False
     if shared == "parent":
-        return unsure or _near_usage(a, b)
+        of_span, settled = (b, a) if first.source == "settlement" else (a, b)
+        return not _was_retried(of_span, settled) if unsure else _near_usage(a, b)
     if not overlap(first, second):
         # A settlement or a log record does not have its span's exact times.
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
@@ -108,6 +109,11 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
         and part.usage.output_tokens <= whole.usage.output_tokens
     )
     return fits and (part.operation == "chat" or not whole.usage.output_tokens)
+
+
+def _was_retried(call: Cost, attempt: Cost) -> bool:
+    """Whether an attempt failed with no usage, while the call as a whole succeeded."""
+    return bool(call.metered and not call.error and attempt.error and not attempt.metered)
 
 
 def _owners_differ(first: SpanRecord, second: SpanRecord) -> bool:

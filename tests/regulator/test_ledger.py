@@ -475,3 +475,12 @@ def test_call_is_not_charged_again_when_its_trace_outlasts_its_duplicates(regula
     regulator.ingest([span(1, user="u", seconds=7 * 3600)])
     assert [(found["llm_calls"], found["tool_calls"]) for found in regulator.sessions()] == [(1, 1)]
     assert regulator.budgets()[0].spent == Decimal("0.1")
+
+
+def test_span_of_a_retried_call_is_paired_with_the_attempt_that_succeeded(every_order):
+    """The lost attempt is the nearer in time, and the span has no response id."""
+    settled = {"source": "settlement", "firsthand": True}
+    spans = [span(1, session="s", seconds=70), call(2, 1, seconds=61, scope="library")]
+    spans.append(call(3, 1, tokens=0, error="Timeout", seconds=60, **settled))
+    spans.append(call(4, 1, start=60, seconds=1, **settled))
+    assert every_order(spans, *SPEND) == {"s": (2, 1000, "0.1")}
