@@ -85,9 +85,7 @@ class Attempt(CheckedCall):
     def retried(self, status: int, error: Exception | None) -> None:
         """The library sends the request again under this check, after this status or error. Never blocks."""
         if outcome := self._failure_cost(status, error):
-            # With a span named, the ledger would take the span of the attempt that worked for this one's.
-            asked = replace(self._asked, span_id="")
-            call = FinishedCall(os.urandom(16).hex(), asked, *outcome, self._start, time.time_ns())
+            call = FinishedCall(os.urandom(16).hex(), self._asked, *outcome, self._start, time.time_ns())
             self._state.backlog.add(Settlement(self._brake, self._state.allowance, None, call, None).send)
 
     def read_event(self, event: Any) -> Any:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class _MustWait(BaseException):
-    """No fault, so no handler of faults may catch it."""
+    """Leaves work that would block. It is no `Exception`, so that error handlers let it pass."""
 
 
 class AtOnce(threading.local):
