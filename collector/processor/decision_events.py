@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
@@ -38,14 +38,19 @@ class DecisionEvents:
         caller = cause or trace.get_current_span()
         source = caller if isinstance(caller, Span) and sdk.feeds(caller, self._processor) else self._find()
         if source:
-            carrier = sdk.tracer_beside(source).start_span(
-                DECISION_EVENT,
-                trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()),
-                attributes=decision_marks(decision, own_span=True),
-                links=[trace.Link(ids)] * ids.is_valid,
-            )
-            carrier.add_event(DECISION_EVENT, attributes)
-            carrier.end()
+            # Logfire drops any span that is made in the context in which it calls a processor.
+            token = context.attach(Context())
+            try:
+                carrier = sdk.tracer_beside(source).start_span(
+                    DECISION_EVENT,
+                    trace.set_span_in_context(trace.NonRecordingSpan(ids), Context()),
+                    attributes=decision_marks(decision, own_span=True),
+                    links=[trace.Link(ids)] * ids.is_valid,
+                )
+                carrier.add_event(DECISION_EVENT, attributes)
+                carrier.end()
+            finally:
+                context.detach(token)
 
     @cached_property
     def _unattached(self) -> Resource:

@@ -30,6 +30,8 @@ class StartedSpan(Struct, gc=False):
     inherited: dict[str, str] | None = None
     """What its ancestors named, for a span that is too deep to keep a link to its parent."""
     logs: list[RawLog] | None = None
+    span: Any = None
+    """The open span itself, kept only where a wrapping processor may hand on a copy at its end."""
 
 
 class OpenSpans:

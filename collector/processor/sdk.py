@@ -7,6 +7,7 @@ hook. The span's own containers, which its exporters are about to read, are the 
 
 import gc
 from collections.abc import Callable, Mapping
+from copy import copy
 from operator import attrgetter
 from typing import Any, cast
 
@@ -15,9 +16,10 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Sampler
+from opentelemetry.sdk.util import BoundedList
 
 from ...semconv import RawSpan
-from ...semconv.messages.flattened import FLATTENING_KEY, FLATTENING_SCOPE
+from ...semconv.messages.flattened import FLATTENING_KEY, FLATTENING_SCOPES
 from ...semconv.names import JUDGED
 from ...semconv.unread_usage import KeyFilter
 from .open_spans import StartedSpan
@@ -56,9 +58,27 @@ def started_span(span: Any) -> StartedSpan:
     """What must be remembered of a span while it is open."""
     # A `SpanContext` is a tuple that starts with the trace id and the span id.
     ids, parent, held, scope = span._context, span._parent, span._attributes, span._instrumentation_scope
-    if FLATTENING_KEY in held._dict or (scope and scope._name.startswith(FLATTENING_SCOPE)):
+    if FLATTENING_KEY in held._dict or (scope and scope._name.startswith(FLATTENING_SCOPES)):
         held.given, held.__class__ = held._dict.copy(), _RememberedAttributes
     return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, held._dict)
+
+
+def in_sdk_form(span: ReadableSpan, started: StartedSpan | None) -> ReadableSpan:
+    """The span itself, or what to read in place of a copy that a wrapping processor has made of it.
+
+    Logfire hands on copies. They hold plain maps and lists, and may have lost their session to scrubbing.
+    """
+    if (
+        type(span._attributes) in (BoundedAttributes, _RememberedAttributes)
+        and type(span._events) is BoundedList
+    ):
+        return span
+    if started and started.span:
+        return started.span
+    stand_in: Any = copy(span)
+    stand_in._attributes = BoundedAttributes(attributes=span.attributes)
+    stand_in._events = cast(Any, BoundedList).from_seq(None, span.events)
+    return stand_in
 
 
 def ending(span: Any, keys: KeyFilter) -> tuple[int, bool]:

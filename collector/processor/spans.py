@@ -111,7 +111,9 @@ class RegulatorSpanProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         """Called by the SDK on the application's thread. It never blocks."""
         try:
-            self._open_spans.add(sdk.started_span(span))
+            self._open_spans.add(started := sdk.started_span(span))
+            if not self._hooked:
+                started.span = span
             if not self._started:
                 # The price list loads while the first call waits for its model, not when that call ends.
                 self._started = True
@@ -122,10 +124,16 @@ class RegulatorSpanProcessor(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         """Called by the SDK on the application's thread. It writes the journal, and waits for no store."""
         # A processor that wraps this one may not pass on the SDK's private hook.
-        if not self._hooked:
-            self._on_ending(span, hooked=False)
+        if self._hooked:
+            return
+        try:
+            own = sdk.in_sdk_form(span, self._open_spans.find(span.context.span_id if span.context else 0))
+            # An exporter may be reading a copy that shares the span's attributes, so nothing is written.
+            self._on_ending(own, hooked=False, exported=own is not span)
+        except Exception as error:
+            self._contain(error)
 
-    def _on_ending(self, span: ReadableSpan, hooked: bool = True) -> None:
+    def _on_ending(self, span: ReadableSpan, hooked: bool = True, exported: bool = False) -> None:
         self._hooked, open_spans, thread = hooked, self._open_spans, self._engine.thread
         try:
             span_id, plain = sdk.ending(span, open_spans.reader.span_filter)
@@ -136,12 +144,12 @@ class RegulatorSpanProcessor(SpanProcessor):
                 else:
                     thread.busy = True
                     try:
-                        self._ingest.span(span, started)
+                        self._ingest.span(span, started, exported=exported)
                     finally:
                         thread.busy = False
             if started:
-                started.attributes = started.last_read = None
-                if self._stamp:
+                started.attributes = started.last_read = started.span = None
+                if self._stamp and not exported:
                     sdk.attributes_of(span).update(_stamps(open_spans.names(started), started.names or {}))
         except Exception as error:
             self._contain(error)

@@ -12,9 +12,9 @@ from .message import role_named
 Flat = dict[str, Any]
 """One item of such a list: the attributes under its number, without their common prefix."""
 
-FLATTENING_SCOPE: Final = "openinference."
+FLATTENING_SCOPES: Final = ("openinference.", "litellm")
 FLATTENING_KEY: Final = "llm.request.type"
-"""A span that will hold such lists has that scope, or starts with this attribute of older OpenLLMetry."""
+"""A span that will hold such lists has such a scope, or starts with this attribute of older OpenLLMetry."""
 
 _NUMBERED: Final = re.compile(r"(.{1,64}?)\.(\d{1,8})\.(.{1,128})", re.ASCII)
 _MAX_KEYS: Final = 16_384

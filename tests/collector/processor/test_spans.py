@@ -316,7 +316,11 @@ def test_session_that_goes_on_spending_after_its_break_is_logged_once(caplog):
 @pytest.mark.parametrize("usage_first", [False, True])
 @pytest.mark.parametrize(
     ("scope", "opening"),
-    [("openinference.instrumentation.openai", {}), ("older OpenLLMetry", {"llm.request.type": "chat"})],
+    [
+        ("openinference.instrumentation.openai", {}),
+        ("litellm", {}),
+        ("older OpenLLMetry", {"llm.request.type": "chat"}),
+    ],
 )
 def test_usage_that_a_full_span_drops_is_counted_and_the_span_is_exported_as_it_was(
     scope, opening, usage_first
