@@ -1,14 +1,21 @@
 """Whose span it is: the session, the user, the agent and the attributes that budgets are kept by."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from ..regulator.events import AGENT, FALLBACK_SESSION, SESSION, USER
+from ..regulator.runtime import log_once
 from .dialects import DIALECTS, Dialect
 from .names import STAMP_SESSION, STAMP_USER
 from .raw import Attributes
-from .values import label
+from .values import SCRUBBED, label
+
+_SCRUBBED = (
+    "Logfire scrubbed %s, so no budget can go by it. Keep it with a scrubbing callback, or name the session "
+    "with gen_ai.conversation.id."
+)
 
 NameKeys = Sequence[tuple[str, str, re.Pattern[str] | None]]
 """A name, an attribute that gives it, and the values to pass over. A later entry overrules an earlier one."""
@@ -98,4 +105,6 @@ def read_names(attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | 
     for name, key, not_name in name_keys:
         if (value := label(attributes[key])) and not (not_name and not_name.match(value)):
             names[name] = value
+        elif str(attributes[key]).startswith(SCRUBBED):
+            log_once(f"scrubbed {key}", logging.WARNING, _SCRUBBED, key)
     return names or None

@@ -23,6 +23,8 @@ WITHHELD: Final = frozenset(
     }
 )
 """What libraries write in place of content. Taken at face value, it would make all calls look alike."""
+SCRUBBED: Final = "[Scrubbed due to "
+"""How Logfire's text begins in place of a value that may be secret, as it takes any `session.id` to be."""
 
 # `isinstance(value, dict)` with no Python frame, because it runs dozens of times on each span.
 is_map: Final = cast(Callable[[object], TypeGuard[dict[str, Any]]], dict.__instancecheck__)
@@ -61,8 +63,8 @@ def parse(value: Any) -> Any:
     try:
         try:
             return _decode(value)
-        except ValueError:
-            # Python writes NaN and JavaScript cuts surrogate pairs. Only the slower parser takes those.
+        except (ValueError, TypeError):
+            # Only the slower parser takes Python's NaN, JavaScript's cut surrogates, and a subclass of str.
             return json.loads(value)
     except (ValueError, RecursionError):
         return None
@@ -71,7 +73,7 @@ def parse(value: Any) -> Any:
 def content(value: Any) -> str | None:
     """A message, argument or result as text that can be hashed, or None if it was not captured."""
     if isinstance(value, str):
-        if len(value) < 20 and value in WITHHELD:
+        if (len(value) < 20 and value in WITHHELD) or value.startswith(SCRUBBED):
             return None
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None:
@@ -85,7 +87,7 @@ def content(value: Any) -> str | None:
 def label(value: Any) -> str:
     """A name or id of bounded length, or "". Long ones stay distinct."""
     if type(value) is str and len(value) <= MAX_LENGTH and value.isascii():
-        return "" if value in WITHHELD else value
+        return "" if value in WITHHELD or value.startswith(SCRUBBED) else value
     if not isinstance(value, (str, int, float)):
         return ""
     return bounded(content(value) or "")

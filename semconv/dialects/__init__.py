@@ -16,6 +16,7 @@ from .langfuse import LANGFUSE
 from .langsmith import LANGSMITH
 from .litellm import LITELLM
 from .livekit import LIVEKIT
+from .logfire import LOGFIRE
 from .mastra import MASTRA
 from .mcp import MCP
 from .mlflow import MLFLOW
@@ -51,6 +52,7 @@ DIALECTS: Final = (
     PYDANTIC_AI,
     STRANDS,
     MCP,
+    LOGFIRE,
     OPENLIT,
     AWS_SDK,
     OPENLLMETRY,

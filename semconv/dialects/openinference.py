@@ -9,9 +9,9 @@ from ..messages.message import decode_parts
 from ..messages.smolagents import written_calls
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
-from ..values import dig, first, label, parse
+from ..values import dig, first, is_map, label, parse
 from .dialect import CONVENTIONS, USAGE, Dialect
-from .recorded_bodies import read_billing
+from .recorded_bodies import read_billing, read_recorded_reply, read_recorded_request
 
 _KIND: Final = "openinference.span.kind"
 _KINDS: Final[dict[str, Kind]] = {
@@ -40,6 +40,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
         fields.kind = ""
     elif kind == "LLM" and "._prepare_" in outline.span_name:
         fields.kind = ""  # A method of LlamaIndex's model classes that only builds the request.
+    elif kind == "LLM" and outline.span_name.endswith(".count_tokens"):
+        fields.kind = ""  # Anthropic counts a prompt's tokens for free.
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
@@ -58,6 +60,17 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.prompt = flattened_prompt(asked, _role, _message)
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
+    if span.dropped and (fields.reply or fields.usage):
+        _read_whole_bodies(fields, span)
+
+
+def _read_whole_bodies(fields: Fields, span: RawSpan) -> None:
+    """A full span lacks some of its numbered messages, but may hold the whole request and reply."""
+    cut, fields.prompt = fields.prompt, None
+    read_recorded_request(fields, span.attributes.get("input.value"))
+    read_recorded_reply(fields, fields.raw_response)
+    if not is_map(dig(fields.prompt, 0)):  # Some frameworks record each message as its Python repr.
+        fields.prompt = cut
 
 
 def _response_id(response: str, decoded: Any) -> str:

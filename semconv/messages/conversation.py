@@ -11,6 +11,7 @@ from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnSta
 from ...regulator.runtime import TextMemo, late_import
 from ..values import dig, is_list, is_map, parse
 from .message import Message, decode_parts, read_message, roles_of
+from .smolagents import RESULT_OPENS, as_exchange
 from .standard import StandardMessage, decode_standard, results_in_order
 
 _MAX_INSTRUCTIONS: Final = 16
@@ -40,8 +41,15 @@ class Prompt(Struct, gc=False):
         """What the message at a place says."""
         item = self.items[place]
         if type(item) is StandardMessage:
-            return item.read(self.roles[place])
-        return read_message(self.expand(item) if self.expand else item, self.roles[place])
+            said = item.read(self.roles[place])
+        else:
+            said = read_message(self.expand(item) if self.expand else item, self.roles[place])
+        # An instrumentor of the client records what smolagents sends, in which a result is the user's text.
+        if said.text.startswith(RESULT_OPENS) and self.roles[place - 1 : place + 1] == ["assistant", "user"]:
+            asked = {"role": "assistant", "content": self.message(place - 1).text}
+            if exchange := as_exchange(asked, {"content": said.text}):
+                return read_message(exchange[1], "user")
+        return said
 
     def extended(self, items: Sequence[Any], roles: list[str]) -> "Prompt":
         """A copy with more messages at its end. The earlier ones are not read again."""

@@ -8,7 +8,9 @@ from xxhash import xxh3_64_hexdigest
 from ..values import content, dig, first, is_list, is_map, parse
 
 _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
-_WRAPPED: Final = re.compile(r'\[?\{ ?"(?:type|text|json|lc|content|blocks|result|_?meta|isError)"')
+_WRAPPED: Final = re.compile(
+    r'\[?\{ ?"(?:type|text|json|lc|content|blocks|result|_?meta|isError|id": ?"[^"]*", ?"name)"'
+)
 _IMAGES: Final = ("image", "image_url", "input_image", "computer_screenshot", "image-data", "media", "blob")
 _IMAGE_DATA: Final = ("source", "image_url", "image", "data", "content", "file_id")
 _AS_LETTERS: Final = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
@@ -36,6 +38,8 @@ def unwrap(value: Any) -> tuple[str | None, bool]:
         elif "blocks" in value and "raw_output" in value:  # LlamaIndex's ToolOutput
             failed |= flagged(value)
             value = value["blocks"]
+        elif value.keys() == {"id", "name", "response"}:  # Google ADK's function response
+            value = value["response"]
         elif len(value) == 2 and value.get("type") in ("text", "json", "content", *_FAILED):  # Vercel
             failed |= value["type"] in _FAILED
             value = value.get("value", value)

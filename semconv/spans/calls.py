@@ -43,6 +43,9 @@ def read_call(
         _amend(operation, fields, dialect, span)
         if not fields.kind:
             return
+        if fields.reported_after:
+            observation.source = "record"
+            observation.start = max(0, observation.end - fields.reported_after)
     model = fields.model or fields.request_model
     usage = fields.usage or convert(fields, model, fields.cache_apart)
     if fields.extras and fields.usage is None:
@@ -99,7 +102,9 @@ def _amend(operation: str, fields: Fields, dialect: Dialect, span: RawSpan) -> N
 
 def _leave_out_cut_fields(fields: Fields) -> None:
     """Most SDKs drop whatever is set once a span is full: the prompt's end, the reply and the usage."""
-    if not (fields.output or fields.total or fields.error) and (fields.input or not fields.reply):
+    if not (fields.output or fields.total or fields.usage or fields.error) and (
+        fields.input or not fields.reply
+    ):
         fields.gap, fields.input = "attribute_limit", 0
     if not fields.reply:
         fields.prompt = None

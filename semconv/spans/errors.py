@@ -8,6 +8,8 @@ from ..raw import RawSpan
 from ..values import content, label
 
 _NAMED_ERROR: Final = re.compile(r"[A-Za-z_][\w.]{0,80}(?:Error|Exception)(?=[:(]|$)", re.ASCII)
+_REFUSAL: Final = re.compile(r"(?:circuit_break|guardrail_block) \(\w+\): ")
+"""How a `BrakeError` reads, which is all that some frameworks record of it."""
 
 
 def error_kind(span: RawSpan) -> str:
@@ -23,7 +25,8 @@ def error_message(span: RawSpan) -> str | None:
 
 def is_refusal(error: str, span: RawSpan) -> bool:
     """The guard refused a call, so none was made. Counted as a failure, it would keep the stop in force."""
-    return span.failed and (error.endswith("BrakeError") or span.attributes.get(REFUSED) is True)
+    marked = error.endswith("BrakeError") or span.attributes.get(REFUSED) is True
+    return span.failed and (marked or _REFUSAL.search(span.status_message) is not None)
 
 
 def _exception(span: RawSpan, key: str) -> Any:

@@ -55,6 +55,8 @@ class Fields(Counts, gc=False):
     """The provider's own response, or its usage, as JSON or as a Python repr."""
     billed_usd: Any = None
     library_usd: Any = None
+    reported_after: int = 0
+    """How many nanoseconds the call took, where its span is only a log record that was written afterwards."""
     side_calls: tuple[SideCall, ...] = ()
     extras: dict[str, int] | None = None
     """The counts of `Extras`, by its names."""

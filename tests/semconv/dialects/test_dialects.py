@@ -4,7 +4,7 @@ import json
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from rig.telemetry import CHAT, events, read
+from rig.telemetry import CHAT, chat, events, read, said
 from spanbrake.collector.otlp import observations
 from spanbrake.regulator.events import Token, ToolCall, ToolResult, TurnComplete, TurnStart, Usage
 from spanbrake.semconv import Reader
@@ -302,3 +302,55 @@ def test_span_that_filled_up_before_its_usage_is_unmetered_and_its_stale_prompt_
     [seen] = observations(request, Reader())
     assert (seen.cost.usage, seen.cost.guess, seen.events, seen.gaps) == (None, None, (), ["attribute_limit"])
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in caplog.text
+
+
+def test_full_span_that_holds_the_request_and_the_reply_whole_is_read_from_those():
+    asked = {"id": "c1", "function": {"name": "find", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "c1", "content": "Nothing"},
+    ]
+    reply = {"model": "gpt-4o", "choices": [{"message": {"role": "assistant", "content": "No luck."}}]}
+    bodies = {
+        "input.value": json.dumps({"messages": messages}),
+        "output.value": json.dumps(reply | {"usage": {"prompt_tokens": 9, "completion_tokens": 2}}),
+    }
+    start = {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "Hi"}
+    seen = read(LLM | bodies | start, dropped=9)
+    assert (seen.cost.usage, seen.gaps) == (Usage(9, 2), [])
+    assert [type(event) for event in seen.events] == [TurnStart, ToolResult, TurnComplete]
+
+
+def test_adks_result_under_openinference_is_read_without_the_id_that_is_new_each_time():
+    result = '{"id":"adk-216ea223","name":"find","response":{"result":"Nothing"}}'
+    seen = read({"openinference.span.kind": "TOOL", "tool.name": "find", "output.value": result})
+    assert seen.events[0].result == "Nothing"
+
+
+def test_attribute_may_be_a_subclass_of_str():
+    class AgentText(str):
+        """What a tool of smolagents returns."""
+
+    seen = read({"openinference.span.kind": "TOOL", "tool.name": "find", "output.value": AgentText("Found")})
+    assert (seen.faults, seen.events[0].result) == ((), "Found")
+
+
+def test_counting_a_prompts_tokens_is_no_model_call():
+    assert read(LLM | {"llm.model_name": "claude-sonnet-4-6"}, name="messages.count_tokens").cost is None
+
+
+def test_refusal_that_a_framework_only_quotes_is_no_failed_call():
+    quoted = "Error getting response: {'error': 'circuit_break (cost_cap_reached): Stop.'}"
+    assert read(LLM, failed=True, status_message=quoted).cost is None
+
+
+def test_smolagents_result_is_no_turn_of_the_users_under_the_clients_instrumentor():
+    call = "[{'id': 'c1', 'type': 'function', 'function': {'name': 'find', 'arguments': {}}}]"
+    prompt = [
+        said("user", "Hi"),
+        said("assistant", f"Calling tools:\n{call}"),
+        said("user", "Observation:\nNothing"),
+    ]
+    turn, result = read(chat(prompt)).events
+    assert (turn.text, turn.opens, result.call_id) == ("Hi", False, "c1")
