@@ -3,6 +3,7 @@
 Every rule gives the same answer whichever report came first.
 """
 
+import re
 from typing import Literal
 
 from ..events import SECOND, SESSION, USER, Cost, resolved
@@ -17,6 +18,8 @@ _CLOCK_ERROR = 2_000_000
 _USUAL_DELAY = 10 * SECOND
 MATCH_DELAY = 600 * SECOND
 """How far apart a span and the log record that repeats it may end, if their output counts agree too."""
+_LITELLM_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+"""LiteLLM gives a reply such an id in place of the provider's own, unless the provider's API is OpenAI's."""
 _SOURCE_RANKS = {"log": 0, "record": 2}
 """A span ranks between. A record that stands alone is its emitter's fullest report."""
 
@@ -85,8 +88,11 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
     if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
-    return first.trace == second.trace or not any(
-        n.source == "settlement" and n.parent for n in (first, second)
+    # LiteLLM reports a stream from another thread, and so in a trace of its own.
+    return (
+        first.trace == second.trace
+        or _one_is_renamed(a, b)
+        or not any(n.source == "settlement" and n.parent for n in (first, second))
     )
 
 
@@ -122,7 +128,12 @@ def _owners_differ(first: SpanRecord, second: SpanRecord) -> bool:
 
 
 def _ids_differ(a: Cost, b: Cost) -> bool:
-    return bool(a.response_id and b.response_id and a.response_id != b.response_id)
+    differ = a.response_id and b.response_id and a.response_id != b.response_id
+    return bool(differ) and not _one_is_renamed(a, b)
+
+
+def _one_is_renamed(a: Cost, b: Cost) -> bool:
+    return bool(_LITELLM_ID.fullmatch(a.response_id)) != bool(_LITELLM_ID.fullmatch(b.response_id))
 
 
 def _same_usage(a: Cost, b: Cost) -> bool:
