@@ -8,8 +8,9 @@ from opentelemetry import baggage, context, trace
 
 from ..regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
 from ..semconv import Identity
+from ..semconv.dialects.adk import ADK_SCOPES, ADK_SESSION_KEYS
 from .allowance import CallerKey
-from .open_spans import ancestors, current_span, langchain_config, langchain_step
+from .open_spans import ancestors, current_span, langchain_config, langchain_step, scope_of
 from .options import GuardOptions
 
 _Attributes = Mapping[str, object]
@@ -51,9 +52,10 @@ def find_owner(options: GuardOptions) -> CallOwner:
     near = _named_in_context()
     if span is not trace.get_current_span():
         near |= of_run  # OpenInference names a LangChain run's spans by the thread, but only as they end.
-    attributes = _scalars({**near, **_attributes_of(span)}, identity)
+    own, *above = _attributes_upwards(span, identity)
+    attributes = _scalars({**near, **own}, identity)
     attributes |= {key: _text(value) for key, value in options.attributes.items()}
-    for farther in (*map(_attributes_of, ancestors(span)), of_run):
+    for farther in (*above, of_run):
         if farther:
             _inherit(attributes, _scalars(farther, identity), identity)
     resource = _attributes_of(getattr(span, "resource", None))
@@ -86,6 +88,24 @@ def find_owner(options: GuardOptions) -> CallOwner:
 def _attributes_of(holder: object) -> _Attributes:
     """The API's spans are write-only; the SDK's can be read."""
     return getattr(holder, "attributes", None) or {}
+
+
+def _attributes_upwards(span: object, identity: Identity) -> list[_Attributes]:
+    """The attributes of a span and of those above it, nearest first.
+
+    Google ADK runs an agent that is used as a tool in a new session, by which it would escape its caller's
+    cap. So only the outermost of ADK's spans that names a session keeps that name.
+    """
+    found: list[_Attributes] = []
+    in_session = False
+    for each in reversed([span, *ancestors(span)]):
+        attributes = _attributes_of(each)
+        if scope_of(each).startswith(ADK_SCOPES):
+            if in_session:
+                attributes = {key: value for key, value in attributes.items() if key not in ADK_SESSION_KEYS}
+            in_session = in_session or SESSION in (identity.read(attributes) or ())
+        found.append(attributes)
+    return found[::-1]
 
 
 def _named_in_context() -> dict[str, object]:

@@ -226,7 +226,7 @@ class CheckedCall(ABC):
         except IndexError:
             return None
         if outcome and not self._caller[0]:
-            self._state.unnamed_runs.note(self.decision.session, self._asked.trace_id, outcome[1])
+            self._state.unnamed_runs.note(self.decision.session, self._asked, self.request, outcome[1])
         return self._settlement(outcome)
 
     def _settlement(self, outcome: Outcome) -> Settlement:

@@ -51,9 +51,24 @@ def current_span() -> Any:
     if (step := langchain_step()) is None:
         return span
     # Anthropic's client traces itself, away from the step. Its span is paired by the response's id.
-    if getattr(getattr(span, "instrumentation_scope", None), "name", "").startswith(ANTHROPIC_SDK.scopes):
+    if scope_of(span).startswith(ANTHROPIC_SDK.scopes):
         latest = next(ancestors(span), None)
     return step if getattr(step, "start_time", 0) > getattr(latest, "start_time", 0) else span
+
+
+def scope_of(span: Any) -> str:
+    """The name of the library that made a span. The API's own spans have none."""
+    return getattr(getattr(span, "instrumentation_scope", None), "name", "")
+
+
+def is_alone_in_trace() -> bool:
+    """Whether a call made now has no trace, or only the one that its own spans have started."""
+    span = current_span()
+    if not span.get_span_context().is_valid:
+        return True
+    spans = [span, *ancestors(span)]
+    are_own = all("gen_ai.request.model" in (getattr(each, "attributes", None) or ()) for each in spans)
+    return are_own and spans[-1].parent is None
 
 
 def current_resource() -> dict[str, Any]:

@@ -10,6 +10,9 @@ from ..spans.fields import Fields, Outline
 from ..values import dig, parse
 from .dialect import CONVENTIONS, Dialect
 
+ADK_SCOPES: Final = ("gcp.vertex.agent", "openinference.instrumentation.google_adk")
+"""The scopes of ADK's spans: its own, and the one that OpenInference gives them."""
+ADK_SESSION_KEYS: Final = ("gen_ai.conversation.id", "gcp.vertex.agent.session_id")
 _TOOL_ARGUMENTS: Final = "gcp.vertex.agent.tool_call_args"
 _TOOL_RESPONSE: Final = "gcp.vertex.agent.tool_response"
 _OPENAI_SHAPED: Final = re.compile(r"(?!(projects|models|tunedModels|apigee)/)[\w-]+/|gpt-|o\d")

@@ -27,6 +27,8 @@ class _MessageFacts(NamedTuple):
     speaker: Speaker
     observation: bool
     """It is in the user's role, and begins like a tool's result that is written as text."""
+    key: int
+    """A hash of its content."""
 
 
 _MAX_REMEMBERED: Final = 50_000
@@ -51,9 +53,10 @@ class OutgoingPrompt:
         columns: list[Any] = [*zip(*_facts_of([*messages, *fixed]), strict=True)] or [()] * len(
             _MessageFacts._fields
         )
-        tokens, images, files, cached, speakers, observations = columns
+        tokens, images, files, cached, speakers, observations, keys = columns
         self.speakers: list[Speaker] = list(speakers[: len(messages)])
         self._tokens: Sequence[int] = tokens
+        self._keys: tuple[int, ...] = keys
         if any(images):
             more = next(most for name, most in _IMAGE_TOKENS if name in model) - MEDIA_TOKENS
             self._tokens = [size + shown * more for size, shown in zip(tokens, images, strict=True)]
@@ -67,6 +70,19 @@ class OutgoingPrompt:
         """The tool results that came after the model last spoke."""
         self._droppable = self._groups()
         self.least_tokens = self.tokens - sum(self._tokens[at] for group in self._droppable for at in group)
+
+    def fingerprint(self) -> int:
+        """A hash of the messages."""
+        return hash(self._keys[: len(self.messages)])
+
+    def earlier_fingerprint(self) -> int:
+        """The `fingerprint` of the prompt that the model last answered, if this one only adds to that."""
+        end = len(self.messages)
+        while end and self.speakers[end - 1] != "model":
+            end -= 1
+        while end and self.speakers[end - 1] == "model":
+            end -= 1
+        return hash(self._keys[:end])
 
     def to_drop(self, excess_tokens: int) -> set[int]:
         """The places of as many of the oldest messages as must go to save this many tokens."""
@@ -118,22 +134,22 @@ def _facts_of(contents: list[Any]) -> list[_MessageFacts]:
     try:
         keys = list(map(xxh3_64_intdigest, map(_encode, contents)))
     except (TypeError, ValueError, OverflowError):
-        return (
-            [each for one in contents for each in _facts_of([one])] if contents[1:] else [_measure(*contents)]
-        )
+        if contents[1:]:
+            return [each for one in contents for each in _facts_of([one])]
+        return [_measure(contents[0], hash(repr(contents[0])))]
     found: list[Any] = list(map(_remembered.get, keys))
     for at in compress(count(), map(not_, found)):
         if len(_remembered) >= _MAX_REMEMBERED:
             _remembered.clear()
-        found[at] = _remembered[keys[at]] = _measure(contents[at])
+        found[at] = _remembered[keys[at]] = _measure(contents[at], keys[at])
     return found
 
 
-def _measure(content: Any) -> _MessageFacts:
+def _measure(content: Any, key: int) -> _MessageFacts:
     size, role, observation = measure(content), role_of(content), False
     speaker: Speaker = "system" if role == "system" else "result" if role == "tool" else "model"
     if role == "user":
         message = read_message(content, role)
         speaker, observation = "result" if message.results else "user", message.text.startswith(RESULT_OPENS)
     tokens = size.tokens + size.encrypted_chars // _ENCRYPTED_CHARS_PER_TOKEN
-    return _MessageFacts(tokens, size.images, size.files, size.cache_seconds, speaker, observation)
+    return _MessageFacts(tokens, size.images, size.files, size.cache_seconds, speaker, observation, key)

@@ -123,3 +123,14 @@ def test_sidecar_exports_a_refusal_with_the_callers_resource(model):
     )
     assert resource == {"service.name": "shop", "project": "b"}
     assert (marks["session.id"], marks["spanbrake.decision.kind"]) == ("s", "circuit_break")
+
+
+def test_agent_that_google_adk_runs_as_a_tool_is_in_its_callers_session(bench, client):
+    adk = TracerProvider(shutdown_on_exit=False).get_tracer("gcp.vertex.agent")
+    with (
+        adk.start_as_current_span("invoke_agent", attributes={"gen_ai.conversation.id": "s"}),
+        adk.start_as_current_span("execute_tool"),
+        adk.start_as_current_span("generate_content", attributes={"gen_ai.conversation.id": "made up"}),
+    ):
+        ask(client, "chat")
+    assert owners(bench) == [("s", None)]

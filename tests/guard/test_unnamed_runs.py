@@ -15,6 +15,13 @@ from spanbrake.guard import BrakeError, guard, guard_all
 from spanbrake.regulator import Regulator
 
 THREE_CALLS = {"prices": PRICES, "budgets": [{"name": "cap", "calls": 3}]}
+TOOLS = [{"type": "function", "function": {"name": "lookup", "parameters": {}}}]
+REPORTED = {
+    "gen_ai.operation.name": "chat",
+    "gen_ai.request.model": "big",
+    "gen_ai.usage.input_tokens": 100,
+    "gen_ai.usage.output_tokens": 20,
+}
 
 
 def lookup_order(order_id: str) -> str:
@@ -60,20 +67,54 @@ def test_runs_side_by_side_on_one_question_are_sessions_of_their_own(run, regula
     assert [session["llm_calls"] for session in regulator.sessions()] == [2] * 12
 
 
-def test_ids_that_a_server_repeats_join_no_runs_and_that_is_logged(model, regulator, caplog, monkeypatch):
+@pytest.fixture
+def client(model, regulator, monkeypatch):
+    """Its server gives every tool call the same id, which says no more than Gemini's lack of one."""
     monkeypatch.setattr("rig.model._ids", iter(lambda: 0, 1))
-    client = guard(plain_client(model, "chat"), regulator)
-    tools = [{"type": "function", "function": {"name": "lookup", "parameters": {}}}]
-    asked, _ = (ask(client, "chat", tools=tools).choices[0].message for _ in range(2))
-    assert (asked.tool_calls[0].id, caplog.text) == ("call_0", "")
-    ask(
-        client,
-        "chat",
-        [*HELLO, asked, {"role": "tool", "tool_call_id": "call_0", "content": "x"}],
-        tools=tools,
-    )
+    model.script(always_call)
+    return guard(plain_client(model, "chat", max_retries=0), regulator)
+
+
+def step(client, messages):
+    """The messages after one more tool call and its result."""
+    asked = ask(client, "chat", messages, tools=TOOLS).choices[0].message
+    return [*messages, asked, {"role": "tool", "tool_call_id": asked.tool_calls[0].id, "content": "x"}]
+
+
+def test_runs_whose_calls_have_no_ids_of_their_own_go_by_their_messages(client, regulator, caplog):
+    runs = [HELLO] * 4
+    for _ in range(3):
+        runs = [step(client, messages) for messages in runs]
+    assert [session["llm_calls"] for session in regulator.sessions()] == [3] * 4
+    assert "Nothing shows" not in caplog.text
+    for messages in runs * 2:  # A refused request that is sent again is refused again.
+        with pytest.raises(BrakeError, match="cost_cap_reached"):
+            step(client, messages)
+
+
+def test_new_run_on_the_same_question_owes_nothing_for_an_abandoned_one(client, regulator):
+    for _ in range(2):
+        step(client, step(client, step(client, HELLO)))
+    assert [session["llm_calls"] for session in regulator.sessions()] == [3, 3]
+
+
+def test_request_that_follows_no_known_one_stands_alone_and_that_is_logged(client, regulator, caplog):
+    _, *exchange = step(client, HELLO)
+    step(client, HELLO)
+    step(client, [{"role": "user", "content": "Something else"}, *exchange])
     assert len(regulator.sessions()) == 3
     assert "Nothing shows which run" in caplog.text
+
+
+def test_first_call_stays_with_its_run_where_each_call_has_a_span_that_is_never_current(model):
+    model.script(always_call)
+    with Application(THREE_CALLS) as app:
+        client, messages = guard(plain_client(model, "chat"), app.brake), HELLO
+        for _ in range(3):
+            span = app.tracer.start_span("chat", attributes=REPORTED)
+            messages = step(client, messages)
+            span.end()
+        assert [session["llm_calls"] for session in app.brake.regulator.sessions()] == [3]
 
 
 def test_call_with_no_name_and_no_span_is_logged_where_a_cap_may_miss_it(model, regulator, caplog):
