@@ -145,9 +145,13 @@ def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
 
 
 def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Identity) -> None:
-    """The nearest span that names a session or a user decides, under whichever key."""
+    """The nearest span that names a session or a user decides, but the farthest for a made-up session."""
+    fallback, nearer = farther.get(FALLBACK_SESSION), attributes.get(FALLBACK_SESSION)
+    if fallback and nearer and fallback != nearer:
+        # A sub-agent has made up an id of its own, by which it would escape its caller's cap.
+        for key in [key for key, value in attributes.items() if value == nearer]:
+            del attributes[key]
     named = identity.read(attributes) or {}
-    fallback = farther.get(FALLBACK_SESSION)
     for key, value in farther.items():
         if value == fallback and key != FALLBACK_SESSION:
             continue  # It only repeats the fallback session, which must not pass for a named one.

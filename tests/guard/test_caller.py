@@ -134,3 +134,12 @@ def test_agent_that_google_adk_runs_as_a_tool_is_in_its_callers_session(bench, c
     ):
         ask(client, "chat")
     assert owners(bench) == [("s", None)]
+
+
+def test_sub_agent_of_an_unnamed_pydantic_ai_run_is_in_its_callers_session(bench, client):
+    """The span of the client's instrumentor, or the baggage, has only the id that the sub-agent made up."""
+    outer, inner = (f"01a2d0e3-9227-77cb-9185-df1141d0b2b{digit}" for digit in "01")
+    own = {"gen_ai.agent.call.id": "2", "gen_ai.conversation.id": inner}
+    with span(**own, **{"pydantic_ai.root_conversation_id": outer}), span(**own):
+        ask(client, "chat")
+    assert owners(bench) == [(outer, None)]
