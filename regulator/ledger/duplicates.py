@@ -80,6 +80,8 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         and _owners_differ(first, second)
     ):
         return False
+    if shared == "parent" and not settlements:
+        return _encloses_sdk_span(first, second) or _encloses_sdk_span(second, first)
     if shared == "parent":
         of_span, settled = (b, a) if first.source == "settlement" else (a, b)
         return not _was_retried(of_span, settled) if unsure else _near_usage(a, b)
@@ -115,6 +117,13 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
         and part.usage.output_tokens <= whole.usage.output_tokens
     )
     return fits and (part.operation == "chat" or not whole.usage.output_tokens)
+
+
+def _encloses_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
+    """An instrumentor may not make a stream's span current, so the SDK's own span is its sibling."""
+    a, b = outer.cost, inner.cost
+    unknown = a and b and b.firsthand and b.metered and not (a.metered or a.error)
+    return bool(unknown) and outer.start <= inner.start and inner.end <= outer.end
 
 
 def _was_retried(call: Cost, attempt: Cost) -> bool:

@@ -63,6 +63,7 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
     matches = [key for span in spans if span.match for key in match_keys(span)]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id] + matches),
+        (BY_PARENT, [f"{s.trace}:{s.parent}" for s, cost in calls if cost.firsthand or not cost.metered]),
         (BY_TOKEN_COUNTS, [key for span, _ in calls for key in token_count_keys(span)]),
     ]
 
@@ -107,9 +108,9 @@ class Pairing:
         authoritative = cost.firsthand or span.source != "span"
         if cost.response_id:
             self._index(self._by_id[cost.response_id], span, mention, "response id", authoritative)
-        if (trace.guarded or span.source == "settlement") and span.parent:
-            trace.guarded, settled = True, span.source == "settlement"
-            self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", settled)
+        if span.parent and (trace.guarded or cost.firsthand or not cost.metered):
+            trace.guarded |= span.source == "settlement"
+            self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", cost.firsthand)
         for key in token_count_keys(span):
             self._index(self._by_counts[key], span, mention, "token counts", authoritative)
 
