@@ -10,7 +10,7 @@ from ..events import SECOND, SESSION, USER, Cost, resolved
 from ..prices import canonical_model
 from .records import ENDED, SpanRecord
 
-Shared = Literal["response id", "token counts", "parent", "match"]
+Shared = Literal["response id", "token counts", "parent", "time", "match"]
 """What two reports have in common."""
 
 _CLOCK_ERROR = 2_000_000
@@ -80,7 +80,7 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         and _owners_differ(first, second)
     ):
         return False
-    if shared == "parent" and not settlements:
+    if shared == "time":
         return _encloses_sdk_span(first, second) or _encloses_sdk_span(second, first)
     if shared == "parent":
         of_span, settled = (b, a) if first.source == "settlement" else (a, b)
@@ -122,8 +122,11 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
 def _encloses_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
     """An instrumentor may not make a stream's span current, so the SDK's own span is its sibling."""
     a, b = outer.cost, inner.cost
-    unknown = a and b and b.firsthand and b.metered and not (a.metered or a.error)
-    return bool(unknown) and outer.start <= inner.start and inner.end <= outer.end
+    return (
+        bool(a and b and b.metered and not a.metered)
+        and outer.start <= inner.start
+        and inner.end <= outer.end
+    )
 
 
 def _was_retried(call: Cost, attempt: Cost) -> bool:

@@ -33,6 +33,7 @@ _end_of = itemgetter(3)
 _MAX_AUTHORITATIVE = 512
 """An exporter's whole batch of calls may be settled before the first of their spans comes."""
 _MAX_TRIES = 32
+_NEED_OVERLAP = ("token counts", "time")
 _MAX_AGENTS = 256
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE
@@ -47,8 +48,18 @@ def token_count_keys(span: SpanRecord) -> list[str]:
     first, last = span.start // _MINUTE, span.end // _MINUTE
     if first == last:
         return [f"{usage.input_tokens}:{usage.output_tokens}:{last}"]
-    minutes = range(max(first, last - _MAX_MINUTES), last + 1)
-    return [f"{usage.input_tokens}:{usage.output_tokens}:{minute}" for minute in minutes]
+    return _for_each_minute(f"{usage.input_tokens}:{usage.output_tokens}", span)
+
+
+def sibling_keys(span: SpanRecord, cost: Cost) -> list[str]:
+    """A span with no usage shares one of these keys with a provider SDK's span beside it."""
+    wanted = span.parent and span.source == "span" and not cost.error and cost.firsthand == cost.metered
+    return _for_each_minute(f"{span.trace}:{span.parent}", span) if wanted else []
+
+
+def _for_each_minute(prefix: str, span: SpanRecord) -> list[str]:
+    first, last = span.start // _MINUTE, span.end // _MINUTE
+    return [f"{prefix}:{minute}" for minute in range(max(first, last - _MAX_MINUTES), last + 1)]
 
 
 def match_keys(span: SpanRecord) -> list[str]:
@@ -63,7 +74,7 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
     matches = [key for span in spans if span.match for key in match_keys(span)]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id] + matches),
-        (BY_PARENT, [f"{s.trace}:{s.parent}" for s, cost in calls if cost.firsthand or not cost.metered]),
+        (BY_PARENT, [key for span, cost in calls for key in sibling_keys(span, cost)]),
         (BY_TOKEN_COUNTS, [key for span, _ in calls for key in token_count_keys(span)]),
     ]
 
@@ -108,11 +119,13 @@ class Pairing:
         authoritative = cost.firsthand or span.source != "span"
         if cost.response_id:
             self._index(self._by_id[cost.response_id], span, mention, "response id", authoritative)
-        if span.parent and (trace.guarded or cost.firsthand or not cost.metered):
-            trace.guarded |= span.source == "settlement"
-            self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", cost.firsthand)
+        if (trace.guarded or span.source == "settlement") and span.parent:
+            trace.guarded, settled = True, span.source == "settlement"
+            self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", settled)
         for key in token_count_keys(span):
             self._index(self._by_counts[key], span, mention, "token counts", authoritative)
+        for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage else ():
+            self._index(self._by_parent[key], span, mention, "time", not cost.firsthand)
 
     def _pair_with_inner(self, trace: TraceRecord, outer: SpanRecord, below: tuple[str, ...]) -> None:
         if not (outer.cost and outer.cost.operation == "agent"):
@@ -181,7 +194,7 @@ class Pairing:
         if index.spans and (authoritative or shared == "response id"):
             self._match(span, index.authoritative + index.spans, shared)
         elif index.authoritative and (
-            shared != "token counts" or span.start <= max(map(_end_of, index.authoritative))
+            shared not in _NEED_OVERLAP or span.start <= max(map(_end_of, index.authoritative))
         ):
             self._match(span, index.authoritative, shared)
         if authoritative:
@@ -194,7 +207,7 @@ class Pairing:
         near = sorted(
             (abs(start - span.start) + abs(end - span.end), (trace, id))
             for trace, id, start, end in candidates
-            if shared != "token counts" or (start <= span.end and span.start <= end)
+            if shared not in _NEED_OVERLAP or (start <= span.end and span.start <= end)
         )
         for first in range(0, min(len(near), _MAX_TRIES), _MAX_DUPLICATES):
             keys = [key for _, key in near[first : first + _MAX_DUPLICATES]]

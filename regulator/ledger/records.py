@@ -248,7 +248,7 @@ BY_TOKEN_COUNTS = Table(
 )
 """By `input:output:minute`, for each minute that the call touches."""
 BY_PARENT = Table("rp", ReportIndex, _blank_index, _place_index, capacity=4 * MIB)
-"""By `trace id:parent id`, for calls in guarded traces, those of a provider's SDK and those with no usage."""
+"""By `trace id:parent id`, in guarded traces, and by the `sibling_keys` of pairing."""
 
 WAITING = Table("w", int, lambda _: 0, _place_waiting, capacity=8 * MIB)
 """When each trace with an undecided budget key was last heard from."""
