@@ -27,9 +27,9 @@ from ..semconv.providers import (
     unread_api,
 )
 from ..semconv.providers.bodies import decode, encode
-from ..semconv.providers.event_patterns import events_to_hide, events_to_hold
 from ..semconv.providers.openai import ResponsesRequest
 from ..semconv.providers.reply import worst_usage
+from ..semconv.providers.stream_filters import events_to_hide, events_to_hold
 from .allowance import CallerKey
 from .attempt import BAD_REQUEST, Attempt
 from .lifecycle import Outcome

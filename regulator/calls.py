@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
 from .admission import Admission, CallRequest, UnknownReservationError
-from .budgets.planning import CallPlan
+from .budgets.call_plan import CallPlan
 from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
 from .budgets.rule import UNATTRIBUTED
 from .decisions import (

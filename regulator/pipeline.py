@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from .budgets.learned import LearnedLimits
 from .budgets.spending import Budgets
-from .corrections import MEMORIES
 from .counters import counters_of
 from .decisions import AnyDecision, CircuitBreak
 from .detectors import Origin
@@ -29,6 +28,7 @@ from .sessions.merging import SessionMerger
 from .sessions.session import SESSIONS, Session
 from .sessions.stopped import set_break
 from .sessions.tracking import Sessions
+from .stored_corrections import MEMORIES
 from .stores import StoreError, Transaction
 from .updates import CostUpdate, DecisionUpdate
 

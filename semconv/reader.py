@@ -19,7 +19,7 @@ from .raw import Attributes, RawLog, RawSpan, derived_ids
 from .spans.calls import read_call
 from .spans.errors import error_kind, is_refusal
 from .spans.evaluations import SCORE, read_scores
-from .spans.plans import Planner, ReadingPlan
+from .spans.reading_plans import Planner, ReadingPlan
 from .spans.tools import read_tool
 from .unread_usage import KeyFilter, looks_like_usage, note_unread
 from .values import content, label, unquoted

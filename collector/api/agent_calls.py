@@ -8,7 +8,7 @@ from ...regulator.events import USER
 from ...semconv.api import calls, raw_calls, replies, translation
 from ...semconv.hooks import HOOK_DIALECTS
 from ...semconv.providers.bodies import decode
-from ...semconv.sender import USER_ID, read_attributes
+from ...semconv.sender_header import USER_ID, read_attributes
 from ..caller_resources import caller_resources
 from .operation import HOOK_PREFIX, RAW_PREFIX, ApiError, OperationList, Unparsed
 

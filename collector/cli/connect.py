@@ -34,7 +34,7 @@ def connect(
 
     The sidecar's token comes from SPANBRAKE_TOKEN.
     """
-    from ...semconv.sender import TEAM_ID, USER_ID
+    from ...semconv.sender_header import TEAM_ID, USER_ID
     from ..connect import SETUPS, Connection, SettingsError
 
     if not _URL.fullmatch(url):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ...semconv.hooks import HookDialect
-from ...semconv.sender import ATTRIBUTES_HEADER, write_attributes
+from ...semconv.sender_header import ATTRIBUTES_HEADER, write_attributes
 from ...semconv.values import dig, is_list
 from .settings_file import SettingsFile
 from .syntaxes import Edit

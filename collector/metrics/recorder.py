@@ -27,7 +27,7 @@ from ...regulator.money import PICO
 from ...regulator.runtime import log_once, watch_forks
 from ...semconv import NO_LOGS
 from ...semconv import metrics as m
-from ..awaited_logs import AwaitedLogs
+from ..missing_usage_logs import AwaitedLogs
 from .config import MetricsSettings
 from .instruments import register
 from .labels import LabelSet, LabelValues

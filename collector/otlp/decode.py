@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from .json_mapping import to_wire
-from .message_variants import variant
+from .protobuf_variants import variant
 from .signals import SIGNALS, OtlpError, Request, Signal
 
 _ENUMS = frozenset({"kind", "code", "severityNumber", "aggregationTemporality"})

@@ -13,7 +13,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.message import Message
 
-from .message_variants import variant
+from .protobuf_variants import variant
 
 
 class _HexTraceId(bytes):

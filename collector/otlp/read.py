@@ -13,7 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from ...regulator.events import Observation
 from ...semconv import RawLog, RawSpan, Reader
-from .message_variants import variant
+from .protobuf_variants import variant
 from .signals import Request
 
 _NO_TRACE = frozenset({"", "0" * 32})

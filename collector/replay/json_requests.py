@@ -11,7 +11,7 @@ import msgspec
 
 from ...semconv.values import is_map
 from ..otlp import OtlpError, Request, decode_json
-from .formats import LOGS, MALFORMED, SPANS, Nesting, OnDamage, SavedRecord, records
+from .json_formats import LOGS, MALFORMED, SPANS, Nesting, OnDamage, SavedRecord, records
 from .json_stream import documents
 
 BATCH, BATCH_BYTES = 1024, 8 * 2**20

@@ -10,7 +10,7 @@ from typing import IO, Any
 import ijson  # pyright: ignore[reportMissingTypeStubs]
 import msgspec
 
-from .formats import LISTS, WRAPPERS, OnDamage
+from .json_formats import LISTS, WRAPPERS, OnDamage
 
 LINE_BYTES = 8 * 2**20
 """A longer line is parsed piece by piece, like a document that spans many lines."""

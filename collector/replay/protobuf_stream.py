@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import IO
 
 from ..otlp import OtlpError, Request, decode_protobuf, each_item
-from .formats import OnDamage
+from .json_formats import OnDamage
 
 MAX_BYTES = 2**28
 _RESOURCE_TAG = b"\n"

@@ -18,7 +18,7 @@ from ...regulator import Config, Observation
 from ...semconv import Reader, reader_for
 from ..otlp import observations
 from . import json_requests, protobuf_stream
-from .formats import NAMES, OnDamage
+from .json_formats import NAMES, OnDamage
 from .json_stream import TooLargeError
 
 STDIN = Path("-")

@@ -26,8 +26,8 @@ from ...regulator.decisions import iso_time
 from ...regulator.events import SECOND
 from ...regulator.stores import open_store
 from ...semconv import GAPS, NO_LOGS
-from ..awaited_logs import AwaitedLogs
-from .formats import Json, from_iso_time
+from ..missing_usage_logs import AwaitedLogs
+from .json_formats import Json, from_iso_time
 
 BATCH = 512
 PAGE = 10_000

@@ -34,8 +34,8 @@ from .decision_dedup import DecisionDedup, judged_spans
 from .errors import RefusalError
 from .fault_log import FaultLog
 from .forwarding import Forwarder
+from .ingest_throttle import LARGE_CHUNK, IngestThrottle
 from .redact import redact
-from .throttle import LARGE_CHUNK, IngestThrottle
 
 _MAX_WAIT_SECONDS = 5
 """How long a request may wait behind others. Exporters hang up after ten seconds."""

@@ -16,8 +16,8 @@ from .address import Address
 from .errors import RefusalError
 from .fault_log import FaultLog
 from .in_flight import InFlightLimiter
+from .ingest_throttle import IngestThrottle
 from .receive_http import status_reply
-from .throttle import IngestThrottle
 
 _PUBLIC = frozenset({"/", "/healthz", "/readyz"})
 _GUARD_CALLS = frozenset({"/v1/check", "/v1/settle", "/v1/release", "/v1/raw/check", "/v1/raw/settle"})

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ...semconv.sender import read_attributes
+from ...semconv.sender_header import read_attributes
 from ..otlp import SIGNALS, Signal
 from .decompress import DECOMPRESSORS
 from .errors import RefusalError

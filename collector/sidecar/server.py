@@ -32,10 +32,10 @@ from .forwarding import Destination, Forwarder, QueueOwner, report_left_behind
 from .health import health_routes
 from .in_flight import InFlightLimiter
 from .ingest import Ingester
+from .ingest_throttle import IngestThrottle
 from .middleware import RequestMiddleware
 from .receive_grpc import GrpcReceiver
 from .receive_http import HttpReceiver
-from .throttle import IngestThrottle
 from .web_server import WebServer
 
 _DEFERRED_SECONDS = 2

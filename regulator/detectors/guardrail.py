@@ -5,7 +5,7 @@ from typing import Literal
 from ..config.detectors import GuardrailRule
 from ..decisions import GuardrailBlock
 from ..text import mask
-from ..text.patterns import unicode_pattern
+from ..text.lazy_patterns import unicode_pattern
 from ..text.words import UNSPACED, fold
 
 Side = Literal["input", "output"]

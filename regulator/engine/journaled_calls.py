@@ -17,12 +17,12 @@ from ..admission import Admission, CallRequest
 from ..budgets.accounts import Account, Hold
 from ..budgets.grants import GRANTS
 from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
-from ..corrections import MEMORIES
 from ..decisions import AnyDecision
 from ..events import SESSION, USER, Cost, Event
 from ..ledger import TRACES
 from ..pipeline import Pipeline, pipeline_for
 from ..sessions.session import SESSIONS
+from ..stored_corrections import MEMORIES
 from ..stores import Transaction
 from ..stores.buffered import EarlyWrite
 from ..stores.table import Table

@@ -8,8 +8,8 @@ import msgspec
 from ..config import ConfigError, load_config
 from ..policy import Policy
 from ..runtime import log_once
-from ..stores.jobs import replay
 from ..stores.journal import NewerJournalError, abandoned_journals
+from ..stores.journal_jobs import replay
 from .ingestion import Ingestion
 from .runner import Runner
 

@@ -13,7 +13,6 @@ from .. import calls, hooks, session_listing, session_records
 from ..admission import Admission, CallRequest
 from ..budgets.state import BudgetState, states
 from ..config import Config, ConfigSource, load_config
-from ..corrections import erase_memory, replace_memories, stored_memories
 from ..decisions import AnyDecision
 from ..detectors import decode_export, encode_export
 from ..events import USER, Cost, Event, Observation, Usage
@@ -32,6 +31,7 @@ from ..runtime import forget_text
 from ..session_listing import FoundSessions
 from ..sessions.public import SessionRecord
 from ..sessions.search import SessionQuery
+from ..stored_corrections import erase_memory, replace_memories, stored_memories
 from ..stores import Store, StoreUnavailableError, open_store
 from ..updates import Update
 from .budget_sync import BudgetSync, SharingMode

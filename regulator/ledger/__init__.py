@@ -4,7 +4,7 @@ It returns signed charges and new events, and knows nothing of who consumes them
 """
 
 from .entries import Charge, LedgerEntry, SessionMerge
-from .incoming import span_records
+from .from_observations import span_records
 from .ledger import Ledger
 from .records import TRACES, SpanRecord, ToolCharge
 from .traces import LedgerRules, drop_traces, expired_traces, silent_traces

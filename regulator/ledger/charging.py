@@ -11,7 +11,7 @@ from ..updates import CostUpdate
 from .attribution import Attribution
 from .duplicates import rank
 from .entries import Charge, LedgerEntry, SessionMerge
-from .incoming import MODEL_CALL
+from .from_observations import MODEL_CALL
 from .records import EMBEDDINGS, METERED, UNMETERED, WAITING, SpanRecord, ToolCharge, TraceRecord
 from .traces import LedgerRules, Traces
 

@@ -12,10 +12,10 @@ from ..stores.transaction import Transaction
 from .attribution import Attribution, Renamed, session_key
 from .charging import Charging
 from .entries import LedgerEntry, SessionMerge
-from .incoming import MODEL_CALL
+from .event_dedup import cost_to_show, leave_out_known
+from .from_observations import MODEL_CALL
 from .pairing import Pairing, index_keys
 from .records import ARCHIVE, ENDED, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
-from .reported import cost_to_show, leave_out_known
 from .traces import LISTED_SPANS, LedgerRules, Traces
 
 _MAX_PLAIN = 256

@@ -70,7 +70,7 @@ class OldSession(Struct):
     @property
     def counters(self) -> dict[str, Counters]:
         """Its `models`, whose rows end in the cost and the estimate."""
-        return {model: Counters(row[-2], *row[:-2], row[-1]) for model, row in self.models.items()}
+        return {model: Counters._make([row[-2], *row[:-2], row[-1], 0]) for model, row in self.models.items()}
 
 
 class OldEntry(Struct, array_like=True):

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from ..budgets.session_budgets import SessionBudgets
-from ..corrections import MEMORIES
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState, UserMemory
 from ..events import MODEL
 from ..sessions.session import DECISIONS, MAX_STOPS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
 from ..sessions.stopped import STOPPED, StoppedSession
+from ..stored_corrections import MEMORIES
 from ..stores.backend import Write
 from ..stores.paged_list import PagedList
 from ..stores.table import Table

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..budgets.rule import UNATTRIBUTED
 from ..events import SESSION, USER, Cost, Usage
-from ..ledger.incoming import MODEL_CALL
+from ..ledger.from_observations import MODEL_CALL
 from ..ledger.pairing import token_count_keys
 from ..ledger.records import (
     BY_PARENT,

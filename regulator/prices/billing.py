@@ -9,9 +9,9 @@ from ..config import Config
 from ..events import Cost, SideCall, Usage
 from ..money import PICO, to_pico
 from .names import MAX_NAME, canonical_model
+from .price_choice import CallNames, Tariff, TariffFinder
 from .price_list import BUNDLED, PriceList
 from .rates import Rates, TokenRates, configured
-from .tariffs import CallNames, Tariff, TariffFinder
 
 _NO_USAGE: Final = Usage()
 _MAX_TARIFFS: Final = 4096

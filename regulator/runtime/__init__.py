@@ -1,9 +1,9 @@
 """What every part needs of its process: a background thread, safety across `fork`, and a quiet log."""
 
-from .forgetting import TextMemo, forget_text, watch_forgetting
 from .forks import pause_for_forks, watch_forks
 from .imports import late_import
 from .log import log_once
+from .user_caches import TextMemo, forget_text, watch_forgetting
 from .worker import Worker
 
 __all__ = [

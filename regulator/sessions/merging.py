@@ -6,10 +6,10 @@ This moves the detectors' state and the decisions. The spend moves with the ledg
 from collections.abc import Sequence
 
 from ..budgets.learned import LearnedLimits
-from ..corrections import MEMORIES
 from ..decisions import AnyDecision
 from ..detectors import Detectors, DetectorState
 from ..ledger import Charge, SessionMerge
+from ..stored_corrections import MEMORIES
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .session import Session

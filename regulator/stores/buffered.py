@@ -16,8 +16,8 @@ from ..updates import Update
 from .backend import StoreError, StoreUnavailableError, new_version
 from .cache import NO_ROW, Cache
 from .durable import DurableStore, Merged
-from .jobs import JOBS_PER_COMMIT, Job, Restore, replay, run_jobs
 from .journal import JournalFile
+from .journal_jobs import JOBS_PER_COMMIT, Job, Restore, replay, run_jobs
 from .store import T
 from .table import MIB, Table, encode
 from .transaction import Commit, Pause, Transaction

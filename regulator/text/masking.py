@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from . import personal_numbers
-from .patterns import compiled
+from .lazy_patterns import compiled
 
 MASK: Final = "[masked]"
 _MAX_ENCODINGS = 4

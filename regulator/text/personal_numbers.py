@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from string import ascii_uppercase
 from typing import Final
 
-from .patterns import compiled
+from .lazy_patterns import compiled
 
 NAME: Final = r"""
     (?: (?<![a-z]) | (?-i:(?<=[a-z])(?=[A-Z])) )

@@ -8,7 +8,7 @@ from string import ascii_lowercase
 from typing import Final
 
 from .function_words import FUNCTION_CHARACTERS, FUNCTION_WORDS
-from .patterns import unicode_pattern
+from .lazy_patterns import unicode_pattern
 
 UNSPACED: Final = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 """The scripts that put no space between words, as the inside of a `regex` character class."""

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from ...regulator.cues import reads_as_error
+from ...regulator.message_cues import reads_as_error
 from ..messages.tool_results import read_result
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline

@@ -6,8 +6,8 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...regulator.cues import HISTORY, is_users_own
 from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
+from ...regulator.message_cues import HISTORY, is_users_own
 from ...regulator.runtime import TextMemo, late_import
 from ..values import dig, is_list, is_map, parse
 from .message import Message, decode_parts, read_message, roles_of

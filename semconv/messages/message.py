@@ -9,8 +9,8 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from ...regulator.cues import ADVICE_TAG, reads_as_error
 from ...regulator.events import ToolCall, ToolResult
+from ...regulator.message_cues import ADVICE_TAG, reads_as_error
 from ..values import content, first, first_label, is_list, is_map, label, parse
 from .tool_results import flagged, unwrap
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from ...regulator.cues import reads_as_error
 from ...regulator.events import Event, ToolCall, ToolResult
 from ...regulator.ids import MAX_LENGTH
+from ...regulator.message_cues import reads_as_error
 from ..values import WITHHELD, content
 from .message import Message, read_message
 from .tool_results import unwrap

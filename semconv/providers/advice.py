@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from ...regulator.cues import ADVICE_TAG
 from ...regulator.decisions import BudgetAlert, Decision
+from ...regulator.message_cues import ADVICE_TAG
 from ..messages.message import read_message, role_of
 from .prompt import OutgoingPrompt
 

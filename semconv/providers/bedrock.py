@@ -4,8 +4,8 @@ from typing import Any, Final
 
 from .anthropic import TOOL_INSTRUCTION_TOKENS, MessagesRequest
 from .bodies import Body, as_list, as_object, get, objects
-from .model_limits import fitted_to
 from .openai import ChatRequest
+from .refused_settings import fitted_to
 from .reply import STREAM_ERROR, ProviderReply
 from .request import ProviderRequest
 

@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from .bodies import Body, as_list, as_object, get, objects
-from .model_limits import is_openai_reasoning_model
+from .refused_settings import is_openai_reasoning_model
 from .reply import STREAM_ERROR, ProviderReply
 from .request import ProviderRequest
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 from msgspec.structs import replace
 
-from ...regulator.cues import wrote_nothing
 from ...regulator.events import MAX_TOKENS, Cost, Event, Token, ToolCall, TurnComplete, Usage
+from ...regulator.message_cues import wrote_nothing
 from ...regulator.text import estimate_tokens
 from ..messages.conversation import read_reply
 from ..messages.smolagents import CODE_TOOL

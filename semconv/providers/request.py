@@ -8,8 +8,8 @@ from ...regulator.events import MAX_TOKENS
 from ...regulator.text.tokens import cache_seconds
 from .advice import AdviceNote
 from .bodies import Body, as_list, as_object, edited, get, whole_number
-from .model_limits import fitted_to, longest_answer
 from .prompt import OutgoingPrompt
+from .refused_settings import fitted_to, longest_answer
 from .reply import ProviderReply
 from .thinking import LEAST_THINKING_TOKENS, without_thinking
 

@@ -4,8 +4,8 @@ import logging
 import re
 from typing import Final, Literal
 
-from ...regulator.cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
+from ...regulator.message_cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.runtime import log_once
 from ..dialects import Dialect
 from ..gaps import GAPS, NO_LOGS

@@ -14,7 +14,7 @@ from typing import Final
 from msgspec import Struct
 
 from ...text.masking import is_json
-from ...text.wording import CODE, INVENTION, PERSONAL, TRANSLATION, language
+from ...text.request_traits import CODE, INVENTION, PERSONAL, TRANSLATION, language
 from ...text.words import excerpt, terms
 
 _EARLIER_MESSAGES: Final = 4

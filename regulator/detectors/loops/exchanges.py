@@ -9,7 +9,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from ..hashes import short
-from . import wording
+from . import repeat_clues
 
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -53,21 +53,25 @@ class Exchange(Struct, array_like=True, gc=False):
 
     def read_wording(self, arguments: str | None, result: str) -> None:
         """Find out what kind of repeat it would be."""
-        self.sleeps = self.sleeps or wording.asks_to_sleep(self.tool, arguments)
+        self.sleeps = self.sleeps or repeat_clues.asks_to_sleep(self.tool, arguments)
         self.status_only = bool(self.tool) and len(result) <= _STATUS_CHARS
-        self.polls = wording.is_poll(self.tool, arguments, result)
-        self.empty = self.empty or (not self.error and wording.finds_nothing(result))
+        self.polls = repeat_clues.is_poll(self.tool, arguments, result)
+        self.empty = self.empty or (not self.error and repeat_clues.finds_nothing(result))
 
     def read_error(self, arguments: str | None, text: str, marked: bool) -> None:
         """Hash a failure, with its call and without. One that is not `marked` only reads like an error."""
         if not (text or self.call):
             return  # A name alone proves nothing.
-        steady = wording.without_volatile(text)
-        lasting = wording.without_ids(steady, wording.ANY_ID)
+        steady = repeat_clues.without_volatile(text)
+        lasting = repeat_clues.without_ids(steady, repeat_clues.ANY_ID)
         # What only reads like an error may be the next report from a queue, about another order.
-        own = lasting if marked or lasting == steady else wording.without_ids(steady, wording.RANDOM_ID)
+        own = (
+            lasting
+            if marked or lasting == steady
+            else repeat_clues.without_ids(steady, repeat_clues.RANDOM_ID)
+        )
         self.fingerprint = self.call and short(own, self.call)
-        if arguments and wording.rejects_part(text, arguments):
+        if arguments and repeat_clues.rejects_part(text, arguments):
             self.error, self.rejected = short(text), arguments.count(" ") + 1
             return
         for echoed in string_values(arguments)[:_MAX_ECHOED]:

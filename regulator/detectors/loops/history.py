@@ -5,11 +5,11 @@ from typing import Final
 from msgspec import Struct
 
 from ...config.detectors import LoopRule
-from ...cues import reads_as_error
 from ...events import SECOND
+from ...message_cues import reads_as_error
 from ..hashes import short
 from .exchanges import Exchange
-from .wording import without_volatile
+from .repeat_clues import without_volatile
 
 # What a round can bring, from best to worst. A round of parallel calls is as good as its best call.
 NEW: Final = "n"

@@ -1,9 +1,9 @@
 """Taking in how each model call went: whether it failed, how long it took and how large its prompt was."""
 
 from ...config.detectors import ContextRule
-from ...cues import ASKS_FOR_TOOL
 from ...decisions import CompressContext
 from ...events import Cost
+from ...message_cues import ASKS_FOR_TOOL
 from ...prices import Prices
 from ..decider import Decider, Raised
 from ..failing_model import PROBE_AFTER, is_outage

@@ -12,7 +12,7 @@ from ...config.detectors import LoopRule
 from ...events import SECOND, TurnStart
 from ..loops.exchanges import Exchange, find_command
 from ..loops.history import RoundHistory
-from ..loops.wording import is_plain_sentence
+from ..loops.repeat_clues import is_plain_sentence
 from ..state import DetectorState
 from .records import Dialogue, TextReply, Turn
 from .turns import unseen_text

@@ -1,8 +1,8 @@
 """Taking in the user message that a prompt ends in."""
 
 from ...config import Config
-from ...cues import HISTORY
 from ...events import TurnStart
+from ...message_cues import HISTORY
 from ...text.words import excerpt
 from ..corrections.feedback import FeedbackTracker
 from ..corrections.implicit import moves_on, objects

@@ -14,7 +14,7 @@ from ..decider import Decider, Raised
 from ..hashes import digest, short
 from ..loops.exchanges import Exchange, hash_call, string_values
 from ..loops.history import NEW, RoundHistory
-from ..loops.wording import asks_to_sleep
+from ..loops.repeat_clues import asks_to_sleep
 from ..origin import Origin
 from ..state import DetectorState
 from ..text_cache import TextCache

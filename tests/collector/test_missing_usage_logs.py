@@ -7,7 +7,7 @@ import httpx
 import pytest
 from google.protobuf.json_format import MessageToJson
 from rig.batches import logs, record, span, traces
-from spanbrake.collector import awaited_logs
+from spanbrake.collector import missing_usage_logs
 from spanbrake.collector.cli import app as cli
 from spanbrake.collector.otlp import observations
 from spanbrake.collector.sidecar import Sidecar
@@ -45,7 +45,7 @@ def test_replay_shows_the_gap_only_without_the_records(agent, signals, count, tm
 def test_the_records_have_a_minute_to_come(records_come, missing):
     now = time.time_ns()
     regulator, (spans, records) = Regulator(clock=lambda: now), telemetry("codex")
-    awaited = awaited_logs.AwaitedLogs(regulator)
+    awaited = missing_usage_logs.AwaitedLogs(regulator)
     awaited.add(*observations(spans, Reader()))
     now += 59 * SECOND
     assert awaited.missing() == 0
@@ -56,7 +56,7 @@ def test_the_records_have_a_minute_to_come(records_come, missing):
 
 def test_sidecar_logs_and_counts_the_gap(caplog, monkeypatch):
     last_seen.clear()
-    monkeypatch.setattr(awaited_logs, "_WAIT", 0)
+    monkeypatch.setattr(missing_usage_logs, "_WAIT", 0)
     with Sidecar(store="memory") as sidecar:
         body = telemetry("gemini-cli")[0].SerializeToString()
         httpx.post(

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Final
 
 from .function_words import BY_LANGUAGE
-from .patterns import compiled
+from .lazy_patterns import compiled
 from .words import unpunctuated
 
 _WORD_FOLLOWS = r"[\u2000-\uffff](?=[a-zà-џ])"

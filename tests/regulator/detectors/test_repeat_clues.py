@@ -1,5 +1,5 @@
 import pytest
-from spanbrake.regulator.detectors.loops.wording import finds_nothing, is_poll, without_volatile
+from spanbrake.regulator.detectors.loops.repeat_clues import finds_nothing, is_poll, without_volatile
 
 LABELS = """
     chunk_id req-id requestId trace_id call_id correlationID pid PPID process processId attempt retry ts ms

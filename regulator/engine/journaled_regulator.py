@@ -28,9 +28,9 @@ from ..stores.durable import DurableStore
 from ..stores.table import DamagedRecordError
 from ..stores.transaction import Pause
 from ..updates import CostUpdate, DecisionUpdate, Update
-from .at_once import AtOnce, T
 from .ingestion import Ingestion
 from .journaled_calls import JournaledCheck, JournaledHook, JournaledSettlement
+from .nonblocking import AtOnce, T
 from .regulator import Regulator
 
 _SWEEP_SECONDS = 2.0

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from spanbrake.collector.sidecar.throttle import IngestThrottle
+from spanbrake.collector.sidecar.ingest_throttle import IngestThrottle
 
 
 def test_chunks_are_small_only_while_checks_come():
@@ -18,7 +18,7 @@ def test_endless_checks_take_half_of_ingestions_time_at_most(monkeypatch):
         clock.now += seconds
 
     monkeypatch.setattr(
-        "spanbrake.collector.sidecar.throttle.time", SimpleNamespace(monotonic=lambda: clock.now)
+        "spanbrake.collector.sidecar.ingest_throttle.time", SimpleNamespace(monotonic=lambda: clock.now)
     )
     monkeypatch.setattr(throttle._no_checks, "wait", spend)
     with throttle:

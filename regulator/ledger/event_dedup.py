@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..events import SESSION
 from .entries import LedgerEntry
-from .incoming import EVENT_KINDS, MODEL_CALL
+from .from_observations import EVENT_KINDS, MODEL_CALL
 from .records import SpanRecord
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from ...cues import reads_as_error
-from ...text.patterns import any_phrase
+from ...message_cues import reads_as_error
+from ...text.lazy_patterns import any_phrase
 
 _ENDS = 1000
 """Tools put their times and ids before or after their output, so the middle of a long one is left alone."""
