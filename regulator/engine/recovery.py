@@ -1,17 +1,20 @@
 """Storing what is left in the journals of processes that have ended."""
 
 import logging
+import threading
 from collections.abc import Callable
 
 import msgspec
 
 from ..config import ConfigError, load_config
 from ..policy import Policy
-from ..runtime import log_once
+from ..runtime import log_once, watch_forks
 from ..stores.journal import NewerJournalError, abandoned_journals
 from ..stores.journal_jobs import replay
 from .ingestion import Ingestion
 from .runner import Runner
+
+_WAIT_SECONDS = 3.0
 
 
 class JournalRecovery:
@@ -19,6 +22,11 @@ class JournalRecovery:
         self._runner, self._latest_policy = runner, (b"", runner.policy)
         self.on_error: Callable[[Exception], None] | None = None
         """Hears of spans that can never be stored."""
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
 
     def is_due(self) -> bool:
         """Whether `recover` would find a journal to commit."""
@@ -29,6 +37,14 @@ class JournalRecovery:
 
     def recover(self, *, empty_too: bool = False) -> None:
         """Commit and delete each abandoned journal. `empty_too` also clears away those that hold nothing."""
+        # A journal that another thread is committing does not look abandoned, yet is not in the store.
+        if self._lock.acquire(timeout=_WAIT_SECONDS):
+            try:
+                self._commit_each(empty_too)
+            finally:
+                self._lock.release()
+
+    def _commit_each(self, empty_too: bool) -> None:
         store = self._runner.store
         for journal in abandoned_journals(store.journals, empty_too=empty_too) if store.journals else ():
             stored = False

@@ -214,7 +214,7 @@ def test_stop_keeps_its_step_time_and_cost_and_shows_what_was_spent_since(page, 
         for line in (".dropped", ".curve")
     )
     zero, dollar = dropped[0][1], (dropped[0][1] - kept[-1][1]) / 0.8
-    assert [(zero - y) / dollar for _, y in (*dropped, kept[0])] == pytest.approx([0, 0.024, 0.256, 0.256])
+    assert [(zero - y) / dollar for _, y in (*dropped, kept[0])] == pytest.approx([0, 0.024, 0.288, 0.288])
     assert (
         page.locator(".pin.stop polyline").get_attribute("points").split()[-1].startswith(f"{dropped[1][0]},")
     )

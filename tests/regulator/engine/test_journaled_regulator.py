@@ -542,3 +542,20 @@ def test_check_that_a_batch_has_overtaken_needs_no_full_transaction(file, journa
     monkeypatch.delattr(Regulator, "check")
     assert ask(mine).reservation
     assert money(file, GLOBAL) == ("0.5", "0.2")
+
+
+def test_read_waits_for_the_thread_that_is_taking_over_a_journal(file, journaled):
+    dead, reads = journaled(file), []
+    with reader(file) as other, ThreadPoolExecutor(1) as pool:
+        for number in range(1, 301):
+            dead.ingest([call(number, trace=number, session="s")])
+        die(dead)
+
+        def read_meanwhile(_):
+            if not reads:
+                reads.append(pool.submit(other.session, "s"))
+                with suppress(TimeoutError):
+                    reads[0].result(0.3)
+
+        other.subscribe(read_meanwhile)
+        assert other.session("s")["llm_calls"] == reads[0].result()["llm_calls"] == 300
