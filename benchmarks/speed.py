@@ -41,11 +41,6 @@ def agent_runs(path):
     return requests
 
 
-def many_at_once():
-    """Each commit then holds one span of each run, and so rewrites as many records as it can."""
-    return workload.interleaved(workload.generated(workload.BATCH, steps=40))
-
-
 def time_processor(path):
     no_content = workload.generated(1000, content=False)
     growing = workload.generated(6, steps=200, size=2000, history=True)
@@ -57,7 +52,8 @@ def time_processor(path):
         against = f"Processor ÷ batch export, {name}"
         row(f"{against}, memory store", added["memory"], added["export"], "µs", in_memory)
         row(f"{against}, default store and a budget", added["default"], added["export"], "µs", by_default)
-    added = processor.against_export(many_at_once(), turn=workload.BATCH)
+    # Each commit then holds about one span of each run, and so rewrites as many records as it can.
+    added = processor.against_export(workload.interleaved(agent_runs(path)), turn=workload.BATCH)
     for store in ("memory", "default"):
         row(f"Processor ÷ batch export, 512 runs at once, {store} store", added[store], added["export"], "µs")
     row("Processor on a plain span ÷ the bare SDK span", *processor.on_plain_spans(), "µs", 0.2)
@@ -66,7 +62,7 @@ def time_processor(path):
 def time_sidecar(path):
     batches = workload.rebatch(agent_runs(path))
     genai, plain = sidecar.on_protobuf(batches), sidecar.on_protobuf(workload.plain_batches(40))
-    mixed = sidecar.on_protobuf(workload.rebatch(many_at_once()))
+    mixed = sidecar.on_protobuf(workload.rebatch(workload.interleaved(agent_runs(path))))
     for name, figures, target in (
         ("agent runs", genai, 12),
         ("512 runs at once", mixed, ""),

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ..runtime import log_once, watch_forks
 from ..updates import Update
 from .backend import StoreError, StoreUnavailableError, new_version
+from .backpressure import JOBS_BETWEEN_PAUSES, Backpressure
 from .cache import NO_ROW, Cache
 from .durable import DurableStore, Merged
 from .journal import JournalFile
@@ -80,7 +81,7 @@ class BufferedStore:
         assert store.journals
         self._store, self._restore, self._publish, self._on_error = store, restore, publish, on_error
         self.journals, self.remote = store.journals, store.backend.remote
-        self._cache = Cache(_cache_size)
+        self._cache, self._backpressure = Cache(_cache_size), Backpressure()
         self.after_fork()
         watch_forks(self)
 
@@ -124,6 +125,8 @@ class BufferedStore:
             finally:
                 if self._open.size > MAX_JOB_BYTES or batch.journaled > MAX_JOURNAL_BYTES:
                     self._shed(batch)
+        if len(batch.jobs) % JOBS_BETWEEN_PAUSES == 0:
+            self._backpressure.pause_if_due(len(batch.jobs))
         return written and batch.journal.sync() if sync else written
 
     def defer_after_write(

@@ -8,6 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from rig.ledger import NOON, PRICES, SECOND, Clock, call, cost, span, store_url, tool
@@ -28,7 +30,7 @@ from spanbrake.regulator import (
 )
 from spanbrake.regulator.engine import JournaledRegulator
 from spanbrake.regulator.hooks import HookReport
-from spanbrake.regulator.stores import buffered, open_store, outage, sqlite_file
+from spanbrake.regulator.stores import backpressure, buffered, open_store, outage, sqlite_file
 
 GLOBAL = {"name": "all", "per": "global", "usd": 100}
 
@@ -559,3 +561,15 @@ def test_read_waits_for_the_thread_that_is_taking_over_a_journal(file, journaled
 
         other.subscribe(read_meanwhile)
         assert other.session("s")["llm_calls"] == reads[0].result()["llm_calls"] == 300
+
+
+@pytest.mark.parametrize(("seconds_between", "pauses"), [(0.001, [0.001024, 0.001056, 0.001088]), (1, [])])
+def test_spans_pause_for_a_long_backlog_only_in_a_tight_loop(
+    file, journaled, monkeypatch, seconds_between, pauses
+):
+    mine, slept = journaled(file), []
+    clock = SimpleNamespace(monotonic=count(0, seconds_between).__next__, sleep=slept.append)
+    monkeypatch.setattr(backpressure, "time", clock)
+    for number in range(1, 1101):
+        mine.ingest([call(number, trace=number)])
+    assert slept == pytest.approx(pauses)
