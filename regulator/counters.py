@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from operator import neg
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from .money import usd_text
 from .updates import CostUpdate
 
 
@@ -32,6 +33,12 @@ CALL_COUNTS: Final = Counters._fields[1:-2]
 def total(rows: Iterable[Sequence[int]]) -> Counters:
     """The sum of some rows, each in the order of `Counters`."""
     return Counters(*map(sum, zip(*rows, strict=True)))
+
+
+def usage_fields(counters: Counters) -> dict[str, Any]:
+    """The counters as users read them, in a session record and in a spend report."""
+    counts = dict(zip(CALL_COUNTS, counters[1:], strict=False))
+    return counts | {"cost_usd": usd_text(counters.pico), "estimated_usd": usd_text(counters.estimated_pico)}
 
 
 def counters_of(charge: CostUpdate) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from .budgets.decisions import figure
-from .counters import CALL_COUNTS, Counters, total
+from .counters import CALL_COUNTS, Counters, total, usage_fields
 from .decisions import AnyDecision, CircuitBreak, iso_time, strictest
 from .events import SERVICE, SESSION, USER
 from .history.finding_kinds import Finding, finding
@@ -126,8 +126,7 @@ def totals(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _usage(used: Counters) -> ModelUsage:
-    counts = {name: getattr(used, name) for name in CALL_COUNTS}
-    return ModelUsage(**counts, cost_usd=usd_text(used.pico), estimated_usd=usd_text(used.estimated_pico))
+    return ModelUsage(**usage_fields(used))
 
 
 def _findings(session: Session) -> list[Finding]:

@@ -111,9 +111,10 @@ def _replay_each(
     results: list[Runs] = []
     with ExitStack() as stack:
         for changes in reversed(steps):
+            if results:
+                trials = stack.enter_context(trials.narrowed(runs, affected))
             affected = _stopped_sooner(trials, changes, runs, affected)
             results.insert(0, runs | affected)
-            trials = stack.enter_context(trials.narrowed(runs, affected))
     return results
 
 

@@ -6,7 +6,7 @@ from typing import Any, NotRequired, TypedDict
 
 from msgspec import Struct
 
-from ..counters import CALL_COUNTS, Counters, total
+from ..counters import Counters, total, usage_fields
 from ..events import AGENT
 from ..money import usd_text
 from ..prices import Prices
@@ -108,8 +108,8 @@ def report(
         until=period.text(period.end),
         timezone=query.timezone,
         by=by,
-        totals=_row(total(sums.groups.values())),
-        rows=[dict(zip(by, group, strict=True)) | _row(counters) for group, counters in shown] if by else [],
+        totals=usage_fields(total(sums.groups.values())),
+        rows=[dict(zip(by, group, strict=True)) | usage_fields(used) for group, used in shown] if by else [],
         more_rows=len(sums.groups) - len(shown) if by else 0,
         findings=[finding(*about, avoidable) for about, avoidable in ranked if avoidable.pico > 0],
         approximate=False,
@@ -131,12 +131,6 @@ def _later_half(period: ReportPeriod) -> ReportPeriod:
     if days < 2:
         raise QueryError("compare: all spend is within one day; give the later part with since and until")
     return period._replace(start=period.end - days // 2 * QUARTERS_A_DAY)
-
-
-def _row(counters: Counters) -> Row:
-    row: Row = dict(zip(CALL_COUNTS, counters[1:], strict=False))
-    row["cost_usd"], row["estimated_usd"] = usd_text(counters.pico), usd_text(counters.estimated_pico)
-    return row
 
 
 def _refuse_unknown(query: SpendQuery, known: set[str]) -> None:
@@ -182,7 +176,7 @@ def _compare(
     change = SpendChange(
         since=earlier.text(earlier.start),
         until=earlier.text(earlier.end),
-        totals=_row(total(before.groups.values())),
+        totals=usage_fields(total(before.groups.values())),
         change_usd=usd_text(sum(causes.values())),
         causes={name: usd_text(pico) for name, pico in causes.items()},
         by=who,
