@@ -8,7 +8,6 @@ from opentelemetry import baggage, context, trace
 
 from ..regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
 from ..semconv import Identity
-from ..semconv.dialects.adk import ADK_SCOPES, ADK_SESSION_KEYS
 from .allowance import CallerKey
 from .open_spans import ancestors, current_span, langchain_config, langchain_step, scope_of
 from .options import GuardOptions
@@ -93,16 +92,15 @@ def _attributes_of(holder: object) -> _Attributes:
 def _attributes_upwards(span: object, identity: Identity) -> list[_Attributes]:
     """The attributes of a span and of those above it, nearest first.
 
-    Google ADK runs an agent that is used as a tool in a new session, by which it would escape its caller's
-    cap. So only the outermost of ADK's spans that names a session keeps that name.
+    Where a library gives each sub-agent a new session, only the outermost of its spans keeps its session.
     """
     found: list[_Attributes] = []
     in_session = False
     for each in reversed([span, *ancestors(span)]):
         attributes = _attributes_of(each)
-        if scope_of(each).startswith(ADK_SCOPES):
+        if scope_of(each).startswith(identity.nesting_scopes):
             if in_session:
-                attributes = {key: value for key, value in attributes.items() if key not in ADK_SESSION_KEYS}
+                attributes = {key: attributes[key] for key in attributes if key not in identity.session_keys}
             in_session = in_session or SESSION in (identity.read(attributes) or ())
         found.append(attributes)
     return found[::-1]

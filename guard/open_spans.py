@@ -45,6 +45,12 @@ def langchain_step() -> Any:
     return None
 
 
+def crewai_run() -> str:
+    """The id of the CrewAI kickoff that this code is part of. It is empty outside one."""
+    execution = sys.modules.get("crewai.execution")
+    return getattr(execution, "get_execution_uuid", str)() or ""
+
+
 def current_span() -> Any:
     """The current span, or the LangChain step if that began later."""
     span = latest = trace.get_current_span()

@@ -23,13 +23,30 @@ DEFAULT_MODEL: Final = "spanbrake.default_model"
 """Among a span's names, the model of the calls beneath it that name none."""
 FALLBACK_SESSION: Final = "spanbrake.fallback_session.id"
 """A name, and an attribute, for an id that a library may have made up for want of a session."""
+NESTED_SESSION: Final = "spanbrake.nested_session"
+"""Among a span's names, marks a session that may be a sub-agent's. A marked one above it overrules it."""
 
 
 def resolved(names: dict[str, str]) -> dict[str, str]:
-    """The names without the fallback session, which becomes the session where there is none."""
-    if FALLBACK_SESSION in names:
+    """The names as charges have them. The fallback session becomes the session where there is none."""
+    if FALLBACK_SESSION in names or NESTED_SESSION in names:
         names = names.copy()
-        names.setdefault(SESSION, names.pop(FALLBACK_SESSION))
+        names.pop(NESTED_SESSION, None)
+        if fallback := names.pop(FALLBACK_SESSION, None):
+            names.setdefault(SESSION, fallback)
+    return names
+
+
+def names_beneath(outer: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """All that is named for a span, given all that is named for its parent."""
+    names = outer | own
+    if FALLBACK_SESSION in outer:
+        names[FALLBACK_SESSION] = outer[FALLBACK_SESSION]
+    if NESTED_SESSION in outer and SESSION in own:
+        if NESTED_SESSION in own:
+            names[SESSION] = outer[SESSION]
+        else:
+            del names[NESTED_SESSION]
     return names
 
 
@@ -144,6 +161,8 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """Billed with this call, each at its own model's price. Their tokens are not in `usage`."""
     cache_reported: bool = False
     """The report has a figure for cache reads, so that 0 means none and not unknown."""
+    lazy: bool = False
+    """A stream whose request was sent only once it was read, so that a client's span is not beneath it."""
 
     def __post_init__(self) -> None:
         if self.usd is None and self.billed_usd is None and self.library_usd is None:

@@ -3,9 +3,9 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from ..regulator.events import AGENT, FALLBACK_SESSION, SESSION, USER
+from ..regulator.events import AGENT, FALLBACK_SESSION, NESTED_SESSION, SESSION, USER
 from ..regulator.runtime import log_once
 from .dialects import DIALECTS, Dialect
 from .names import STAMP_SESSION, STAMP_USER
@@ -44,6 +44,9 @@ class Identity:
         self._not_names = {key: values for each in dialects for key, values in each.not_names.items()}
         self._made_up = [each.made_up_session for each in dialects if each.made_up_session]
         self._fallback_markers = {FALLBACK_SESSION}.union(*(each.markers for each in self._made_up))
+        self.nesting_scopes = tuple(scope for each in dialects for scope in each.nests_sessions)
+        """How the scopes begin whose sessions may be those of sub-agents."""
+        self.session_keys = frozenset(sessions)
         self.keys = frozenset(key for _, key in self._pairs) | {FALLBACK_SESSION}
         """The attributes that name something on any span."""
         self.all_keys = self.keys.union(
@@ -53,27 +56,27 @@ class Identity:
         self.name_keys = lru_cache(maxsize=512)(self._name_keys)
         """Which of a set of attributes give names."""
 
-    def read(self, attributes: Attributes) -> dict[str, str] | None:
+    def read(self, attributes: Attributes, scope: str = "") -> dict[str, str] | None:
         """What the attributes name, as `SESSION`, `FALLBACK_SESSION`, `USER`, `AGENT` or a configured key."""
         present = self.all_keys.intersection(attributes)
-        return self.name_reader(present)(attributes, self.name_keys(present)) if present else None
+        return self.name_reader(present, scope)(attributes, self.name_keys(present)) if present else None
 
-    def name_reader(self, present: frozenset[str]) -> NameReader:
-        """The function that reads the names from a span with these attributes."""
-        return read_names if present.isdisjoint(self._fallback_markers) else self._read_with_fallback
+    def name_reader(self, present: frozenset[str], scope: str) -> NameReader:
+        """The function that reads the names from a span with these attributes and this scope."""
+        read = read_names if present.isdisjoint(self._fallback_markers) else self._read_with_fallback
+        return partial(_read_nested, read) if scope.startswith(self.nesting_scopes) else read
 
     def fallback(self, attributes: Attributes) -> dict[str, str]:
         """The fallback session, if any, under `FALLBACK_SESSION` and each attribute that it was read from."""
         if self._fallback_markers.isdisjoint(attributes):
             return {}
-        if value := label(attributes.get(FALLBACK_SESSION)):
-            return {FALLBACK_SESSION: value}
+        stamped = label(attributes.get(FALLBACK_SESSION))
         for made_up in self._made_up:
             keys = [key for key in made_up.keys if attributes.get(key)]
             marked = keys and any(marker in attributes for marker in made_up.markers)
             if marked and made_up.pattern.fullmatch(value := label(attributes[keys[0]])):
-                return dict.fromkeys((FALLBACK_SESSION, *keys), value)
-        return {}
+                return dict.fromkeys((FALLBACK_SESSION, *keys), stamped or value)
+        return {FALLBACK_SESSION: stamped} if stamped else {}
 
     def _read_with_fallback(self, attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:
         if not (fallback := self.fallback(attributes)):
@@ -97,6 +100,11 @@ class Identity:
         return [
             (name, key, self._not_names.get(key)) for name, key in (*local, *self._pairs) if key in present
         ]
+
+
+def _read_nested(read: NameReader, attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:
+    names = read(attributes, name_keys)
+    return names | {NESTED_SESSION: "true"} if names and SESSION in names else names
 
 
 def read_names(attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:

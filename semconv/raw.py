@@ -30,6 +30,8 @@ class RawSpan(Struct, gc=False):
     trace_state: str = ""
     dropped: int = 0
     """How many attributes it lost to the SDK's limit on their number."""
+    last_event: int = 0
+    """The time of its last event."""
 
 
 class RawLog(Struct):

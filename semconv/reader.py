@@ -58,9 +58,9 @@ class Reader:
         self.span_filter = KeyFilter(self.markers)
         """Passes the spans that have no marker, and nothing that looks like usage either."""
 
-    def names(self, attributes: Attributes) -> dict[str, str] | None:
+    def names(self, attributes: Attributes, scope: str = "") -> dict[str, str] | None:
         """The session, user, agent and configured attributes that a span itself names."""
-        return self._identity.read(attributes)
+        return self._identity.read(attributes, scope)
 
     def span(self, raw: RawSpan, planner: Planner | None = None) -> Observation:
         """Never raises: a malformed field is left out and named in `faults`. `planner` is for log records."""

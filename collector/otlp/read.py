@@ -97,6 +97,7 @@ def read_spans(
                     status.message,
                     span.trace_state,
                     span.dropped_attributes_count,
+                    events[-1].time_unix_nano if events else 0,
                 )
                 yield span, raw, reader.span(raw)
 

@@ -1,10 +1,12 @@
 """The spans above a model call, which often name its session long before they end."""
 
+from functools import reduce
 from typing import Any
 
 from msgspec import Struct
 
 from ...regulator import Observation
+from ...regulator.events import names_beneath
 from ...semconv import RawLog, Reader
 
 _GENERATION = 10_000
@@ -18,6 +20,7 @@ class StartedSpan(Struct, gc=False):
     span_id: int
     parent_id: int
     start: int
+    scope: str
     attributes: dict[str, Any] | None
     """None once the span has ended."""
     parent: "StartedSpan | None" = None
@@ -69,7 +72,7 @@ class OpenSpans:
     def report(self, span: StartedSpan, observation: Observation) -> list[Observation]:
         """Note that the ledger hears of an ended span. Returns what it must hear of along with it."""
         if span.inherited is not None:
-            observation.names = span.inherited | (observation.names or {})
+            observation.names = names_beneath(span.inherited, observation.names or {})
         span.reported, span.names = True, observation.names
         found = self.unreported(span.parent)
         if span.logs is not None:
@@ -94,13 +97,13 @@ class OpenSpans:
         return found
 
     def names(self, span: StartedSpan | None) -> dict[str, str]:
-        """What the nearest spans from this one upwards name."""
-        names: dict[str, str] = {}
+        """What this span and those above it name."""
+        upwards: list[dict[str, str]] = []
         while span:
-            names = (self._own_names(span, span.attributes and span.attributes.copy()) or {}) | names
+            upwards.append(self._own_names(span, span.attributes and span.attributes.copy()) or {})
             span = span.parent
-        return names
+        return reduce(names_beneath, reversed(upwards), {})
 
     def _own_names(self, span: StartedSpan, attributes: dict[str, Any] | None) -> dict[str, str] | None:
-        names = span.names if attributes is None else self.reader.names(attributes)
-        return span.inherited | (names or {}) if span.inherited else names
+        names = span.names if attributes is None else self.reader.names(attributes, span.scope)
+        return names_beneath(span.inherited, names or {}) if span.inherited else names

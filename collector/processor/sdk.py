@@ -57,10 +57,11 @@ def mark_judged(attributes: object) -> None:
 def started_span(span: Any) -> StartedSpan:
     """What must be remembered of a span while it is open."""
     # A `SpanContext` is a tuple that starts with the trace id and the span id.
-    ids, parent, held, scope = span._context, span._parent, span._attributes, span._instrumentation_scope
-    if FLATTENING_KEY in held._dict or (scope and scope._name.startswith(FLATTENING_SCOPES)):
+    ids, parent, held = span._context, span._parent, span._attributes
+    scope = span._instrumentation_scope._name if span._instrumentation_scope else ""
+    if FLATTENING_KEY in held._dict or scope.startswith(FLATTENING_SCOPES):
         held.given, held.__class__ = held._dict.copy(), _RememberedAttributes
-    return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, held._dict)
+    return StartedSpan(ids[0], ids[1], parent[1] if parent else 0, span._start_time, scope, held._dict)
 
 
 def in_sdk_form(span: ReadableSpan, started: StartedSpan | None) -> ReadableSpan:
@@ -113,6 +114,7 @@ def raw_span(span: Any, resource: dict[str, Any]) -> RawSpan:
         status._description or "",
         "",
         dropped,
+        events[-1].timestamp if events else 0,
     )
 
 

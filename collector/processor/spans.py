@@ -241,7 +241,7 @@ def _stamps(known: dict[str, str], own: dict[str, str]) -> dict[str, str]:
     """What to write on a span for which all that is `known` is named, and which names its `own` itself."""
     named = resolved(known)
     stamps = {key: named[name] for key, name in _STAMPS if name in named}
-    if SESSION not in known and FALLBACK_SESSION in known and FALLBACK_SESSION not in own:
+    if SESSION not in known and known.get(FALLBACK_SESSION) != own.get(FALLBACK_SESSION):
         # A sidecar may yet hear of a session that another process names.
         stamps[FALLBACK_SESSION] = known[FALLBACK_SESSION]
     return stamps

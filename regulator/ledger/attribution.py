@@ -1,6 +1,10 @@
-"""Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's first."""
+"""Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's first.
 
-from ..events import DEFAULT_MODEL, FALLBACK_SESSION, SESSION, resolved
+A library may give a sub-agent a session of its own, by which it would escape its caller's cap. Of such
+sessions the outermost decides.
+"""
+
+from ..events import DEFAULT_MODEL, FALLBACK_SESSION, NESTED_SESSION, SESSION, resolved
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
 from .records import AWAITED, ENDED, MAX_DEPTH, SPAN_LISTS, SpanRecord, TraceRecord
@@ -17,6 +21,12 @@ def session_key(trace: TraceRecord) -> str:
     return SESSION if SESSION in trace.names else FALLBACK_SESSION
 
 
+def is_final(span: SpanRecord, key: str) -> bool:
+    """Whether a span has a value for a key that no ancestor can overrule."""
+    names = span.names or ()
+    return key in names and key != FALLBACK_SESSION and not (key == SESSION and NESTED_SESSION in names)
+
+
 class Attribution:
     def __init__(self, tx: Transaction, traces: Traces, keys: tuple[str, ...]) -> None:
         self._tx, self._traces, self._keys = tx, traces, keys
@@ -28,6 +38,8 @@ class Attribution:
         if names == trace.names and not ambiguous and start >= max(trace.named_at.values()):
             return renamed
         for key, value in names.items():
+            if key == NESTED_SESSION:
+                continue
             first = trace.names.get(key)
             earliest = first is None or (start, value) < (trace.named_at[key], first)
             if earliest:
@@ -51,7 +63,7 @@ class Attribution:
         """All that is named for a span."""
         names = trace.names | span.names if span.names else trace.names.copy()
         for key in trace.ambiguous:
-            if key not in (span.names or ()):
+            if not is_final(span, key):
                 names[key] = self._nearest(trace, span, key)[0] or names[key]
         return names
 
@@ -59,7 +71,7 @@ class Attribution:
         """As `names`, but resolved. The span is looked at again if a later one decides otherwise."""
         if trace.overflows and span.owner is None and span.id not in trace.spans:
             for key in (*self._keys, DEFAULT_MODEL) if span.cost and not span.cost.model else self._keys:
-                if key not in (span.names or ()):
+                if not is_final(span, key):
                     listed = trace.inheriting.get(key) or trace.inheriting.setdefault(key, PagedList())
                     SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
         if not trace.ambiguous and FALLBACK_SESSION not in trace.names:
@@ -67,7 +79,7 @@ class Attribution:
             span.owner = names = trace.names
             return names
         for key in trace.ambiguous:
-            if key not in (span.names or ()) and (unended := self._nearest(trace, span, key)[1]):
+            if not is_final(span, key) and (unended := self._nearest(trace, span, key)[1]):
                 self._depend(span, self._traces.placeholder(trace, unended))
         span.owner = names = resolved(self.names(trace, span))
         return names
@@ -87,9 +99,7 @@ class Attribution:
         With `prune`, some are taken off the list for good, so the caller must correct them next.
         """
         found = [
-            span
-            for span in self._traces.listed(trace)
-            if span.owner is not None and key not in (span.names or ())
+            span for span in self._traces.listed(trace) if span.owner is not None and not is_final(span, key)
         ]
         if listed := trace.inheriting.get(key):
             more = self._traces.find_all(trace, SPAN_LISTS.read(self._tx, trace.id + key, listed))
@@ -103,6 +113,17 @@ class Attribution:
                         SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
         return found
 
+    def name_parent(self, trace: TraceRecord, call: SpanRecord) -> list[SpanRecord]:
+        """A call's nested session is that of the agent above it, whose span comes only after the run.
+
+        Returns the spans that waited to hear from that agent.
+        """
+        names, parent = call.names or {}, self._traces.placeholder(trace, call.parent)
+        if parent.state != AWAITED or SESSION in (parent.names or ()):
+            return []
+        parent.names = (parent.names or {}) | {key: names[key] for key in (SESSION, NESTED_SESSION)}
+        return self.take_dependents(trace, parent)
+
     def take_dependents(self, trace: TraceRecord, span: SpanRecord) -> list[SpanRecord]:
         """The spans that waited to hear from this one."""
         listed, span.dependents = span.dependents, None
@@ -113,20 +134,22 @@ class Attribution:
         )
 
     def _nearest(self, trace: TraceRecord, span: SpanRecord, key: str) -> tuple[str | None, str | None]:
-        """The nearest ancestor's value, and the id of the first ancestor on the way that has not ended."""
-        parent, unended = span.parent, None
+        """The value that its ancestors give a span, and the first of them on the way that has not ended."""
+        parent, unended, value = span.parent, None, (span.names or {}).get(key)
         for _ in range(MAX_DEPTH):
             if not parent:
                 break
             ancestor = self._traces.find(trace, parent)
             if ancestor and ancestor.names and key in ancestor.names:
-                return ancestor.names[key], unended
+                if is_final(ancestor, key):
+                    return value or ancestor.names[key], unended
+                value = ancestor.names[key]
             if not ancestor or ancestor.state != ENDED:
                 unended = unended or parent
             if not ancestor or ancestor.state == AWAITED:
                 break
             parent = ancestor.parent
-        return None, unended
+        return value, unended
 
     def _depend(self, span: SpanRecord, ancestor: SpanRecord) -> None:
         listed = ancestor.dependents = ancestor.dependents or PagedList()

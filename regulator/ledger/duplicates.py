@@ -10,7 +10,7 @@ from ..events import SECOND, SESSION, USER, Cost, resolved
 from ..prices import canonical_model
 from .records import ENDED, SpanRecord
 
-Shared = Literal["response id", "token counts", "parent", "time", "match"]
+Shared = Literal["response id", "token counts", "parent", "time", "stream", "match"]
 """What two reports have in common."""
 
 _CLOCK_ERROR = 2_000_000
@@ -24,14 +24,14 @@ _SOURCE_RANKS = {"log": 0, "record": 2}
 """A span ranks between. A record that stands alone is its emitter's fullest report."""
 
 
-def rank(span: SpanRecord) -> tuple[bool, bool, bool, bool, int, bool, bool, int, str, str]:
+def rank(span: SpanRecord) -> tuple[tuple[bool, ...], int, bool, bool, int, str, str]:
     """Higher is believed: figures over none, the provider's over a library's, the inner over the outer."""
     cost, source, duration = span.cost, _SOURCE_RANKS.get(span.source, 1), span.end - span.start
     if cost is None:
         # Of two spans for one tool, the outer has the name that the model used.
-        return (False, False, False, False, source, False, span.tool == "tool", duration, span.trace, span.id)
-    trust = (cost.metered, span.source == "settlement", cost.firsthand, bool(cost.billed_usd))
-    return (*trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
+        return ((), source, False, span.tool == "tool", duration, span.trace, span.id)
+    trust = (cost.metered, span.source == "settlement", cost.firsthand, bool(cost.billed_usd), not cost.lazy)
+    return (trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
 
 
 def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
@@ -82,6 +82,9 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return False
     if shared == "time":
         return _encloses_sdk_span(first, second) or _encloses_sdk_span(second, first)
+    if shared == "stream":
+        stream, request = (first, second) if a.lazy else (second, first)
+        return a.lazy != b.lazy and _was_sent_for(stream, request) and (unsure or _near_usage(a, b))
     if shared == "parent":
         of_span, settled = (b, a) if first.source == "settlement" else (a, b)
         return not _was_retried(of_span, settled) if unsure else _near_usage(a, b)
@@ -127,6 +130,12 @@ def _encloses_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
         and outer.start <= inner.start
         and inner.end <= outer.end
     )
+
+
+def _was_sent_for(stream: SpanRecord, request: SpanRecord) -> bool:
+    """A lazy stream's span ends at its first token, when its request is under way or has failed."""
+    may_be_over = request.source == "settlement" or bool(request.cost and request.cost.error)
+    return stream.start <= request.start <= stream.end and (may_be_over or stream.end <= request.end)
 
 
 def _was_retried(call: Cost, attempt: Cost) -> bool:

@@ -7,7 +7,16 @@ import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from ..events import FALLBACK_SESSION, SESSION, USER, Event, QualityFeedback, event_order, resolved
+from ..events import (
+    FALLBACK_SESSION,
+    NESTED_SESSION,
+    SESSION,
+    USER,
+    Event,
+    QualityFeedback,
+    event_order,
+    resolved,
+)
 from ..stores.transaction import Transaction
 from .attribution import Attribution, Renamed, session_key
 from .charging import Charging
@@ -147,6 +156,8 @@ class Ledger:
         if names:
             renamed = self._attribution.note(trace, span, names)
             renamed = renamed if trace.charged or trace.guarded else None
+            if NESTED_SESSION in names and span.parent and span.cost and span.cost.operation == "chat":
+                dependents = [*dependents, *self._attribution.name_parent(trace, span)]
         affected = self._pairing.place(trace, span)
         if not span.parent and span.source in ("span", "record"):
             affected = [*affected, *self._end(trace)]
@@ -237,10 +248,17 @@ class Ledger:
                 if key == SESSION and before is None and provisional:
                     entry.merges = self._merges(trace, spans)
             for span in earlier:
-                self._charging.update(traces[span.trace], span, entry)
+                self._charge_again(traces[span.trace], span, entry)
             if entry.merges or entry.corrections or entry.charges:
                 entries.append(entry)
         return entries
+
+    def _charge_again(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
+        """If the span's own session turns out to be a sub-agent's, that session joins the caller's."""
+        own, old = resolved(span.names or {}).get(SESSION), (span.owner or {}).get(SESSION)
+        session, names = self._charging.update(trace, span, entry)
+        if own and own == old != session and all(merge.provisional != own for merge in entry.merges):
+            entry.merges += (SessionMerge(own, session, True, names.get(USER, ""), trace.id),)
 
     def _merges(self, trace: TraceRecord, spans: list[SpanRecord]) -> tuple[SessionMerge, ...]:
         """The sessions that a trace's spans were in until it named one, each with where it goes."""

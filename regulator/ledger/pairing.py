@@ -33,7 +33,7 @@ _end_of = itemgetter(3)
 _MAX_AUTHORITATIVE = 512
 """An exporter's whole batch of calls may be settled before the first of their spans comes."""
 _MAX_TRIES = 32
-_NEED_OVERLAP = ("token counts", "time")
+_NEED_OVERLAP = ("token counts", "time", "stream")
 _MAX_AGENTS = 256
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE
@@ -116,7 +116,7 @@ class Pairing:
 
     def _pair_by_indexes(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> None:
         mention = ((span.trace, span.id, span.start, span.end),)
-        authoritative = cost.firsthand or span.source != "span"
+        authoritative = cost.firsthand or cost.lazy or span.source != "span"
         if cost.response_id:
             self._index(self._by_id[cost.response_id], span, mention, "response id", authoritative)
         if (trace.guarded or span.source == "settlement") and span.parent:
@@ -126,6 +126,19 @@ class Pairing:
             self._index(self._by_counts[key], span, mention, "token counts", authoritative)
         for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage else ():
             self._index(self._by_parent[key], span, mention, "time", not cost.firsthand)
+        if cost.lazy or trace.has_lazy_streams:
+            # A stream's request ends first, so the calls before a trace's first such stream matter too.
+            for earlier in () if trace.has_lazy_streams else self._traces.listed(trace):
+                if earlier is not span:
+                    self._pair_with_stream(earlier)
+            trace.has_lazy_streams = True
+            self._pair_with_stream(span)
+
+    def _pair_with_stream(self, span: SpanRecord) -> None:
+        if span.cost and span.cost.operation == "chat":
+            mention = ((span.trace, span.id, span.start, span.end),)
+            for key in _for_each_minute(f"{span.trace}:", span):
+                self._index(self._by_parent[key], span, mention, "stream", span.cost.lazy)
 
     def _pair_with_inner(self, trace: TraceRecord, outer: SpanRecord, below: tuple[str, ...]) -> None:
         if not (outer.cost and outer.cost.operation == "agent"):
@@ -203,9 +216,9 @@ class Pairing:
             index.spans = (index.spans + mention)[-MAX_MENTIONS:] if index.spans else mention
 
     def _match(self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> None:
-        """Try the nearest in time first."""
+        """Try the nearest in time first. A lazy stream and its request are near only at their start."""
         near = sorted(
-            (abs(start - span.start) + abs(end - span.end), (trace, id))
+            (abs(start - span.start) + (0 if shared == "stream" else abs(end - span.end)), (trace, id))
             for trace, id, start, end in candidates
             if shared not in _NEED_OVERLAP or (start <= span.end and span.start <= end)
         )

@@ -152,6 +152,8 @@ class TraceRecord(Struct, array_like=True, gc=False):
     """The page of each span that has moved out of `spans`."""
     charged: bool = True
     """False until its first span is charged. Up to then, a new name moves nothing."""
+    has_lazy_streams: bool = False
+    """Its calls are indexed by their time, since any of them may be the request of a lazy stream."""
 
     @property
     def page_keys(self) -> list[str]:
@@ -248,7 +250,7 @@ BY_TOKEN_COUNTS = Table(
 )
 """By `input:output:minute`, for each minute that the call touches."""
 BY_PARENT = Table("rp", ReportIndex, _blank_index, _place_index, capacity=4 * MIB)
-"""By `trace id:parent id`, in guarded traces, and by the `sibling_keys` of pairing."""
+"""By `trace id:parent id`, in guarded traces, and by the times of calls that only those can pair."""
 
 WAITING = Table("w", int, lambda _: 0, _place_waiting, capacity=8 * MIB)
 """When each trace with an undecided budget key was last heard from."""

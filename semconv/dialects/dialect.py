@@ -120,6 +120,8 @@ class Dialect(Struct, frozen=True, eq=False):
     not_names: Mapping[str, re.Pattern[str]] = MappingProxyType({})
     """How the values begin that an attribute can hold without naming anything."""
     made_up_session: MadeUpSession | None = None
+    nests_sessions: Keys = ()
+    """The scopes in which a sub-agent gets a new session. Of such sessions, the outermost counts."""
 
     # The attributes for each field of `Fields`
     error: Keys = ("error.type",)

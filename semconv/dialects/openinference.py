@@ -10,6 +10,7 @@ from ..messages.smolagents import written_calls
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, is_map, label, parse
+from .adk import adk_prompt
 from .dialect import CONVENTIONS, USAGE, Dialect
 from .recorded_bodies import read_billing, read_recorded_reply, read_recorded_request
 
@@ -49,6 +50,8 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.request_model = label(dig(parse(settings), "model"))
     if fields.kind != "chat":
         return
+    if span.last_event > span.end and span.scope.endswith(".llama_index"):
+        fields.read_at = span.last_event  # The span ends where the generator is made.
     if isinstance(fields.raw_response, str):
         response = parse(fields.raw_response) if fields.raw_response.startswith("{") else None
         read_billing(fields, response)
@@ -56,7 +59,9 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
             fields.finish_reason = "tool_calls"  # The reply is code to run, and no final answer.
         fields.response_id = fields.response_id or _response_id(fields.raw_response, response)
     lists = numbered(span.attributes)
-    if asked := lists.get("llm.input_messages"):
+    if span.scope.endswith(".google_adk") and (whole := adk_prompt(span.attributes.get("input.value"))):
+        fields.prompt = whole  # The numbered messages overwrite one another after parallel tool calls.
+    elif asked := lists.get("llm.input_messages"):
         fields.prompt = flattened_prompt(asked, _role, _message)
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
@@ -66,9 +71,11 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
 
 def _read_whole_bodies(fields: Fields, span: RawSpan) -> None:
     """A full span lacks some of its numbered messages, but may hold the whole request and reply."""
+    read_recorded_reply(fields, fields.raw_response)
+    if type(fields.prompt) is list:
+        return
     cut, fields.prompt = fields.prompt, None
     read_recorded_request(fields, span.attributes.get("input.value"))
-    read_recorded_reply(fields, fields.raw_response)
     if not is_map(dig(fields.prompt, 0)):  # Some frameworks record each message as its Python repr.
         fields.prompt = cut
 

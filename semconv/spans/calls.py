@@ -46,6 +46,7 @@ def read_call(
         if fields.reported_after:
             observation.source = "record"
             observation.start = max(0, observation.end - fields.reported_after)
+        observation.end = max(observation.end, fields.read_at)
     model = fields.model or fields.request_model
     usage = fields.usage or convert(fields, model, fields.cache_apart)
     if fields.extras and fields.usage is None:
@@ -80,7 +81,7 @@ def read_call(
         dialect.firsthand and operation != "agent", fields.error, fields.finish_reason, fields.service_tier,
         guess, fields.host, fields.region, None if fields.billed_usd is None else dollars(fields.billed_usd),
         None if fields.library_usd is None else dollars(fields.library_usd), fields.side_calls,
-        fields.cache_reported,
+        fields.cache_reported, fields.read_at > 0,
     )  # fmt: skip
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"

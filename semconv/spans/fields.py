@@ -57,6 +57,8 @@ class Fields(Counts, gc=False):
     library_usd: Any = None
     reported_after: int = 0
     """How many nanoseconds the call took, where its span is only a log record that was written afterwards."""
+    read_at: int = 0
+    """When a stream was first read, where its span ends before its request was sent."""
     side_calls: tuple[SideCall, ...] = ()
     extras: dict[str, int] | None = None
     """The counts of `Extras`, by its names."""

@@ -114,7 +114,7 @@ class Planner:
     def _make(self, key_set: _KeySet, span: RawSpan) -> ReadingPlan:
         keys, scope = key_set.keys, label(span.scope)
         name_keys = self._identity.name_keys(keys & self._identity.all_keys)
-        read_names = self._identity.name_reader(keys)
+        read_names = self._identity.name_reader(keys, span.scope)
         usage_like = sorted(filter(looks_like_usage, keys))
         if key_set.get_labels is None:
             return ReadingPlan(CONVENTIONS, scope, Fields(), name_keys, read_names, unread_keys=usage_like)

@@ -7,7 +7,8 @@ from rig.model import ScriptedModel
 @pytest.fixture(scope="session")
 def running_model(tmp_path_factory):
     """Frameworks read their settings as they are imported, so these stay for the whole run."""
-    with ScriptedModel() as model:
+    # The Agents SDK shares its connections between event loops, and fails on one from an earlier loop.
+    with ScriptedModel(keep_alive=False) as model:
         os.environ.update(model.env, OPENAI_API_BASE=model.openai_url, ANTHROPIC_API_BASE=model.anthropic_url)
         os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
         yield model

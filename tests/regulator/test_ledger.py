@@ -21,6 +21,7 @@ from spanbrake.regulator import (
     Usage,
     totals,
 )
+from spanbrake.regulator.events import FALLBACK_SESSION, NESTED_SESSION, SESSION
 from spanbrake.regulator.ledger import ledger, traces
 
 
@@ -491,3 +492,65 @@ def test_stream_with_no_usage_is_the_call_that_the_sdk_traced_beside_it(every_or
     spans = [span(1, session="s", seconds=9), call(2, 1, tokens=0, seconds=5, scope="library")]
     spans.append(call(3, 1, id="m", firsthand=True, start=start, scope="sdk"))
     assert every_order(spans, *SPEND) == {"s": (calls, 1000, "0.1")}
+
+
+def lazy_stream(number, parent=0, *, tokens=1000, **more):
+    return span(number, parent, cost=cost(tokens, lazy=True), scope="framework", **more)
+
+
+@pytest.mark.parametrize("shown", [0, 1000])
+@pytest.mark.parametrize("used", [0, 1000])
+def test_lazy_stream_is_the_request_that_was_under_way_at_its_first_token(every_order, shown, used):
+    spans = [span(1, session="s", seconds=9), lazy_stream(2, 1, tokens=shown), span(3, 1, start=0.1)]
+    spans.append(call(4, 3, tokens=used, start=0.2, seconds=5, scope="client"))
+    assert every_order(spans, "llm_calls", "input_tokens") == {"s": (1, max(shown, used))}
+
+
+@pytest.mark.parametrize("other", [{"start": -1, "seconds": 5}, {"seconds": 0.5}, {"model": "cheap"}])
+def test_call_that_was_not_sent_for_a_lazy_stream_is_its_own(every_order, other):
+    spans = [span(1, session="s", seconds=9), lazy_stream(2, 1, tokens=0)]
+    spans.append(call(3, 1, **{"start": 0.1, "seconds": 5, "scope": "client", **other}))
+    assert every_order(spans, "llm_calls") == {"s": (2,)}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_lazy_streams_side_by_side_count_once_each_in_any_order(regulate, seed):
+    rng, spans = random.Random(seed), []
+    for number in range(2, 42, 2):
+        start, wait = number / 10, rng.uniform(0.1, 2)
+        spans.append(lazy_stream(number, 1, tokens=0, start=start, seconds=wait))
+        spans.append(
+            call(number + 1, 1, start=start + 0.01, seconds=wait + rng.uniform(0, 9), scope="client")
+        )
+    regulator = regulate()
+    regulator.ingest(sorted(spans, key=lambda each: (each.scope == "client") ^ seed % 2))
+    assert [(found["llm_calls"], found["unmetered_calls"]) for found in regulator.sessions()] == [(20, 0)]
+
+
+NESTED = {"names": {NESTED_SESSION: "true"}}
+
+
+@pytest.mark.parametrize("kind", [SESSION, FALLBACK_SESSION])
+def test_session_that_a_library_gives_a_sub_agent_joins_its_callers(every_order, kind):
+    def named(id):
+        return {"names": {kind: id} | ({NESTED_SESSION: "true"} if kind == SESSION else {})}
+
+    spans = [span(1, seconds=9, **named("s")), call(2, 1, **named("s")), span(3, 1, start=1, seconds=5)]
+    spans += [span(4, 3, start=2, seconds=3, **named("sub")), call(5, 4, start=3, **named("sub"))]
+    assert every_order(spans, *SPEND) == {"s": (2, 2000, "0.2")}
+
+
+def test_nested_sessions_side_by_side_stay_apart_and_overrule_an_ordinary_one(every_order):
+    spans = [span(1, session="batch", seconds=9), span(2, 1, session="a", seconds=3, **NESTED)]
+    spans += [call(3, 2, session="a", **NESTED), call(4, 2, start=1, session="own")]
+    spans.append(call(5, 9, start=4, session="b", **NESTED))
+    assert every_order(spans, "llm_calls") == {"a": (1,), "own": (1,), "b": (1,)}
+
+
+def test_sub_agent_counts_towards_the_cap_before_its_callers_span_ends(regulate):
+    regulator = regulate({"calls": 1})
+    spans = [call(2, 1, session="s", **NESTED), call(5, 4, start=3, session="sub", **NESTED)]
+    spans += [span(4, 3, start=2, seconds=3, session="sub", **NESTED), tool(3, 1, start=1, seconds=5)]
+    for each in spans:
+        regulator.ingest([each])
+    assert regulator.decide("s").reason == "cost_cap_reached"

@@ -133,8 +133,8 @@ CREWAI_DISABLE_TELEMETRY CREWAI_DISABLE_TRACKING CREWAI_DISABLE_VERSION_CHECK
 
 
 class ScriptedModel:
-    def __init__(self, *steps):
-        self.requests = []
+    def __init__(self, *steps, keep_alive=True):
+        self.requests, self.keep_alive = [], keep_alive
         self._lock = threading.Lock()
         self.script(*steps)
 
@@ -194,6 +194,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    def end_headers(self):
+        if not self.server.model.keep_alive:
+            self.send_header("connection", "close")
+        super().end_headers()
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers.get("content-length", 0)))

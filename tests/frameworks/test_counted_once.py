@@ -1,0 +1,132 @@
+"""Frameworks whose telemetry makes one call look like two, or one run like several."""
+
+import asyncio
+from contextlib import ExitStack, closing
+
+import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from rig.application import Application
+from rig.model import Reply, Tool, always_call
+from spanbrake.collector.otlp import observations
+from spanbrake.guard import BrakeError, guard_all
+from spanbrake.regulator import Regulator
+from spanbrake.semconv import Reader
+
+with_and_without_the_guard = pytest.mark.parametrize("guarded", [False, True])
+
+
+def lookup_order(order_id: str) -> str:
+    """Look up an order by its id."""
+    return f"There is no order {order_id} in the shop."
+
+
+@pytest.fixture
+def start():
+    """Starts an application with these instrumentors."""
+    with ExitStack() as stack:
+
+        def start(guarded, *instrumentors, **options):
+            app = stack.enter_context(Application(**options))
+            for instrumentor in instrumentors:
+                instrumentor.instrument(tracer_provider=app.provider)
+                stack.callback(instrumentor.uninstrument)
+            if guarded:
+                stack.enter_context(guard_all(app.brake))
+            return app
+
+        yield start
+
+
+def counts(regulator, *fields):
+    return {session["id"]: tuple(session[field] for field in fields) for session in regulator.sessions()}
+
+
+def counts_from_spans(app, *fields):
+    """As a sidecar counts the spans when each comes by itself."""
+    with closing(Regulator({}, "memory")) as regulator:
+        for span in app.spans:
+            regulator.ingest(list(observations(encode_spans([span]), Reader())))
+        return counts(regulator, *fields)
+
+
+@with_and_without_the_guard
+@pytest.mark.parametrize("metered", [False, True])
+def test_llamaindex_stream_is_one_call_when_its_client_is_traced_too(start, model, guarded, metered):
+    from llama_index.core.agent.workflow import FunctionAgent
+    from llama_index.llms.openai import OpenAI
+    from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    app = start(guarded, LlamaIndexInstrumentor(), OpenAIInstrumentor())
+    usage = {"stream_options": {"include_usage": True}} if metered else {}
+    agent = FunctionAgent(tools=[lookup_order], llm=OpenAI(model="gpt-4o", additional_kwargs=usage))
+
+    async def answer():
+        await asyncio.gather(*(agent.run(f"Where is order {number}?") for number in range(3)))
+
+    with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+        asyncio.run(answer())
+    fields = ("llm_calls", "tool_calls", "input_tokens")
+    assert counts(app.brake.regulator, *fields) == {"s": (6, 3, 600 if guarded or metered else 0)}
+    assert counts_from_spans(app, *fields) == {"s": (6, 3, 600 if metered else 0)}
+
+
+def run_adk(tools, *questions):
+    from google.adk.agents import Agent
+    from google.adk.runners import InMemoryRunner
+
+    runner = InMemoryRunner(Agent(name="support", model="gemini-2.5-flash", tools=tools))
+    asyncio.run(runner.run_debug(list(questions), user_id="u", session_id="s", quiet=True))
+
+
+@with_and_without_the_guard
+@pytest.mark.parametrize("stamp", [False, True])
+@pytest.mark.parametrize("openinference", [False, True])
+def test_adk_agent_tool_is_in_its_callers_session(start, model, monkeypatch, guarded, stamp, openinference):
+    from google.adk.agents import Agent
+    from google.adk.telemetry import tracing
+    from google.adk.tools.agent_tool import AgentTool
+    from openinference.instrumentation.google_adk import GoogleADKInstrumentor
+
+    app = start(guarded, *[GoogleADKInstrumentor()] * openinference, stamp=stamp)
+    if not openinference:  # ADK's own tracer follows the global provider, which can be set only once.
+        monkeypatch.setattr(tracing.tracer, "_real_tracer", app.provider.get_tracer("gcp.vertex.agent"))
+    delegate, look_up = Tool("helper", {"request": "Find it"}), Tool("lookup_order", {"order_id": "7"})
+    model.script(Reply(tools=[delegate]), Reply(tools=[look_up]), "Not found.", "It is lost.")
+    run_adk([AgentTool(Agent(name="helper", model="gemini-2.5-flash", tools=[lookup_order]))], "Where is it?")
+    assert counts(app.brake.regulator, "llm_calls", "tool_calls") == {"s": (4, 2)}
+    assert counts_from_spans(app, "llm_calls", "tool_calls") == {"s": (4, 2)}
+
+
+@with_and_without_the_guard
+def test_adks_turns_under_openinference_survive_parallel_tool_calls(start, model, guarded):
+    from openinference.instrumentation.google_adk import GoogleADKInstrumentor
+
+    def reply(request):
+        calls = [Tool("lookup_order", {"order_id": f"{letter}{request.number}"}) for letter in "abcd"]
+        return Reply(tools=calls) if request.number % 3 else "Done."
+
+    app = start(guarded, GoogleADKInstrumentor())
+    model.script(reply)
+    run_adk([lookup_order], "Where is my order?", "And the other one?", "One more, please.")
+    assert counts(app.brake.regulator, "turns") == counts_from_spans(app, "turns") == {"s": (3,)}
+
+
+def test_crewai_retries_of_an_unnamed_task_share_a_cap_and_the_next_kickoff_has_its_own(model):
+    from crewai import Agent, Crew, Task
+    from crewai.tools import tool
+
+    agent = Agent(role="Support", goal="Find orders", backstory="You work in a shop.", llm="gpt-4o")
+    task = Task(description="Where is it?", expected_output="Where", agent=agent, tools=[tool(lookup_order)])
+    crew, regulator = (
+        Crew(agents=[agent], tasks=[task]),
+        Regulator({"budgets": [{"name": "cap", "calls": 1}]}),
+    )
+    model.script(always_call)
+    with guard_all(regulator):
+        for _ in range(2):
+            with pytest.raises(Exception, match="cost_cap_reached") as refusal:
+                crew.kickoff()
+            assert BrakeError.find(refusal.value)
+    assert list(counts(regulator, "llm_calls").values()) == [(1,), (1,)]
+    assert len(model.requests) == 2
