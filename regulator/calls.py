@@ -21,6 +21,7 @@ from .decisions import (
 )
 from .detectors import Origin
 from .events import (
+    ASSUMED_KEYS,
     FALLBACK_SESSION,
     SECOND,
     SESSION,
@@ -255,7 +256,9 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
         for name, value in rule.values(key).items()
         if name in policy.ledger.inherited and name not in (SESSION, USER) and value != UNATTRIBUTED
     }
-    names = earlier | ({USER: session.user} if session.user else {}) | names
+    earlier |= {USER: session.user} if session.user else {}
+    if assumed := [key for key in earlier if key not in names]:
+        names = earlier | names | {ASSUMED_KEYS: "\n".join(assumed)}
     service, now = request.service or session.service, pipeline.now
     plan = CallPlan(
         pipeline.tx,

@@ -25,13 +25,16 @@ FALLBACK_SESSION: Final = "spanbrake.fallback_session.id"
 """A name, and an attribute, for an id that a library may have made up for want of a session."""
 NESTED_SESSION: Final = "spanbrake.nested_session"
 """Among a span's names, marks a session that may be a sub-agent's. A marked one above it overrules it."""
+ASSUMED_KEYS: Final = "spanbrake.assumed_keys"
+"""Among a span's names, lists those that it only took from its session. Any span above it overrules them."""
+MARKS: Final = frozenset((NESTED_SESSION, ASSUMED_KEYS))
+"""These say how a span's other names are to be taken, and name nothing themselves."""
 
 
 def resolved(names: dict[str, str]) -> dict[str, str]:
     """The names as charges have them. The fallback session becomes the session where there is none."""
-    if FALLBACK_SESSION in names or NESTED_SESSION in names:
-        names = names.copy()
-        names.pop(NESTED_SESSION, None)
+    if FALLBACK_SESSION in names or not MARKS.isdisjoint(names):
+        names = {key: value for key, value in names.items() if key not in MARKS}
         if fallback := names.pop(FALLBACK_SESSION, None):
             names.setdefault(SESSION, fallback)
     return names

@@ -4,7 +4,7 @@ A library may give a sub-agent a session of its own, by which it would escape it
 sessions the outermost decides.
 """
 
-from ..events import DEFAULT_MODEL, FALLBACK_SESSION, NESTED_SESSION, SESSION, resolved
+from ..events import ASSUMED_KEYS, DEFAULT_MODEL, FALLBACK_SESSION, MARKS, NESTED_SESSION, SESSION, resolved
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
 from .records import AWAITED, ENDED, MAX_DEPTH, SPAN_LISTS, SpanRecord, TraceRecord
@@ -23,8 +23,14 @@ def session_key(trace: TraceRecord) -> str:
 
 def is_final(span: SpanRecord, key: str) -> bool:
     """Whether a span has a value for a key that no ancestor can overrule."""
-    names = span.names or ()
-    return key in names and key != FALLBACK_SESSION and not (key == SESSION and NESTED_SESSION in names)
+    names = span.names or {}
+    if key not in names or key == FALLBACK_SESSION:
+        return False
+    return NESTED_SESSION not in names if key == SESSION else not _is_assumed(names, key)
+
+
+def _is_assumed(names: dict[str, str], key: str) -> bool:
+    return key in names.get(ASSUMED_KEYS, "").splitlines()
 
 
 class Attribution:
@@ -38,7 +44,7 @@ class Attribution:
         if names == trace.names and not ambiguous and start >= max(trace.named_at.values()):
             return renamed
         for key, value in names.items():
-            if key == NESTED_SESSION:
+            if key in MARKS:
                 continue
             first = trace.names.get(key)
             earliest = first is None or (start, value) < (trace.named_at[key], first)
@@ -135,7 +141,8 @@ class Attribution:
 
     def _nearest(self, trace: TraceRecord, span: SpanRecord, key: str) -> tuple[str | None, str | None]:
         """The value that its ancestors give a span, and the first of them on the way that has not ended."""
-        parent, unended, value = span.parent, None, (span.names or {}).get(key)
+        own = span.names or {}
+        parent, unended, value = span.parent, None, None if _is_assumed(own, key) else own.get(key)
         for _ in range(MAX_DEPTH):
             if not parent:
                 break

@@ -10,6 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from rig.application import Application
 from rig.backend import Backend
 from rig.guarded import ask, capped, plain_client, served
 from spanbrake.collector import RegulatorSpanProcessor
@@ -143,3 +144,15 @@ def test_sub_agent_of_an_unnamed_pydantic_ai_run_is_in_its_callers_session(bench
     with span(**own, **{"pydantic_ai.root_conversation_id": outer}), span(**own):
         ask(client, "chat")
     assert owners(bench) == [(outer, None)]
+
+
+@pytest.mark.parametrize(("named_late", "spent"), [("bob", {"ann": 1, "bob": 1}), (None, {"ann": 2})])
+def test_user_taken_from_the_session_gives_way_to_one_that_the_root_names_later(model, named_late, spent):
+    with Application({"budgets": [{"name": "cap", "per": "user", "calls": 9}]}) as app:
+        client = guard(plain_client(model, "chat"), app.brake)
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s", "user.id": "ann"}):
+            ask(client, "chat")
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}) as root:
+            ask(client, "chat")
+            root.set_attributes({"user.id": named_late} if named_late else {})
+        assert {state.key: state.spent for state in app.brake.regulator.budgets()} == spent
