@@ -154,7 +154,7 @@ class _Background:
             stream.abandon()
         self._deliver()
         if lost := sum(backlog.size for backlog in self._backlogs):
-            log.error("Exiting with %d settlements that the brake never received", lost)
+            log.error("Exiting before the brake has received every settlement; %d will be lost", lost)
 
 
 background = _Background()

@@ -1,5 +1,6 @@
 """Asking before a model call."""
 
+import os
 from decimal import Decimal
 
 from msgspec import Struct
@@ -42,6 +43,10 @@ class CallRequest(Struct, frozen=True, kw_only=True):
         Usage(self.input_tokens, self.max_output_tokens or 0)
         if len(self.reservation) not in (0, 32):
             raise ValueError(f"reservation must be 32 random hex digits, not {self.reservation!r}")
+
+    def reservation_name(self) -> str:
+        """The name that the caller gave the reservation, or else a new one."""
+        return self.reservation or os.urandom(16).hex()
 
 
 class Headroom(Struct, frozen=True):

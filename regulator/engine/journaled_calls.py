@@ -6,7 +6,6 @@ the next commit, as a span does. A settlement goes to the journal, and its hold 
 that commit. To other processes, the call is thus in flight for a moment longer.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,7 +50,7 @@ class JournaledCheck(_UnjournaledJob):
 
     def __init__(self, runner: Runner, request: CallRequest) -> None:
         super().__init__(runner)
-        self._request, self.name = request, request.reservation or os.urandom(16).hex()
+        self._request, self.name = request, request.reservation_name()
         self._planned_in: Transaction | None = None
 
     def prepare(self, tx: Transaction) -> EarlyWrite | None:

@@ -153,7 +153,7 @@ class Regulator:
 
     def check(self, request: CallRequest) -> Admission:
         """Ask before a model call, and reserve its worst case."""
-        name = request.reservation or secrets.token_hex(16)
+        name = request.reservation_name()
         self._sweep_if_due()
         return self._write(lambda pipeline: calls.check(pipeline, request, name))
 

@@ -547,6 +547,35 @@ def test_nested_sessions_side_by_side_stay_apart_and_overrule_an_ordinary_one(ev
     assert every_order(spans, "llm_calls") == {"a": (1,), "own": (1,), "b": (1,)}
 
 
+@pytest.mark.parametrize("kind", [SESSION, FALLBACK_SESSION])
+@pytest.mark.parametrize("runs", [1, 3, 60])
+def test_sub_agents_at_any_depth_join_their_own_run_however_the_spans_come(regulate, kind, runs):
+    marks = {NESTED_SESSION: "true"} if kind == SESSION else {}
+
+    def run(parent, outermost, depth):
+        number = next(numbers)
+        named = {"names": {kind: f"run {number}"} | marks}
+        spans.append(span(number, parent, start=number, seconds=9999, **named))
+        for _ in range(rng.randint(1, 2)):
+            spans.append(call(step := next(numbers), number, start=step, **named))
+            expected[f"run {outermost or number}"] += 1
+            if depth < 3 and rng.random() < 0.5:
+                spans.append(tool(step := next(numbers), number, start=step, result=f"result {step}"))
+                run(step, outermost or number, depth + 1)
+
+    for seed in range(60 // runs + 1):
+        rng, numbers, spans, expected = random.Random(seed), itertools.count(2), [span(1)], Counter()
+        for _ in range(runs):
+            run(1, 0, 0)
+        rng.shuffle(spans)
+        regulator = regulate({"calls": 999})
+        while spans:
+            regulator.ingest(spans[: (size := rng.choice([1, 1, 2, 10]))])
+            del spans[:size]
+        assert {s["id"]: s["llm_calls"] for s in regulator.sessions(limit=999) if s["llm_calls"]} == expected
+        assert {state.key: state.spent for state in regulator.budgets(limit=999) if state.spent} == expected
+
+
 def test_sub_agent_counts_towards_the_cap_before_its_callers_span_ends(regulate):
     regulator = regulate({"calls": 1})
     spans = [call(2, 1, session="s", **NESTED), call(5, 4, start=3, session="sub", **NESTED)]
