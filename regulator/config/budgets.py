@@ -120,7 +120,7 @@ class Budget(Section):
 
     def check(self) -> None:
         if [self.usd, self.tokens, self.calls].count(None) != 2:
-            raise ValueError('give exactly one of usd, tokens and calls, with a space as in "usd: 5"')
+            raise ValueError("give exactly one of usd, tokens and calls")
         if self.per == "request" and self.window:
             raise ValueError("a per-request budget has no window")
         if self.learned and (self.per != "session" or self.window or self.where):

@@ -102,7 +102,7 @@ class _Converter:
         errors, fields, settings = len(self.errors), fields_of(shape), dict[str, Any]()
         given = value.changes() if isinstance(value, shape) else _as_mapping(value)
         for name, info in fields.items():
-            if name in given:
+            if given.get(name) is not None:
                 settings[name] = self.convert(info.type, given[name], f"{place}.{name}")
             elif info.required:
                 self._report(f"{place}.{name}", "field required")

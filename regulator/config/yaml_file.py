@@ -10,6 +10,8 @@ from .budgets import Budget
 from .validation import ConfigError
 
 MAX_BYTES = 2**20
+_NO_VALUE = 'a key has no value; write it with a space as in "usd: 5", and put no comma in a number'
+"""The key is not quoted, since `url:https://...` may hold a credential."""
 
 
 class _Loader(yaml.BaseLoader):
@@ -26,13 +28,22 @@ class _Loader(yaml.BaseLoader):
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if key.value == "<<" and isinstance(value, yaml.MappingNode):
                 merged.update(self.construct_mapping(value))
-            elif not (_is_empty(value) and _may_be_empty(key.value, value)):
+            elif _is_empty(value) and _lacks_colon(key, value):
+                raise yaml.MarkedYAMLError(problem=_NO_VALUE, problem_mark=key.start_mark)
+            elif _is_empty(value) and _may_be_empty(key.value, value):
+                found[key.value] = None
+            else:
                 found[key.value] = self.construct_object(value)  # pyright: ignore[reportUnknownMemberType]
         return merged | found
 
 
 def _is_empty(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
+
+
+def _lacks_colon(key: yaml.Node, value: yaml.Node) -> bool:
+    """Between braces, YAML takes `per:user` for a key by itself, and likewise the `000` of `usd: 2,000`."""
+    return ":" not in (key.end_mark.buffer or ":")[key.end_mark.pointer : value.start_mark.pointer]
 
 
 def _may_be_empty(key: str, value: yaml.Node) -> bool:

@@ -219,7 +219,7 @@ spend("parent")
         (f"{{url: 'ftp://x/{TOKEN}'}}", r"notify\[0\].url: expected an http or https URL"),
         (f"{{url: 'https://x:{TOKEN}/'}}", "expected an http or https URL"),
         (f"{{url: 'https://x/{TOKEN} 2'}}", "expected an http or https URL"),
-        (f"{{url:https://x/{TOKEN}}}", "exactly one of url and url_env"),
+        (f"{{url:https://x/{TOKEN}}}", "a key has no value"),
         (f"{{https://x/{TOKEN}: [budget_alert]}}", "write it as url: "),
         (f"https://x/{TOKEN}", "key: value"),
         (f"{{url_env: 'https://x/{TOKEN}'}}", "url_env"),
