@@ -30,6 +30,11 @@ def print_proposal(report: Record) -> None:
     out.print(rows)
     thresholds = ", ".join(f"detectors.{name}: {value}" for name, value in report["thresholds"].items())
     out.print(f"\nEach cap goes with {thresholds or 'the present thresholds'}.")
+    if reserved := report["unknown_output_tokens"]:
+        out.print(
+            "A guarded call must fit with its longest answer, so set "
+            f"pricing.unknown_output_tokens: {reserved}, the longest seen, and keep any max_tokens near it."
+        )
     if names := report["caps"][unit]["healthy_stopped"]:
         more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
         out.print(cell(f"Healthy runs that the proposal stops: {', '.join(names[:NAMED])}{more}."))

@@ -29,6 +29,8 @@ class SessionRun(NamedTuple):
     """All of its calls have a known price."""
     traces: Collection[str] = ()
     """Those that hold its calls."""
+    longest_answer: int = 0
+    """In tokens."""
 
     def total(self, unit: Unit) -> int:
         return self.spent[unit][-1]
@@ -45,6 +47,7 @@ class RunCollector:
         self._charges: dict[str, tuple[str, CallSpend]] = {}
         self._breaks: dict[str, int] = {}
         self._traces: defaultdict[str, set[str]] = defaultdict(set)
+        self._longest_answers: defaultdict[str, int] = defaultdict(int)
         replay.regulator.subscribe(self._on_update)
 
     def _on_update(self, update: Update) -> None:
@@ -53,6 +56,8 @@ class RunCollector:
             self._call_order.setdefault(update.call, len(self._call_order))
             if update.sign > 0:
                 self._traces[update.session].add(update.trace_id)
+                longest = self._longest_answers
+                longest[update.session] = max(longest[update.session], update.usage.output_tokens)
                 tokens = update.usage.input_tokens + update.usage.output_tokens
                 self._charges[update.call] = (
                     update.session,
@@ -95,6 +100,7 @@ class RunCollector:
                     self._ended_badly(record),
                     not record["unpriced_calls"],
                     self._traces[record["id"]],
+                    self._longest_answers[record["id"]],
                 )
         return runs
 

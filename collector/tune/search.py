@@ -24,6 +24,8 @@ THRESHOLDS = (
 _LOWEST = 2
 _LEAST_SAVING = 0.005
 """The share of all spend that a tighter threshold must save. Less is likely to be luck."""
+_MOST_RESERVED = 0.01
+"""The share of a cap on tokens that may be reserved for an answer longer than any that was seen."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ def tune(
     budget = {"name": BUDGET, "per": "session", unit: _amount(*caps[unit])}
     proposed = changed(config, changes)
     proposed["budgets"] = [*(old for old in proposed.get("budgets", []) if old["name"] != BUDGET), budget]
+    reserved = None if unit == "calls" else _answer_to_reserve(config, runs, healthy, caps["tokens"][1])
+    if reserved:
+        proposed.setdefault("pricing", {})["unknown_output_tokens"] = reserved
     report = {
         "runs": len(runs),
         "healthy_runs": len(healthy),
@@ -80,12 +85,20 @@ def tune(
         "unit": unit,
         "budget": budget,
         "thresholds": {f"{section}.{key}": value for (section, key), value in changes.items()},
+        "unknown_output_tokens": reserved,
         "present": _effect_report(present, healthy, None),
         "caps": {
             each: {"cap": _amount(*cap), **_effect_report(runs, healthy, cap)} for each, cap in caps.items()
         },
     }
     return Proposal(report, proposed)
+
+
+def _answer_to_reserve(config: Config, runs: Runs, healthy: set[str], tokens: int) -> int | None:
+    """The longest healthy answer, where the guard would otherwise reserve much of the cap for each call."""
+    longest = max(runs[name].longest_answer for name in healthy)
+    excess = config.pricing.unknown_output_tokens - longest
+    return longest if longest and excess > _MOST_RESERVED * tokens else None
 
 
 def _tighter_values(config: Config) -> dict[tuple[str, str], list[int]]:

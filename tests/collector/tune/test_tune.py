@@ -5,7 +5,7 @@ import pytest
 from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
 from spanbrake.collector.tune.caps import effect, fit
 from spanbrake.collector.tune.runs import UNITS, SessionRun
-from spanbrake.regulator import load_config
+from spanbrake.regulator import CallRequest, Regulator, load_config
 
 
 def calls(session, count, **options):
@@ -144,3 +144,13 @@ def test_a_fitted_cap_keeps_its_rate_on_runs_it_has_not_seen(rate):
         len(effect(sample(), fit(runs := sample(), runs, "tokens", rate)).stopped) for _ in range(100)
     )
     assert 0.75 * rate < stopped / 20_000 < 1.1 * rate
+
+
+def test_guard_lets_short_healthy_runs_through_under_the_written_config(tmp_path):
+    """Each run's two calls cost $0.0022, and the default 4,096 tokens of answer alone would be $0.008."""
+    runs = [calls(f"short-{number}", 2, tokens=(1000, 50)) for number in range(99)]
+    out = tmp_path / "tuned.yaml"
+    words = spanbrake("tune", save(tmp_path / "t", *runs), "--config", config(tmp_path), "--out", out).words
+    assert "pricing.unknown_output_tokens: 50" in words
+    regulator, request = Regulator(out), CallRequest(model="acme-1", input_tokens=1000, session="new")
+    assert [bool(regulator.check(request).reservation) for _ in range(3)] == [True, True, False]
