@@ -22,9 +22,15 @@ def connect(
         str, Option("--url", envvar="SPANBRAKE_URL", metavar="URL", help="The sidecar's HTTP address.")
     ] = DEFAULT_URL,
     user: Annotated[
-        str | None, Option(metavar="NAME", help="The key for `per: user`. By default, your login name.")
+        str | None,
+        Option(
+            metavar="NAME", help="The key for `per: user`. By default the present one, or your login name."
+        ),
     ] = None,
-    team: Annotated[str | None, Option(metavar="NAME", help="The key for `per: team.id`.")] = None,
+    team: Annotated[
+        str | None,
+        Option(metavar="NAME", help='The key for `per: team.id`. By default the present one; "" for none.'),
+    ] = None,
     write: Annotated[bool, Option("--write", help="Merge the settings into the agent's own files.")] = False,
     replace: Annotated[
         bool, Option("--replace", help="Write even if that replaces another telemetry endpoint.")
@@ -43,14 +49,17 @@ def connect(
         raise CommandError(
             f"--url: leave out {signal[0]}; give the sidecar's address, {url[: signal.start()]}"
         )
-    if user is None and not (user := login_name()):
-        raise CommandError("--user: this account has no login name; give one")
-    attributes = {USER_ID: _checked_name("--user", user)} | (
-        {} if team is None else {TEAM_ID: _checked_name("--team", team)}
-    )
     token = _token()
-    connection = Connection(url.rstrip("/"), attributes, token if write else token and "<SPANBRAKE_TOKEN>")
     try:
+        # Connecting again, as with a new token, must not take the developer out of a cap.
+        present = SETUPS[agent](Connection(url, {})).present_attributes()
+        if user is None and not (user := present.get(USER_ID) or login_name()):
+            raise CommandError("--user: this account has no login name; give one")
+        team = present.get(TEAM_ID) if team is None else team
+        attributes = {USER_ID: _checked_name("--user", user)}
+        attributes |= {TEAM_ID: _checked_name("--team", team)} if team else {}
+        shown_token = token if write else token and "<SPANBRAKE_TOKEN>"
+        connection = Connection(url.rstrip("/"), attributes, shown_token)
         setup = SETUPS[agent](connection)
         elsewhere = [_how_to_keep(agent, endpoint) for endpoint in setup.replaces]
         if not write:

@@ -1,6 +1,7 @@
 """What every agent is told about the sidecar, and the hook that calls it."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,14 +10,16 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ...semconv.hooks import HookDialect
-from ...semconv.sender_header import ATTRIBUTES_HEADER, write_attributes
+from ...semconv.sender_header import ATTRIBUTES_HEADER, read_attributes, write_attributes
 from ...semconv.values import dig, is_list
 from .settings_file import SettingsFile
 from .syntaxes import Edit
 
 _HOOK_SECONDS = 0.8
+_ATTRIBUTES_IN_HOOK = re.compile(rf"{ATTRIBUTES_HEADER}: ([\w.~=&-]+)")
 _NO_ANSWER = (
-    "spanbrake got no answer from its sidecar, so no cap applies to this prompt, and it may go uncounted."
+    "spanbrake's sidecar did not answer or refused the token, so no cap applies to this prompt, "
+    "and it may go uncounted."
 )
 
 
@@ -28,6 +31,11 @@ class Setup(NamedTuple):
     """Other places that the agent's telemetry goes to now, and would go to no longer."""
     notes: Sequence[str]
     """What the person must still do, or the agent is not braked."""
+
+    def present_attributes(self) -> dict[str, str]:
+        """Whose the spend is by the hooks that the files have now."""
+        found = _ATTRIBUTES_IN_HOOK.search(str([file.values.get("hooks") for file in self.edits]))
+        return read_attributes({ATTRIBUTES_HEADER: found[1]}) if found else {}
 
 
 @dataclass(frozen=True)

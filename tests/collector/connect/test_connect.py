@@ -240,6 +240,19 @@ def test_names_and_token_reach_the_sidecar_as_they_were_given(home, monkeypatch)
         assert (status, answer["decision"], sidecar.regulator.session("s")["user"]) == (0, "block", user)
 
 
+@every_agent
+def test_connecting_again_keeps_the_user_and_the_team_unless_others_are_given(home, agent):
+    def whose(*options):
+        with patch.object(import_module("spanbrake.collector.cli.connect"), "_sidecar_trouble", lambda _: []):
+            return spanbrake("connect", agent, "--write", *options).words
+
+    whose("--user", "Zoë O'Neil", "--team", "R&D")
+    assert 'as user "Zoë O\'Neil" of team "R&D", from' in whose()
+    assert 'as user "ana" of team "R&D", from' in whose("--user", "ana")
+    assert 'as user "ana", from' in whose("--team", "")
+    assert "team.id" not in (home / FILES[agent]).read_text()
+
+
 def test_it_says_when_no_sidecar_answers_or_the_token_is_wrong(home, monkeypatch):
     def warnings(url):
         done = spanbrake("connect", "claude-code", "--write", "--user", "ana", "--url", url)
