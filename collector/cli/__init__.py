@@ -68,13 +68,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="spanbrake")
     except Exception as error:
-        from ...regulator import ConfigError, StoreError
+        from ...regulator import ConfigError, QueryError, StoreError
         from ..replay import InputError
         from .terminal import CommandError, plain
 
-        if not isinstance(error, CommandError | ConfigError | InputError | StoreError):
+        if not isinstance(error, CommandError | ConfigError | InputError | QueryError | StoreError):
             raise
-        sys.exit("\n".join(map(plain, str(error).split("\n"))))
+        # A query's error begins with the name of the argument, which here is an option.
+        message = f"--{error}" if isinstance(error, QueryError) else str(error)
+        sys.exit("\n".join(map(plain, message.split("\n"))))
 
 
 __all__ = ["app", "main"]

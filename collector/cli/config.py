@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from .options import ConfigFile
 from .terminal import plain, refuse_existing, write_file
 
 ConfigPath = Annotated[Path, Argument(metavar="[FILE]")]
@@ -18,14 +19,14 @@ def init(file: ConfigPath = DEFAULT) -> None:
     print(plain(f"Wrote {file}. Edit it, then see what it means with: spanbrake check {file}"))
 
 
-def check(file: ConfigPath = DEFAULT) -> None:
+def check(file: ConfigPath = DEFAULT, named: ConfigFile = None) -> None:
     """Validate a config and say in plain words what it means."""
     from ...regulator import Regulator
     from ..config import load_whole_config
     from .explain_config import explain
     from .tables import cell, console, indented
 
-    config = load_whole_config(file)
+    config = load_whole_config(file := named or file)
     # Some mistakes show only once the rules are made.
     Regulator(config, "memory", shared_budgets="ignore").close()
     out, sections = console(), explain(config)

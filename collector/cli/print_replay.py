@@ -31,6 +31,8 @@ def print_replay(summary: Record, sessions: Iterable[Record], top: int) -> None:
         out.print(f"No model or tool calls among {counted(summary['spans'], 'span')}.")
         if summary["unread"]:
             _print_gaps(out, summary)
+        elif summary["spans"]:
+            out.print("Those come from an instrumentor of the model's client. The guard makes no such spans.")
         return
     _print_sessions(out, most_expensive, count, summary["totals"])
     tally = ", ".join(f"{kinds[name]:,} {name}" for name in KINDS if kinds[name])
@@ -57,7 +59,7 @@ def _print_sessions(out: Console, most_expensive: list[Record], count: int, tota
 
 def _print_gaps(out: Console, summary: Record) -> None:
     dialects = ", ".join(f"{name} ({count:,})" for name, count in summary["dialects"].items())
-    out.print(Text.assemble(("\nDialects: ", "bold"), cell(dialects or "none")))
+    out.print(Text.assemble(("\nLibraries: ", "bold"), cell(dialects or "none")))
     out.print(Text.assemble(("Missing from the telemetry:", "bold"), "" if summary["gaps"] else " nothing"))
     for gap in summary["gaps"]:
         models = f" ({', '.join(summary['unpriced_models'])})" if gap["gap"] == "unpriced" else ""

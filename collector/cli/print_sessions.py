@@ -14,9 +14,9 @@ from .tables import cell, console, indented, kind, table
 STEPS = 15
 
 
-def print_sessions(records: Sequence[Record]) -> None:
+def print_sessions(records: Sequence[Record], *, reasons: bool = False) -> None:
     """A row for each session."""
-    console().print(session_table(records) if records else "No sessions to list.")
+    console().print(session_table(records, reasons=reasons) if records else "No sessions to list.")
 
 
 def print_session(record: Record) -> None:
@@ -66,13 +66,13 @@ def print_session(record: Record) -> None:
         print_decision(out, record["standing"])
 
 
-def session_table(records: Sequence[Record]) -> Table:
-    """A table to which the caller may add totals."""
-    rows = table("Session", "User", "State", "Turns>", "Calls>", "Tools>", "Errors>", "Tokens>", "Cost>")
+def session_table(records: Sequence[Record], *, reasons: bool = False) -> Table:
+    """A table to which the caller may add totals. With `reasons`, it gives each state's reason instead."""
+    figures = ("Turns>", "Calls>", "Tools>", "Errors>", "Tokens>", "Cost>")
+    rows = table("Session", "User", "Reason" if reasons else "State", *figures)
     for record in records:
-        rows.add_row(
-            cell(record["id"]), cell(record["user"] or ""), kind(record["state"]), *session_figures(record)
-        )
+        state = cell(record["standing"]["reason"]) if reasons else kind(record["state"])
+        rows.add_row(cell(record["id"]), cell(record["user"] or ""), state, *session_figures(record))
     return rows
 
 

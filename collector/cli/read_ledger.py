@@ -1,5 +1,6 @@
 """The commands that read a live ledger."""
 
+import time
 from typing import Annotated
 
 from typer import Argument, Option
@@ -32,6 +33,11 @@ def budgets(
 
 def sessions(
     stopped: Annotated[bool, Option("--stopped", help="Only those under a circuit break now.")] = False,
+    since: Annotated[
+        str | None,
+        Option(help='Only those active since 2026-07-01 or 7d, or in "last week".', metavar="TIME"),
+    ] = None,
+    until: Annotated[str | None, Option(help="The end, which is left out.", metavar="TIME")] = None,
     top: Annotated[int, Option(ge=1, le=MOST_ROWS, help="How many sessions.")] = 20,
     offset: Offset = 0,
     as_json: AsJson = False,
@@ -40,14 +46,16 @@ def sessions(
     config: StoreConfig = None,
 ) -> None:
     """List sessions, the most expensive first."""
+    from ...regulator.history.periods import read_times
     from .print_sessions import print_sessions
 
+    start, end = read_times(since, until, time.time_ns())
     with open_ledger(url, store, config, shows_breaks=True) as ledger:
-        found = ledger.sessions(offset, top, stopped=stopped)
+        found = ledger.sessions(offset, top, stopped=stopped, since=start, until=end)
     if as_json:
         print_json({"sessions": found})
     else:
-        print_sessions(found)
+        print_sessions(found, reasons=stopped)
 
 
 def session(

@@ -10,6 +10,7 @@ from ...guard.api_client import ApiClient, check_token
 from ...guard.brake import RejectedError, UnreachableError
 from ...guard.http_connection import NotHttpError
 from ...regulator import SpendReport
+from ...regulator.decisions import iso_time
 from ...semconv.api import MAX_PAGE
 from .default_ledgers import default_ledgers_hint
 from .options import DEFAULT_URL
@@ -37,8 +38,11 @@ class RemoteLedger:
         order = list(dict.fromkeys(state["budget"] for state in states))
         return sorted(states, key=lambda state: order.index(state["budget"]))
 
-    def sessions(self, offset: int, limit: int, *, stopped: bool) -> list[dict[str, Any]]:
-        return self._rows("/v1/sessions", "sessions", offset, limit, stopped=stopped or None)
+    def sessions(
+        self, offset: int, limit: int, *, stopped: bool, since: int, until: int
+    ) -> list[dict[str, Any]]:
+        times = {name: iso_time(time) for name, time in (("since", since), ("until", until)) if time}
+        return self._rows("/v1/sessions", "sessions", offset, limit, stopped=stopped or None, **times)
 
     def audit(self, offset: int, limit: int) -> list[dict[str, Any]]:
         return self._rows(_ADMIN + "audit", "changes", offset, limit)

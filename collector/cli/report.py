@@ -55,7 +55,6 @@ def report(
     config: ConfigFile = None,
 ) -> None:
     """Show where the money went, and how much of it was avoidable."""
-    from ...regulator import QueryError
     from ...regulator.history.query import read_names, read_where
     from ..report import focus_grouping, write_csv, write_focus
     from .print_spend import no_spend, print_spend
@@ -70,16 +69,13 @@ def report(
     if files and (url or store):
         raise CommandError("give either files, or --url or --store")
     names = read_names(by or ()) or _DEFAULT_BY
-    try:
-        query: dict[str, Any] = {"since": since, "until": until, "timezone": timezone, "compare": compare}
-        query |= {"by": focus_grouping(names) if focus else names, "where": read_where(where or ())}
-        if files:
-            found = _from_files(files, config, query)
-        else:
-            with open_ledger(url, store, config) as ledger:
-                found = ledger.spend(**query)
-    except QueryError as error:
-        raise CommandError(f"--{error}") from None
+    query: dict[str, Any] = {"since": since, "until": until, "timezone": timezone, "compare": compare}
+    query |= {"by": focus_grouping(names) if focus else names, "where": read_where(where or ())}
+    if files:
+        found = _from_files(files, config, query)
+    else:
+        with open_ledger(url, store, config) as ledger:
+            found = ledger.spend(**query)
     if as_json:
         print_json(found)
     elif as_csv or focus:

@@ -94,7 +94,14 @@ class CallPlan:
                 guessed = claim.rule.unit == "usd" and not prices.quote(self._call(self.model), now)
                 reserved = claim.used - claim.balance.account.spent
                 output = self.usage.output_tokens if self._output_limit_is_the_cause(claim) else 0
-                stop = halted(claim.balance, claim.amount, reserved, guessed=guessed, output_tokens=output)
+                stop = halted(
+                    claim.balance,
+                    claim.amount,
+                    reserved,
+                    model=self.model,
+                    guessed=guessed,
+                    output_tokens=output,
+                )
                 self._found.append((claim, stop))
 
     @property

@@ -41,6 +41,7 @@ def halted(
     needed: int | None = None,
     reserved: int | None = None,
     *,
+    model: str = "",
     guessed: bool = False,
     output_tokens: int = 0,
 ) -> CircuitBreak:
@@ -57,6 +58,7 @@ def halted(
     if needed is not None:
         facts["needed"] = figure(rule, needed)
         text += f", and this call may need {_text(rule, facts['needed'])}"
+        text += f" on {model}" if model and rule.unit == "usd" else ""
     if guessed:
         facts["needed_is_estimate"] = True
         text += " by a cautious estimate, since its model has no known price"

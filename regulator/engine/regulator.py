@@ -208,9 +208,22 @@ class Regulator:
         return self._read(read, ranked=False)
 
     def sessions(
-        self, offset: int = 0, limit: int = 100, *, steps: bool = False, stopped: bool = False
+        self,
+        offset: int = 0,
+        limit: int = 100,
+        *,
+        steps: bool = False,
+        stopped: bool = False,
+        since: int = 0,
+        until: int = 0,
     ) -> list[SessionRecord]:
-        """Session records, the most expensive first. `stopped` keeps those whose own circuit break stands."""
+        """Session records, the most expensive first. `stopped` keeps those whose own circuit break stands.
+
+        `since` and `until`, in nanoseconds, keep those that were active in between.
+        """
+        if since or until:
+            query = SessionQuery(since=since, until=until, stopped=stopped)
+            return self.find_sessions(query, offset, limit, steps=steps).sessions
         if not stopped:
             return self._read(lambda each: session_listing.most_expensive(each, offset, limit, steps=steps))
         page, ended = self._read(lambda each: session_listing.stopped(each, offset, limit, steps=steps))

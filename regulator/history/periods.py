@@ -90,6 +90,12 @@ def read_period(
     return ReportPeriod(start, _quarter(last, up=True) if last else max(now // QUARTER + 1, start + 1), zone)
 
 
+def read_times(since: Moment, until: Moment, now: int) -> tuple[int, int]:
+    """The start and end in nanoseconds of a period in UTC. Either is 0 where the period is open."""
+    period = read_period(since or ALL, until, "UTC", now, (0, 1))
+    return period.start * QUARTER, period.end * QUARTER if since not in (None, ALL) or until else 0
+
+
 def _read(name: str, given: str | datetime, now: datetime) -> tuple[datetime, datetime | None]:
     """A moment, and with it the end of a period that is named as a whole, such as `last month`."""
     with suppress(ValueError, OverflowError):

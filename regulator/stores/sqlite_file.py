@@ -1,5 +1,6 @@
 """Opening a SQLite file safely, and sharing it between threads, processes and forks."""
 
+import logging
 import os
 import sqlite3
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ..runtime import pause_for_forks
+from ..runtime import log_once, pause_for_forks
 from .backend import FORMAT, StoreError, StoreUnavailableError
 from .store import T
 
@@ -53,6 +54,9 @@ class SqliteFile:
                 blank = self._inspect()
             if blank:
                 self._create()
+                if not path.is_absolute():
+                    # From the wrong working directory, every budget would quietly start again from zero.
+                    log_once(f"new {self.path}", logging.WARNING, "Started a new ledger at %s", self.path)
         except (OSError, sqlite3.Error) as error:
             self.disconnect()
             raise self._explain(error) from None

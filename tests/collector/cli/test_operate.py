@@ -84,6 +84,24 @@ def test_sessions_are_listed_most_expensive_first_or_only_the_stopped(operate):
     assert {"dear", ODD, ".."} <= set(listed())
     assert listed("--stopped") == ["dear", ODD]
     assert "dear ann circuit_break 0 2 0 0 30 $1.25" in operate("sessions").words
+    assert "dear ann cost_cap_reached 0 2" in operate("sessions", "--stopped").words
+
+
+def test_sessions_are_listed_for_a_period(operate):
+    def listed(*options):
+        return [record["id"] for record in operate("sessions", "--json", *options).json["sessions"]]
+
+    assert listed("--since", "2d", "--top", 1) == listed("--until", "2999-01-01", "--top", 1) == ["dear"]
+    assert listed("--since", "2d", "--stopped") == ["dear", ODD]
+    assert listed("--since", "2020-01") == listed("--until", "2d") == []
+    assert operate("sessions", "--since", "soon").err.startswith('--since: "soon" is not a time')
+
+
+def test_new_ledger_at_a_relative_path_is_logged_and_an_old_one_is_not(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    for url in ("sqlite:///ledger.sqlite", "sqlite:///ledger.sqlite", f"sqlite:///{tmp_path}/other.sqlite"):
+        Regulator({}, url).close()
+    assert caplog.messages == [f"Started a new ledger at {tmp_path}/ledger.sqlite"]
 
 
 def test_a_refused_call_is_explained_once_and_its_budget_is_named(tmp_path):

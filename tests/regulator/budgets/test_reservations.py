@@ -302,7 +302,7 @@ def test_check_with_no_session_leaves_no_empty_session(regulate, clock):
 def test_refusal_names_an_output_limit_that_alone_passes_the_cap(regulate):
     regulator = regulate({"usd": 1})
     assert regulator.check(ask(max_output_tokens=128_000)).decision.suggestion.endswith(
-        "may need $12.86. That allows for an answer of 128,000 tokens, "
+        "may need $12.86 on dear. That allows for an answer of 128,000 tokens, "
         "so give the call a lower max_tokens, or raise the cap."
     )
     long_prompt = regulator.check(ask(input_tokens=20_000, max_output_tokens=128_000))
