@@ -86,7 +86,7 @@ class Attempt(CheckedCall):
         """The library sends the request again under this check, after this status or error. Never blocks."""
         if outcome := self._failure_cost(status, error):
             call = FinishedCall(os.urandom(16).hex(), self._asked, *outcome, self._start, time.time_ns())
-            self._state.backlog.add(Settlement(self._brake, self._state.allowance, None, call, None).send)
+            self._state.backlog.add(Settlement(self._brake, self._state.allowance, None, call, None))
 
     def read_event(self, event: Any) -> Any:
         """For `metered`, where the library has decoded the stream's events."""

@@ -3,86 +3,28 @@
 import atexit
 import contextvars
 import logging
-import time
 import weakref
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from ..regulator.runtime import Worker, log_once, watch_forks
-from .brake import OUTAGE_ERRORS, RejectedError
 
 log = logging.getLogger("spanbrake.guard")
 _T = TypeVar("_T")
 _RETRY_SECONDS = 0.5
-_CATCH_UP_SECONDS = 1.0
-_MAX_WAITING = 100_000
 
 
-class Backlog:
-    """What one brake has yet to receive, oldest first."""
-
-    def __init__(self) -> None:
-        self.after_fork()
-        watch_forks(self)
-
-    def after_fork(self) -> None:
-        """A child starts empty, since its parent still delivers what was waiting."""
-        self._waiting: deque[Callable[[], object]] = deque()
-        self._failing = False
-        self._probe: Callable[[], object] | None = None
+class _Backlog(Protocol):
+    @property
+    def size(self) -> int: ...
 
     @property
-    def size(self) -> int:
-        return len(self._waiting)
+    def hung(self) -> bool: ...
 
-    @property
-    def hung(self) -> bool:
-        """The brake let a request time out, and has not answered since. Callers must not wait for it."""
-        return self._probe is not None
+    def deliver(self) -> None: ...
 
-    def note_hang(self, probe: Callable[[], object]) -> None:
-        """Try `probe` in the background until the brake answers it."""
-        self._probe = probe
-        background.retry(self, at_once=True)
-
-    def add(self, send: Callable[[], object]) -> None:
-        """Try `send` in the background until it meets no outage. Safe in a finaliser."""
-        if len(self._waiting) >= _MAX_WAITING:
-            log_once(
-                "backlog full",
-                logging.ERROR,
-                "Settlements are lost: %d already wait",
-                self.size,
-                name="guard",
-            )
-            return
-        self._waiting.append(send)
-        background.retry(self, at_once=not (self._failing or self.hung))
-
-    def catch_up(self) -> None:
-        """Give what waits a moment to arrive."""
-        self._failing, deadline = False, time.monotonic() + _CATCH_UP_SECONDS
-        background.retry(self, at_once=True)
-        while self._waiting and not self._failing and time.monotonic() < deadline:
-            time.sleep(0.001)
-
-    def deliver(self) -> None:
-        """Send all that waits, or until the brake fails again."""
-        try:
-            if probe := self._probe:
-                with suppress(RejectedError):
-                    probe()
-                self._probe = None
-            while self._waiting:
-                self._waiting[0]()
-                self._waiting.popleft()
-            self._failing = False
-        except OUTAGE_ERRORS:
-            self._waiting.rotate(-1)  # One that always fails must not hold up the rest.
-            self._failing = True
+    def report_at_exit(self) -> None: ...
 
 
 class _Stream(Protocol):
@@ -100,7 +42,7 @@ class _Background:
     def after_fork(self) -> None:
         # Not the loop's own pool, which the application may have filled.
         self._pool = ThreadPoolExecutor(32, "spanbrake-guard")
-        self._backlogs: set[Backlog] = set()
+        self._backlogs: set[_Backlog] = set()
         self._streams = weakref.WeakSet[_Stream]()
         self._exit_hooked = False
 
@@ -120,7 +62,7 @@ class _Background:
         self._streams.add(stream)
         weakref.finalize(holder, stream.abandon).atexit = False
 
-    def retry(self, backlog: Backlog, *, at_once: bool) -> None:
+    def retry(self, backlog: _Backlog, *, at_once: bool) -> None:
         """Have the worker deliver a backlog, now or at its next round."""
         self._backlogs.add(backlog)
         self._start()
@@ -153,8 +95,8 @@ class _Background:
         for stream in list(self._streams):
             stream.abandon()
         self._deliver()
-        if lost := sum(backlog.size for backlog in self._backlogs):
-            log.error("Exiting before the brake has received every settlement; %d will be lost", lost)
+        for backlog in self._backlogs.copy():
+            backlog.report_at_exit()
 
 
 background = _Background()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..regulator.admission import Admission, CallRequest
@@ -51,6 +52,11 @@ class BrakeClient(Protocol):
         """None where only the other side knows it."""
         ...
 
+    @property
+    def journals(self) -> Path | None:
+        """Where settlements wait out an outage. None for a brake that ends with the process."""
+        ...
+
     def check(self, request: CallRequest) -> Admission: ...
 
     def settle(self, reservation: str, call: FinishedCall) -> Decision: ...
@@ -77,6 +83,10 @@ class LocalClient(NamedTuple):
     @property
     def config(self) -> Config:
         return self.regulator.config
+
+    @property
+    def journals(self) -> Path | None:
+        return folder / "settlements" if (folder := self.regulator.journals) else None
 
     def check(self, request: CallRequest) -> Admission:
         return self.regulator.check(request)

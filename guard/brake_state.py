@@ -6,7 +6,7 @@ from typing import Any
 from ..regulator.admission import CallRequest
 from .advice import GivenAdvice
 from .allowance import OfflineAllowance
-from .background import Backlog
+from .backlog import Backlog
 from .recent_replies import RecentReplies
 from .unnamed_runs import UnnamedRuns
 

@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from ..regulator.admission import Admission
+from ..regulator.admission import Admission, name_of_call
 from ..regulator.decisions import COST_CAP, CircuitBreak, Continue, Decision
 from ..regulator.events import Cost, Event
 from ..regulator.runtime import log_once
@@ -51,6 +51,8 @@ class CheckedCall(ABC):
         self._kept_notes: list[AdviceNote] = []
         self._fresh_notes: list[AdviceNote] = []
         self._id, self._process = os.urandom(16).hex(), os.getpid()
+        # A settlement may arrive unanswered, and be charged again once its reservation is forgotten.
+        self._name = name_of_call(self._id)
         self._advises = options.advise and request.takes_advice
         self._outlives_block = False
 
@@ -104,7 +106,7 @@ class CheckedCall(ABC):
         if self._advises:
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
-        self._asked = self.request.call_request(**names, reservation=self._id)
+        self._asked = self.request.call_request(**names, reservation=self._name)
         if not self._caller[0]:
             self._asked = self._state.unnamed_runs.join(self._asked, self.request, self._may_be_capped())
 
@@ -146,6 +148,7 @@ class CheckedCall(ABC):
         return admission
 
     def _ask(self) -> Admission:
+        self._state.backlog.open(self._brake, self._state.allowance)
         if self._state.backlog.size:
             # If the brake is back, it must hear what was spent without it, or it would allow that again.
             self._brake.release(_NO_RESERVATION)  # Raises while it is not.
@@ -153,7 +156,7 @@ class CheckedCall(ABC):
         try:
             return self._brake.check(self._asked)
         except OUTAGE_ERRORS:
-            self._reservation = self._id  # The brake may have reserved it all the same.
+            self._reservation = self._name  # The brake may have reserved it all the same.
             raise
 
     def _offline_admission(self, error: Exception) -> Admission:
@@ -164,7 +167,7 @@ class CheckedCall(ABC):
             taken = self._state.allowance.take(self._caller, shorter, *rules)
         if taken is None:
             if self._reservation:
-                self._state.backlog.add(self._settlement(None).send)
+                self._state.backlog.add(self._settlement(None))
             raise self._refusal(
                 "regulator_unreachable",
                 f"The regulator is unreachable ({error}), and this call does not fit in what may be spent "
@@ -217,7 +220,7 @@ class CheckedCall(ABC):
     def _settle_later(self, outcome: Outcome) -> None:
         """Safe in a finaliser."""
         if os.getpid() == self._process and (settlement := self._claim(outcome)):
-            self._state.backlog.add(settlement.send)
+            self._state.backlog.add(settlement)
 
     def _claim(self, outcome: Outcome) -> Settlement | None:
         """The settlement to send, or None if the call has one already or was never admitted."""
@@ -240,4 +243,4 @@ class CheckedCall(ABC):
         except OUTAGE_ERRORS:
             if self._state.backlog.size > _MAX_WAITING_WITH_TEXT:
                 settlement.drop_text()
-            self._state.backlog.add(settlement.send)
+            self._state.backlog.add(settlement)

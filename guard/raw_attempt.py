@@ -60,7 +60,7 @@ class _RawAttempt(Attempt):
 
     def check(self, given: RawCheck) -> dict[str, Any]:
         """A `RawAdmissionReply`."""
-        self._id = given.reservation or self._id
+        self._name = given.reservation or self._name
         self._prepare()
         admission = self._brake.check(self._asked)
         if admission.reservation is None:

@@ -24,6 +24,7 @@ class Settlement:
     """None where the call cost nothing."""
     unchecked: Amounts | None
     """What the allowance counts the call as, if it went ahead unchecked."""
+    is_sent: bool = False
 
     def correct_allowance(self) -> None:
         """Count an unchecked call at what it used, in place of its worst case."""
@@ -52,7 +53,9 @@ class Settlement:
         except Exception:
             # The caller has paid for an answer, and must get it.
             log.exception("A call could not be settled")
+            self.is_sent = True
             return None
+        self.is_sent = True
         if self.unchecked is not None:
             self.allowance.delivered(self.unchecked)
         return decision

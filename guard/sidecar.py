@@ -5,8 +5,12 @@ import math
 import os
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from ssl import SSLContext
 from typing import Any
+
+from platformdirs import user_state_path
+from xxhash import xxh3_64_hexdigest
 
 from ..regulator.admission import Admission, CallRequest, UnknownReservationError
 from ..regulator.decisions import AnyDecision, Continue
@@ -39,6 +43,11 @@ class SidecarClient:
     @property
     def config(self) -> None:
         """Only the sidecar knows its config."""
+
+    @property
+    def journals(self) -> Path:
+        """The folder in which settlements wait while this sidecar is unreachable."""
+        return user_state_path("spanbrake") / "settlements" / xxh3_64_hexdigest(self.url.rstrip("/").encode())
 
     def decide(self, session: str | int, *, user: str | int = "") -> AnyDecision:
         """The decision that stands for a session. While the sidecar is unreachable, that is `Continue`."""

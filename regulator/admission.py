@@ -4,6 +4,7 @@ import os
 from decimal import Decimal
 
 from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
 
 from .decisions import AnyDecision
 from .events import TurnStart, Usage
@@ -47,6 +48,11 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     def reservation_name(self) -> str:
         """The name that the caller gave the reservation, or else a new one."""
         return self.reservation or os.urandom(16).hex()
+
+
+def name_of_call(call: str) -> str:
+    """The name under which `charge` books a caller's id. A reservation of that name is the same call."""
+    return xxh3_128_hexdigest(call.encode(errors="replace"))
 
 
 class Headroom(Struct, frozen=True):

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Final
 
 from msgspec.structs import replace
-from xxhash import xxh3_128_hexdigest
 
-from .admission import Admission, CallRequest, UnknownReservationError
+from .admission import Admission, CallRequest, UnknownReservationError, name_of_call
 from .budgets.call_plan import CallPlan
 from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
 from .budgets.rule import UNATTRIBUTED
@@ -170,7 +169,7 @@ def charge(
     start: int,
     end: int,
 ) -> AnyDecision:
-    name = xxh3_128_hexdigest(call.encode(errors="replace"))
+    name = name_of_call(call)
     usage = Usage(
         request.input_tokens, request.max_output_tokens or pipeline.policy.prices.assumed.output_tokens
     )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from ..admission import Admission, CallRequest
@@ -94,6 +95,11 @@ class JournaledRegulator(Regulator):
                 self._notifier.start()
                 if self._buffered:
                     self.worker.submit(lambda: self.thread.run(self._budget_sync.try_now))
+
+    @property
+    def journals(self) -> Path | None:
+        self.thread.run(self.open)
+        return super().journals
 
     def ingest(self, observations: Sequence[Observation], pause: Pause = None) -> Sequence[Verdict]:
         """Raises `StoreError` only if the spans are neither in the store nor held for it.

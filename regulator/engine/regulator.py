@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from .. import calls, hooks, session_listing, session_records
@@ -86,6 +87,11 @@ class Regulator:
     def prices(self) -> Prices:
         """The prices in force."""
         return self._runner.policy.prices
+
+    @property
+    def journals(self) -> Path | None:
+        """The folder of the store's journals. None for the memory store."""
+        return self._runner.store.journals
 
     @property
     def clock(self) -> Callable[[], int]:

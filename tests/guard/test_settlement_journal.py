@@ -1,0 +1,112 @@
+"""A guarded program that ends during an outage leaves its spend for the next one to deliver."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rig.guarded import CONFIG, capped, served
+from rig.ledger import Clock
+from rig.programs import free_port, wait_for
+from rig.valkey import Valkey
+from spanbrake.guard import BrakeError, SidecarClient, guarded_call
+from spanbrake.guard.brake import UnreachableError
+from spanbrake.regulator import Regulator
+
+SAMPLE = Path(__file__).parents[1] / "data" / "formats" / "settlements-1.journal"
+PROGRAM = f"""
+import sys
+from spanbrake.guard import guarded_call
+from spanbrake.regulator import Regulator
+
+brake = sys.argv[1] if sys.argv[1].startswith("http") else Regulator({CONFIG!r}, sys.argv[1])
+print("ready", flush=True)
+sys.stdin.readline()
+for _ in range(2):
+    with guarded_call(brake, "big", messages=["A secret plan"], max_output_tokens=20, session="s") as call:
+        call.record(100, 20)
+sys.stdin.readline()
+"""
+
+
+def start(brake):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    program = subprocess.Popen([sys.executable, "-c", PROGRAM, brake], text=True, **pipes)
+    assert program.stdout.readline() == "ready\n"
+    return program
+
+
+def saved(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*.journal"))
+
+
+def spend(brake):
+    with guarded_call(brake, "big", input_tokens=100, max_output_tokens=20, session="s") as call:
+        call.record(100, 20)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_next_guard_delivers_it_before_its_own_first_check(state_directory, killed):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    program = start(url)
+    if killed:
+        print(file=program.stdin, flush=True)
+        wait_for(lambda: saved(state_directory).count(b'"session":"s"') == 2)
+        program.send_signal(signal.SIGKILL)
+    assert killed != ("2 settlements wait in" in program.communicate("\n\n", timeout=60)[1])
+    assert b"secret" not in saved(state_directory)
+    with served(regulator := Regulator({**CONFIG, "budgets": [{"name": "cap", "calls": 2}]}), port):
+        with pytest.raises(BrakeError, match="cost_cap_reached"):
+            spend(url)
+        assert regulator.session("s")["cost_usd"] == "0.006"
+        wait_for(lambda: not saved(state_directory))
+
+
+def test_it_outlasts_a_second_program_that_meets_the_same_outage(state_directory):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    for _ in range(2):
+        start(url).communicate("\n\n", timeout=60)
+    with served(regulator := Regulator(CONFIG), port):
+        spend(url)
+        wait_for(lambda: regulator.session("s")["llm_calls"] == 5)
+
+
+def test_store_outage_is_carried_in_the_same_way(tmp_path):
+    with Valkey(tmp_path) as server:
+        program = start(server.url)
+        server.stop()
+        program.communicate("\n\n", timeout=60)
+        server.start()
+        spend(regulator := Regulator(CONFIG, server.url))
+        wait_for(lambda: regulator.session("s")["cost_usd"] == "0.009")
+        regulator.close()
+
+
+def test_settlement_that_arrived_unanswered_counts_once_after_its_reservation_is_forgotten(monkeypatch):
+    regulator, settle, tries = Regulator(capped(usd=1), clock=(clock := Clock())), Regulator.settle, []
+
+    def unanswered_at_first(self, *arguments):
+        tries.append(None)
+        decision = settle(self, *arguments)
+        if len(tries) == 1:
+            clock.advance(86400)
+            regulator.sweep()
+            raise UnreachableError("timed out")
+        return decision
+
+    monkeypatch.setattr(Regulator, "settle", unanswered_at_first)
+    spend(regulator)
+    spend(regulator)
+    assert (len(tries), regulator.session("s")["llm_calls"]) == (3, 2)
+
+
+def test_sample_of_format_1_is_delivered_past_a_line_that_was_cut_short():
+    with served(regulator := Regulator(CONFIG)) as url:
+        (folder := SidecarClient(url).journals).mkdir(parents=True)
+        shutil.copy(SAMPLE, folder)
+        with (folder / SAMPLE.name).open("ab") as file:
+            file.write(b'\n[null,"cut sh')
+        spend(url)
+        wait_for(lambda: regulator.session("s")["cost_usd"] == "0.009")
