@@ -18,7 +18,7 @@ from .decisions import (
     ProceduralWarning,
     strictest,
 )
-from .detectors import Origin
+from .detectors import Origin, message_hash
 from .events import (
     ASSUMED_KEYS,
     FALLBACK_SESSION,
@@ -215,7 +215,7 @@ def settlement(name: str, held: Reservation, cost: Cost, events: Sequence[Event]
     )
     ids = (held.trace_id, name[16:], held.span_id, held.time, max(end, held.time))
     names = {key: value for key, value in held.names.items() if key not in held.inherited}
-    return Observation(*ids, names, "settlement", held.service, cost=cost, events=events)
+    return Observation(*ids, names, "settlement", held.service, cost=cost, events=events, prompt=held.prompt)
 
 
 def served_as(policy: Policy, held: Reservation, cost: Cost) -> str | None:
@@ -269,7 +269,8 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
         now,
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
-    return session, Reservation(names, *what, now or 1, host=request.host, inherited=inherited), plan
+    prompt = message_hash(request.turn) if request.turn else 0
+    return session, Reservation(names, *what, now or 1, [], request.host, inherited, prompt), plan
 
 
 def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:

@@ -291,6 +291,8 @@ class Observation(Struct, gc=False):
     """A span and a `record` that have the same text here, and end at about one time, report one thing."""
     unread: Sequence[str] = ()
     """Attributes that seem to hold model usage, and that no dialect reads."""
+    prompt: int = 0
+    """For a settlement, the hash of the user's message that its check showed."""
 
     @property
     def order(self) -> int:

@@ -249,7 +249,7 @@ class Pipeline:
         return Origin(
             session.id, session.user, given.service, span.trace, cause, given.start, given.end,
             SESSION in entry.trace.names, entry.call, False, self.now, span.parent,
-            given.match != "" or given.source == "record",
+            given.match != "" or given.source == "record", given.prompt,
         )  # fmt: skip
 
     def _verdict(

@@ -10,7 +10,7 @@ from ..regulator.runtime import log_once
 from .dialects import DIALECTS, Dialect
 from .names import STAMP_SESSION, STAMP_USER
 from .raw import Attributes
-from .values import SCRUBBED, label
+from .values import SCRUBBED, label, unquoted
 
 _SCRUBBED = (
     "Logfire scrubbed %s, so no budget can go by it. Keep it with a scrubbing callback, or name the session "
@@ -59,11 +59,17 @@ class Identity:
     def read(self, attributes: Attributes, scope: str = "") -> dict[str, str] | None:
         """What the attributes name, as `SESSION`, `FALLBACK_SESSION`, `USER`, `AGENT` or a configured key."""
         present = self.all_keys.intersection(attributes)
-        return self.name_reader(present, scope)(attributes, self.name_keys(present)) if present else None
+        read = self.name_reader(present, scope) if present else None
+        return read(attributes, self.name_keys(present)) if read else None
 
-    def name_reader(self, present: frozenset[str], scope: str) -> NameReader:
-        """The function that reads the names from a span with these attributes and this scope."""
-        read = read_names if present.isdisjoint(self._fallback_markers) else self._read_with_fallback
+    def name_reader(self, present: frozenset[str], scope: str) -> NameReader | None:
+        """The function that reads the names from a span with these attributes and this scope, if any."""
+        if not present.isdisjoint(self._fallback_markers):
+            read = self._read_with_fallback
+        elif self.name_keys(present):
+            read = read_names
+        else:
+            return None
         return partial(_read_nested, read) if scope.startswith(self.nesting_scopes) else read
 
     def fallback(self, attributes: Attributes) -> dict[str, str]:
@@ -74,7 +80,7 @@ class Identity:
         for made_up in self._made_up:
             keys = [key for key in made_up.keys if attributes.get(key)]
             marked = keys and any(marker in attributes for marker in made_up.markers)
-            if marked and made_up.pattern.fullmatch(value := label(attributes[keys[0]])):
+            if marked and made_up.pattern.fullmatch(value := unquoted(label(attributes[keys[0]]))):
                 return dict.fromkeys((FALLBACK_SESSION, *keys), stamped or value)
         return {FALLBACK_SESSION: stamped} if stamped else {}
 

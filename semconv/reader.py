@@ -77,7 +77,7 @@ class Reader:
             resource, observation.service, observation.names = self._resource
             if raw.resource is not resource:
                 observation.service, observation.names = self._read_resource(raw.resource)
-            if plan.name_keys and (names := plan.read_names(raw.attributes, plan.name_keys)):
+            if plan.read_names and (names := plan.read_names(raw.attributes, plan.name_keys)):
                 if plan.dialect.quotes_labels:
                     names = {name: unquoted(value) for name, value in names.items()}
                 observation.names = names if observation.names is None else observation.names | names

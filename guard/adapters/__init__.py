@@ -48,6 +48,7 @@ LIBRARIES: Final = (
     Library("aiobotocore", "aiobotocore.client", "aiobotocore", (1, 0)),
     Library("botocore", "botocore.client", "bedrock", (1, 0)),
     Library("litellm", "litellm", "litellm", (1, 60)),
+    Library("dspy", "dspy._vendor.lm15.transports", "dspy", (0,)),
 )
 
 _wanted: set[Library] = set()

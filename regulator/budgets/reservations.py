@@ -24,6 +24,8 @@ class Reservation(Struct, array_like=True, gc=False):
     host: str = ""
     inherited: tuple[str, ...] = ()
     """The keys in `names` that came from its trace. A span that is yet to come may give them other values."""
+    prompt: int = 0
+    """As `Observation.prompt`."""
 
 
 def held_accounts(reservation: Reservation) -> list[tuple[Table[Account], str]]:

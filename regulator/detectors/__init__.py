@@ -10,6 +10,7 @@ from .dispatch import Detectors
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
+from .tracking.turns import message_hash
 
 __all__ = [
     "DetectorState",
@@ -19,4 +20,5 @@ __all__ = [
     "UserMemory",
     "decode_export",
     "encode_export",
+    "message_hash",
 ]

@@ -31,6 +31,7 @@ from .tracking.model_calls import ModelTracker
 from .tracking.prompts import PromptTracker
 from .tracking.records import Turn
 from .tracking.tools import ToolTracker
+from .tracking.turns import return_to
 
 
 class DetectorSnapshot(TypedDict):
@@ -76,6 +77,8 @@ class Detectors:
             events = hooks.from_hook(state, events[0], origin)
         elif state.hooks:
             events = hooks.from_telemetry(state.hooks, events, origin)
+        if origin.prompt:
+            return_to(state, origin.prompt)
         calls: list[ToolCall] = []
         tokens: list[Token] = []
         for event in events:

@@ -25,5 +25,7 @@ class Origin(Struct, gc=False):
     parent_id: str = ""
     coding_agent: bool = False
     """Such an agent waits only inside a tool. A short gap between tools is its model's time or its own."""
+    prompt: int = 0
+    """The hash of the user's message in the call's prompt, where no event shows that message."""
     hook: bool = False
     """From a coding agent's hook, not from its telemetry."""

@@ -119,6 +119,17 @@ class Attribution:
                         SPAN_LISTS.append(self._tx, trace.id + key, listed, span.id)
         return found
 
+    def innermost_session(self, trace: TraceRecord, span: SpanRecord) -> str | None:
+        """The session or fallback session of the nearest span that names either, from this one upwards."""
+        nearest: SpanRecord | None = span
+        for _ in range(MAX_DEPTH):
+            if nearest is None:
+                break
+            if session := resolved(nearest.names or {}).get(SESSION):
+                return session
+            nearest = self._traces.find(trace, nearest.parent) if nearest.parent else None
+        return None
+
     def name_parent(self, trace: TraceRecord, call: SpanRecord) -> list[SpanRecord]:
         """A call's nested session is that of the agent above it, whose span comes only after the run.
 

@@ -9,7 +9,7 @@ from ..prices.billing import Bill
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .attribution import Attribution
-from .duplicates import rank
+from .duplicates import is_settled_by, rank
 from .entries import Charge, LedgerEntry, SessionMerge
 from .from_observations import MODEL_CALL
 from .records import EMBEDDINGS, METERED, UNMETERED, WAITING, SpanRecord, ToolCharge, TraceRecord
@@ -30,6 +30,12 @@ class Charging:
 
     def duplicates(self, span: SpanRecord) -> list[SpanRecord]:
         return [other for key in span.duplicates if (other := self._traces.find_anywhere(key))]
+
+    def same_call(self, span: SpanRecord) -> list[SpanRecord]:
+        """A span's duplicates, and any settlement that is paired only with one of those."""
+        known = self.duplicates(span)
+        farther = [far for near in known for far in self.duplicates(near) if is_settled_by(span, far)]
+        return known + [far for far in farther if (far.trace, far.id) not in span.duplicates]
 
     def update(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:
         """Bring the charges of a span and its duplicates up to date, and add the difference to `entry`.
@@ -66,8 +72,9 @@ class Charging:
         reports.sort(key=rank)
         own = [self._attribution.assign(traces[report.trace], report) for report in reports]
         shared = {key: value for names in own for key, value in names.items()}
-        # A provider's SDK may put its span in a trace of its own, away from the agent's tools.
-        homes = [r.trace for r in reports if not (r.cost and r.cost.firsthand)]
+        # A client's span may be in a trace of its own, away from the agent's tools.
+        libraries = [r for r in reports if not (r.cost and r.cost.firsthand)]
+        homes = [r.trace for r in libraries if r.parent] or [r.trace for r in libraries]
         homes = homes or [next((r for r in reports if r.source == "settlement"), reports[0]).trace]
         first = min((report.charge.first_charged for report in reports if report.charge), default=self.now)
         due: list[_Due] = []
@@ -76,7 +83,7 @@ class Charging:
             home, names = report.trace if report.trace in homes else homes[0], shared | its_own
             session = names.get(SESSION) or home
             duplicates, charge = self.duplicates(report), None
-            better = [other for other in duplicates if rank(other) > rank(report)]
+            better = [other for other in self.same_call(report) if rank(other) > rank(report)]
             if report.cost and not better:
                 charge = self._call_charge(
                     traces[home], report, report.cost, duplicates, session, names, first

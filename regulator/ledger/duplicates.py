@@ -93,12 +93,23 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
     if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
-    # LiteLLM reports a stream from another thread, and so in a trace of its own.
-    return (
-        first.trace == second.trace
-        or _one_is_renamed(a, b)
-        or not any(n.source == "settlement" and n.parent for n in (first, second))
-    )
+    if spans and not (a.firsthand or b.firsthand or a.lazy or b.lazy):
+        # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
+        nested = _encloses(first, second) or _encloses(second, first)
+        return nested and a.operation == "chat" and first.service == second.service
+    if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
+        return True
+    # A client's span has a trace of its own where no span was current, and so has LiteLLM's of a stream.
+    alone = not (first.parent and second.parent) and first.service == second.service
+    return alone or _one_is_renamed(a, b)
+
+
+def is_settled_by(report: SpanRecord, other: SpanRecord) -> bool:
+    """Whether the guard's report covers one that it is paired with only through a third."""
+    a, b = report.cost, other.cost
+    if not (a and b) or other.source != "settlement" or report.source == "settlement":
+        return False
+    return overlap(report, other) and not _ids_differ(a, b) and (not a.metered or _near_usage(a, b))
 
 
 def overlap(first: SpanRecord, second: SpanRecord) -> bool:
@@ -125,11 +136,11 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
 def _encloses_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
     """An instrumentor may not make a stream's span current, so the SDK's own span is its sibling."""
     a, b = outer.cost, inner.cost
-    return (
-        bool(a and b and b.metered and not a.metered)
-        and outer.start <= inner.start
-        and inner.end <= outer.end
-    )
+    return bool(a and b and b.metered and not a.metered) and _encloses(outer, inner)
+
+
+def _encloses(outer: SpanRecord, inner: SpanRecord) -> bool:
+    return outer.start <= inner.start and inner.end <= outer.end
 
 
 def _was_sent_for(stream: SpanRecord, request: SpanRecord) -> bool:

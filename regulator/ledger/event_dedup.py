@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..events import SESSION
+from ..events import SESSION, TurnStart
 from .entries import LedgerEntry
 from .from_observations import EVENT_KINDS, MODEL_CALL
 from .records import SpanRecord
@@ -14,6 +14,7 @@ def leave_out_known(entry: LedgerEntry, duplicates: Sequence[SpanRecord], *, log
     known = span.reported if logged else span.logs.reported if span.logs else 0
     for other in duplicates:
         kinds = other.reported | (other.logs.reported if other.logs else 0)
+        kinds |= EVENT_KINDS[TurnStart] if other.prompt else 0  # The guard's check showed it.
         known |= kinds if other.trace == span.trace or other.match else kinds & ~MODEL_CALL
     entry.events = [event for event in entry.events if not EVENT_KINDS.get(type(event), 0) & known]
     kinds = 0

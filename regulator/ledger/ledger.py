@@ -254,11 +254,12 @@ class Ledger:
         return entries
 
     def _charge_again(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
-        """If the span's own session turns out to be a sub-agent's, that session joins the caller's."""
-        own, old = resolved(span.names or {}).get(SESSION), (span.owner or {}).get(SESSION)
+        """If the span's session turns out to be a sub-agent's, that session joins the caller's."""
+        old = (span.owner or {}).get(SESSION)
         session, names = self._charging.update(trace, span, entry)
-        if own and own == old != session and all(merge.provisional != own for merge in entry.merges):
-            entry.merges += (SessionMerge(own, session, True, names.get(USER, ""), trace.id),)
+        moved = old not in (session, *(merge.provisional for merge in entry.merges))
+        if old and moved and old == self._attribution.innermost_session(trace, span):
+            entry.merges += (SessionMerge(old, session, True, names.get(USER, ""), trace.id),)
 
     def _merges(self, trace: TraceRecord, spans: list[SpanRecord]) -> tuple[SessionMerge, ...]:
         """The sessions that a trace's spans were in until it named one, each with where it goes."""
@@ -294,7 +295,7 @@ class Ledger:
 
     def _join_reports(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Leave to a call's other reports the events that they gave, and the showing of its cost."""
-        duplicates, given = self._charging.duplicates(span), entry.given
+        duplicates, given = self._charging.same_call(span), entry.given
         leave_out_known(entry, duplicates, logged=given.source == "log")
         if given.source != "log":
             span.shown_pico = cost_to_show(span, duplicates) if span.cost else None
@@ -318,5 +319,6 @@ def _fill_in(span: SpanRecord, given: SpanRecord) -> None:
     span.source, span.service, span.scope, span.cost = given.source, given.service, given.scope, given.cost
     span.tool, span.tool_name, span.tool_failed = given.tool, given.tool_name, given.tool_failed
     span.requested, span.event_kinds, span.match = given.requested, given.event_kinds, given.match
+    span.prompt = given.prompt
     if given.names:
         span.names = span.names | given.names if span.names else given.names

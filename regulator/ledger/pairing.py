@@ -1,8 +1,11 @@
 """Finding the other reports of a span's call: above it, beneath it, or by what they have in common."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
+
+from xxhash import xxh32_intdigest
 
 from ..events import SECOND, Cost
 from ..stores.table import Table
@@ -18,6 +21,7 @@ from .records import (
     MAX_DEPTH,
     MAX_MENTIONS,
     METERED,
+    SEVERAL,
     TRACES,
     UNMETERED,
     Mention,
@@ -38,6 +42,11 @@ _MAX_AGENTS = 256
 _MINUTE = 60 * SECOND
 _HOUR = 60 * _MINUTE
 _MAX_MINUTES = 16
+
+
+@lru_cache(maxsize=256)
+def _scope_hash(scope: str) -> int:
+    return xxh32_intdigest(scope.encode(errors="replace"))
 
 
 def token_count_keys(span: SpanRecord) -> list[str]:
@@ -123,7 +132,11 @@ class Pairing:
             trace.guarded, settled = True, span.source == "settlement"
             self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", settled)
         for key in token_count_keys(span):
-            self._index(self._by_counts[key], span, mention, "token counts", authoritative)
+            index = self._by_counts[key]
+            if not authoritative:
+                reporter = _scope_hash(span.scope)
+                index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
+            self._index(index, span, mention, "token counts", authoritative)
         for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage else ():
             self._index(self._by_parent[key], span, mention, "time", not cost.firsthand)
         if cost.lazy or trace.has_lazy_streams:
@@ -203,8 +216,11 @@ class Pairing:
         shared: Shared,
         authoritative: bool,
     ) -> None:
-        """Pair a report with those in an index, and add it. Only an id can pair two ordinary spans."""
-        if index.spans and (authoritative or shared == "response id"):
+        """Pair a report with those in an index, and add it.
+
+        Two ordinary spans are paired only by an id, or by their token counts if their scopes differ.
+        """
+        if index.spans and (authoritative or shared == "response id" or index.reporter == SEVERAL):
             self._match(span, index.authoritative + index.spans, shared)
         elif index.authoritative and (
             shared not in _NEED_OVERLAP or span.start <= max(map(_end_of, index.authoritative))

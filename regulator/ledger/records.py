@@ -96,6 +96,8 @@ class SpanRecord(Struct, array_like=True, gc=False):
     """As `Observation.match`."""
     avoidable: tuple[tuple[str, str, int], ...] = ()
     """What findings claim of its charge: for each, the kind, the tool and picodollars."""
+    prompt: int = 0
+    """As `Observation.prompt`."""
 
     @property
     def cause(self) -> str:
@@ -179,6 +181,8 @@ class ReportIndex(Struct, array_like=True, gc=False):
     spans: tuple[Mention, ...] = ()
     authoritative: tuple[Mention, ...] = ()
     """Reports that usually have a duplicate: the guard's, a provider SDK's and log records."""
+    reporter: int = 0
+    """For token counts, the hash of the one scope that all of `spans` have, or else `SEVERAL`."""
 
 
 def _place_trace(trace: TraceRecord, lifetimes: Lifetimes) -> Placement:
@@ -214,11 +218,14 @@ def _place_waiting(heard: int, _: Lifetimes) -> Placement:
 
 
 def _merge_token_counts(base: ReportIndex, mine: ReportIndex, theirs: ReportIndex) -> ReportIndex | None:
-    """Two ordinary spans are never paired by their token counts, so neither writer needed the other's."""
-    if not base.authoritative == mine.authoritative == theirs.authoritative:
+    """Two spans of one scope are never paired by their token counts, so neither writer needed the other's."""
+    if not (
+        base.authoritative == mine.authoritative == theirs.authoritative
+        and mine.reporter == theirs.reporter != SEVERAL
+    ):
         return None
     added = tuple(mention for mention in mine.spans if mention not in base.spans)
-    return ReportIndex((theirs.spans + added)[-MAX_MENTIONS:], theirs.authoritative)
+    return ReportIndex((theirs.spans + added)[-MAX_MENTIONS:], theirs.authoritative, theirs.reporter)
 
 
 def _blank_span(key: str) -> SpanRecord:
@@ -231,6 +238,7 @@ def _blank_index(_: str) -> ReportIndex:
 
 
 MAX_MENTIONS: Final = 64
+SEVERAL: Final = -1
 BY_SILENCE: Final = "waiting"
 BY_EXPIRY: Final = "finished"
 

@@ -1,5 +1,6 @@
 """Langfuse's SDK."""
 
+import re
 from typing import Any, Final
 
 from ..providers.usage import read_usage
@@ -7,10 +8,11 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..usage import count
 from ..values import dig, is_map, label, parse
-from .dialect import CONVENTIONS, Dialect
-from .recorded_bodies import read_recorded_reply, read_recorded_request
+from .dialect import CONVENTIONS, Dialect, MadeUpSession
+from .recorded_bodies import is_from_langchains_cache, read_recorded_reply, read_recorded_request
 
 _PREFIX: Final = "langfuse.observation."
+_THREAD: Final = "langfuse.trace.metadata.thread_id"
 _KINDS: Final[dict[str, Kind]] = {"generation": "chat", "embedding": "embeddings", "tool": "tool"}
 
 
@@ -19,6 +21,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
     untyped: Kind = "chat" if _PREFIX + "model.name" in labels else fields.kind
     fields.kind = _KINDS.get(labels.get(_PREFIX + "type", ""), untyped)
     fields.provider = fields.provider.strip('"')
+    if _PREFIX + "metadata.ls_provider" in labels:
+        fields.integration = "LangChain"
     if labels.get(_PREFIX + "level") == "ERROR":
         fields.error = fields.error or "error"
 
@@ -26,6 +30,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
 def _amend_call(fields: Fields, span: RawSpan) -> None:
     get = span.attributes.get
     if is_map(details := parse(get(_PREFIX + "usage_details"))):
+        if fields.integration and is_from_langchains_cache(details):
+            fields.kind = ""
         fields.cache_reported = True
         if "input" in details or "output" in details or details.keys() == {"total"}:
             _add_up(fields, details)
@@ -72,6 +78,8 @@ LANGFUSE: Final = Dialect(
     "Langfuse",
     markers=(_PREFIX + "type", _PREFIX + "usage_details"),
     session=("langfuse.session.id",),
+    # LangGraph's thread, which is the session only where nothing else is.
+    made_up_session=MadeUpSession(markers=(_THREAD,), keys=(_THREAD,), pattern=re.compile(".+")),
     user=("langfuse.user.id",),
     model=(_PREFIX + "model.name", *CONVENTIONS.model),
     provider=(*CONVENTIONS.provider, _PREFIX + "metadata.ls_provider"),

@@ -11,8 +11,14 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, is_map, label, parse
 from .adk import adk_prompt
-from .dialect import CONVENTIONS, USAGE, Dialect
-from .recorded_bodies import read_billing, read_recorded_reply, read_recorded_request
+from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
+from .dspy import read_dspy_response
+from .recorded_bodies import (
+    is_from_langchains_cache,
+    read_billing,
+    read_recorded_reply,
+    read_recorded_request,
+)
 
 _KIND: Final = "openinference.span.kind"
 _KINDS: Final[dict[str, Kind]] = {
@@ -21,15 +27,21 @@ _KINDS: Final[dict[str, Kind]] = {
     "TOOL": "tool",
     "TOKEN_COUNTER": "",
 }
-# Google ADK's summary of parallel calls, and a second name for a transfer that the model asked for as a tool.
-_NO_TOOL: Final = ("(merged", "handoff to ")
+_IGNORED_NAMES: Final = {
+    # Google ADK's summary of parallel calls, and a second name for a transfer that was asked for as a tool.
+    "TOOL": re.compile(r"^\(merged|^handoff to "),
+    # LlamaIndex's methods that only build a request or keep its answer, and Anthropic's free count of tokens.
+    "LLM": re.compile(r"\._prepare_|write_response_to_history$|\.count_tokens$"),
+}
+_UUID_4: Final = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 _SETTINGS: Final = ("llm.invocation_parameters", "embedding.invocation_parameters")
 _LEADING_ID: Final = re.compile(r'\{"id": ?"([^"\\]+)"')
+_LANGCHAIN_MESSAGE: Final = ("generations", 0, 0, "message", "kwargs")
 _ID_PATHS: Final = (
     ("id",),
     ("response_id",),
     ("llm_output", "id"),
-    ("generations", 0, 0, "message", "kwargs", "response_metadata", "id"),
+    (*_LANGCHAIN_MESSAGE, "response_metadata", "id"),
 )
 
 
@@ -37,12 +49,11 @@ def _classify(fields: Fields, outline: Outline) -> None:
     """Take the kind that the span states, unless it is known to be no call or tool."""
     if kind := outline.labels.get(_KIND, "").upper():
         fields.kind = _KINDS.get(kind, "agent")
-    if kind == "TOOL" and (fields.tool_name or outline.span_name).startswith(_NO_TOOL):
+    name = (kind == "TOOL" and fields.tool_name) or outline.span_name
+    if kind in _IGNORED_NAMES and _IGNORED_NAMES[kind].search(name):
         fields.kind = ""
-    elif kind == "LLM" and "._prepare_" in outline.span_name:
-        fields.kind = ""  # A method of LlamaIndex's model classes that only builds the request.
-    elif kind == "LLM" and outline.span_name.endswith(".count_tokens"):
-        fields.kind = ""  # Anthropic counts a prompt's tokens for free.
+    elif kind == "TOOL" and outline.scope.endswith(".dspy"):
+        fields.tool_name = name.removesuffix(".__call__").removesuffix(".acall")
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
@@ -57,6 +68,10 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         read_billing(fields, response)
         if span.scope.endswith(".smolagents") and "<code>" in fields.raw_response:
             fields.finish_reason = "tool_calls"  # The reply is code to run, and no final answer.
+        elif span.scope.endswith(".dspy"):
+            read_dspy_response(fields, span)
+        elif is_from_langchains_cache(dig(response, *_LANGCHAIN_MESSAGE, "usage_metadata")):
+            fields.kind = ""
         fields.response_id = fields.response_id or _response_id(fields.raw_response, response)
     lists = numbered(span.attributes)
     if span.scope.endswith(".google_adk") and (whole := adk_prompt(span.attributes.get("input.value"))):
@@ -134,6 +149,8 @@ def _amend_tool(fields: Fields, span: RawSpan) -> None:
 OPENINFERENCE: Final = Dialect(
     "OpenInference",
     markers=(_KIND, "llm.token_count.prompt", "llm.token_count.total", "llm.model_name"),
+    # An agent of Agno's that is given no session makes one up, even as a sub-agent.
+    made_up_session=MadeUpSession(("agno.agent.id", "agno.team.id", "agno.run.id"), ("session.id",), _UUID_4),
     local_names={"agent.name": AGENT},
     request_model=("llm.request.model_name", *CONVENTIONS.request_model),
     model=("llm.response.model_name", *CONVENTIONS.model, "llm.model_name", "embedding.model_name"),

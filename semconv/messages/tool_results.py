@@ -11,6 +11,11 @@ _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
 _WRAPPED: Final = re.compile(
     r'\[?\{ ?"(?:type|text|json|lc|content|blocks|result|_?meta|isError|id": ?"[^"]*", ?"name)"'
 )
+_TOOL_MESSAGE: Final = re.compile(
+    r"(?: name='[^']*')?(?: id='[^']*')? tool_call_id='[^']*'(?: status='error')?$"
+)
+"""What follows the content where LangChain's ToolMessage was written with `str`."""
+_MAX_REPR_END: Final = 512
 _IMAGES: Final = ("image", "image_url", "input_image", "computer_screenshot", "image-data", "media", "blob")
 _IMAGE_DATA: Final = ("source", "image_url", "image", "data", "content", "file_id")
 _AS_LETTERS: Final = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
@@ -92,4 +97,6 @@ def read_result(value: Any) -> tuple[str | None, bool]:
         return unwrap(value)
     if _WRAPPED.match(value) and (decoded := parse(value)) is not None:
         return unwrap(decoded)
+    if value.startswith("content=") and (message := _TOOL_MESSAGE.search(value, len(value) - _MAX_REPR_END)):
+        return value[len("content=") : message.start()].strip("'\""), "status='error'" in message[0]
     return content(value), False

@@ -25,6 +25,8 @@ class Fields(Counts, gc=False):
     """The fields that were malformed, as `Observation.faults` names them."""
     match: str = ""
     """What the span and the log record of one call have in common, where that is not the input count."""
+    integration: str = ""
+    """Which part of its library made the span, where two parts with one scope may report the same call."""
     not_name: str = ""
     """An attribute that names nothing on this span, though it does on others."""
     gap: str = ""

@@ -39,7 +39,8 @@ class ReadingPlan(Struct, frozen=True):
     constants: Fields
     """The fields that are the same on every such span."""
     name_keys: NameKeys
-    read_names: NameReader
+    read_names: NameReader | None
+    """None where the span names nothing."""
     value_keys: Sequence[tuple[str, str]] = ()
     """Pairs of a field and an attribute. A later pair overrules an earlier one."""
     count_keys: Sequence[tuple[str, str]] = ()
@@ -114,7 +115,7 @@ class Planner:
     def _make(self, key_set: _KeySet, span: RawSpan) -> ReadingPlan:
         keys, scope = key_set.keys, label(span.scope)
         name_keys = self._identity.name_keys(keys & self._identity.all_keys)
-        read_names = self._identity.name_reader(keys, span.scope)
+        read_names = self._identity.name_reader(keys & self._identity.all_keys, span.scope)
         usage_like = sorted(filter(looks_like_usage, keys))
         if key_set.get_labels is None:
             return ReadingPlan(CONVENTIONS, scope, Fields(), name_keys, read_names, unread_keys=usage_like)
@@ -136,7 +137,7 @@ class Planner:
         fields.needs_amending = bool(unstructured or dialect.amend_call or fields.reasoning_apart)
         return ReadingPlan(
             dialect,
-            scope,
+            f"{scope} {fields.integration}" if fields.integration else scope,
             fields,
             [entry for entry in name_keys if entry[1] != fields.not_name],
             read_names,

@@ -11,6 +11,7 @@ def running_model(tmp_path_factory):
     with ScriptedModel(keep_alive=False) as model:
         os.environ.update(model.env, OPENAI_API_BASE=model.openai_url, ANTHROPIC_API_BASE=model.anthropic_url)
         os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+        os.environ["DSPY_CACHEDIR"] = str(tmp_path_factory.mktemp("dspy"))
         yield model
 
 

@@ -1,12 +1,14 @@
 """Frameworks whose telemetry makes one call look like two, or one run like several."""
 
 import asyncio
+import time
 from contextlib import ExitStack, closing
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from rig.application import Application
 from rig.model import Reply, Tool, always_call
+from rig.programs import wait_for
 from spanbrake.collector.otlp import observations
 from spanbrake.guard import BrakeError, guard_all
 from spanbrake.regulator import Regulator
@@ -130,3 +132,79 @@ def test_crewai_retries_of_an_unnamed_task_share_a_cap_and_the_next_kickoff_has_
             assert BrakeError.find(refusal.value)
     assert list(counts(regulator, "llm_calls").values()) == [(1,), (1,)]
     assert len(model.requests) == 2
+
+
+@with_and_without_the_guard
+def test_langchain_stream_is_one_call_when_its_client_is_traced_too(start, model, guarded):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    app = start(guarded, LangChainInstrumentor(), OpenAIInstrumentor())
+    agent = create_agent(ChatOpenAI(model="gpt-4o", stream_usage=True), [lookup_order])
+    asked, thread = {"messages": [("user", "Where is it?")]}, {"configurable": {"thread_id": "s"}}
+    assert list(agent.stream(asked, thread, stream_mode="messages"))
+    fields = ("llm_calls", "tool_calls", "input_tokens")
+    assert counts(app.brake.regulator, *fields) == counts_from_spans(app, *fields) == {"s": (2, 1, 200)}
+
+
+def test_llamaindex_chat_engine_that_keeps_its_answer_makes_no_second_call(start, model):
+    from llama_index.core.chat_engine import SimpleChatEngine
+    from llama_index.llms.openai import OpenAI
+    from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
+
+    app = start(False, LlamaIndexInstrumentor())
+    with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+        response = SimpleChatEngine.from_defaults(llm=OpenAI(model="gpt-4o")).stream_chat("Hi")
+        assert "".join(response.response_gen) == "Done."
+        wait_for(lambda: any(span.name.endswith("write_response_to_history") for span in app.spans))
+    assert counts(app.brake.regulator, "llm_calls") == {"s": (1,)}
+
+
+@with_and_without_the_guard
+@pytest.mark.parametrize("named_by", ["agent", "span"])
+def test_agno_agent_with_no_session_is_in_its_callers(start, model, guarded, named_by):
+    from agno.agent import Agent
+    from agno.models.openai import OpenAIChat
+    from openinference.instrumentation.agno import AgnoInstrumentor
+
+    def helper(request: str) -> str:
+        """Ask a helper."""
+        return Agent(model=OpenAIChat(id="gpt-4o"), telemetry=False).run(request).content
+
+    app, session = start(guarded, AgnoInstrumentor()), "s" if named_by == "agent" else None
+    with app.tracer.start_as_current_span("request", attributes={} if session else {"session.id": "s"}):
+        Agent(model=OpenAIChat(id="gpt-4o"), tools=[helper], session_id=session, telemetry=False).run("Hi")
+    assert counts(app.brake.regulator, "llm_calls") == counts_from_spans(app, "llm_calls") == {"s": (3,)}
+
+
+@pytest.mark.parametrize("seen_by", ["guard", "instrumentor", "guard and instrumentor"])
+@pytest.mark.parametrize("form", ["plain", "async", "stream"])
+def test_dspy_call_is_metered_once_though_it_has_a_client_of_its_own(start, model, seen_by, form):
+    import dspy
+    from openinference.instrumentation.dspy import DSPyInstrumentor
+
+    def reply(_):
+        time.sleep(0.01)  # A quicker span is taken for a reply from DSPy's cache.
+        return Reply("<answer>\nLost.\n</answer>", input_tokens=1000, cache_read_tokens=600)
+
+    async def stream(**inputs):
+        return [part async for part in dspy.streamify(predict)(**inputs)][-1]
+
+    app, predict = (
+        start("guard" in seen_by, *[DSPyInstrumentor()] * ("instr" in seen_by)),
+        dspy.Predict("q -> answer"),
+    )
+    forms = {"async": predict.acall, "stream": stream}
+    model.script(reply)
+    with (
+        dspy.context(lm=dspy.LM("openai/gpt-4o", cache=False)),
+        app.tracer.start_as_current_span("request", attributes={"session.id": "s"}),
+    ):
+        assert (
+            asyncio.run(forms[form](q="Where?")) if form in forms else predict(q="Where?")
+        ).answer == "Lost."
+    assert counts(app.brake.regulator, "llm_calls", "input_tokens", "cache_read_tokens") == {
+        "s": (1, 1000, 600)
+    }

@@ -68,13 +68,15 @@ def test_cap_of_three_calls_sends_three_and_counts_three(run, model):
     assert (stops(session), session["estimated_usd"]) == ({"cost_cap_reached"}, "0")
 
 
-def test_loop_is_warned_of_and_then_stopped(run, model):
+def test_loop_is_warned_of_and_then_stopped(run, model, request):
     model.script(looping)
     session = run({})
     assert 3 < len(model.requests) == session["llm_calls"] < 20
-    assert (stops(session), session["turns"]) == ({"repeated_tool_call_loop"}, 1)
+    # DSPy writes a message after each round, and a warning is given again in each such turn.
+    turns, warnings = (len(model.requests) + 1, 2) if "dspy" in request.node.name else (1, 1)
+    assert (stops(session), session["turns"]) == ({"repeated_tool_call_loop"}, turns)
     notices = [json.dumps(request.body).count("<spanbrake-notice>") for request in model.requests]
-    assert (notices[0], max(notices)) == (0, 1)
+    assert (notices[0], max(notices)) == (0, warnings)
 
 
 def test_langchains_claude_with_its_default_limit_fits_under_a_dollar(model):

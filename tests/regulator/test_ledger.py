@@ -6,10 +6,11 @@ import sqlite3
 from collections import Counter
 from contextlib import closing
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
-from rig.ledger import NOON, SECOND, agent, call, cost, span, tool
+from rig.ledger import NOON, PRICES, SECOND, agent, call, cost, span, tool
 from spanbrake.regulator import (
     Cost,
     CostUpdate,
@@ -21,8 +22,10 @@ from spanbrake.regulator import (
     Usage,
     totals,
 )
+from spanbrake.regulator.engine import JournaledRegulator
 from spanbrake.regulator.events import FALLBACK_SESSION, NESTED_SESSION, SESSION
 from spanbrake.regulator.ledger import ledger, traces
+from spanbrake.regulator.stores import open_store
 
 
 @pytest.fixture
@@ -583,3 +586,48 @@ def test_sub_agent_counts_towards_the_cap_before_its_callers_span_ends(regulate)
     for each in spans:
         regulator.ingest([each])
     assert regulator.decide("s").reason == "cost_cap_reached"
+
+
+@pytest.mark.parametrize("where", [{"parent": 1}, {"trace": 2}], ids=["same trace", "own trace"])
+@pytest.mark.parametrize("session", ["s", None])
+def test_spans_of_two_libraries_with_one_usage_and_nested_times_are_one_call(every_order, where, session):
+    spans = [span(1, session=session, seconds=9), call(2, 1, seconds=5, scope="framework")]
+    spans.append(call(3, start=1, id="m", scope="client", **where))
+    assert every_order(spans, *SPEND) == {session or TRACE: (1, 1000, "0.1")}
+
+
+@pytest.mark.parametrize(
+    "other", [{"scope": "framework"}, {"service": "other"}, {"seconds": 9}, {"session": "t"}, {"tokens": 999}]
+)
+def test_span_that_is_only_like_another_librarys_is_a_call_of_its_own(every_order, other):
+    spans = [call(2, seconds=5, session="s", scope="framework")]
+    spans.append(call(3, trace=2, start=1, **{"scope": "client", **other}))
+    assert sum(calls for (calls,) in every_order(spans, "llm_calls").values()) == 2
+
+
+@pytest.mark.parametrize("beneath", [{"parent": 1}, {"parent": 3, "trace": 2}], ids=["step", "client"])
+def test_settlement_covers_the_spans_of_both_libraries(every_order, beneath):
+    spans = [span(1, session="s", seconds=9), call(2, 1, seconds=5, scope="framework")]
+    spans.append(call(3, trace=2, start=1, seconds=3, scope="client"))
+    spans.append(call(4, start=2, source="settlement", firsthand=True, **beneath))
+    assert every_order(spans, *SPEND) == {"s": (1, 1000, "0.1")}
+
+
+def test_settlement_covers_a_report_that_only_their_wrapper_is_paired_with(every_order):
+    spans = [call(1, tokens=0, seconds=9, session="s", scope="framework"), span(2, 1, seconds=1)]
+    spans.append(call(3, 1, tokens=0, seconds=8, source="record", scope="client"))
+    spans.append(call(4, 2, tokens=0, seconds=8, source="settlement"))
+    assert every_order(spans, "llm_calls") == {"s": (1,)}
+
+
+def test_two_replicas_that_each_get_one_librarys_span_charge_the_call_once(tmp_path):
+    def replica():
+        opener = partial(open_store, f"sqlite:///{tmp_path}/ledger.sqlite")
+        return closing(JournaledRegulator({"prices": PRICES}, opener, on_error=pytest.fail))
+
+    with replica() as first, replica() as second:
+        first.open(), second.open()
+        first.ingest([call(2, 1, seconds=5, session="s", scope="framework")])
+        second.ingest([call(3, trace=2, start=1, scope="client")])
+        first.flush(), second.flush()
+        assert totals(second.sessions())["cost_usd"] == "0.1"

@@ -19,6 +19,7 @@ from .turns import unseen_text
 
 _LABELS = re.compile(r"(?:call id:.*\n)?\s*(?:observation|output|result)\w*:\s*|call id:.*\n", re.IGNORECASE)
 _NUMBER = re.compile(r"\b\d+\b")
+_LONGEST_NUDGE, _MOST_NEW_DIGITS = 2000, 4
 
 
 def carry_on(
@@ -28,10 +29,12 @@ def carry_on(
     event: TurnStart | None,
     summary: str,
     rule: LoopRule,
+    earlier: str = "",
 ) -> Dialogue | None:
     """The conversation that a new message carries on, or None if it starts afresh. Sets `turn.nudge`.
 
-    `event` is None where only hashes are left. `summary` is a piece of the latest summary, if any.
+    `event` is None where only hashes are left. `summary` is a piece of the latest summary, if any,
+    and `earlier` the message before this one.
     """
     if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
         return None
@@ -39,6 +42,7 @@ def carry_on(
     if reply and reply.command and (skips_code(event) if event else turn.skips_code):
         reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
     seen = turn.text >> 32 in state.prompts
+    seen = seen or bool(event and not reply and dialogue.calls and _counts_steps(earlier, event.text))
     shrank = turn.index <= dialogue.index
     quotes_summary = shrank and event and summary and summary in event.text + event.instructions
     if quotes_summary or (shrank and seen and reply and reply.summary):
@@ -64,6 +68,15 @@ def carry_on(
 def skips_code(event: TurnStart) -> bool:
     """Whether a Markdown code block was followed by plain words, and not by its output."""
     return bool(event.history) and "```" in event.history[-1] and is_plain_sentence(event.text)
+
+
+def _counts_steps(earlier: str, text: str) -> bool:
+    """Whether a message only counts on from the last, as a harness's "Step 3, 7 left" does."""
+    if len(text) > _LONGEST_NUDGE or abs(len(text) - len(earlier)) > _MOST_NEW_DIGITS:
+        return False
+    pairs = zip(_NUMBER.findall(earlier), _NUMBER.findall(text), strict=False)
+    alike = _NUMBER.sub("", earlier) == _NUMBER.sub("", text)
+    return alike and all(abs(int(old) - int(new)) <= 1 for old, new in pairs)
 
 
 def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:

@@ -37,7 +37,7 @@ class PromptTracker:
         self, state: DetectorState, event: TurnStart, origin: Origin, alone: bool, raised: Raised
     ) -> None:
         """Take a prompt's latest message. It is `alone` if no other event came with it."""
-        text = digest(event.text) or turns.unseen_text(event.index)
+        text = turns.message_hash(event)
         if not event.opens and event.index and state.recent and state.dialogues:
             # Most prompts only carry on the user's unanswered turn.
             turn, dialogue = state.recent[-1], state.dialogues[-1]
@@ -119,8 +119,10 @@ class PromptTracker:
         turn.subject = turn.key = digest(f"{origin.session} {state.turns} {turn.start} {turn.text}")
         turn.task, turn.skips_code = task_of(event.text), not origin.named and skips_code(event)
         if earlier:
-            summary = self._texts.read(earlier.key).summary
-            carried = carry_on(state, state.user_dialogue, turn, event, summary, self._rules.loop)
+            kept = self._texts.read(earlier.key)
+            carried = carry_on(
+                state, state.user_dialogue, turn, event, kept.summary, self._rules.loop, kept.text
+            )
         if earlier or event.history or not origin.named:
             turn.objects = objects(event.text)
             # Only a message that follows an answer can be taken for a second request.

@@ -185,7 +185,7 @@ class ToolTracker:
         agent = state.agents.get(key)
         if (
             agent is None
-            or (agent.concluded and agent.trace != trace)
+            or (agent.trace != trace and (agent.concluded or _runs_side_by_side(state, origin)))
             or agent.history.until <= model.task_ended <= origin.start
         ):
             agent = AgentTools()
@@ -304,6 +304,14 @@ def _find(state: DetectorState, result: ToolResult, call_id: int, origin: Origin
             if call.call == hashed:
                 return dialogue, call
     return owner, first
+
+
+def _runs_side_by_side(state: DetectorState, origin: Origin) -> bool:
+    """Whether the latest turn began in a new trace before the last was answered, so each trace is a run."""
+    if len(state.recent) < 2 or origin.coding_agent or not origin.parent_id:
+        return False
+    earlier, latest = state.recent[-2:]
+    return earlier.answered is None and earlier.trace != latest.trace
 
 
 def _will_be_quoted(state: DetectorState, tool: str) -> bool:

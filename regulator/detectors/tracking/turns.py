@@ -3,6 +3,8 @@
 from typing import Literal
 
 from ...decisions import LoopWarn
+from ...events import TurnStart
+from ..hashes import digest
 from ..state import DetectorState
 from .records import Dialogue, Turn
 
@@ -16,6 +18,11 @@ Place = Literal["new", "same", "earlier", "aside"]
 def unseen_text(index: int) -> int:
     """What stands for the hash of a message whose text was not captured."""
     return (index + 1) << 32
+
+
+def message_hash(event: TurnStart) -> int:
+    """What a turn and its conversation are known by."""
+    return digest(event.text) or unseen_text(event.index)
 
 
 def supply_text(state: DetectorState, turn: Turn) -> None:
@@ -115,6 +122,13 @@ def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
         dialogue.depth = known.depth + 1 if known.hands_down else 1
     add_dialogue(state, dialogue)
     return known is None
+
+
+def return_to(state: DetectorState, prompt: int) -> None:
+    """Make current the conversation that a reply belongs to. Others may have been heard from meanwhile."""
+    if state.dialogues and state.dialogues[-1].prompt not in (0, prompt):
+        known = next((each for each in reversed(state.dialogues) if each.prompt == prompt), None)
+        to_front(state, known or add_dialogue(state, Dialogue(prompt)))
 
 
 def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:

@@ -231,3 +231,14 @@ def test_numbered_nudges_do_not_hide_empty_replies(agent):
 
 def test_a_random_id_does_not_hide_an_error_that_is_returned_as_a_result(agent):
     assert stopped(agent, lambda n: agent.tool("get", {}, f"Error: 500, ref 7f3a{n}c91")) == (6, TOOL_LOOP)
+
+
+def test_a_count_of_the_steps_after_each_round_does_not_hide_a_loop(agent):
+    def step(n):
+        agent.tool("ls", {}, "a.ini").user(f"Step {n + 1} of 200, with {199 - n} more after it.")
+
+    assert stopped(agent, step) == (11, TOOL_LOOP)
+
+
+def test_new_figures_after_each_round_are_new_work(agent):
+    assert not stopped(agent, lambda n: agent.tool("label", {"as": "normal"}, "ok").user(f"Reading: {7 * n}"))

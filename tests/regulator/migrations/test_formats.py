@@ -200,7 +200,7 @@ def test_a_loop_that_began_before_the_upgrade_is_stopped_no_later_than_a_new_one
     assert first_stop(busy[0], range(3, 20)) in (whole, afresh)
 
 
-@pytest.mark.parametrize("journal", sorted(SAMPLES.glob("*.journal")), ids=lambda path: path.name)
+@pytest.mark.parametrize("journal", sorted(SAMPLES.glob("journal-*.journal")), ids=lambda path: path.name)
 def test_journal_of_a_killed_process_is_counted_under_its_own_prices_and_budget(journal, tmp_path):
     """It holds a call of ten cents, then seven failures of one tool call."""
     (tmp_path / "ledger.journals").mkdir()

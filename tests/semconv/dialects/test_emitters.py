@@ -351,3 +351,41 @@ def test_litellms_call_on_the_applications_own_span_is_reported(scope, name, los
 def test_transcription_with_no_length_is_logged(caplog):
     read({"gen_ai.request.model": "nova-3"}, scope="livekit-agents", name="user_turn")
     assert "Speech-to-text with no length of audio" in caplog.text
+
+
+@pytest.mark.parametrize(("status", "failed"), [("", False), (" status='error'", True)])
+def test_tool_message_that_openlit_wrote_with_str_is_read_without_its_ids(status, failed):
+    written = f"content='No such order.' name='find' id='lc_fa859671' tool_call_id='call_1'{status}"
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "find"}
+    [result] = read(tool | {"gen_ai.tool.call.result": written}, scope="openlit.instrumentation").events
+    assert (result.result, result.failed) == ("No such order.", failed)
+
+
+def langfuse_generation(usage, **metadata):
+    given = {"type": "generation", "model.name": "gpt-4o", "usage_details": json.dumps(usage)}
+    given |= {f"metadata.{key}": json.dumps(value) for key, value in metadata.items()}
+    return {f"langfuse.observation.{key}": value for key, value in given.items()}
+
+
+def test_langfuses_handler_for_langchain_is_told_from_its_wrapper_of_openai():
+    usage = {"input": 100, "output": 20}
+    handler = read(langfuse_generation(usage, ls_provider="openai"), scope="langfuse-sdk")
+    assert handler.scope != read(langfuse_generation(usage), scope="langfuse-sdk").scope
+    assert read(langfuse_generation(usage | {"total_cost": 0}, ls_provider="openai")).cost is None
+
+
+@pytest.mark.parametrize(("named", "session"), [({}, "chat-7"), ({"session.id": "s"}, "s")])
+def test_thread_in_langfuses_metadata_is_the_session_where_nothing_else_is(named, session):
+    thread = {"langfuse.trace.metadata.thread_id": '"chat-7"'}
+    [found] = ingested(span(langfuse_generation({"input": 100}) | thread | named))
+    assert found["id"] == session
+
+
+@pytest.mark.parametrize(("took", "usage"), [(SECOND, Usage(1000, 20, 600)), (SECOND // 2000, None)])
+def test_dspys_usage_is_read_from_its_repr_unless_the_reply_came_from_its_cache(took, usage):
+    counts = "input_tokens=1000, output_tokens=20, cache_read_tokens=600, cache_write_tokens=None"
+    lines = ("Response(", "text='Hi',", "model='gpt-4o',", "finish_reason='stop',", f"usage=Usage({counts}),")
+    written = "\n    ".join(lines)
+    given = {"openinference.span.kind": "LLM", "output.value": json.dumps(written)}
+    cost = read(given, scope="openinference.instrumentation.dspy", end=START + took).cost
+    assert (cost and cost.usage) == usage
