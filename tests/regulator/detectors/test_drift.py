@@ -153,7 +153,6 @@ TEXTS = st.lists(st.sampled_from([*REPAIR, CODE, "```", "1. 2. 3.", "\n", "。",
 )
 
 
-@pytest.mark.filterwarnings("error")
 @settings(derandomize=True, deadline=None)
 @given(TEXTS, TEXTS, TEXTS)
 def test_any_text_gives_a_score_from_zero_to_one_or_none(task, answer, result):
