@@ -10,7 +10,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.message import DecodeError, EncodeError, Message
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from .json_mapping import to_wire
+from .json_mapping import is_repeated, to_wire
 from .protobuf_variants import variant
 from .signals import SIGNALS, OtlpError, Request, Signal
 
@@ -110,7 +110,7 @@ def _repair_text(message: Any, descriptor: Any) -> None:
     for field, value in message.ListFields():
         declared = descriptor.fields_by_number[field.number]
         if declared.message_type:
-            for inner in value if field.is_repeated else [value]:
+            for inner in value if is_repeated(field) else [value]:
                 _repair_text(inner, declared.message_type)
-        elif declared.type == declared.TYPE_STRING and not field.is_repeated:
+        elif declared.type == declared.TYPE_STRING and not is_repeated(field):
             setattr(message, field.name, value.decode(errors="replace").encode())

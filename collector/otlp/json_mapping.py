@@ -73,7 +73,7 @@ def _field_type(field: Any, known: dict[str, Any]) -> Any:
         one = _IDS.get(field.name, _Base64)
     else:
         one = _SCALARS.get(field.cpp_type, int)
-    return list[one] if field.is_repeated else one
+    return list[one] if is_repeated(field) else one
 
 
 _URL_SAFE = str.maketrans("-_", "+/")
@@ -88,3 +88,8 @@ def _bytes(kind: Any, text: Any) -> bytes:
     except (TypeError, ValueError):
         pass
     raise ValueError(f"Expected an id of {2 * kind.size} hex digits")
+
+
+def is_repeated(field: Any) -> bool:
+    """Whether a field is a list. Protobuf 5 has no `is_repeated`, and 7 no `label`."""
+    return field.default_value == []
