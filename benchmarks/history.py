@@ -17,10 +17,10 @@ from pathlib import Path
 
 from spanbrake.regulator import Regulator
 from spanbrake.regulator.counters import Counters
-from spanbrake.regulator.events import AGENT, MODEL, PROVIDER, SERVICE, USER
 from spanbrake.regulator.history.recording import append
 from spanbrake.regulator.history.records import QUARTER, QUARTERS_A_DAY, SpendBucket
 from spanbrake.regulator.history.series import series_key
+from spanbrake.regulator.owner_keys import AGENT, MODEL, PROVIDER, SERVICE, USER
 from spanbrake.regulator.stores import open_store
 
 FIRST_DAY = int(datetime(2025, 8, 1, tzinfo=UTC).timestamp()) // 86400

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from labelled import read
 from spanbrake.regulator import Cost, Observation, Regulator, Usage
-from spanbrake.regulator.events import AGENT, SECOND
+from spanbrake.regulator.events import SECOND
+from spanbrake.regulator.owner_keys import AGENT
 
 
 def measure(runs: list[dict], budgets: list[dict], kind: str, counts: Counter) -> None:

@@ -4,7 +4,8 @@ import logging
 from typing import Final
 
 from ..regulator import Observation, Regulator
-from ..regulator.events import SECOND, SESSION
+from ..regulator.events import SECOND
+from ..regulator.owner_keys import SESSION
 from ..regulator.runtime import log_once
 from ..semconv import GAPS, NO_LOGS
 

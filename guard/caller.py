@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict, cast
 
 from opentelemetry import baggage, context, trace
 
-from ..regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
+from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, resolved
 from ..semconv import Identity
 from .allowance import CallerKey
 from .open_spans import ancestors, current_span, langchain_config, langchain_step, scope_of

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..regulator.admission import CallRequest
-from ..regulator.events import FALLBACK_SESSION, Event, ToolCall, TurnComplete
+from ..regulator.events import Event, ToolCall, TurnComplete
+from ..regulator.owner_keys import FALLBACK_SESSION
 from ..regulator.runtime import log_once
 from ..semconv.providers import ProviderRequest
 from .open_spans import crewai_run, is_alone_in_trace

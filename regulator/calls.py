@@ -19,22 +19,10 @@ from .decisions import (
     strictest,
 )
 from .detectors import Origin, message_hash
-from .events import (
-    ASSUMED_KEYS,
-    FALLBACK_SESSION,
-    SECOND,
-    SESSION,
-    USER,
-    Cost,
-    Event,
-    Observation,
-    ToolCall,
-    ToolResult,
-    Usage,
-    resolved,
-)
+from .events import SECOND, Cost, Event, Observation, ToolCall, ToolResult, Usage
 from .ids import bounded
 from .ledger import span_records
+from .owner_keys import ASSUMED_KEYS, FALLBACK_SESSION, SESSION, USER, resolved
 from .pipeline import Pipeline
 from .policy import Policy
 from .sessions.session import Session

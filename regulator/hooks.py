@@ -10,7 +10,8 @@ from .decisions import AnyDecision, BudgetAlert, DegradeModel, LoopWarn, Procedu
 from .detectors import Origin
 from .detectors.failing_model import is_outage
 from .detectors.hashes import short
-from .events import MODEL, SERVICE, SESSION, USER, ToolCall, ToolResult, TurnStart
+from .events import ToolCall, ToolResult, TurnStart
+from .owner_keys import MODEL, SERVICE, SESSION, USER
 from .pipeline import Pipeline
 from .sessions.session import Session
 

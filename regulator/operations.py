@@ -11,8 +11,9 @@ from .budgets.balance import Balance
 from .budgets.rule import Rule
 from .config.budgets import split_key
 from .decisions import OPERATOR_STOP, CircuitBreak, iso_time
-from .events import SECOND, SESSION
+from .events import SECOND
 from .ids import bounded
+from .owner_keys import SESSION
 from .pipeline import Pipeline
 from .sessions.stopped import set_break
 from .stores import Transaction

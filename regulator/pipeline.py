@@ -17,10 +17,11 @@ from .budgets.spending import Budgets
 from .counters import counters_of
 from .decisions import AnyDecision, CircuitBreak
 from .detectors import Origin
-from .events import SECOND, SERVICE, SESSION, USER, Event, ToolCall, ToolResult, TurnComplete
+from .events import SECOND, Event, ToolCall, ToolResult, TurnComplete
 from .history.recording import Recorder
 from .ledger import Charge, Ledger, LedgerEntry, SpanRecord
 from .notifications import outbox
+from .owner_keys import SERVICE, SESSION, USER
 from .policy import Policy
 from .runtime import log_once
 from .sessions.findings import Findings

@@ -10,9 +10,10 @@ from .budgets.rule import Rule
 from .config import Config, as_data
 from .decisions import AnyDecision
 from .detectors import Detectors, TextCache
-from .events import AGENT, SECOND, SESSION, USER
+from .events import SECOND
 from .ids import bounded
 from .ledger import LedgerRules
+from .owner_keys import AGENT, SESSION, USER
 from .prices import Prices
 from .stores.table import Lifetimes
 

@@ -6,8 +6,9 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from .decisions import CircuitBreak, strictest
-from .events import SECOND, SESSION, resolved
+from .events import SECOND
 from .ledger.records import ARCHIVE, TRACES
+from .owner_keys import SESSION, resolved
 from .pipeline import Pipeline
 from .session_records import is_stopped, record
 from .sessions import search

@@ -8,10 +8,10 @@ from typing import Any
 from .budgets.decisions import figure
 from .counters import CALL_COUNTS, Counters, total, usage_fields
 from .decisions import AnyDecision, CircuitBreak, iso_time, strictest
-from .events import SERVICE, SESSION, USER
 from .history.finding_kinds import Finding, finding
 from .history.records import Avoidable
 from .money import to_pico, usd_text
+from .owner_keys import SERVICE, SESSION, USER
 from .pipeline import Pipeline
 from .sessions.public import ModelUsage, SessionCap, SessionRecord, StepRecord, ToolUsage
 from .sessions.search import caller_names

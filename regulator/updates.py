@@ -6,8 +6,9 @@ from typing import Literal, final
 from msgspec import Struct
 
 from .decisions import AnyDecision
-from .events import AGENT, SECOND, SESSION, USER, Usage
+from .events import SECOND, Usage
 from .money import to_usd
+from .owner_keys import AGENT, SESSION, USER
 
 
 @final

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
-from ..regulator.events import AGENT, FALLBACK_SESSION, NESTED_SESSION, SESSION, USER
+from ..regulator.owner_keys import AGENT, FALLBACK_SESSION, NESTED_SESSION, SESSION, USER
 from ..regulator.runtime import log_once
 from .dialects import DIALECTS, Dialect
 from .names import STAMP_SESSION, STAMP_USER

@@ -7,7 +7,8 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from ..regulator.events import AGENT, SECOND, Observation, TurnStart
+from ..regulator.events import SECOND, Observation, TurnStart
+from ..regulator.owner_keys import AGENT
 from ..regulator.runtime import log_once
 from .dialects import CONVENTIONS, DIALECTS, RECORD_DIALECTS, Dialect
 from .identity import Identity

@@ -4,7 +4,7 @@ from ...guard import raw_attempt
 from ...regulator import Regulator
 from ...regulator.admission import Admission, CallRequest, UnknownReservationError
 from ...regulator.config.detectors import Evaluator
-from ...regulator.events import USER
+from ...regulator.owner_keys import USER
 from ...semconv.api import calls, raw_calls, replies, translation
 from ...semconv.hooks import HOOK_DIALECTS
 from ...semconv.providers.bodies import decode

@@ -8,7 +8,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from ...regulator import Cost, CostUpdate, Regulator, Usage
-from ...regulator.events import AGENT, SECOND
+from ...regulator.events import SECOND
+from ...regulator.owner_keys import AGENT
 from ...semconv import metrics as m
 from .config import MetricsSettings
 from .labels import LabelSet, LabelValues

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from ...regulator.config import Config, Section
-from ...regulator.events import AGENT
+from ...regulator.owner_keys import AGENT
 
 
 def _trace_link(url: str) -> str:

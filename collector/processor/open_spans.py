@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from ...regulator import Observation
-from ...regulator.events import names_beneath
+from ...regulator.owner_keys import names_beneath
 from ...semconv import RawLog, Reader
 
 _GENERATION = 10_000

@@ -24,7 +24,7 @@ from ...regulator import (
 )
 from ...regulator.config.watch import WatchedFile
 from ...regulator.engine import JournaledRegulator
-from ...regulator.events import FALLBACK_SESSION, SESSION, USER, resolved
+from ...regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, resolved
 from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names, reader_for

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from ..admission import CallRequest, Headroom
 from ..decisions import AnyDecision, DegradeModel
-from ..events import MAX_TOKENS, SESSION, Cost, Usage
+from ..events import MAX_TOKENS, Cost, Usage
 from ..money import to_usd
+from ..owner_keys import SESSION
 from ..prices import Prices
 from ..stores.transaction import Transaction
 from .accounts import Hold

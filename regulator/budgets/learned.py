@@ -13,7 +13,7 @@ from xxhash import xxh32_hexdigest
 from ..config.budgets import Unit, join_key, split_key
 from ..config.detectors import LearnedRule
 from ..decisions import LEARNED_LIMIT, OPERATOR_STOP, AnyDecision, BudgetAlert
-from ..events import SESSION
+from ..owner_keys import SESSION
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .quantiles import FEW_RUNS

@@ -8,8 +8,9 @@ from typing import Final
 
 from ..config import Budget, ConfigError
 from ..config.budgets import Unit, join_key, split_key
-from ..events import MODEL, PROVIDER, SECOND, SERVICE, SESSION
+from ..events import SECOND
 from ..money import to_pico, to_usd
+from ..owner_keys import MODEL, PROVIDER, SERVICE, SESSION
 from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Terms
 from .windows import window_at
 

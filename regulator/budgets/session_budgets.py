@@ -3,7 +3,8 @@
 from msgspec import Struct, field
 
 from ..decisions import AnyDecision
-from ..events import SECOND, SESSION
+from ..events import SECOND
+from ..owner_keys import SESSION
 from .balance import Balance
 from .rule import Rule
 from .samples import Outcome

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..decisions import AnyDecision
-from ..events import SECOND, SESSION
+from ..events import SECOND
+from ..owner_keys import SESSION
 from ..stores.table import Table
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate

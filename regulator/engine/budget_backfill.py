@@ -19,10 +19,11 @@ from ..budgets.spending import Budgets
 from ..budgets.windows import window_at
 from ..config import Budget
 from ..counters import Counters
-from ..events import MODEL, PROVIDER, SECOND, SERVICE, SESSION, USER
+from ..events import SECOND
 from ..history.reading import HistoryReader
 from ..history.records import QUARTER
 from ..history.series import APPROXIMATE, FORGOTTEN, OTHER, OVERFLOWED, UNDECIDED, series_names
+from ..owner_keys import MODEL, PROVIDER, SERVICE, SESSION, USER
 from ..policy import Policy
 from ..stores import Store, Transaction
 from ..stores.table import DamagedRecordError

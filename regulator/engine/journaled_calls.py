@@ -17,8 +17,9 @@ from ..budgets.accounts import Account, Hold
 from ..budgets.grants import GRANTS
 from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
 from ..decisions import AnyDecision
-from ..events import SESSION, USER, Cost, Event
+from ..events import Cost, Event
 from ..ledger import TRACES
+from ..owner_keys import SESSION, USER
 from ..pipeline import Pipeline, pipeline_for
 from ..sessions.session import SESSIONS
 from ..stored_corrections import MEMORIES

@@ -16,7 +16,7 @@ from ..budgets.state import BudgetState, states
 from ..config import Config, ConfigSource, load_config
 from ..decisions import AnyDecision
 from ..detectors import decode_export, encode_export
-from ..events import USER, Cost, Event, Observation, Usage
+from ..events import Cost, Event, Observation, Usage
 from ..history import forgetting
 from ..history.query import read_names
 from ..history.reading import HistoryReader
@@ -26,6 +26,7 @@ from ..migrations import migrated
 from ..money import to_usd
 from ..notifications.notifier import Notifier
 from ..operations import Amount, AuditEntry, Operator, audit_trail
+from ..owner_keys import USER
 from ..pipeline import Pipeline, Verdict
 from ..prices import Prices
 from ..runtime import forget_text

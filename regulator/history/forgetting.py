@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..events import USER
+from ..owner_keys import USER
 from ..stores.transaction import Transaction
 from .records import DAYS, PENDING, QUARTERS, QUARTERS_A_DAY, SpendBucket
 from .series import FORGOTTEN, series_key, series_names

@@ -9,7 +9,7 @@ from typing import Final
 from msgspec import Struct
 
 from ..counters import Counters, total
-from ..events import AGENT, MODEL, PROVIDER, SERVICE, USER
+from ..owner_keys import AGENT, MODEL, PROVIDER, SERVICE, USER
 from .periods import CALENDAR, QueryError, ReportPeriod
 from .reading import HistoryReader
 from .records import Avoidable

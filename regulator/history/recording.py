@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from ..counters import total
-from ..events import MODEL, PROVIDER, SERVICE, SESSION
 from ..ids import MAX_SERVICES, bounded
+from ..owner_keys import MODEL, PROVIDER, SERVICE, SESSION
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, FindingUpdate
 from .records import PENDING, QUARTER, QUARTERS_A_DAY, SpendBucket

@@ -7,8 +7,8 @@ from typing import Any, NotRequired, TypedDict
 from msgspec import Struct
 
 from ..counters import Counters, total, usage_fields
-from ..events import AGENT
 from ..money import usd_text
+from ..owner_keys import AGENT
 from ..prices import Prices
 from ..stores.transaction import Transaction
 from . import comparison

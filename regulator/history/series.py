@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Final
 from urllib.parse import unquote
 
-from ..events import AGENT, MODEL, PROVIDER, SERVICE, USER
+from ..owner_keys import AGENT, MODEL, PROVIDER, SERVICE, USER
 
 OTHER: Final = "other"
 """Stands for the values that a full day could not keep apart."""

@@ -4,7 +4,15 @@ A library may give a sub-agent a session of its own, by which it would escape it
 sessions the outermost decides.
 """
 
-from ..events import ASSUMED_KEYS, DEFAULT_MODEL, FALLBACK_SESSION, MARKS, NESTED_SESSION, SESSION, resolved
+from ..owner_keys import (
+    ASSUMED_KEYS,
+    DEFAULT_MODEL,
+    FALLBACK_SESSION,
+    MARKS,
+    NESTED_SESSION,
+    SESSION,
+    resolved,
+)
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction
 from .records import AWAITED, ENDED, MAX_DEPTH, SPAN_LISTS, SpanRecord, TraceRecord

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..events import DEFAULT_MODEL, SESSION, USER, Cost, Usage
+from ..events import Cost, Usage
+from ..owner_keys import DEFAULT_MODEL, SESSION, USER
 from ..prices.billing import Bill
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate

@@ -6,7 +6,8 @@ Every rule gives the same answer whichever report came first.
 import re
 from typing import Literal
 
-from ..events import SECOND, SESSION, USER, Cost, resolved
+from ..events import SECOND, Cost
+from ..owner_keys import SESSION, USER, resolved
 from ..prices import canonical_model
 from .records import ENDED, SpanRecord
 

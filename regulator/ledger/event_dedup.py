@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..events import SESSION, TurnStart
+from ..events import TurnStart
+from ..owner_keys import SESSION
 from .entries import LedgerEntry
 from .from_observations import EVENT_KINDS, MODEL_CALL
 from .records import SpanRecord

@@ -7,16 +7,8 @@ import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from ..events import (
-    FALLBACK_SESSION,
-    NESTED_SESSION,
-    SESSION,
-    USER,
-    Event,
-    QualityFeedback,
-    event_order,
-    resolved,
-)
+from ..events import Event, QualityFeedback, event_order
+from ..owner_keys import FALLBACK_SESSION, NESTED_SESSION, SESSION, USER, resolved
 from ..stores.transaction import Transaction
 from .attribution import Attribution, Renamed, session_key
 from .charging import Charging

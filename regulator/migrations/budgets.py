@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ..budgets.accounts import ACCOUNTS, KEPT_AFTER_WINDOW, SESSION_ACCOUNTS, Account, Hold, Terms
 from ..budgets.reservations import RESERVATIONS, Reservation
-from ..events import MODEL, SECOND, SESSION
+from ..events import SECOND
 from ..ledger.records import TRACES, TraceRecord
+from ..owner_keys import MODEL, SESSION
 from ..stores.backend import Write
 from .conversion import Conversion
 from .format_1 import OldAccount, OldReservation

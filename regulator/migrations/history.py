@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..counters import Counters, counters_of
-from ..events import MODEL, SERVICE, SESSION, USER
 from ..history.recording import Recorder, append
 from ..history.records import QUARTER, SpendBucket
 from ..history.series import APPROXIMATE, series_key
 from ..ids import bounded
+from ..owner_keys import MODEL, SERVICE, SESSION, USER
 from ..sessions.session import OTHER
 from ..stores.backend import Write
 from ..stores.transaction import Transaction

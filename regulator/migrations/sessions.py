@@ -11,7 +11,7 @@ import msgspec
 from ..budgets.session_budgets import SessionBudgets
 from ..decisions import AnyDecision, CircuitBreak
 from ..detectors import DetectorState, UserMemory
-from ..events import MODEL
+from ..owner_keys import MODEL
 from ..sessions.session import DECISIONS, MAX_STOPS, SESSIONS, STEPS, STOPS, PastStop, Session, Step
 from ..sessions.stopped import STOPPED, StoppedSession
 from ..stored_corrections import MEMORIES

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..budgets.rule import UNATTRIBUTED
-from ..events import SESSION, USER, Cost, Usage
+from ..events import Cost, Usage
 from ..ledger.from_observations import MODEL_CALL
 from ..ledger.pairing import token_count_keys
 from ..ledger.records import (
@@ -26,6 +26,7 @@ from ..ledger.records import (
     TraceRecord,
 )
 from ..ledger.traces import LISTED_SPANS, Traces
+from ..owner_keys import SESSION, USER
 from ..stores.backend import Write
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction

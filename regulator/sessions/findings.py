@@ -5,13 +5,14 @@ What was claimed of a call is stored on its span's record, so that it is withdra
 
 from collections.abc import Iterable, Sequence
 
-from ..events import AGENT, Cost
+from ..events import Cost
 from ..history import avoidable
 from ..history.avoidable import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, PromptChain, Saving
 from ..history.finding_kinds import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, SPENT_AFTER_BREAK
 from ..history.recording import Recorder
 from ..ledger import Charge, Ledger, SpanRecord
 from ..message_cues import ASKS_FOR_TOOL
+from ..owner_keys import AGENT
 from ..prices import Prices, TokenRates
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, FindingUpdate

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..counters import Counters
-from ..events import AGENT, MODEL, SERVICE, SESSION, USER
+from ..owner_keys import AGENT, MODEL, SERVICE, SESSION, USER
 from ..stores.table import encode
 from ..stores.transaction import Transaction
 from .session import BY_COST, SESSIONS, Caller, FindingTotals

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ..counters import Counters
 from ..decisions import AnyDecision, CircuitBreak
-from ..events import SESSION, USER
 from ..ledger import Charge, ToolCharge
+from ..owner_keys import SESSION, USER
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate, ToolUpdate
 from .session import (

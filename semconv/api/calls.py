@@ -12,10 +12,7 @@ from pydantic import AliasChoices, AwareDatetime, BeforeValidator, Field, String
 from ...regulator.admission import CallRequest
 from ...regulator.config import Config
 from ...regulator.events import (
-    FALLBACK_SESSION,
     MAX_TOKENS,
-    SESSION,
-    USER,
     Cost,
     Event,
     Extras,
@@ -29,6 +26,7 @@ from ...regulator.events import (
     Usage,
     UserCorrection,
 )
+from ...regulator.owner_keys import FALLBACK_SESSION, SESSION, USER
 from ..identity import Identity
 from ..usage import Counts, convert
 from .inputs import Id, Input, Name

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from ...regulator.events import DEFAULT_MODEL, SESSION
+from ...regulator.owner_keys import DEFAULT_MODEL, SESSION
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline

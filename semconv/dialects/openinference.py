@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from ...regulator.events import AGENT
+from ...regulator.owner_keys import AGENT
 from ..messages.flattened import flattened_prompt, numbered
 from ..messages.message import decode_parts
 from ..messages.smolagents import written_calls

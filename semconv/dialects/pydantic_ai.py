@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from ...regulator.events import AGENT
+from ...regulator.owner_keys import AGENT
 from ..spans.fields import Fields, Outline
 from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
 

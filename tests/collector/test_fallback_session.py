@@ -19,7 +19,7 @@ from rig.sidecar import SidecarProcess
 from spanbrake.collector.otlp import read
 from spanbrake.guard import BrakeError, guard
 from spanbrake.regulator import Regulator
-from spanbrake.regulator.events import FALLBACK_SESSION
+from spanbrake.regulator.owner_keys import FALLBACK_SESSION
 from spanbrake.semconv import Reader
 
 OWN = "0194a3c2-7b1e-7c3d-8e4f-5a6b7c8d9e0f"

@@ -23,8 +23,8 @@ from spanbrake.regulator import (
     totals,
 )
 from spanbrake.regulator.engine import JournaledRegulator
-from spanbrake.regulator.events import FALLBACK_SESSION, NESTED_SESSION, SESSION
 from spanbrake.regulator.ledger import ledger, traces
+from spanbrake.regulator.owner_keys import FALLBACK_SESSION, NESTED_SESSION, SESSION
 from spanbrake.regulator.stores import open_store
 
 

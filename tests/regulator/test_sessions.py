@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from rig.ledger import NOON, SECOND, call, span, tool
 from spanbrake.regulator import CallRequest, SessionQuery, ToolCall, ToolResult
-from spanbrake.regulator.events import AGENT
+from spanbrake.regulator.owner_keys import AGENT
 from spanbrake.regulator.sessions import search
 
 

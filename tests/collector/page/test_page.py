@@ -16,8 +16,8 @@ from spanbrake.collector.page import saved as saved_page
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, StoreUnavailableError, Usage
 from spanbrake.regulator.decisions import BREAK_REASONS, KINDS, LEARNED_LIMIT
-from spanbrake.regulator.events import AGENT
 from spanbrake.regulator.history.finding_kinds import FIXES
+from spanbrake.regulator.owner_keys import AGENT
 
 pytestmark = pytest.mark.heavy
 

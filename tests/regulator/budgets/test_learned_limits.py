@@ -8,7 +8,7 @@ from rig.application import CALL, Application
 from rig.ledger import call, cost, span
 from spanbrake.regulator import CallRequest, ConfigError, load_config
 from spanbrake.regulator.budgets.samples import MOST_RUNS, SAMPLES
-from spanbrake.regulator.events import AGENT
+from spanbrake.regulator.owner_keys import AGENT
 
 CAP = {"name": "runaway", "calls": 1000, "learned": 0.9}
 _traces = count(1)

@@ -1,0 +1,42 @@
+"""The keys of a span's `names`, which say whose a call is: its session, user, agent and so on."""
+
+from typing import Final
+
+SESSION: Final = "session"
+USER: Final = "user"
+SERVICE: Final = "service"
+MODEL: Final = "model"
+PROVIDER: Final = "provider"
+AGENT: Final = "gen_ai.agent.name"
+DEFAULT_MODEL: Final = "spanbrake.default_model"
+"""Among a span's names, the model of the calls beneath it that name none."""
+FALLBACK_SESSION: Final = "spanbrake.fallback_session.id"
+"""A name, and an attribute, for an id that a library may have made up for want of a session."""
+NESTED_SESSION: Final = "spanbrake.nested_session"
+"""Among a span's names, marks a session that may be a sub-agent's. A marked one above it overrules it."""
+ASSUMED_KEYS: Final = "spanbrake.assumed_keys"
+"""Among a span's names, lists those that it only took from its session. Any span above it overrules them."""
+MARKS: Final = frozenset((NESTED_SESSION, ASSUMED_KEYS))
+"""These say how a span's other names are to be taken, and name nothing themselves."""
+
+
+def resolved(names: dict[str, str]) -> dict[str, str]:
+    """The names as charges have them. The fallback session becomes the session where there is none."""
+    if FALLBACK_SESSION in names or not MARKS.isdisjoint(names):
+        names = {key: value for key, value in names.items() if key not in MARKS}
+        if fallback := names.pop(FALLBACK_SESSION, None):
+            names.setdefault(SESSION, fallback)
+    return names
+
+
+def names_beneath(outer: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """All that is named for a span, given all that is named for its parent."""
+    names = outer | own
+    if FALLBACK_SESSION in outer:
+        names[FALLBACK_SESSION] = outer[FALLBACK_SESSION]
+    if NESTED_SESSION in outer and SESSION in own:
+        if NESTED_SESSION in own:
+            names[SESSION] = outer[SESSION]
+        else:
+            del names[NESTED_SESSION]
+    return names
