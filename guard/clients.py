@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from . import adapters
-from .adapters import patching
+from .adapters import other_clients, patching
 from .adapters.websockets import report_websockets
 from .open_spans import track_open_spans
 from .options import GuardOptions, guard_options
@@ -64,6 +64,7 @@ def guard_all(
     adapters.patch_all(skip)
     track_open_spans()
     patching.process_guard.options = options
+    other_clients.report_other_clients()
     return GuardHandle(options)
 
 

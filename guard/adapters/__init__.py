@@ -3,8 +3,8 @@
 An adapter is imported only once its library is.
 """
 
-import importlib
 import importlib.metadata
+import pkgutil
 import re
 import sys
 from collections.abc import Collection, Iterable
@@ -49,6 +49,9 @@ LIBRARIES: Final = (
     Library("botocore", "botocore.client", "bedrock", (1, 0)),
     Library("litellm", "litellm", "litellm", (1, 60)),
     Library("dspy", "dspy._vendor.lm15.transports", "dspy", (0,)),
+    Library("groq", "groq", "stainless:GROQ", (0, 4)),
+    Library("cerebras-cloud-sdk", "cerebras.cloud.sdk", "stainless:CEREBRAS", (1, 0)),
+    Library("together", "together._base_client", "stainless:TOGETHER", (0,)),
 )
 
 _wanted: set[Library] = set()
@@ -101,7 +104,7 @@ def unpatch_all() -> None:
 
 
 def _load(library: Library) -> Adapter:
-    return cast(Adapter, importlib.import_module(f".{library.adapter}", __name__))
+    return cast(Adapter, pkgutil.resolve_name(f"{__name__}.{library.adapter}"))
 
 
 def _patch(library: Library, _module: object = None) -> None:

@@ -1,4 +1,4 @@
-"""Older versions of OpenAI's and Anthropic's clients, which have no hook for a single attempt.
+"""Older versions of OpenAI's and Anthropic's clients, and their like, have no hook for a single attempt.
 
 They retry any `Exception` from their HTTP client and then report a connection error. So a refusal
 crosses them as a `BaseException`.

@@ -98,6 +98,15 @@ class Attribution:
         span.owner = names = resolved(self.names(trace, span))
         return names
 
+    def stated(self, trace: TraceRecord, span: SpanRecord, names: dict[str, str]) -> dict[str, str]:
+        """A span's assigned `names`, less those that are only the first of its trace's several values."""
+        unsure = {
+            SESSION if key == session_key(trace) else key
+            for key in trace.ambiguous
+            if key not in (span.names or ()) and self._nearest(trace, span, key)[0] is None
+        }
+        return {key: value for key, value in names.items() if key not in unsure} if unsure else names
+
     def is_guess(self, trace: TraceRecord, span: SpanRecord, key: str) -> bool:
         """Whether a span has only a sibling's value for now, and an ancestor may well give it another."""
         key = session_key(trace) if key == SESSION else key

@@ -72,7 +72,10 @@ class Charging:
                 reports += [new for new in self.duplicates(report) if not any(new is old for old in reports)]
         reports.sort(key=rank)
         own = [self._attribution.assign(traces[report.trace], report) for report in reports]
-        shared = {key: value for names in own for key, value in names.items()}
+        stated = [
+            self._attribution.stated(traces[r.trace], r, names) for r, names in zip(reports, own, strict=True)
+        ]
+        shared = {key: value for names in (*own, *stated) for key, value in names.items()}
         # A client's span may be in a trace of its own, away from the agent's tools.
         libraries = [r for r in reports if not (r.cost and r.cost.firsthand)]
         homes = [r.trace for r in libraries if r.parent] or [r.trace for r in libraries]
@@ -80,8 +83,8 @@ class Charging:
         first = min((report.charge.first_charged for report in reports if report.charge), default=self.now)
         due: list[_Due] = []
         result = ("", shared)
-        for report, its_own in zip(reports, own, strict=True):
-            home, names = report.trace if report.trace in homes else homes[0], shared | its_own
+        for report, its_own, its_stated in zip(reports, own, stated, strict=True):
+            home, names = report.trace if report.trace in homes else homes[0], shared | its_stated
             session = names.get(SESSION) or home
             duplicates, charge = self.duplicates(report), None
             better = [other for other in self.same_call(report) if rank(other) > rank(report)]

@@ -97,12 +97,16 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     if spans and not (a.firsthand or b.firsthand or a.lazy or b.lazy):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
         nested = _encloses(first, second) or _encloses(second, first)
-        return nested and a.operation == "chat" and first.service == second.service
+        near = first.trace == second.trace or _one_is_alone(first, second)
+        return nested and near and a.operation == "chat"
     if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
         return True
-    # A client's span has a trace of its own where no span was current, and so has LiteLLM's of a stream.
-    alone = not (first.parent and second.parent) and first.service == second.service
-    return alone or _one_is_renamed(a, b)
+    return _one_is_alone(first, second) or _one_is_renamed(a, b)
+
+
+def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:
+    """A client's span has a trace of its own where no span was current, and so has LiteLLM's of a stream."""
+    return not (first.parent and second.parent) and first.service == second.service
 
 
 def is_settled_by(report: SpanRecord, other: SpanRecord) -> bool:

@@ -283,7 +283,7 @@ class Ledger:
             and self._attribution.is_guess(trace, span, SESSION)
         ):
             # Several sessions share the trace, and one must not be stopped for another's steps.
-            entry.events, entry.call = (), None
+            entry.events, entry.call, span.reported = (), None, 0
 
     def _join_reports(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Leave to a call's other reports the events that they gave, and the showing of its cost."""

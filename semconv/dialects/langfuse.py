@@ -12,7 +12,7 @@ from .dialect import CONVENTIONS, Dialect, MadeUpSession
 from .recorded_bodies import is_from_langchains_cache, read_recorded_reply, read_recorded_request
 
 _PREFIX: Final = "langfuse.observation."
-_THREAD: Final = "langfuse.trace.metadata.thread_id"
+_THREAD: Final = _PREFIX + "metadata.thread_id"
 _KINDS: Final[dict[str, Kind]] = {"generation": "chat", "embedding": "embeddings", "tool": "tool"}
 
 

@@ -631,3 +631,16 @@ def test_two_replicas_that_each_get_one_librarys_span_charge_the_call_once(tmp_p
         second.ingest([call(3, trace=2, start=1, scope="client")])
         first.flush(), second.flush()
         assert totals(second.sessions())["cost_usd"] == "0.1"
+
+
+def test_call_goes_to_the_session_that_a_duplicate_states_and_not_to_its_traces_first(every_order):
+    spans = [span(1, seconds=99), call(2, 1, tokens=500, session="ann", scope="framework")]
+    spans.append(call(3, 1, start=10, seconds=5, session="bob", scope="framework"))
+    spans.append(call(4, 1, start=11, scope="client"))
+    assert every_order(spans, "llm_calls", "input_tokens") == {"ann": (1, 500), "bob": (1, 1000)}
+
+
+def test_like_spans_beneath_two_requests_are_two_calls(every_order):
+    spans = [span(1, session="ann", seconds=9), call(2, 1, seconds=5, scope="framework")]
+    spans += [span(3, trace=2, session="bob", seconds=9), call(4, 3, trace=2, start=1, scope="client")]
+    assert every_order(spans, "llm_calls") == {"ann": (1,), "bob": (1,)}

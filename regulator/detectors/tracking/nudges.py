@@ -71,12 +71,12 @@ def skips_code(event: TurnStart) -> bool:
 
 
 def _counts_steps(earlier: str, text: str) -> bool:
-    """Whether a message only counts on from the last, as a harness's "Step 3, 7 left" does."""
+    """Whether a message only counts down the steps, as a harness's "Step 3, 7 left" does."""
     if len(text) > _LONGEST_NUDGE or abs(len(text) - len(earlier)) > _MOST_NEW_DIGITS:
         return False
     pairs = zip(_NUMBER.findall(earlier), _NUMBER.findall(text), strict=False)
-    alike = _NUMBER.sub("", earlier) == _NUMBER.sub("", text)
-    return alike and all(abs(int(old) - int(new)) <= 1 for old, new in pairs)
+    changes = {int(new) - int(old) for old, new in pairs}
+    return -1 in changes <= {-1, 0, 1} and _NUMBER.sub("", earlier) == _NUMBER.sub("", text)
 
 
 def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:

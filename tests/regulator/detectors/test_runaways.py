@@ -240,5 +240,6 @@ def test_a_count_of_the_steps_after_each_round_does_not_hide_a_loop(agent):
     assert stopped(agent, step) == (11, TOOL_LOOP)
 
 
-def test_new_figures_after_each_round_are_new_work(agent):
-    assert not stopped(agent, lambda n: agent.tool("label", {"as": "normal"}, "ok").user(f"Reading: {7 * n}"))
+@pytest.mark.parametrize("step", [1, 7, -7])
+def test_new_figures_after_each_round_are_new_work(agent, step):
+    assert not stopped(agent, lambda n: agent.tool("label", {}, "ok").user(f"Label item {2000 + step * n}"))

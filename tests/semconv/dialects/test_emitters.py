@@ -376,8 +376,8 @@ def test_langfuses_handler_for_langchain_is_told_from_its_wrapper_of_openai():
 
 @pytest.mark.parametrize(("named", "session"), [({}, "chat-7"), ({"session.id": "s"}, "s")])
 def test_thread_in_langfuses_metadata_is_the_session_where_nothing_else_is(named, session):
-    thread = {"langfuse.trace.metadata.thread_id": '"chat-7"'}
-    [found] = ingested(span(langfuse_generation({"input": 100}) | thread | named))
+    another_runs = {"langfuse.trace.metadata.thread_id": '"chat-8"'}
+    [found] = ingested(span(langfuse_generation({"input": 100}, thread_id="chat-7") | another_runs | named))
     assert found["id"] == session
 
 
