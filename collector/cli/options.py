@@ -37,4 +37,5 @@ BudgetName = Annotated[str, Argument(metavar="BUDGET")]
 Key = Annotated[
     str, Argument(metavar="KEY", help="As `budgets` shows it; a compound key's values joined by |.")
 ]
+Until = Annotated[str | None, Option(help="The end, which is left out.", metavar="TIME")]
 Offset = Annotated[int, Option(ge=0, le=MOST_ROWS, help="Skip this many first.")]

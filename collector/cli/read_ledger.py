@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .ledger import json_rows, known_session, open_ledger
-from .options import MOST_ROWS, AsJson, Offset, SessionId, StoreConfig, StoreUrl, Url
+from .options import MOST_ROWS, AsJson, Offset, SessionId, StoreConfig, StoreUrl, Until, Url
 from .terminal import print_json
 
 
@@ -37,7 +37,7 @@ def sessions(
         str | None,
         Option(help='Only those active since 2026-07-01 or 7d, or in "last week".', metavar="TIME"),
     ] = None,
-    until: Annotated[str | None, Option(help="The end, which is left out.", metavar="TIME")] = None,
+    until: Until = None,
     top: Annotated[int, Option(ge=1, le=MOST_ROWS, help="How many sessions.")] = 20,
     offset: Offset = 0,
     as_json: AsJson = False,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from .ledger import open_ledger
-from .options import AsJson, ConfigFile, StoreUrl, Url
+from .options import AsJson, ConfigFile, StoreUrl, Until, Url
 from .terminal import CommandError, plain, print_json, progress, warn
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def report(
             help='Such as 2026-07-01, 7d or "last month". Else all of the files, or 30 days.', metavar="TIME"
         ),
     ] = None,
-    until: Annotated[str | None, Option(help="The end, which is left out.", metavar="TIME")] = None,
+    until: Until = None,
     by: Annotated[
         list[str] | None,
         Option(

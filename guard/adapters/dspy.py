@@ -14,9 +14,7 @@ from ..options import GuardOptions
 from .httpx_calls import send_guarded, send_guarded_async
 from .patching import Patch
 
-_TRANSPORTS = "dspy._vendor.lm15.transports"
-_STALE = ("content-encoding", "content-length")
-"""DSPy hands on a body that it has decompressed, and works out a request's length itself."""
+_transports: Any = importlib.import_module("dspy._vendor.lm15.transports")
 
 
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -40,14 +38,17 @@ def _httpx_request(request: Any) -> httpx.Request:
     return httpx.Request(request.method, request.url, headers=request.headers, content=request.body)
 
 
+def _headers(message: Any) -> list[tuple[str, str]]:
+    """DSPy hands on a body that it has decompressed, and works out a request's length itself."""
+    return [pair for pair in message.headers if pair[0].lower() not in ("content-encoding", "content-length")]
+
+
 def _dspy_request(request: Any, sent: httpx.Request) -> Any:
-    headers = [pair for pair in request.headers if pair[0].lower() not in _STALE]
-    return replace(request, url=str(sent.url), headers=headers, body=sent.content)
+    return replace(request, url=str(sent.url), headers=_headers(request), body=sent.content)
 
 
 def _httpx_response(response: Any, sent: httpx.Request) -> httpx.Response:
-    headers = [pair for pair in response.headers if pair[0].lower() not in _STALE]
-    return httpx.Response(response.status, headers=headers, stream=_Body(response), request=sent)
+    return httpx.Response(response.status, headers=_headers(response), stream=_Body(response), request=sent)
 
 
 def _head(response: httpx.Response) -> dict[str, Any]:
@@ -63,8 +64,7 @@ def _stream(options: GuardOptions, stream: Callable[..., Any], _: object, reques
         response.close()
 
     response = send_guarded(options, None, send, _httpx_request(request))
-    kind = importlib.import_module(_TRANSPORTS).TransportResponse
-    return kind(**_head(response), chunks=response.iter_bytes(), release=release)
+    return _transports.TransportResponse(**_head(response), chunks=response.iter_bytes(), release=release)
 
 
 async def _stream_async(options: GuardOptions, stream: Callable[..., Any], _: object, request: Any) -> Any:
@@ -75,8 +75,9 @@ async def _stream_async(options: GuardOptions, stream: Callable[..., Any], _: ob
         await response.aclose()
 
     response = await send_guarded_async(options, None, send, _httpx_request(request))
-    kind = importlib.import_module(_TRANSPORTS).AsyncTransportResponse
-    return kind(**_head(response), chunks=response.aiter_bytes(), release=release)
+    return _transports.AsyncTransportResponse(
+        **_head(response), chunks=response.aiter_bytes(), release=release
+    )
 
 
 def guarded_copy(client: Any, options: GuardOptions) -> NoReturn:
@@ -84,8 +85,7 @@ def guarded_copy(client: Any, options: GuardOptions) -> NoReturn:
 
 
 def patches() -> list[Patch]:
-    transports = importlib.import_module(_TRANSPORTS)
     return [
-        Patch(transports.StdlibTransport, "stream", _stream),
-        Patch(transports.StdlibAsyncTransport, "_do_stream", _stream_async),
+        Patch(_transports.StdlibTransport, "stream", _stream),
+        Patch(_transports.StdlibAsyncTransport, "_do_stream", _stream_async),
     ]

@@ -32,11 +32,14 @@ class Charging:
     def duplicates(self, span: SpanRecord) -> list[SpanRecord]:
         return [other for key in span.duplicates if (other := self._traces.find_anywhere(key))]
 
-    def same_call(self, span: SpanRecord) -> list[SpanRecord]:
-        """A span's duplicates, and any settlement that is paired only with one of those."""
-        known = self.duplicates(span)
-        farther = [far for near in known for far in self.duplicates(near) if is_settled_by(span, far)]
-        return known + [far for far in farther if (far.trace, far.id) not in span.duplicates]
+    def same_call(self, span: SpanRecord, duplicates: list[SpanRecord]) -> list[SpanRecord]:
+        """A span's `duplicates`, and any settlement that is paired only with one of those."""
+        return duplicates + [
+            far
+            for near in duplicates
+            for far in self.duplicates(near)
+            if is_settled_by(span, far) and (far.trace, far.id) not in span.duplicates
+        ]
 
     def update(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:
         """Bring the charges of a span and its duplicates up to date, and add the difference to `entry`.
@@ -87,7 +90,7 @@ class Charging:
             home, names = report.trace if report.trace in homes else homes[0], shared | its_stated
             session = names.get(SESSION) or home
             duplicates, charge = self.duplicates(report), None
-            better = [other for other in self.same_call(report) if rank(other) > rank(report)]
+            better = [other for other in self.same_call(report, duplicates) if rank(other) > rank(report)]
             if report.cost and not better:
                 charge = self._call_charge(
                     traces[home], report, report.cost, duplicates, session, names, first

@@ -287,7 +287,7 @@ class Ledger:
 
     def _join_reports(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Leave to a call's other reports the events that they gave, and the showing of its cost."""
-        duplicates, given = self._charging.same_call(span), entry.given
+        duplicates, given = self._charging.same_call(span, self._charging.duplicates(span)), entry.given
         leave_out_known(entry, duplicates, logged=given.source == "log")
         if given.source != "log":
             span.shown_pico = cost_to_show(span, duplicates) if span.cost else None

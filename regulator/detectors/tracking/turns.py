@@ -106,7 +106,7 @@ def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int
 
 def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
     """Make the prompt's conversation the current one. True if none had this prompt."""
-    known = next((each for each in reversed(state.dialogues) if each.prompt == turn.text), None)
+    known = _latest_dialogue(state, turn.text)
     if known and not (turn.opens and _starts_over(state, known)):
         to_front(state, known)
         return False
@@ -127,8 +127,11 @@ def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
 def return_to(state: DetectorState, prompt: int) -> None:
     """Make current the conversation that a reply belongs to. Others may have been heard from meanwhile."""
     if state.dialogues and state.dialogues[-1].prompt not in (0, prompt):
-        known = next((each for each in reversed(state.dialogues) if each.prompt == prompt), None)
-        to_front(state, known or add_dialogue(state, Dialogue(prompt)))
+        to_front(state, _latest_dialogue(state, prompt) or add_dialogue(state, Dialogue(prompt)))
+
+
+def _latest_dialogue(state: DetectorState, prompt: int) -> Dialogue | None:
+    return next((each for each in reversed(state.dialogues) if each.prompt == prompt), None)
 
 
 def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:
