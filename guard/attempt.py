@@ -6,8 +6,6 @@ with Attempt(options, request) as attempt:
 """
 
 import logging
-import os
-import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -20,11 +18,9 @@ from ..semconv.providers import ProviderRequest, unread_api
 from ..semconv.providers.bodies import decode
 from .any_model import inside_guarded_call
 from .background import background
-from .brake import FinishedCall
 from .error import BrakeError, failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
 from .options import GuardOptions
-from .settlement import Settlement
 
 _Item = TypeVar("_Item")
 
@@ -46,9 +42,9 @@ class Attempt(CheckedCall):
             request.unknown_size |= stored is None
             request.count_also(stored or 0)
 
-    def _check(self) -> None:
+    def _reserve(self) -> None:
         try:
-            super()._check()
+            super()._reserve()
         except BrakeError:
             # A span of this call may not name our error, as that of Anthropic's client does not.
             trace.get_current_span().set_attribute(REFUSED, True)
@@ -82,11 +78,20 @@ class Attempt(CheckedCall):
             self._keep_advice()
             self.reply.read_body(body if isinstance(body, dict) else decode(body))
 
-    def retried(self, status: int, error: Exception | None) -> None:
-        """The library sends the request again under this check, after this status or error. Never blocks."""
+    def retry(self, status: int, error: Exception | None) -> None:
+        """The library is about to send the request again, after this status or error. May raise `BrakeError`.
+
+        A failure that cost nothing leaves its reservation to the retry.
+        """
         if outcome := self._failure_cost(status, error):
-            call = FinishedCall(os.urandom(16).hex(), self._asked, *outcome, self._start, time.time_ns())
-            self._state.backlog.add(Settlement(self._brake, self._state.allowance, None, call, None))
+            self._settle(outcome)
+            self._check_again()
+
+    async def retry_async(self, status: int, error: Exception | None) -> None:
+        """As `retry`, off the event loop."""
+        if outcome := self._failure_cost(status, error):
+            await self._settle_async(outcome)
+            await self._off_the_loop(self._check_again)
 
     def read_event(self, event: Any) -> Any:
         """For `metered`, where the library has decoded the stream's events."""

@@ -20,7 +20,7 @@ from ..semconv.providers import AdviceNote, ProviderRequest
 from .allowance import Amounts
 from .background import background
 from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
-from .caller import find_owner
+from .caller import CallerNames, find_owner
 from .error import BrakeError
 from .options import GuardOptions
 from .settlement import Settlement
@@ -46,15 +46,19 @@ class CheckedCall(ABC):
         # Holds one item from the check until the settlement. A list, because `pop` lets exactly one thread
         # settle without a lock, on which a finaliser could deadlock.
         self._unsettled: list[bool] = []
-        self._reservation: str | None = None
-        self._unchecked: Amounts | None = None
         self._kept_notes: list[AdviceNote] = []
         self._fresh_notes: list[AdviceNote] = []
-        self._id, self._process = os.urandom(16).hex(), os.getpid()
-        # A settlement may arrive unanswered, and be charged again once its reservation is forgotten.
-        self._name = name_of_call(self._id)
+        self._process = os.getpid()
         self._advises = options.advise and request.takes_advice
         self._outlives_block = False
+        self._new_call()
+
+    def _new_call(self) -> None:
+        self._reservation: str | None = None
+        self._unchecked: Amounts | None = None
+        self._id = os.urandom(16).hex()
+        # A settlement may arrive unanswered, and be charged again once its reservation is forgotten.
+        self._name = name_of_call(self._id)
 
     @property
     def notes(self) -> list[AdviceNote]:
@@ -74,13 +78,7 @@ class CheckedCall(ABC):
             self._settle(self._outcome(error))
 
     async def __aenter__(self) -> Self:
-        checking = background.run(self._check)
-        try:
-            await asyncio.wrap_future(checking)
-        except BaseException:
-            # If the task was cancelled, the check goes on without it and may yet reserve.
-            checking.add_done_callback(lambda _: self._settle_later(None))
-            raise
+        await self._off_the_loop(self._check)
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -94,6 +92,27 @@ class CheckedCall(ABC):
     def _check(self) -> None:
         """Reserve the call or raise `BrakeError`, and bring the request into line with the answer."""
         self._prepare()
+        self._reserve()
+
+    def _check_again(self) -> None:
+        """Once it is settled, check the request anew, for a library that can only resend the same bytes."""
+        self._new_call()
+        self.request.seal()
+        self._start, self._advises = time.time_ns(), False
+        caller = {field: getattr(self._asked, field) for field in CallerNames.__annotations__}
+        self._asked = self.request.call_request(**caller, reservation=self._name)
+        self._reserve()
+
+    async def _off_the_loop(self, check: Callable[[], None]) -> None:
+        checking = background.run(check)
+        try:
+            await asyncio.wrap_future(checking)
+        except BaseException:
+            # If the task was cancelled, the check goes on without it and may yet reserve.
+            checking.add_done_callback(lambda _: self._settle_later(None))
+            raise
+
+    def _reserve(self) -> None:
         admission = self._admission()
         if not self._obey(admission):
             self._settle(None)

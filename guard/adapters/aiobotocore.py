@@ -23,7 +23,7 @@ async def _make_api_call(
     async with attempt:
         while True:
             try:
-                with bedrock.retries_charged(client, attempt):
+                with bedrock.watching_retries(client, attempt.retry_async):
                     result = await send(operation, bedrock.rebuilt(params, attempt))
                 return await _metered_reply(attempt, result)
             except ClientError as error:

@@ -1,5 +1,5 @@
 # pyright: reportMissingTypeStubs=false
-"""Amazon Bedrock through boto3. botocore retries beneath this hook, so a retry is charged but not checked."""
+"""Amazon Bedrock through boto3. botocore retries beneath this hook, so its events report each retry."""
 
 import io
 import weakref
@@ -24,7 +24,8 @@ from .patching import Patch, guard_instance, shallow_copy
 _SERVICE = "bedrock-runtime"
 _OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResponseStream")
 _ENDING = "spanbrake_ending"
-_sending: ContextVar[Attempt | None] = ContextVar("spanbrake bedrock attempt", default=None)
+_OnRetry = Callable[[int, Exception | None], object]
+_on_retry: ContextVar[_OnRetry | None] = ContextVar("spanbrake bedrock retry", default=None)
 _watched = weakref.WeakSet[Any]()
 
 
@@ -34,7 +35,7 @@ def _make_api_call(
     attempt, params = read_call(options, client, operation, params)
     if attempt is None:
         return send(operation, params)
-    with attempt, retries_charged(client, attempt):
+    with attempt, watching_retries(client, attempt.retry):
         while True:
             try:
                 return metered_reply(attempt, send(operation, rebuilt(params, attempt)), MeteredEvents)
@@ -44,26 +45,27 @@ def _make_api_call(
 
 
 @contextmanager
-def retries_charged(client: Any, attempt: Attempt) -> Generator[None]:
-    """Within the block, charge each request that botocore gives up on and sends again."""
+def watching_retries(client: Any, on_retry: _OnRetry) -> Generator[None]:
+    """Within the block, call `on_retry` before botocore sends a request again, with how the last ended."""
     if (events := client.meta.events) not in _watched:
-        for event, handler in (("response-received", _note_ending), ("request-created", _charge_earlier)):
+        for event, handler in (("response-received", _note_ending), ("request-created", _before_sending)):
             events.register(f"{event}.{_SERVICE}", handler, unique_id=f"spanbrake {event}")
         _watched.add(events)
-    token = _sending.set(attempt)
+    token = _on_retry.set(on_retry)
     try:
         yield
     finally:
-        _sending.reset(token)
+        _on_retry.reset(token)
 
 
 def _note_ending(context: dict[str, Any], response_dict: Any, exception: Exception | None, **_: Any) -> None:
     context[_ENDING] = (response_dict["status_code"] if response_dict else 0, exception)
 
 
-def _charge_earlier(request: Any, **_: Any) -> None:
-    if (ending := request.context.pop(_ENDING, None)) and (attempt := _sending.get()):
-        attempt.retried(*ending)
+def _before_sending(request: Any, **_: Any) -> object:
+    """aiobotocore awaits what this returns."""
+    ending, on_retry = request.context.pop(_ENDING, None), _on_retry.get()
+    return on_retry(*ending) if ending and on_retry else None
 
 
 def read_call(options: GuardOptions, client: Any, operation: str, params: Any) -> tuple[Attempt | None, Any]:

@@ -132,6 +132,11 @@ class ProviderRequest:
         """An empty reply to this request."""
         return self.reply_type(self)
 
+    def seal(self) -> None:
+        """The request has been sent as it now stands, and may be sent again only so."""
+        self._original, self.asked_model, self.sealed = self.body, self.model, True
+        self.min_input_tokens, self.min_output_tokens = self.input_tokens, None
+
     def obey(self, admission: Admission) -> bool:
         """Degrade and truncate as the admission says. False where that cannot be done."""
         if admission.model != self.model:

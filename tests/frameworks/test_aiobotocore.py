@@ -5,6 +5,7 @@ import json
 
 import pytest
 from rig.guarded import CONFIG, HELLO, Bench, capped, usd
+from rig.model import Reply
 from spanbrake.guard import BrakeError, guard, guard_all
 from spanbrake.regulator import Regulator
 
@@ -49,3 +50,13 @@ def test_refused_call_is_not_sent(model):
     with guard_all(Regulator(capped(usd=0))), pytest.raises(BrakeError):
         asyncio.run(heard("converse"))
     assert model.requests == []
+
+
+@pytest.mark.parametrize(("cap", "sent"), [("0.019", 1), ("0.025", 2)])
+def test_retry_is_sent_only_if_it_fits_beside_the_lost_attempt(model, cap, sent):
+    # Each lost attempt is charged a little over $0.01.
+    bench = Bench(model, Regulator(capped(usd=cap)))
+    model.script(lambda _: Reply("Hi", hang_up=True))
+    with guard_all(bench.regulator, session="s", user="u"), pytest.raises(BrakeError):
+        asyncio.run(heard("converse"))
+    assert (len(model.requests), bench.session["llm_calls"], bench.cap.reserved) == (sent, sent, 0)

@@ -17,10 +17,10 @@ import pytest
 from botocore.config import Config as BotoConfig
 from botocore.exceptions import ConnectionClosedError
 from rig.clients import LIBRARIES
-from rig.guarded import APIS, CONFIG, Bench, ask, heard, usd
+from rig.guarded import APIS, CONFIG, Bench, ask, capped, heard, usd
 from rig.model import Reply
 from rig.programs import free_port, wait_for
-from spanbrake.guard import guard, guard_all
+from spanbrake.guard import BrakeError, guard, guard_all
 from spanbrake.regulator import Regulator
 
 # openai 2 leaves an error in the middle of a stream as it is.
@@ -98,6 +98,29 @@ def test_last_attempt_of_botocore_is_charged_once(bench):
         LIBRARIES["Converse"].ask(client)
     wait_for(lambda: bench.cap.estimated > Decimal("0.02"), 10)
     assert (bench.session["llm_calls"], bench.cap.reserved) == (2, 0)
+
+
+@pytest.mark.usefixtures("provider_env")
+@pytest.mark.parametrize("name", ["Converse", "Invoke"])
+@pytest.mark.parametrize("on_exceed", ["halt", "truncate"])
+def test_retry_of_botocore_that_does_not_fit_the_cap_is_not_sent(model, name, on_exceed):
+    # Each lost attempt is charged a little over $0.01, so a second does not fit as it stands.
+    bench = Bench(model, Regulator(capped(usd="0.019", on_exceed=on_exceed)))
+    model.script(lambda _: Reply("Hi", hang_up=True))
+    with pytest.raises(BrakeError, match="cost_cap_reached"):
+        LIBRARIES[name].ask(guard(LIBRARIES[name].client(), bench.regulator, session="s", user="u"))
+    assert len(model.requests) == 1
+    assert_guessed(bench, at_least="0.01")
+
+
+@pytest.mark.usefixtures("provider_env")
+def test_degraded_request_that_botocore_retries_stays_with_the_cheaper_model(model):
+    config = capped(usd="0.005", on_exceed="degrade_model", degrade_to={"big": "small"})
+    bench = Bench(model, Regulator(config))
+    model.script(Reply("Hi", hang_up=True), "Hi")
+    LIBRARIES["Converse"].ask(guard(LIBRARIES["Converse"].client(), bench.regulator, session="s", user="u"))
+    assert (len(model.requests), list(bench.session["models"])) == (2, ["small"])
+    assert (bench.cap.spent - bench.cap.estimated, bench.cap.reserved) == usd("0.0003")
 
 
 def test_gateway_timeout_is_not_taken_for_free(bench):
