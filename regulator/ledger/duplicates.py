@@ -94,9 +94,9 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
     if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
-    if spans and not (a.firsthand or b.firsthand or a.lazy or b.lazy):
+    if spans and (unsure or not (a.firsthand or b.firsthand or a.lazy or b.lazy)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
-        nested = _encloses(first, second) or _encloses(second, first)
+        nested = _may_wrap(first, second) or _may_wrap(second, first)
         near = first.trace == second.trace or _one_is_alone(first, second)
         return nested and near and a.operation == "chat"
     if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
@@ -142,6 +142,12 @@ def _encloses_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
     """An instrumentor may not make a stream's span current, so the SDK's own span is its sibling."""
     a, b = outer.cost, inner.cost
     return bool(a and b and b.metered and not a.metered) and _encloses(outer, inner)
+
+
+def _may_wrap(outer: SpanRecord, inner: SpanRecord) -> bool:
+    """Whether a span encloses another, and has not succeeded where that one failed with no usage."""
+    a, b = outer.cost, inner.cost
+    return bool(a and b and (a.error or b.metered or not b.error)) and _encloses(outer, inner)
 
 
 def _encloses(outer: SpanRecord, inner: SpanRecord) -> bool:

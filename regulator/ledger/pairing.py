@@ -45,14 +45,19 @@ _MAX_MINUTES = 16
 
 
 @lru_cache(maxsize=256)
-def _scope_hash(scope: str) -> int:
-    return xxh32_intdigest(scope.encode(errors="replace"))
+def _short_hash(name: str) -> int:
+    return xxh32_intdigest(name.encode(errors="replace"))
 
 
-def token_count_keys(span: SpanRecord) -> list[str]:
-    """Reports that overlap in time share one of these keys."""
-    usage = span.cost and span.cost.usage
-    if not (usage and usage.input_tokens) or span.source == "direct":
+def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:
+    """Reports that overlap in time share one of these keys. With no counts, they must end within a second."""
+    usage = cost.usage
+    if not (usage and usage.input_tokens):
+        if span.source != "span" or cost.metered or cost.lazy:
+            return []
+        second, service = span.end // SECOND, _short_hash(span.service)
+        return [f"none:{service}:{second}", f"none:{service}:{second + 1}"]
+    if span.source == "direct":
         return []
     first, last = span.start // _MINUTE, span.end // _MINUTE
     if first == last:
@@ -84,7 +89,7 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id] + matches),
         (BY_PARENT, [key for span, cost in calls for key in sibling_keys(span, cost)]),
-        (BY_TOKEN_COUNTS, [key for span, _ in calls for key in token_count_keys(span)]),
+        (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
     ]
 
 
@@ -131,12 +136,14 @@ class Pairing:
         if (trace.guarded or span.source == "settlement") and span.parent:
             trace.guarded, settled = True, span.source == "settlement"
             self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", settled)
-        for key in token_count_keys(span):
+        for key in token_count_keys(span, cost):
             index = self._by_counts[key]
-            if not authoritative:
-                reporter = _scope_hash(span.scope)
+            if authoritative and cost.metered:
+                self._index(index, span, mention, "token counts", True)
+            else:
+                reporter = _short_hash(span.scope)
                 index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
-            self._index(index, span, mention, "token counts", authoritative)
+                self._index(index, span, mention, "token counts", False)
         for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage else ():
             self._index(self._by_parent[key], span, mention, "time", not cost.firsthand)
         if cost.lazy or trace.has_lazy_streams:

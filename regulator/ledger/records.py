@@ -256,7 +256,7 @@ BY_RESPONSE_ID = Table("ri", ReportIndex, _blank_index, _place_index, capacity=4
 BY_TOKEN_COUNTS = Table(
     "ru", ReportIndex, _blank_index, _place_index, capacity=4 * MIB, merge=_merge_token_counts
 )
-"""By `input:output:minute`, for each minute that the call touches."""
+"""By `input:output:minute` for each minute that the call touches, or `none:service:second` by its end."""
 BY_PARENT = Table("rp", ReportIndex, _blank_index, _place_index, capacity=4 * MIB)
 """By `trace id:parent id`, in guarded traces, and by the times of calls that only those can pair."""
 

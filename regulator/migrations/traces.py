@@ -61,7 +61,7 @@ def _by_minute(counts: str, index: ReportIndex) -> dict[str, ReportIndex]:
     cost, minutes = Cost("", Usage(input_tokens, output_tokens)), dict[str, ReportIndex]()
 
     def holding(mention: Mention) -> list[ReportIndex]:
-        keys = token_count_keys(SpanRecord("", "", start=mention[2], end=mention[3], cost=cost))
+        keys = token_count_keys(SpanRecord("", "", start=mention[2], end=mention[3]), cost)
         return [minutes.setdefault(key, ReportIndex()) for key in keys]
 
     for mention in index.spans:

@@ -135,18 +135,20 @@ def test_crewai_retries_of_an_unnamed_task_share_a_cap_and_the_next_kickoff_has_
 
 
 @with_and_without_the_guard
-def test_langchain_stream_is_one_call_when_its_client_is_traced_too(start, model, guarded):
+@pytest.mark.parametrize("metered", [False, True])
+def test_langchain_stream_is_one_call_when_its_client_is_traced_too(start, model, guarded, metered):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
     from openinference.instrumentation.langchain import LangChainInstrumentor
     from openinference.instrumentation.openai import OpenAIInstrumentor
 
     app = start(guarded, LangChainInstrumentor(), OpenAIInstrumentor())
-    agent = create_agent(ChatOpenAI(model="gpt-4o", stream_usage=True), [lookup_order])
+    agent = create_agent(ChatOpenAI(model="gpt-4o", stream_usage=metered), [lookup_order])
     asked, thread = {"messages": [("user", "Where is it?")]}, {"configurable": {"thread_id": "s"}}
     assert list(agent.stream(asked, thread, stream_mode="messages"))
     fields = ("llm_calls", "tool_calls", "input_tokens")
-    assert counts(app.brake.regulator, *fields) == counts_from_spans(app, *fields) == {"s": (2, 1, 200)}
+    assert counts(app.brake.regulator, *fields) == {"s": (2, 1, 200 if guarded or metered else 0)}
+    assert counts_from_spans(app, *fields) == {"s": (2, 1, 200 if metered else 0)}
 
 
 def test_llamaindex_chat_engine_that_keeps_its_answer_makes_no_second_call(start, model):

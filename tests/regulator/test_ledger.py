@@ -605,10 +605,42 @@ def test_span_that_is_only_like_another_librarys_is_a_call_of_its_own(every_orde
     assert sum(calls for (calls,) in every_order(spans, "llm_calls").values()) == 2
 
 
-@pytest.mark.parametrize("beneath", [{"parent": 1}, {"parent": 3, "trace": 2}], ids=["step", "client"])
-def test_settlement_covers_the_spans_of_both_libraries(every_order, beneath):
-    spans = [span(1, session="s", seconds=9), call(2, 1, seconds=5, scope="framework")]
-    spans.append(call(3, trace=2, start=1, seconds=3, scope="client"))
+@pytest.mark.parametrize("where", [{"parent": 1}, {"trace": 2}], ids=["same trace", "own trace"])
+@pytest.mark.parametrize("errors", [("", ""), ("APIError", "APIError"), ("GeneratorExit", "")])
+def test_spans_of_two_libraries_with_no_usage_and_nested_times_are_one_call(every_order, where, errors):
+    spans = [span(1, session="s", seconds=9)]
+    spans.append(call(2, 1, tokens=0, seconds=5.1, scope="framework", error=errors[0]))
+    spans.append(call(3, tokens=0, start=1, seconds=3.9, id="m", scope="client", error=errors[1], **where))
+    assert every_order(spans, "llm_calls", "failed_calls") == {"s": (1, int(bool(errors[1])))}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *({"scope": "framework"}, {"service": "other"}, {"session": "t"}, {"model": "cheap"}),
+        *({"seconds": 4.5}, {"seconds": 1}, {"error": "APIError"}),
+    ],
+)
+def test_span_with_no_usage_that_is_only_like_another_librarys_is_a_call_of_its_own(every_order, other):
+    spans = [call(2, tokens=0, seconds=5, session="s", scope="framework")]
+    spans.append(call(3, tokens=0, trace=2, start=1, **{"scope": "client", "seconds": 3.9, **other}))
+    assert sum(calls for (calls,) in every_order(spans, "llm_calls").values()) == 2
+
+
+def test_parallel_streams_with_no_usage_each_pair_with_one_span_of_the_other_library(every_order):
+    spans = [call(n, 1, tokens=0, start=n / 100, seconds=5, session="s", scope="framework") for n in (2, 3)]
+    spans += [call(n, tokens=0, trace=n, start=1, seconds=3.9 + n / 100, scope="client") for n in (4, 5)]
+    assert every_order(spans, "llm_calls") == {"s": (2,)}
+
+
+@pytest.mark.parametrize(
+    ("beneath", "tokens"),
+    [({"parent": 1}, 1000), ({"parent": 3, "trace": 2}, 1000), ({"parent": 3, "trace": 2}, 0)],
+    ids=["step", "client", "client with no usage"],
+)
+def test_settlement_covers_the_spans_of_both_libraries(every_order, beneath, tokens):
+    spans = [span(1, session="s", seconds=9), call(2, 1, tokens=tokens, seconds=5, scope="framework")]
+    spans.append(call(3, tokens=tokens, trace=2, start=1, seconds=3.9, scope="client"))
     spans.append(call(4, start=2, source="settlement", firsthand=True, **beneath))
     assert every_order(spans, *SPEND) == {"s": (1, 1000, "0.1")}
 
