@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _ASSUMED_OUTPUT_TOKENS: Final = 4096
 """The guess for an answer that was never seen and had no limit."""
 STREAM_ERROR: Final = "APIError"
+_ERROR_EVENTS: Final = (STREAM_ERROR, "EventStreamError")
+"""botocore raises the second in place of the provider's event."""
 _MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -80,7 +82,7 @@ class ProviderReply:
             firsthand=cost.metered,
             error=error or self.error,
             finish_reason=label(self.finish_reason),
-            guess=None if cost.metered else self._guess(),
+            guess=None if cost.metered else self._guess(self.error or error),
         )
         if cost.error or not (self.ended or self.finish_reason):
             return cost, []
@@ -139,11 +141,13 @@ class ProviderReply:
             return []  # The reply is more code to run, and no final answer.
         return [*self._tokens, TurnComplete(text)] if text or empty else []
 
-    def _guess(self) -> Usage:
+    def _guess(self, error: str) -> Usage | None:
         """A provider stops a stream when the caller leaves, but may finish a plain request."""
         request = self.request
         arguments = (call.arguments or "" for call in self._tool_calls())
         output = estimate_tokens("".join((*self._text, *self._unseen, *arguments)))
+        if error in _ERROR_EVENTS and not (output or self._early_usage):
+            return None  # It turned the request down, as with an error status.
         if not output and not request.streams:
             longest = worst_usage(0, request.max_output_tokens).output_tokens
             output = min(longest, request.min_output_tokens or longest)

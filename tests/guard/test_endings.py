@@ -15,7 +15,7 @@ import httpx2
 import openai
 import pytest
 from botocore.config import Config as BotoConfig
-from botocore.exceptions import ConnectionClosedError
+from botocore.exceptions import ConnectionClosedError, EventStreamError
 from rig.clients import LIBRARIES
 from rig.guarded import APIS, CONFIG, Bench, ask, capped, heard, usd
 from rig.model import Reply
@@ -151,7 +151,39 @@ def test_error_inside_a_stream_reaches_the_caller_and_counts_as_a_failure(bench,
     client = bench.client(api, http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: reply)))
     with pytest.raises((openai.APIError, anthropic.APIError), match="overloaded"):
         heard(client, api, stream=True)
-    assert (bench.cap.reserved, bench.session["error_steps"]) == (0, 1)
+    assert (bench.money, bench.session["error_steps"]) == (usd("0"), 1)
+
+
+@pytest.mark.parametrize(
+    ("api", "events"),
+    [
+        ("chat", [{"choices": [{"index": 0, "delta": {"content": "Hi"}}]}, {"error": {"message": "lost"}}]),
+        (
+            "messages",
+            [
+                {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}},
+                {"type": "error", "error": {"type": "api_error", "message": "lost"}},
+            ],
+        ),
+    ],
+)
+def test_stream_that_fails_once_the_model_has_begun_is_charged_an_estimate(bench, api, events):
+    content = "".join(f"event: {each.get('type')}\ndata: {json.dumps(each)}\n\n" for each in events)
+    reply = httpx2.Response(200, content=content.encode())
+    client = bench.client(api, http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: reply)))
+    with pytest.raises((openai.APIError, anthropic.APIError), match="lost"):
+        heard(client, api, stream=True)
+    assert_guessed(bench, at_most="0.002")
+
+
+@pytest.mark.usefixtures("provider_env")
+def test_bedrock_stream_that_is_throttled_before_any_output_costs_nothing(bench):
+    bench.model.script(Reply(stream_error="throttlingException"))
+    client = guard(LIBRARIES["Converse"].client(), bench.regulator, session="s", user="u")
+    reply = client.converse_stream(modelId="big", messages=[{"role": "user", "content": [{"text": "Hi"}]}])
+    with pytest.raises(EventStreamError, match="throttlingException"):
+        list(reply["stream"])
+    assert (bench.money, bench.session["error_steps"]) == (usd("0"), 1)
 
 
 @each_api

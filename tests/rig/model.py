@@ -51,6 +51,8 @@ class Reply:
     """The reply waits for this; a stream waits after its first piece of text."""
     hang_up: bool = False
     """Drop the connection at the place where `hold` waits."""
+    stream_error: str = ""
+    """The exception that is all of a stream from Converse."""
 
     def __post_init__(self):
         self.text = self.text or "".join(token for token, _ in self.logprobs)
@@ -256,10 +258,11 @@ def _server_sent(event):
 
 def aws_frame(event):
     ((kind, fields),) = event.items()
+    message_type = b"exception" if kind.endswith("Exception") else b"event"
     pairs = (
-        (b":event-type", kind.encode()),
+        (b":%b-type" % message_type, kind.encode()),
         (b":content-type", b"application/json"),
-        (b":message-type", b"event"),
+        (b":message-type", message_type),
     )
     headers = b"".join(
         bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value for name, value in pairs
@@ -501,6 +504,9 @@ def _converse(request, reply):
 
 
 def _converse_events(request, reply, whole):
+    if reply.stream_error:
+        yield {reply.stream_error: {"message": "scripted error"}}
+        return
     yield {"messageStart": {"role": "assistant"}}
     for index, block in enumerate(whole["output"]["message"]["content"]):
         at, deltas = {"contentBlockIndex": index}, [{"text": text} for text, _ in reply.pieces]
