@@ -144,6 +144,22 @@ def test_a_journalled_break_stands_through_the_rest_of_its_turn_and_ends_with_th
         assert (state.turns, detectors.active(state, 4 * SECOND)) == (turns, active)
 
 
+@pytest.mark.parametrize(("asked_at", "kinds"), [(100, []), (3, ["loop_warn", "circuit_break"])])
+def test_late_spans_of_a_loop_stop_a_checked_turn_only_if_the_loop_outlasts_its_start(asked_at, kinds):
+    detectors, state, raised = Detectors(Config(), Prices(Config()), TextCache()), DetectorState(), []
+    asking = Origin("s", trace_id="new", start=asked_at * SECOND, end=asked_at * SECOND, asking=True)
+    detectors.observe(state, asking, [TurnStart("Try another order", 2)], {}, [])
+    for n in range(8):
+        origin = Origin("s", trace_id="old", span_id=f"{n}", start=n * SECOND, end=(n + 1) * SECOND)
+        events = [
+            TurnStart("Find my order", 1, n == 0),
+            *[ToolResult("lookup", "not found", False, f"c{n - 1}", "{}", True)] * bool(n),
+            ToolCall("lookup", "{}", f"c{n}"),
+        ]
+        raised += detectors.observe(state, origin, events, {}, [])
+    assert [decision.kind for decision in raised] == kinds
+
+
 def test_the_stored_state_is_small_bounded_and_holds_no_text():
     detectors, state, sizes = Detectors(Config(), Prices(Config()), TextCache()), DetectorState(), []
     for n in range(3000):
