@@ -47,6 +47,8 @@ class Verdict(Struct, frozen=True, gc=False):
 
 
 NOTHING = Verdict()
+_EXPORT_DELAY = 2 * SECOND
+"""A coding agent's hooks can stop it only once the record of the call that passed its cap has come."""
 
 
 class Pipeline:
@@ -229,7 +231,7 @@ class Pipeline:
         if type(charge) is not CostUpdate:
             self._waiting.append((session, charge, first))
             return
-        if session.break_at and first and session.break_at <= charge.time and self.confirm_break(session):
+        if session.break_at and first and _began_after_break(charge, session) and self.confirm_break(session):
             charge = replace(charge, after_break=True)
         self._waiting.append((session, charge, first))
         self.tx.updates.append(charge)
@@ -291,6 +293,10 @@ class Pipeline:
         }
         users = {user for entry in entries if entry.events and (user := (entry.names or {}).get(USER))}
         self.budgets.prefetch(self.budgets.keys_charged(charges), (SESSIONS, sessions), (MEMORIES, users))
+
+
+def _began_after_break(charge: CostUpdate, session: Session) -> bool:
+    return session.break_at + (_EXPORT_DELAY if session.detectors.hooks else 0) <= charge.time
 
 
 def pipeline_for(tx: Transaction, policy: Policy, now: int, carried: bool = False) -> Pipeline:

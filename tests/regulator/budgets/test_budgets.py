@@ -6,6 +6,7 @@ import pytest
 from rig.ledger import PRICES, SECOND, agent, at, call, cost, span
 from spanbrake.regulator import CallRequest, ConfigError, CostUpdate, QualityFeedback, ToolCall, totals
 from spanbrake.regulator.budgets.windows import window_at
+from spanbrake.regulator.hooks import HookReport
 
 
 def spend(regulator, numbers, **more):
@@ -276,6 +277,16 @@ def test_spend_after_a_break_is_marked(regulate, clock):
         spend(regulator, [number])
         clock.advance(2)
     assert [each.after_break for each in heard if isinstance(each, CostUpdate)] == [False, True, True]
+
+
+def test_coding_agents_call_is_not_marked_if_it_began_before_a_hook_could_stop_it(regulate, clock):
+    regulator, heard = regulate({"usd": "0.05"}), []
+    regulator.subscribe(heard.append)
+    regulator.on_hook(HookReport("s", ToolCall("search")), {})
+    for number in (1, 2, 3):
+        spend(regulator, [number])
+        clock.advance(2)
+    assert [each.after_break for each in heard if isinstance(each, CostUpdate)] == [False, False, True]
 
 
 def test_break_that_rests_on_an_estimate_says_so(regulate):
