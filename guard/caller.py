@@ -117,14 +117,19 @@ def _named_in_context() -> dict[str, object]:
 
 
 def _named_by_langchain() -> dict[str, object]:
-    """A run's thread and agent, and those keys of its metadata that are spelled like attributes."""
+    """A run's thread and agent, and those keys of its config that are spelled like attributes."""
     if not (config := langchain_config()):
         return {}
     metadata: dict[object, object] = config.get("metadata") or {}
     given: dict[object, object] = {**(config.get("configurable") or {}), **metadata}
     thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
     named = {"session.id": thread, "gen_ai.agent.name": metadata.get("lc_agent_name")}
-    dotted = {key: value for key, value in metadata.items() if isinstance(key, str) and "." in key}
+    # Metadata is meant to be traced, but the rest of `configurable` may hold secrets.
+    dotted = {
+        key: value
+        for key, value in given.items()
+        if isinstance(key, str) and ("." in key if key in metadata else key.endswith(".id"))
+    }
     return {key: str(value) for key, value in named.items() if value} | dotted
 
 

@@ -73,6 +73,15 @@ def test_langchains_metadata_names_the_agent_and_a_budgets_key(bench, client):
     assert (row["tenant.id"], row["agent"], row["cost_usd"]) == ("acme", "support", "0.003")
 
 
+def test_langchains_configurable_gives_its_ids_and_none_of_its_other_keys(bench, client):
+    attributes = ["tenant.id", "crm.password"]
+    bench.regulator.reconfigure(capped(per="tenant.id", usd=1) | {"history": {"attributes": attributes}})
+    config = {"configurable": {"thread_id": "s", "tenant.id": "acme", "crm.password": "hunter2"}}
+    RunnableLambda(lambda _: ask(client, "chat")).invoke(None, config)
+    [row] = bench.regulator.spend("today", by=attributes)["rows"]
+    assert (row["tenant.id"], row["crm.password"], row["cost_usd"]) == ("acme", None, "0.003")
+
+
 def test_calls_that_nothing_names_go_by_their_trace(bench, client):
     with span() as root:
         ask(client, "chat"), ask(client, "chat")
