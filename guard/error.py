@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import cast
 
@@ -14,10 +15,11 @@ _NEVER_SENT = {
     *("ClientConnectorError", "ConnectionTimeoutError", "ProxyConnectionError"),
 }
 _CUT_OFF = {
-    *("RequestError", "APIConnectionError", "TimeoutError", "ConnectionError", "SSLError", "EndOfStream"),
-    *("Timeout", "ReadTimeoutError", "ConnectionClosedError", "ChunkedEncodingError", "DeadlineExceeded"),
-    *("ClientConnectionError", "ClientPayloadError"),
+    *("RequestError", "APIConnectionError", "ConnectionError", "SSLError", "EndOfStream", "DeadlineExceeded"),
+    *("ConnectionClosedError", "ChunkedEncodingError", "ClientConnectionError", "ClientPayloadError"),
 }
+_OUT_OF_TIME = re.compile("Time(?:out|Limit|dOut)")
+"""Task queues raise their own errors in the middle of a call, such as Celery's `SoftTimeLimitExceeded`."""
 
 
 class BrakeError(Exception):
@@ -65,7 +67,8 @@ def may_have_cost(error: BaseException) -> bool:
         chain.append(cause)
     names = {kind.__name__ for each in chain for kind in type(each).__mro__}
     cancelled = not isinstance(error, Exception)
-    return cancelled or (names.isdisjoint(_NEVER_SENT) and not names.isdisjoint(_CUT_OFF))
+    cut_off = not names.isdisjoint(_CUT_OFF) or any(map(_OUT_OF_TIME.search, names))
+    return cancelled or (cut_off and names.isdisjoint(_NEVER_SENT))
 
 
 def failure_name(error: BaseException | None) -> str:

@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import httpx2
 import pytest
+from rig.application import Application
 from rig.guarded import HELLO, Bench, plain_client, served
 from rig.model import Reply
 from rig.programs import wait_for
@@ -119,6 +120,14 @@ def test_background_response_is_charged_once_when_it_is_retrieved(retriever):
     # 200,000 at $10 and 30,000 at $40 a million.
     assert (session["cost_usd"], session["estimated_usd"], session["llm_calls"]) == ("3.2", "0", 1)
     assert regulator.decide("s").stops
+
+
+def test_background_response_that_each_request_of_a_server_retrieves_is_charged_once():
+    with Application() as app:
+        for _ in range(3):
+            with app.tracer.start_as_current_span("poll"), served(app.brake.regulator) as url:
+                answering(url, research).responses.retrieve("resp_1")
+        assert app.brake.regulator.session("s")["cost_usd"] == "3.2"
 
 
 def test_reading_an_ordinary_response_again_is_free():
