@@ -30,7 +30,7 @@ class Settlement:
         """Count an unchecked call at what it used, in place of its worst case."""
         if self.unchecked is not None:
             call = self.call
-            used = call and (call.request, call.cost.usage or call.cost.guess or Usage())
+            used = call and (call.request, call.cost.guess or call.cost.usage or Usage())
             self.unchecked = self.allowance.correct(self.unchecked, used)
 
     def drop_text(self) -> None:

@@ -199,7 +199,7 @@ def settlement(name: str, held: Reservation, cost: Cost, events: Sequence[Event]
         provider=cost.provider or held.provider,
         host=cost.host or held.host,
         firsthand=True,
-        guess=None if cost.metered else cost.guess or (None if cost.error else held.usage),
+        guess=None if cost.complete else cost.guess or (None if cost.error else held.usage),
     )
     ids = (held.trace_id, name[16:], held.span_id, held.time, max(end, held.time))
     names = {key: value for key, value in held.names.items() if key not in held.inherited}

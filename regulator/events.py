@@ -112,7 +112,7 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     service_tier: str = ""
     """Such as `flex`, `priority` or `batch`. Anthropic's fast mode (`speed`) is the tier `fast`."""
     guess: Usage | None = None
-    """What an unmetered call probably used, judged by its text."""
+    """What a call that is unmetered or `cut_short` probably used in all."""
     host: str = ""
     """The server's name, from `server.address` or the client's base URL, with no credential or query."""
     region: str = ""
@@ -127,6 +127,8 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """The report has a figure for cache reads, so that 0 means none and not unknown."""
     lazy: bool = False
     """A stream whose request was sent only once it was read, so that a client's span is not beneath it."""
+    cut_short: bool = False
+    """A stream that ended before its last figures came, so that `usage` lacks some of the output."""
 
     def __post_init__(self) -> None:
         if self.usd is None and self.billed_usd is None and self.library_usd is None:
@@ -143,6 +145,11 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
         if usage is not None and (usage.input_tokens or usage.output_tokens or usage.extras):
             return True
         return self.usd is not None or bool(self.billed_usd or self.library_usd or self.side_calls)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the report says all that the call used or cost."""
+        return self.metered and not self.cut_short
 
 
 class TurnStart(Struct, frozen=True, gc=False):

@@ -136,7 +136,7 @@ class Charging:
         else:
             bill = self._prices.bill(cost, span.start)
         usage = cost.usage or _NO_USAGE
-        counted = cost.guess or self._prices.assumed if bill.unmetered else usage
+        counted = self._prices.guessed(cost) if bill.unmetered else usage
         undecided = self._undecided(home, span, duplicates, names) if self._rules.budget_keys else ()
         return CostUpdate(
             1, span.trace, span.id, span.cause, session, names.get(USER, ""), service, bill.provider,

@@ -69,7 +69,7 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     if settlements == 2:
         # A background response is settled by estimate when it is made, and by usage when it is retrieved.
         return shared == "response id" and a.metered != b.metered and _same_model(a, b)
-    same_usage, unsure = _same_usage(a, b), not (a.metered and b.metered)
+    same_usage, unsure = _same_usage(a, b), not (a.complete and b.complete)
     if not settlements and a.operation != b.operation:
         return False
     if not (_same_model(a, b) or (settlements and same_usage and shared != "token counts")):
@@ -94,6 +94,9 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
     if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
+    if not (spans or a.metered):
+        # Logfire reports a stream in a record beside the span under which the guard settles it.
+        return {first.source, second.source} == {"record", "settlement"} and first.trace == second.trace
     if spans and (unsure or not (a.firsthand or b.firsthand or a.lazy or b.lazy)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
         nested = _may_wrap(first, second) or _may_wrap(second, first)
@@ -162,7 +165,7 @@ def _was_sent_for(stream: SpanRecord, request: SpanRecord) -> bool:
 
 def _was_retried(call: Cost, attempt: Cost) -> bool:
     """Whether an attempt failed with no usage, while the call as a whole succeeded."""
-    return bool(call.metered and not call.error and attempt.error and not attempt.metered)
+    return bool(call.complete and not call.error and attempt.error and not attempt.complete)
 
 
 def _owners_differ(first: SpanRecord, second: SpanRecord) -> bool:

@@ -53,7 +53,7 @@ def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:
     """Reports that overlap in time share one of these keys. With no counts, they must end within a second."""
     usage = cost.usage
     if not (usage and usage.input_tokens):
-        if span.source != "span" or cost.metered or cost.lazy:
+        if span.source in ("log", "direct") or cost.metered or cost.lazy:
             return []
         second, service = span.end // SECOND, _short_hash(span.service)
         return [f"none:{service}:{second}", f"none:{service}:{second + 1}"]

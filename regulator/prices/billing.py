@@ -62,7 +62,12 @@ class Prices:
             (cost.model, cost.request_model, cost.provider, cost.service_tier, cost.host, cost.region)
         )
         # Nearly every call is plain text, for a model and a period that were seen just before.
-        if tariff and usage and usage.input_tokens and not (usage.extras or cost.side_calls):
+        if (
+            tariff
+            and usage
+            and usage.input_tokens
+            and not (usage.extras or cost.side_calls or cost.cut_short)
+        ):
             since, until, rates = tariff.latest
             stated = cost.usd is not None or cost.billed_usd is not None
             if rates and rates.prices_tokens and since <= time < until and not stated:
@@ -70,15 +75,23 @@ class Prices:
                 return Bill(tariff.provider, pico, 0, saved, False, False)
         if cost.metered:
             quote, estimate = self._price(cost, usage or _NO_USAGE, time)
+            rest = self._unreported(cost, time)
             if quote is None:
-                return Bill(cost.provider, 0, estimate, 0, True, False)
-            return Bill(quote.provider, quote.pico, estimate, quote.saved_pico, estimate > 0, False)
-        quote, estimate = self._by_usage(cost, cost.guess or self.assumed, time)
+                return Bill(cost.provider, 0, estimate + rest, 0, True, rest > 0)
+            return Bill(quote.provider, quote.pico, estimate + rest, quote.saved_pico, estimate > 0, rest > 0)
+        quote, estimate = self._by_usage(cost, self.guessed(cost), time)
         provider = quote.provider if quote else cost.provider
-        # A failed call is free, but one that timed out may have been billed, which a guess then says.
-        if cost.error and not (cost.firsthand and cost.guess is not None):
+        # A failed call is free, unless the model may have worked on it, which a guess then says.
+        if cost.error and cost.guess is None:
             return Bill(provider, 0, 0, 0, False, False)
         return Bill(provider, 0, estimate + (quote.pico if quote else 0), 0, quote is None, True)
+
+    def guessed(self, cost: Cost) -> Usage:
+        """What a call is taken to have used, where its report does not say all of that."""
+        guess = cost.guess or self.assumed
+        if guess.input_tokens or cost.firsthand:
+            return guess
+        return Usage(self.assumed.input_tokens, guess.output_tokens)
 
     def quote(self, cost: Cost, time: int) -> Quote | None:
         """The price of a call made at `time`, or None if its model has none. It holds no estimate."""
@@ -134,6 +147,12 @@ class Prices:
             elif side:
                 estimate += side.pico
         return quote, estimate
+
+    def _unreported(self, cost: Cost, time: int) -> int:
+        """The estimate for the output that a stream's figures lack."""
+        if not (cost.cut_short and cost.guess and cost.usage):
+            return 0
+        return max(0, self.worst_case(cost, cost.guess, time) - self.worst_case(cost, cost.usage, time))
 
     def _stated(self, cost: Cost, by_usage: Quote | None) -> int | None:
         """The stated cost that outranks the price of the call's usage, if there is one."""

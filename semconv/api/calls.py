@@ -226,6 +226,8 @@ class CallOutcome(UsageCounts):
     """The kind of error, if the call failed. Never the error's text."""
     guess: UsageCounts | None = None
     """What the call probably used, where the provider did not say."""
+    cut_short: bool = False
+    """The stream ended before its last figures came. What `guess` adds to them is an estimate."""
     tool_results: list[ToolOutput] = Field(default_factory=list[Any], fail_fast=True)
     """The results that this call's prompt was the first to hold."""
     tool_calls: list[ToolUse] = Field(default_factory=list[Any], fail_fast=True)

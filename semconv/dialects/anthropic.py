@@ -13,8 +13,10 @@ def _classify(fields: Fields, outline: Outline) -> None:
         fields.kind = ""  # An endpoint that names a model but runs none, such as count_tokens.
 
 
-def _add_compaction(fields: Fields, span: RawSpan) -> None:
-    """Compaction is billed, but is left out of the message's own usage."""
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    # A stream gives its input count first, and its output count last.
+    fields.cut_short = bool(fields.input or fields.cache_read) and not (fields.output or fields.finish_reason)
+    # Compaction is billed, but is left out of the message's own usage.
     fields.input += count(span.attributes.get("anthropic.usage.compaction.input_tokens"), fields.faults)
     fields.output += count(span.attributes.get("anthropic.usage.compaction.output_tokens"), fields.faults)
 
@@ -29,5 +31,5 @@ ANTHROPIC_SDK: Final = Dialect(
     service_tier=("anthropic.response.service_tier",),
     tool_result=("anthropic.tool_result.content", *CONVENTIONS.tool_result),
     classify=_classify,
-    amend_call=_add_compaction,
+    amend_call=_amend_call,
 )

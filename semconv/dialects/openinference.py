@@ -9,7 +9,7 @@ from ..messages.message import decode_parts
 from ..messages.smolagents import written_calls
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
-from ..values import dig, first, is_map, label, parse
+from ..values import dig, first, is_list, is_map, label, parse
 from .adk import adk_prompt
 from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
 from .dspy import read_dspy_response
@@ -78,6 +78,8 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.prompt = whole  # The numbered messages overwrite one another after parallel tool calls.
     elif asked := lists.get("llm.input_messages"):
         fields.prompt = flattened_prompt(asked, _role, _message)
+    elif is_list(prompts := span.attributes.get("llm.prompts")):
+        fields.completion = ("\n".join(map(str, prompts)), str(fields.raw_response or ""))
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
     if span.dropped and (fields.reply or fields.usage):

@@ -6,7 +6,7 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...regulator.events import MAX_TOKENS, Event, ToolCall, ToolResult, TurnStart, Usage
+from ...regulator.events import Event, ToolCall, ToolResult, TurnStart
 from ...regulator.message_cues import HISTORY, is_users_own
 from ...regulator.runtime import TextMemo, late_import
 from ..values import dig, is_list, is_map, parse
@@ -213,19 +213,3 @@ def _cut_reply(value: Any) -> Message:
     calls = read_message(dig(items, 0), "assistant").calls
     cut = [ToolCall(call.name, None, call.call_id) for call in calls[-1:]]
     return Message(calls=[*calls[:-1], *cut], damaged=True)
-
-
-def guess_usage(prompt: Prompt | None, reply: Message, extras: Sequence[Any]) -> Usage | None:
-    """A cautious count for an unmetered call. `extras` is the rest of the input, such as tool definitions."""
-    asked = [prompt.message(place) for place in range(len(prompt.items))] if prompt else []
-    if not any(message.text for message in asked):
-        return None
-    inputs = sum(map(_tokens, asked)) + sum(len(extra) // 3 for extra in extras if isinstance(extra, str))
-    return Usage(min(inputs, MAX_TOKENS), min(_tokens(reply), MAX_TOKENS))
-
-
-def _tokens(message: Message) -> int:
-    """Three bytes a token is a little over the truth for English, and about right for Chinese."""
-    calls = (call.name + (call.arguments or "") for call in message.calls)
-    results = (result.result or "" for result in message.results)
-    return 4 + len("".join((message.text, *calls, *results)).encode()) // 3

@@ -76,13 +76,15 @@ class ProviderReply:
             provider=request.provider,
             request=request.body,
         )
+        if not cost.metered and (so_far := read_usage(self._early_usage)):
+            cost = replace(cost, usage=so_far, cut_short=True)
         cost = replace(
             cost,
             operation=request.operation,
             firsthand=cost.metered,
             error=error or self.error,
             finish_reason=label(self.finish_reason),
-            guess=None if cost.metered else self._guess(self.error or error),
+            guess=None if cost.complete else self._guess(cost.usage, self.error or error),
         )
         if cost.error or not (self.ended or self.finish_reason):
             return cost, []
@@ -141,15 +143,15 @@ class ProviderReply:
             return []  # The reply is more code to run, and no final answer.
         return [*self._tokens, TurnComplete(text)] if text or empty else []
 
-    def _guess(self, error: str) -> Usage | None:
+    def _guess(self, so_far: Usage | None, error: str) -> Usage | None:
         """A provider stops a stream when the caller leaves, but may finish a plain request."""
         request = self.request
         arguments = (call.arguments or "" for call in self._tool_calls())
         output = estimate_tokens("".join((*self._text, *self._unseen, *arguments)))
-        if error in _ERROR_EVENTS and not (output or self._early_usage):
+        if error in _ERROR_EVENTS and not (output or so_far):
             return None  # It turned the request down, as with an error status.
         if not output and not request.streams:
             longest = worst_usage(0, request.max_output_tokens).output_tokens
             output = min(longest, request.min_output_tokens or longest)
-        usage = read_usage(self._early_usage) or Usage(request.input_tokens)
-        return replace(usage, output_tokens=min(output, MAX_TOKENS))
+        usage = so_far or Usage(request.input_tokens)
+        return replace(usage, output_tokens=min(max(output, usage.output_tokens), MAX_TOKENS))

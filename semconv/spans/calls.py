@@ -9,7 +9,7 @@ from ...regulator.message_cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.runtime import log_once
 from ..dialects import Dialect
 from ..gaps import GAPS, NO_LOGS
-from ..messages.conversation import Prompt, guess_usage, read_reply
+from ..messages.conversation import Prompt, read_reply
 from ..messages.decoded_prompts import PromptCache
 from ..messages.events import read_older_messages
 from ..messages.logprobs import read_tokens
@@ -18,6 +18,7 @@ from ..raw import RawSpan
 from ..usage import convert, count, with_extras
 from ..values import dollars, label
 from .fields import Fields
+from .guesses import guess_usage, with_output_so_far
 
 # Only the provider's own response holds these, which some libraries record as JSON or a Python repr.
 _TIER: Final = re.compile(r"""service(?<=["']service)_?[tT]ier["']: ?["'](\w{1,32})["']""")
@@ -59,14 +60,15 @@ def read_call(
     response_id, guess, has_content = "", None, operation != "chat"
     if operation == "chat":
         response_id = label(fields.response_id) if fields.response_id else ""
+        prompt = prompts.read(fields.prompt, span.trace_id) if fields.prompt else None
+        reply = read_reply(fields.reply, response_id) if fields.reply else _NO_REPLY
         if fields.prompt or fields.reply:
-            prompt = prompts.read(fields.prompt, span.trace_id) if fields.prompt else None
-            reply = read_reply(fields.reply, response_id) if fields.reply else _NO_REPLY
             observation.events = events = _events(fields, prompt, reply, usage)
             has_content = reply.text or (prompt and prompt.asked) or _has_arguments(events)
-            if usage is None and not fields.error:
-                tools = span.attributes.get("gen_ai.tool.definitions")
-                guess = guess_usage(prompt, reply, (fields.instructions, tools))
+        if usage is None:
+            guess = guess_usage(fields, prompt, reply, span)
+        elif fields.cut_short:
+            guess = with_output_so_far(usage, reply, span)
     if operation != "agent" and not fields.error and fields.gap != "attribute_limit":
         if not (has_content or dialect.firsthand):
             gaps.append("no_content")
@@ -81,7 +83,7 @@ def read_call(
         dialect.firsthand and operation != "agent", fields.error, fields.finish_reason, fields.service_tier,
         guess, fields.host, fields.region, None if fields.billed_usd is None else dollars(fields.billed_usd),
         None if fields.library_usd is None else dollars(fields.library_usd), fields.side_calls,
-        fields.cache_reported, fields.read_at > 0,
+        fields.cache_reported, fields.read_at > 0, fields.cut_short,
     )  # fmt: skip
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"

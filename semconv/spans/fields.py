@@ -53,6 +53,8 @@ class Fields(Counts, gc=False):
     plain_prompt: Any = None
     """As the first conventions allowed: plain text, or a list of messages."""
     plain_reply: Any = None
+    completion: tuple[str, str] | None = None
+    """A prompt and an answer that are no messages, and serve only to guess the call's size."""
     raw_response: Any = None
     """The provider's own response, or its usage, as JSON or as a Python repr."""
     billed_usd: Any = None
@@ -76,6 +78,8 @@ class Fields(Counts, gc=False):
     """The span has a figure for cache reads, be it zero."""
     estimated: bool = False
     """The counts are the library's guess."""
+    cut_short: bool = False
+    """As `Cost.cut_short`."""
 
     # A tool
     tool_name: str = ""

@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from rig.application import Application
 from rig.guarded import CONFIG, HELLO, Bench, capped, usd
 from rig.model import Reply
 from rig.programs import wait_for
@@ -95,28 +94,36 @@ def test_anthropics_own_form_is_guarded(model, stream):
     assert bench.money == usd("0.003")
 
 
-def test_call_that_its_own_callback_traces_is_charged_once(model, monkeypatch):
+def traced_by_its_own_callback(monkeypatch, call):
+    """The sessions that a guarded call leaves."""
     import litellm
     from litellm.integrations.opentelemetry import OpenTelemetry
 
-    provider, brake, spans = (
-        TracerProvider(),
-        RegulatorSpanProcessor(PRICED, "memory"),
-        InMemorySpanExporter(),
-    )
-    provider.add_span_processor(brake)
-    provider.add_span_processor(SimpleSpanProcessor(spans))
-    monkeypatch.setattr(litellm, "callbacks", [OpenTelemetry(tracer_provider=provider)])
-    with (
-        guard_all(brake),
-        provider.get_tracer("shop").start_as_current_span("run", attributes={"session.id": "s"}),
-    ):
-        complete(model, "anthropic")
-        wait_for(spans.get_finished_spans)
-    provider.shutdown()
-    assert [(session["id"], session["cost_usd"]) for session in brake.regulator.sessions()] == [
-        ("s", "0.003")
-    ]
+    with Application(PRICED) as app:
+        for callbacks in list(vars(litellm)):
+            if callbacks.endswith(("success_callback", "failure_callback", "input_callback")):
+                monkeypatch.setattr(litellm, callbacks, [])
+        monkeypatch.setattr(litellm, "callbacks", [OpenTelemetry(tracer_provider=app.provider)])
+        with guard_all(app.brake), app.tracer.start_as_current_span("run", attributes={"session.id": "s"}):
+            call()
+            wait_for(lambda: app.spans)
+        return app.brake.regulator.sessions()
+
+
+def test_call_that_its_own_callback_traces_is_charged_once(model, monkeypatch):
+    sessions = traced_by_its_own_callback(monkeypatch, lambda: complete(model, "anthropic"))
+    assert [(session["id"], session["cost_usd"]) for session in sessions] == [("s", "0.003")]
+
+
+@pytest.mark.parametrize("route", ["openai", "anthropic"])
+def test_broken_stream_that_its_own_callback_traces_is_one_call(model, monkeypatch, route):
+    def call():
+        with pytest.raises(Exception, match="litellm"):
+            complete(model, route, is_async=True, stream=True)
+
+    model.script(Reply("A long answer that is cut.", hang_up=True))
+    (session,) = traced_by_its_own_callback(monkeypatch, call)
+    assert (session["llm_calls"], {session["cost_usd"], session["estimated_usd"]} != {"0"}) == (1, True)
 
 
 def test_one_handler_can_be_guarded(model):

@@ -20,7 +20,7 @@ from rig.clients import LIBRARIES
 from rig.guarded import APIS, CONFIG, Bench, ask, capped, heard, usd
 from rig.model import Reply
 from rig.programs import free_port, wait_for
-from spanbrake.guard import BrakeError, guard, guard_all
+from spanbrake.guard import BrakeError, guard, guard_all, guarded_call
 from spanbrake.regulator import Regulator
 
 # openai 2 leaves an error in the middle of a stream as it is.
@@ -39,6 +39,18 @@ def hold():
 def assert_guessed(bench, at_least="0.00001", at_most="0.0112"):
     wait_for(lambda: bench.cap.reserved == 0)
     assert Decimal(at_least) <= bench.cap.estimated == bench.cap.spent <= Decimal(at_most)
+
+
+def assert_input_is_charged(bench):
+    wait_for(lambda: bench.cap.reserved == 0)
+    assert Decimal("0.00001") <= bench.cap.spent <= Decimal("0.0112")
+
+
+def assert_stream_is_guessed(bench, api, at_most="0.0112"):
+    """Claude's stream begins with its input count, so only its output is an estimate."""
+    wait_for(lambda: bench.cap.reserved == 0)
+    assert 0 < bench.cap.estimated <= bench.cap.spent <= Decimal(at_most)
+    assert (bench.cap.spent > bench.cap.estimated) == (api == "messages")
 
 
 @each_api
@@ -123,6 +135,18 @@ def test_degraded_request_that_botocore_retries_stays_with_the_cheaper_model(mod
     assert (bench.cap.spent - bench.cap.estimated, bench.cap.reserved) == usd("0.0003")
 
 
+def test_time_limit_of_a_task_queue_is_not_taken_for_free(bench):
+    class SoftTimeLimitExceeded(Exception):
+        """Celery raises this from a signal handler, wherever the task is."""
+
+    with (
+        pytest.raises(SoftTimeLimitExceeded),
+        guarded_call(bench.regulator, "big", input_tokens=9, max_output_tokens=100, session="s", user="u"),
+    ):
+        raise SoftTimeLimitExceeded
+    assert_guessed(bench, at_least="0.01")
+
+
 def test_gateway_timeout_is_not_taken_for_free(bench):
     bench.model.script(Reply(status=504))
     with pytest.raises(openai.InternalServerError):
@@ -136,7 +160,7 @@ def test_stream_that_breaks_is_charged_for_what_came(bench, api, is_async):
     bench.model.script(Reply("A long answer that is cut.", hang_up=True))
     with pytest.raises(CUT_OFF):
         heard(bench.client(api, is_async), api, stream=True)
-    assert_guessed(bench, at_most="0.002")
+    assert_stream_is_guessed(bench, api, at_most="0.002")
 
 
 @pytest.mark.parametrize(
@@ -162,6 +186,11 @@ def test_error_inside_a_stream_reaches_the_caller_and_counts_as_a_failure(bench,
             "messages",
             [
                 {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}},
+                {
+                    "type": "content_block_delta",
+                    "index": 0,
+                    "delta": {"type": "text_delta", "text": "Hello there"},
+                },
                 {"type": "error", "error": {"type": "api_error", "message": "lost"}},
             ],
         ),
@@ -173,7 +202,7 @@ def test_stream_that_fails_once_the_model_has_begun_is_charged_an_estimate(bench
     client = bench.client(api, http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: reply)))
     with pytest.raises((openai.APIError, anthropic.APIError), match="lost"):
         heard(client, api, stream=True)
-    assert_guessed(bench, at_most="0.002")
+    assert_stream_is_guessed(bench, api, at_most="0.002")
 
 
 @pytest.mark.usefixtures("provider_env")
@@ -190,10 +219,10 @@ def test_bedrock_stream_that_is_throttled_before_any_output_costs_nothing(bench)
 def test_stream_holds_its_reservation_until_it_is_closed(bench, hold, api):
     bench.model.script(Reply("A long answer that is left.", hold=hold))
     with ask(bench.client(api), api, stream=True) as stream:
-        next(stream), next(stream)
+        next(stream), next(stream), api == "messages" and next(stream)
         assert bench.cap.reserved > Decimal("0.01")
     assert bench.cap.reserved == 0
-    assert_guessed(bench, at_most="0.002")
+    assert_stream_is_guessed(bench, api, at_most="0.002")
     assert bench.session["error_steps"] == 0
 
 
@@ -208,7 +237,7 @@ def test_stream_that_is_dropped_is_settled(bench, hold, api, read, in_a_cycle):
     holder.append(holder if in_a_cycle else None)
     del holder
     gc.collect()
-    assert_guessed(bench)
+    assert_input_is_charged(bench)
 
 
 def test_stream_collected_inside_the_engine_does_not_deadlock(bench, hold):
@@ -253,7 +282,7 @@ def test_async_call_that_is_left_is_settled(bench, hold, api, ending):
 
     asyncio.run(main())
     gc.collect()
-    assert_guessed(bench)
+    assert_input_is_charged(bench)
     assert bench.session["error_steps"] == 0
 
 

@@ -84,7 +84,7 @@ def test_request_that_the_provider_refuses_costs_nothing(bench, library):
     assert bench.money == usd("0")
 
 
-def test_stream_that_is_dropped_is_charged_an_estimate(bench, library):
+def test_stream_that_is_dropped_is_charged_for_what_came(bench, library):
     hold = threading.Event()
     bench.model.script(Reply("A long answer that is left.", hold=hold))
     with guarding(bench.regulator):
@@ -95,7 +95,7 @@ def test_stream_that_is_dropped_is_charged_an_estimate(bench, library):
     gc.collect()
     wait_for(lambda: bench.cap.reserved == 0)
     hold.set()
-    assert 0 < bench.cap.estimated == bench.cap.spent < Decimal("0.01")
+    assert 0 < bench.cap.spent < Decimal("0.01")
 
 
 def test_call_inside_guarded_call_is_charged_once(bench, library):

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 
 import pytest
+from anthropic import APIConnectionError
 from opentelemetry import baggage, context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.instrumentation.botocore import BotocoreInstrumentor
@@ -133,6 +135,21 @@ def test_anthropics_own_tracing(traced, under_a_request):
 
     (traced.request()(calls) if under_a_request else calls)()
     traced.assert_each_call_was_charged_once()
+
+
+@pytest.mark.parametrize("ending", ["left", "broken"])
+def test_claudes_stream_that_ends_early_is_charged_its_output_though_its_span_has_none(traced, ending):
+    hold = threading.Event()
+    pieces = [("word " * 300, 0.0)] * 2
+    traced.model.script(Reply(logprobs=pieces, **({"hold": hold} if ending == "left" else {"hang_up": True})))
+    client = traced.client("messages", open_telemetry={"tracer_provider": traced.provider})
+    with traced.request(), suppress(APIConnectionError), ask(client, "messages", stream=True) as stream:
+        next(event for event in stream if event.type == "content_block_delta" and ending == "left")
+    hold.set()
+    traced.provider.force_flush()
+    # 100 tokens in and one out were reported. The first piece holds 300 words, at $100 a million.
+    assert (traced.session["llm_calls"], traced.session["cost_usd"]) == (1, "0.0011")
+    assert (traced.cap.estimated > Decimal("0.02"), traced.cap.reserved) == (True, 0)
 
 
 @pytest.mark.parametrize("api", ["chat", "messages"])

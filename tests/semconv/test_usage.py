@@ -1,5 +1,6 @@
 import pytest
 from rig.telemetry import CHAT, START, chat, read, said
+from spanbrake.regulator import Regulator
 from spanbrake.regulator.events import Usage
 from spanbrake.semconv import GAPS
 
@@ -84,6 +85,46 @@ def test_unmetered_call_is_guessed_from_its_text():
         None,
         Usage(1004, 104),
         ["no_usage"],
+    )
+
+
+def test_unmetered_call_with_only_its_reply_is_charged_that_and_the_assumed_prompt():
+    regulator = Regulator()
+    regulator.ingest([read(chat(reply=[said("assistant", "x" * 288)]) | {"session.id": "s"})])
+    # 8,000 tokens at $2.50 and 100 at $10 a million.
+    assert regulator.session("s")["estimated_usd"] == "0.021"
+
+
+def test_unmetered_completion_is_guessed_from_its_text():
+    completion = {"openinference.span.kind": "LLM", "llm.prompts": ["x" * 300], "output.value": "x" * 30}
+    assert read(completion | {"llm.model_name": "gpt-4o"}).cost.guess == Usage(104, 14)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "estimate"),
+    [
+        ({}, "0"),
+        ({"gen_ai.response.id": "req_1"}, "0"),
+        # The prompt is 400 tokens at $2.50 a million. The reply is 100 tokens, or 201 for its second, at $10.
+        (chat(reply=[said("assistant", "x" * 288)]), "0.002"),
+        ({"gen_ai.response.id": "chatcmpl-1"}, "0.00301"),
+        ({"error.type": "openai.LengthFinishReasonError"}, "0.00301"),
+    ],
+)
+def test_failed_call_is_free_unless_the_model_had_begun_to_answer(evidence, estimate):
+    failed = chat([said("user", "x" * 1188)]) | {"session.id": "s", "error.type": "APIError"}
+    regulator = Regulator()
+    regulator.ingest([read(failed | evidence, failed=True)])
+    assert (regulator.session("s")["cost_usd"], regulator.session("s")["estimated_usd"]) == ("0", estimate)
+
+
+def test_claudes_span_with_no_output_count_is_charged_an_estimate_for_it():
+    regulator = Regulator()
+    started = CHAT | {"gen_ai.usage.input_tokens": 400, "session.id": "s"}
+    regulator.ingest([read(started, scope="com.anthropic.sdk.python")])
+    assert (regulator.session("s")["cost_usd"], regulator.session("s")["estimated_usd"]) == (
+        "0.001",
+        "0.00201",
     )
 
 

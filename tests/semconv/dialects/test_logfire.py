@@ -1,7 +1,8 @@
 """Logfire's spans of model calls, and what its scrubbing leaves of any span."""
 
-from rig.telemetry import CHAT, START, chat, read, said, span
-from spanbrake.regulator import Regulator
+from rig.telemetry import CHAT, START, TRACE, chat, read, said, span
+from spanbrake.regulator import CallRequest, Regulator
+from spanbrake.regulator.events import Cost, Usage
 from spanbrake.semconv import Reader
 
 REQUEST = chat([said("user", "Hi")]) | {"request_data": '{"model":"gpt-4o"}', "session.id": "s"}
@@ -14,7 +15,7 @@ def test_stream_is_one_call_however_late_it_is_logged():
     logged = START + 3 * SECOND
     spans = [
         span(REQUEST, scope="logfire.anthropic", end=START + 1),
-        span(CHAT | USAGE, scope="com.anthropic.sdk.python"),
+        span(CHAT | USAGE | {"gen_ai.response.finish_reasons": ["stop"]}, scope="com.anthropic.sdk.python"),
         span(REQUEST | USAGE | {"duration": 0.5}, scope="logfire.anthropic", start=logged, end=logged),
     ]
     regulator = Regulator()
@@ -40,3 +41,13 @@ def test_scrubbed_id_does_not_put_everyone_in_one_session(caplog):
 def test_scrubbed_results_do_not_look_alike():
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.result": "[Scrubbed due to 'auth']"}
     assert read(tool).events[0].result is None
+
+
+def test_guarded_stream_with_no_usage_is_one_call_though_it_is_logged_beside_its_span():
+    regulator, logged = Regulator(), START + SECOND
+    regulator.clock = lambda: logged
+    asked = CallRequest(model="gpt-4o", input_tokens=400, session="s", trace_id=TRACE, span_id="c" * 16)
+    regulator.settle(regulator.check(asked).reservation, Cost(guess=Usage(400, 100)))
+    record = span(REQUEST | {"duration": 0.5}, scope="logfire.openai", start=logged, end=logged)
+    regulator.ingest([Reader().span(record)])
+    assert (regulator.session("s")["llm_calls"], regulator.session("s")["estimated_usd"]) == (1, "0.002")
