@@ -69,14 +69,15 @@ class RegulatorSpanProcessor(SpanProcessor):
         url = store or os.environ.get("SPANBRAKE_STORE") or config.store
         # Otherwise LiteLLM's `otel` callback writes each call over the last, on the application's own span.
         os.environ.setdefault("USE_OTEL_LITELLM_REQUEST_SPAN", "true")
-        self._stamp = stamp
+        self._stamp, self._watches = stamp, watched is not None
         self._hooked = self._closed = self._started = False
         self._open_spans = open_spans = OpenSpans(reader_for(config))
         self._events = events = DecisionEvents(self, config.content.emit)
         # The default ledger is named after the service, which is not known until we join a provider.
         opener = partial(open_store, url) if url else lambda: open_default(events.resource())
+        # Only a store that is named can be another application's, with budgets to go by.
         self._engine = engine = JournaledRegulator(
-            config, opener, on_error=self._contain, prepare=self._prepare
+            None if url and source is None else config, opener, on_error=self._contain, prepare=self._prepare
         )
         engine.watched_config = watched
         engine.subscribe_to_batches(events.on_updates)
@@ -102,6 +103,7 @@ class RegulatorSpanProcessor(SpanProcessor):
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """The decision that stands for a session. A trace that names none goes by its id in hex."""
         try:
+            self._engine.notice_config()
             self._safely(self._ingest.ancestors, trace.get_current_span().get_span_context().span_id)
             return self._engine.decide(str(session), user=user)
         except Exception as error:
@@ -136,6 +138,8 @@ class RegulatorSpanProcessor(SpanProcessor):
     def _on_ending(self, span: ReadableSpan, hooked: bool = True, exported: bool = False) -> None:
         self._hooked, open_spans, thread = hooked, self._open_spans, self._engine.thread
         try:
+            if self._watches:
+                self._engine.notice_config()
             span_id, plain = sdk.ending(span, open_spans.reader.span_filter)
             started = open_spans.find(span_id)
             if (not plain or not started or started.reported) and not self._closed:
@@ -157,6 +161,7 @@ class RegulatorSpanProcessor(SpanProcessor):
     def take_log(self, read: Callable[[Reader], RawLog | None]) -> None:
         """Count the log record that `read` gives, if any. `RegulatorLogProcessor` calls this."""
         try:
+            self._engine.notice_config()
             if record := read(self._open_spans.reader):
                 self._safely(self._ingest.log, record)
         except Exception as error:
@@ -186,7 +191,7 @@ class RegulatorSpanProcessor(SpanProcessor):
             _log.warning(
                 "The store could not be reached at shutdown, so the latest spend waits in the journal"
             )
-        self._closed = True
+        self._closed, self._engine.watched_config = True, None
         self._metrics.close()
         try:
             if self._decision_log:

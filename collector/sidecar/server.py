@@ -71,6 +71,8 @@ class Sidecar:
         self._store = (
             store or self._config.store or f"sqlite:///{user_state_path('spanbrake') / 'sidecar.sqlite'}"
         )
+        self._follows = bool(store) and config is None
+        """Only a store that is named can be another application's, with budgets to go by."""
         self._access = AccessControl(self._settings, environment)
         self.destination = Destination(forward, environment) if forward else None
         given = {"--grpc": grpc, "--http": http, "--metrics": metrics}
@@ -103,7 +105,8 @@ class Sidecar:
         """Read the config again. A bad one leaves the old one in force."""
         try:
             config = load_whole_config(self._source)
-            self.regulator.reconfigure(config)
+            if not self._follows:
+                self.regulator.reconfigure(config)
         except (ConfigError, StoreError) as error:
             self._metrics.count(m.CONFIG_RELOADS, result="failed")
             log.error("the config was not reloaded, and the old one stays in force: %s", error)
@@ -127,7 +130,9 @@ class Sidecar:
 
         # Whoever gives the queue a volume of its own needs the journal to outlive the process too.
         opener = partial(open_store, self._store, state=settings.queue.directory and settings.queue.path)
-        self.regulator = regulator = JournaledRegulator(config, opener, wait=True, on_error=self._failed)
+        self.regulator = regulator = JournaledRegulator(
+            None if self._follows else config, opener, wait=True, on_error=self._failed
+        )
         regulator.prices.preload()
         regulator.open()
         stack.callback(self._survive_outage, regulator.close)

@@ -24,6 +24,7 @@ _IN_USE = 150 * SECOND
 _CATCH_UP_FOR = 86400 * SECOND
 _DIFFERS = "Another process's config has other settings for the budget %s. They apply here too."
 _LACKS = "Another process on this store has the budget %s. This one's config lacks it, so it is off here."
+_REMOVED = "This config lacks the store's budget %s. It is removed, unless a running process has it."
 
 
 class ApplicationScope(NamedTuple):
@@ -73,7 +74,7 @@ class BudgetSharing:
     """
 
     def __init__(self, own: Sequence[Budget] | None, *, publishes: bool) -> None:
-        self._follows_all = own is None
+        self.follows_all = own is None
         self._own = {budget.name: json.encode(as_data(budget)).decode() for budget in own or ()}
         self._publishes = self.unpublished = publishes and own is not None
         self._in_force, self._last_read = self._own, SharedBudgets()
@@ -122,6 +123,7 @@ class BudgetSharing:
         shared = tx[SHARED][""]
         if self.unpublished:
             # A budget that has left the config comes back if a process that still has it confirms it.
+            _warn(_REMOVED, [name for name in shared.in_use(now) if name not in self._own])
             shared.settings |= self._own
             shared.latest, shared.confirmed = [*self._own], {}
         shared.settings = self._own | shared.settings
@@ -148,9 +150,9 @@ class BudgetSharing:
         """The budgets to go by from now on, or None if they are as before."""
         self.unpublished, self._last_read, in_use, own = False, shared, shared.in_use(now), self._own
         in_force = {
-            name: shared.settings.get(name) or own[name] for name in (in_use if self._follows_all else own)
+            name: shared.settings.get(name) or own[name] for name in (in_use if self.follows_all else own)
         }
-        if not self._follows_all:
+        if not self.follows_all:
             _warn(_DIFFERS, [name for name in own if in_force[name] != own[name]])
             _warn(_LACKS, [name for name in in_use if name not in own])
         if in_force == self._in_force:

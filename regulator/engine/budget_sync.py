@@ -1,5 +1,6 @@
 """Keeping one process's budgets in step with those in the store."""
 
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ..budgets.shared import SHARED, BudgetSharing
-from ..config import Budget
+from ..config import Budget, Config
+from ..runtime import log_once
 from ..stores import StoreError
 from .budget_backfill import catch_up, take_over
 from .runner import Runner
@@ -17,6 +19,7 @@ from .runner import Runner
 SharingMode = Literal["publish", "follow", "ignore"]
 
 _SYNC_SECONDS = 0.4
+_FOLLOWS = "No config was given, so the budgets in the store apply: %s. To have none, set `budgets: []`."
 
 
 class BudgetSync:
@@ -25,6 +28,11 @@ class BudgetSync:
     def __init__(self, runner: Runner, mode: SharingMode, own: Sequence[Budget] | None) -> None:
         self._runner, self._ignores, self.publishes = runner, mode == "ignore", mode == "publish"
         self._start_with(own)
+
+    @property
+    def follows_all(self) -> bool:
+        """Whether this process has no budgets but the store's."""
+        return self._sharing.follows_all
 
     @property
     def must_confirm(self) -> bool:
@@ -36,13 +44,13 @@ class BudgetSync:
         """The services of the other applications on the store."""
         return self._sharing.others_services(self._runner.policy.services.copy())
 
-    def reconfigured(self, before: Sequence[Budget]) -> None:
-        """The process has a new config, whose budgets replace those `before`."""
-        runner = self._runner
+    def use(self, config: Config) -> None:
+        """Put a new config in force. Its budgets are published when the store is next used."""
+        runner, before = self._runner, self._runner.policy.config.budgets
+        runner.use(config)
         if not runner.store.journals:
             take_over(runner.store, runner.policy, before, [each.name for each in before], runner.clock())
-        self._start_with(runner.policy.config.budgets)
-        self.try_now()
+        self._start_with(config.budgets)
 
     def try_now(self) -> None:
         """If the store is out of reach, this is done when it is next used."""
@@ -71,6 +79,9 @@ class BudgetSync:
             shared = store.transact(lambda tx: sharing.write(tx, started, services, now))
         if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
             runner.use(replace(runner.policy.config, budgets=budgets))
+            if budgets and sharing.follows_all and self.publishes:
+                names = ", ".join(repr(budget.name) for budget in budgets)
+                log_once(f"follows {names}", logging.WARNING, _FOLLOWS, names)
 
     def catch_up(self, now: int) -> None:
         """During a rolling deploy, the old processes go on spending, and do not know the new budgets."""

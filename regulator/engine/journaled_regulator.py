@@ -14,7 +14,7 @@ from ..admission import Admission, CallRequest
 from ..budgets.accounts import ACCOUNTS, SESSION_ACCOUNTS
 from ..budgets.grants import BY_UPDATE, GRANTS
 from ..calls import decide
-from ..config import ConfigSource, load_config
+from ..config import Config, ConfigSource
 from ..config.watch import WatchedFile
 from ..decisions import AnyDecision
 from ..events import Cost, Event, Observation
@@ -52,6 +52,9 @@ class JournaledRegulator(Regulator):
     request before it is checked.
     """
 
+    watched_config: WatchedFile | None = None
+    """A config file whose changes are put in force."""
+
     def __init__(
         self,
         config: ConfigSource,
@@ -61,14 +64,12 @@ class JournaledRegulator(Regulator):
         wait: bool = False,
         prepare: Callable[[CallRequest], CallRequest] = lambda request: request,
     ) -> None:
-        super().__init__(load_config(config), "memory")
+        super().__init__(config, "memory")
         self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
         self._is_open, self._ready_at = False, -math.inf
         self._buffered: BufferedStore | None = None
         self._at_once = AtOnce()
         self._swept_at = self._refreshed_at = -math.inf
-        self.watched_config: WatchedFile | None = None
-        """A config file whose changes are put in force."""
         self.thread, self._recovery.on_error = self._runner.thread, on_error
         self.worker = Worker(self._maintain, on_error)
         self.subscribe_to_batches(_warn_of_spending_after_a_break)
@@ -78,8 +79,20 @@ class JournaledRegulator(Regulator):
     def after_fork(self) -> None:
         self._opening = threading.Lock()
 
+    @property
+    def config(self) -> Config:
+        self.notice_config()
+        return super().config
+
+    def notice_config(self) -> None:
+        """Put a changed config file in force now, as the worker may not be running. Waits for no store."""
+        if (watched := self.watched_config) and time.monotonic() > watched.due and not self.thread.busy:
+            self.thread.run(watched.look, self._reload)
+
     def open(self) -> None:
         """Open the store now, if it is not open."""
+        if self.watched_config and not self._is_open:  # Outdated budgets must not be published.
+            self.thread.run(self.watched_config.look, self._reload)
         with self._opening:
             if not self._is_open:
                 runner, recovery = self._runner, self._recovery
@@ -88,6 +101,9 @@ class JournaledRegulator(Regulator):
                     runner.store = self._buffered = BufferedStore(
                         store, recovery.restore, runner.publish, recovery.dropped
                     )
+                    if self._budget_sync.follows_all:
+                        with suppress(StoreError):  # The first span must be charged to the store's budgets.
+                            self._budget_sync.sync_if_due()
                     if not (self._wait or store.backend.remote):
                         with suppress(StoreError):
                             self._refresh(self._buffered)
@@ -129,6 +145,7 @@ class JournaledRegulator(Regulator):
 
     def decide(self, session: str, *, user: str = "") -> AnyDecision:
         """If the store does not answer within a tenth of a second, this goes by what the process knows."""
+        self.notice_config()
         self._start()
         if (buffered := self._buffered) is None:
             return super().decide(session, user=user)
@@ -148,6 +165,7 @@ class JournaledRegulator(Regulator):
         return self._at_once.run(work)
 
     def check(self, request: CallRequest) -> Admission:
+        self.notice_config()
         request = self._prepare(request)
         job = self.thread.run(self._in_memory, self._run_job, JournaledCheck, request)
         if job and not (job.admission and job.admission.reservation):
@@ -166,6 +184,7 @@ class JournaledRegulator(Regulator):
         return decision or super().settle(reservation, cost, events)
 
     def would_exceed(self, request: CallRequest) -> AnyDecision:
+        self.notice_config()
         return super().would_exceed(self._prepare(request))
 
     def flush(self) -> None:
@@ -196,6 +215,12 @@ class JournaledRegulator(Regulator):
         if not self._is_open:
             self.open()
         self.worker.start()
+
+    def _reload(self, config: Config) -> None:
+        self._use(config)
+        self._ready_at = -math.inf
+        if self._is_open:
+            self.worker.submit(lambda: self.thread.run(self._budget_sync.try_now))
 
     def _prepare_store(self) -> None:
         self._at_once.before_waiting()
@@ -252,8 +277,8 @@ class JournaledRegulator(Regulator):
         self.worker.start()
 
     def _maintain(self) -> None:
-        if self.watched_config and (config := self.watched_config.changed()):
-            self.thread.run(lambda: self.reconfigure(config))
+        if self.watched_config:
+            self.thread.run(self.watched_config.poll, self._reload)
         self.flush()
         now = time.monotonic()
         if self._buffered and self._is_open and now - self._refreshed_at > _REFRESH_SECONDS:

@@ -105,11 +105,8 @@ class Regulator:
 
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""
-        before, config = self.config.budgets, load_config(config)
-        self._configure_notifier(config)
-        self._runner.use(config)
-        self._budget_sync.reconfigured(before)
-        self._send_what_waits()
+        self._use(load_config(config))
+        self._budget_sync.try_now()
 
     def on_reconfigure(self, callback: Callable[[Config], None]) -> None:
         """Hear of each new config, once it is in force."""
@@ -387,6 +384,12 @@ class Regulator:
         self._notifier.close()
         self._budget_sync.before_closing()
         self._runner.store.close()
+
+    def _use(self, config: Config) -> None:
+        """Put a config in force in this process, which waits for no store."""
+        self._configure_notifier(config)
+        self._budget_sync.use(config)
+        self._send_what_waits()
 
     def _prepare_store(self) -> None:
         """Put ended processes' journals in the store, and its budgets in force here."""

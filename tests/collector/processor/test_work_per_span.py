@@ -81,3 +81,10 @@ def test_common_span_takes_few_calls_and_reads_no_database(config, store, conten
         ours, sqlite = calls_per_span(app, content)
     assert ours <= most
     assert sqlite == 0
+
+
+def test_watching_a_config_file_adds_about_one_call_to_a_span(tmp_path):
+    (path := tmp_path / "spanbrake.yaml").write_text(json.dumps(BUDGET))
+    with Application(path, None) as app:
+        ours, sqlite = calls_per_span(app, False)
+    assert (ours <= 72 + 1, sqlite) == (True, 0)

@@ -1,0 +1,130 @@
+"""A config file that changes while the processor's worker thread is not there to notice."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from rig.application import CALL, Application
+from rig.ledger import store_url
+from spanbrake.regulator import Regulator, load_config
+from spanbrake.regulator.config import watch
+
+FORK_FOR_EACH_JOB = f"""
+import os, sys, traceback
+from pathlib import Path
+from opentelemetry.sdk.trace import TracerProvider
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.regulator import CallRequest
+
+file, provider = Path("spanbrake.yaml"), TracerProvider(shutdown_on_exit=False)
+file.write_text("budgets: [{{name: cap, usd: 5}}]")
+provider.add_span_processor(brake := RegulatorSpanProcessor(file, sys.argv[1] or None))
+
+def span(session):
+    (chat := provider.get_tracer("t").start_span("chat", attributes={CALL} | {{"session.id": session}})).end()
+    return any(event.attributes["spanbrake.decision.kind"] == "circuit_break" for event in chat.events)
+
+def check(session):
+    request = CallRequest(model="gpt-4o", input_tokens=40_000, max_output_tokens=1, session=session)
+    return brake.regulator.check(request).decision.stops
+
+def decide(session):
+    return brake.decide(session).stops
+
+for cap, job, session in ((0.05, span, "a"), (7, decide, "a"), (0.06, check, "b"), (0.07, decide, "a")):
+    file.write_text(f"budgets: [{{{{name: cap, usd: {{cap}}}}}}]")
+    if not os.fork():
+        print(job(session), flush=True), brake.force_flush(), os._exit(0)
+    os.wait()
+os._exit(0)
+"""
+
+
+def capped(path, usd, **config):
+    """Write the file as if a minute ago."""
+    path.write_text(json.dumps({"budgets": [{"name": "cap", "usd": usd}], **config}))
+    os.utime(path, (time.time() - 60,) * 2)
+    return path
+
+
+@pytest.fixture
+def path(tmp_path):
+    return capped(tmp_path / "spanbrake.yaml", 5)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The watcher's monotonic clock stands still, and its sleeps are only noted."""
+    fake = SimpleNamespace(now=0, slept=[], time=time.time)
+    fake.monotonic, fake.sleep = lambda: fake.now, fake.slept.append
+    monkeypatch.setattr(watch, "time", fake)
+    return fake
+
+
+@pytest.mark.parametrize("kind", ["default", "sqlite", "valkey"])
+def test_first_span_check_or_decide_of_a_forked_child_goes_by_the_file_as_it_is(tmp_path, kind):
+    with store_url("memory" if kind == "default" else kind, tmp_path) as url:
+        command = [sys.executable, "-c", FORK_FOR_EACH_JOB, "" if kind == "default" else url]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    assert done.stdout.split() == ["True", "False", "True", "True"], done.stderr
+
+
+@pytest.mark.parametrize("store", ["memory", None])
+def test_first_span_after_an_idle_spell_is_read_and_judged_by_the_new_file(path, clock, store):
+    with Application(path, store) as app:
+        app.emit({"http.route": "/"})
+        capped(path, "0.05", identity={"session": ["ticket"]})
+        clock.now += 1
+        app.emit(CALL | {"ticket": "t-1"})
+        assert (len(app.decisions()), app.brake.decide("t-1").stops, clock.slept) == (1, True, [])
+
+
+def test_guard_reads_the_new_config_before_its_first_check(path, clock):
+    with Application(path) as app:
+        capped(path, 5, identity={"session": ["ticket"]})
+        clock.now += 1
+        assert app.brake.regulator.config.identity.session == ["ticket"]
+
+
+def test_store_that_is_opened_late_gets_the_budgets_of_the_new_file(path):
+    with Application(path, None) as app:
+        capped(path, 7)
+        assert app.brake.regulator.budgets() == []
+        url = f"sqlite:///{str(app.brake.regulator.journals).removesuffix('.journals')}"
+        with closing(Regulator(None, url)) as other:
+            assert other.config.budgets[0].usd == 7
+
+
+def test_bad_file_leaves_the_old_config_in_force_for_the_first_span_and_is_logged_once(path, clock, caplog):
+    with Application(capped(path, "0.05")) as app:
+        capped(path, "lots")
+        app.emit(CALL, "s")
+        clock.now += 1
+        assert (len(app.decisions()), app.brake.decide("s").stops) == (1, True)
+    assert caplog.text.count("was not reloaded") == 1
+
+
+def test_file_that_was_just_written_is_waited_for_only_after_an_idle_spell(path, clock):
+    watched, used = watch.WatchedFile(path, load_config), []
+    watched.look(used.append)
+    written = capped(path, 7).stat().st_mtime
+    clock.time = lambda: written
+    clock.now += 0.3
+    watched.look(used.append)
+    assert (used, clock.slept) == ([], [])
+    clock.now += 1
+    watched.look(used.append)
+    assert ([config.budgets[0].usd for config in used], clock.slept) == ([7], [0.25])
+
+
+def test_file_that_changes_during_the_wait_is_not_used(path, clock):
+    watched, used = watch.WatchedFile(path, load_config), []
+    written = capped(path, 1).stat().st_mtime
+    clock.time, clock.sleep = lambda: written, lambda _: capped(path, 100)
+    watched.look(used.append)
+    assert used == []
