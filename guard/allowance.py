@@ -1,19 +1,28 @@
 """Which calls may go ahead while the brake is unreachable."""
 
 import threading
+from collections import defaultdict
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Final, NamedTuple
 
 from cachetools import LRUCache
 
-from ..regulator.admission import Admission, CallRequest
-from ..regulator.decisions import COST_CAP
+from ..regulator.admission import Admission, CallRequest, Cap, Caps
+from ..regulator.budgets.rule import Rule, call_names
+from ..regulator.config.budgets import Budget, Unit
+from ..regulator.decisions import COST_CAP, OPERATOR_STOP, Decision
 from ..regulator.events import Usage
+from ..regulator.ids import bounded
+from ..regulator.owner_keys import FALLBACK_SESSION, MODEL, PROVIDER, SERVICE, SESSION, USER
+from ..regulator.prices.names import canonical_model
 from ..regulator.runtime import watch_forks
 from ..semconv.providers.reply import worst_usage
 
 BLIND_CALLS: Final = 20
 """How many calls go ahead where the guard cannot tell what a cap has left, or what they cost."""
+_REMEMBERED: Final = 10_000
+"""How many sessions, stops and keys of each budget."""
 _OUTPUT_TO_INPUT_PRICE: Final = (1, 10)
 """The range of that ratio among models. A call is priced at whichever end makes it cost more."""
 
@@ -21,26 +30,38 @@ CallerKey = tuple[str, str]
 """A session and a user. Either is "" where the guard does not know it."""
 
 
-class Amounts(NamedTuple):
-    """So much of each unit that a cap may be in."""
-
-    usd: Decimal = Decimal(0)
-    tokens: int = 0
-    calls: int = 0
-
-    def plus(self, other: "Amounts", sign: int = 1) -> "Amounts":
-        return Amounts(
-            self.usd + sign * other.usd, self.tokens + sign * other.tokens, self.calls + sign * other.calls
-        )
+Amounts = dict[Unit, Decimal]
+"""So much of each unit that a cap may be in. Empty for a call that cost nothing."""
 
 
-class _Reading(NamedTuple):
-    """The headroom in one answer of the brake."""
+@dataclass(slots=True)
+class _Account:
+    """One key of one budget."""
 
-    left: tuple[Decimal | None, int | None, int | None]
-    """The least that any cap had left, in the order of `Amounts`. None where no cap has that unit."""
-    delivered: Amounts
-    """The unchecked spend that the brake knew of by then."""
+    unit: Unit
+    left: Decimal
+    """As the brake last said."""
+    exceeded: bool = False
+    spent: Decimal = Decimal(0)
+    """By the unchecked calls that `left` does not include."""
+    undelivered: Decimal = Decimal(0)
+    """By those that the brake has not heard of, which its next answer will not include either."""
+
+    def fits(self, spend: Amounts) -> bool:
+        return not self.exceeded and self.spent < self.left and self.spent + spend[self.unit] <= self.left
+
+    def add(self, spend: Amounts, sign: int = 1) -> None:
+        amount = sign * spend.get(self.unit, Decimal(0))
+        self.spent, self.undelivered = self.spent + amount, self.undelivered + amount
+
+
+class UncheckedCall(NamedTuple):
+    """What a call is counted as, and against which accounts."""
+
+    spend: Amounts
+    accounts: list[_Account]
+    is_blind: bool
+    """It is one of the `BLIND_CALLS`."""
 
 
 class _Quote(NamedTuple):
@@ -51,90 +72,145 @@ class _Quote(NamedTuple):
 
 
 class OfflineAllowance:
-    """Remembers what the brake last said was left, and keeps unchecked calls within that.
-
-    The guard is not told which callers share a cap. So all of the process's unchecked spend counts
-    against each caller's own last headroom, and against the latest headroom of any caller.
-    """
+    """Remembers what the brake last said of each budget's keys, and keeps unchecked calls within that."""
 
     def __init__(self) -> None:
-        self._readings = LRUCache[tuple[CallerKey, str], _Reading | None](10_000)
-        """None where no cap applied to that caller and model."""
-        self._latest: _Reading | None = None
+        self._caps: Caps | None = None
+        self._accounts = defaultdict[tuple[str, str, Unit], LRUCache[str, _Account]](
+            lambda: LRUCache(_REMEMBERED)
+        )
+        """Apart for each budget, so that a stream of new sessions cannot push out a tenant."""
+        self._sessions = LRUCache[str, dict[str, str]](_REMEMBERED)
+        """The names that the brake last found for a session, some of which only it may know."""
+        self._models = LRUCache[tuple[str, str, str], Caps](256)
+        """The last answer about a model, provider and host, for the names that budgets know them by."""
+        self._stops = LRUCache[str, Decision](_REMEMBERED)
         self._quotes = LRUCache[tuple[str, str], _Quote](256)
-        self._answered = False
-        self._spent = self._delivered = Amounts()
         self.after_fork()
         watch_forks(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        self._undelivered = 0
+        self._undelivered = self._blind = 0
 
     def note(self, caller: CallerKey, request: CallRequest, admission: Admission) -> None:
         """Remember the brake's answer to a check."""
-        headroom = admission.headroom
+        caps, decision = admission.caps, admission.decision
+        names = caps.names if caps else {SESSION: decision.session}
         with self._lock:
-            if admission.reservation is None:
-                if admission.decision.reason == COST_CAP:
-                    self._readings[caller, request.model] = _Reading((None, None, 0), self._delivered)
+            self._caps = caps
+            if session := self._caller(caller, request)[0]:
+                self._sessions[session] = names
+            # An older sidecar does not say which key is spent, so its refusal is held against the session.
+            is_spent = not (caps or admission.reservation) and decision.reason == COST_CAP
+            if is_spent or decision.reason == OPERATOR_STOP:
+                self._stops[names[SESSION]] = decision
+            else:
+                self._stops.pop(names[SESSION], None)
+            if not caps:
                 return
-            self._answered = True
-            reading = headroom and _Reading((headroom.usd, headroom.tokens, headroom.calls), self._delivered)
-            self._readings[caller, request.model] = reading
-            self._latest = reading or self._latest
-            if headroom and admission.model == request.model and admission.max_input_tokens is None:
+            self._models[caps.model, request.provider, request.host] = caps
+            if len(self._accounts) > len(caps.budgets):  # The config has changed.
+                for gone in self._accounts.keys() - {(cap.budget, cap.per, cap.unit) for cap in caps.budgets}:
+                    del self._accounts[gone]
+            for cap in caps.budgets:
+                if cap.key is not None:
+                    account = self._account(cap, cap.key)
+                    account.left, account.exceeded, account.spent = (
+                        cap.left,
+                        cap.exceeded,
+                        account.undelivered,
+                    )
+            is_as_asked = admission.model == request.model and admission.max_input_tokens is None
+            if is_as_asked and caps.reserved_usd is not None:
                 usage = worst_usage(
                     request.input_tokens, admission.max_output_tokens or request.max_output_tokens
                 )
-                self._quotes[request.model, request.service_tier] = _Quote(usage, headroom.reserved_usd)
+                self._quotes[request.model, request.service_tier] = _Quote(usage, caps.reserved_usd)
+
+    def note_stop(self, decision: Decision) -> None:
+        """Remember an operator's stop, if that is what a settlement was answered with."""
+        if decision.reason == OPERATOR_STOP:
+            with self._lock:
+                self._stops[decision.session] = decision
+
+    def names(self, caller: CallerKey, request: CallRequest) -> dict[str, str]:
+        """Whose call it is. Like the brake, it takes what the call leaves out from its session."""
+        with self._lock:
+            session, user = self._caller(caller, request)
+            earlier = self._sessions.get(session, {})
+        given = request.attributes | {USER: user, SERVICE: request.service}
+        names = earlier | {name: bounded(value) for name, value in given.items() if value}
+        return names | {SESSION: earlier.get(SESSION) or bounded(session) or request.reservation}
+
+    def stop(self, session: str) -> Decision | None:
+        """The refusal that stands for a session, whatever its caps have left."""
+        with self._lock:
+            return self._stops.get(session)
 
     def take(
-        self, caller: CallerKey, request: CallRequest, limit: int | None, may_be_capped: bool
-    ) -> Amounts | None:
+        self, names: dict[str, str], request: CallRequest, limit: int | None, may_be_capped: bool
+    ) -> UncheckedCall | None:
         """Count one more unchecked call and return what it was counted as, or None if there is no room."""
         with self._lock:
-            key = (caller, request.model)
-            uncapped = any(caller) and key in self._readings and self._readings[key] is None
-            readings = (
-                [] if uncapped else [found for found in (self._readings.get(key), self._latest) if found]
-            )
-            spend = (
-                self._priced(request, worst_usage(request.input_tokens, request.max_output_tokens))
-                if readings
-                else Amounts()
-            )
+            seen = self._models.get((request.model, request.provider, request.host))
+            known = seen.names if seen else {}
+            model, provider = known.get(MODEL, request.model), known.get(PROVIDER) or request.provider
+            canonical = seen.canonical_model if seen else canonical_model(model)
+            names = call_names(names, names[SESSION], names.get(SERVICE, ""), model, provider)
+            exempt = {cap.budget for cap in seen.budgets if cap.exempt} if seen else set[str]()
+            is_priced = (request.model, request.service_tier) in self._quotes and not request.unknown_size
+            spend = self._priced(request, worst_usage(request.input_tokens, request.max_output_tokens))
+            accounts, fits, is_blind = list[_Account](), True, may_be_capped and not self._caps
+            for cap in self._caps.budgets if self._caps else ():
+                rule = Rule(Budget(cap.budget, cap.per, calls=0, where=cap.where), lambda _: canonical)
+                # The brake may know a model that it has not been asked about by another name or provider.
+                is_blind |= not seen and (rule.needs_model or rule.needs_provider)
+                if key := rule.key(names):
+                    accounts.append(account := self._account(cap, key))
+                    if cap.budget not in exempt:
+                        fits, is_blind = fits and account.fits(spend), is_blind or not is_priced
             if limit is not None:
                 fits = self._undelivered < limit
-            elif not readings:
-                fits = self._answered or not may_be_capped or self._undelivered < BLIND_CALLS
-            else:
-                priced = (request.model, request.service_tier) in self._quotes and not request.unknown_size
-                fits = (priced or self._undelivered < BLIND_CALLS) and all(
-                    self._fits(r, spend) for r in readings
-                )
+            elif is_blind:
+                fits = fits and self._blind < BLIND_CALLS
             if not fits:
                 return None
-            self._undelivered += 1
-            self._spent = self._spent.plus(spend)
-            return spend
+            self._undelivered, self._blind = self._undelivered + 1, self._blind + is_blind
+            for account in accounts:
+                account.add(spend)
+            return UncheckedCall(spend, accounts, is_blind)
 
-    def correct(self, taken: Amounts, used: tuple[CallRequest, Usage] | None) -> Amounts:
+    def correct(self, taken: UncheckedCall, used: tuple[CallRequest, Usage] | None) -> UncheckedCall:
         """Count a finished call as what it used, which is None if it cost nothing."""
         with self._lock:
-            spend = self._priced(*used) if used and taken.calls else Amounts()
-            self._spent = self._spent.plus(spend).plus(taken, -1)
-            return spend
+            spend = self._priced(*used) if used else {}
+            for account in taken.accounts:
+                account.add(taken.spend, -1)
+                account.add(spend)
+            return taken._replace(spend=spend)
 
-    def delivered(self, spend: Amounts) -> None:
+    def delivered(self, taken: UncheckedCall) -> None:
         """The brake has now heard of an unchecked call, so its later answers include it."""
         with self._lock:
-            self._undelivered -= 1
-            self._delivered = self._delivered.plus(spend)
+            self._undelivered, self._blind = self._undelivered - 1, self._blind - taken.is_blind
+            for account in taken.accounts:
+                account.undelivered -= taken.spend.get(account.unit, 0)
 
-    def _fits(self, reading: _Reading, spend: Amounts) -> bool:
-        since = self._spent.plus(spend).plus(reading.delivered, -1)
-        return all(left is None or used <= left for used, left in zip(since, reading.left, strict=True))
+    def _caller(self, caller: CallerKey, request: CallRequest) -> CallerKey:
+        """The session and the user. A sidecar may read them from attributes that only its config names."""
+        attributes, identity = request.attributes, self._caps.identity if self._caps else {}
+        session, user = (
+            next(filter(None, map(attributes.get, identity.get(name, ()))), "") for name in (SESSION, USER)
+        )
+        session = request.session or session or caller[0] or attributes.get(FALLBACK_SESSION)
+        return session or request.trace_id, request.user or user or caller[1]
+
+    def _account(self, cap: Cap, key: str) -> _Account:
+        accounts = self._accounts[cap.budget, cap.per, cap.unit]
+        if (account := accounts.get(key)) is None:
+            account = accounts[key] = _Account(cap.unit, cap.fresh)
+        return account
 
     def _priced(self, request: CallRequest, usage: Usage) -> Amounts:
         """The guard has no prices, so it scales the last worst case that the brake gave for the model."""
@@ -144,7 +220,8 @@ class OfflineAllowance:
             for quote in ([own] if own else self._quotes.values())
             for ratio in _OUTPUT_TO_INPUT_PRICE
         )
-        return Amounts(max(prices, default=Decimal(0)), usage.input_tokens + usage.output_tokens, 1)
+        tokens = Decimal(usage.input_tokens + usage.output_tokens)
+        return {"usd": max(prices, default=Decimal(0)), "tokens": tokens, "calls": Decimal(1)}
 
 
 def _weight(usage: Usage, ratio: int) -> int:

@@ -20,7 +20,7 @@ _CONTENT = (
 )
 _MAX_ATTRIBUTES = 128
 _MAX_CHARS = 1024
-_identity = lru_cache(maxsize=8)(Identity)
+identity_for = lru_cache(maxsize=8)(Identity)
 
 
 class CallerNames(TypedDict):
@@ -45,7 +45,9 @@ def find_owner(options: GuardOptions) -> CallOwner:
     """Read the arguments, then the current span and context, then the spans above, as far as needed."""
     config = options.brake.config
     identity = (
-        _identity(tuple(config.identity.session), tuple(config.identity.user)) if config else _identity()
+        identity_for(tuple(config.identity.session), tuple(config.identity.user))
+        if config
+        else identity_for()
     )
     span, of_run = current_span(), _named_by_langchain()
     near = _named_in_context()

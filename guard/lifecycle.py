@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from ..regulator.admission import Admission, name_of_call
 from ..regulator.decisions import COST_CAP, CircuitBreak, Continue, Decision
 from ..regulator.events import Cost, Event
+from ..regulator.owner_keys import SESSION
 from ..regulator.runtime import log_once
 from ..regulator.text import estimate_tokens
 from ..semconv.providers import AdviceNote, ProviderRequest
-from .allowance import Amounts
+from .allowance import UncheckedCall
 from .background import background
 from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
 from .caller import CallerNames, find_owner
@@ -55,7 +56,7 @@ class CheckedCall(ABC):
 
     def _new_call(self) -> None:
         self._reservation: str | None = None
-        self._unchecked: Amounts | None = None
+        self._unchecked: UncheckedCall | None = None
         self._id = os.urandom(16).hex()
         # A settlement may arrive unanswered, and be charged again once its reservation is forgotten.
         self._name = name_of_call(self._id)
@@ -179,14 +180,19 @@ class CheckedCall(ABC):
             raise
 
     def _offline_admission(self, error: Exception) -> Admission:
+        asked, allowance = self._asked, self._state.allowance
         rules = (self._options.offline_calls, self._may_be_capped())
-        taken, lowered = self._state.allowance.take(self._caller, self._asked, *rules), None
-        if taken is None and (lowered := self._asked.min_output_tokens):
-            shorter = replace(self._asked, max_output_tokens=lowered)
-            taken = self._state.allowance.take(self._caller, shorter, *rules)
+        names = allowance.names(self._caller, asked)
+        taken = lowered = None
+        if not (stop := allowance.stop(names[SESSION])):
+            taken = allowance.take(names, asked, *rules)
+            if taken is None and (lowered := asked.min_output_tokens):
+                taken = allowance.take(names, replace(asked, max_output_tokens=lowered), *rules)
         if taken is None:
             if self._reservation:
                 self._state.backlog.add(self._settlement(None))
+            if stop:
+                raise self._refusal(stop.reason, stop.suggestion, stop) from None
             raise self._refusal(
                 "regulator_unreachable",
                 f"The regulator is unreachable ({error}), and this call does not fit in what may be spent "
@@ -195,7 +201,8 @@ class CheckedCall(ABC):
         self._unchecked = taken
         message = "The regulator is unreachable (%s), so a call goes ahead unchecked. More may follow."
         log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
-        return Admission(Continue(reason="unchecked"), self._reservation, self._asked.model, None, lowered)
+        decision = Continue(reason="unchecked", session=names[SESSION])
+        return Admission(decision, self._reservation, asked.model, None, lowered)
 
     def _may_be_capped(self) -> bool:
         config = self._brake.config
@@ -259,6 +266,7 @@ class CheckedCall(ABC):
         settlement.correct_allowance()
         try:
             self.decision = self._unless_hung(settlement.send) or self.decision
+            self._state.allowance.note_stop(self.decision)
         except OUTAGE_ERRORS:
             if self._state.backlog.size > _MAX_WAITING_WITH_TEXT:
                 settlement.drop_text()

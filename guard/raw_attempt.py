@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from opentelemetry import trace
 
-from ..regulator.admission import Admission, CallRequest
+from ..regulator.admission import Admission, CallRequest, Caps
 from ..regulator.decisions import COST_CAP, Continue, Decision
 from ..regulator.money import to_pico
+from ..regulator.owner_keys import SESSION, USER
 from ..semconv.api import translation
 from ..semconv.api.raw_calls import RawCheck, RawResponse, RawRoute, RawSettle
 from ..semconv.providers import (
@@ -32,6 +33,7 @@ from ..semconv.providers.reply import worst_usage
 from ..semconv.providers.stream_filters import events_to_hide, events_to_hold
 from .allowance import CallerKey
 from .attempt import BAD_REQUEST, Attempt
+from .caller import identity_for
 from .lifecycle import Outcome
 from .options import GuardOptions, guard_options
 from .retrieval import Retrieval, retrieved_id
@@ -63,15 +65,17 @@ class _RawAttempt(Attempt):
         self._name = given.reservation or self._name
         self._prepare()
         admission = self._brake.check(self._asked)
+        caps = {"caps": admission.caps and _raw_caps(self._asked, admission.caps)}
         if admission.reservation is None:
-            return _refused(admission.decision)
+            return _refused(admission.decision) | caps
         if not self._obey(admission):
             self._brake.release(admission.reservation)
-            return _refused(self._too_expensive(admission).decision)
+            return _refused(self._too_expensive(admission).decision) | caps
         return translation.decided_body(self.decision) | {
-            "send": self._sending(given, _CallState(admission)),
+            "send": self._sending(given, _CallState(replace(admission, caps=None))),
             "reservation": admission.reservation,
             **_headroom(self._asked, admission),
+            **caps,
         }
 
     def settle(self, given: RawSettle, state: _CallState) -> dict[str, Any]:
@@ -215,14 +219,32 @@ def _refused(decision: Decision) -> dict[str, Any]:
 
 
 def _headroom(asked: CallRequest, admission: Admission) -> dict[str, dict[str, str] | None]:
-    """What the caller needs to keep its own allowance for an outage."""
+    """The least that any cap has left, and the price by which the caller counts an unchecked call."""
     left = worst_case = None
     if room := admission.headroom:
         left = _amounts(None if room.usd is None else to_pico(room.usd), room.tokens, room.calls)
-        if admission.model == asked.model and admission.max_output_tokens is None and not asked.unknown_size:
-            usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
-            worst_case = _amounts(to_pico(room.reserved_usd), usage.input_tokens + usage.output_tokens, 1)
+    usd = admission.caps.reserved_usd if admission.caps else None
+    is_as_asked = admission.model == asked.model and admission.max_output_tokens is None
+    if usd is not None and is_as_asked and not asked.unknown_size:
+        usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
+        worst_case = _amounts(to_pico(usd), usage.input_tokens + usage.output_tokens, 1)
     return {"left": left, "worst_case": worst_case}
+
+
+def _raw_caps(asked: CallRequest, caps: Caps) -> dict[str, Any]:
+    """The caps for a caller that has no decimals, and knows neither the dialects nor its request's model."""
+    budgets = [
+        asdict(cap)
+        | {"unit": "picodollars" if cap.unit == "usd" else cap.unit}
+        | {
+            name: str(to_pico(amount) if cap.unit == "usd" else int(amount))
+            for name, amount in (("fresh", cap.fresh), ("left", cap.left))
+        }
+        for cap in caps.budgets
+    ]
+    identity = identity_for(tuple(caps.identity[SESSION]), tuple(caps.identity[USER])).ranked
+    model = caps.model if caps.model == asked.model else ""
+    return asdict(caps) | {"budgets": budgets, "identity": identity, "model": model}
 
 
 def _amounts(picodollars: int | None, tokens: int | None, calls: int | None) -> dict[str, str]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..regulator.admission import UnknownReservationError
 from ..regulator.decisions import Decision
 from ..regulator.events import Usage
-from .allowance import Amounts, OfflineAllowance
+from .allowance import OfflineAllowance, UncheckedCall
 from .background import log
 from .brake import OUTAGE_ERRORS, BrakeClient, FinishedCall, RejectedError
 
@@ -22,7 +22,7 @@ class Settlement:
     """For an unchecked call, the one that its unanswered check may have made."""
     call: FinishedCall | None
     """None where the call cost nothing."""
-    unchecked: Amounts | None
+    unchecked: UncheckedCall | None
     """What the allowance counts the call as, if it went ahead unchecked."""
     is_sent: bool = False
 

@@ -1,6 +1,6 @@
 """The engine: events in, decisions out. It needs no OpenTelemetry."""
 
-from .admission import Admission, CallRequest, Headroom, UnknownReservationError
+from .admission import Admission, CallRequest, Cap, Caps, Headroom, UnknownReservationError
 from .budgets.state import BudgetState
 from .config import Config, ConfigError, ConfigSource, load_config
 from .decisions import (
@@ -54,6 +54,8 @@ __all__ = [
     "BudgetAlert",
     "BudgetState",
     "CallRequest",
+    "Cap",
+    "Caps",
     "CircuitBreak",
     "CompressContext",
     "Config",

@@ -6,6 +6,7 @@ from decimal import Decimal
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
+from .config.budgets import Unit
 from .decisions import AnyDecision
 from .events import TurnStart, Usage
 
@@ -65,6 +66,41 @@ class Headroom(Struct, frozen=True):
     """The worst case of the call that was reserved."""
 
 
+class Cap(Struct, frozen=True, gc=False):
+    """An enforcing budget, as it stands for one call. Amounts are in its unit."""
+
+    budget: str
+    per: str
+    where: dict[str, list[str]]
+    unit: Unit
+    fresh: Decimal
+    """The cap of a key that has spent nothing and has no limit of its own."""
+    key: str | None
+    """None where the budget does not cover the call."""
+    left: Decimal
+    """What the key has left, after the call's reservation if it got one."""
+    exceeded: bool
+    """The call did not fit as it was asked for."""
+    exempt: bool
+    """The budget degrades, and lets this model go on beyond the cap."""
+
+
+class Caps(Struct, frozen=True, gc=False):
+    """What a guard needs to keep calls within their budgets while it cannot ask."""
+
+    budgets: tuple[Cap, ...]
+    """Every enforcing budget, except those that are per request."""
+    names: dict[str, str]
+    """What the keys were worked out from, with whatever the call's trace and session added."""
+    model: str
+    """The model that `names` and `exempt` are about, which is a cheaper one where the call was degraded."""
+    canonical_model: str
+    identity: dict[str, list[str]]
+    """For `session` and `user`, the configured attributes that name them."""
+    reserved_usd: Decimal | None = None
+    """The worst case of the call. None where it was refused, or `budgets` is empty."""
+
+
 class Admission(Struct, frozen=True):
     """The answer to a `CallRequest`."""
 
@@ -81,6 +117,8 @@ class Admission(Struct, frozen=True):
     """None where no cap applies to the call."""
     advice: tuple[AnyDecision, ...] = ()
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
+    caps: Caps | None = None
+    """Also given with a refusal. None from a sidecar that is too old to give it."""
 
 
 class UnknownReservationError(KeyError):

@@ -101,7 +101,7 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
     """Refuse a planned call, or reserve it."""
     (session, reservation, plan), now = planned, pipeline.now
     note_check(pipeline, request, session, reservation)
-    decisions = _held_against(pipeline, session, request)
+    decisions, identity = _held_against(pipeline, session, request), pipeline.policy.config.identity
     if not any(decision.stops for decision in decisions):
         cause = (session, request.trace_id, request.span_id, now)
         for decision in plan.announce(session.budgets):
@@ -111,7 +111,7 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         refusal = strictest(decisions)
         if isinstance(refusal, CircuitBreak) and not session.break_at:
             set_break(pipeline.tx, session, now)  # A cap can refuse again with no new decision.
-        return Admission(refusal, None, request.model)
+        return Admission(refusal, None, request.model, caps=plan.caps(identity, reserved=False))
 
     plan.hold(name, lapses(pipeline))
     reservation.accounts = plan.accounts
@@ -124,9 +124,8 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         if isinstance(found, LoopWarn | ProceduralWarning)
         or (isinstance(found, BudgetAlert) and found.evidence.get("budget") in enforcing)
     )
-    return Admission(
-        strictest(decisions, session.id), name, plan.model, *plan.limits, plan.headroom(), advice
-    )
+    decision, caps = strictest(decisions, session.id), plan.caps(identity, reserved=True)
+    return Admission(decision, name, plan.model, *plan.limits, plan.headroom(), advice, caps)
 
 
 def decide(pipeline: Pipeline, session: str, user: str = "") -> AnyDecision:

@@ -46,6 +46,8 @@ class Identity:
         self._fallback_markers = {FALLBACK_SESSION}.union(*(each.markers for each in self._made_up))
         self.nesting_scopes = tuple(scope for each in dialects for scope in each.nests_sessions)
         """How the scopes begin whose sessions may be those of sub-agents."""
+        self.ranked = {SESSION: list(dict.fromkeys(sessions)), USER: list(dict.fromkeys(users))}
+        """The attributes that name a session and a user. The first that is present decides."""
         self.session_keys = frozenset(sessions)
         self.keys = frozenset(key for _, key in self._pairs) | {FALLBACK_SESSION}
         """The attributes that name something on any span."""

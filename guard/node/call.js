@@ -25,7 +25,7 @@ export class GuardedCall {
   #sending;
   /** @type {string | null} */
   #reservation = null;
-  /** @type {import("./allowance.js").Amounts | undefined} What the allowance counts it as, if unchecked. */
+  /** @type {import("./allowance.js").UncheckedCall | undefined} What the allowance counts it as, if unchecked. */
   #unchecked;
   /** @type {Omit<RawResponse, "body"> & { received: Uint8Array[] }} The response so far. */
   #response = { status: 0, content_type: "", received: [], ...ABORTED };
@@ -65,7 +65,7 @@ export class GuardedCall {
       const body = JSON.stringify({ ...this.#fields(), request: this.#request, reservation: this.#id });
       /** @type {Admission} */
       const admission = await client.post("raw/check", body, this.#id);
-      allowance.note(this.#caller.key, this.#request, route, admission);
+      allowance.note(this.#caller.fields, this.#request, route, admission);
       if (!admission.send) throw new BrakeError(admission.decision);
       [this.#sending, this.#reservation] = [admission.send, admission.reservation];
     } catch (error) {
@@ -118,7 +118,11 @@ export class GuardedCall {
    */
   #goUnchecked(route, outage) {
     const known = route instanceof Error ? undefined : route;
-    this.#unchecked = this.#brake.allowance.take(this.#caller.key, this.#request, known, this.#options.offlineCalls);
+    const { allowance } = this.#brake;
+    const names = allowance.names(this.#caller.fields);
+    const stop = allowance.stop(names.session ?? "");
+    if (stop) throw this.#refusal(stop.reason, stop.suggestion);
+    this.#unchecked = allowance.take(names, this.#request, known, this.#options.offlineCalls);
     if (!this.#unchecked) {
       throw this.#refusal(
         "regulator_unreachable",
@@ -140,10 +144,7 @@ export class GuardedCall {
     const { allowance, backlog } = this.#brake;
     const { status } = Object.assign(this.#response, ending);
     const free = status ? status >= 300 && !GATEWAY_TIMEOUTS.includes(status) : ending.ending === "not_sent";
-    if (free && this.#unchecked) {
-      allowance.refund(this.#unchecked);
-      allowance.delivered({});
-    }
+    if (free && this.#unchecked) allowance.refund(this.#unchecked);
     try {
       return free && !this.#reservation ? undefined : await backlog.send(this.#settlement(canResend, false));
     } catch {
@@ -194,12 +195,13 @@ export class GuardedCall {
  * Made outside the call, so that a settlement that waits does not keep the call's bodies in memory.
  * @param {import("./fetch.js").BrakeState} brake
  * @param {string} caller
- * @param {import("./allowance.js").Amounts | undefined} unchecked
+ * @param {import("./allowance.js").UncheckedCall | undefined} unchecked
  * @returns {import("./settlement.js").Settlement["done"]}
  */
 function onDelivery(brake, caller, unchecked) {
   return (settled) => {
     if (unchecked) brake.allowance.delivered(unchecked);
+    if (settled) brake.allowance.noteStop(settled.decision);
     if (settled?.notes) brake.notes.set(caller, settled.notes);
   };
 }

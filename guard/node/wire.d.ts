@@ -26,12 +26,32 @@ export interface Sending {
   hold_events: string | null;
 }
 
+export interface Cap {
+  budget: string;
+  per: string;
+  where: Record<string, string[]>;
+  unit: string;
+  fresh: string;
+  key: string | null;
+  left: string;
+  exceeded: boolean;
+  exempt: boolean;
+}
+
+export interface Caps {
+  budgets: Cap[];
+  names: Record<string, string>;
+  model: string;
+  canonical_model: string;
+  identity: Record<string, string[]>;
+}
+
 export interface Admission {
   decision: Decision;
   send: Sending | null;
   reservation: string | null;
-  left: Record<string, string> | null;
   worst_case: Record<string, string> | null;
+  caps?: Caps | null;
 }
 
 export interface RawResponse {
@@ -43,6 +63,7 @@ export interface RawResponse {
 }
 
 export interface Settled {
+  decision: Decision;
   resend: Sending | null;
   notes: string;
 }

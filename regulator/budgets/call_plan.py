@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..admission import CallRequest, Headroom
+from ..admission import CallRequest, Cap, Caps, Headroom
+from ..config.root import IdentitySettings
 from ..decisions import AnyDecision, DegradeModel
 from ..events import MAX_TOKENS, Cost, Usage
 from ..money import to_usd
-from ..owner_keys import SESSION
+from ..owner_keys import MODEL, SESSION, USER
 from ..prices import Prices
 from ..stores.transaction import Transaction
 from .accounts import Hold
@@ -78,6 +79,7 @@ class CallPlan:
         """What the call must lower its input and its output to."""
         self._found: list[tuple[Claim, AnyDecision]] = []
         self._worst_cases: dict[tuple[str, Usage], int] = {}
+        self._call_names: dict[str, str] = {SESSION: names[SESSION]}
         self.claims = self._claims_for(self.usage)
         if not all(claim.fits for claim in self.claims):
             self._enforce()
@@ -158,6 +160,26 @@ class CallPlan:
             usd, left.get("tokens"), left.get("calls"), to_usd(self._price(self.model, self.usage))
         )
 
+    def caps(self, identity: IdentitySettings, *, reserved: bool) -> Caps:
+        """Each enforcing budget, with what it has left for this call's key."""
+        claims = {claim.rule: claim for claim in self.claims}
+        over = {(claim.rule, claim.balance.key) for claim, _ in self._found}
+        found: list[Cap] = []
+        for rule in self._budgets.rules:
+            if not rule.enforces or rule.per == "request":
+                continue
+            key, left = None, 0
+            if claim := claims.get(rule):
+                key = claim.balance.key
+                left = max(0, claim.balance.terms.limit - claim.used - reserved * claim.amount)
+            exempt = self._is_cheap(rule) and not self._may_degrade(rule)
+            settings = (rule.name, rule.per, rule.budget.where, rule.unit, rule.budget.cap)
+            found.append(Cap(*settings, key, rule.shown(left), (rule, key) in over, exempt))
+        names, keys = self._call_names, {SESSION: identity.session, USER: identity.user}
+        canonical = self._prices.canonical(names.get(MODEL, self.model))
+        usd = to_usd(self._price(self.model, self.usage)) if found and reserved else None
+        return Caps(tuple(found), names, self.model, canonical, keys, usd)
+
     def _call(self, model: str) -> Cost:
         request = self._request
         return Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
@@ -196,6 +218,9 @@ class CallPlan:
         return bool(rule.cheaper(self.model)) or any(
             self._price(self.model, self.usage) <= self._price(model, self.usage) for model in resorts
         )
+
+    def _may_degrade(self, rule: Rule) -> bool:
+        return rule.cheaper(self.model) not in (None, self.model)
 
     def _degrade(self) -> None:
         """Step down to cheaper models while a budget that degrades has no room."""
@@ -249,7 +274,7 @@ class CallPlan:
             for claim, small in zip(self.claims, least, strict=True):
                 kept = 0 if claim.rule.per == "request" else claim.amount - small.amount
                 over = claim.used + claim.amount + max(kept, 0) > claim.balance.terms.limit
-                may_degrade = claim.rule.cheaper(self.model) not in (None, self.model)
+                may_degrade = self._may_degrade(claim.rule)
                 if over and claim.rule.enforces and (may_degrade or not self._is_cheap(claim.rule)):
                     return False
             return True
@@ -274,6 +299,7 @@ class CallPlan:
             model = self._tx[SERVED_AS][model] or model
         provider = self._prices.bill(self._call(model), now).provider if needs_provider else ""
         names = call_names(self._names, self._names[SESSION], self._service, model, provider)
+        self._call_names = names
         keys = [(rule, key, now) for rule in rules if (key := rule.key(names))]
         self._budgets.prefetch(keys)
         pico = self._price(self.model, usage)

@@ -6,7 +6,7 @@ from pydantic import Base64Bytes, Field
 
 from .calls import CallerFields, ReservationName, Time, Value
 from .inputs import Id, Input, Name
-from .replies import Decided, DecisionReply, Reply
+from .replies import CapsReply, Decided, DecisionReply, Reply
 
 Path = Annotated[str, Field(max_length=8192)]
 
@@ -115,6 +115,7 @@ class RawAdmissionReply(Decided):
     """What the caps have left, as whole `picodollars`, `tokens` and `calls`. Null where none applies."""
     worst_case: dict[str, str] | None
     """In the same units, the most that this request can use as it was written. Null if that is not known."""
+    caps: CapsReply | None
 
 
 class RawSettled(Reply):

@@ -56,6 +56,44 @@ class HeadroomReply(Reply):
     """The worst case of the call that was reserved."""
 
 
+class CapReply(Reply):
+    """An enforcing budget, as it stands for one call. Amounts are exact decimals in its unit."""
+
+    budget: str
+    per: str
+    """A list of names is joined by `|`."""
+    where: dict[str, list[str]]
+    unit: str
+    """`usd`, `tokens` or `calls`. A raw check gives `picodollars` in place of `usd`."""
+    fresh: str
+    """The cap of a key that has spent nothing and has no limit of its own."""
+    key: str | None
+    """Null where the budget does not cover the call."""
+    left: str
+    """What the key has left, after the call's reservation if it got one."""
+    exceeded: bool
+    """The call did not fit as it was asked for."""
+    exempt: bool
+    """The budget degrades, and lets this model go on beyond the cap."""
+
+
+class CapsReply(Reply):
+    """What a client needs to keep calls within their budgets while the sidecar is unreachable."""
+
+    budgets: list[CapReply]
+    """Every enforcing budget, except those that are per request."""
+    names: dict[str, str]
+    """What the keys were worked out from, with whatever the call's trace and session added."""
+    model: str
+    """The model that `names` and `exempt` are about. A raw check leaves it empty for a degraded call."""
+    canonical_model: str
+    """That model as it appears in a key. `where` matches this name or the one in `names`."""
+    identity: dict[str, list[str]]
+    """The attributes that name a `session` and a `user`: the configured ones, or all for a raw check."""
+    reserved_usd: str | None
+    """The worst case of the call. Null where it was refused, or `budgets` is empty."""
+
+
 class AdmissionReply(Decided):
     """Whether a call may be made, and within what limits."""
 
@@ -70,6 +108,8 @@ class AdmissionReply(Decided):
     """Null where no cap applies to the call."""
     advice: list[DecisionReply]
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
+    caps: CapsReply | None
+    """Also given with a refusal. Null where nothing was to be reserved."""
 
 
 class StopReply(DecisionReply):

@@ -4,6 +4,7 @@ import socket
 import threading
 
 import pytest
+from msgspec.structs import replace
 from rig.guarded import CONFIG, PRICES, capped, usd
 from rig.model import Reply
 from rig.programs import wait_for
@@ -112,3 +113,74 @@ def test_what_waits_beyond_the_bound_on_memory_is_still_charged_exactly(node):
     assert served(node, 7, messages=long) == 7
     node.start(CONFIG)
     wait_for(lambda: node.regulator.session("s") and node.money == usd("0.7"))
+
+
+TENANTS = {"prices": PRICES, "budgets": [{"name": "plan", "per": "tenant.id", "usd": 1}]}
+
+
+def of(session, tenant):
+    return {"guard": {"session": session, "attributes": {"tenant.id": tenant}}}
+
+
+def test_each_tenant_spends_what_its_own_cap_had_left_in_any_session(node):
+    node.start(TENANTS)
+    assert (served(node, 1, **of("a", "healthy")), served(node, 9, **of("b", "spent"))) == (1, 9)
+    node.stop()
+    assert (served(node, 12, **of("a", "healthy")), served(node, 12, **of("c", "spent"))) == (9, 1)
+    assert (served(node, 6, **of("d", "new")), served(node, 6, **of("e", "new"))) == (6, 4)
+
+
+def test_spent_tenant_stays_refused_though_a_healthy_one_called_last(node):
+    assert served(node.start(TENANTS), 10, **of("a", "spent")) == 10
+    assert node.ask(model="dime", **of("a", "spent"))["refused"] == "cost_cap_reached"
+    assert served(node, 1, **of("b", "healthy")) == 1
+    node.stop()
+    assert served(node, 1, **of("c", "spent")) == 0
+
+
+def test_operators_stop_stands_until_the_sidecar_says_that_it_was_lifted(node):
+    node.start(CONFIG).regulator.stop("s")
+    assert node.ask()["refused"] == "stopped_by_operator"
+    node.stop()
+    assert node.ask(guard={"offlineCalls": 5}).get("refused") == "stopped_by_operator"
+    assert served(node, 1, guard={"session": "other"}) == 1
+    node.start().regulator.lift("s")
+    assert served(node, 1) == 1
+    node.stop()
+    assert served(node, 1) == 1
+
+
+def test_call_counts_against_the_budgets_whose_filters_it_matches(node):
+    free = {"name": "free", "per": ["tenant.id", "model"], "usd": "0.3", "where": {"tenant.id": "free.*"}}
+    node.start({"prices": PRICES, "budgets": [free, {"name": "all", "per": "global", "calls": 30}]})
+    assert served(node, 1, **of("a", "free.1")) + served(node, 1, **of("b", "freedom")) == 2
+    node.stop()
+    assert (served(node, 4, guard={"session": "a"}), served(node, 4, **of("c", "free.2"))) == (2, 3)
+    assert served(node, 25, **of("b", "freedom")) == 23
+
+
+def test_session_is_read_from_an_attribute_and_calls_with_no_name_share_one(node):
+    def in_chat(name):
+        return {"session": "", "attributes": {"gen_ai.conversation.id": name} if name else {}}
+
+    node.start({"prices": PRICES, "budgets": [{"name": "run", "calls": 3}]})
+    assert [served(node, 1, guard=in_chat(name)) for name in ("a", "")] == [1, 1]
+    node.stop()
+    assert [served(node, 5, guard=in_chat(name)) for name in ("a", "b", "")] == [2, 3, 2]
+
+
+def test_spent_budget_that_degrades_allows_only_its_cheaper_model(node):
+    node.start(capped(usd="0.2", on_exceed="degrade_model", degrade_to={"dime": "small"}))
+    assert served(node, 1, model="small") + served(node, 2) == 3
+    node.stop()
+    assert (served(node, 1), served(node, 25, model="small")) == (0, 25)
+
+
+def test_sidecar_that_gives_no_caps_allows_twenty_calls_and_its_refusals_stand(node):
+    check = node.start(TENANTS).regulator.check
+    node.regulator.check = lambda request: replace(check(request), caps=None)
+    assert served(node, 10, **of("a", "spent")) == 10
+    assert node.ask(model="dime", **of("a", "spent"))["refused"] == "cost_cap_reached"
+    node.stop()
+    assert node.ask(model="dime", **of("a", "spent"))["refused"] == "cost_cap_reached"
+    assert served(node, 22, **of("b", "healthy")) == 20

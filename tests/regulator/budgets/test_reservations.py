@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 from rig.ledger import SECOND, call, cost, span, tool
-from spanbrake.regulator import CallRequest, Cost, Headroom, TurnStart, UnknownReservationError, Usage
+from spanbrake.regulator import CallRequest, Cap, Cost, Headroom, TurnStart, UnknownReservationError, Usage
 from spanbrake.semconv import Reader
 
 TRACE, SPAN = f"{1:032x}", f"{1:016x}"
@@ -284,6 +285,15 @@ def test_admission_gives_the_least_headroom_and_only_enforcing_budgets_advise(re
     assert admission.headroom == Headroom(Decimal("0.3"), None, 7, Decimal("0.1"))
     assert [each.evidence["budget"] for each in admission.advice] == ["b0"]
     assert regulate({"usd": 1, "shadow": True}).check(ask()).headroom is None
+
+
+def test_admission_and_refusal_say_what_each_enforcing_budget_has_left(regulate):
+    others = {"per": "user", "calls": 9, "where": {"user": "nobody"}}
+    regulator = regulate({"per": "global", "usd": "0.15"}, others, {"usd": 1, "on_exceed": "warn"})
+    covered = Cap("b0", "global", {}, "usd", Decimal("0.15"), "global", Decimal("0.05"), False, False)
+    passed = Cap("b1", "user", {"user": ["nobody"]}, "calls", Decimal(9), None, Decimal(0), False, False)
+    assert regulator.check(ask()).caps.budgets == (covered, passed)
+    assert regulator.check(ask()).caps.budgets == (replace(covered, exceeded=True), passed)
 
 
 def test_check_with_no_session_leaves_no_empty_session(regulate, clock):
