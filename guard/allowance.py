@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from ..regulator.admission import Admission, CallRequest, Cap, Caps
 from ..regulator.budgets.rule import Rule, call_names
 from ..regulator.config.budgets import Budget, Unit
-from ..regulator.decisions import COST_CAP, OPERATOR_STOP, Decision
+from ..regulator.decisions import OPERATOR_STOP, Decision
 from ..regulator.events import Usage
 from ..regulator.ids import bounded
 from ..regulator.owner_keys import FALLBACK_SESSION, MODEL, PROVIDER, SERVICE, SESSION, USER
@@ -101,9 +101,7 @@ class OfflineAllowance:
             self._caps = caps
             if session := self._caller(caller, request)[0]:
                 self._sessions[session] = names
-            # An older sidecar does not say which key is spent, so its refusal is held against the session.
-            is_spent = not (caps or admission.reservation) and decision.reason == COST_CAP
-            if is_spent or decision.reason == OPERATOR_STOP:
+            if decision.reason == OPERATOR_STOP:
                 self._stops[names[SESSION]] = decision
             else:
                 self._stops.pop(names[SESSION], None)
@@ -144,7 +142,7 @@ class OfflineAllowance:
         return names | {SESSION: earlier.get(SESSION) or bounded(session) or request.reservation}
 
     def stop(self, session: str) -> Decision | None:
-        """The refusal that stands for a session, whatever its caps have left."""
+        """The operator's stop that stands for a session, if the guard has heard of one."""
         with self._lock:
             return self._stops.get(session)
 

@@ -149,7 +149,7 @@ class Attempt(CheckedCall):
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
         if self._asked.min_output_tokens and cost.usage:
-            self._report_if_cut_short(cost.usage.output_tokens)
+            self._report_if_limit_reached(cost.usage.output_tokens)
         if cost.response_id and cost.usage and self.request.previous_reply_field:
             self._state.stored_sizes.note(
                 cost.response_id, cost.usage.input_tokens + cost.usage.output_tokens
@@ -159,13 +159,13 @@ class Attempt(CheckedCall):
             self._state.background_calls.note(cost.response_id, created)
         return cost, events
 
-    def _report_if_cut_short(self, written: int) -> None:
+    def _report_if_limit_reached(self, written: int) -> None:
         limit = self.request.max_output_tokens or 0
         if limit != self._asked.max_output_tokens and written >= limit:
             message = (
                 "An answer was cut off at %d tokens, since a budget had no room for more. Raise the cap."
             )
-            log_once("cut short", logging.WARNING, message, written, name="guard")
+            log_once("lowered limit", logging.WARNING, message, written, name="guard")
 
     def _outcome(self, error: BaseException | None) -> Outcome:
         return self._cost_so_far() if self.reply.ended else self._failure_cost(self._status, error)

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from opentelemetry import trace
 
 from ..regulator.admission import Admission, CallRequest, Caps
-from ..regulator.decisions import COST_CAP, Continue, Decision
+from ..regulator.decisions import Continue, Decision
 from ..regulator.money import to_pico
 from ..regulator.owner_keys import SESSION, USER
 from ..semconv.api import translation
@@ -74,7 +74,7 @@ class _RawAttempt(Attempt):
         return translation.decided_body(self.decision) | {
             "send": self._sending(given, _CallState(replace(admission, caps=None))),
             "reservation": admission.reservation,
-            **_headroom(self._asked, admission),
+            "worst_case": _worst_case(self._asked, admission),
             **caps,
         }
 
@@ -209,26 +209,18 @@ def _decoded(field: str, text: str, kind: type[_T]) -> _T:
 
 
 def _refused(decision: Decision) -> dict[str, Any]:
-    left = {"calls": "0"} if decision.reason == COST_CAP else None
-    return translation.decided_body(decision) | {
-        "send": None,
-        "reservation": None,
-        "left": left,
-        "worst_case": None,
-    }
+    return translation.decided_body(decision) | {"send": None, "reservation": None, "worst_case": None}
 
 
-def _headroom(asked: CallRequest, admission: Admission) -> dict[str, dict[str, str] | None]:
-    """The least that any cap has left, and the price by which the caller counts an unchecked call."""
-    left = worst_case = None
-    if room := admission.headroom:
-        left = _amounts(None if room.usd is None else to_pico(room.usd), room.tokens, room.calls)
+def _worst_case(asked: CallRequest, admission: Admission) -> dict[str, str] | None:
+    """The amounts by which the caller counts an unchecked call like this one."""
     usd = admission.caps.reserved_usd if admission.caps else None
     is_as_asked = admission.model == asked.model and admission.max_output_tokens is None
-    if usd is not None and is_as_asked and not asked.unknown_size:
-        usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
-        worst_case = _amounts(to_pico(usd), usage.input_tokens + usage.output_tokens, 1)
-    return {"left": left, "worst_case": worst_case}
+    if usd is None or not is_as_asked or asked.unknown_size:
+        return None
+    usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
+    tokens = usage.input_tokens + usage.output_tokens
+    return {"picodollars": str(to_pico(usd)), "tokens": str(tokens), "calls": "1"}
 
 
 def _raw_caps(asked: CallRequest, caps: Caps) -> dict[str, Any]:
@@ -245,8 +237,3 @@ def _raw_caps(asked: CallRequest, caps: Caps) -> dict[str, Any]:
     identity = identity_for(tuple(caps.identity[SESSION]), tuple(caps.identity[USER])).ranked
     model = caps.model if caps.model == asked.model else ""
     return asdict(caps) | {"budgets": budgets, "identity": identity, "model": model}
-
-
-def _amounts(picodollars: int | None, tokens: int | None, calls: int | None) -> dict[str, str]:
-    amounts = {"picodollars": picodollars, "tokens": tokens, "calls": calls}
-    return {unit: str(amount) for unit, amount in amounts.items() if amount is not None}

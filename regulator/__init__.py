@@ -1,6 +1,6 @@
 """The engine: events in, decisions out. It needs no OpenTelemetry."""
 
-from .admission import Admission, CallRequest, Cap, Caps, Headroom, UnknownReservationError
+from .admission import Admission, CallRequest, Cap, Caps, UnknownReservationError
 from .budgets.state import BudgetState
 from .config import Config, ConfigError, ConfigSource, load_config
 from .decisions import (
@@ -73,7 +73,6 @@ __all__ = [
     "FindingUpdate",
     "FoundSessions",
     "GuardrailBlock",
-    "Headroom",
     "LoopWarn",
     "LowConfidenceSpans",
     "Measure",

@@ -56,16 +56,6 @@ def name_of_call(call: str) -> str:
     return xxh3_128_hexdigest(call.encode(errors="replace"))
 
 
-class Headroom(Struct, frozen=True):
-    """The least that any enforcing budget has left after a reservation. None where none has that unit."""
-
-    usd: Decimal | None = None
-    tokens: int | None = None
-    calls: int | None = None
-    reserved_usd: Decimal = Decimal(0)
-    """The worst case of the call that was reserved."""
-
-
 class Cap(Struct, frozen=True, gc=False):
     """An enforcing budget, as it stands for one call. Amounts are in its unit."""
 
@@ -113,12 +103,10 @@ class Admission(Struct, frozen=True):
     """Set where the call must be truncated to fit."""
     max_output_tokens: int | None = None
     """Set where the call is truncated, or its output limit alone is lowered."""
-    headroom: Headroom | None = None
-    """None where no cap applies to the call."""
     advice: tuple[AnyDecision, ...] = ()
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
     caps: Caps | None = None
-    """Also given with a refusal. None from a sidecar that is too old to give it."""
+    """Also given with a refusal."""
 
 
 class UnknownReservationError(KeyError):

@@ -125,7 +125,7 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         or (isinstance(found, BudgetAlert) and found.evidence.get("budget") in enforcing)
     )
     decision, caps = strictest(decisions, session.id), plan.caps(identity, reserved=True)
-    return Admission(decision, name, plan.model, *plan.limits, plan.headroom(), advice, caps)
+    return Admission(decision, name, plan.model, *plan.limits, advice, caps)
 
 
 def decide(pipeline: Pipeline, session: str, user: str = "") -> AnyDecision:

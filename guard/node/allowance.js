@@ -46,16 +46,14 @@ export class OfflineAllowance {
    * @param {Route} route
    * @param {Admission} admission
    */
-  note(caller, request, route, { decision, send, caps, worst_case }) {
+  note(caller, request, route, { decision, caps, worst_case }) {
     const { model, settings, bytes } = describe(request, route);
     const session = caps?.names.session ?? decision.session;
     this.#caps = caps;
     // Only the sidecar can tell which run a call with no name belongs to, so it is taken to be the latest.
     const own = this.#identify(caller).session;
     this.#sessions.set(own, own && caps ? caps.names : { session });
-    // An older sidecar does not say which key is spent, so its refusal is held against the session.
-    const isSpent = !caps && !send && decision.reason === "cost_cap_reached";
-    if (isSpent || decision.reason === OPERATOR_STOP) this.#stops.set(session, decision);
+    if (decision.reason === OPERATOR_STOP) this.#stops.set(session, decision);
     else this.#stops.delete(session);
     if (!caps) return;
     if (caps.model) this.#models.set(model, caps);
@@ -90,7 +88,7 @@ export class OfflineAllowance {
   }
 
   /**
-   * The refusal that stands for a session, whatever its caps have left.
+   * The operator's stop that stands for a session, if the guard has heard of one.
    * @param {string} session
    */
   stop(session) {

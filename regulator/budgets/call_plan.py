@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..admission import CallRequest, Cap, Caps, Headroom
+from ..admission import CallRequest, Cap, Caps
 from ..config.root import IdentitySettings
 from ..decisions import AnyDecision, DegradeModel
 from ..events import MAX_TOKENS, Cost, Usage
@@ -144,21 +144,6 @@ class CallPlan:
             account.terms = claim.balance.terms
             account.holds = {name: hold for name, hold in account.holds.items() if hold.lapses > self._now}
             account.holds[reservation] = Hold(claim.amount, lapses, claim.open_ended)
-
-    def headroom(self) -> Headroom | None:
-        """The least that is left, in each unit, once this call is reserved."""
-        left: dict[str, int] = {}
-        for claim in self.claims:
-            rule = claim.rule
-            if rule.enforces and rule.per != "request" and not self._is_cheap(rule):
-                rest = max(0, claim.balance.terms.limit - claim.used - claim.amount)
-                left[rule.unit] = min(rest, left.get(rule.unit, rest))
-        if not left:
-            return None
-        usd = to_usd(left["usd"]) if "usd" in left else None
-        return Headroom(
-            usd, left.get("tokens"), left.get("calls"), to_usd(self._price(self.model, self.usage))
-        )
 
     def caps(self, identity: IdentitySettings, *, reserved: bool) -> Caps:
         """Each enforcing budget, with what it has left for this call's key."""

@@ -75,7 +75,7 @@ class Regulator:
         self._configure_notifier(self.config)
         store = store or self.config.store or "memory"
         runner.store = migrated(open_store(store) if isinstance(store, str) else store, runner.policy, clock)
-        if self.config.budgets or shared_budgets == "follow":
+        if config is None or self.config.budgets or shared_budgets == "follow":
             self._budget_sync.try_now()
         self._send_what_waits()
 

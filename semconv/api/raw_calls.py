@@ -111,10 +111,8 @@ class RawAdmissionReply(Decided):
     send: Sending | None
     """Null where the call is refused."""
     reservation: str | None
-    left: dict[str, str] | None
-    """What the caps have left, as whole `picodollars`, `tokens` and `calls`. Null where none applies."""
     worst_case: dict[str, str] | None
-    """In the same units, the most that this request can use as it was written. Null if that is not known."""
+    """The most `picodollars`, `tokens` and `calls` that the request can use as written. Null if not known."""
     caps: CapsReply | None
 
 

@@ -46,16 +46,6 @@ class Decided(Reply):
     decision: DecisionReply
 
 
-class HeadroomReply(Reply):
-    """The least that any enforcing budget has left after the reservation. Null where none has that unit."""
-
-    usd: str | None
-    tokens: int | None
-    calls: int | None
-    reserved_usd: str
-    """The worst case of the call that was reserved."""
-
-
 class CapReply(Reply):
     """An enforcing budget, as it stands for one call. Amounts are exact decimals in its unit."""
 
@@ -104,8 +94,6 @@ class AdmissionReply(Decided):
     max_input_tokens: int | None
     max_output_tokens: int | None
     """With `max_input_tokens`, set where the call must be truncated to fit."""
-    headroom: HeadroomReply | None
-    """Null where no cap applies to the call."""
     advice: list[DecisionReply]
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
     caps: CapsReply | None

@@ -8,7 +8,6 @@ from rig.model import Reply, Tool
 from rig.programs import free_port
 from spanbrake.guard import BrakeError, allowance, guard, guarded_call
 from spanbrake.regulator import Regulator
-from spanbrake.semconv.api import translation
 
 TENANTS = {"name": "plan", "per": "tenant.id", "usd": 1}
 
@@ -162,15 +161,3 @@ def test_new_sessions_do_not_make_the_guard_forget_a_tenant(server, monkeypatch)
     assert [server.sent(1, session, "other") for session in "bcdef"] == [1] * 5
     server.stop()
     assert server.sent(5, "g", "acme") == 1
-
-
-def test_sidecar_that_gives_no_caps_allows_twenty_calls_and_its_refusals_stand(server, monkeypatch):
-    present = translation.admission_body
-    monkeypatch.setattr(
-        translation, "admission_body", lambda given: {k: v for k, v in present(given).items() if k != "caps"}
-    )
-    server.start(TENANTS).regulator.stop("c")
-    assert (server.sent(11, "a", "spent"), server.sent(1, "b", "healthy"), server.sent(1, "c")) == (10, 1, 0)
-    server.stop()
-    assert (server.refusal("a", "spent"), server.refusal("c")) == ("cost_cap_reached", "stopped_by_operator")
-    assert server.sent(25, "b", "healthy") == 20

@@ -95,7 +95,7 @@ def test_marked_request_is_reserved_as_a_cache_write_through_a_sidecar_too(bench
 @pytest.mark.parametrize(("seconds", "usd"), [(0, "0.01"), (300, "0.0125"), (3600, "0.02")])
 def test_longer_lifetime_reserves_more(seconds, usd):
     request = CallRequest(model=CLAUDE, input_tokens=10_000, max_output_tokens=0, cache_seconds=seconds)
-    assert Regulator(CONFIG).check(request).headroom.reserved_usd == Decimal(usd)
+    assert Regulator(CONFIG).check(request).caps.reserved_usd == Decimal(usd)
 
 
 def test_finding_names_the_option():

@@ -431,7 +431,10 @@ def test_raw_call_is_charged_once_however_often_it_is_settled(api, check):
     if check != "not made":
         admission = api("raw/check", CALLER | {"request": CHAT})
         assert (admission["send"]["body"], admission["worst_case"]["calls"]) == (None, "1")
-        assert int(admission["left"]["picodollars"]) + int(admission["worst_case"]["picodollars"]) == 10**12
+        assert (
+            int(admission["caps"]["budgets"][0]["left"]) + int(admission["worst_case"]["picodollars"])
+            == 10**12
+        )
         state = admission["send"]["state"]
         if check == "forgotten":
             api("release", {"reservation": admission["reservation"]})

@@ -4,7 +4,6 @@ import socket
 import threading
 
 import pytest
-from msgspec.structs import replace
 from rig.guarded import CONFIG, PRICES, capped, usd
 from rig.model import Reply
 from rig.programs import wait_for
@@ -174,13 +173,3 @@ def test_spent_budget_that_degrades_allows_only_its_cheaper_model(node):
     assert served(node, 1, model="small") + served(node, 2) == 3
     node.stop()
     assert (served(node, 1), served(node, 25, model="small")) == (0, 25)
-
-
-def test_sidecar_that_gives_no_caps_allows_twenty_calls_and_its_refusals_stand(node):
-    check = node.start(TENANTS).regulator.check
-    node.regulator.check = lambda request: replace(check(request), caps=None)
-    assert served(node, 10, **of("a", "spent")) == 10
-    assert node.ask(model="dime", **of("a", "spent"))["refused"] == "cost_cap_reached"
-    node.stop()
-    assert node.ask(model="dime", **of("a", "spent"))["refused"] == "cost_cap_reached"
-    assert served(node, 22, **of("b", "healthy")) == 20

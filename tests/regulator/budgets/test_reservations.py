@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 from rig.ledger import SECOND, call, cost, span, tool
-from spanbrake.regulator import CallRequest, Cap, Cost, Headroom, TurnStart, UnknownReservationError, Usage
+from spanbrake.regulator import CallRequest, Cap, Cost, TurnStart, UnknownReservationError, Usage
 from spanbrake.semconv import Reader
 
 TRACE, SPAN = f"{1:032x}", f"{1:016x}"
@@ -275,16 +275,15 @@ def test_calls_of_unknown_size_hold_a_whole_context_window_and_one_more_may_go(r
     assert regulator.check(request).reservation
 
 
-def test_admission_gives_the_least_headroom_and_only_enforcing_budgets_advise(regulate):
+def test_only_enforcing_budgets_advise(regulate):
     alerting = {"alert_at": 0.1}
     regulator = regulate(
         {"usd": "0.5", **alerting}, {"usd": 1}, {"calls": 9}, {"usd": "0.2", "on_exceed": "warn", **alerting}
     )
     regulator.settle(regulator.check(ask()).reservation, cost())
     admission = regulator.check(ask())
-    assert admission.headroom == Headroom(Decimal("0.3"), None, 7, Decimal("0.1"))
     assert [each.evidence["budget"] for each in admission.advice] == ["b0"]
-    assert regulate({"usd": 1, "shadow": True}).check(ask()).headroom is None
+    assert regulate({"usd": 1, "shadow": True}).check(ask()).caps.budgets == ()
 
 
 def test_admission_and_refusal_say_what_each_enforcing_budget_has_left(regulate):

@@ -16,7 +16,7 @@ from spanbrake.regulator import (
     TurnStart,
     Usage,
 )
-from spanbrake.regulator.admission import Cap, Caps, Headroom
+from spanbrake.regulator.admission import Cap, Caps
 from spanbrake.regulator.events import Extras, SideCall
 from spanbrake.semconv.api import calls, replies, translation
 
@@ -53,15 +53,13 @@ def test_outcome_keeps_every_billed_unit_and_event():
     assert (read.cost(), read.events()) == (cost, events)
 
 
-def test_admission_keeps_its_headroom_advice_and_caps():
+def test_admission_keeps_its_advice_and_caps():
     warning = LoopWarn(
         "reason", "Try another way.", {"tool": "f"}, {"examples": ["No."]}, time=1_767_225_600 * 10**9
     )
     cap = Cap("plan", "user", {"model": ["m*"]}, "usd", Decimal(1), "u", Decimal("1E-7"), True, True)
     caps = Caps((cap,), {"session": "s"}, "m", "m", {"session": ["chat"], "user": []})
-    admission = Admission(
-        warning, "r", "m", 5, 6, Headroom(Decimal("0.25"), None, 0, Decimal("1E-7")), (warning,), caps
-    )
+    admission = Admission(warning, "r", "m", 5, 6, (warning,), caps)
     sent = msgspec.json.encode(translation.admission_body(admission))
     replies.AdmissionReply.model_validate_json(sent)
     assert translation.read_admission(msgspec.json.decode(sent)) == admission
