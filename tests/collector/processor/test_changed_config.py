@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from rig.application import CALL, Application
 from rig.ledger import store_url
+from rig.programs import wait_for
 from spanbrake.regulator import Regulator, load_config
 from spanbrake.regulator.config import watch
 
@@ -96,8 +97,12 @@ def test_store_that_is_opened_late_gets_the_budgets_of_the_new_file(path):
         capped(path, 7)
         assert app.brake.regulator.budgets() == []
         url = f"sqlite:///{str(app.brake.regulator.journals).removesuffix('.journals')}"
-        with closing(Regulator(None, url)) as other:
-            assert other.config.budgets[0].usd == 7
+
+        def caps():
+            with closing(Regulator(None, url)) as other:
+                return [budget.usd for budget in other.config.budgets]
+
+        assert wait_for(caps) == [7]
 
 
 def test_bad_file_leaves_the_old_config_in_force_for_the_first_span_and_is_logged_once(path, clock, caplog):
