@@ -5,7 +5,7 @@ from typing import Final
 
 from xxhash import xxh32_intdigest
 
-from ..text import terms
+from ..text.words import content_words, stems
 
 TASK_TERMS: Final = 16
 _END_CHARS = 500
@@ -16,7 +16,7 @@ def task_of(text: str) -> list[int]:
     """The lowest hashes of a text's terms. Two long texts thus keep the same sample of what they share."""
     if len(text) > 2 * _END_CHARS:
         text = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}"
-    hashes = sorted(map(xxh32_intdigest, map(str.encode, set(terms(text)))))
+    hashes = sorted(map(xxh32_intdigest, map(str.encode, set(stems(set(content_words(text)))))))
     return [hashed >> 8 for hashed in hashes[:TASK_TERMS]]
 
 
