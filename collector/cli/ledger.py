@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .formatting import Record
-from .options import DEFAULT_URL
+from .options import DEFAULT_URL, config_or_default
 from .terminal import CommandError, plain
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _NO_BUDGETS = "Neither the store nor --config names a budget, so budgets and the
 def open_ledger(
     url: str | None,
     store: str | None,
-    config: str | Path | None,
+    config: Path | None,
     *,
     needs_budgets: bool = False,
     shows_breaks: bool = False,
@@ -47,7 +47,7 @@ def open_ledger(
             "give either --url, or --store and --config; a sidecar has its own store and config"
         )
     # In the order of the processor and the sidecar, so that all three open the same ledger.
-    config = config or os.environ.get("SPANBRAKE_CONFIG") or None
+    config = config_or_default(config)
     rules = load_config(config)
     store = store or os.environ.get("SPANBRAKE_STORE") or rules.store
     if store in (None, "memory"):

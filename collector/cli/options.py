@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,3 +40,8 @@ Key = Annotated[
 ]
 Until = Annotated[str | None, Option(help="The end, which is left out.", metavar="TIME")]
 Offset = Annotated[int, Option(ge=0, le=MOST_ROWS, help="Skip this many first.")]
+
+
+def config_or_default(config: Path | None) -> Path | None:
+    """The `--config` that was given, else the file that the processor and the sidecar would read."""
+    return config or (Path(named) if (named := os.environ.get("SPANBRAKE_CONFIG")) else None)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .options import AsJson, ConfigFile, Files
+from .options import AsJson, ConfigFile, Files, config_or_default
 from .terminal import progress, refuse_overwriting, warn, write_file
 
 
@@ -22,7 +22,7 @@ def replay(
     from ..replay import Recording, open_replay
     from .print_replay import print_replay
 
-    rules = load_whole_config(config)
+    rules = load_whole_config(config := config_or_default(config))
     refuse_overwriting(html, [*files, config])
     recording = Recording(files)
     with open_replay(rules, recording.unpacked_size) as done:

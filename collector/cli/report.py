@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from .ledger import open_ledger
-from .options import AsJson, ConfigFile, StoreUrl, Until, Url
+from .options import AsJson, ConfigFile, StoreUrl, Until, Url, config_or_default
 from .terminal import CommandError, plain, print_json, progress, warn
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def report(
     query: dict[str, Any] = {"since": since, "until": until, "timezone": timezone, "compare": compare}
     query |= {"by": focus_grouping(names) if focus else names, "where": read_where(where or ())}
     if files:
-        found = _from_files(files, config, query)
+        found = _from_files(files, config_or_default(config), query)
     else:
         with open_ledger(url, store, config) as ledger:
             found = ledger.spend(**query)

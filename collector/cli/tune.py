@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from .formatting import counted
-from .options import AsJson, ConfigFile, Files
+from .options import AsJson, ConfigFile, Files, config_or_default
 from .terminal import CommandError, plain, print_json, refuse_existing, status, warn, write_file
 
 
@@ -33,6 +33,7 @@ def tune(
     from ..replay import Recording
     from .print_proposal import print_proposal
 
+    config = config_or_default(config)
     share, rules, recording = _share(rate), load_whole_config(config), Recording(files)
     refuse_existing(out)
     with status("Reading") as say:

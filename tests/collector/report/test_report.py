@@ -146,6 +146,14 @@ def test_findings_end_a_replay_and_are_in_the_sessions_record(traces):
         assert "Fix: Turn on prompt caching" in spanbrake(*asked).words
 
 
+def test_files_are_priced_by_the_config_in_the_environment(tmp_path, monkeypatch):
+    (prices := tmp_path / "prices.yaml").write_text("prices: {claude-sonnet-4-5: {input: 1000, output: 0}}")
+    monkeypatch.setenv("SPANBRAKE_CONFIG", str(prices))
+    calls = save(tmp_path / "calls.jsonl", conversation("s", 0, cached=False))
+    assert spanbrake("report", calls, "--json").json["totals"]["cost_usd"] == "21"
+    assert spanbrake("replay", calls, "--json").json["sessions"][0]["cost_usd"] == "21"
+
+
 def test_replay_of_a_loop_has_a_finding_and_no_warning_meant_for_a_live_agent(tmp_path, caplog):
     looped = save(tmp_path / "loop.jsonl", looping("stuck", 20))
     (found,) = spanbrake("report", looped, "--config", config(tmp_path), "--json").json["findings"]
