@@ -9,15 +9,16 @@ from opentelemetry import baggage, context, trace
 from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, resolved
 from ..semconv import Identity
 from .allowance import CallerKey
-from .open_spans import ancestors, current_span, langchain_config, langchain_step, scope_of
+from .open_spans import ancestors, current_span, langchain_config, langchain_step, resource_of, scope_of
 from .options import GuardOptions
 
 _Attributes = Mapping[str, object]
 
-_CONTENT = (
+_LEFT_OUT = (
     *("gen_ai.input", "gen_ai.output", "gen_ai.prompt", "gen_ai.system_", "gen_ai.tool."),
-    *("llm.", "input.", "output.", "traceloop.entity."),
+    *("llm.", "input.", "output.", "traceloop.entity.", "process.command", "telemetry.sdk."),
 )
+"""Text that may be private, and what no budget is kept by."""
 _MAX_ATTRIBUTES = 128
 _MAX_CHARS = 1024
 identity_for = lru_cache(maxsize=8)(Identity)
@@ -42,7 +43,7 @@ class CallOwner(NamedTuple):
 
 
 def find_owner(options: GuardOptions) -> CallOwner:
-    """Read the arguments, then the current span and context, then the spans above, as far as needed."""
+    """Read the arguments, then the current span and context, then the spans above, then the resource."""
     config = options.brake.config
     identity = (
         identity_for(tuple(config.identity.session), tuple(config.identity.user))
@@ -56,14 +57,9 @@ def find_owner(options: GuardOptions) -> CallOwner:
     own, *above = _attributes_upwards(span, identity)
     attributes = _scalars({**near, **own}, identity)
     attributes |= {key: _text(value) for key, value in options.attributes.items()}
-    for farther in (*above, of_run):
+    for farther in (*above, of_run, resource_of(span)):
         if farther:
             _inherit(attributes, _scalars(farther, identity), identity)
-    resource = _attributes_of(getattr(span, "resource", None))
-    if FALLBACK_SESSION in attributes:
-        _inherit(
-            attributes, {key: _text(resource[key]) for key in identity.keys if key in resource}, identity
-        )
     named = identity.read(attributes) or {}
     key = (options.session or resolved(named).get(SESSION, ""), options.user or named.get(USER, ""))
     ids = span.get_span_context()
@@ -78,7 +74,7 @@ def find_owner(options: GuardOptions) -> CallOwner:
         # A sidecar may have identity keys of its own, so it reads the attributes itself.
         "session": options.session or (named.get(SESSION, "") if config else ""),
         "user": key[1] if config else options.user,
-        "service": attributes.get("service.name") or str(resource.get("service.name", "")),
+        "service": attributes.get("service.name", ""),
         "attributes": attributes,
         "trace_id": trace.format_trace_id(ids.trace_id) if ids.is_valid else "",
         "span_id": trace.format_span_id(ids.span_id) if ids.is_valid else "",
@@ -139,7 +135,7 @@ def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
     """Any of these may be a budget's key, and a sidecar's budgets are not known here."""
     found: dict[str, str] = {}
     for key, value in attributes.items():
-        wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_CONTENT))
+        wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_LEFT_OUT))
         if (
             wanted
             and isinstance(value, str | int | float)

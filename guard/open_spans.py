@@ -12,6 +12,7 @@ from opentelemetry import trace
 from ..semconv.dialects.anthropic import ANTHROPIC_SDK
 
 _MAX_DEPTH = 64
+_latest_resource: list[tuple[object, dict[str, Any]]] = [(None, {})]
 _by_id = weakref.WeakValueDictionary[int, Any]()
 
 
@@ -77,16 +78,16 @@ def is_alone_in_trace() -> bool:
     return are_own and spans[-1].parent is None
 
 
-def current_resource() -> dict[str, Any]:
-    """The short attributes of the current span's resource, else of the global provider's."""
-    resource = getattr(current_span(), "resource", None) or getattr(
-        trace.get_tracer_provider(), "resource", None
-    )
-    attributes: dict[str, Any] = dict(resource.attributes) if resource else {}
-    short = (
-        pair for pair in attributes.items() if isinstance(pair[1], str) and len(pair[0] + pair[1]) <= 1024
-    )
-    return dict(islice(short, 128))
+def resource_of(span: Any) -> dict[str, Any]:
+    """The short attributes of a span's resource, else of the global provider's. Do not change them."""
+    resource = getattr(span, "resource", None) or getattr(trace.get_tracer_provider(), "resource", None)
+    known, short = _latest_resource[0]
+    if resource is not known:
+        attributes: dict[str, Any] = dict(resource.attributes) if resource else {}
+        scalars = (pair for pair in attributes.items() if isinstance(pair[1], str | int | float))
+        short = dict(islice((pair for pair in scalars if len(f"{pair[0]}{pair[1]}") <= 1024), 128))
+        _latest_resource[0] = (resource, short)
+    return short
 
 
 def ancestors(span: Any) -> Iterator[Any]:

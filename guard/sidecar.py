@@ -18,7 +18,7 @@ from ..regulator.runtime import log_once
 from ..semconv.api import translation
 from .api_client import ApiClient, check_token
 from .brake import FinishedCall, RejectedError, UnreachableError
-from .open_spans import current_resource
+from .open_spans import current_span, resource_of
 
 _api_client = lru_cache(maxsize=16)(ApiClient)
 
@@ -59,7 +59,7 @@ class SidecarClient:
 
     def check(self, request: CallRequest) -> Admission:
         """Ask before a model call, and reserve its worst case."""
-        return self._ask("check", translation.check_body(request) | {"resource": current_resource()})
+        return self._ask("check", translation.check_body(request) | {"resource": resource_of(current_span())})
 
     def settle(self, reservation: str, call: FinishedCall) -> AnyDecision:
         """Replace a reservation with the real cost."""

@@ -1,4 +1,4 @@
-// Whose call it is: what the application said, else what its baggage and its current span say.
+// Whose call it is: what the application said, else what its current span, its baggage and its resource say.
 
 // Every copy of @opentelemetry/api 1.x shares its state under these symbols, so it need not be imported.
 const API = Symbol.for("opentelemetry.js.api.1");
@@ -19,6 +19,7 @@ export function findCaller(options) {
   const baggage = scalars(Object.fromEntries(entries.map(([key, entry]) => [key, entry.value])));
   const given = Object.fromEntries(Object.entries(options.attributes ?? {}).filter(([, value]) => value != null));
   const resource = scalars(span?.resource?.attributes ?? {});
+  const near = { ...baggage, ...span?.attributes };
   const [session, user] = [String(options.session ?? ""), String(options.user ?? "")];
   const named = session || user || Object.keys({ ...baggage, ...given }).length;
   return {
@@ -28,7 +29,8 @@ export function findCaller(options) {
       session,
       user,
       service: String(resource["service.name"] ?? process.env.OTEL_SERVICE_NAME ?? ""),
-      attributes: { ...scalars({ ...baggage, ...span?.attributes }), ...given },
+      // The nearer ones come first, in case there are too many, and overrule the resource.
+      attributes: { ...scalars({ ...near, ...resource, ...near }), ...given },
       trace_id: String(ids?.traceId ?? ""),
       span_id: String(ids?.spanId ?? ""),
       resource,

@@ -84,7 +84,7 @@ class CallerFields(Input):
     user: Name = ""
     service: Name = ""
     attributes: dict[Name, Value] = Field(default_factory=dict[Any, Any], max_length=256)
-    """As on a span: budgets' keys and filters, and the session and user where those are left out."""
+    """A span's and its resource's: budgets' keys and filters, and any session and user not given above."""
     trace_id: TraceId = ""
     span_id: SpanId = ""
     """The span that is current as the call is made. With it, the call's own span is not charged again."""

@@ -165,3 +165,32 @@ def test_user_taken_from_the_session_gives_way_to_one_that_the_root_names_later(
             ask(client, "chat")
             root.set_attributes({"user.id": named_late} if named_late else {})
         assert {state.key: state.spent for state in app.brake.regulator.budgets()} == spent
+
+
+@pytest.mark.parametrize(
+    ("budget", "key"),
+    [
+        ({"per": "tenant.id"}, "7"),
+        ({"per": "user"}, "u"),
+        ({"per": "global", "where": {"stage": "prod"}}, "global"),
+    ],
+)
+def test_budget_on_the_resource_holds_across_sessions(bench, client, budget, key):
+    bench.regulator.reconfigure({"budgets": [{"name": "cap", "calls": 2, **budget}]})
+    resource = Resource({"tenant.id": 7, "user.id": "u", "stage": "prod"})
+    tracer = TracerProvider(resource=resource, shutdown_on_exit=False).get_tracer("shop")
+    for session in "ab":
+        with tracer.start_as_current_span("request", attributes={"session.id": session}):
+            ask(client, "chat")
+    with tracer.start_as_current_span("request", attributes={"session.id": "c"}), pytest.raises(BrakeError):
+        ask(client, "chat")
+    assert [(state.key, state.spent) for state in bench.regulator.budgets()] == [(key, 2)]
+
+
+def test_any_open_span_overrules_the_resource(bench, client):
+    resource = Resource({"gen_ai.conversation.id": "job", "user.id": "nobody"})
+    tracer = TracerProvider(resource=resource, shutdown_on_exit=False).get_tracer("shop")
+    named = {"session.id": "s", "user.id": "u"}
+    with tracer.start_as_current_span("request", attributes=named), tracer.start_as_current_span("step"):
+        ask(client, "chat")
+    assert owners(bench) == [("s", "u")]

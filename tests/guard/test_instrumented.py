@@ -322,4 +322,4 @@ def test_prompt_text_on_the_span_is_not_passed_on_as_an_attribute(model):
         **{"gen_ai.input.messages": "[]", "input.value": "Hi", "note": "x" * 2000, "plan": "pro"}
     ):
         ask(traced.client("chat"), "chat")
-    assert requests[0].attributes == {"plan": "pro"}
+    assert requests[0].attributes == {"plan": "pro", "service.name": "shop"}

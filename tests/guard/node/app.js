@@ -7,6 +7,7 @@ import { OpenTelemetry } from "@ai-sdk/otel";
 import Anthropic from "@anthropic-ai/sdk";
 import { context, propagation } from "@opentelemetry/api";
 import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
+import { resourceFromAttributes } from "@opentelemetry/resources";
 import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
 import { BrakeError, guardedFetch } from "@spanbrake/guard";
 import { createGateway, generateText, registerTelemetry, streamText } from "ai";
@@ -107,7 +108,8 @@ globalThis.AI_SDK_LOG_WARNINGS = false;
 let tracing;
 if (process.env.SPANS_TO) {
   const exporter = new OTLPTraceExporter({ url: `${process.env.SPANS_TO}/v1/traces` });
-  tracing = new NodeTracerProvider({ spanProcessors: [new BatchSpanProcessor(exporter)] });
+  const resource = resourceFromAttributes({ "tenant.id": "acme" });
+  tracing = new NodeTracerProvider({ resource, spanProcessors: [new BatchSpanProcessor(exporter)] });
   tracing.register();
   registerTelemetry(new OpenTelemetry());
 }

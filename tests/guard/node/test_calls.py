@@ -186,7 +186,9 @@ def test_stream_that_ends_early_is_charged_an_estimate(node, sdk, leave):
     seen = node.ask(sdk, stream=True, leave=leave)
     wait_for(lambda: node.cap.reserved == 0)
     hold.set()
-    assert (seen["text"], node.session["unmetered_calls"], node.session["cost_usd"]) == (ANSWER[:8], 1, "0")
+    assert (seen["text"], node.session["unmetered_calls"]) == (ANSWER[:8], 1)
+    # Claude's stream begins with its figures so far: 100 tokens in and one out.
+    assert node.session["cost_usd"] == ("0.0011" if sdk in ("messages", "ai-anthropic") else "0")
     assert 0 < node.cap.spent < Decimal("0.003")
     assert "error" in seen or not broken
 
@@ -216,6 +218,13 @@ def test_calls_count_once_beside_their_spans_and_baggage_names_them(node):
     assert all(refusal["trace_id"] and refusal["span_id"] for refusal in refusals)
     (session,) = node.regulator.sessions()
     assert (session["id"], session["llm_calls"], session["cost_usd"], node.money) == ("s", 6, "0.018", (6, 0))
+
+
+def test_budget_on_the_resource_holds_across_sessions(node):
+    node.start(capped(calls=2, per="tenant.id")).traced()
+    seen = [node.ask("ai-openai", guard={"session": session}) for session in "abc"]
+    assert [each.get("refused") for each in seen] == [None, None, "cost_cap_reached"]
+    assert [(state.key, state.spent) for state in node.regulator.budgets()] == [("acme", 2)]
 
 
 def one_more_step(node, messages):
