@@ -53,6 +53,11 @@ class BrakeClient(Protocol):
         ...
 
     @property
+    def may_be_capped(self) -> bool:
+        """False only where the brake is known to have no budget."""
+        ...
+
+    @property
     def journals(self) -> Path | None:
         """Where settlements wait out an outage. None for a brake that ends with the process."""
         ...
@@ -83,6 +88,10 @@ class LocalClient(NamedTuple):
     @property
     def config(self) -> Config:
         return self.regulator.config
+
+    @property
+    def may_be_capped(self) -> bool:
+        return self.regulator.may_have_budgets
 
     @property
     def journals(self) -> Path | None:

@@ -128,7 +128,7 @@ class CheckedCall(ABC):
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
         self._asked = self.request.call_request(**names, reservation=self._name)
         if not self._caller[0]:
-            self._asked = self._state.unnamed_runs.join(self._asked, self.request, self._may_be_capped())
+            self._asked = self._state.unnamed_runs.join(self._asked, self.request, self._brake.may_be_capped)
 
     def _obey(self, admission: Admission) -> bool:
         """Take on the reservation, and change the request as it demands. False where that cannot be done."""
@@ -181,7 +181,7 @@ class CheckedCall(ABC):
 
     def _offline_admission(self, error: Exception) -> Admission:
         asked, allowance = self._asked, self._state.allowance
-        rules = (self._options.offline_calls, self._may_be_capped())
+        rules = (self._options.offline_calls, self._brake.may_be_capped)
         names = allowance.names(self._caller, asked)
         taken = lowered = None
         if not (stop := allowance.stop(names[SESSION])):
@@ -203,10 +203,6 @@ class CheckedCall(ABC):
         log_once(f"unchecked {id(self._state)}", logging.WARNING, message, error, name="guard")
         decision = Continue(reason="unchecked", session=names[SESSION])
         return Admission(decision, self._reservation, asked.model, None, lowered)
-
-    def _may_be_capped(self) -> bool:
-        config = self._brake.config
-        return config is None or bool(config.budgets)
 
     def _too_expensive(self, admission: Admission) -> BrakeError:
         suggestion = "The budget is used up, and this call cannot be made cheap enough to fit."

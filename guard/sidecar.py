@@ -45,6 +45,11 @@ class SidecarClient:
         """Only the sidecar knows its config."""
 
     @property
+    def may_be_capped(self) -> bool:
+        """Always, for the same reason."""
+        return True
+
+    @property
     def journals(self) -> Path:
         """The folder in which settlements wait while this sidecar is unreachable."""
         return user_state_path("spanbrake") / "settlements" / xxh3_64_hexdigest(self.url.rstrip("/").encode())

@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
-from ..config import Budget, as_data
+from ..config import Budget, Config, as_data
 from ..config.validation import validate
 from ..events import SECOND
 from ..ids import MAX_SERVICES
@@ -53,6 +54,8 @@ class SharedBudgets(Struct, gc=False):
     """The services whose calls each budget has been applied to."""
     catching_up: dict[str, tuple[int, int]] = {}
     """When each new budget took over its window's spend, and when it will do so again."""
+    counting: str = "{}"
+    """As JSON, the `prices` and `identity` of the latest config with budgets, for those with no config."""
 
     def in_use(self, now: int) -> list[str]:
         """The budgets that some process is counting."""
@@ -73,9 +76,10 @@ class BudgetSharing:
     `own` is None for a process that has no config and follows the others.
     """
 
-    def __init__(self, own: Sequence[Budget] | None, *, publishes: bool) -> None:
-        self.follows_all = own is None
-        self._own = {budget.name: json.encode(as_data(budget)).decode() for budget in own or ()}
+    def __init__(self, own: Config | None, *, publishes: bool) -> None:
+        self.follows_all, self.has_read = own is None, False
+        self._own = {budget.name: _as_json(budget) for budget in own.budgets} if own else {}
+        self._counting = _as_json({"prices": own.prices, "identity": own.identity} if own else {})
         self._publishes = self.unpublished = publishes and own is not None
         self._in_force, self._last_read = self._own, SharedBudgets()
 
@@ -108,6 +112,7 @@ class BudgetSharing:
         """Take the record as it was just read, and say whether `write` is due."""
         own = self._own
         same = shared.latest == [*own] and own.items() <= shared.settings.items()
+        same = same and (not own or shared.counting == self._counting)
         self.unpublished = self.unpublished and not same
         self._last_read = shared
         return self.unpublished or self.must_confirm(services, now)
@@ -125,6 +130,7 @@ class BudgetSharing:
             # A budget that has left the config comes back if a process that still has it confirms it.
             _warn(_REMOVED, [name for name in shared.in_use(now) if name not in self._own])
             shared.settings |= self._own
+            shared.counting = self._counting if self._own else shared.counting
             shared.latest, shared.confirmed = [*self._own], {}
         shared.settings = self._own | shared.settings
         shared.confirmed |= dict.fromkeys(self._own, now)
@@ -146,8 +152,9 @@ class BudgetSharing:
                 shared.catching_up[name] = (started, 2 * now - started)
         return self.scope(shared) if due else None
 
-    def changed_budgets(self, shared: SharedBudgets, now: int) -> list[Budget] | None:
-        """The budgets to go by from now on, or None if they are as before."""
+    def changed_config(self, config: Config, shared: SharedBudgets, now: int) -> Config | None:
+        """The config to go by from now on, or None if it is as before."""
+        self.has_read = True
         self.unpublished, self._last_read, in_use, own = False, shared, shared.in_use(now), self._own
         in_force = {
             name: shared.settings.get(name) or own[name] for name in (in_use if self.follows_all else own)
@@ -155,11 +162,15 @@ class BudgetSharing:
         if not self.follows_all:
             _warn(_DIFFERS, [name for name in own if in_force[name] != own[name]])
             _warn(_LACKS, [name for name in in_use if name not in own])
-        if in_force == self._in_force:
+        counting = shared.counting if self.follows_all else self._counting
+        if (in_force, counting) == (self._in_force, self._counting):
             return None
-        budgets = [_read_budget(settings) for settings in in_force.values()]
-        self._in_force = in_force
-        return budgets
+        config = replace(config, budgets=[_read_budget(settings) for settings in in_force.values()])
+        if self.follows_all:
+            theirs = validate(Config, json.decode(counting), "the prices in the store")
+            config = replace(config, prices=theirs.prices, identity=theirs.identity)
+        self._in_force, self._counting = in_force, counting
+        return config
 
     def _due(self, shared: SharedBudgets, now: int) -> list[str]:
         return [name for name, (_, due) in shared.catching_up.items() if due <= now and name in self._own]
@@ -172,6 +183,10 @@ class BudgetSharing:
             for name, old in listed.items()
             if len(old) <= MAX_SERVICES and not services <= {*old}
         }
+
+
+def _as_json(settings: object) -> str:
+    return json.encode(as_data(settings)).decode()
 
 
 def _read_budget(settings: str) -> Budget:

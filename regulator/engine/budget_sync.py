@@ -3,14 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from msgspec.structs import replace
-
 from ..budgets.shared import SHARED, BudgetSharing
-from ..config import Budget, Config
+from ..config import Config
 from ..runtime import log_once
 from ..stores import StoreError
 from .budget_backfill import catch_up, take_over
@@ -25,7 +22,7 @@ _FOLLOWS = "No config was given, so the budgets in the store apply: %s. To have 
 class BudgetSync:
     """`own` is None for a process that has no config, and so takes all of the store's budgets."""
 
-    def __init__(self, runner: Runner, mode: SharingMode, own: Sequence[Budget] | None) -> None:
+    def __init__(self, runner: Runner, mode: SharingMode, own: Config | None) -> None:
         self._runner, self._ignores, self.publishes = runner, mode == "ignore", mode == "publish"
         self._start_with(own)
 
@@ -33,6 +30,11 @@ class BudgetSync:
     def follows_all(self) -> bool:
         """Whether this process has no budgets but the store's."""
         return self._sharing.follows_all
+
+    @property
+    def is_uninformed(self) -> bool:
+        """Whether this process goes by a store's budgets, and has yet to read them."""
+        return self.follows_all and not self._sharing.has_read and bool(self._runner.store.journals)
 
     @property
     def must_confirm(self) -> bool:
@@ -50,7 +52,7 @@ class BudgetSync:
         runner.use(config)
         if not runner.store.journals:
             take_over(runner.store, runner.policy, before, [each.name for each in before], runner.clock())
-        self._start_with(config.budgets)
+        self._start_with(config)
 
     def try_now(self) -> None:
         """If the store is out of reach, this is done when it is next used."""
@@ -77,10 +79,10 @@ class BudgetSync:
                 known, scope = sharing.known(shared), sharing.scope(shared)
                 started = take_over(store, runner.policy, known, shared.in_use(now), now, scope)
             shared = store.transact(lambda tx: sharing.write(tx, started, services, now))
-        if (budgets := sharing.changed_budgets(shared, now)) is not None and sharing is self._sharing:
-            runner.use(replace(runner.policy.config, budgets=budgets))
-            if budgets and sharing.follows_all and self.publishes:
-                names = ", ".join(repr(budget.name) for budget in budgets)
+        if (config := sharing.changed_config(runner.policy.config, shared, now)) and sharing is self._sharing:
+            runner.use(config)
+            if config.budgets and sharing.follows_all and self.publishes:
+                names = ", ".join(repr(budget.name) for budget in config.budgets)
                 log_once(f"follows {names}", logging.WARNING, _FOLLOWS, names)
 
     def catch_up(self, now: int) -> None:
@@ -90,6 +92,6 @@ class BudgetSync:
         if names and (scope := store.transact(lambda tx: sharing.catch_up(tx, now))):
             catch_up(store, self._runner.policy, names, scope, now)
 
-    def _start_with(self, own: Sequence[Budget] | None) -> None:
+    def _start_with(self, own: Config | None) -> None:
         self._sharing = BudgetSharing(own, publishes=self.publishes)
         self._synced_at = math.inf if self._ignores else -math.inf

@@ -64,8 +64,7 @@ class Regulator:
         self._runner = runner = Runner(load_config(config), clock, self._prepare_store)
         self._read, self._write = runner.read, runner.write
         self._recovery = JournalRecovery(runner)
-        own_budgets = None if config is None else self.config.budgets
-        self._budget_sync = BudgetSync(runner, shared_budgets, own_budgets)
+        self._budget_sync = BudgetSync(runner, shared_budgets, None if config is None else self.config)
         self._housekeeping = Housekeeping(runner, self._budget_sync, self._recovery)
         self._notifier = Notifier(
             lambda work: runner.read(lambda pipeline: work(pipeline.tx)),
@@ -102,6 +101,11 @@ class Regulator:
     @clock.setter
     def clock(self, clock: Callable[[], int]) -> None:
         self._runner.clock = clock
+
+    @property
+    def may_have_budgets(self) -> bool:
+        """True too while a store whose budgets this one takes has not been reached."""
+        return bool(self.config.budgets) or self._budget_sync.is_uninformed
 
     def reconfigure(self, config: ConfigSource) -> None:
         """Use new rules on the same store. If they are refused, the old ones stay."""

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from rig.application import CALL, Application
 from rig.ledger import store_url
-from rig.programs import wait_for
+from rig.programs import free_port, wait_for
 from rig.sidecar import SidecarProcess
 from spanbrake.regulator import CallRequest, Regulator
 
@@ -58,3 +58,16 @@ def test_program_on_its_default_store_has_no_cap_once_its_config_is_gone():
     for config, stops in ((CAP, True), (None, False)):
         with Application(config, None) as app:
             assert app.brake.regulator.check(TEN_CENTS).decision.stops == stops
+
+
+def test_process_with_no_config_takes_the_prices_that_go_with_the_budgets(url):
+    Regulator(CAP | {"prices": {"gpt-4o": {"input": "0.25", "output": 1}}}, url).close()
+    with Application(None, url) as app:
+        app.emit(CALL, "s")
+        assert (app.brake.regulator.budgets()[0].spent, app.decisions()) == (Decimal("0.01"), [])
+
+
+def test_process_with_no_config_may_be_capped_until_it_has_reached_its_store():
+    with closing(Regulator(None, f"redis://127.0.0.1:{free_port()}")) as regulator:
+        assert regulator.may_have_budgets
+    assert not Regulator().may_have_budgets
