@@ -42,13 +42,15 @@ class _Account:
     left: Decimal
     """As the brake last said."""
     exceeded: bool = False
+    """Its last check did not fit, so a call of unknown price may not either."""
     spent: Decimal = Decimal(0)
     """By the unchecked calls that `left` does not include."""
     undelivered: Decimal = Decimal(0)
     """By those that the brake has not heard of, which its next answer will not include either."""
 
-    def fits(self, spend: Amounts) -> bool:
-        return not self.exceeded and self.spent < self.left and self.spent + spend[self.unit] <= self.left
+    def fits(self, spend: Amounts, is_priced: bool) -> bool:
+        has_room = self.spent < self.left and self.spent + spend[self.unit] <= self.left
+        return has_room and (is_priced or not self.exceeded)
 
     def add(self, spend: Amounts, sign: int = 1) -> None:
         amount = sign * spend.get(self.unit, Decimal(0))
@@ -167,7 +169,7 @@ class OfflineAllowance:
                 if key := rule.key(names):
                     accounts.append(account := self._account(cap, key))
                     if cap.budget not in exempt:
-                        fits, is_blind = fits and account.fits(spend), is_blind or not is_priced
+                        fits, is_blind = fits and account.fits(spend, is_priced), is_blind or not is_priced
             if limit is not None:
                 fits = self._undelivered < limit
             elif is_blind:

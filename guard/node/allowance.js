@@ -121,8 +121,9 @@ export class OfflineAllowance {
       accounts.push(account);
       if (seen?.budgets.some((each) => each.budget === cap.budget && each.exempt)) continue;
       const { unit, left, spent, exceeded } = account;
-      fits &&= !exceeded && spent < left && spent + (spend[unit] ?? 0n) <= left;
-      isBlind ||= !this.#quotes.has(settings);
+      const isPriced = this.#quotes.has(settings);
+      fits &&= (isPriced || !exceeded) && spent < left && spent + (spend[unit] ?? 0n) <= left;
+      isBlind ||= !isPriced;
     }
     if (limit !== undefined) fits = this.#undelivered < limit;
     else if (isBlind) fits &&= this.#blind < BLIND_CALLS;

@@ -20,7 +20,7 @@ class Server:
         self.url, self._client = f"http://127.0.0.1:{self._port}", plain_client(model, "chat")
 
     def start(self, *budgets, **config):
-        prices = PRICES | {"other": PRICES["dime"]}
+        prices = PRICES | {"other": PRICES["dime"], "dear": {"input": 0, "output": 100_000}}
         self.regulator = Regulator({"prices": prices, "budgets": list(budgets), **config})
         return self.resume()
 
@@ -57,6 +57,13 @@ def test_tenant_keeps_its_room_though_a_nearly_spent_one_called_last(server):
     assert (server.sent(12, "a", "healthy"), server.sent(12, "b", "spent")) == (9, 1)
 
 
+def test_call_that_was_too_dear_for_a_shared_cap_stops_no_cheaper_one(server):
+    server.start({"name": "all", "usd": 1, "per": "global"})
+    assert (server.refusal("a"), server.refusal("b", model="dear")) == (None, "cost_cap_reached")
+    server.stop()
+    assert (server.sent(3, "b", model="dear"), server.sent(12, "a")) == (0, 9)
+
+
 def test_spent_tenant_stays_refused_in_a_new_session_and_a_new_tenant_has_the_whole_cap(server):
     server.start(TENANTS)
     assert (server.sent(11, "a", "spent"), server.sent(1, "b", "healthy")) == (10, 1)
@@ -86,15 +93,12 @@ def test_stop_that_a_settlement_told_of_stands(server):
     assert server.refusal("a") == "stopped_by_operator"
 
 
-def test_refusal_for_a_cap_stands_until_the_brake_admits_that_key_again(server):
+def test_key_that_was_refused_allows_only_priced_calls_that_fit(server):
     """$0.05 is left, which would pay for the call to `small`."""
     assert server.start(TENANTS | {"usd": "0.25"}).sent(1, "b", "other", model="small") == 1
     assert server.sent(3, "a", "acme") == 2
     server.stop()
-    assert server.sent(1, "c", "acme", model="small") == 0
-    assert server.resume().sent(1, "c", "acme", model="small") == 1
-    server.stop()
-    assert server.sent(1, "c", "acme", model="small") == 1
+    assert [server.sent(1, "c", "acme", model=model) for model in ("dime", "big", "small")] == [0, 0, 1]
 
 
 def test_call_counts_against_every_budget_that_covers_it(server):
