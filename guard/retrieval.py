@@ -2,8 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
 from ..regulator.events import SECOND
 from ..semconv.providers.bodies import whole_number
 from ..semconv.providers.openai import ResponsesRequest
@@ -35,7 +33,6 @@ class Retrieval(Attempt):
         self._id = self._response_id  # So that retrieving it again charges nothing more.
         if self._created:
             self._asked, self._start = self._created
-        self._asked = replace(self._asked, trace_id="", span_id="")  # An id is known only within its trace.
 
     def should_resend(self, complaint: bytes) -> bool:
         return False

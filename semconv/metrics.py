@@ -63,7 +63,7 @@ SAVED = _declare("counter", "cache.saved.usd", USD,
 TOKENS = _declare("counter", "tokens", "{token}", "Tokens used. The types do not overlap.", *_MODEL, "type")
 CALLS = _declare("counter", "calls", "{call}", "Model calls, each counted once.", *_MODEL)
 UNPRICED = _declare("counter", "calls.unpriced", "{call}", "Calls to a model with no known price.", *_MODEL)
-UNMETERED = _declare("counter", "calls.unmetered", "{call}", "Calls whose usage is estimated, in whole or in part.", *_MODEL)
+UNMETERED = _declare("counter", "calls.unmetered", "{call}", "Calls whose usage is estimated.", *_MODEL)
 ATTRIBUTED = _declare("counter", "calls.attributed", "{call}",
     "Calls whose user is known by now. The rest are unattributed.", *_MODEL)
 CALL_ERRORS = _declare("counter", "call.errors", "{call}", "Failed model calls.", *_MODEL, "error")

@@ -67,8 +67,9 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     if not a or not b or _ids_differ(a, b):
         return False
     if settlements == 2:
-        # A background response is settled by estimate when it is made, and by usage when it is retrieved.
-        return shared == "response id" and a.metered != b.metered and _same_model(a, b)
+        # A background response is settled by estimate when it is made, and by usage at each retrieval.
+        again = a.metered != b.metered or first.id == second.id
+        return shared == "response id" and again and _same_model(a, b)
     same_usage, unsure = _same_usage(a, b), not (a.complete and b.complete)
     if not settlements and a.operation != b.operation:
         return False
@@ -94,9 +95,9 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
     if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
-    if not (spans or a.metered):
-        # Logfire reports a stream in a record beside the span under which the guard settles it.
-        return {first.source, second.source} == {"record", "settlement"} and first.trace == second.trace
+    if unsure and not (spans or same_usage):
+        # Only their times match. The guard may settle a stream beside its span, or outside any trace.
+        return settlements == 1 and (first.trace == second.trace or _one_is_alone(first, second))
     if spans and (unsure or not (a.firsthand or b.firsthand or a.lazy or b.lazy)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
         nested = _may_wrap(first, second) or _may_wrap(second, first)

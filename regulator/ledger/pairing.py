@@ -50,24 +50,31 @@ def _short_hash(name: str) -> int:
 
 
 def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:
-    """Reports that overlap in time share one of these keys. With no counts, they must end within a second."""
+    """Reports with the same counts share one of these keys if they overlap in time."""
     usage = cost.usage
-    if not (usage and usage.input_tokens):
-        if span.source in ("log", "direct") or cost.metered or cost.lazy:
-            return []
-        second, service = span.end // SECOND, _short_hash(span.service)
-        return [f"none:{service}:{second}", f"none:{service}:{second + 1}"]
     if span.source == "direct":
         return []
+    if not (usage and usage.input_tokens):
+        return [] if cost.complete else _end_time_keys(span, cost)
     first, last = span.start // _MINUTE, span.end // _MINUTE
-    if first == last:
+    if first == last and not cost.cut_short:
         return [f"{usage.input_tokens}:{usage.output_tokens}:{last}"]
-    return _for_each_minute(f"{usage.input_tokens}:{usage.output_tokens}", span)
+    keys = _for_each_minute(f"{usage.input_tokens}:{usage.output_tokens}", span)
+    return keys + _end_time_keys(span, cost) if cost.cut_short else keys
+
+
+def _end_time_keys(span: SpanRecord, cost: Cost) -> list[str]:
+    """Reports that lack some or all of their counts share one of these keys if they end within a second."""
+    if span.source == "log" or cost.lazy:
+        return []
+    second, service = span.end // SECOND, _short_hash(span.service)
+    return [f"none:{service}:{second}", f"none:{service}:{second + 1}"]
 
 
 def sibling_keys(span: SpanRecord, cost: Cost) -> list[str]:
     """A span with no usage shares one of these keys with a provider SDK's span beside it."""
-    wanted = span.parent and span.source == "span" and not cost.error and cost.firsthand == cost.metered
+    is_free = cost.error and not (cost.guess or cost.metered)
+    wanted = span.parent and span.source == "span" and not is_free and cost.firsthand == cost.metered
     return _for_each_minute(f"{span.trace}:{span.parent}", span) if wanted else []
 
 

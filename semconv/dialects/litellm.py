@@ -44,7 +44,7 @@ def _classify(fields: Fields, outline: Outline) -> None:
 def _amend_call(fields: Fields, span: RawSpan) -> None:
     if fields.error:
         fields.response_id = None  # It is then LiteLLM's own id for the call, which no other report has.
-        fields.cut_short = fields.output > 0
+        fields.cut_short = bool(fields.output or fields.library_usd)
     if isinstance(fields.raw_response, str):
         for key, value in _DETAIL.findall(fields.raw_response):
             if not getattr(fields, _DETAILS[key]):

@@ -78,7 +78,7 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.prompt = whole  # The numbered messages overwrite one another after parallel tool calls.
     elif asked := lists.get("llm.input_messages"):
         fields.prompt = flattened_prompt(asked, _role, _message)
-    elif is_list(prompts := span.attributes.get("llm.prompts")):
+    elif not fields.error and is_list(prompts := span.attributes.get("llm.prompts")):
         fields.completion = ("\n".join(map(str, prompts)), str(fields.raw_response or ""))
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]

@@ -8,6 +8,7 @@ from ...regulator.events import MAX_TOKENS, SECOND, Usage
 from ..messages.conversation import Prompt
 from ..messages.message import Message
 from ..raw import RawSpan
+from ..usage import count
 from .fields import Fields
 
 _TOKENS_A_SECOND: Final = 200
@@ -15,8 +16,7 @@ _TOKENS_A_SECOND: Final = 200
 _LONGEST_UNSEEN_ANSWER: Final = 4096
 _REPLY_IDS: Final = ("chatcmpl-", "resp_", "msg_")
 """Only a reply has such an id. A request that was turned down may have one of another form."""
-_ERRORS_IN_A_REPLY: Final = ("ValidationError", "FinishReasonError")
-"""A client raises these when it cannot parse a reply, which was billed all the same."""
+_QUICKEST_REPLY: Final = SECOND // 4
 
 
 def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: RawSpan) -> Usage | None:
@@ -30,19 +30,24 @@ def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: Raw
         inputs = sum(map(_tokens, asked)) + sum(len(extra) // 3 for extra in extras if isinstance(extra, str))
     if not fields.error:
         return Usage(min(inputs, MAX_TOKENS), _tokens(reply)) if inputs or has_reply else None
-    if (
-        has_reply
-        or str(fields.response_id).startswith(_REPLY_IDS)
-        or fields.error.endswith(_ERRORS_IN_A_REPLY)
-    ):
+    if has_reply or str(fields.response_id).startswith(_REPLY_IDS) or _could_not_parse(fields.error, span):
         return with_output_so_far(Usage(min(inputs, MAX_TOKENS)), reply, span)
     return None
 
 
 def with_output_so_far(usage: Usage, reply: Message, span: RawSpan) -> Usage:
     """The usage with the output of a call that did not end well, by its text or else by its time."""
-    by_time = min(max(span.end - span.start, 0) * _TOKENS_A_SECOND // SECOND + 1, _LONGEST_UNSEEN_ANSWER)
-    return replace(usage, output_tokens=_tokens(reply) if reply.text or reply.calls else by_time)
+    if reply.text or reply.calls:
+        return replace(usage, output_tokens=_tokens(reply))
+    limit = count(span.attributes.get("gen_ai.request.max_tokens"), []) or _LONGEST_UNSEEN_ANSWER
+    by_time = max(span.end - span.start, 0) * _TOKENS_A_SECOND // SECOND + 1
+    return replace(usage, output_tokens=min(by_time, limit, _LONGEST_UNSEEN_ANSWER))
+
+
+def _could_not_parse(error: str, span: RawSpan) -> bool:
+    """Whether the client rejected a reply that was billed. It rejects a bad request so too, but at once."""
+    is_invalid = error.rpartition(".")[2] == "ValidationError" and span.end - span.start > _QUICKEST_REPLY
+    return is_invalid or error.endswith("FinishReasonError")
 
 
 def _tokens(message: Message) -> int:

@@ -1,8 +1,10 @@
 """Frameworks whose telemetry makes one call look like two, or one run like several."""
 
 import asyncio
+import gc
+import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -210,3 +212,37 @@ def test_dspy_call_is_metered_once_though_it_has_a_client_of_its_own(start, mode
     assert counts(app.brake.regulator, "llm_calls", "input_tokens", "cache_read_tokens") == {
         "s": (1, 1000, 600)
     }
+
+
+@pytest.mark.parametrize("ending", ["left", "broken"])
+@pytest.mark.parametrize(
+    ("provider", "guarded", "in_a_span"),
+    [
+        ("anthropic", False, True),
+        ("anthropic", True, True),
+        ("anthropic", True, False),
+        ("openai", True, False),
+    ],
+)
+def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, provider, guarded, in_a_span):
+    from langchain.chat_models import init_chat_model
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+
+    hold = threading.Event()
+    model.script(Reply("A long answer.", **({"hold": hold} if ending == "left" else {"hang_up": True})))
+    app = start(guarded, LangChainInstrumentor())
+    chat = init_chat_model("anthropic:claude-haiku-4-5" if provider == "anthropic" else "openai:gpt-4o")
+    if provider == "anthropic":
+        chat._client = chat._client.with_options(open_telemetry={"tracer_provider": app.provider})
+    with app.tracer.start_as_current_span("run") if in_a_span else nullcontext():
+        with (
+            closing(chat.stream("Hi")) as stream,
+            nullcontext() if ending == "left" else pytest.raises(Exception, match="onnection"),
+        ):
+            next(chunk for chunk in stream if chunk.text and ending == "left")
+        gc.collect()
+    hold.set()
+    scopes = {span.instrumentation_scope.name for span in app.spans}
+    assert ("com.anthropic.sdk.python" in scopes) == (provider == "anthropic")
+    wait_for(lambda: not guarded or app.brake.regulator.sessions(), 10)
+    assert sum(calls for (calls,) in counts(app.brake.regulator, "llm_calls").values()) == 1

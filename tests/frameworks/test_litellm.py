@@ -1,6 +1,7 @@
 """LiteLLM, whose requests go by several ways."""
 
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -94,7 +95,7 @@ def test_anthropics_own_form_is_guarded(model, stream):
     assert bench.money == usd("0.003")
 
 
-def traced_by_its_own_callback(monkeypatch, call):
+def traced_by_its_own_callback(monkeypatch, call, in_a_span=True):
     """The sessions that a guarded call leaves."""
     import litellm
     from litellm.integrations.opentelemetry import OpenTelemetry
@@ -104,10 +105,11 @@ def traced_by_its_own_callback(monkeypatch, call):
             if callbacks.endswith(("success_callback", "failure_callback", "input_callback")):
                 monkeypatch.setattr(litellm, callbacks, [])
         monkeypatch.setattr(litellm, "callbacks", [OpenTelemetry(tracer_provider=app.provider)])
-        with guard_all(app.brake), app.tracer.start_as_current_span("run", attributes={"session.id": "s"}):
+        run = app.tracer.start_as_current_span("run", attributes={"session.id": "s"})
+        with guard_all(app.brake), run if in_a_span else nullcontext():
             call()
             wait_for(lambda: app.spans)
-        return app.brake.regulator.sessions()
+        return [session for session in app.brake.regulator.sessions() if session["llm_calls"]]
 
 
 def test_call_that_its_own_callback_traces_is_charged_once(model, monkeypatch):
@@ -116,13 +118,14 @@ def test_call_that_its_own_callback_traces_is_charged_once(model, monkeypatch):
 
 
 @pytest.mark.parametrize("route", ["openai", "anthropic"])
-def test_broken_stream_that_its_own_callback_traces_is_one_call(model, monkeypatch, route):
+@pytest.mark.parametrize("in_a_span", [False, True])
+def test_broken_stream_that_its_own_callback_traces_is_one_call(model, monkeypatch, route, in_a_span):
     def call():
         with pytest.raises(Exception, match="litellm"):
             complete(model, route, is_async=True, stream=True)
 
     model.script(Reply("A long answer that is cut.", hang_up=True))
-    (session,) = traced_by_its_own_callback(monkeypatch, call)
+    (session,) = traced_by_its_own_callback(monkeypatch, call, in_a_span)
     assert (session["llm_calls"], {session["cost_usd"], session["estimated_usd"]} != {"0"}) == (1, True)
 
 

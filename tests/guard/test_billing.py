@@ -130,6 +130,17 @@ def test_background_response_that_each_request_of_a_server_retrieves_is_charged_
         assert app.brake.regulator.session("s")["cost_usd"] == "3.2"
 
 
+def test_retrieved_response_counts_against_the_cap_of_an_unnamed_run():
+    with (
+        Application({"budgets": [{"name": "run", "usd": 2}]}) as app,
+        app.tracer.start_as_current_span("run"),
+    ):
+        responses = answering(app.brake, research, session="", user="").responses
+        responses.retrieve("resp_1")
+        with pytest.raises(BrakeError, match="cost_cap_reached"):
+            responses.create(model="o3-deep-research", input="More.", max_output_tokens=16)
+
+
 def test_reading_an_ordinary_response_again_is_free():
     regulator = Regulator()
     body = {"id": "resp_1", "model": "gpt-4o", "status": "completed", "usage": {"input_tokens": 100}}

@@ -98,6 +98,11 @@ def test_unmetered_call_with_only_its_reply_is_charged_that_and_the_assumed_prom
 def test_unmetered_completion_is_guessed_from_its_text():
     completion = {"openinference.span.kind": "LLM", "llm.prompts": ["x" * 300], "output.value": "x" * 30}
     assert read(completion | {"llm.model_name": "gpt-4o"}).cost.guess == Usage(104, 14)
+    assert read(completion | {"llm.model_name": "gpt-4o"}, failed=True).cost.guess is None
+
+
+def test_request_that_fails_validation_at_once_is_free():
+    assert read(CHAT | {"error.type": "ValidationError"}, failed=True, end=START + 10**6).cost.guess is None
 
 
 @pytest.mark.parametrize(
@@ -108,7 +113,10 @@ def test_unmetered_completion_is_guessed_from_its_text():
         # The prompt is 400 tokens at $2.50 a million. The reply is 100 tokens, or 201 for its second, at $10.
         (chat(reply=[said("assistant", "x" * 288)]), "0.002"),
         ({"gen_ai.response.id": "chatcmpl-1"}, "0.00301"),
+        ({"gen_ai.response.id": "chatcmpl-1", "gen_ai.request.max_tokens": 16}, "0.00116"),
         ({"error.type": "openai.LengthFinishReasonError"}, "0.00301"),
+        ({"error.type": "pydantic_core.ValidationError"}, "0.00301"),
+        ({"error.type": "ParamValidationError"}, "0"),
     ],
 )
 def test_failed_call_is_free_unless_the_model_had_begun_to_answer(evidence, estimate):
