@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from .admission import Admission, CallRequest, UnknownReservationError, name_of_call
 from .budgets.call_plan import CallPlan
 from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
-from .budgets.rule import UNATTRIBUTED
 from .decisions import (
     AnyDecision,
     BudgetAlert,
@@ -22,7 +21,7 @@ from .detectors import Origin, message_hash
 from .events import SECOND, Cost, Event, Observation, ToolCall, ToolResult, Usage
 from .ids import bounded
 from .ledger import span_records
-from .owner_keys import ASSUMED_KEYS, FALLBACK_SESSION, SESSION, USER, resolved
+from .owner_keys import ASSUMED_KEYS, FALLBACK_SESSION, SESSION, UNATTRIBUTED, USER, resolved
 from .pipeline import Pipeline
 from .policy import Policy
 from .sessions.session import Session

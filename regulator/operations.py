@@ -110,7 +110,7 @@ class Operator:
         """Start a key from zero in the present window."""
         pipeline = self._pipeline
         rules = [rule for rule in pipeline.policy.rules if rule.name == budget]
-        if changed := any(pipeline.budgets.reset(rule, bounded(key), pipeline.now) for rule in rules):
+        if changed := any(pipeline.budgets.reset(rule, key, pipeline.now) for rule in rules):
             self._record("reset", budget=budget, key=bounded(key))
         return changed
 

@@ -105,7 +105,7 @@ def followed(pipeline: Pipeline, id: str) -> Session:
 
 
 def _matches(keys: list[str], query: SessionQuery, exact: str, pipeline: Pipeline) -> list[Match]:
-    found = search.matches(pipeline.tx, keys, query, exact)
+    found = search.matches(pipeline.tx, keys, query, exact, pipeline.policy.prices.canonical)
     if not query.stopped:
         return found
     sessions = _existing(pipeline, [match.id for match in found])

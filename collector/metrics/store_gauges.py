@@ -4,9 +4,9 @@ import re
 from typing import Final
 
 from ...regulator import Config, Regulator
-from ...regulator.budgets.rule import UNATTRIBUTED
 from ...regulator.decisions import BREAK_REASONS
 from ...regulator.events import SECOND
+from ...regulator.owner_keys import UNATTRIBUTED
 from ...semconv import metrics as m
 from .config import MetricsSettings
 from .labels import LabelSet, clean

@@ -30,7 +30,7 @@ class Balance(Struct, gc=False):
     def is_learned(self) -> bool:
         """Whether a learned cap is in force. One that names this very key comes before it."""
         budget, learned = self.rule.budget, self.account.learned
-        named = self.grant.limit is not None or self.key in budget.overrides
+        named = self.grant.limit is not None or self.key in self.rule.overrides
         return bool(budget.learned) and not named and 0 < learned < self.rule.limit(self.key)
 
     def resets_at(self, needed: int = 0) -> int | None:

@@ -13,9 +13,10 @@ from ..decisions import (
     iso_time,
 )
 from ..events import SECOND
+from ..owner_keys import UNATTRIBUTED
 from ..text import mask
 from .balance import Balance
-from .rule import UNATTRIBUTED, Rule
+from .rule import Rule
 
 
 def exceeded(balance: Balance, model: str = "", **evidence: object) -> AnyDecision:

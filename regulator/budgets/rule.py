@@ -1,20 +1,18 @@
 """A configured budget, made ready for arithmetic. A call's budget key is worked out here and nowhere else."""
 
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Final
 
 from ..config import Budget, ConfigError
 from ..config.budgets import Unit, join_key, split_key
 from ..events import SECOND
+from ..filters import Canonical, matcher
+from ..ids import bounded
 from ..money import to_pico, to_usd
-from ..owner_keys import MODEL, PROVIDER, SERVICE, SESSION
+from ..owner_keys import MODEL, PROVIDER, SERVICE, SESSION, UNATTRIBUTED
 from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Terms
 from .windows import window_at
-
-UNATTRIBUTED: Final = "unattributed"
 
 _ALWAYS = (0, 2**63)
 _MAX_TERMS = 1000
@@ -30,7 +28,7 @@ def call_names(
 class Rule:
     """A budget with its caps as integers. `canonical` gives the one name under which budgets know a model."""
 
-    def __init__(self, budget: Budget, canonical: Callable[[str], str]) -> None:
+    def __init__(self, budget: Budget, canonical: Canonical) -> None:
         self.budget, self._canonical = budget, canonical
         self.name, self.per = budget.name, budget.per
         self.unit: Unit = budget.unit
@@ -40,9 +38,10 @@ class Rule:
         self.needs_provider = PROVIDER in (*self.parts, *budget.where)
         self.table = SESSION_ACCOUNTS if SESSION in self.parts else ACCOUNTS
         self._limit = self.whole(budget.cap)
-        self._overrides = self._caps_by_key()
-        self.highest = max([self._limit, *self._overrides.values()])
-        self._filters = [(name, _matcher(patterns)) for name, patterns in budget.where.items()]
+        self.overrides = self._caps_by_key()
+        """The config's caps for single keys, by account."""
+        self.highest = max([self._limit, *self.overrides.values()])
+        self._filters = [(name, matcher(name, values, canonical)) for name, values in budget.where.items()]
         self.identity = f"{len(self.name)}:{self.name}:{self.per}:{self.unit}:"
         """Starts this budget's keys in the store. The cap is left out, so raising it keeps the spend."""
         self._title = f"{self.identity}{'rolling' if self.rolling else budget.window or ''}:"
@@ -53,18 +52,17 @@ class Rule:
         """The account that a call with these names goes to, or None if the budget does not cover it."""
         for name, matches in self._filters:
             value = names.get(name)
-            if value is None or not (matches(value) or (name == MODEL and matches(self._canonical(value)))):
+            if value is None or not matches(value):
                 return None
         if len(self.parts) > 1:
             return self._compound([names.get(part) or UNATTRIBUTED for part in self.parts])
-        return self.own_key(names.get(self.per) or UNATTRIBUTED)
+        return self._single(names.get(self.per) or UNATTRIBUTED)
 
     def own_key(self, value: str) -> str:
-        """The account for one value of `per`. That of a compound key is its values, joined."""
+        """The account for a value of `per` as a person gives it. A compound key is its values, joined."""
         if len(self.parts) > 1:
-            return self._compound(split_key(value))
-        per = self.per
-        return per if per in ("global", "request") else self._canonical(value) if per == MODEL else value
+            return self._compound([bounded(part) for part in split_key(value)])
+        return self._single(bounded(value))
 
     def values(self, key: str) -> dict[str, str]:
         """The names that an account's key stands for."""
@@ -76,7 +74,7 @@ class Rule:
 
     def limit(self, key: str) -> int:
         """A key's cap by the config."""
-        return self._overrides.get(key, self._limit)
+        return self.overrides.get(key, self._limit)
 
     def terms(self, time: int, limit: int) -> Terms:
         """The settings for a key with this cap, in the window that holds `time`."""
@@ -130,6 +128,10 @@ class Rule:
                 )
         return {key: self.whole(overrides[name]) for key, name in written.items()}
 
+    def _single(self, value: str) -> str:
+        per = self.per
+        return per if per in ("global", "request") else self._canonical(value) if per == MODEL else value
+
     def _compound(self, values: list[str]) -> str:
         pairs = zip(self.parts, values, strict=False)
         return join_key(self._canonical(value) if part == MODEL else value for part, value in pairs)
@@ -142,10 +144,3 @@ class Rule:
         if not self.enforces:
             alerts.append((f"over {limit}", limit + 1))
         return tuple(alerts)
-
-
-def _matcher(patterns: list[str]) -> Callable[[str], object]:
-    """Tests a value against patterns in which `*` is the only wildcard."""
-    return re.compile(
-        "|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns), re.S
-    ).fullmatch

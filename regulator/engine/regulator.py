@@ -262,7 +262,7 @@ class Regulator:
 
         def read(pipeline: Pipeline) -> list[BudgetState]:
             rules = [rule for rule in pipeline.policy.rules if name in (None, rule.name)]
-            where = (key and bounded(key), offset, limit, pipeline.now)
+            where = (key, offset, limit, pipeline.now)
             return [state for rule in rules for state in states(pipeline.tx, pipeline.budgets, rule, *where)]
 
         return self._read(read)

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Final
 
 from msgspec import Struct
 
 from ..counters import Counters, total
+from ..filters import Canonical, query_matcher
 from ..owner_keys import AGENT, MODEL, PROVIDER, SERVICE, USER
 from .periods import CALENDAR, QueryError, ReportPeriod
 from .reading import HistoryReader
@@ -54,12 +54,14 @@ def read_where(given: Iterable[str]) -> dict[str, list[str]]:
     return where
 
 
-def add_up(reader: HistoryReader, period: ReportPeriod, by: Sequence[str], where: Where) -> Sums:
+def add_up(
+    reader: HistoryReader, period: ReportPeriod, by: Sequence[str], where: Where, canonical: Canonical
+) -> Sums:
     """Sum the period's spend that passes `where`, grouped `by` those names.
 
     For speed, each series is parsed once, and a group's rows are listed first and summed in bulk.
     """
-    sums, passes = Sums(), _filter(where)
+    sums, passes = Sums(), _filter(where, canonical)
     units, named = [name for name in by if name in CALENDAR], [name for name in by if name not in CALENDAR]
     stored = [_stored_name(name) for name in named]
 
@@ -118,16 +120,10 @@ def _stored_name(name: str) -> str:
     return AGENT if name == "agent" else name
 
 
-def _filter(where: Where) -> Callable[[Mapping[str, str]], bool]:
-    """A series passes if each name has one of its values. `*` is the only wildcard."""
+def _filter(where: Where, canonical: Canonical) -> Callable[[Mapping[str, str]], bool]:
+    """A series passes if each name has one of its values."""
     wanted = [
-        (_stored_name(name), [_pattern(value) for value in ([values] if isinstance(values, str) else values)])
+        (_stored_name(name), query_matcher(name, [values] if isinstance(values, str) else values, canonical))
         for name, values in where.items()
     ]
-    return lambda names: all(
-        any(fnmatchcase(names.get(name, ""), pattern) for pattern in patterns) for name, patterns in wanted
-    )
-
-
-def _pattern(value: str) -> str:
-    return value.replace("[", "[[]").replace("?", "[?]")
+    return lambda names: all(matches(names.get(name, "")) for name, matches in wanted)

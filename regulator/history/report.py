@@ -93,11 +93,11 @@ def report(
         raise QueryError(f'where: "{units.pop()}" is a time; choose the period with since and until')
     if query.compare and query.since == ALL:
         period = _later_half(period)
-    sums = add_up(reader, period, by, query.where)
+    sums = add_up(reader, period, by, query.where, prices.canonical)
     known = {*BUILT_IN, AGENT, *attributes, *sums.names}
     if not known.issuperset([*by, *query.where]):
         latest = ReportPeriod(extent[1] - QUARTERS_A_DAY, extent[1], period.zone)
-        _refuse_unknown(query, known | add_up(reader, latest, (), {}).names)
+        _refuse_unknown(query, known | add_up(reader, latest, (), {}, prices.canonical).names)
 
     shown = sorted(sums.groups.items(), key=lambda item: (-item[1].pico, -item[1].llm_calls))[: query.limit]
     if times := [place for place, name in enumerate(by) if name in CALENDAR]:
@@ -151,7 +151,7 @@ def _compare(
     """How a period differs from the one before, and that earlier period's sums."""
     who = [name for name in query.by if name not in CALENDAR] or ["service", "agent"]
     by, earlier = list(dict.fromkeys([*who, *comparison.BY])), period.before()
-    before, after = (add_up(reader, each, by, query.where) for each in (earlier, period))
+    before, after = (add_up(reader, each, by, query.where, prices.canonical) for each in (earlier, period))
 
     def regroup(sums: Sums, names: Sequence[str]) -> dict[Group, Counters]:
         places, groups = [by.index(name) for name in names], dict[Group, list[Counters]]()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ..budgets.rule import UNATTRIBUTED
 from ..events import Cost, Usage
 from ..ledger.from_observations import MODEL_CALL
 from ..ledger.pairing import token_count_keys
@@ -26,7 +25,7 @@ from ..ledger.records import (
     TraceRecord,
 )
 from ..ledger.traces import LISTED_SPANS, Traces
-from ..owner_keys import SESSION, USER
+from ..owner_keys import SESSION, UNATTRIBUTED, USER
 from ..stores.backend import Write
 from ..stores.paged_list import PagedList
 from ..stores.transaction import Transaction

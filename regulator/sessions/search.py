@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from ..counters import Counters
+from ..filters import Canonical, Matcher, is_literal, query_matcher
 from ..owner_keys import AGENT, MODEL, SERVICE, SESSION, USER
 from ..stores.table import encode
 from ..stores.transaction import Transaction
@@ -30,7 +31,7 @@ class SessionQuery(Struct, frozen=True):
     text: str = ""
     """Part of an id, a name, a model, a tool or a decision's reason, in any case; or a whole trace id."""
     where: Mapping[str, Sequence[str]] = {}
-    """For each name, the values of which a call must have had one. The empty value stands for none."""
+    """For each name, the patterns of which a call must have matched one, as in a spend report."""
     decision: str = ""
     """A kind that the session has had, or `none`."""
     finding: str = ""
@@ -94,12 +95,19 @@ def session_keys(tx: Transaction) -> list[str]:
     return tx.source.top(BY_COST, 0, MAX_SEARCHED + 1)
 
 
-def matches(tx: Transaction, keys: Sequence[str], query: SessionQuery, traced: str) -> list[Match]:
+def matches(
+    tx: Transaction, keys: Sequence[str], query: SessionQuery, traced: str, canonical: Canonical
+) -> list[Match]:
     """Those of some stored keys that match. `traced` is the session of the trace that the text names."""
     assert tx.source
     found, text, rank = list[Match](), query.text.lower(), _RANKS[query.order]
+    where = {name: query_matcher(name, values, canonical) for name, values in query.where.items()}
     # A session that lacks the very bytes of a name need not be decoded.
-    needed = [encode(values[0]) for values in query.where.values() if len(values) == 1 and values[0]]
+    needed = [
+        encode(values[0])
+        for name, values in query.where.items()
+        if len(values) == 1 and is_literal(name, values[0])
+    ]
     for key, (_, data) in tx.source.read(keys).items():
         if needed and needed[0] not in data:
             continue
@@ -108,7 +116,7 @@ def matches(tx: Transaction, keys: Sequence[str], query: SessionQuery, traced: s
         except msgspec.DecodeError:
             SESSIONS.decode(key.removeprefix(SESSIONS.prefix), data)  # It raises the store's own error.
             raise
-        if not _passes(session, query):
+        if not _passes(session, query) or (where and not _has_names(session, where)):
             continue
         if not text or session.id == traced or session.id.lower() == text:
             found.append(Match(0, rank(session), session.id))
@@ -139,18 +147,18 @@ def _passes(session: _Summary, query: SessionQuery) -> bool:
         each.pico > 0 and query.finding in (each.about[0], ANY_FINDING) for each in session.findings
     ):
         return False
-    if query.budget and not (session.budgets and query.key in session.budgets.keys.get(query.budget, ())):
-        return False
-    return not query.where or _has_names(session, query.where)
+    return not query.budget or bool(
+        session.budgets and query.key in session.budgets.keys.get(query.budget, ())
+    )
 
 
-def _has_names(session: _Summary, where: Mapping[str, Sequence[str]]) -> bool:
+def _has_names(session: _Summary, where: Mapping[str, Matcher]) -> bool:
     callers = caller_names(session.callers, session.user, session.service)
-    for name, values in where.items():
+    for name, accepts in where.items():
         if name == MODEL:
-            callers = callers if any(model in values for model in _models(session)) else []
+            callers = callers if any(map(accepts, _models(session))) else []
         else:
-            callers = [names for names in callers if names.get(name, "") in values]
+            callers = [names for names in callers if accepts(names.get(name, ""))]
     return bool(callers)
 
 

@@ -135,7 +135,7 @@ class SessionPage(Page):
     q: Name = ""
     """Part of an id, a name, a model, a tool or a reason, or a trace's whole id. Exact matches come first."""
     where: list[Id] = Field([], max_length=100)
-    """`NAME=VALUE`, with the names of `/v1/spend` but for `provider`. An empty value stands for none."""
+    """`NAME=VALUE`, as in `/v1/spend` but for the name `provider`. An empty value stands for none."""
     decision: Name = ""
     """Only those that have had this kind of decision, or `none`."""
     finding: Name = ""

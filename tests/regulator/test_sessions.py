@@ -209,7 +209,7 @@ def test_every_row_of_a_spend_report_leads_to_its_sessions(busy):
     assert found(busy, until=NOON + 50 * SECOND, order="tokens") == ["planning", "c", "b"]
 
 
-@pytest.mark.parametrize("user", ['O"Neil \\ <ops>', "Zoë 田中", "a=b|c%20*"])
+@pytest.mark.parametrize("user", ['O"Neil \\ <ops>', "Zoë 田中", "a=b|c%20?", "[a]*b"])
 def test_name_with_any_characters_leads_to_its_sessions(regulate, user):
     regulator = regulate()
     regulator.ingest([call(1, session="s", user=user), call(1, trace=2, session="t", user=user + "2")])
