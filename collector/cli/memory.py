@@ -8,7 +8,7 @@ from typer import Argument, FileText, Option, Typer
 from .formatting import counted
 from .ledger import open_ledger
 from .options import StoreConfig, StoreUrl, Url
-from .terminal import CommandError, plain, print_json
+from .terminal import CommandError, plain, print_json, warn
 
 memory = Typer(help="Export, import or erase what is remembered of users' corrections.", no_args_is_help=True)
 
@@ -55,3 +55,5 @@ def forget(
     with open_ledger(url, store, config, changes=True) as ledger:
         known = ledger.forget(user, history=history)
     print(f'Forgot "{plain(user)}".' if known else f'Nothing is remembered of "{plain(user)}".')
+    kept = "Sessions and budgets" if history else "Sessions, budgets and, without --history, spend reports"
+    warn([f"{kept} still show this id until their records expire."])

@@ -334,16 +334,20 @@ class Regulator:
     def forget(self, user: str, *, history: bool = False) -> bool:
         """Erase one user's correction memory, and their text in this process. False if none was stored.
 
-        With `history`, their spend in the history also moves to the user `forgotten`.
+        With `history`, their spend in the history also moves to the user `forgotten`. Their id stays in
+        sessions and budgets until those records expire.
         """
         given, user = user, bounded(user)
 
-        def detach(day: int, pending: list[str], pipeline: Pipeline) -> bool:
-            return forgetting.detach(pipeline.tx, day, pending, user)
+        def list_days(pipeline: Pipeline) -> dict[int, Sequence[str]]:
+            return forgetting.days_to_detach(HistoryReader(pipeline.tx).days, pipeline.now)
+
+        def detach(day: int, pending: Sequence[str], pipeline: Pipeline) -> bool:
+            return forgetting.detach(pipeline.tx, day, pending, user, pipeline.policy.config.history)
 
         try:
             # Reading commits the work that waits in memory with its text, so it is done in any case.
-            days = self._read(lambda pipeline: HistoryReader(pipeline.tx).days if history and user else {})
+            days = self._read(lambda pipeline: list_days(pipeline) if history and user else {})
         finally:
             self._runner.texts.forget(user)
             forget_text(given)

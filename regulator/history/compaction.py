@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ..config.history import History
 from ..events import SECOND
 from ..stores.transaction import Transaction
-from .records import BY_AGE, DAYS, PENDING, QUARTER_SECONDS, QUARTERS, QUARTERS_A_DAY, Day, SpendBucket
+from .forgetting import detach_late
+from .records import BY_AGE, DAYS, PENDING, QUARTERS, Day, SpendBucket
 from .series import overflow_key
 
 _PENDING_SECONDS = 300
@@ -47,10 +48,9 @@ def compact(tx: Transaction, number: int, keys: Sequence[str], settings: History
         return
     day = tx[DAYS][str(number)]
     tx.prefetch((QUARTERS, map(str, gathered)))
-    # Spans that come late are kept as long as any others.
-    written = max(tx.now // SECOND, (number + 1) * QUARTERS_A_DAY * QUARTER_SECONDS)
-    day.expires = written + int(settings.keep)
+    written = day.keep_for(settings.keep, tx.now)
     for quarter, spend in gathered.items():
+        detach_late(day, quarter, spend)
         record, renamed = tx[QUARTERS][str(quarter)], _overflow(day, spend, settings.max_series)
         record.expires = written + int(min(settings.keep_hours, settings.keep))
         record.add_all(spend, renamed)

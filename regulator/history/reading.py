@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..stores.transaction import Transaction
 from .compaction import pending_by_day
+from .forgetting import detach_late
 from .records import BY_DAY, DAYS, PENDING, QUARTERS, QUARTERS_A_DAY, SpendBucket
 
 
@@ -43,9 +44,10 @@ class HistoryReader:
         tx = Transaction(self._tx.source)  # One for each day, so that only one day is in memory.
         # One read shows one moment, so a pending record that is being compacted counts exactly once.
         tx.prefetch((DAYS, [str(number)]), (QUARTERS, quarters), (PENDING, pending))
-        for key in pending:
-            yield from (Slice(quarter, spend) for quarter, spend in tx[PENDING][key].items())
         day, parts = tx[DAYS][str(number)], [Slice(int(key), tx[QUARTERS][key]) for key in quarters]
+        for quarter, spend in (item for key in pending for item in tx[PENDING][key].items()):
+            detach_late(day, quarter, spend)
+            yield Slice(quarter, spend)
         if whole or _size(day) != sum(_size(part.spend) for part in parts):
             yield Slice(first + QUARTERS_A_DAY // 2, day, rounded=not whole)
         else:

@@ -79,6 +79,15 @@ class Day(SpendBucket, omit_defaults=True, gc=False):
 
     number: int = 0
     """Days since the Unix epoch."""
+    forgotten: dict[str, int] = {}
+    """By a hash of a user's id, the last quarter hour whose spend of theirs goes under `forgotten`."""
+
+    def keep_for(self, seconds: float, now: int) -> int:
+        """Renew the day's lifetime, and return the second from which it counts."""
+        # Spans that come late are kept as long as any others.
+        start = max(now // SECOND, (self.number + 1) * QUARTERS_A_DAY * QUARTER_SECONDS)
+        self.expires = start + int(seconds)
+        return start
 
 
 def _place_pending(quarters: dict[int, SpendBucket], lifetimes: Lifetimes) -> Placement:

@@ -250,7 +250,8 @@ def test_memory_is_exported_erased_and_imported(operate, tmp_path):
     exported = operate("memory", "export").json
     assert "metric units" in json.dumps(exported)
     assert "metric units" not in operate("memory", "export", "--user", "bob").out
-    assert operate("memory", "forget", "ann").out == 'Forgot "ann".\n'
+    forgot = operate("memory", "forget", "ann")
+    assert (forgot.out, "still show this id" in " ".join(forgot.err.split())) == ('Forgot "ann".\n', True)
     assert "Nothing is remembered" in operate("memory", "forget", "ann").out
     (file := tmp_path / "memory.json").write_text("\ufeff" + json.dumps(exported), encoding="utf-8")
     assert operate("memory", "import", file).status == 0

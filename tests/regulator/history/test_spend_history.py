@@ -192,6 +192,34 @@ def test_forget_detaches_a_user_only_when_asked_and_keeps_the_totals(regulate, u
     assert not regulator.forget("ann", history=True)
 
 
+@pytest.mark.parametrize("compacted", [False, True])
+@pytest.mark.parametrize("hours", [-72, 0, 2], ids=["days ago", "now", "clock ahead"])
+def test_span_that_corrects_a_forgotten_users_call_leaves_it_forgotten(
+    regulate, url, clock, compacted, hours
+):
+    regulator, time = regulate(store=url, history=TENANT), NOON + hours * 3600 * SECOND
+    regulator.ingest([call(2, 1, user="ann", time=time)])
+    if compacted:
+        compact(regulator, clock)
+    assert regulator.forget("ann", history=True)
+    regulator.ingest([span(1, names={"tenant.id": "acme"}, time=time)])
+    for _ in range(2):
+        assert costs(regulator, "user,tenant.id", "2026-06") == {"forgotten,acme": "0.1"}
+        compact(regulator, clock)
+
+
+def test_call_under_way_is_forgotten_and_one_in_the_next_quarter_hour_is_not(regulate, url, clock):
+    regulator = regulate(store=url)
+    assert not regulator.forget("ann", history=True)
+    clock.advance(900)
+    spend(regulator, user="ann")
+    spend(regulator, user="bob", tokens=2000)
+    spend(regulator, NOON + 900 * SECOND, user="ann", tokens=4000)
+    for _ in range(2):
+        assert costs(regulator, "user") == {"forgotten": "0.1", "bob": "0.2", "ann": "0.4"}
+        compact(regulator, clock)
+
+
 @pytest.mark.parametrize(
     ("since", "until", "zone", "expected"),
     [
