@@ -64,7 +64,7 @@ class Pipeline:
         self.sessions = Sessions(tx)
         self.budgets = Budgets(tx, policy.rules)
         self._learned = LearnedLimits(tx, self.budgets, policy.config.detectors.learned)
-        self._history = Recorder(tx, policy.services, by_session=SESSION in policy.config.history.attributes)
+        self._history = Recorder(tx, policy.services, policy.history_attributes)
         self._findings = Findings(tx, self.ledger, policy.prices, self._history)
         self._memories = tx[MEMORIES]
         self._waiting: list[tuple[Session, Charge, bool]] = []

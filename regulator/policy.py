@@ -29,6 +29,7 @@ class Policy:
         self.services: set[str] = set()
         """Those whose calls this process has charged under this config."""
         self.webhooks = {webhook.id: webhook.kinds for webhook in config.notify if webhook.address}
+        self.history_attributes = config.history_attributes
         inherited = tuple(dict.fromkeys((SESSION, USER, AGENT, *config.attributes)))
         self.ledger = LedgerRules(
             self.prices,

@@ -86,7 +86,9 @@ def report(
     else:
         print_spend(found, top, where=where or ())
         return
-    warn(found["notes"] if found["rows"] else [f"{no_spend(where or ())} in this period."])
+    if not found["rows"]:
+        warn([f"{no_spend(where or ())} in this period."])
+    warn(found["notes"])
 
 
 def _meant_otherwise(file: Path, since: str | None, *, prints_data: bool) -> str | None:

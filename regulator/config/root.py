@@ -79,6 +79,11 @@ class Config(Section):
         used = {key for budget in self.budgets for key in (*budget.parts, *budget.where)}
         return tuple(sorted(used.union(self.history.attributes).difference(SCOPES)))
 
+    @property
+    def history_attributes(self) -> tuple[str, ...]:
+        """All that the history keeps besides its built-in names. It may include `session`."""
+        return tuple(sorted({*self.attributes, *self.history.attributes}))
+
     def check(self) -> None:
         seen: set[str] = set()
         for place, budget in enumerate(self.budgets):

@@ -287,7 +287,7 @@ class Regulator:
         """
         names = read_names([by] if isinstance(by, str) else by)
         query = SpendQuery(since, until, names, where or {}, timezone, compare, limit)
-        kept = (*self.config.attributes, *self.config.history.attributes)
+        kept = self.config.history_attributes
         return self._read(lambda pipeline: report(pipeline.tx, query, kept, self.prices, pipeline.now))
 
     def set_limit(self, budget: str, key: str, limit: Amount | None, *, by: str = "") -> bool:

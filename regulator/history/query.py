@@ -33,6 +33,8 @@ class Sums(Struct):
     """By cause, service, agent and model."""
     names: set[str] = set()
     """The names and marks that any series in the period has, whether or not it passed the filter."""
+    not_kept: set[str] = set()
+    """The attributes that were asked for, and that some of the spend was recorded without."""
     rounded: bool = False
     backfilled: bool = False
     overflowed: bool = False
@@ -63,6 +65,7 @@ def add_up(
     """
     sums, passes = Sums(), _filter(where, canonical)
     units, named = [name for name in by if name in CALENDAR], [name for name in by if name not in CALENDAR]
+    attributes = {*by, *where}.difference(BUILT_IN, [AGENT])
     stored = [_stored_name(name) for name in named]
 
     @cache
@@ -86,6 +89,8 @@ def add_up(
     slices = reader.slices(period.start, period.end, lambda first, last: bucket(first) == bucket(last))
     for quarter, spend, rounded in slices:
         sums.rounded |= rounded
+        if spend.counters:
+            sums.not_kept |= attributes.difference(spend.attributes)
         groups = rows[bucket(quarter)]
         count -= len(groups)
         for series, counters in spend.counters.items():

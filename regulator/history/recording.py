@@ -3,7 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ..counters import total
@@ -21,8 +21,9 @@ _Identity = tuple[Any, ...]
 class Recorder:
     """What one transaction adds to the history. It notes the charges' services in `services`."""
 
-    def __init__(self, tx: Transaction, services: set[str], *, by_session: bool) -> None:
-        self._tx, self._services, self._by_session = tx, services, by_session
+    def __init__(self, tx: Transaction, services: set[str], attributes: tuple[str, ...]) -> None:
+        self._tx, self._services, self._attributes = tx, services, attributes
+        self._by_session = SESSION in attributes
         self._rows: defaultdict[_Identity, list[Sequence[int]]] = defaultdict(list)
         self.findings: list[FindingUpdate] = []
 
@@ -34,7 +35,7 @@ class Recorder:
         """Add up the charges, and store the sums."""
         if not (self._rows or self.findings):
             return
-        quarters: defaultdict[int, SpendBucket] = defaultdict(SpendBucket)
+        quarters = defaultdict[int, SpendBucket](partial(SpendBucket, attributes=self._attributes))
         for identity, rows in self._rows.items():
             quarters[identity[0]].add(_series(identity[1:]), total(rows) if len(rows) > 1 else rows[0])
             if identity[1] not in self._services and len(self._services) <= MAX_SERVICES:

@@ -41,6 +41,8 @@ class SpendBucket(Struct, omit_defaults=True, gc=False):
     counters: dict[str, tuple[int, ...]] = {}
     avoidable: dict[str, dict[str, Avoidable]] = {}
     """By `kind:tool`, and then by series."""
+    attributes: tuple[str, ...] = ()
+    """Those that the history was keeping whenever any of its counters were recorded."""
     full: bool = False
     """A day has had as many series as it may. It takes no new one, even if some have since gone."""
     expires: int = 0
@@ -67,6 +69,10 @@ class SpendBucket(Struct, omit_defaults=True, gc=False):
 
     def add_all(self, other: "SpendBucket", renamed: dict[str, str]) -> None:
         """Add another record. The series in `renamed` go to another series."""
+        if not self.counters:
+            self.attributes = other.attributes
+        elif other.counters and other.attributes != self.attributes:
+            self.attributes = tuple(name for name in self.attributes if name in other.attributes)
         for series, counters in other.counters.items():
             self.add(renamed.get(series, series), counters)
         for cause, by_series in other.avoidable.items():

@@ -28,6 +28,10 @@ _ROUNDED = (
     "Raise history.keep_hours to keep more."
 )
 _BACKFILLED = "Spend from before the history was kept is worked out from sessions, and placed at their start."
+_NOT_KEPT = (
+    'Some of this period\'s spend was recorded while the history did not keep "{}". '
+    "That spend has no value for it, and a filter on a value leaves it out."
+)
 _OVERFLOWED = (
     'Some days had more series than history.max_series. The rest are under "other", '
     "which a filter on a user or an attribute leaves out."
@@ -122,6 +126,7 @@ def report(
     rounded, backfilled = any(each.rounded for each in read), any(each.backfilled for each in read)
     notes = {_ROUNDED: rounded, _BACKFILLED: backfilled, _OVERFLOWED: any(each.overflowed for each in read)}
     found["approximate"], found["notes"] = rounded or backfilled, [note for note in notes if notes[note]]
+    found["notes"] += map(_NOT_KEPT.format, sorted({name for each in read for name in each.not_kept}))
     return found
 
 

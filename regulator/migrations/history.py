@@ -31,6 +31,8 @@ class Backfill:
     def __init__(self, conversion: Conversion) -> None:
         self._conversion = conversion
         self._by_session = SESSION in conversion.policy.config.history.attributes
+        self._attributes = (SESSION,) if self._by_session else ()
+        """Format 1 had no other attribute for all of its spend."""
         self._old_session = lru_cache(64)(self._read_session)
         self._charges: list[CostUpdate] = []
         self._approximate: list[tuple[int, str, Counters]] = []
@@ -51,8 +53,9 @@ class Backfill:
 
     def flush(self) -> Iterator[Write]:
         """The writes for all that was added since the last batch."""
-        tx, quarters = Transaction(None), defaultdict[int, SpendBucket](SpendBucket)
-        recorder = Recorder(tx, set(), by_session=self._by_session)
+        tx = Transaction(None)
+        quarters = defaultdict[int, SpendBucket](lambda: SpendBucket(attributes=self._attributes))
+        recorder = Recorder(tx, set(), self._attributes)
         for charge in self._charges:
             recorder.add(charge, counters_of(charge))
         recorder.store()

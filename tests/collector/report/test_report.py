@@ -4,13 +4,16 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from decimal import Decimal
 
 import httpx
 import pytest
+from rig.ledger import call as observed
 from rig.programs import need
 from rig.saved import config, looping, request, save, span, spanbrake
 from spanbrake.collector.sidecar import Sidecar
+from spanbrake.regulator import Regulator
 
 DAY = 86400
 CLAUDE = {
@@ -210,3 +213,13 @@ def test_focus_has_a_charge_a_day_in_utc_that_adds_up(traces):
     ]
     assert (first["ProviderName"], first["ConsumedQuantity"]) == ("anthropic", "21000.0")
     assert json.loads(first["Tags"])["tenant.id"] == "globex"
+
+
+def test_empty_export_still_notes_that_its_attribute_was_not_kept(tmp_path):
+    store, file = f"sqlite:///{tmp_path}/ledger.sqlite", tmp_path / "spanbrake.yaml"
+    with closing(Regulator({}, store)) as regulator:
+        regulator.ingest([observed(1)])
+    file.write_text("history: {attributes: [tenant.id]}")
+    asked = ("--since", "all", "--where", "tenant.id=acme", "--csv")
+    said = spanbrake("report", "--store", store, "--config", str(file), *asked).err
+    assert ("No spend matches" in said, 'did not keep "tenant.id"' in said) == (True, True)

@@ -281,6 +281,22 @@ def test_reader_with_no_config_can_group_by_what_was_kept(regulate, tmp_path):
     assert costs(regulate(store=url), "tenant.id", "2025-01") == {}
 
 
+def test_report_notes_spend_from_before_an_attribute_was_kept(regulate, url, clock):
+    regulator, acme = regulate(store=url), {"tenant.id": "acme"}
+    spend(regulator, "2026-06-15T09:00Z", tokens=9000)
+    regulator.reconfigure({"prices": PRICES, "budgets": [{"name": "plan", "per": "tenant.id", "usd": 50}]})
+    spend(regulator, names=acme)
+    spend(regulator)
+    for _ in range(2):
+        filtered, grouped = regulator.spend("2026-06", where=acme), regulator.spend("4h", by="tenant.id")
+        assert filtered["totals"]["cost_usd"] == "0.1"
+        for found in (filtered, grouped, regulator.spend("2h", where=acme, compare=True)):
+            assert ['did not keep "tenant.id"' in note for note in found["notes"]] == [True]
+        assert regulator.spend("2h", by="tenant.id")["notes"] == []
+        assert regulator.spend(by="user,agent,day")["notes"] == []
+        compact(regulator, clock)
+
+
 def test_question_with_too_many_rows_is_refused(regulate, monkeypatch):
     monkeypatch.setattr("spanbrake.regulator.history.query.MAX_ROWS", 2)
     regulator = regulate()
