@@ -21,9 +21,11 @@ def matcher(name: str, patterns: Sequence[str], canonical: Canonical) -> Matcher
     """
     forms = dict.fromkeys([*patterns, *map(bounded, patterns)])
     matches = re.compile("|".join(re.escape(form).replace(r"\*", ".*") for form in forms), re.S).fullmatch
-    if name != MODEL:
-        return matches
-    return lru_cache(256)(lambda model: matches(model) or matches(canonical(model)))
+
+    def matches_model(model: str) -> object:
+        return matches(model) or matches(canonical(model))
+
+    return lru_cache(256)(matches_model) if name == MODEL else matches
 
 
 def query_matcher(name: str, patterns: Sequence[str], canonical: Canonical) -> Matcher:
