@@ -167,6 +167,11 @@ class Operator:
         if (rule := rules.get(budget)) is None:
             known = f"use one of {', '.join(rules)}" if rules else "none is configured"
             raise UnknownBudgetError(f'there is no budget "{bounded(budget)}"; {known}')
+        if rule.per in ("global", "request") and key != rule.per:
+            raise ValueError(
+                f'budget "{budget}" has one cap for everyone, and no key "{bounded(key)}"; '
+                f'to change that cap, give the key "{rule.per}"'
+            )
         compound = len(rule.parts) > 1
         if not key or (compound and len(split_key(key)) != len(rule.parts)):
             raise ValueError(f"key must be a value of {rule.per}")

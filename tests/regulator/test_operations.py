@@ -106,6 +106,26 @@ def test_bad_change_is_refused_by_name_and_changes_nothing(regulate, change, cau
     assert (regulator.budgets("plan", "acme")[0].limit, len(regulator.audit())) == (Decimal("1.2"), 1)
 
 
+@pytest.mark.parametrize("per", ["global", "request"])
+def test_cap_for_everyone_changes_only_under_its_own_key(regulate, per):
+    regulator = regulate({"name": "all", "per": per, "usd": "0.05"})
+    for change in (
+        lambda: regulator.set_limit("all", "acme", 9),
+        lambda: regulator.credit("all", "acme", 9, id="a"),
+    ):
+        with pytest.raises(ValueError, match=f'no key "acme"; to change that cap, give the key "{per}"'):
+            change()
+    assert (admitted(regulator, 1), regulator.audit()) == (0, [])
+    regulator.set_limit("all", per, "0.1")
+    assert admitted(regulator, 1) == 1
+
+
+def test_global_budget_is_read_and_reset_under_any_key(regulate):
+    regulator = regulate({"name": "all", "per": "global", "usd": "0.2"})
+    assert (admitted(regulator), regulator.budgets("all", "acme")[0].key) == (2, "global")
+    assert (regulator.reset_budget("all", "acme"), admitted(regulator)) == (True, 2)
+
+
 def test_unknown_budget_is_refused_with_the_known_ones(regulate):
     with pytest.raises(UnknownBudgetError, match='no budget "paln"; use one of plan'):
         regulate(PLAN).set_limit("paln", "acme", 1)
