@@ -90,7 +90,7 @@ class Operator:
         """Let a key spend `amount` over its cap. The same `id` credits once."""
         balance = self._balance(budget, key)
         rule, credits = balance.rule, self._pipeline.tx[CREDITS]
-        if rule.rolling or rule.per == "request":
+        if not rule.takes_credit:
             raise ValueError(f'budget "{budget}" caps bursts or requests, and takes no credit; set a limit')
         if not (credit := _read_amount(rule, amount, "amount")):
             raise ValueError("amount must be more than 0")

@@ -46,5 +46,5 @@ class Balance(Struct, gc=False):
 
     def use_credit(self) -> None:
         """Pay from the key's credit for what the account has spent over its cap."""
-        if self.grant.credit:
+        if self.grant.credit and self.rule.takes_credit:
             self.grant.use(self.terms.ends, self.account.spent - self.own_limit)

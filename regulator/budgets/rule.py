@@ -34,6 +34,8 @@ class Rule:
         self.unit: Unit = budget.unit
         self.enforces = not budget.shadow and budget.on_exceed != "warn"
         self.parts, self.rolling = budget.parts, budget.rolling_seconds
+        self.takes_credit = not self.rolling and self.per != "request"
+        """If not, credit that was given under another window is kept, and is not used."""
         self.needs_model = MODEL in (*self.parts, *budget.where)
         self.needs_provider = PROVIDER in (*self.parts, *budget.where)
         self.table = SESSION_ACCOUNTS if SESSION in self.parts else ACCOUNTS

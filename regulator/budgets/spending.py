@@ -28,14 +28,14 @@ class Budgets:
         """A key's cap and live account, in the window that holds `time`."""
         grant = self._grants[rule.identity + key]
         terms = rule.terms(time, rule.limit(key) if grant.limit is None else grant.limit)
-        if grant.credit:
-            terms = rule.terms(time, terms.limit + grant.available(terms.ends))
+        if credit := grant.available(terms.ends) if grant.credit and rule.takes_credit else 0:
+            terms = rule.terms(time, terms.limit + credit)
         account = Account() if rule.per == "request" else self._accounts[rule][terms.ranking + key]
         if account.slots:
             account.roll(terms, time)
         balance = Balance(rule, key, terms, account, grant, time)
         if account.learned:
-            balance.terms = rule.terms(time, balance.own_limit + grant.available(terms.ends))
+            balance.terms = rule.terms(time, balance.own_limit + credit)
         return balance
 
     def add(self, charge: CostUpdate, state: SessionBudgets, first: bool) -> list[AnyDecision]:
@@ -129,7 +129,8 @@ class Budgets:
         balance = self.balance(rule, rule.own_key(key), now)
         account, terms, grant = balance.account, balance.terms, balance.grant
         if account.terms:
-            grant.credit -= grant.used.pop(terms.ends, 0)
+            if rule.takes_credit:
+                grant.credit -= grant.used.pop(terms.ends, 0)
             # Calls in flight keep their reservations. Corrections of earlier calls are ignored from now on.
             fresh = Account(terms, holds=account.holds, resets=account.resets + 1, reset_at=now)
             self._accounts[rule][terms.ranking + balance.key] = fresh

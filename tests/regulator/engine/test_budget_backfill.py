@@ -13,6 +13,7 @@ from spanbrake.regulator.stores import open_store
 
 MONTHLY = {"name": "plan", "per": "user", "usd": 1, "window": "month"}
 RENAMED = MONTHLY | {"name": "monthly"}
+WALLET = {"name": "wallet", "per": "user", "usd": 0}
 DAY = 86400 * SECOND
 
 
@@ -27,6 +28,10 @@ def change(regulator, *budgets, **config):
 
 def spent(regulator):
     return {state.key: str(state.spent) for state in regulator.budgets() if state.spent}
+
+
+def left(regulator):
+    return str(regulator.budgets(key="ann")[0].remaining)
 
 
 def spend(regulator, dimes, user="ann", time=None, **more):
@@ -261,3 +266,20 @@ def test_first_budget_for_one_service_takes_no_limit_or_reset_from_anothers(regu
     mail.set_limit("plan", "ann", 9), mail.reset_budget("plan", "ann")
     [state] = regulate(RENAMED | {"where": {"service": "shop"}}, store=sqlite).budgets(key="ann")
     assert (state.spent, state.limit) == (Decimal("0.1"), 1)
+
+
+@pytest.mark.parametrize("budget", [MONTHLY, WALLET | {"name": "plan", "usd": 1}])
+def test_credit_is_kept_and_not_used_while_the_window_is_rolling(regulate, url, clock, budget):
+    regulator = regulate(budget, store=url)
+    regulator.credit("plan", "ann", 5, id="order")
+    spend(regulator, 30)
+    clock.advance(3600)
+    change(regulator, budget | {"window": "1m"})
+    assert left(regulator) == "1"
+    regulator.ingest([call(1, tokens=20_000, user="ann", time=clock.now)])
+    [state] = regulator.budgets()
+    assert (state.spent, state.limit, state.credit) == (2, 1, 0)
+    clock.advance(31 * 86400)
+    change(regulator, budget)
+    # A new month has its cap of 1 and the 3 of credit. With no window, the cap has been spent.
+    assert left(regulator) == ("4" if "window" in budget else "3")
