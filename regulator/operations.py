@@ -1,6 +1,7 @@
 """What an operator can change in a ledger, and the audit trail of those changes."""
 
 import secrets
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, Final
 
@@ -24,6 +25,7 @@ Amount = Decimal | int | float | str
 _MAX_AMOUNT: Final = {"usd": 10**9, "tokens": 10**15, "calls": 10**15}
 _AUDIT_SECONDS = 400 * 86400
 _BY_TIME = "audit"
+_CREDITS_BY_TIME = "credits"
 
 
 class UnknownBudgetError(ValueError):
@@ -55,7 +57,7 @@ def _place_entry(entry: AuditEntry, _: Lifetimes) -> Placement:
 
 
 def _place_credit(entry: AuditEntry, _: Lifetimes) -> Placement:
-    return (None, None, 0) if entry.time else NOT_STORED
+    return (None, _CREDITS_BY_TIME, entry.time / SECOND) if entry.time else NOT_STORED
 
 
 AUDIT = Table("au", AuditEntry, lambda _: AuditEntry(), _place_entry, capacity=8 * MIB)
@@ -66,6 +68,25 @@ CREDITS = Table("cr", AuditEntry, lambda _: AuditEntry(), _place_credit, capacit
 def audit_trail(tx: Transaction, offset: int, limit: int) -> list[AuditEntry]:
     """A page of the operators' changes, the latest first."""
     return [entry for _, entry in tx.top(AUDIT, _BY_TIME, offset, limit)]
+
+
+def credit_ids(tx: Transaction, budget: str) -> list[str]:
+    """The ids under which a budget was credited. Only for use in a store's `view`."""
+    prefix, keys = _credit_key(budget, ""), tx.ranked_keys(CREDITS, _CREDITS_BY_TIME)
+    return [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+
+
+def copy_credit_ids(old: str, new: str, ids: Sequence[str], tx: Transaction) -> None:
+    """Have a renamed budget know these ids, so that a repeat under its new name credits nothing."""
+    credits = tx[CREDITS]
+    tx.prefetch((CREDITS, [_credit_key(budget, id) for id in ids for budget in (old, new)]))
+    for id in ids:
+        if not credits[_credit_key(new, id)].time:
+            credits[_credit_key(new, id)] = credits[_credit_key(old, id)]
+
+
+def _credit_key(budget: str, id: str) -> str:
+    return f"{len(budget)}:{budget}:{id}"
 
 
 class Operator:
@@ -96,7 +117,7 @@ class Operator:
             raise ValueError("amount must be more than 0")
         if not id:
             raise ValueError("id must not be empty; it is what makes a repeated credit count once")
-        name, shown = f"{len(budget)}:{budget}:{bounded(id)}", f"{rule.shown(credit):f}"
+        name, shown = _credit_key(budget, bounded(id)), f"{rule.shown(credit):f}"
         if (old := credits[name]).time:
             if (old.key, old.amount) != (balance.key, shown):
                 raise ValueError(f'id "{old.id}" has credited {old.amount} to "{old.key}"; give a new id')

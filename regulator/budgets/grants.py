@@ -38,7 +38,8 @@ class Grant(Struct, omit_defaults=True, gc=False):
 
 
 def _place(grant: Grant, _: Lifetimes) -> Placement:
-    return 0 if grant.limit is None and not grant.credit else None, BY_UPDATE, grant.updated / SECOND
+    # An emptied grant is kept, so that it replaces the one under its budget's earlier name in a rollback.
+    return None if grant.updated else 0, BY_UPDATE, grant.updated / SECOND
 
 
 BY_UPDATE: Final = "grants"

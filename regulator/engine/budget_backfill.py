@@ -6,10 +6,10 @@ reset or granted, and what the history does not keep apart, such as a session's 
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..budgets.accounts import Account
 from ..budgets.grants import BY_UPDATE, GRANTS
@@ -23,6 +23,7 @@ from ..events import SECOND
 from ..history.reading import HistoryReader
 from ..history.records import QUARTER
 from ..history.series import APPROXIMATE, FORGOTTEN, OTHER, OVERFLOWED, UNDECIDED, series_names
+from ..operations import copy_credit_ids, credit_ids
 from ..owner_keys import MODEL, PROVIDER, SERVICE, SESSION, USER
 from ..policy import Policy
 from ..stores import Store, Transaction
@@ -31,6 +32,8 @@ from ..stores.table import DamagedRecordError
 _KEYS_AT_ONCE = 1000
 _ALWAYS = 1
 """The `since` of an account that holds calls from before it was made."""
+
+_T = TypeVar("_T")
 
 _log = logging.getLogger("spanbrake")
 
@@ -122,25 +125,25 @@ class _Takeover:
     def run(self, store: Store) -> list[_Adjustment]:
         """Plan from one reading of the store, and write in batches. Returns the changes that it made."""
         try:
-            grants, changes = store.view(self.plan)
+            grants, ids, changes = store.view(self.plan)
         except DamagedRecordError as error:
             _log.error(
                 'The budget "%s" is new or changed, and takes nothing over: %s', self._rule.name, error
             )
             return []
-        for start in range(0, len(grants), _KEYS_AT_ONCE):
-            store.transact(partial(self.copy_grants, grants[start : start + _KEYS_AT_ONCE]))
-        for start in range(0, len(changes), _KEYS_AT_ONCE):
-            store.transact(partial(self.apply, changes[start : start + _KEYS_AT_ONCE]))
+        if self._old and self._old.name != self._rule.name:
+            _in_batches(store, partial(copy_credit_ids, self._old.name, self._rule.name), ids)
+        _in_batches(store, self.copy_grants, grants)
+        _in_batches(store, self.apply, changes)
         return changes
 
-    def plan(self, tx: Transaction) -> tuple[list[str], list[_Adjustment]]:
-        """The keys whose grants move to this budget, and the accounts to change."""
+    def plan(self, tx: Transaction) -> tuple[list[str], list[str], list[_Adjustment]]:
+        """The keys whose grants move to this budget, their credits' ids, and the accounts to change."""
         rule, old, reader = self._rule, self._old, HistoryReader(tx)
         # Read straight after the list of the history's records, so that both hold the same calls.
         own, earlier = self._accounts(tx, rule), self._accounts(tx, old) if old else {}
         if not old and any(each.since == _ALWAYS and not each.taken_over for each in own.values()):
-            return [], []  # It has been counting since a release that kept no history.
+            return [], [], []  # It has been counting since a release that kept no history.
         resets = {
             key: reset
             for key in own.keys() | earlier.keys()
@@ -156,7 +159,8 @@ class _Takeover:
             target.reset_at = resets.get(key, 0)
             if target.spent > seen.spent or target.reset_at > seen.reset_at or refiltered:
                 changes.append(_Adjustment(key, seen, target))
-        return list(self._granted_keys(tx)), changes
+        granted = list(self._granted_keys(tx))
+        return granted, credit_ids(tx, old.name) if old and granted else [], changes
 
     def copy_grants(self, keys: Sequence[str], tx: Transaction) -> None:
         """Keep operators' limits and credit. What the present window used is worked out afresh."""
@@ -261,6 +265,13 @@ class _Takeover:
         if key is None:
             return None if known.issuperset(rule.budget.where) else ""
         return key if known.issuperset(rule.parts) else ""
+
+
+def _in_batches(
+    store: Store, write: Callable[[Sequence[_T], Transaction], None], items: Sequence[_T]
+) -> None:
+    for start in range(0, len(items), _KEYS_AT_ONCE):
+        store.transact(partial(write, items[start : start + _KEYS_AT_ONCE]))
 
 
 def _add(account: Account, sums: tuple[int, int, int], time: int) -> None:

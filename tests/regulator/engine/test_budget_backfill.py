@@ -283,3 +283,30 @@ def test_credit_is_kept_and_not_used_while_the_window_is_rolling(regulate, url, 
     change(regulator, budget)
     # A new month has its cap of 1 and the 3 of credit. With no window, the cap has been spent.
     assert left(regulator) == ("4" if "window" in budget else "3")
+
+
+def test_credit_that_is_repeated_under_a_new_name_counts_once(regulate, url, clock):
+    daily = MONTHLY | {"name": "daily", "window": "day"}
+    regulator = regulate(MONTHLY, store=url)
+    regulator.credit("plan", "ann", 20, id="order-17")
+    change(regulator, RENAMED)
+    clock.advance(1)
+    assert [regulator.credit("monthly", "ann", 20, id=id) for id in ("order-17", "order-18")] == [False, True]
+    with pytest.raises(ValueError, match='has credited 20 to "ann"'):
+        regulator.credit("monthly", "bob", 20, id="order-17")
+    for name in ("third", "plan"):
+        change(regulator, MONTHLY | {"name": name}, daily)
+        assert [regulator.credit(name, "ann", 20, id=id) for id in ("order-17", "order-18")] == [False, False]
+        assert left(regulator) == "41"
+    assert regulator.credit("daily", "ann", 20, id="order-17")
+
+
+def test_used_credit_and_a_removed_limit_do_not_return_with_the_earlier_name(regulate, url, clock):
+    regulator = regulate(MONTHLY, store=url)
+    regulator.credit("plan", "ann", 2, id="order"), regulator.set_limit("plan", "ann", 3)
+    change(regulator, RENAMED)
+    spend(regulator, 50)
+    clock.advance(60)
+    regulator.reset_budget("monthly", "ann"), regulator.set_limit("monthly", "ann", None)
+    change(regulator, MONTHLY)
+    assert left(regulator) == "1"
