@@ -34,7 +34,19 @@ class Grant(Struct, omit_defaults=True, gc=False):
         else:
             self.used.pop(window_ends, None)
         if len(self.used) > _WINDOWS_KEPT:
-            self.credit -= self.used.pop(min(self.used))
+            self.credit -= self.used.pop(min(self.used.keys() - {window_ends}))
+
+    def move_used(self, window_starts: int, window_ends: int, excess: int) -> None:
+        """After a change of window, count credit that overlapping windows used towards this one's excess.
+
+        Both hold the same calls, which must be paid for once. What is beyond the excess stays used.
+        """
+        for ends in sorted(self.used.keys() - {window_ends}, reverse=True):
+            paid = self.used.get(window_ends, 0)
+            if not 0 < ends <= window_starts and (moved := min(self.used[ends], excess - paid)) > 0:
+                self.used[window_ends] = paid + moved
+                if rest := self.used.pop(ends) - moved:
+                    self.used[ends] = rest
 
 
 def _place(grant: Grant, _: Lifetimes) -> Placement:

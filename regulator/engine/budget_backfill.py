@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from ..budgets.accounts import Account
+from ..budgets.balance import Balance
 from ..budgets.grants import BY_UPDATE, GRANTS
 from ..budgets.rule import Rule, call_names
 from ..budgets.shared import ApplicationScope
@@ -133,8 +134,9 @@ class _Takeover:
             return []
         if self._old and self._old.name != self._rule.name:
             _in_batches(store, partial(copy_credit_ids, self._old.name, self._rule.name), ids)
-        _in_batches(store, self.copy_grants, grants)
+            _in_batches(store, self.copy_grants, grants)
         _in_batches(store, self.apply, changes)
+        _in_batches(store, self.recount_credit, grants)
         return changes
 
     def plan(self, tx: Transaction) -> tuple[list[str], list[str], list[_Adjustment]]:
@@ -163,16 +165,20 @@ class _Takeover:
         return granted, credit_ids(tx, old.name) if old and granted else [], changes
 
     def copy_grants(self, keys: Sequence[str], tx: Transaction) -> None:
-        """Keep operators' limits and credit. What the present window used is worked out afresh."""
+        """Keep operators' limits and credit under a new name."""
         rule, old, grants, tx.now = self._rule, self._old, tx[GRANTS], self._now
         assert old
         tx.prefetch((GRANTS, [each.identity + key for key in keys for each in (old, rule)]))
-        old_end, budgets = old.terms(self._now, 0).ends, Budgets(tx, [rule])
         for key in keys:
             if (grant := grants[old.identity + key]).updated >= grants[rule.identity + key].updated:
-                grants[rule.identity + key] = grant = deepcopy(grant)
-                grant.used.pop(old_end, None)
-                budgets.balance(rule, key, self._now).use_credit()
+                grants[rule.identity + key] = deepcopy(grant)
+
+    def recount_credit(self, keys: Sequence[str], tx: Transaction) -> None:
+        """Work out afresh what credit the present window has used, even where its account did not change."""
+        rule, budgets, tx.now = self._rule, Budgets(tx, [self._rule]), self._now
+        budgets.prefetch((rule, key, self._now) for key in keys)
+        for key in keys:
+            self._use_credit(budgets.balance(rule, key, self._now))
 
     def apply(self, changes: Sequence[_Adjustment], tx: Transaction) -> None:
         """Add to each account what it lacked when it was read."""
@@ -192,8 +198,8 @@ class _Takeover:
             account.resets += target.reset_at > account.reset_at
             account.reset_at = max(account.reset_at, target.reset_at)
             account.since, account.taken_over = _ALWAYS, max(self._now, account.taken_over + 1)
-            account.adopt(balance.terms)
-            balance.use_credit()
+            self._use_credit(balance)
+            account.adopt(budgets.balance(rule, key, self._now).terms)
 
     def log(self, changes: Sequence[_Adjustment]) -> None:
         """Say what was taken over, and what had to be left out."""
@@ -206,6 +212,12 @@ class _Takeover:
             names = " or ".join(dict.fromkeys([*rule.parts, *rule.budget.where]))
             _log.warning(start + "leaves out %s, whose %s the history lacks", rule.name, left, names)
 
+    def _use_credit(self, balance: Balance) -> None:
+        if self._rule.takes_credit:
+            excess = balance.account.spent - balance.own_limit
+            balance.grant.move_used(self._start // SECOND, balance.terms.ends, excess)
+            balance.use_credit()
+
     def _accounts(self, tx: Transaction, rule: Rule) -> dict[str, Account]:
         ranking = rule.ranking(self._now)
         accounts = {key.removeprefix(ranking): each for key, each in tx.top(rule.table, ranking)}
@@ -215,7 +227,7 @@ class _Takeover:
 
     def _granted_keys(self, tx: Transaction) -> Iterator[str]:
         rule, old = self._rule, self._old
-        if old and (old.unit, old.budget.window) == (rule.unit, rule.budget.window):
+        if old and old.unit == rule.unit:
             keys = tx.ranked_keys(GRANTS, BY_UPDATE)
             yield from (key.removeprefix(old.identity) for key in keys if key.startswith(old.identity))
 

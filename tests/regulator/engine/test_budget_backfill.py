@@ -310,3 +310,40 @@ def test_used_credit_and_a_removed_limit_do_not_return_with_the_earlier_name(reg
     regulator.reset_budget("monthly", "ann"), regulator.set_limit("monthly", "ann", None)
     change(regulator, MONTHLY)
     assert left(regulator) == "1"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "windows", "expected"),
+    [
+        (0, ["week", "day", "month"], ["10", "10", "10"]),
+        (0, ["1h", "week", "month"], ["0", "10", "10"]),
+        # The day is 5 over its cap, and the month 10.
+        (5, ["day", "month"], ["10", "10"]),
+        # The day has its cap of 50 and the 10 of credit that the month did not use.
+        (60, ["day", "month"], ["60", "10"]),
+    ],
+)
+def test_new_window_neither_takes_used_credit_again_nor_gives_it_back(
+    regulate, url, clock, earlier, windows, expected
+):
+    plan, seen = MONTHLY | {"usd": 50}, []
+    regulator = regulate(plan, store=url)
+    for dollar in range(60):
+        spend(regulator, 10, time=at("2026-06-02T12:00Z") if dollar < earlier else None)
+    regulator.credit("plan", "ann", 20, id="order")
+    for window in windows:
+        clock.advance(1)
+        change(regulator, plan | {"window": window})
+        seen.append(left(regulator))
+    assert seen == expected
+    clock.advance(31 * 86400)
+    assert left(regulator) == "60"
+
+
+def test_longer_window_counts_the_credit_of_the_shorter_ones_within_it(regulate, clock):
+    regulator = regulate(MONTHLY | {"window": "day"})
+    regulator.credit("plan", "ann", 5, id="order")
+    spend(regulator, 30)
+    clock.advance(2 * 86400)
+    change(regulator, MONTHLY)
+    assert left(regulator) == "3"
