@@ -347,3 +347,79 @@ def test_longer_window_counts_the_credit_of_the_shorter_ones_within_it(regulate,
     clock.advance(2 * 86400)
     change(regulator, MONTHLY)
     assert left(regulator) == "3"
+
+
+@pytest.mark.parametrize("per", ["user", "session"])
+def test_budget_with_no_window_keeps_its_spend_credit_and_resets_under_a_new_name(regulate, url, clock, per):
+    wallet, prepaid = WALLET | {"per": per}, WALLET | {"per": per, "name": "prepaid"}
+    spend(regulator := regulate(store=url), 70, session="ann")
+    clock.advance(1)
+    change(regulator, wallet)
+    regulator.credit("wallet", "ann", 100, id="order")
+    spend(regulator, 30, session="ann")
+    clock.advance(1)
+    change(regulator, prepaid)
+    assert (spent(regulator), left(regulator)) == ({"ann": "3"}, "97")
+    assert not regulator.credit("prepaid", "ann", 100, id="order")
+    spend(regulator, 20, session="ann")
+    clock.advance(1)
+    change(regulator, wallet)
+    assert (spent(regulator), left(regulator)) == ({"ann": "5"}, "95")
+    regulator.reset_budget("wallet", "ann")
+    clock.advance(1)
+    spend(regulator, 10, session="ann")
+    change(regulator, prepaid)
+    assert (spent(regulator), left(regulator)) == ({"ann": "1"}, "94")
+
+
+@pytest.mark.parametrize("url", ["sqlite", "valkey"], indirect=True)
+def test_workers_that_start_together_take_over_a_budget_with_no_window_once(regulate, url):
+    spend(old := regulate(WALLET, store=url), 30), old.credit("wallet", "ann", 100, id="order")
+    with ThreadPoolExecutor(6) as pool:
+        workers = list(pool.map(lambda _: regulate(WALLET | {"name": "prepaid"}, store=url), range(6)))
+    assert (spent(workers[0]), left(workers[0])) == ({"ann": "3"}, "97")
+
+
+@pytest.mark.parametrize(
+    "configs",
+    [
+        [[WALLET, WALLET | {"name": "new"}]],
+        [[WALLET | {"name": "new", "where": {"model": "dear"}}]],
+        [[{"name": "new", "per": "user", "calls": 0}]],
+        [[], [WALLET | {"name": "new"}]],
+    ],
+)
+def test_budget_with_no_window_that_is_no_rename_starts_from_zero(regulate, url, configs):
+    regulator = regulate(WALLET, store=url)
+    spend(regulator, 30), regulator.credit("wallet", "ann", 100, id="order")
+    for budgets in configs:
+        change(regulator, *budgets)
+    [state] = regulator.budgets("new", "ann")
+    assert (state.spent, state.limit) == (0, 0)
+
+
+def test_budgets_that_are_renamed_together_are_told_apart_by_their_caps(regulate):
+    regulator = regulate(WALLET | {"name": "ceiling", "usd": 500}, WALLET)
+    regulator.credit("wallet", "ann", 100, id="order")
+    change(regulator, WALLET | {"name": "most", "usd": 500}, WALLET | {"name": "prepaid"})
+    assert [state.limit for state in regulator.budgets(key="ann")] == [500, 100]
+
+
+def test_budget_that_gains_and_loses_a_window_or_filter_takes_credit_once(regulate, url, clock):
+    regulator = regulate(WALLET, store=url)
+    spend(regulator, 30), regulator.credit("wallet", "ann", 100, id="order")
+    for more in ({"window": "month"}, {}, {"where": {"model": "cheap"}}):
+        clock.advance(1)
+        change(regulator, WALLET | more)
+        assert (spent(regulator), left(regulator)) == ({"ann": "3"}, "97")
+
+
+def test_budget_that_loses_its_window_after_many_takes_each_call_from_credit_once(regulate, clock):
+    regulator = regulate(WALLET | {"window": "day"})
+    regulator.credit("wallet", "ann", 100, id="order")
+    for _ in range(3):
+        spend(regulator, 10), clock.advance(86400)
+    change(regulator, WALLET)
+    for _ in range(3):
+        spend(regulator, 10)
+    assert (spent(regulator), left(regulator)) == ({"ann": "3"}, "94")
