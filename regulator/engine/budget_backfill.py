@@ -1,8 +1,7 @@
 """Starting a new or changed budget from what its present window has already spent.
 
 The history says what each key spent. The budget that is replaced, if there is one, says what an operator
-reset or granted, and what the history does not keep apart, such as a session's spend. A budget with no window
-takes nothing from the history, and all from the budget that it replaces.
+reset or granted, and what the history does not keep apart, such as a session's spend.
 """
 
 import logging
@@ -58,17 +57,15 @@ def take_over(
     now: int,
     scope: ApplicationScope | None = None,
 ) -> list[str]:
-    """Fill each new or changed budget, and return their names.
+    """Fill each new or changed budget that has a window, and return their names.
 
     `known` are the budgets that the store has had. Those named `in_use` were counting until now.
     """
     counting, names, started = set(in_use), {rule.name for rule in policy.rules}, list[str]()
-    for rule in policy.rules:
+    for rule in (rule for rule in policy.rules if rule.budget.window):
         candidates = [each for each in known if each.name == rule.name or each.name not in names]
         old = _replaced(rule.budget, candidates, counting)
         if old and old.name == rule.name and old.name in counting and _same_accounts(old, rule.budget):
-            continue
-        if not old and not rule.budget.window:
             continue
         takeover = _Takeover(rule, old and Rule(old, policy.prices.canonical), scope, now)
         takeover.log(takeover.run(store))
@@ -98,30 +95,17 @@ def _services_differ(a: Budget, b: Budget) -> bool:
     return bool(first and second and set(first).isdisjoint(second))
 
 
-def _may_be_renamed(old: Budget, budget: Budget, counting: set[str]) -> bool:
-    if old.window != budget.window:
-        return False
-    if budget.window:
-        return not _services_differ(old, budget)
-    # With no window the old accounts are the only source, so they must be up to date and of the same calls.
-    return old.name in counting and _same_calls(old, budget)
-
-
 def _replaced(budget: Budget, candidates: list[Budget], counting: set[str]) -> Budget | None:
     """The earlier form of a budget: one of its name, or one that has left the config and was much like it."""
     alike = [
         old
         for old in candidates
-        if old.per == budget.per and (old.name == budget.name or _may_be_renamed(old, budget, counting))
+        if old.per == budget.per
+        and (old.name == budget.name or (old.window == budget.window and not _services_differ(old, budget)))
     ]
     return max(
         alike,
-        key=lambda old: (
-            old.name in counting,
-            old.name == budget.name,
-            _same_calls(old, budget),
-            old.cap == budget.cap,
-        ),
+        key=lambda old: (old.name in counting, old.name == budget.name, _same_calls(old, budget)),
         default=None,
     )
 
@@ -134,11 +118,9 @@ class _Takeover:
         self._same_calls = bool(old and _same_calls(old.budget, budget))
         if rule.rolling:
             self._start, self._end = now - rule.rolling * SECOND, now + QUARTER
-        elif budget.window:
-            edges = window_at(budget.window, budget.timezone, now)
-            self._start, self._end = (edge * SECOND for edge in edges)
         else:
-            self._start, self._end = 0, now
+            edges = window_at(budget.window or "", budget.timezone, now)
+            self._start, self._end = (edge * SECOND for edge in edges)
         self._unattributable = 0
 
     def run(self, store: Store) -> list[_Adjustment]:
@@ -160,9 +142,6 @@ class _Takeover:
     def plan(self, tx: Transaction) -> tuple[list[str], list[str], list[_Adjustment]]:
         """The keys whose grants move to this budget, their credits' ids, and the accounts to change."""
         rule, old, reader = self._rule, self._old, HistoryReader(tx)
-        granted = list(self._granted_keys(tx))
-        if old and old.name == rule.name and not rule.budget.window:
-            return granted, [], []  # It goes on with the accounts that it has.
         # Read straight after the list of the history's records, so that both hold the same calls.
         own, earlier = self._accounts(tx, rule), self._accounts(tx, old) if old else {}
         if not old and any(each.since == _ALWAYS and not each.taken_over for each in own.values()):
@@ -172,9 +151,7 @@ class _Takeover:
             for key in own.keys() | earlier.keys()
             if (reset := max(each[key].reset_at for each in (own, earlier) if key in each)) >= self._start
         }
-        targets = (
-            self._from_history(reader, resets) if rule.budget.window else defaultdict[str, Account](Account)
-        )
+        targets = self._from_history(reader, resets)
         same_keys = bool(old and old.ranking(self._now) == rule.ranking(self._now))
         refiltered, changes = same_keys and not self._same_calls, list[_Adjustment]()
         for key in targets.keys() | earlier.keys():
@@ -184,6 +161,7 @@ class _Takeover:
             target.reset_at = resets.get(key, 0)
             if target.spent > seen.spent or target.reset_at > seen.reset_at or refiltered:
                 changes.append(_Adjustment(key, seen, target))
+        granted = list(self._granted_keys(tx))
         return granted, credit_ids(tx, old.name) if old and granted else [], changes
 
     def copy_grants(self, keys: Sequence[str], tx: Transaction) -> None:
@@ -219,8 +197,7 @@ class _Takeover:
             account.alerted = [*account.alerted, *target.alerted]
             account.resets += target.reset_at > account.reset_at
             account.reset_at = max(account.reset_at, target.reset_at)
-            account.since = _ALWAYS if rule.budget.window else target.since or account.since
-            account.taken_over = max(self._now, account.taken_over + 1)
+            account.since, account.taken_over = _ALWAYS, max(self._now, account.taken_over + 1)
             self._use_credit(balance)
             account.adopt(budgets.balance(rule, key, self._now).terms)
 
@@ -229,8 +206,7 @@ class _Takeover:
         rule, start = self._rule, 'The budget "%s" is new or changed, and '
         if changes:
             taken = f"{rule.shown(sum(each.target.spent for each in changes)):f} {rule.unit}"
-            source = "its window" if rule.budget.window else "its earlier name"
-            _log.info(start + "takes over %s from %s (keys: %d)", rule.name, taken, source, len(changes))
+            _log.info(start + "takes over %s from its window (keys: %d)", rule.name, taken, len(changes))
         if self._unattributable > 0 and not self._same_calls:
             left = f"{rule.shown(self._unattributable):f} {rule.unit}"
             names = " or ".join(dict.fromkeys([*rule.parts, *rule.budget.where]))
