@@ -55,7 +55,7 @@ class SharedBudgets(Struct, gc=False):
     catching_up: dict[str, tuple[int, int]] = {}
     """When each new budget took over its window's spend, and when it will do so again."""
     counting: str = "{}"
-    """As JSON, the `prices` and `identity` of the latest config with budgets, for those with no config."""
+    """As JSON, the prices and identity keys of the latest config with budgets, for those with no config."""
 
     def in_use(self, now: int) -> list[str]:
         """The budgets that some process is counting."""
@@ -79,7 +79,7 @@ class BudgetSharing:
     def __init__(self, own: Config | None, *, publishes: bool) -> None:
         self.follows_all, self.has_read = own is None, False
         self._own = {budget.name: _as_json(budget) for budget in own.budgets} if own else {}
-        self._counting = _as_json({"prices": own.prices, "identity": own.identity} if own else {})
+        self._counting = _as_json(_counting_settings(own) if own else {})
         self._publishes = self.unpublished = publishes and own is not None
         self._in_force, self._last_read = self._own, SharedBudgets()
 
@@ -168,7 +168,7 @@ class BudgetSharing:
         config = replace(config, budgets=[_read_budget(settings) for settings in in_force.values()])
         if self.follows_all:
             theirs = validate(Config, json.decode(counting), "the prices in the store")
-            config = replace(config, prices=theirs.prices, identity=theirs.identity)
+            config = replace(config, **_counting_settings(theirs))
         self._in_force, self._counting = in_force, counting
         return config
 
@@ -183,6 +183,12 @@ class BudgetSharing:
             for name, old in listed.items()
             if len(old) <= MAX_SERVICES and not services <= {*old}
         }
+
+
+def _counting_settings(config: Config) -> dict[str, object]:
+    """What decides a call's cost and whose it is. A URL may hold a password, so downloads are left out."""
+    pricing = replace(config.pricing, refresh=None, refresh_url=None)
+    return {"prices": config.prices, "pricing": pricing, "identity": config.identity}
 
 
 def _as_json(settings: object) -> str:

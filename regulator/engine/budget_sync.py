@@ -16,7 +16,7 @@ from .runner import Runner
 SharingMode = Literal["publish", "follow", "ignore"]
 
 _SYNC_SECONDS = 0.4
-_FOLLOWS = "No config was given, so the budgets in the store apply: %s. To have none, set `budgets: []`."
+_FOLLOWS = "No config was given, so the store's prices and budgets apply: %s. Give one to change that."
 
 
 class BudgetSync:

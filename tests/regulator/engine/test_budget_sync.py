@@ -34,7 +34,7 @@ def test_sidecar_with_no_config_goes_by_the_stores_budgets_also_after_a_reload(u
         sidecar.process.send_signal(signal.SIGHUP)
         wait_for(lambda: "reloaded the config" in sidecar.log)
         assert "cost_cap_reached" in sidecar.http.post("/v1/check", json=asked).text
-        assert sidecar.log.count("the budgets in the store apply: 'all'") == 1
+        assert sidecar.log.count("prices and budgets apply: 'all'") == 1
     assert in_store(url) == ["all"]
 
 
@@ -61,7 +61,8 @@ def test_program_on_its_default_store_has_no_cap_once_its_config_is_gone():
 
 
 def test_process_with_no_config_takes_the_prices_that_go_with_the_budgets(url):
-    Regulator(CAP | {"prices": {"gpt-4o": {"input": "0.25", "output": 1}}}, url).close()
+    pricing = {"aliases": {"gpt-4o": "ours"}}
+    Regulator(CAP | {"prices": {"ours": {"input": "0.25", "output": 1}}, "pricing": pricing}, url).close()
     with Application(None, url) as app:
         app.emit(CALL, "s")
         assert (app.brake.regulator.budgets()[0].spent, app.decisions()) == (Decimal("0.01"), [])
