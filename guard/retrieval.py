@@ -2,7 +2,10 @@
 
 import re
 
+from msgspec.structs import replace
+
 from ..regulator.events import SECOND
+from ..regulator.owner_keys import FALLBACK_SESSION
 from ..semconv.providers.bodies import whole_number
 from ..semconv.providers.openai import ResponsesRequest
 from .attempt import Attempt
@@ -33,6 +36,10 @@ class Retrieval(Attempt):
         self._id = self._response_id  # So that retrieving it again charges nothing more.
         if self._created:
             self._asked, self._start = self._created
+        if trace_id := self._asked.trace_id:
+            # The ledger knows an id only within its trace, so it gets one of its own, in the run's session.
+            attributes = {FALLBACK_SESSION: trace_id} | self._asked.attributes
+            self._asked = replace(self._asked, trace_id="", span_id="", attributes=attributes)
 
     def should_resend(self, complaint: bytes) -> bool:
         return False

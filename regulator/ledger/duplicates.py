@@ -16,6 +16,7 @@ Shared = Literal["response id", "token counts", "parent", "time", "stream", "mat
 
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
+_SMALL_PROMPT = 2000
 _USUAL_DELAY = 10 * SECOND
 MATCH_DELAY = 600 * SECOND
 """How far apart a span and the log record that repeats it may end, if their output counts agree too."""
@@ -67,9 +68,8 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     if not a or not b or _ids_differ(a, b):
         return False
     if settlements == 2:
-        # A background response is settled by estimate when it is made, and by usage at each retrieval.
-        again = a.metered != b.metered or first.id == second.id
-        return shared == "response id" and again and _same_model(a, b)
+        # A background response is settled by estimate when it is made, and by usage when it is retrieved.
+        return shared == "response id" and a.metered != b.metered and _same_model(a, b)
     same_usage, unsure = _same_usage(a, b), not (a.complete and b.complete)
     if not settlements and a.operation != b.operation:
         return False
@@ -97,7 +97,8 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
     if unsure and not (spans or same_usage):
         # Only their times match. The guard may settle a stream beside its span, or outside any trace.
-        return settlements == 1 and (first.trace == second.trace or _one_is_alone(first, second))
+        near = first.trace == second.trace or _one_is_alone(first, second)
+        return settlements == 1 and near and _similar_input(a, b)
     if spans and (unsure or not (a.firsthand or b.firsthand or a.lazy or b.lazy)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
         nested = _may_wrap(first, second) or _may_wrap(second, first)
@@ -205,6 +206,12 @@ def _near_usage(a: Cost, b: Cost) -> bool:
         not (x and y)
         or max(abs(x.input_tokens - y.input_tokens), abs(x.output_tokens - y.output_tokens)) <= 2
     )
+
+
+def _similar_input(a: Cost, b: Cost) -> bool:
+    """Two estimates of one prompt may differ by its tools, but seldom by much more. 0 is unknown."""
+    least, most = sorted(size.input_tokens if (size := c.usage or c.guess) else 0 for c in (a, b))
+    return not least or most <= 3 * least + _SMALL_PROMPT
 
 
 def _same_model(a: Cost, b: Cost) -> bool:

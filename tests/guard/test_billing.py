@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -124,8 +125,11 @@ def test_background_response_is_charged_once_when_it_is_retrieved(retriever):
 
 def test_background_response_that_each_request_of_a_server_retrieves_is_charged_once():
     with Application() as app:
-        for _ in range(3):
-            with app.tracer.start_as_current_span("poll"), served(app.brake.regulator) as url:
+        regulator = app.brake.regulator
+        for hours in (0, 1, 8, 48):
+            regulator.clock = lambda hours=hours: time.time_ns() + hours * 3600 * 10**9
+            regulator.sweep()
+            with app.tracer.start_as_current_span("poll"), served(regulator) as url:
                 answering(url, research).responses.retrieve("resp_1")
         assert app.brake.regulator.session("s")["cost_usd"] == "3.2"
 

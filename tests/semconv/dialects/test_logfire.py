@@ -1,5 +1,6 @@
 """Logfire's spans of model calls, and what its scrubbing leaves of any span."""
 
+import pytest
 from rig.telemetry import CHAT, START, TRACE, chat, read, said, span
 from spanbrake.regulator import CallRequest, Regulator
 from spanbrake.regulator.events import Cost, Usage
@@ -43,11 +44,12 @@ def test_scrubbed_results_do_not_look_alike():
     assert read(tool).events[0].result is None
 
 
-def test_guarded_stream_with_no_usage_is_one_call_though_it_is_logged_beside_its_span():
+@pytest.mark.parametrize(("size", "counted"), [(400, (1, "0.002")), (40_000, (2, "0.10105"))])
+def test_guarded_stream_with_no_usage_pairs_with_a_record_of_a_like_prompt(size, counted):
     regulator, logged = Regulator(), START + SECOND
     regulator.clock = lambda: logged
     asked = CallRequest(model="gpt-4o", input_tokens=400, session="s", trace_id=TRACE, span_id="c" * 16)
-    regulator.settle(regulator.check(asked).reservation, Cost(guess=Usage(400, 100)))
+    regulator.settle(regulator.check(asked).reservation, Cost(guess=Usage(size, 100)))
     record = span(REQUEST | {"duration": 0.5}, scope="logfire.openai", start=logged, end=logged)
     regulator.ingest([Reader().span(record)])
-    assert (regulator.session("s")["llm_calls"], regulator.session("s")["estimated_usd"]) == (1, "0.002")
+    assert (regulator.session("s")["llm_calls"], regulator.session("s")["estimated_usd"]) == counted
