@@ -16,7 +16,7 @@ _Attributes = Mapping[str, object]
 
 _LEFT_OUT = (
     *("gen_ai.input", "gen_ai.output", "gen_ai.prompt", "gen_ai.system_", "gen_ai.tool."),
-    *("llm.", "input.", "output.", "traceloop.entity.", "process.command", "telemetry.sdk."),
+    *("llm.", "input.", "output.", "traceloop.entity.", "telemetry.sdk."),
 )
 """Text that may be private, and what no budget is kept by."""
 _MAX_ATTRIBUTES = 128

@@ -1,6 +1,7 @@
 """The span that a call is made in, and those above it."""
 
 import functools
+import re
 import sys
 import weakref
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from opentelemetry import trace
 from ..semconv.dialects.anthropic import ANTHROPIC_SDK
 
 _MAX_DEPTH = 64
+_MAY_HOLD_A_KEY = re.compile(r"header|(^|\.)(url|dsn|connection_string)(\.|$)|^process\.command")
 _latest_resource: list[tuple[object, dict[str, Any]]] = [(None, {})]
 _by_id = weakref.WeakValueDictionary[int, Any]()
 
@@ -85,7 +87,8 @@ def resource_of(span: Any) -> dict[str, Any]:
     if resource is not known:
         attributes: dict[str, Any] = dict(resource.attributes) if resource else {}
         scalars = (pair for pair in attributes.items() if isinstance(pair[1], str | int | float))
-        short = dict(islice((pair for pair in scalars if len(f"{pair[0]}{pair[1]}") <= 1024), 128))
+        safe = (pair for pair in scalars if not _MAY_HOLD_A_KEY.search(pair[0]))
+        short = dict(islice((pair for pair in safe if len(f"{pair[0]}{pair[1]}") <= 1024), 128))
         _latest_resource[0] = (resource, short)
     return short
 

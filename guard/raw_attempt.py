@@ -7,6 +7,7 @@ reach different replicas. The settlement brings the request again, and the attem
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import msgspec
@@ -195,10 +196,18 @@ def _options(regulator: Regulator, given: RawCheck, advise: bool) -> GuardOption
     return options
 
 
+class _CallersSpan(trace.NonRecordingSpan):
+    """Like the SDK's spans, it has a resource."""
+
+    resource: object
+
+
 def _callers_span(given: RawCheck) -> AbstractContextManager[object]:
     """Makes current the span that is current in the caller's process."""
     ids = trace.SpanContext(int(given.trace_id or "0", 16), int(given.span_id or "0", 16), is_remote=True)
-    return trace.use_span(trace.NonRecordingSpan(ids))
+    span = _CallersSpan(ids)
+    span.resource = SimpleNamespace(attributes=given.resource)
+    return trace.use_span(span)
 
 
 def _decoded(field: str, text: str, kind: type[_T]) -> _T:

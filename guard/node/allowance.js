@@ -82,7 +82,9 @@ export class OfflineAllowance {
     const { session, user } = this.#identify(caller);
     const earlier = this.#sessions.get(session);
     const service = caller.attributes["service.name"] || caller.service;
-    const given = Object.entries({ ...caller.attributes, user, service }).filter(([, value]) => value !== "");
+    const given = Object.entries({ ...caller.resource, ...caller.attributes, user, service }).filter(
+      ([, value]) => value !== "",
+    );
     const names = Object.fromEntries(given.map(([name, value]) => [name, String(value)]));
     return { service: UNATTRIBUTED, ...earlier, ...names, session: earlier?.session ?? session };
   }
@@ -160,9 +162,11 @@ export class OfflineAllowance {
    * The session and the user, which may be in the attributes that the sidecar listed.
    * @param {Caller} caller
    */
-  #identify({ session, user, attributes, trace_id }) {
-    const named = (/** @type {string} */ name) =>
-      String(this.#caps?.identity[name]?.map((key) => attributes[key]).find(Boolean) ?? "");
+  #identify({ session, user, attributes, resource, trace_id }) {
+    const named = (/** @type {string} */ name) => {
+      const keys = this.#caps?.identity[name] ?? [];
+      return String([attributes, resource].flatMap((each) => keys.map((key) => each[key])).find(Boolean) ?? "");
+    };
     return { session: session || named("session") || trace_id, user: user || named("user") };
   }
 

@@ -19,7 +19,6 @@ export function findCaller(options) {
   const baggage = scalars(Object.fromEntries(entries.map(([key, entry]) => [key, entry.value])));
   const given = Object.fromEntries(Object.entries(options.attributes ?? {}).filter(([, value]) => value != null));
   const resource = scalars(span?.resource?.attributes ?? {});
-  const near = { ...baggage, ...span?.attributes };
   const [session, user] = [String(options.session ?? ""), String(options.user ?? "")];
   const named = session || user || Object.keys({ ...baggage, ...given }).length;
   return {
@@ -29,8 +28,7 @@ export function findCaller(options) {
       session,
       user,
       service: String(resource["service.name"] ?? process.env.OTEL_SERVICE_NAME ?? ""),
-      // The nearer ones come first, in case there are too many, and overrule the resource.
-      attributes: { ...scalars({ ...near, ...resource, ...near }), ...given },
+      attributes: { ...scalars({ ...baggage, ...span?.attributes }), ...given },
       trace_id: String(ids?.traceId ?? ""),
       span_id: String(ids?.spanId ?? ""),
       resource,

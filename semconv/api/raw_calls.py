@@ -40,7 +40,7 @@ class RawCheck(CallerFields):
     notes: str = ""
     """As this caller's last settlement returned them. With them, advice stays in place on any sidecar."""
     resource: dict[Name, Value] = Field({}, max_length=256)
-    """Your OpenTelemetry resource."""
+    """Your OpenTelemetry resource. It gives the names and budgets' keys that `attributes` lacks."""
     reservation: ReservationName = ""
     """For a check: 32 random hex digits to name the reservation, so that you can release it unanswered."""
 

@@ -194,3 +194,14 @@ def test_any_open_span_overrules_the_resource(bench, client):
     with tracer.start_as_current_span("request", attributes=named), tracer.start_as_current_span("step"):
         ask(client, "chat")
     assert owners(bench) == [("s", "u")]
+
+
+def test_urls_on_the_resource_are_not_passed_on(bench):
+    check, requests = bench.regulator.check, []
+    bench.regulator.check = lambda request: requests.append(request) or check(request)
+    resource = Resource(
+        {"db.url": "postgres://u:secret@db", "process.command_line": "x --key=k", "team": "a"}
+    )
+    with TracerProvider(resource=resource, shutdown_on_exit=False).get_tracer("t").start_as_current_span("r"):
+        ask(bench.client("chat"), "chat")
+    assert requests[0].attributes == {"team": "a"}

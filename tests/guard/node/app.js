@@ -108,7 +108,7 @@ globalThis.AI_SDK_LOG_WARNINGS = false;
 let tracing;
 if (process.env.SPANS_TO) {
   const exporter = new OTLPTraceExporter({ url: `${process.env.SPANS_TO}/v1/traces` });
-  const resource = resourceFromAttributes({ "tenant.id": "acme" });
+  const resource = resourceFromAttributes({ "tenant.id": "acme", "user.id": "service-account" });
   tracing = new NodeTracerProvider({ resource, spanProcessors: [new BatchSpanProcessor(exporter)] });
   tracing.register();
   registerTelemetry(new OpenTelemetry());

@@ -227,6 +227,12 @@ def test_budget_on_the_resource_holds_across_sessions(node):
     assert [(state.key, state.spent) for state in node.regulator.budgets()] == [("acme", 2)]
 
 
+def test_user_in_the_baggage_overrules_the_resource_under_any_key(node):
+    node.start(CONFIG).traced()
+    node.ask("ai-openai", guard={"user": None}, baggage={"enduser.id": "ann"})
+    assert [state.key for state in node.regulator.budgets() if state.spent] == ["ann"]
+
+
 def one_more_step(node, messages):
     """The reason for a refusal, if there is one."""
     init = {"body": json.dumps({"model": "big", "max_tokens": 100, "messages": messages})}
