@@ -11,6 +11,7 @@ from ..regulator.runtime import log_once, watch_forks
 from .allowance import OfflineAllowance
 from .background import background, log
 from .brake import OUTAGE_ERRORS, BrakeClient, RejectedError
+from .open_calls import OpenCalls
 from .settlement import Settlement
 from .settlement_journal import SettlementJournal
 
@@ -30,6 +31,7 @@ class Backlog:
         self._waiting: deque[Settlement] = deque()
         self._unsaved: deque[Settlement] = deque()
         self._journal: SettlementJournal | None = None
+        self.open_calls: OpenCalls | None = None
         self._opening, self._is_open = threading.Lock(), False
         self._failing = False
         self._probe: Callable[[], object] | None = None
@@ -52,7 +54,7 @@ class Backlog:
                 journal = SettlementJournal(folder)
                 for reservation, call in journal.take_over(_MAX_WAITING):
                     self._waiting.append(Settlement(brake, allowance, reservation, call, None))
-                self._journal = journal
+                self._journal, self.open_calls = journal, OpenCalls(folder)
                 if self._waiting:
                     background.retry(self, at_once=True)
             self._is_open = True

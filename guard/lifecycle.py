@@ -18,6 +18,7 @@ from ..regulator.owner_keys import SESSION
 from ..regulator.runtime import log_once
 from ..regulator.text import estimate_tokens
 from ..semconv.providers import AdviceNote, ProviderRequest
+from ..semconv.providers.reply import unanswered_usage
 from .allowance import UncheckedCall
 from .background import background
 from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
@@ -118,6 +119,13 @@ class CheckedCall(ABC):
         if not self._obey(admission):
             self._settle(None)
             raise self._too_expensive(admission)
+        if (open_calls := self._state.backlog.open_calls) and self._reservation and not self._unchecked:
+            # The brake has the attributes with the reservation, and they may be private.
+            asked, guess = replace(self._asked, attributes={}), unanswered_usage(self.request)
+            cost = Cost(self.request.model, guess=guess)
+            open_calls.add(
+                self._reservation, FinishedCall(self._id, asked, cost, (), self._start, self._start)
+            )
 
     def _prepare(self) -> None:
         """Work out whose call it is, and what to ask the brake."""
@@ -250,6 +258,8 @@ class CheckedCall(ABC):
             self._unsettled.pop()
         except IndexError:
             return None
+        if open_calls := self._state.backlog.open_calls:
+            open_calls.remove(self._id)
         if outcome and not self._caller[0]:
             self._state.unnamed_runs.note(self.decision.session, self._asked, self.request, outcome[1])
         return self._settlement(outcome)

@@ -16,11 +16,11 @@ from ..regulator.stores.journal import JournalFile, NewerJournalError, abandoned
 from ..regulator.stores.table import encode
 from .brake import FinishedCall
 
-_HEADER = b'"settlements"'
+HEADER = b'"settlements"'
 
 
 class _Entry(Struct, array_like=True):
-    """Part of the journal's format."""
+    """Part of the journal's format. A later line that is only its `id` withdraws it."""
 
     reservation: str | None
     id: str
@@ -30,7 +30,27 @@ class _Entry(Struct, array_like=True):
     end: int
 
 
-_decode = msgspec.json.Decoder(_Entry).decode
+_decode = msgspec.json.Decoder(_Entry | str).decode
+
+
+def encode_entry(reservation: str | None, call: FinishedCall) -> bytes:
+    request = replace(call.request, turn=None)
+    return encode(_Entry(reservation, call.id, request, call.cost, call.start, call.end))
+
+
+def _standing(lines: list[bytes]) -> list[_Entry]:
+    entries: dict[str, _Entry] = {}
+    for line in lines:
+        try:
+            entry = _decode(line)
+        except msgspec.DecodeError:
+            log_once("settlement", logging.WARNING, "A saved settlement was cut short", name="guard")
+            continue
+        if isinstance(entry, str):
+            entries.pop(entry, None)
+        else:
+            entries[entry.id] = entry
+    return list(entries.values())
 
 
 class SettlementJournal:
@@ -43,11 +63,8 @@ class SettlementJournal:
         """All that was added is on disk."""
 
     def add(self, reservation: str | None, call: FinishedCall) -> None:
-        entry = _Entry(
-            reservation, call.id, replace(call.request, turn=None), call.cost, call.start, call.end
-        )
         try:
-            self.is_whole = self._own.append(_HEADER, encode(entry))
+            self.is_whole = self._own.append(HEADER, encode_entry(reservation, call))
         except StoreUnavailableError:
             self.is_whole = False
 
@@ -55,23 +72,21 @@ class SettlementJournal:
         """The reservations and calls in ended processes' files. Past `most`, files are left for later."""
         for file in abandoned_journals(self.folder):
             try:
-                lines = [line for _, line in file.entries()]
+                entries = _standing([line for _, line in file.entries()])
             except NewerJournalError as error:
                 log_once(str(error), logging.WARNING, "%s, so it is left as it is", error, name="guard")
                 file.close(delete=False)
                 continue
-            self._taken.append(file)
-            for line in lines:
-                try:
-                    entry = _decode(line)
-                except msgspec.DecodeError:
-                    log_once("settlement", logging.WARNING, "A saved settlement was cut short", name="guard")
-                    continue
+            if entries:
+                self._taken.append(file)
+            else:
+                file.close(delete=True)
+            for entry in entries:
                 yield (
                     entry.reservation,
                     FinishedCall(entry.id, entry.request, entry.cost, (), entry.start, entry.end),
                 )
-            if (most := most - len(lines)) <= 0:
+            if (most := most - len(entries)) <= 0:
                 return
 
     def delete(self) -> None:

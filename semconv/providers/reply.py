@@ -33,6 +33,14 @@ def worst_usage(input_tokens: int, max_output_tokens: int | None) -> Usage:
     return Usage(input_tokens, _ASSUMED_OUTPUT_TOKENS if max_output_tokens is None else max_output_tokens)
 
 
+def unanswered_usage(request: ProviderRequest) -> Usage:
+    """What a request is taken to have used where none of its answer was seen."""
+    longest = worst_usage(0, request.max_output_tokens).output_tokens
+    return Usage(
+        min(request.input_tokens, MAX_TOKENS), min(longest, request.min_output_tokens or longest, MAX_TOKENS)
+    )
+
+
 class ProviderReply:
     """One reply. Each API is a subclass that reads its own shapes; this one reads the usage alone.
 
@@ -151,7 +159,6 @@ class ProviderReply:
         if error in _ERROR_EVENTS and not (output or so_far):
             return None  # It turned the request down, as with an error status.
         if not output and not request.streams:
-            longest = worst_usage(0, request.max_output_tokens).output_tokens
-            output = min(longest, request.min_output_tokens or longest)
+            output = unanswered_usage(request).output_tokens
         usage = so_far or Usage(request.input_tokens)
         return replace(usage, output_tokens=min(max(output, usage.output_tokens), MAX_TOKENS))

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,9 @@ sys.stdin.readline()
 """
 
 
-def start(brake):
+def start(brake, source=PROGRAM):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    program = subprocess.Popen([sys.executable, "-c", PROGRAM, brake], text=True, **pipes)
+    program = subprocess.Popen([sys.executable, "-c", source, brake], text=True, **pipes)
     assert program.stdout.readline() == "ready\n"
     return program
 
@@ -82,6 +83,61 @@ def test_store_outage_is_carried_in_the_same_way(tmp_path):
         spend(regulator := Regulator(CONFIG, server.url))
         wait_for(lambda: regulator.session("s")["cost_usd"] == "0.009")
         regulator.close()
+
+
+KILLED = f"""
+import os, signal, sys
+from spanbrake.guard import guarded_call, open_calls
+from spanbrake.regulator import Regulator
+
+open_calls._REWRITE_EVERY = 2
+brake = sys.argv[1] if sys.argv[1].startswith("http") else Regulator({CONFIG!r}, sys.argv[1])
+def call():
+    asked = dict(input_tokens=100, max_output_tokens=50, attributes={{"api.key": "secret"}})
+    return guarded_call(brake, "big", session="s", user="u", **asked)
+
+with call():
+    if not (child := os.fork()):
+        sys.stdout.close()
+        os._exit(0)
+    os.waitpid(child, 0)
+    for number in range(8):
+        with call() as finished:
+            finished.record(100, 20) if number % 2 else finished.release()
+    print("ready", flush=True)
+    sys.stdin.readline()
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.parametrize("sidecar", [False, True])
+def test_call_under_way_when_its_process_is_killed_is_charged_an_estimate(tmp_path, state_directory, sidecar):
+    store = f"sqlite:///{tmp_path}/ledger"
+    with closing(Regulator(CONFIG, store)) as regulator, served(regulator) as url:
+        program = start(url if sidecar else store, KILLED)
+        with closing(Regulator(CONFIG, store)) as meanwhile:
+            spend(meanwhile)
+        assert regulator.session("s")["estimated_usd"] == "0"
+        program.communicate("\n", timeout=60)
+        assert b"secret" not in saved(tmp_path) + saved(state_directory)
+        spend(url if sidecar else regulator)
+        # Six calls cost $0.003 each. The estimate is 100 tokens at $10 and 50 at $100 a million.
+        wait_for(lambda: regulator.session("s")["estimated_usd"] == "0.006", 10)
+        assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.018", 0)
+
+
+def test_program_that_ends_with_no_call_under_way_leaves_no_file(state_directory):
+    with served(Regulator(CONFIG)) as url:
+        start(url).communicate("\n\n", timeout=60)
+    assert list(state_directory.rglob("*.journal")) == []
+
+
+def test_guard_works_quietly_where_it_can_write_no_file(state_directory, monkeypatch, caplog):
+    (state_directory / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(state_directory / "file"))
+    with served(regulator := Regulator(CONFIG)) as url:
+        spend(url)
+    assert (regulator.session("s")["cost_usd"], caplog.text) == ("0.003", "")
 
 
 def test_settlement_that_arrived_unanswered_counts_once_after_its_reservation_is_forgotten(monkeypatch):
