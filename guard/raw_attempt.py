@@ -171,7 +171,9 @@ def settle_raw(regulator: Regulator, given: RawSettle) -> dict[str, Any]:
         attempt = _RawRetrieval(options, ResponsesRequest({}, host=sent.host, stream=streams), response_id)
     else:
         raise RawCallError(_NO_MODEL_CALL)
-    unchecked = _CallState(Admission(Continue(reason="unchecked"), None, attempt.request.model))
+    unchecked = _CallState(
+        Admission(Continue(reason="unchecked"), given.reservation or None, attempt.request.model)
+    )
     state = _decoded("state", given.state, _CallState) if given.state else unchecked
     with _callers_span(given):
         return attempt.settle(given, state)

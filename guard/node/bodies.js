@@ -12,6 +12,14 @@ const SEND_FILES_UP_TO = 4 * MIB;
 const LEAST_FILE_CHARS = 16_384;
 const KEPT_CHARS = 256;
 const KEPT_AT_EACH_END = 16;
+/** The fields whose text bears on a call's price. */
+const LABELS = new Set(
+  `id responseId model modelVersion type object status role modality speed size quality ttl inference_geo trafficType
+  service_tier serviceTier finish_reason finishReason stop_reason stopReason`.split(/\s+/),
+);
+const EVENT_FRAME = /^(event: [\w.]+|data: \[DONE\])$/;
+/** The fields that may hold the user's own data under any name. */
+const FREE_FORM = /^(messages|contents|input|system|tools|args|metadata|logprobs|embedding|values)$/;
 
 /**
  * What `fetch` would send, in a form that can be sent more than once, and its JSON. A form gives its fields.
@@ -63,6 +71,29 @@ export function abridged(text) {
   const line = (/** @type {string} */ each) =>
     each.replace(/\{.*/s, (json) => abridgedJson(json) ?? json.slice(0, KEPT_CHARS));
   return abridgedJson(text) ?? bothEnds(text.split(/\r?\n\r?\n/)).map(line).join("\n\n");
+}
+
+/**
+ * As `abridged`, with filler of the same length for every text, so that it may be written to disk.
+ * @param {string} text
+ */
+export function withoutText(text) {
+  /** @type {(key: string, value: unknown) => unknown} */
+  const blank = (key, value) => {
+    if (FREE_FORM.test(key)) return undefined;
+    return typeof value === "string" && !LABELS.has(key) ? "".padEnd(value.length, "the ") : value;
+  };
+  const json = (/** @type {string} */ each) => {
+    try {
+      return JSON.stringify(JSON.parse(each), blank);
+    } catch {
+      return "";
+    }
+  };
+  const line = (/** @type {string} */ each) =>
+    each.startsWith("data: {") ? `data: ${json(each.slice(6))}` : (EVENT_FRAME.exec(each)?.[0] ?? "");
+  const short = abridged(text);
+  return json(short) || short.split(/\r?\n/).map(line).join("\n");
 }
 
 /** @param {string} text */

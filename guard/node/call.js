@@ -167,6 +167,7 @@ export class GuardedCall {
     const times = { start: this.#start, end: new Date() };
     const fields = { ...this.#fields(), ...times, call: this.#id, state: this.#sending?.state, can_resend };
     return {
+      id: this.#id,
       route: { method, path },
       body: settlementBody(fields, this.#request, { ...response, body: Buffer.concat(received) }, brief),
       reservation: this.#reservation,

@@ -1,23 +1,27 @@
 // Telling the sidecar how a call ended: at once, after an outage, or as the process exits.
 
 import { Worker } from "node:worker_threads";
-import { abridged, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES } from "./bodies.js";
+import { abridged, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, withoutText } from "./bodies.js";
+import { Journal } from "./journal.js";
 import { UnreachableError } from "./sidecar.js";
 
 /** @import { SidecarClient } from "./sidecar.js" */
 /** @import { RawRequest, RawResponse, Settled } from "./wire.js" */
 /**
  * @typedef {object} Settlement
+ * @property {string} id
  * @property {{ method: string, path: string }} route
  * @property {string} body For /v1/raw/settle.
  * @property {string | null} reservation
- * @property {(settled: Settled | undefined) => void} done
+ * @property {(settled: Settled | undefined) => void} [done]
  */
 
 const RETRY_MS = 500;
 const CATCH_UP_MS = 1000;
 const MAX_WAITING_WITH_TEXT = 64 * 2 ** 20;
 const MAX_WAITING = 4 * MAX_WAITING_WITH_TEXT;
+/** The span attributes that may hold a prompt or an answer. */
+const CONTENT = /^(llm|input|output)\.|\.(input|output|prompt|system_|tool|response\.|value|entity\.)/;
 
 // An exit handler cannot wait for a promise, but it can wait for a thread.
 const DELIVER_IN_A_THREAD = `import("node:worker_threads").then(async ({ workerData }) => {
@@ -61,6 +65,25 @@ export function settlementBody(fields, request, response, brief) {
   });
 }
 
+/**
+ * The body of a settlement without its text and advice. Nothing is returned for what is no model call.
+ * @param {Settlement} settlement
+ */
+function bodyForJournal({ body, reservation }) {
+  const { request, response, attributes, omitted_bytes, ...fields } = JSON.parse(body);
+  const [asked, answered] = [request.body, Buffer.from(response.body, "base64").toString()].map(withoutText);
+  // While the sidecar is down, any POST waits here, and its path may be a secret.
+  if (!reservation && !/"(model|usage|usageMetadata)":/.test(`${asked}${answered}`)) return undefined;
+  return JSON.stringify({
+    ...fields,
+    ...{ state: "", notes: "", advise: false, can_resend: false, abridged: true, reservation: reservation ?? "" },
+    attributes: Object.fromEntries(Object.entries(attributes).filter(([key]) => !CONTENT.test(key))),
+    request: { ...request, body: asked },
+    response: { ...response, body: Buffer.from(answered ?? "").toString("base64") },
+    omitted_bytes: omitted_bytes + Math.max(Buffer.byteLength(request.body) - Buffer.byteLength(asked ?? ""), 0),
+  });
+}
+
 /** What one sidecar has yet to receive. */
 export class Backlog {
   /** @type {Set<() => Settlement>} The calls under way. Each can say how far it has come. */
@@ -73,10 +96,15 @@ export class Backlog {
   /** @type {NodeJS.Timeout | undefined} */
   #retry;
   #client;
+  #journal;
+  /** A settlement could not be written to the journal. */
+  #unsaved = false;
 
   /** @param {SidecarClient} client */
   constructor(client) {
     this.#client = client;
+    this.#journal = new Journal(client.url);
+    for (const entry of this.#journal.read()) this.#queue(entry);
     process.once("exit", () => this.#deliverAtExit());
   }
 
@@ -100,7 +128,7 @@ export class Backlog {
       // With no figures, the reserved size is charged as an estimate.
       await (reservation && this.#client.post("settle", JSON.stringify({ reservation })).catch(ifOutage));
     }
-    if (!settled?.resend) done(settled);
+    if (!settled?.resend) done?.(settled);
     return settled;
   }
 
@@ -113,6 +141,19 @@ export class Backlog {
       console.error(`spanbrake: a settlement is lost: ${this.#waiting.length} already wait`);
       return;
     }
+    this.#save(settlement);
+    this.#queue(settlement);
+  }
+
+  /** @param {Settlement} settlement */
+  #save(settlement) {
+    const { id, route, reservation } = settlement;
+    const body = bodyForJournal(settlement);
+    if (body && !this.#journal.save({ id, route, reservation, body })) this.#unsaved = true;
+  }
+
+  /** @param {Settlement} settlement */
+  #queue(settlement) {
     this.#waiting.push(settlement);
     this.#bytes += settlement.body.length;
     this.#retry ??= setInterval(() => this.#deliver(), RETRY_MS).unref();
@@ -137,13 +178,15 @@ export class Backlog {
         return;
       }
       this.#bytes -= first.body.length;
+      this.#journal.remove(first.id);
     }
     clearInterval(this.#retry);
-    this.#retry = undefined;
+    [this.#retry, this.#unsaved] = [undefined, false];
   }
 
   #deliverAtExit() {
-    const all = [...this.#waiting, ...[...this.open].map((soFar) => soFar())];
+    const open = [...this.open].map((soFar) => soFar());
+    const all = [...this.#waiting, ...open];
     if (!all.length) return;
     const { url, headers, timeoutMs } = this.#client;
     const progress = new Int32Array(new SharedArrayBuffer(8)); // How many have arrived, and whether one failed.
@@ -152,11 +195,14 @@ export class Backlog {
     new Worker(DELIVER_IN_A_THREAD, { eval: true, execArgv: [], workerData }).unref();
     let arrived;
     while ((arrived = Atomics.load(progress, 0)) < all.length) {
-      if (Atomics.load(progress, 1) || Atomics.wait(progress, 0, arrived, timeoutMs) === "timed-out") {
-        const lost = all.length - Atomics.load(progress, 0);
-        return console.error(`spanbrake: exiting with ${lost} settlements that the sidecar never received`);
-      }
+      if (Atomics.load(progress, 1) || Atomics.wait(progress, 0, arrived, timeoutMs) === "timed-out") break;
     }
+    const rest = all.splice(Atomics.load(progress, 0));
+    for (const { id } of all) this.#journal.remove(id);
+    for (const settlement of open) if (rest.includes(settlement)) this.#save(settlement);
+    if (!rest.length) return;
+    const fate = this.#unsaved ? "are lost" : `wait in ${this.#journal.folder} for its next guard`;
+    console.error(`spanbrake: the sidecar is unreachable, so ${rest.length} settlements ${fate}`);
   }
 }
 

@@ -42,7 +42,7 @@ class RawCheck(CallerFields):
     resource: dict[Name, Value] = Field({}, max_length=256)
     """Your OpenTelemetry resource. It gives the names and budgets' keys that `attributes` lacks."""
     reservation: ReservationName = ""
-    """For a check: 32 random hex digits to name the reservation, so that you can release it unanswered."""
+    """32 random hex digits to name the reservation, so that you can release it, or settle with no `state`."""
 
 
 class RawResponse(Input):

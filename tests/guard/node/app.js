@@ -116,6 +116,7 @@ if (process.env.SPANS_TO) {
 
 for await (const line of createInterface({ input: process.stdin })) {
   const order = JSON.parse(line);
+  process.env.XDG_STATE_HOME = order.state;
   const entries = Object.entries(order.baggage ?? {}).map(([key, value]) => [key, { value }]);
   const named = propagation.setBaggage(context.active(), propagation.createBaggage(Object.fromEntries(entries)));
   const seen = await context.with(named, () => Promise.all(Array.from({ length: order.times }, () => call(order))));

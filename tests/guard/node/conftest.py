@@ -94,6 +94,7 @@ class NodeBench(Bench):
             "limit": 100,
             "times": 1,
         }
+        usual["state"] = os.environ["XDG_STATE_HOME"]
         print(
             json.dumps(usual | call | {"sdk": sdk, "guard": self.guard | (guard or {})}), file=self.app.stdin
         )

@@ -1,7 +1,11 @@
 """The Node guard while its sidecar is down. A call to `dime` costs $0.10 at its limit of 100 tokens."""
 
+import base64
+import json
+import signal
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 from rig.guarded import CONFIG, PRICES, capped, usd
@@ -99,12 +103,65 @@ def test_check_that_is_answered_too_late_leaves_no_money_reserved(node):
     wait_for(lambda: node.money == usd("0.1"), 10)
 
 
-def test_process_ends_during_an_outage_and_says_what_was_lost(node):
+def on_disk(folder):
+    """Each saved settlement, with its response decoded."""
+    bodies = [json.loads(json.loads(file.read_text())["body"]) for file in folder.rglob("*.json")]
+    return [f"{body} {base64.b64decode(body['response']['body'])}" for body in bodies]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_next_process_delivers_what_one_spent_during_an_outage(node, state_directory, killed):
+    node.own_process()
+    node.model.script(lambda _: Reply("A hidden answer"))
+    private = {"messages": [{"role": "user", "content": "A hidden plan"}]}
+    for sdk in ("chat", "responses", "messages"):
+        for stream in (False, True) if sdk != "chat" else (False,):
+            assert node.ask(sdk, stream=stream, **private)["text"] == "A hidden answer"
+    if killed:
+        node.app.kill()
+    assert killed != ("5 settlements wait in" in node.app.communicate(timeout=60)[1])
+    assert (len(saved := on_disk(state_directory)), "hidden" in str(saved)) == (5, False)
+    node.start(capped(calls=5)).own_process()
+    assert node.ask()["refused"] == "cost_cap_reached"
+    assert (node.session["cost_usd"], on_disk(state_directory)) == ("0.015", [])
+
+
+def test_checked_call_that_two_processes_deliver_is_charged_once_and_frees_its_hold(node):
+    node.start(CONFIG).own_process()
+    first, hold = node.app, threading.Event()
+    node.model.script(Reply("Hi", hold=hold), "Hi")
+    node.order()
+    wait_for(lambda: node.model.requests)
+    node.stop()
+    hold.set()
+    first.stdout.readline()
+    first.send_signal(signal.SIGSTOP)
+    node.start().own_process()
+    node.ask()
+    assert node.money == usd("0.006")
+    first.send_signal(signal.SIGCONT)
+    assert "unreachable" not in first.communicate(timeout=60)[1]
+    assert (node.money, node.session["llm_calls"]) == (usd("0.006"), 2)
+
+
+def test_sample_of_format_1_is_delivered(node, state_directory):
+    node.own_process()
+    node.ask()
+    node.app.communicate(timeout=60)
+    (saved,) = state_directory.rglob("*.json")
+    saved.write_bytes((Path(__file__).parents[2] / "data/formats/node-settlement.1.json").read_bytes())
+    node.start(CONFIG).own_process()
+    node.ask()
+    assert node.regulator.session("sample")["cost_usd"] == "0.003"
+
+
+def test_process_that_can_write_no_file_says_what_was_lost(node, state_directory):
+    (state_directory / "spanbrake").touch()
     node.own_process()
     assert served(node, 2) == 2
     log = node.app.communicate(timeout=60)[1]
     assert (node.app.returncode, log.count("calls go ahead unchecked")) == (0, 1)
-    assert "exiting with 2 settlements that the sidecar never received" in log
+    assert "2 settlements are lost" in log
 
 
 def test_what_waits_beyond_the_bound_on_memory_is_still_charged_exactly(node):
