@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ..regulator.admission import Admission, name_of_call
 from ..regulator.decisions import COST_CAP, CircuitBreak, Continue, Decision
 from ..regulator.events import Cost, Event
-from ..regulator.owner_keys import SESSION
+from ..regulator.owner_keys import SESSION, USER
 from ..regulator.runtime import log_once
 from ..regulator.text import estimate_tokens
 from ..semconv.providers import AdviceNote, ProviderRequest
@@ -119,13 +119,15 @@ class CheckedCall(ABC):
         if not self._obey(admission):
             self._settle(None)
             raise self._too_expensive(admission)
-        if (open_calls := self._state.backlog.open_calls) and self._reservation and not self._unchecked:
-            # The brake has the attributes with the reservation, and they may be private.
-            asked, guess = replace(self._asked, attributes={}), unanswered_usage(self.request)
-            cost = Cost(self.request.model, guess=guess)
-            open_calls.add(
-                self._reservation, FinishedCall(self._id, asked, cost, (), self._start, self._start)
-            )
+        if admission.caps and admission.reservation and (open_calls := self._state.backlog.open_calls):
+            open_calls.add(admission.reservation, self._if_killed(admission.caps.names))
+
+    def _if_killed(self, names: dict[str, str]) -> FinishedCall:
+        """The call as it is charged if it never ends. Of its attributes, only budgets' `names` are kept."""
+        session, user = names[SESSION], names.get(USER) or self._asked.user
+        asked = replace(self._asked, session=session, user=user, attributes=names)
+        cost = Cost(self.request.model, guess=unanswered_usage(self.request))
+        return FinishedCall(self._id, asked, cost, (), self._start, self._start)
 
     def _prepare(self) -> None:
         """Work out whose call it is, and what to ask the brake."""

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 from opentelemetry import trace
 
-from ..regulator.admission import Admission, CallRequest, Caps
+from ..regulator.admission import Admission, CallRequest, Caps, call_with_name
 from ..regulator.decisions import Continue, Decision
 from ..regulator.money import to_pico
 from ..regulator.owner_keys import SESSION, USER
@@ -115,7 +115,8 @@ class _RawAttempt(Attempt):
     def _charge(self, given: RawSettle, outcome: Outcome) -> None:
         # A response keeps its own id and the time of its creation, however often it is retrieved.
         if not isinstance(self, Retrieval):
-            self._id, self._start = given.call, translation.nanoseconds(given.start)
+            self._id = call_with_name(self._reservation) if self._reservation else given.call
+            self._start = translation.nanoseconds(given.start)
         if settlement := self._claim(outcome):
             settlement.call = settlement.call and settlement.call._replace(
                 end=translation.nanoseconds(given.end)

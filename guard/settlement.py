@@ -9,7 +9,9 @@ from ..regulator.decisions import Decision
 from ..regulator.events import Usage
 from .allowance import OfflineAllowance, UncheckedCall
 from .background import log
-from .brake import OUTAGE_ERRORS, BrakeClient, FinishedCall, RejectedError
+from .brake import OUTAGE_ERRORS, BrakeClient, FinishedCall, RejectedError, UnreachableError
+
+_WRONG_TOKEN = 401
 
 
 @dataclass(slots=True)
@@ -44,7 +46,9 @@ class Settlement:
         try:
             try:
                 decision = self._send()
-            except RejectedError:
+            except RejectedError as error:
+                if error.status == _WRONG_TOKEN:  # That is put right in time, as an outage is.
+                    raise UnreachableError(str(error)) from None
                 # The text may be past the sidecar's size limit, and the cost must arrive all the same.
                 self.drop_text()
                 decision = self._send()

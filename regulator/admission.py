@@ -1,6 +1,7 @@
 """Asking before a model call."""
 
 import os
+import re
 from decimal import Decimal
 
 from msgspec import Struct
@@ -9,6 +10,8 @@ from xxhash import xxh3_128_hexdigest
 from .config.budgets import Unit
 from .decisions import AnyDecision
 from .events import TurnStart, Usage
+
+_RESERVED_CALL = re.compile("reservation:([0-9a-f]{32})")
 
 
 class CallRequest(Struct, frozen=True, kw_only=True):
@@ -53,7 +56,13 @@ class CallRequest(Struct, frozen=True, kw_only=True):
 
 def name_of_call(call: str) -> str:
     """The name under which `charge` books a caller's id. A reservation of that name is the same call."""
-    return xxh3_128_hexdigest(call.encode(errors="replace"))
+    named = _RESERVED_CALL.fullmatch(call)
+    return named[1] if named else xxh3_128_hexdigest(call.encode(errors="replace"))
+
+
+def call_with_name(name: str) -> str:
+    """The id of a call whose `name_of_call` is this reservation, for a caller that chose the name itself."""
+    return f"reservation:{name}"
 
 
 class Cap(Struct, frozen=True, gc=False):

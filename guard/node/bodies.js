@@ -17,9 +17,11 @@ const LABELS = new Set(
   `id responseId model modelVersion type object status role modality speed size quality ttl inference_geo trafficType
   service_tier serviceTier finish_reason finishReason stop_reason stopReason`.split(/\s+/),
 );
+const FILLER = "Some words to stand in for the text. ";
 const EVENT_FRAME = /^(event: [\w.]+|data: \[DONE\])$/;
-/** The fields that may hold the user's own data under any name. */
-const FREE_FORM = /^(messages|contents|input|system|tools|args|metadata|logprobs|embedding|values)$/;
+/** The fields that hold files, or the user's own data under any name. Their size says nothing of the price. */
+const LEFT_OUT = /^(b64_json|bytes|args|json|functionResponse|metadata|logprobs|embedding|values)$/;
+const BASE64 = /^(data:[\w/+.-]+;base64,)|^[\w+/=-]{1000}/;
 
 /**
  * What `fetch` would send, in a form that can be sent more than once, and its JSON. A form gives its fields.
@@ -74,14 +76,17 @@ export function abridged(text) {
 }
 
 /**
- * As `abridged`, with filler of the same length for every text, so that it may be written to disk.
+ * JSON, or a stream of it, with filler of the same length for every text, so that it may be written to disk.
  * @param {string} text
  */
 export function withoutText(text) {
   /** @type {(key: string, value: unknown) => unknown} */
   const blank = (key, value) => {
-    if (FREE_FORM.test(key)) return undefined;
-    return typeof value === "string" && !LABELS.has(key) ? "".padEnd(value.length, "the ") : value;
+    const isArguments = key === "input" && typeof value === "object" && !Array.isArray(value);
+    if (isArguments || LEFT_OUT.test(key)) return {};
+    if (typeof value !== "string" || LABELS.has(key)) return value;
+    const file = BASE64.exec(value);
+    return file ? `${file[1] ?? ""}AAAA` : "".padEnd(value.length, FILLER);
   };
   const json = (/** @type {string} */ each) => {
     try {
@@ -92,8 +97,20 @@ export function withoutText(text) {
   };
   const line = (/** @type {string} */ each) =>
     each.startsWith("data: {") ? `data: ${json(each.slice(6))}` : (EVENT_FRAME.exec(each)?.[0] ?? "");
-  const short = abridged(text);
-  return json(short) || short.split(/\r?\n/).map(line).join("\n");
+  return json(text) || text.split(/\r?\n/).map(line).join("\n");
+}
+
+/**
+ * Of a stream from Bedrock, only the events that hold usage and no text. Each begins with its length.
+ * @param {Buffer} stream
+ */
+export function usageEvents(stream) {
+  const kept = [];
+  for (let at = 0, size; at + 4 <= stream.length && (size = stream.readUInt32BE(at)); at += size) {
+    const event = stream.subarray(at, at + size);
+    if (event.includes('"usage":') && !event.includes('"trace":')) kept.push(event);
+  }
+  return Buffer.concat(kept);
 }
 
 /** @param {string} text */

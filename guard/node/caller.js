@@ -8,6 +8,10 @@ const BAGGAGE = Symbol.for("OpenTelemetry Baggage Key");
 const MAX_ATTRIBUTES = 128;
 const MAX_CHARS = 1024;
 const MAY_HOLD_A_KEY = /header|(^|\.)url(\.|$)|^process\./;
+const MAY_HOLD_TEXT = new RegExp(
+  `^(gen_ai\\.(input|output|prompt|system_|tool\\.)|ai\\.(prompt|response|toolCall|value)|llm\\.(input|output|prompt)` +
+    `|(input|output)\\.value|traceloop\\.entity\\.(input|output))`,
+);
 
 /** @param {import("./index.js").GuardOptions} options */
 export function findCaller(options) {
@@ -48,7 +52,8 @@ function scalars(attributes) {
       (typeof value === "string" || typeof value === "boolean" || Number.isFinite(value)) &&
       key.length + String(value).length <= MAX_CHARS &&
       !/\p{Surrogate}/u.test(`${key} ${value}`) &&
-      !MAY_HOLD_A_KEY.test(key),
+      !MAY_HOLD_A_KEY.test(key) &&
+      !MAY_HOLD_TEXT.test(key),
   );
   return Object.fromEntries(wanted.slice(0, MAX_ATTRIBUTES));
 }

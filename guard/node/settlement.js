@@ -1,9 +1,9 @@
 // Telling the sidecar how a call ended: at once, after an outage, or as the process exits.
 
 import { Worker } from "node:worker_threads";
-import { abridged, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, withoutText } from "./bodies.js";
+import { abridged, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, usageEvents, withoutText } from "./bodies.js";
 import { Journal } from "./journal.js";
-import { UnreachableError } from "./sidecar.js";
+import { UnreachableError, WrongTokenError } from "./sidecar.js";
 
 /** @import { SidecarClient } from "./sidecar.js" */
 /** @import { RawRequest, RawResponse, Settled } from "./wire.js" */
@@ -20,8 +20,6 @@ const RETRY_MS = 500;
 const CATCH_UP_MS = 1000;
 const MAX_WAITING_WITH_TEXT = 64 * 2 ** 20;
 const MAX_WAITING = 4 * MAX_WAITING_WITH_TEXT;
-/** The span attributes that may hold a prompt or an answer. */
-const CONTENT = /^(llm|input|output)\.|\.(input|output|prompt|system_|tool|response\.|value|entity\.)/;
 
 // An exit handler cannot wait for a promise, but it can wait for a thread.
 const DELIVER_IN_A_THREAD = `import("node:worker_threads").then(async ({ workerData }) => {
@@ -70,17 +68,18 @@ export function settlementBody(fields, request, response, brief) {
  * @param {Settlement} settlement
  */
 function bodyForJournal({ body, reservation }) {
-  const { request, response, attributes, omitted_bytes, ...fields } = JSON.parse(body);
-  const [asked, answered] = [request.body, Buffer.from(response.body, "base64").toString()].map(withoutText);
+  const { request, response, ...fields } = JSON.parse(body);
+  const [asked, received] = [withoutText(request.body), Buffer.from(response.body, "base64")];
+  const isBinary = response.content_type.includes("amazon.eventstream");
+  const answered = isBinary ? usageEvents(received) : Buffer.from(withoutText(received.toString()));
   // While the sidecar is down, any POST waits here, and its path may be a secret.
-  if (!reservation && !/"(model|usage|usageMetadata)":/.test(`${asked}${answered}`)) return undefined;
+  const namesModel = /\/models?\//.test(request.path) || /"(model|usage)":/.test(`${asked}${answered}`);
+  if (!reservation && !namesModel) return undefined;
   return JSON.stringify({
     ...fields,
     ...{ state: "", notes: "", advise: false, can_resend: false, abridged: true, reservation: reservation ?? "" },
-    attributes: Object.fromEntries(Object.entries(attributes).filter(([key]) => !CONTENT.test(key))),
     request: { ...request, body: asked },
-    response: { ...response, body: Buffer.from(answered ?? "").toString("base64") },
-    omitted_bytes: omitted_bytes + Math.max(Buffer.byteLength(request.body) - Buffer.byteLength(asked ?? ""), 0),
+    response: { ...response, body: answered.toString("base64") },
   });
 }
 
@@ -123,7 +122,7 @@ export class Backlog {
     try {
       if ((await this.#client.route(route)).settled) settled = await this.#client.post("raw/settle", body);
     } catch (error) {
-      if (error instanceof UnreachableError) throw error;
+      ifOutage(error);
       console.error(`spanbrake: a call's response could not be settled: ${/** @type {Error} */ (error).message}`);
       // With no figures, the reserved size is charged as an estimate.
       await (reservation && this.#client.post("settle", JSON.stringify({ reservation })).catch(ifOutage));
@@ -206,7 +205,11 @@ export class Backlog {
   }
 }
 
-/** @param {unknown} error */
+/**
+ * A wrong token is put right in time, as an outage is, and a settlement must wait for that.
+ * @param {unknown} error
+ */
 function ifOutage(error) {
   if (error instanceof UnreachableError) throw error;
+  if (error instanceof WrongTokenError) throw new UnreachableError(error.message);
 }

@@ -16,6 +16,9 @@ export class UnreachableError extends Error {}
 /** The sidecar refused the request itself, so a retry cannot help. */
 export class RejectedError extends Error {}
 
+/** The token is missing, or is not the sidecar's. */
+export class WrongTokenError extends RejectedError {}
+
 export class SidecarClient {
   /** @type {Recent<import("./wire.js").Route>} */
   #routes = new Recent(1000);
@@ -126,6 +129,7 @@ export class SidecarClient {
     if (status === 200 && reply) return reply;
     const hint = status === 401 ? "; set SPANBRAKE_TOKEN to the sidecar's token" : "";
     const message = `${this.url} answered HTTP ${status} ${String(reply?.error ?? "").slice(0, 300)}`.trim() + hint;
+    if (status === 401) throw new WrongTokenError(message);
     throw status >= 500 || TRY_AGAIN.includes(status) ? new UnreachableError(message) : new RejectedError(message);
   }
 

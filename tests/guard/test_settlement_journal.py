@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from rig.guarded import CONFIG, capped, served
 from rig.ledger import Clock
 from rig.programs import free_port, wait_for
 from rig.valkey import Valkey
+from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guarded_call
 from spanbrake.guard.brake import UnreachableError
 from spanbrake.regulator import Regulator
@@ -124,6 +126,26 @@ def test_call_under_way_when_its_process_is_killed_is_charged_an_estimate(tmp_pa
         # Six calls cost $0.003 each. The estimate is 100 tokens at $10 and 50 at $100 a million.
         wait_for(lambda: regulator.session("s")["estimated_usd"] == "0.006", 10)
         assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.018", 0)
+
+
+def test_killed_call_keeps_its_owner_after_its_reservation_is_forgotten():
+    budgets = [{"name": "plan", "per": "tenant.id", "usd": 1}]
+    with served(regulator := Regulator({**CONFIG, "budgets": budgets}, clock=(clock := Clock()))) as url:
+        start(url, KILLED.replace('"api.key": "secret"', '"tenant.id": "acme"')).communicate("\n", timeout=60)
+        clock.advance(86400)
+        regulator.sweep()
+        spend(url)
+        wait_for(lambda: regulator.budgets("plan", "acme")[0].estimated == Decimal("0.006"), 10)
+
+
+def test_guard_with_a_wrong_token_leaves_what_others_saved(state_directory):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    start(url).communicate("\n\n", timeout=60)
+    token = {"SPANBRAKE_TOKEN": "the-token-of-this-test"}
+    with Sidecar(CONFIG, "memory", http=f"127.0.0.1:{port}", environment=token) as sidecar:
+        assert "2 settlements wait in" in start(url).communicate("\n\n", timeout=60)[1]
+        spend(SidecarClient(url, token=token["SPANBRAKE_TOKEN"]))
+        wait_for(lambda: sidecar.regulator.session("s")["cost_usd"] == "0.009", 10)
 
 
 def test_program_that_ends_with_no_call_under_way_leaves_no_file(state_directory):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rig.guarded import CONFIG, capped, served
+from rig.ledger import Clock
 from spanbrake.collector.api import OPERATOR_PREFIX, routes
 from spanbrake.regulator import Regulator, StoreUnavailableError, ToolCall, ToolResult
 
@@ -443,6 +444,18 @@ def test_raw_call_is_charged_once_however_often_it_is_settled(api, check):
     for _ in range(2):
         assert api("raw/settle", settlement)["resend"] is None
     assert api.money() == ("0.003", "0", "0.997")
+
+
+def test_raw_settlement_that_is_repeated_after_its_reservation_is_forgotten_counts_once():
+    with served(regulator := Regulator(CONFIG, clock=(clock := Clock()))) as url:
+        asked = CALLER | {"request": CHAT, "reservation": "a" * 32}
+        httpx.post(f"{url}/v1/raw/check", json=asked).raise_for_status()
+        settlement = raw_settlement(CHAT, {"usage": {"prompt_tokens": 100, "completion_tokens": 20}})
+        for _ in range(2):
+            httpx.post(f"{url}/v1/raw/settle", json=settlement | asked).raise_for_status()
+            clock.advance(86400)
+            regulator.sweep()
+    assert [session["cost_usd"] for session in regulator.sessions()] == ["0.003"]
 
 
 def test_raw_background_response_is_charged_its_usage_once_it_is_retrieved(api):

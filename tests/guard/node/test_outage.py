@@ -5,6 +5,8 @@ import json
 import signal
 import socket
 import threading
+import time
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -142,6 +144,41 @@ def test_checked_call_that_two_processes_deliver_is_charged_once_and_frees_its_h
     first.send_signal(signal.SIGCONT)
     assert "unreachable" not in first.communicate(timeout=60)[1]
     assert (node.money, node.session["llm_calls"]) == (usd("0.006"), 2)
+
+
+def test_saved_stream_with_no_usage_is_estimated_by_its_answer_and_not_by_its_photos_bytes(node):
+    photo = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 400_000}}
+    node.own_process()
+    node.model.script(Reply("word " * 1000), "Hi")
+    node.ask(stream=True, messages=[{"role": "user", "content": [photo]}])
+    node.app.communicate(timeout=60)
+    node.start(CONFIG).own_process()
+    node.ask()
+    # An image is at most 4,800 tokens at $10 a million, and 1,000 words are 1,000 to 2,500 at $100.
+    assert Decimal("0.1") < Decimal(node.session["estimated_usd"]) < Decimal("0.3")
+
+
+def test_saved_stream_from_bedrock_keeps_its_usage_and_no_text(node, state_directory):
+    node.own_process()
+    node.model.script(Reply("A hidden answer"), "Hi")
+    body = json.dumps({"messages": [{"role": "user", "content": [{"text": "A hidden plan"}]}]})
+    node.ask("fetch", path="/model/big/converse-stream", init={"body": body})
+    node.app.communicate(timeout=60)
+    assert "hidden" not in on_disk(state_directory)[0]
+    node.start(CONFIG).own_process()
+    node.ask()
+    assert node.money == usd("0.006")
+
+
+def test_guard_with_a_wrong_token_leaves_what_others_saved(node, state_directory):
+    node.own_process()
+    node.ask()
+    node.app.communicate(timeout=60)
+    node.start(CONFIG).own_process()
+    assert node.ask(guard={"token": "wrong"})["refused"] == "check_rejected"
+    time.sleep(0.7)  # The backlog is tried twice a second.
+    node.app.communicate(timeout=60)
+    assert len(on_disk(state_directory)) == 1
 
 
 def test_sample_of_format_1_is_delivered(node, state_directory):
