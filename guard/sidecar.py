@@ -50,7 +50,7 @@ class SidecarClient:
         return True
 
     @property
-    def journals(self) -> Path:
+    def journals(self) -> Path | None:
         """The folder in which settlements wait while this sidecar is unreachable."""
         return user_state_path("spanbrake") / "settlements" / xxh3_64_hexdigest(self.url.rstrip("/").encode())
 

@@ -57,6 +57,14 @@ _TRIAL = {
 }
 
 
+class _UnjournaledClient(SidecarClient):
+    """The demo's sidecar ends with the process, so its guard must leave no file."""
+
+    @property
+    def journals(self) -> None:
+        return None
+
+
 def run_demo() -> None:
     """Play every scene, on loopback and in a scratch folder."""
     narration, decisions = Narration(), SimpleQueue[ReceivedDecision]()
@@ -93,7 +101,7 @@ def _play(
     ]
     narration.looping(record("looping"), received, gauge[0])
 
-    brake = SidecarClient(sidecar.http_url)
+    brake = _UnjournaledClient(sidecar.http_url)
     try:
         ScriptedAgent(tracer, "guarded", "user-3", brake).run(_LOOPING)
     except BrakeError as refusal:
