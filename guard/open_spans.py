@@ -5,6 +5,7 @@ import re
 import sys
 import weakref
 from collections.abc import Iterator
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,8 @@ from ..semconv.dialects.anthropic import ANTHROPIC_SDK
 _MAX_DEPTH = 64
 _MAY_HOLD_A_KEY = re.compile(r"header|(^|\.)(url|dsn|connection_string)(\.|$)|^process\.command")
 _latest_resource: list[tuple[object, dict[str, Any]]] = [(None, {})]
+_LANGCHAIN = "openinference.instrumentation.langchain"
+_langchain_root = ContextVar("spanbrake LangChain root", default=0)
 _by_id = weakref.WeakValueDictionary[int, Any]()
 
 
@@ -28,6 +31,8 @@ def track_open_spans() -> None:
     @functools.wraps(start)
     def noting_start(self: Any, *args: Any, **kwargs: Any) -> None:
         _by_id[self.context.span_id] = self
+        if self.parent is None and scope_of(self) == _LANGCHAIN:
+            _langchain_root.set(self.context.span_id)
         start(self, *args, **kwargs)
 
     Span.start = noting_start
@@ -42,10 +47,12 @@ def langchain_config() -> dict[str, Any]:
 
 def langchain_step() -> Any:
     """OpenInference's span for the current step of a LangChain run, if any. It is never made current."""
-    tracing = sys.modules.get("openinference.instrumentation.langchain")
+    tracing = sys.modules.get(_LANGCHAIN)
     if tracing and langchain_config() and tracing.LangChainInstrumentor().is_instrumented_by_opentelemetry:
         return tracing.get_current_span()
-    return None
+    # A model that is called by itself is in no run, and its span has just begun a trace.
+    root = _by_id.get(_langchain_root.get()) if tracing else None
+    return root if root and root.is_recording() else None
 
 
 def crewai_run() -> str:

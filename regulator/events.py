@@ -128,7 +128,7 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     lazy: bool = False
     """A stream whose request was sent only once it was read, so that a client's span is not beneath it."""
     cut_short: bool = False
-    """A stream that ended before its last figures came, so that `usage` lacks some of the output."""
+    """A stream of which only some figures were seen, as when it ended before its output was counted."""
 
     def __post_init__(self) -> None:
         if self.usd is None and self.billed_usd is None and self.library_usd is None:

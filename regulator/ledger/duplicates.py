@@ -146,7 +146,9 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
 def _encloses_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
     """An instrumentor may not make a stream's span current, so the SDK's own span is its sibling."""
     a, b = outer.cost, inner.cost
-    return bool(a and b and b.metered and not a.metered) and _encloses(outer, inner)
+    return bool(a and b and b.metered and b.firsthand and not (a.firsthand or a.complete)) and _encloses(
+        outer, inner
+    )
 
 
 def _may_wrap(outer: SpanRecord, inner: SpanRecord) -> bool:

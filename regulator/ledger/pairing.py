@@ -74,7 +74,8 @@ def _end_time_keys(span: SpanRecord, cost: Cost) -> list[str]:
 def sibling_keys(span: SpanRecord, cost: Cost) -> list[str]:
     """A span with no usage shares one of these keys with a provider SDK's span beside it."""
     is_free = cost.error and not (cost.guess or cost.metered)
-    wanted = span.parent and span.source == "span" and not is_free and cost.firsthand == cost.metered
+    may_pair = cost.metered if cost.firsthand else not cost.complete
+    wanted = span.parent and span.source == "span" and not is_free and may_pair
     return _for_each_minute(f"{span.trace}:{span.parent}", span) if wanted else []
 
 
@@ -151,7 +152,7 @@ class Pairing:
                 reporter = _short_hash(span.scope)
                 index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
                 self._index(index, span, mention, "token counts", False)
-        for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage else ():
+        for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage or cost.cut_short else ():
             self._index(self._by_parent[key], span, mention, "time", not cost.firsthand)
         if cost.lazy or trace.has_lazy_streams:
             # A stream's request ends first, so the calls before a trace's first such stream matter too.

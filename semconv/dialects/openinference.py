@@ -80,6 +80,8 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.prompt = flattened_prompt(asked, _role, _message)
     elif not fields.error and is_list(prompts := span.attributes.get("llm.prompts")):
         fields.completion = ("\n".join(map(str, prompts)), str(fields.raw_response or ""))
+    # LangChain reads a stream's input count from its last event, where not every server repeats it.
+    fields.cut_short = bool(fields.output and not fields.input)
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
     if span.dropped and (fields.reply or fields.usage):

@@ -67,7 +67,7 @@ def read_call(
             has_content = reply.text or (prompt and prompt.asked) or _has_arguments(events)
         if usage is None:
             guess = guess_usage(fields, prompt, reply, span)
-        elif fields.cut_short:
+        elif fields.cut_short and usage.input_tokens:
             guess = with_output_so_far(usage, reply, span)
     if operation != "agent" and not fields.error and fields.gap != "attribute_limit":
         if not (has_content or dialect.firsthand):

@@ -246,3 +246,30 @@ def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, prov
     assert ("com.anthropic.sdk.python" in scopes) == (provider == "anthropic")
     wait_for(lambda: not guarded or app.brake.regulator.sessions(), 10)
     assert sum(calls for (calls,) in counts(app.brake.regulator, "llm_calls").values()) == 1
+
+
+@pytest.mark.parametrize(
+    ("provider", "guarded", "in_a_span"),
+    [
+        ("anthropic", False, True),
+        ("anthropic", True, True),
+        ("anthropic", True, False),
+        ("openai", True, False),
+    ],
+)
+def test_langchain_stream_whose_span_lacks_its_input_is_one_call(start, model, provider, guarded, in_a_span):
+    from langchain.chat_models import init_chat_model
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+
+    model.script("Hi")
+    app = start(guarded, LangChainInstrumentor())
+    chat = init_chat_model("anthropic:claude-haiku-4-5" if provider == "anthropic" else "openai:gpt-4o")
+    if provider == "anthropic":
+        chat._client = chat._client.with_options(open_telemetry={"tracer_provider": app.provider})
+    with app.tracer.start_as_current_span("run") if in_a_span else nullcontext():
+        list(chat.stream("Hi"))
+    found = counts(app.brake.regulator, "llm_calls", "cost_usd", "estimated_usd").values()
+    # 100 tokens in and 20 out, at $1 and $5 or at $2.50 and $10 a million.
+    assert [each for each in found if each[0]] == [
+        (1, "0.0002" if provider == "anthropic" else "0.00045", "0")
+    ]
