@@ -14,6 +14,8 @@ from .options import GuardOptions
 
 _ROUTES = {"GET": re.compile(r"/responses/([^/]+)$"), "POST": re.compile(r"/responses/([^/]+)/cancel$")}
 _KEPT_BY_PROVIDER = 30 * 86400 * SECOND
+_KNOWN_TO_LEDGER = 7 * 86400 * SECOND
+"""By default, a call that is reported again after this long would be charged again."""
 
 
 class Retrieval(Attempt):
@@ -51,6 +53,8 @@ class Retrieval(Attempt):
             return None
         created = (whole_number(body.get("created_at")) or 0) * SECOND
         if not self._created and 0 < self._start - created < _KEPT_BY_PROVIDER:
+            if self._start - created > _KNOWN_TO_LEDGER:
+                return None
             self._start = created
         return cost, events
 

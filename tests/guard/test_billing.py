@@ -145,6 +145,13 @@ def test_retrieved_response_counts_against_the_cap_of_an_unnamed_run():
             responses.create(model="o3-deep-research", input="More.", max_output_tokens=16)
 
 
+@pytest.mark.parametrize(("days", "charged"), [(6, ["3.2"]), (8, [])])
+def test_background_response_that_the_ledger_may_have_forgotten_is_not_charged_again(days, charged):
+    regulator, created = Regulator(), {"created_at": int(time.time()) - days * 86400}
+    answering(regulator, lambda request: research(request) | created).responses.retrieve("resp_1")
+    assert [session["cost_usd"] for session in regulator.sessions()] == charged
+
+
 def test_reading_an_ordinary_response_again_is_free():
     regulator = Regulator()
     body = {"id": "resp_1", "model": "gpt-4o", "status": "completed", "usage": {"input_tokens": 100}}
