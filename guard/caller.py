@@ -1,13 +1,12 @@
 """Whose call it is: what the application said, else what the call's spans are going to say."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple, TypedDict, cast
 
 from opentelemetry import baggage, context, trace
 
 from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, resolved
-from ..semconv import Identity
+from ..semconv.identity import Identity, identity_for
 from .allowance import CallerKey
 from .open_spans import ancestors, current_span, langchain_config, langchain_step, resource_of, scope_of
 from .options import GuardOptions
@@ -21,7 +20,6 @@ _LEFT_OUT = (
 """Text that may be private, and what no budget is kept by."""
 _MAX_ATTRIBUTES = 128
 _MAX_CHARS = 1024
-identity_for = lru_cache(maxsize=8)(Identity)
 
 
 class CallerNames(TypedDict):

@@ -20,6 +20,7 @@ from ..regulator.money import to_pico
 from ..regulator.owner_keys import SESSION, USER
 from ..semconv.api import translation
 from ..semconv.api.raw_calls import RawCheck, RawResponse, RawRoute, RawSettle
+from ..semconv.identity import identity_for
 from ..semconv.providers import (
     AdviceNote,
     ProviderRequest,
@@ -34,7 +35,6 @@ from ..semconv.providers.reply import worst_usage
 from ..semconv.providers.stream_filters import events_to_hide, events_to_hold
 from .allowance import CallerKey
 from .attempt import BAD_REQUEST, Attempt
-from .caller import identity_for
 from .lifecycle import Outcome
 from .options import GuardOptions, guard_options
 from .retrieval import Retrieval, retrieved_id

@@ -124,3 +124,7 @@ def read_names(attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | 
         elif str(attributes[key]).startswith(SCRUBBED):
             log_once(f"scrubbed {key}", logging.WARNING, _SCRUBBED, key)
     return names or None
+
+
+identity_for = lru_cache(maxsize=8)(Identity)
+"""The `Identity` for these configured session and user keys, made once."""

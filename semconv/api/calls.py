@@ -3,7 +3,6 @@
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from msgspec.structs import replace
@@ -27,7 +26,7 @@ from ...regulator.events import (
     UserCorrection,
 )
 from ...regulator.owner_keys import FALLBACK_SESSION, SESSION, USER
-from ..identity import Identity
+from ..identity import identity_for
 from ..usage import Counts, convert
 from .inputs import Id, Input, Name
 from .translation import CALLER_FIELDS, CHECK_FIELDS, COST_FIELDS
@@ -74,9 +73,6 @@ def _as_message(given: object) -> object:
     return {"text": given} if isinstance(given, str) else given
 
 
-_identity = lru_cache(maxsize=4)(Identity)
-
-
 class CallerFields(Input):
     """Who makes a call."""
 
@@ -93,7 +89,8 @@ class CallerFields(Input):
         """These fields by name, with the session and the user taken from the attributes if need be."""
         fields = {name: getattr(self, name) for name in CALLER_FIELDS}
         named = (
-            _identity(tuple(config.identity.session), tuple(config.identity.user)).read(self.attributes) or {}
+            identity_for(tuple(config.identity.session), tuple(config.identity.user)).read(self.attributes)
+            or {}
         )
         if fallback := named.get(FALLBACK_SESSION):
             fields["attributes"] = self.attributes | {FALLBACK_SESSION: fallback}

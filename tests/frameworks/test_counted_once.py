@@ -214,8 +214,7 @@ def test_dspy_call_is_metered_once_though_it_has_a_client_of_its_own(start, mode
     }
 
 
-@pytest.mark.parametrize("ending", ["left", "broken"])
-@pytest.mark.parametrize(
+each_langchain_set_up = pytest.mark.parametrize(
     ("provider", "guarded", "in_a_span"),
     [
         ("anthropic", False, True),
@@ -224,16 +223,25 @@ def test_dspy_call_is_metered_once_though_it_has_a_client_of_its_own(start, mode
         ("openai", True, False),
     ],
 )
-def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, provider, guarded, in_a_span):
+
+
+def traced_langchain_model(start, provider, guarded):
     from langchain.chat_models import init_chat_model
     from openinference.instrumentation.langchain import LangChainInstrumentor
 
-    hold = threading.Event()
-    model.script(Reply("A long answer.", **({"hold": hold} if ending == "left" else {"hang_up": True})))
     app = start(guarded, LangChainInstrumentor())
     chat = init_chat_model("anthropic:claude-haiku-4-5" if provider == "anthropic" else "openai:gpt-4o")
     if provider == "anthropic":
         chat._client = chat._client.with_options(open_telemetry={"tracer_provider": app.provider})
+    return app, chat
+
+
+@pytest.mark.parametrize("ending", ["left", "broken"])
+@each_langchain_set_up
+def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, provider, guarded, in_a_span):
+    hold = threading.Event()
+    model.script(Reply("A long answer.", **({"hold": hold} if ending == "left" else {"hang_up": True})))
+    app, chat = traced_langchain_model(start, provider, guarded)
     with app.tracer.start_as_current_span("run") if in_a_span else nullcontext():
         with (
             closing(chat.stream("Hi")) as stream,
@@ -248,24 +256,10 @@ def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, prov
     assert sum(calls for (calls,) in counts(app.brake.regulator, "llm_calls").values()) == 1
 
 
-@pytest.mark.parametrize(
-    ("provider", "guarded", "in_a_span"),
-    [
-        ("anthropic", False, True),
-        ("anthropic", True, True),
-        ("anthropic", True, False),
-        ("openai", True, False),
-    ],
-)
+@each_langchain_set_up
 def test_langchain_stream_whose_span_lacks_its_input_is_one_call(start, model, provider, guarded, in_a_span):
-    from langchain.chat_models import init_chat_model
-    from openinference.instrumentation.langchain import LangChainInstrumentor
-
     model.script("Hi")
-    app = start(guarded, LangChainInstrumentor())
-    chat = init_chat_model("anthropic:claude-haiku-4-5" if provider == "anthropic" else "openai:gpt-4o")
-    if provider == "anthropic":
-        chat._client = chat._client.with_options(open_telemetry={"tracer_provider": app.provider})
+    app, chat = traced_langchain_model(start, provider, guarded)
     with app.tracer.start_as_current_span("run") if in_a_span else nullcontext():
         list(chat.stream("Hi"))
     found = counts(app.brake.regulator, "llm_calls", "cost_usd", "estimated_usd").values()
