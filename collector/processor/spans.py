@@ -73,6 +73,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         os.environ.setdefault("USE_OTEL_LITELLM_REQUEST_SPAN", "true")
         self._stamp, self._watches = stamp, watched is not None
         self._hooked = self._closed = self._started = False
+        self._service = ""
         self._open_spans = open_spans = OpenSpans(reader_for(config))
         self._events = events = DecisionEvents(self, config.content.emit)
         # The default ledger is named after the service, which is not known until we join a provider.
@@ -130,7 +131,7 @@ class RegulatorSpanProcessor(SpanProcessor):
                 # The price list loads while the first call waits for its model, not when that call ends.
                 self._started = True
                 self._engine.prices.preload()
-                self._engine.note_service(service_name(sdk.resource_of(span)))
+                self._service = service_name(sdk.resource_of(span))
         except Exception as error:
             self._contain(error)
 
@@ -249,9 +250,10 @@ class RegulatorSpanProcessor(SpanProcessor):
             return request
         return replace(request, service=str(self._events.resource().attributes.get("service.name", "")))
 
-    def _find_service(self) -> str:
-        source = self._events.source or sdk.provider_of(self)
-        return service_name(source.resource) if source else ""
+    def _find_service(self, search: bool) -> str:
+        if search and not self._started and (provider := sdk.provider_of(self)):
+            self._service = service_name(provider.resource)
+        return self._service
 
     def _contain(self, error: Exception) -> None:
         kind = type(error).__name__

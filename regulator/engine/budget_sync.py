@@ -20,16 +20,20 @@ SharingMode = Literal["publish", "follow", "ignore"]
 
 _SYNC_SECONDS = 0.4
 _FOLLOWS = "No config was given, so the store's prices and budgets apply: %s. Give one to change that."
-_APART = "This service's first budgets leave out the spend of those that are taken for other applications: %s"
+_APART = (
+    "This service's first budgets leave out the spend of these services, which are taken for other "
+    "applications: %s. If you renamed it from one of them, restore its budgets' old names to keep that spend."
+)
 
 
 class BudgetSync:
     """`own` is None for a process that has no config, and so takes all of the store's budgets."""
 
-    find_service: Callable[[], str] | None = None
-    """In an application's own process, gives the name of its service, or "" if it has none."""
-    service = ""
-    """That name, from the first span on. The budgets list it even if this process calls no model."""
+    find_service: Callable[[bool], str] | None = None
+    """In an application's own process, gives the name of its service, or "" if that is not known.
+
+    Before the first span, finding it takes a slow search, which is made only if the argument is true.
+    """
 
     def __init__(self, runner: Runner, mode: SharingMode, own: Config | None) -> None:
         self._runner, self._ignores, self.publishes = runner, mode == "ignore", mode == "publish"
@@ -92,8 +96,10 @@ class BudgetSync:
             started: list[str] = []
             if sharing.unpublished:
                 scope = sharing.scope(shared)
-                if self.find_service and sharing.is_ambiguous(shared):
-                    scope = shared.first_scope(self.find_service(), now + QUARTER)
+                if sharing.is_ambiguous(shared):
+                    # A renamed service with renamed budgets leaves the same records as a new application
+                    # beside an idle one. Charging that application for another's spend would stop its runs.
+                    scope = shared.first_scope(self._service(search=True), now + QUARTER)
                     if scope:
                         log_once("apart", logging.WARNING, _APART, ", ".join(sorted(scope.others)))
                 known = sharing.known(shared, scope)
@@ -115,8 +121,12 @@ class BudgetSync:
     def _read_shared(self) -> SharedBudgets:
         return self._runner.store.view(lambda tx: tx[SHARED][""])
 
+    def _service(self, *, search: bool = False) -> str:
+        return bounded(self.find_service(search)) if self.find_service else ""
+
     def _services(self) -> set[str]:
-        return self._runner.policy.services | ({bounded(self.service)} if self.service else set())
+        """Those that our budgets list. This process's own is among them even if it calls no model."""
+        return self._runner.policy.services | ({self._service()} - {""})
 
     def _start_with(self, own: Config | None) -> None:
         self._sharing = BudgetSharing(own, publishes=self.publishes)

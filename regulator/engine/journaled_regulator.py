@@ -63,7 +63,7 @@ class JournaledRegulator(Regulator):
         on_error: Callable[[Exception], None],
         wait: bool = False,
         prepare: Callable[[CallRequest], CallRequest] = lambda request: request,
-        find_service: Callable[[], str] | None = None,
+        find_service: Callable[[bool], str] | None = None,
     ) -> None:
         super().__init__(config, "memory")
         self._opener, self._on_error, self._wait, self._prepare = opener, on_error, wait, prepare
@@ -165,10 +165,6 @@ class JournaledRegulator(Regulator):
 
     def at_once(self, work: Callable[[], T]) -> T | Callable[[], T]:
         return self._at_once.run(work)
-
-    def note_service(self, name: str) -> None:
-        """Say which service this process is, so that its application's renamed budgets know it."""
-        self._budget_sync.service = name
 
     def check(self, request: CallRequest) -> Admission:
         self.notice_config()

@@ -163,6 +163,21 @@ def test_first_budget_on_a_shared_store_takes_over_from_its_own_service_alone(
     assert ("taken for other applications: mail" in caplog.text) == (service == "shop")
 
 
+def test_service_that_was_renamed_with_its_budget_has_all_its_spend_under_the_old_budget_name(tmp_path):
+    store, plan = f"sqlite:///{tmp_path}/ledger", {"name": "plan", "per": "user", "usd": 1, "window": "month"}
+    spent = []
+    for service, name in (("mail", "plan"), ("post", "monthly"), ("post", "plan")):
+        with Application({"budgets": [plan | {"name": name}]}, store, service=service) as app:
+            app.emit(CALL | {"user.id": "ann"})
+            app.provider.force_flush()
+            regulator = app.brake.regulator
+            # A minute later, a changed budget looks at the history again.
+            regulator.clock = lambda: time.time_ns() + 100 * 10**9
+            regulator.sweep()
+            spent.append(str(regulator.budgets(name, "ann")[0].spent))
+    assert spent == ["0.1", "0.1", "0.3"]
+
+
 def test_renamed_budget_keeps_its_spend_when_a_service_that_calls_no_model_starts_first(tmp_path):
     store, plan = f"sqlite:///{tmp_path}/ledger", {"name": "plan", "per": "user", "usd": 1, "window": "month"}
     for budget in (plan, plan | {"name": "monthly"}):
