@@ -39,9 +39,12 @@ _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 class Ingestion(Struct, gc=False):
-    """A `Job` that passes spans through the pipeline."""
+    """A `Job` that passes spans through the pipeline.
 
-    observations: Sequence[Observation]
+    Thousands wait for each commit, so they hold tuples, which the garbage collector need not visit again.
+    """
+
+    observations: tuple[Observation, ...]
     """Empty for a job that was read from a journal."""
     now: int
     policy: Policy
@@ -54,7 +57,7 @@ class Ingestion(Struct, gc=False):
     encoded: bytes = b""
     """Its spans as the journal holds them."""
 
-    def run(self, tx: Transaction) -> Sequence[Verdict]:
+    def __call__(self, tx: Transaction) -> Sequence[Verdict]:
         pipeline, observations = pipeline_for(tx, self.policy, self.now, not self.settles), self.observations
         if self.settles:
             release_holds(tx, self.settles, tx[RESERVATIONS][self.settles])
@@ -73,7 +76,7 @@ class Ingestion(Struct, gc=False):
                 except UnicodeEncodeError:
                     tx.size += len(encode(events))
         if not self.shown:
-            self.shown = verdicts = pipeline.ingest(spans, events)
+            self.shown = tuple(verdicts := pipeline.ingest(spans, events))
             return verdicts
         first = len(tx.updates)
         verdicts = pipeline.ingest(spans, events, earlier)

@@ -84,7 +84,7 @@ class JournaledCheck(_UnjournaledJob):
         self._planned, self._planned_in = planned, tx
         return EarlyWrite(read, writes)
 
-    def run(self, tx: Transaction) -> None:
+    def __call__(self, tx: Transaction) -> None:
         pipeline, (session, reservation, _) = self._pipeline(tx), self._planned
         planned_in, self._planned_in = self._planned_in, None
         tx.size += calls.EVENT_BYTES
@@ -118,7 +118,7 @@ class JournaledHook(_UnjournaledJob):
             read += [(GRANTS, rule.identity + key), (rule.table, rule.ranking(now) + key)]
         return EarlyWrite(read, [])
 
-    def run(self, tx: Transaction) -> None:
+    def __call__(self, tx: Transaction) -> None:
         tx.size += calls.EVENT_BYTES
         self.verdict = hooks.judge(self._pipeline(tx), self._report, self._names)
 
@@ -144,7 +144,7 @@ class JournaledSettlement:
         if any(name not in account.holds for account in self._accounts):
             return False  # It was read before the hold was stored, so releasing it here would change nothing.
         served = calls.served_as(job.policy, held, self._cost)
-        job.observations = [calls.settlement(name, held, self._cost, self._events, job.now)]
+        job.observations = (calls.settlement(name, held, self._cost, self._events, job.now),)
         job.settles, job.journaled = name, True
         return served is None or served == tx[SERVED_AS][held.model]
 

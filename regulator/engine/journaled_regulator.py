@@ -127,14 +127,14 @@ class JournaledRegulator(Regulator):
         if not (self._is_open and self.worker.started):
             self._start()
         runner, buffered = self._runner, self._buffered
-        job = Ingestion(observations, runner.clock(), runner.policy)
+        job = Ingestion(tuple(observations), runner.clock(), runner.policy)
         if buffered is None:
-            return runner.commit(job.run) if self._wait else runner.store.transact(job.run)
+            return runner.commit(job) if self._wait else runner.store.transact(job)
         if self._wait and not buffered.behind:
             try:
                 runner.prepare()
-                attempt = Ingestion(observations, job.now, runner.policy)
-                return runner.commit(attempt.run, partial(buffered.transact, pause=pause))
+                attempt = Ingestion(job.observations, job.now, runner.policy)
+                return runner.commit(attempt, partial(buffered.transact, pause=pause))
             except DamagedRecordError:
                 raise
             except StoreError as error:

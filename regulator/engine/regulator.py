@@ -147,7 +147,7 @@ class Regulator:
         """Take what spans and log records said, all or nothing. Returns what to add to each."""
         runner = self._runner
         runner.prepare()
-        return runner.commit(Ingestion(observations, runner.clock(), runner.policy).run)
+        return runner.commit(Ingestion(tuple(observations), runner.clock(), runner.policy))
 
     def on_hook(self, report: hooks.HookReport, names: Mapping[str, str]) -> hooks.HookVerdict:
         """Answer a coding agent's hook. `names` has its `user` and any attribute that a budget goes by."""

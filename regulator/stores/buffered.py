@@ -108,7 +108,7 @@ class BufferedStore:
         with self._lock:
             batch = self._batch
             try:
-                job.run(self._open)
+                job(self._open)
                 header, entry = job.journal_entry()
                 batch.journaled += len(entry)
                 if batch.shed >= MAX_DISK_BYTES:
@@ -320,7 +320,7 @@ class BufferedStore:
         if batch.in_memory:
             try:
                 for job in batch.jobs:
-                    job.run(self._open)
+                    job(self._open)
                 batch.intact = True
             except Exception:
                 self._open = Transaction(None, self._cache)

@@ -15,7 +15,7 @@ JOBS_PER_COMMIT: Final = 200
 class Job(Protocol):
     """Some work that can wait in a journal. Running it again on what it stored changes nothing."""
 
-    def run(self, tx: Transaction) -> object:
+    def __call__(self, tx: Transaction) -> object:
         """Make its changes. It may be run several times before one run is committed."""
         ...
 
@@ -41,7 +41,7 @@ def run_jobs(jobs: list[Job], transact: Transact, on_error: Callable[[Exception]
 
     def work(tx: Transaction) -> None:
         for job in jobs:
-            job.run(tx)
+            job(tx)
 
     try:
         transact(work)
