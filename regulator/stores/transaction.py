@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Final, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
 
 from ..updates import Update
 from .backend import RecordSource, new_version
@@ -102,7 +102,7 @@ class Stages(Protocol):
         ...
 
 
-class Transaction:
+class Transaction(dict[Table[Any], Records[Any]]):
     """The records of some work, by table: `tx[TABLE][key]` gives one to read or change in place.
 
     Without a `source`, a key that is not in the `cache` is taken to hold nothing. With one, a record
@@ -125,15 +125,14 @@ class Transaction:
         """What subscribers will hear once the work so far is committed."""
         self._cache = Cache(lambda _: None) if cache is None else cache
         self._objects = self._cache if objects is None else objects
-        self._tables: dict[Table[Any], Records[Any]] = {}
 
-    def __getitem__(self, table: Table[R]) -> Records[R]:
-        records = self._tables.get(table)
-        if records is None:
-            records = self._tables[table] = Records(
-                table, self._cache[table], self.source, self._objects[table]
-            )
+    def __missing__(self, table: Table[R]) -> Records[R]:
+        records = self[table] = Records(table, self._cache[table], self.source, self._objects[table])
         return records
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, table: Table[R]) -> Records[R]: ...
 
     def prefetch(self, *wanted: tuple[Table[Any], Iterable[str]]) -> None:
         """Read these tables' keys in one round trip, as they are about to be asked for."""
@@ -169,7 +168,7 @@ class Transaction:
 
     def mark_stale(self, table: Table[Any], key: str) -> None:
         """If this record was read, have the commit find that another writer has changed it."""
-        if (records := self._tables.get(table)) and (row := records.bases.get(key)):
+        if (records := self.get(table)) and (row := records.bases.get(key)):
             records.bases[key] = (_STALE, *row[1:])
 
     def catch_up(self) -> None:
@@ -190,5 +189,5 @@ class Transaction:
             self.stages.finish()
             self.stages = None
         lifetimes = self.lifetimes.at(self.now)
-        tables = [(records, records.changes(lifetimes)) for records in self._tables.values() if records]
+        tables = [(records, records.changes(lifetimes)) for records in self.values() if records]
         return Commit(new_version(), lifetimes, tables, self.updates)
