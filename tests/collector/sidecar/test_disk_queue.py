@@ -96,6 +96,12 @@ def test_new_key_takes_no_queue_that_is_running_or_has_another_store(tmp_path):
     assert running.empty() == [b"a"]
 
 
+def test_second_sidecar_with_a_key_of_its_own_does_not_send_the_first_ones_queue(tmp_path):
+    Running(tmp_path, "a", port=1).add(b"a").stop()
+    assert Running(tmp_path, "b", port=2).empty() == []
+    assert Running(tmp_path, "a", port=1).empty() == [b"a"]
+
+
 @pytest.mark.parametrize(
     ("key", "port", "sent"), [("b", 1, [b"b"]), ("new", 1, [b"a"]), ("new", 2, [b"b"]), ("new", 3, [])]
 )
