@@ -62,6 +62,25 @@ def test_an_export_just_after_closing_still_has_the_gauges(bench_with, tmp_path)
     assert stopped() == []
 
 
+def test_fullest_key_is_reported_under_its_budget_after_more_keys_than_the_sdk_allows(bench_with):
+    budget = {"name": "plan", "per": "tenant.id", "usd": 1000}
+    bench, reader = bench_with(budgets=[budget], metrics={"budget_keys": 700}), InMemoryMetricReader()
+    bench.metrics.publish(MeterProvider([reader]))
+    for dollars in (1, 2, 3, 4):
+        tenants = [{"tenant.id": f"{dollars}-{number}"} for number in range(700)]
+        bench.regulator.ingest([bench.span(dollars * 10**6, names=names) for names in tenants])
+        bench.send(dollars * 10**7, names=tenants[0])
+        bench.wait(60)
+        spent = [each[1:] for each in as_samples(collected(reader)) if each[0] == m.BUDGET_SPENT.prometheus]
+    assert {labels.get("budget") for labels, _ in spent} == {"plan"}
+    assert {labels["key"]: value for labels, value in spent if value > 4} == {
+        "1-0": 11,
+        "2-0": 22,
+        "3-0": 33,
+        "other": 44,
+    }
+
+
 def test_one_collection_reads_the_store_once(bench):
     reader, reads = InMemoryMetricReader(), []
     bench.metrics.publish(MeterProvider([reader]))
