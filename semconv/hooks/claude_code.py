@@ -33,6 +33,7 @@ CLAUDE_CODE: Final = HookDialect(
         "PreToolUse": "call",
         "PostToolUse": "result",
         "PostToolUseFailure": "result",
+        "Stop": "end",
     },
     "Bash",
     _read_result,

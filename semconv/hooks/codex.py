@@ -17,7 +17,7 @@ def _stop(event: str, reason: str) -> Body:
 
 CODEX: Final = HookDialect(
     "codex",
-    {"UserPromptSubmit": "prompt", "PreToolUse": "call", "PostToolUse": "result"},
+    {"UserPromptSubmit": "prompt", "PreToolUse": "call", "PostToolUse": "result", "Stop": "end"},
     "Bash",
     lambda payload: read_result(payload.get("tool_response")),
     _stop,

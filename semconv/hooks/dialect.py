@@ -11,8 +11,11 @@ from ..providers.advice import advice_text
 from ..providers.bodies import Body
 from ..values import content, duration, is_map, label
 
-Moment = Literal["prompt", "call", "result"]
-"""Before a prompt is sent, before a tool runs, and after it has run."""
+Moment = Literal["prompt", "call", "result", "end"]
+"""Before a prompt is sent, before a tool runs, after it has run, and when the turn has ended.
+
+The last tells the detectors nothing. Its hook is there to notice an outage during a turn's last model call.
+"""
 
 _HOW_TO_GO_ON: Final = {
     COST_CAP: "An operator can raise it with `spanbrake limit` or `spanbrake credit`.",
@@ -44,7 +47,7 @@ class HookDialect:
         session, name = label(payload.get("session_id")), label(payload.get("hook_event_name"))
         if not (session and name):
             raise HookPayloadError("body: expected a JSON object with session_id and hook_event_name")
-        if (moment := self.events.get(name)) is None:
+        if (moment := self.events.get(name, "end")) == "end":
             return None
         event, model = self._event(moment, payload), label(payload.get("model"))
         return HookReport(

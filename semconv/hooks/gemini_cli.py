@@ -28,7 +28,7 @@ def _stop(event: str, reason: str) -> Body:
 
 GEMINI_CLI: Final = HookDialect(
     "gemini-cli",
-    {"BeforeAgent": "prompt", "BeforeTool": "call", "AfterTool": "result"},
+    {"BeforeAgent": "prompt", "BeforeTool": "call", "AfterTool": "result", "AfterAgent": "end"},
     "run_shell_command",
     _read_result,
     _stop,

@@ -360,6 +360,14 @@ def test_outage_in_the_middle_of_a_turn_changes_no_total(outages):
     outages.check_totals()
 
 
+def test_outage_during_only_the_last_call_of_a_turn_changes_no_total(outages):
+    outages.up()
+    outages.run("sleep 2", outages.down)
+    outages.up()
+    outages.run("sleep 2")
+    outages.check_totals()
+
+
 @pytest.mark.parametrize("program", [ClaudeCode], indirect=True)
 def test_logs_are_counted_where_metrics_have_a_backend_and_a_key_of_their_own(program, sidecar):
     own = {"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"http://127.0.0.1:{free_port()}"}

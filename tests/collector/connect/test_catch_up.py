@@ -334,6 +334,7 @@ def test_note_stays_if_the_sidecar_refuses_or_another_hook_fails_meanwhile(tmp_p
     [
         ("claude-code", "CLAUDE_CONFIG_DIR", "settings.json", "UserPromptSubmit"),
         ("codex", "CODEX_HOME", "hooks.json", "PreToolUse"),
+        ("codex", "CODEX_HOME", "hooks.json", "Stop"),
         ("gemini-cli", "GEMINI_CLI_HOME", ".gemini/settings.json", "BeforeAgent"),
     ],
 )

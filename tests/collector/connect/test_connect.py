@@ -88,7 +88,7 @@ def test_write_keeps_the_rest_saves_a_backup_and_changes_nothing_the_second_time
     assert connect(agent, "--url", "https://brake.example/", "--team", "lab").status == 0
     text = file.read_text()
     assert "127.0.0.1" not in text
-    assert text.count("https://brake.example/v1/hooks/") == (4 if agent == "claude-code" else 3)
+    assert text.count("https://brake.example/v1/hooks/") == (5 if agent == "claude-code" else 4)
     assert file.with_name(f"{file.name}.backup-1").read_text() == before
 
 
