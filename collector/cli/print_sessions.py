@@ -66,8 +66,7 @@ def print_session(record: Record) -> None:
 
 
 def _cost_and_outcome(step: Record) -> tuple[str, Text]:
-    # A sidecar of an earlier release gives no estimate.
-    known, estimate = Decimal(step["cost_usd"]), Decimal(step.get("estimated_usd", 0))
+    known, estimate = Decimal(step["cost_usd"]), Decimal(step["estimated_usd"])
     costs = [dollars(known) if known else "", f"{dollars(estimate)} estimated" if estimate else ""]
     # A failure is charged an estimate only if the model may have worked on the request.
     failure = "timed out or cut off" if estimate else "error"
