@@ -17,6 +17,7 @@ from langchain_openai import ChatOpenAI
 from openai import InternalServerError, OpenAI
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from rig.application import Application
+from rig.clients import read_all
 from rig.guarded import HELLO
 from rig.model import Reply
 from spanbrake.guard import BrakeError, guard_all
@@ -56,10 +57,6 @@ def calls(app):
     tenants = {each.key: each.spent for each in regulator.budgets("plan") if each.key != "unattributed"}
     assert tenants == sessions
     return sessions
-
-
-async def read_all(stream):
-    return [chunk async for chunk in stream]
 
 
 @pytest.fixture(params=["guard", "guard and instrumentor"])

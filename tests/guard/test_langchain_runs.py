@@ -11,6 +11,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_openai import ChatOpenAI
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from rig.application import Application
+from rig.clients import read_all
 from rig.model import Reply, call_then_answer
 from spanbrake.guard import BrakeError, guard_all
 from spanbrake.regulator import Regulator
@@ -62,15 +63,11 @@ def test_reply_from_langchains_cache_is_no_call(app, model):
     )
 
 
-async def _read_all(stream):
-    return [chunk async for chunk in stream]
-
-
 RUNS = {
     "invoke": lambda chat: chat.invoke("Hi"),
     "ainvoke": lambda chat: asyncio.run(chat.ainvoke("Hi")),
     "stream": lambda chat: list(chat.stream("Hi")),
-    "astream": lambda chat: asyncio.run(_read_all(chat.astream("Hi"))),
+    "astream": lambda chat: asyncio.run(read_all(chat.astream("Hi"))),
     "batch": lambda chat: chat.batch(["Hi"]),
 }
 

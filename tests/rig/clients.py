@@ -13,12 +13,16 @@ QUESTION = "Where is my order?"
 _tls = functools.cache(ssl.create_default_context)  # Loading the authorities is most of a client's cost.
 
 
+async def read_all(stream):
+    return [chunk async for chunk in stream]
+
+
 def _drain(reply, stream):
     """Everything that a call gave, whether it is sync or async, plain or streamed."""
 
     async def wait():
         result = await reply
-        return [event async for event in result] if stream else result
+        return await read_all(result) if stream else result
 
     return asyncio.run(wait()) if hasattr(reply, "__await__") else list(reply) if stream else reply
 
