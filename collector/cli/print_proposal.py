@@ -33,7 +33,7 @@ def print_proposal(report: Record) -> None:
     if reserved := report["unknown_output_tokens"]:
         out.print(
             "A guarded call must fit with its longest answer, so set "
-            f"pricing.unknown_output_tokens: {reserved}, the longest seen, and keep any max_tokens near it."
+            f"pricing.unknown_output_tokens: {reserved}, the longest seen."
         )
     if names := report["caps"][unit]["healthy_stopped"]:
         more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""

@@ -37,9 +37,7 @@ def tune(
     share, rules, recording = _share(rate), load_whole_config(config), Recording(files)
     refuse_existing(out)
     with status("Reading") as say:
-        proposal = tuning.tune(
-            recording.observations(rules), rules, share, unit, lambda what: say(f"Trying {what}")
-        )
+        proposal = tuning.tune(recording, rules, share, unit, lambda what: say(f"Trying {what}"))
     warn(recording.warnings())
     (print_json if as_json else print_proposal)(proposal.report | {"damaged_records": recording.damaged})
     if out:

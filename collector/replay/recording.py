@@ -39,12 +39,14 @@ class InputError(Exception):
 
 
 class Recording:
-    """Files of traces and logs, in any of the formats that `formats.NAMES` lists. `-` is standard input."""
+    """Files of traces and logs, in any format that `json_formats.NAMES` lists. `-` is standard input."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
         self.advance: Callable[[int], None] = lambda _: None
         """Hears how many bytes were read."""
+        self.on_spans: Callable[[ExportTraceServiceRequest], None] = lambda _: None
+        """Hears each batch of spans, for what observations do not hold."""
         self.size: int | None = 0
         """The bytes to read; None where a pipe is among the files."""
         self.unpacked_size: float = 0
@@ -111,8 +113,10 @@ class Recording:
                 # Protobuf's first byte is a line feed, so only the control bytes after it tell it from text.
                 source = protobuf_stream if _BINARY.search(stream.peek()[:256]) else json_requests
                 for request in source.requests(stream, on_damage):
-                    if self._unsampled > 0 and isinstance(request, ExportTraceServiceRequest):
-                        self._sample_keys(request)
+                    if isinstance(request, ExportTraceServiceRequest):
+                        self.on_spans(request)
+                        if self._unsampled > 0:
+                            self._sample_keys(request)
                     found = observations(request, reader)
                     readable = readable or bool(found) or request.ByteSize() > 0
                     yield from sorted(found, key=_END)

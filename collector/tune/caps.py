@@ -22,7 +22,7 @@ class Effect(NamedTuple):
 
 def fit(runs: Mapping[str, SessionRun], healthy: Collection[str], unit: Unit, rate: float) -> Cap | None:
     """The lowest round cap within the rate, or None if the detectors alone stop too many."""
-    totals = [runs[name].total(unit) for name in healthy if runs[name].stop is None]
+    totals = [runs[name].needed[unit][-1] for name in healthy if runs[name].stop is None]
     stopped, allowed = len(healthy) - len(totals), stops_allowed(len(healthy), rate)
     cap = lowest_cap(totals, stopped, allowed, 2 if len(healthy) < FEW_RUNS else 1)
     return None if cap is None else (unit, cap)
@@ -33,9 +33,9 @@ def effect(runs: Mapping[str, SessionRun], cap: Cap | None = None) -> Effect:
     found = Effect([], dict.fromkeys(UNITS, 0))
     for name, run in runs.items():
         stops = [] if run.stop is None else [run.stop]
-        if cap and run.total(cap[0]) > cap[1]:
-            # The call that crosses a cap is paid for.
-            stops.append(bisect_right(run.spent[cap[0]], cap[1]) + 1)
+        if cap and run.needed[cap[0]][-1] > cap[1]:
+            # Without the guard, the call that crosses a cap is paid for.
+            stops.append(bisect_right(run.needed[cap[0]], cap[1]) + 1)
         if stops:
             found.stopped.append(name)
             for unit, spent in run.spent.items():

@@ -5,9 +5,11 @@ from collections.abc import Collection
 from itertools import accumulate
 from typing import Final, NamedTuple
 
-from ...regulator import CircuitBreak, CostUpdate, DecisionUpdate, SessionRecord, Update
+from ...regulator import CircuitBreak, Cost, CostUpdate, DecisionUpdate, SessionRecord, Update, Usage
 from ...regulator.config.budgets import Unit
+from ...semconv.providers.request import AMPLE_ANSWER, is_models_maximum
 from ..replay import Replay
+from .output_limits import OutputLimits
 
 UNITS: Final[tuple[Unit, ...]] = ("usd", "tokens", "calls")
 
@@ -21,6 +23,8 @@ class SessionRun(NamedTuple):
 
     spent: dict[Unit, list[int]]
     """The running total after each call."""
+    needed: dict[Unit, list[int]]
+    """The lowest cap under which the guard would have sent each call, and all before it."""
     stop: int | None
     """How many calls it had made at its first circuit break."""
     ended_badly: bool
@@ -39,12 +43,12 @@ class SessionRun(NamedTuple):
 class RunCollector:
     """Follows a replay, since a session's record keeps only its latest steps."""
 
-    def __init__(self, replay: Replay) -> None:
-        self._replay = replay
+    def __init__(self, replay: Replay, limits: OutputLimits) -> None:
+        self._replay, self._limits = replay, limits
         pricing = replay.regulator.config.pricing
         self._assumed = pricing.unknown_input_tokens + pricing.unknown_output_tokens
         self._call_order: dict[str, int] = {}
-        self._charges: dict[str, tuple[str, CallSpend]] = {}
+        self._charges: dict[str, tuple[str, CallSpend, CallSpend]] = {}
         self._breaks: dict[str, int] = {}
         self._traces: defaultdict[str, set[str]] = defaultdict(set)
         self._longest_answers: defaultdict[str, int] = defaultdict(int)
@@ -59,24 +63,35 @@ class RunCollector:
                 longest = self._longest_answers
                 longest[update.session] = max(longest[update.session], update.usage.output_tokens)
                 tokens = update.usage.input_tokens + update.usage.output_tokens
-                self._charges[update.call] = (
-                    update.session,
-                    (
-                        update.pico + update.estimated_pico,
-                        self._assumed if update.unmetered else tokens,
-                        update.calls,
-                    ),
+                spend = (
+                    update.pico + update.estimated_pico,
+                    self._assumed if update.unmetered else tokens,
+                    update.calls,
                 )
+                self._charges[update.call] = (update.session, spend, self._reserved(update, spend))
             else:
                 del self._charges[update.call]
         elif isinstance(update, DecisionUpdate) and isinstance(update.decision, CircuitBreak):
             self._breaks.setdefault(update.decision.trace_id + update.decision.span_id, len(self._call_order))
 
+    def _reserved(self, call: CostUpdate, spend: CallSpend) -> CallSpend:
+        """The guard reserves a call's whole output limit, and cannot count on the prompt cache."""
+        limit, usage = self._limits.get(call.trace_id + call.span_id, 0), call.usage
+        if not (limit or usage.cache_read_tokens) or call.unmetered:
+            return spend
+        if is_models_maximum(call.model, limit):
+            limit = AMPLE_ANSWER
+        most = Usage(usage.input_tokens, max(limit, usage.output_tokens))
+        pico = self._replay.regulator.prices.worst_case(
+            Cost(call.model, provider=call.provider), most, call.time
+        )
+        return max(pico, spend[0]), most.input_tokens + most.output_tokens, spend[2]
+
     def runs(self) -> dict[str, SessionRun]:
         """By session id, once the replay has ended. A session with no model call is left out."""
-        calls: defaultdict[str, list[tuple[int, CallSpend]]] = defaultdict(list)
-        for call, (session, spend) in self._charges.items():
-            calls[session].append((self._call_order[call], spend))
+        calls: defaultdict[str, list[tuple[int, CallSpend, CallSpend]]] = defaultdict(list)
+        for call, (session, spend, reserved) in self._charges.items():
+            calls[session].append((self._call_order[call], spend, reserved))
         runs: dict[str, SessionRun] = {}
         for record in self._replay.sessions():
             if made := sorted(calls[record["id"]]):
@@ -89,13 +104,19 @@ class RunCollector:
                 positions = [
                     max(self._breaks[cause], self._call_order.get(cause, -1) + 1) for cause in causes
                 ]
-                stop = sum(position < min(positions) for position, _ in made) if positions else None
-                amounts = zip(*(spend for _, spend in made), strict=True)
-                spent: dict[Unit, list[int]] = {
-                    unit: list(accumulate(each)) for unit, each in zip(UNITS, amounts, strict=True)
-                }
+                stop = sum(position < min(positions) for position, _, _ in made) if positions else None
+                spent: dict[Unit, list[int]] = {}
+                needed: dict[Unit, list[int]] = {}
+                for place, unit in enumerate(UNITS):
+                    totals = spent[unit] = list(accumulate(spend[place] for _, spend, _ in made))
+                    peaks = (
+                        before + reserved[place]
+                        for before, (_, _, reserved) in zip([0, *totals], made, strict=False)
+                    )
+                    needed[unit] = list(accumulate(peaks, max))
                 runs[record["id"]] = SessionRun(
                     spent,
+                    needed,
                     stop,
                     self._ended_badly(record),
                     not record["unpriced_calls"],

@@ -1,16 +1,17 @@
 """Finding the thresholds and the cap that save the most, and together stop few enough healthy runs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from ...regulator import Config, Observation
+from ...regulator import Config
 from ...regulator.budgets.quantiles import FEW_RUNS, stops_allowed
 from ...regulator.config.budgets import Unit
 from ...regulator.money import usd_text
-from ..replay import InputError
+from ..replay import InputError, Recording
 from .caps import Cap, effect, fit
+from .output_limits import OutputLimits
 from .runs import UNITS
 from .trials import Changes, Runs, Trials, changed
 
@@ -38,14 +39,16 @@ class Proposal:
 
 
 def tune(
-    observations: Iterable[Observation],
+    recording: Recording,
     config: Config,
     rate: float,
     unit: Unit | None = None,
     trying: Callable[[str], None] = lambda _: None,
 ) -> Proposal:
     """Save the most while stopping at most `rate` of the runs that had no break and ended well."""
-    with Trials(observations, config) as trials:
+    limits = OutputLimits()
+    recording.on_spans = limits.read
+    with Trials(recording.observations(config), config, limits) as trials:
         trying("the present thresholds")
         runs = present = trials.replay({})
         healthy = {name for name, run in runs.items() if run.stop is None and not run.ended_badly}

@@ -9,6 +9,7 @@ from typing import Any, Self
 from ...regulator import Config, Observation
 from ...regulator.config import as_data, load_config
 from ..replay import open_replay
+from .output_limits import OutputLimits
 from .runs import RunCollector, SessionRun
 
 _NEVER_STOP = ("drift", "confidence", "context", "learned")
@@ -22,7 +23,8 @@ Runs = dict[str, SessionRun]
 class Trials:
     """Keeps observations in a temporary file until its `with` block ends, to replay them many times."""
 
-    def __init__(self, observations: Iterable[Observation], config: Config) -> None:
+    def __init__(self, observations: Iterable[Observation], config: Config, limits: OutputLimits) -> None:
+        self._limits = limits
         self._config, self._spool, stream = config, TemporaryFile(), iter(observations)  # noqa: SIM115
         while batch := list(islice(stream, 512)):
             pickle.dump(batch, self._spool)
@@ -39,7 +41,7 @@ class Trials:
         quiet = {(section, "enabled"): False for section in _NEVER_STOP}
         rules = load_config(changed(self._config, {**changes, **quiet}) | {"budgets": []})
         with open_replay(rules, self._size) as replay:
-            collector = RunCollector(replay)
+            collector = RunCollector(replay, self._limits)
             replay.run(self._read_back())
             return collector.runs()
 
@@ -48,7 +50,7 @@ class Trials:
         others = {trace for run in runs.values() for trace in run.traces}
         others.difference_update(*(runs[name].traces for name in wanted))
         kept = (each for each in self._read_back() if each.trace_id not in others)
-        return Trials(kept if wanted else (), self._config)
+        return Trials(kept if wanted else (), self._config, self._limits)
 
     def _read_back(self) -> Iterator[Observation]:
         self._spool.seek(0)

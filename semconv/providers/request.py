@@ -17,9 +17,14 @@ _STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
 _CACHE_SECONDS: Final = 300
 _NO_REAL_LIMIT: Final = 32_000
 """Claude demands an output limit, so a library that is given none sends the model's maximum: this or more."""
-_AMPLE_ANSWER: Final = 4096
+AMPLE_ANSWER: Final = 4096
 _HIGHEST_ADDED_LIMIT: Final = 16_384
 """OpenAI counts a request's limit against the rate limit, so a higher one could slow a healthy run."""
+
+
+def is_models_maximum(model: str, limit: int) -> bool:
+    """Whether an output limit only stands in for none, so that the guard may lower it."""
+    return "claude" in model and limit >= _NO_REAL_LIMIT
 
 
 class ProviderRequest:
@@ -254,10 +259,10 @@ class ProviderRequest:
         return whole_number(get(self.body, self._limit_field())) if self.limit_fields else 0
 
     def _ample_limit(self) -> int | None:
-        if "claude" not in self.model or (self._limit() or 0) < _NO_REAL_LIMIT or self.sealed:
+        if not is_models_maximum(self.model, self._limit() or 0) or self.sealed:
             return None
         thinking = whole_number(get(self.body, f"{self.thinking_field}.budget_tokens")) or 0
-        return min((_AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
+        return min((AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
 
     def _limit_output_below(self) -> int | None:
         """An unknown model is given no limit, as it may take none."""

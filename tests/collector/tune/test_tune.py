@@ -136,7 +136,7 @@ def test_a_fitted_cap_keeps_its_rate_on_runs_it_has_not_seen(rate):
     def sample():
         totals = (int(chance.lognormvariate(10, 1.5)) for _ in range(200))
         return {
-            str(n): SessionRun({unit: [total] for unit in UNITS}, None, False, True)
+            str(n): SessionRun(spent := {unit: [total] for unit in UNITS}, spent, None, False, True)
             for n, total in enumerate(totals)
         }
 
@@ -154,3 +154,23 @@ def test_guard_lets_short_healthy_runs_through_under_the_written_config(tmp_path
     assert "pricing.unknown_output_tokens: 50" in words
     regulator, request = Regulator(out), CallRequest(model="acme-1", input_tokens=1000, session="new")
     assert [bool(regulator.check(request).reservation) for _ in range(3)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("model", "attributes", "usd"),
+    [
+        # One call costs $0.0011, and the next reserves $0.001 for its prompt and $0.002 for its limit.
+        ("acme-1", {"gen_ai.request.max_tokens": 1000}, "0.0041"),
+        ("acme-1", {"llm.invocation_parameters": '{"max_completion_tokens": 1000}'}, "0.0041"),
+        # At $3 and $15 a million, those are $0.00375, $0.003, and $0.06144 for a limit lowered to 4,096.
+        ("claude-sonnet-4-6", {"gen_ai.request.max_tokens": 64_000}, "0.069"),
+        # The first call costs $0.00105 with its prompt read from the cache, and the second reserves $0.00375.
+        ("claude-sonnet-4-6", {"gen_ai.usage.cache_read.input_tokens": 1000}, "0.0048"),
+    ],
+)
+def test_cap_has_room_for_what_the_guard_reserves(tmp_path, model, attributes, usd):
+    runs = [calls(f"short-{number}", 2, tokens=(1000, 50), model=model) for number in range(99)]
+    for call in (call for run in runs for call in run):
+        call["attributes"] += pairs(attributes)
+    report = spanbrake("tune", save(tmp_path / "t", *runs), "--config", config(tmp_path), "--json").json
+    assert (report["budget"]["usd"], report["caps"]["usd"]["stopped"]) == (usd, [])

@@ -1,0 +1,25 @@
+"""The output limits that the recorded requests set, which the guard would have reserved."""
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from ...semconv.usage import count
+from ...semconv.values import dig, parse
+from ..otlp.read import attributes
+
+_STANDARD, _OPENINFERENCE = "gen_ai.request.max_tokens", "llm.invocation_parameters"
+_PARAMETERS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+
+
+class OutputLimits(dict[str, int]):
+    """By a span's trace id and its own id, joined."""
+
+    def read(self, request: ExportTraceServiceRequest) -> None:
+        """Note the limit of each span that has one."""
+        for span in (
+            span for group in request.resource_spans for each in group.scope_spans for span in each.spans
+        ):
+            given = attributes(pair for pair in span.attributes if pair.key in (_STANDARD, _OPENINFERENCE))
+            settings = parse(given.get(_OPENINFERENCE))
+            found = (given.get(_STANDARD), *(dig(settings, name) for name in _PARAMETERS))
+            if limit := max(count(each, []) for each in found):
+                self[span.trace_id.hex() + span.span_id.hex()] = limit
