@@ -52,7 +52,7 @@ def print_session(record: Record) -> None:
                 *_cost_and_outcome(step),
             )
         out.print("", rows)
-    if findings := record.get("findings"):
+    if findings := record["findings"]:
         print_findings(out, findings, record["cost_usd"], STEPS)
     if record["decisions"]:
         out.print("\nDecisions", style="bold")
