@@ -12,6 +12,7 @@ class Gap(NamedTuple):
 
 NO_LOGS: Final = "no_logs"
 """On an observation it is only a suspicion, which holds if the session still has no call a while later."""
+NO_SPEECH_USAGE: Final = "no_speech_usage"
 
 GAPS: Final = {
     "no_session": Gap(
@@ -31,9 +32,9 @@ GAPS: Final = {
         "A coding agent's spans without the log records that hold its usage, so its cost is left out.",
         "Export the agent's logs too. spanbrake connect AGENT shows the settings.",
     ),
-    "no_speech_usage": Gap(
-        "Speech-to-text with no length of audio, whose cost is left out of the total.",
-        "Report the seconds yourself, as a Cost with Extras(audio_seconds=...).",
+    NO_SPEECH_USAGE: Gap(
+        "Speech-to-text with no length of audio, whose cost is estimated from the span's duration.",
+        "Compare the estimate with your invoice, since a provider may bill the silences too.",
     ),
     "attribute_limit": Gap(
         "Calls whose long prompts left their spans no room for token counts, so their cost is left out.",

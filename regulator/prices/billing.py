@@ -89,7 +89,7 @@ class Prices:
     def guessed(self, cost: Cost) -> Usage:
         """What a call is taken to have used, where its report does not say all of that."""
         guess = cost.guess or self.assumed
-        if guess.input_tokens or (cost.firsthand and not cost.error):
+        if guess.input_tokens or guess.extras or (cost.firsthand and not cost.error):
             return guess
         return Usage(self.assumed.input_tokens, guess.output_tokens)
 

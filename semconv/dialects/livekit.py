@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from ..gaps import NO_SPEECH_USAGE
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..values import dig, label, parse
@@ -15,7 +16,7 @@ def _classify(fields: Fields, outline: Outline) -> None:
     if _SPEECH in outline.labels:
         fields.kind = "embeddings"
     elif outline.span_name == "user_turn" and fields.request_model:
-        fields.kind, fields.gap = "agent", "no_speech_usage"
+        fields.kind, fields.gap = "embeddings", NO_SPEECH_USAGE
     elif fields.kind == "chat" and OPERATION not in outline.labels and not outline.has_usage:
         fields.kind = ""  # The spans around and within a request name its model too.
     _find_host(fields)

@@ -3,6 +3,7 @@
 import math
 from typing import Final
 
+from ..gaps import NO_SPEECH_USAGE
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..values import number
@@ -20,7 +21,7 @@ def _classify(fields: Fields, outline: Outline) -> None:
     elif outline.has_usage:
         fields.kind = "chat"  # The realtime services name an operation after the event that they handle.
     elif outline.labels.get(OPERATION) == "stt":
-        fields.gap = "no_speech_usage"
+        fields.kind, fields.gap = "embeddings", NO_SPEECH_USAGE
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:

@@ -8,7 +8,7 @@ from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
 from ...regulator.message_cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.runtime import log_once
 from ..dialects import Dialect
-from ..gaps import GAPS, NO_LOGS
+from ..gaps import GAPS, NO_LOGS, NO_SPEECH_USAGE
 from ..messages.conversation import Prompt, read_reply
 from ..messages.decoded_prompts import PromptCache
 from ..messages.events import read_older_messages
@@ -18,7 +18,7 @@ from ..raw import RawSpan
 from ..usage import convert, count, with_extras
 from ..values import dollars, label
 from .fields import Fields
-from .guesses import guess_usage, with_output_so_far
+from .guesses import guess_speech, guess_usage, with_output_so_far
 
 # Only the provider's own response holds these, which some libraries record as JSON or a Python repr.
 _TIER: Final = re.compile(r"""service(?<=["']service)_?[tT]ier["']: ?["'](\w{1,32})["']""")
@@ -70,7 +70,9 @@ def read_call(
             guess = guess_usage(fields, prompt, reply, span)
         elif fields.cut_short and usage.input_tokens:
             guess = with_output_so_far(usage, reply, span)
-    if operation != "agent" and not fields.error and fields.gap != "attribute_limit":
+    if fields.gap == NO_SPEECH_USAGE:
+        guess = None if usage or fields.error else guess_speech(span)
+    elif operation != "agent" and not fields.error and fields.gap != "attribute_limit":
         if not (has_content or dialect.firsthand):
             gaps.append("no_content")
         if usage is None or fields.estimated:

@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from ...regulator.events import MAX_TOKENS, SECOND, Usage
+from ...regulator.events import MAX_TOKENS, SECOND, Extras, Usage
 from ..messages.conversation import Prompt
 from ..messages.message import Message
 from ..raw import RawSpan
@@ -15,6 +15,7 @@ from .fields import Fields
 _TOKENS_A_SECOND: Final = 200
 """Few models write faster."""
 _LONGEST_UNSEEN_ANSWER: Final = 4096
+_LONGEST_SPEECH_SECONDS: Final = 3600
 _REPLY_IDS: Final = ("chatcmpl-", "resp_", "msg_")
 """Only a reply has such an id. A request that was turned down may have one of another form."""
 QUICKEST_REPLY: Final = SECOND // 4
@@ -44,6 +45,12 @@ def with_output_so_far(usage: Usage, reply: Message, span: RawSpan) -> Usage:
     limit = count(span.attributes.get("gen_ai.request.max_tokens"), []) or _LONGEST_UNSEEN_ANSWER
     by_time = max(span.end - span.start, 0) * _TOKENS_A_SECOND // SECOND + 1
     return replace(usage, output_tokens=min(by_time, limit, _LONGEST_UNSEEN_ANSWER))
+
+
+def guess_speech(span: RawSpan) -> Usage:
+    """Live speech is transcribed as it is spoken, so it lasts about as long as its span."""
+    seconds = -(-(span.end - span.start) // SECOND)
+    return Usage(extras=Extras(audio_seconds=min(max(seconds, 1), _LONGEST_SPEECH_SECONDS)))
 
 
 def _may_be_billed(fields: Fields, span: RawSpan) -> bool:

@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 from rig.telemetry import CHAT, START, TRACE, read, record, span
 from spanbrake.regulator import Regulator, totals
 from spanbrake.regulator.events import SECOND, Extras, Usage
@@ -180,9 +181,13 @@ def test_speech_that_reports_tokens_is_not_charged_for_characters_too():
         ),
     ],
 )
-def test_transcription_of_unknown_length_is_reported_as_a_gap(scope, name, attributes):
-    seen = read(attributes, name=name, scope=scope)
-    assert (seen.cost, seen.gaps) == (None, ["no_speech_usage"])
+def test_transcription_of_unknown_length_is_estimated_from_its_duration(scope, name, attributes):
+    regulator = Regulator({"prices": {"nova-3": {"input": 0, "each": {"audio_seconds": 0.0002}}}})
+    spoken = replace(span(attributes, name=name, scope=scope), start=START, end=START + 29 * SECOND + 1)
+    regulator.ingest([seen := Reader().span(spoken)])
+    found = totals(regulator.sessions())
+    assert (found["unmetered_calls"], found["cost_usd"], found["estimated_usd"]) == (1, "0", "0.006")
+    assert seen.gaps == ["no_speech_usage"]
 
 
 REPLY_META = {"model": "gpt-4o", "usage": {"prompt_tokens": 900, "completion_tokens": 70}}
