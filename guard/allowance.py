@@ -66,11 +66,21 @@ class UncheckedCall(NamedTuple):
     """It is one of the `BLIND_CALLS`."""
 
 
-class _Quote(NamedTuple):
+class Quote(NamedTuple):
     """The worst case of a call, and the price that the brake reserved for it."""
 
     usage: Usage
     usd: Decimal
+
+
+def quote_for(request: CallRequest, admission: Admission) -> Quote | None:
+    """What an admission says of the price of the model that was asked for. None if degraded or truncated."""
+    usd = admission.caps and admission.caps.reserved_usd
+    if usd is None or admission.model != request.model or admission.max_input_tokens is not None:
+        return None
+    # A limit that was lowered is what the brake priced. One that was added is not.
+    limit = request.max_output_tokens and (admission.max_output_tokens or request.max_output_tokens)
+    return Quote(worst_usage(request.input_tokens, limit), usd)
 
 
 class OfflineAllowance:
@@ -87,7 +97,7 @@ class OfflineAllowance:
         self._models = LRUCache[tuple[str, str, str], Caps](256)
         """The last answer about a model, provider and host, for the names that budgets know them by."""
         self._stops = LRUCache[str, Decision](_REMEMBERED)
-        self._quotes = LRUCache[tuple[str, str], _Quote](256)
+        self._quotes = LRUCache[tuple[str, str], Quote](256)
         self.after_fork()
         watch_forks(self)
 
@@ -126,11 +136,8 @@ class OfflineAllowance:
                         cap.exceeded,
                         account.undelivered,
                     )
-            is_as_asked = admission.model == request.model and admission.max_input_tokens is None
-            if is_as_asked and caps.reserved_usd is not None:
-                lowered = request.max_output_tokens and admission.max_output_tokens
-                usage = worst_usage(request.input_tokens, lowered or request.max_output_tokens)
-                self._quotes[request.model, request.service_tier] = _Quote(usage, caps.reserved_usd)
+            if quote := quote_for(request, admission):
+                self._quotes[request.model, request.service_tier] = quote
 
     def note_stop(self, decision: Decision) -> None:
         """Remember an operator's stop, if that is what a settlement was answered with."""

@@ -14,6 +14,7 @@ from ..semconv.usage import Counts, convert
 from .error import failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
 from .options import guard_options
+from .waiting import Activity
 
 if TYPE_CHECKING:
     from .options import Brake
@@ -81,6 +82,7 @@ class guarded_call(CheckedCall):
         # If a figure is refused below, the call was still made.
         self._recorded = [(self._guess(), ())]
         self._keep_advice()
+        self._activity.go_idle()
         Usage(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens)
         try:
             price = None if usd is None else Decimal(str(usd))
@@ -102,6 +104,7 @@ class guarded_call(CheckedCall):
     def release(self) -> None:
         """Note that the call was not made, or cost nothing."""
         self._recorded = [None]
+        self._activity.go_idle()
 
     def __enter__(self) -> Self:
         self._begin()
@@ -114,7 +117,7 @@ class guarded_call(CheckedCall):
     def _begin(self) -> None:
         if self._entered:
             raise RuntimeError("a guarded call is entered once; make another")
-        self._entered = True
+        self._entered, self._activity = True, Activity()
         _entered.set((*(outer for outer in _entered.get() if outer.awaits_reply), self))
 
     def _check(self) -> None:

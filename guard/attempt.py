@@ -34,7 +34,7 @@ class Attempt(CheckedCall):
     def __init__(self, options: GuardOptions, request: ProviderRequest) -> None:
         super().__init__(options, request)
         self.reply = request.reply()
-        self._status = 0
+        self._status, self._lost_limit = 0, False
         if options.cache_prompts:
             request.ask_for_caching()
         if request.previous_reply:
@@ -62,7 +62,22 @@ class Attempt(CheckedCall):
             self._fresh_notes = []
             request.advise(self._kept_notes)
             return True
-        return request.withdraw_limit()
+        self._lost_limit = request.withdraw_limit()
+        return self._lost_limit
+
+    def before_resending(self) -> None:
+        """Follows `should_resend`. A request that lost its limit can cost more, so it is checked again."""
+        if self._lost_limit:
+            self._lost_limit = False
+            self._settle(None)
+            self._admit(self._check_again)
+
+    async def before_resending_async(self) -> None:
+        """As `before_resending`, off the event loop."""
+        if self._lost_limit:
+            self._lost_limit = False
+            await self._settle_async(None)
+            await self._admit_async(self._check_again)
 
     def should_resend_after(self, status: int, error: Exception) -> bool:
         """Take an error response, for a library that raises one. Says whether to send the request again."""
@@ -85,13 +100,15 @@ class Attempt(CheckedCall):
         """
         if outcome := self._failure_cost(status, error):
             self._settle(outcome)
-            self._check_again()
+            self.request.seal()  # The library can only send the same bytes again.
+            self._admit(self._check_again)
 
     async def retry_async(self, status: int, error: Exception | None) -> None:
         """As `retry`, off the event loop."""
         if outcome := self._failure_cost(status, error):
             await self._settle_async(outcome)
-            await self._off_the_loop(self._check_again)
+            self.request.seal()
+            await self._admit_async(self._check_again)
 
     def read_event(self, event: Any) -> Any:
         """For `metered`, where the library has decoded the stream's events."""
@@ -101,17 +118,22 @@ class Attempt(CheckedCall):
     def streaming(self, holder: object) -> None:
         """The reply is a stream, which outlives the block and ends at the latest with its `holder`."""
         self._outlives_block = True
+        self._activity.go_idle()
         self._keep_advice()
         background.watch(holder, self)
 
     def metered(self, items: Iterable[_Item], read: Callable[[_Item], _Item]) -> Iterator[_Item]:
         """A stream's items, each as `read` gives it back after adding it to the reply."""
+        activity = self._activity
+        activity.idle_since = None
         try:
             for item in items:
                 shown = read(item)
                 if self.reply.ended:  # So this call is charged before the caller makes the next.
                     self.close()
+                activity.go_idle()
                 yield shown
+                activity.idle_since = None
         except Exception as error:
             self._settle(self._cost_so_far(failure_name(error)))
             raise
@@ -120,12 +142,16 @@ class Attempt(CheckedCall):
         self, items: AsyncIterable[_Item], read: Callable[[_Item], _Item]
     ) -> AsyncIterator[_Item]:
         """As `metered`, for an async stream."""
+        activity = self._activity
+        activity.idle_since = None
         try:
             async for item in items:
                 shown = read(item)
                 if self.reply.ended:
                     await self.aclose()
+                activity.go_idle()
                 yield shown
+                activity.idle_since = None
         except Exception as error:
             await self._settle_async(self._cost_so_far(failure_name(error)))
             raise

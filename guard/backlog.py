@@ -102,11 +102,15 @@ class Backlog:
 
     def report_at_exit(self) -> None:
         """Say what becomes of the settlements that still wait."""
+        is_one = self.size == 1
         if self._waiting and self._journal and self._journal.is_whole:
-            message = "The brake is unreachable, so %d settlements wait in %s for its next guard"
-            log.warning(message, self.size, self._journal.folder)
+            waiting = "1 settlement waits" if is_one else f"{self.size} settlements wait"
+            log.warning(
+                "The brake is unreachable, so %s in %s for its next guard", waiting, self._journal.folder
+            )
         elif self._waiting:
-            log.error("The brake is unreachable, so %d settlements are lost", self.size)
+            lost = "1 settlement is" if is_one else f"{self.size} settlements are"
+            log.error("The brake is unreachable, so %s lost", lost)
 
     def _save(self) -> None:
         while self._unsaved:

@@ -9,6 +9,7 @@ from .allowance import OfflineAllowance
 from .backlog import Backlog
 from .recent_replies import RecentReplies
 from .unnamed_runs import UnnamedRuns
+from .waiting import Activity
 
 
 @dataclass
@@ -19,6 +20,8 @@ class BrakeState:
     backlog: Backlog = field(default_factory=Backlog)
     advice: GivenAdvice = field(default_factory=GivenAdvice)
     unnamed_runs: UnnamedRuns = field(init=False)
+    under_way: dict[str, Activity] = field(default_factory=dict[str, Activity])
+    """The calls that have a reservation, by its short name."""
     has_truncated: bool = False
     stored_sizes: RecentReplies[int] = field(default_factory=RecentReplies[int])
     """The tokens of a reply's conversation, which a request may continue without sending it."""

@@ -5,13 +5,13 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from ..regulator.admission import Admission, name_of_call
+from ..regulator.admission import Admission, name_of_call, short_name
 from ..regulator.decisions import COST_CAP, CircuitBreak, Continue, Decision
 from ..regulator.events import Cost, Event
 from ..regulator.owner_keys import SESSION, USER
@@ -26,6 +26,7 @@ from .caller import CallerNames, find_owner
 from .error import BrakeError
 from .options import GuardOptions
 from .settlement import Settlement
+from .waiting import Activity, Wait
 
 Outcome = tuple[Cost, Sequence[Event]] | None
 """None where the call cost nothing."""
@@ -53,6 +54,8 @@ class CheckedCall(ABC):
         self._process = os.getpid()
         self._advises = options.advise and request.takes_advice
         self._outlives_block = False
+        self._activity = Activity()
+        self._in_the_way: Sequence[str] = ()
         self._new_call()
 
     def _new_call(self) -> None:
@@ -72,7 +75,7 @@ class CheckedCall(ABC):
         """What the call cost, given how its block ended."""
 
     def __enter__(self) -> Self:
-        self._check()
+        self._admit(self._check)
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -80,7 +83,7 @@ class CheckedCall(ABC):
             self._settle(self._outcome(error))
 
     async def __aenter__(self) -> Self:
-        await self._off_the_loop(self._check)
+        await self._admit_async(self._check)
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -91,16 +94,39 @@ class CheckedCall(ABC):
 
     # Checking.
 
+    def _admit(self, check: Callable[[], None]) -> None:
+        """Run a check, and ask again for as long as other calls are in the way."""
+        check()
+        for pause in self._pauses(blocks_thread=True):
+            time.sleep(pause)
+            self._reserve()
+
+    async def _admit_async(self, check: Callable[[], None]) -> None:
+        await self._off_the_loop(check)
+        for pause in self._pauses(blocks_thread=False):
+            await asyncio.sleep(pause)
+            await self._off_the_loop(self._reserve)
+
+    def _pauses(self, *, blocks_thread: bool) -> Iterator[float]:
+        """The seconds to sleep before each further check, until one is answered."""
+        wait = None
+        while self._in_the_way:
+            wait = wait or Wait(self._state.under_way, blocks_thread=blocks_thread)
+            if (pause := wait.pause(self._in_the_way)) is None:
+                self._asked = replace(self._asked, may_wait=False)
+                if self.request.streams:
+                    self._activity.presume_stuck()
+            yield pause or 0
+
     def _check(self) -> None:
         """Reserve the call or raise `BrakeError`, and bring the request into line with the answer."""
         self._prepare()
         self._reserve()
 
     def _check_again(self) -> None:
-        """Once it is settled, check the request anew, for a library that can only resend the same bytes."""
+        """Once it is settled, check the request anew as it now stands."""
         self._new_call()
-        self.request.seal()
-        self._start, self._advises = time.time_ns(), False
+        self._advises = False
         caller = {field: getattr(self._asked, field) for field in CallerNames.__annotations__}
         self._asked = self.request.call_request(**caller, reservation=self._name)
         self._reserve()
@@ -115,10 +141,15 @@ class CheckedCall(ABC):
             raise
 
     def _reserve(self) -> None:
+        self._start = time.time_ns()
         admission = self._admission()
+        self._in_the_way = admission.wait_for
+        if admission.wait_for:
+            return
         if not self._obey(admission):
             self._settle(None)
             raise self._too_expensive(admission)
+        self._state.under_way[short_name(self._name)] = self._activity
         if admission.caps and admission.reservation and (open_calls := self._state.backlog.open_calls):
             open_calls.add(admission.reservation, self._if_killed(admission.caps.names))
 
@@ -173,7 +204,7 @@ class CheckedCall(ABC):
         except OUTAGE_ERRORS as error:
             return self._offline_admission(error)
         allowance.note(self._caller, asked, admission)
-        if admission.reservation is None:
+        if admission.reservation is None and not admission.wait_for:
             raise BrakeError(admission.decision)
         return admission
 
@@ -260,6 +291,7 @@ class CheckedCall(ABC):
             self._unsettled.pop()
         except IndexError:
             return None
+        self._state.under_way.pop(short_name(self._name), None)
         if open_calls := self._state.backlog.open_calls:
             open_calls.remove(self._id)
         if outcome and not self._caller[0]:

@@ -7,7 +7,6 @@ reach different replicas. The settlement brings the request again, and the attem
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from decimal import Decimal
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
@@ -34,7 +33,7 @@ from ..semconv.providers.bodies import decode, encode
 from ..semconv.providers.openai import ResponsesRequest
 from ..semconv.providers.reply import worst_usage
 from ..semconv.providers.stream_filters import events_to_hide, events_to_hold
-from .allowance import CallerKey
+from .allowance import CallerKey, quote_for
 from .attempt import BAD_REQUEST, Attempt
 from .lifecycle import Outcome
 from .options import GuardOptions, guard_options
@@ -65,10 +64,11 @@ class _RawAttempt(Attempt):
     def check(self, given: RawCheck) -> dict[str, Any]:
         """A `RawAdmissionReply`."""
         self._name = given.reservation or self._name
+        self.request.refuses_limit = given.refuses_limit
         self._prepare()
-        admission = self._brake.check(self._asked)
+        admission = self._brake.check(replace(self._asked, may_wait=given.may_wait))
         assert admission.caps, "the answer to a check always has its caps"
-        caps = {"caps": _raw_caps(self._asked, admission.caps)}
+        caps = {"caps": _raw_caps(self._asked, admission.caps), "wait_for": admission.wait_for}
         if admission.reservation is None:
             return _refused(admission.decision) | caps
         if not self._obey(admission):
@@ -77,7 +77,7 @@ class _RawAttempt(Attempt):
         return translation.decided_body(self.decision) | {
             "send": self._sending(given, _CallState(replace(admission, caps=None))),
             "reservation": admission.reservation,
-            "worst_case": _worst_case(self._asked, admission, admission.caps.reserved_usd),
+            "worst_case": _worst_case(self._asked, admission),
             "if_killed": self._estimate(admission.reservation, admission.caps),
             **caps,
         }
@@ -98,13 +98,18 @@ class _RawAttempt(Attempt):
         response, resend, notes = given.response, None, ""
         complaint = response.body[:_MAX_COMPLAINT_BYTES]
         may_resend = given.can_resend and given.state and response.status in BAD_REQUEST
-        if may_resend and self.should_resend(complaint):
+        # A request that has lost its limit needs a new check, so it is settled as any that was turned down.
+        if may_resend and self.should_resend(complaint) and not self._lost_limit:
             resend = self._sending(given, replace(state, complaints=[*state.complaints, complaint]))
         else:
             self._charge(given, self._read(response))
             if 200 <= response.status < 300 and self.notes:
                 notes = encode((self._caller, self.notes)).decode()
-        return translation.decided_body(self.decision) | {"resend": resend, "notes": notes}
+        return translation.decided_body(self.decision) | {
+            "resend": resend,
+            "refuses_limit": self._lost_limit,
+            "notes": notes,
+        }
 
     def _read(self, response: RawResponse) -> Outcome:
         if not response.status:
@@ -234,15 +239,13 @@ def _refused(decision: Decision) -> dict[str, Any]:
     return translation.decided_body(decision) | nothing
 
 
-def _worst_case(asked: CallRequest, admission: Admission, usd: Decimal | None) -> dict[str, str] | None:
-    """The amounts by which the caller counts an unchecked call like this one."""
-    is_lowered = admission.max_input_tokens or (asked.max_output_tokens and admission.max_output_tokens)
-    is_as_asked = admission.model == asked.model and not is_lowered
-    if usd is None or not is_as_asked or asked.unknown_size:
+def _worst_case(asked: CallRequest, admission: Admission) -> dict[str, str] | None:
+    """The amounts by which the caller counts an unchecked call like this one, which it sends as written."""
+    quote, usage = quote_for(asked, admission), worst_usage(asked.input_tokens, asked.max_output_tokens)
+    if quote is None or quote.usage != usage or asked.unknown_size:
         return None
-    usage = worst_usage(asked.input_tokens, asked.max_output_tokens)
     tokens = usage.input_tokens + usage.output_tokens
-    return {"picodollars": str(to_pico(usd)), "tokens": str(tokens), "calls": "1"}
+    return {"picodollars": str(to_pico(quote.usd)), "tokens": str(tokens), "calls": "1"}
 
 
 def _raw_caps(asked: CallRequest, caps: Caps) -> dict[str, Any]:

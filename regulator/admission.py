@@ -17,6 +17,8 @@ RETRIEVED: Final = "retrieved:"
 """Begins the id of a call that may be reported from any trace, such as a background response."""
 RETRIEVABLE_SECONDS: Final = 30 * 86400
 """For how long after its start such a call may be reported."""
+LONG_ANSWER: Final = 16_384
+"""Few answers are longer. A higher limit is seldom added, since OpenAI counts it against the rate limit."""
 
 
 class CallRequest(Struct, frozen=True, kw_only=True):
@@ -41,6 +43,10 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     """Given where the output limit may be lowered, this far at most, to fit the budgets."""
     limit_output_below: int | None = None
     """Given where a request with no output limit may get one, if the budgets have room for fewer tokens."""
+    longest_output_tokens: int | None = None
+    """Given where a request with no output limit is to hold room for an answer of up to this length."""
+    may_wait: bool = False
+    """The caller asks again if the answer has calls to `wait_for`."""
     host: str = ""
     """The server that will be called, which may have prices of its own."""
     service_tier: str = ""
@@ -65,6 +71,11 @@ def name_of_call(call: str) -> str:
     """The name under which `charge` books a caller's id. A reservation of that name is the same call."""
     named = _RESERVED_CALL.fullmatch(call)
     return named[1] if named else xxh3_128_hexdigest(call.removeprefix(RETRIEVED).encode(errors="replace"))
+
+
+def short_name(reservation: str) -> str:
+    """Enough of a reservation's name for its caller to know it by, and too little to release it."""
+    return reservation[:12]
 
 
 def call_with_name(name: str) -> str:
@@ -112,7 +123,7 @@ class Admission(Struct, frozen=True):
 
     decision: AnyDecision
     reservation: str | None
-    """None where the call is refused."""
+    """None where the call is refused, or must wait."""
     model: str
     """The model to call, which `degrade_model` changes."""
     max_input_tokens: int | None = None
@@ -123,6 +134,8 @@ class Admission(Struct, frozen=True):
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
     caps: Caps | None = None
     """Also given with a refusal."""
+    wait_for: tuple[str, ...] = ()
+    """The `short_name` of each reservation that is in the call's way. Nothing is decided or reserved yet."""
 
 
 class UnknownReservationError(KeyError):

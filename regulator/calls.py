@@ -12,6 +12,7 @@ from .decisions import (
     AnyDecision,
     BudgetAlert,
     CircuitBreak,
+    Continue,
     GuardrailBlock,
     LoopWarn,
     ProceduralWarning,
@@ -63,7 +64,8 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
         _ingest(pipeline, Observation(request.trace_id, name[:16], request.span_id, now, now, names, "open"))
     planned = plan_call(pipeline, request, name)
     # A check that is sent again replaces its own holds, so they must not stand in its way.
-    if planned[2].decisions and pipeline.tx[RESERVATIONS][name].accounts:
+    plan = planned[2]
+    if (plan.decisions or plan.wait_for or plan.limits[1]) and pipeline.tx[RESERVATIONS][name].accounts:
         release(pipeline, name)
         planned = plan_call(pipeline, request, name)
     return admit(pipeline, request, name, planned)
@@ -97,11 +99,18 @@ def lapses(pipeline: Pipeline) -> int:
 
 
 def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedCall) -> Admission:
-    """Refuse a planned call, or reserve it."""
+    """Refuse a planned call, have it wait, or reserve it."""
     (session, reservation, plan), now = planned, pipeline.now
-    note_check(pipeline, request, session, reservation)
+    # A call that waits asks many times, so the detectors hear of it only if its message may end a break.
+    if not plan.wait_for or any(decision.stops for decision in _held_against(pipeline, session, request)):
+        note_check(pipeline, request, session, reservation)
     decisions, identity = _held_against(pipeline, session, request), pipeline.policy.config.identity
     if not any(decision.stops for decision in decisions):
+        if plan.wait_for:
+            caps = plan.caps(identity, reserved=False)
+            return Admission(
+                Continue(session=session.id), None, request.model, caps=caps, wait_for=plan.wait_for
+            )
         cause = (session, request.trace_id, request.span_id, now)
         for decision in plan.announce(session.budgets):
             pipeline.announce(session, pipeline.placed(decision, *cause))

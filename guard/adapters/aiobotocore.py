@@ -29,6 +29,7 @@ async def _make_api_call(
             except ClientError as error:
                 if not bedrock.should_resend(attempt, error):
                     raise
+            await attempt.before_resending_async()
 
 
 async def _metered_reply(attempt: Attempt, result: dict[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def _make_api_call(
             except ClientError as error:
                 if not should_resend(attempt, error):
                     raise
+            attempt.before_resending()
 
 
 @contextmanager

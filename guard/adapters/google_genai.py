@@ -66,6 +66,7 @@ def _request_once(
             except errors.APIError as error:
                 if not attempt.should_resend_after(error.code, error):
                     raise
+            attempt.before_resending()
 
 
 async def _async_request_once(
@@ -87,6 +88,7 @@ async def _async_request_once(
             except errors.APIError as error:
                 if not attempt.should_resend_after(error.code, error):
                     raise
+            await attempt.before_resending_async()
 
 
 def _send_reporting(send: Callable[..., Any], request: Any, **settings: Any) -> Any:

@@ -68,6 +68,7 @@ def run(attempt: Attempt, send: Callable[[], Any]) -> Any:
     with attempt:
         response = send()
         while response.status_code in BAD_REQUEST and attempt.should_resend(response.read()):
+            attempt.before_resending()
             response = send()
         if attempt.request.streams and response.is_success:
             return _metered(response, attempt, derived(_Body, library_of(response).SyncByteStream))
@@ -80,6 +81,7 @@ async def run_async(attempt: Attempt, send: Callable[[], Awaitable[Any]]) -> Any
     async with attempt:
         response = await send()
         while response.status_code in BAD_REQUEST and attempt.should_resend(await response.aread()):
+            await attempt.before_resending_async()
             response = await send()
         if attempt.request.streams and response.is_success:
             return _metered(response, attempt, derived(_AsyncBody, library_of(response).AsyncByteStream))

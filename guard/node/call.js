@@ -6,6 +6,7 @@ import { BrakeError, endingOf } from "./error.js";
 import { metered } from "./response.js";
 import { settlementBody } from "./settlement.js";
 import { RejectedError, UnreachableError } from "./sidecar.js";
+import { shortName, Wait } from "./waiting.js";
 
 /** @import { Admission, RawRequest, RawResponse, Route, Sending } from "./wire.js" */
 /** @typedef {Pick<RawResponse, "ending" | "error">} Ending */
@@ -55,20 +56,29 @@ export class GuardedCall {
   /**
    * Reserve the call, or throw `BrakeError`.
    * @param {Route | Error} route An error if the sidecar could not say what the path is.
+   * @param {boolean} refuses_limit
+   * @param {AbortSignal | null} signal Ends a wait for other calls.
    */
-  async check(route) {
-    const { client, allowance, backlog } = this.#brake;
+  async check(route, refuses_limit, signal) {
+    const { client, allowance, backlog, underWay } = this.#brake;
     try {
       if (route instanceof Error) throw route;
       if (Buffer.byteLength(this.#request.body) > MAX_REQUEST_BYTES) {
         throw new RejectedError(`its text is over the limit of ${MAX_REQUEST_BYTES >> 20} MiB`);
       }
-      await backlog.catchUp();
-      const body = JSON.stringify({ ...this.#fields(), request: this.#request, reservation: this.#id });
       /** @type {Admission} */
-      const admission = await client.post("raw/check", body, this.#id);
-      allowance.note(this.#caller.fields, this.#request, route, admission);
+      let admission;
+      for (let wait, may_wait = true; ; may_wait = await wait.pause(admission.wait_for, signal)) {
+        await backlog.catchUp();
+        this.#start = new Date();
+        const asked = { ...this.#fields(), request: this.#request, reservation: this.#id, may_wait, refuses_limit };
+        admission = await client.post("raw/check", JSON.stringify(asked), this.#id);
+        allowance.note(this.#caller.fields, this.#request, route, admission);
+        if (!admission.wait_for.length) break;
+        wait ??= new Wait(underWay);
+      }
       if (!admission.send) throw new BrakeError(admission.decision);
+      underWay.add(shortName(this.#id));
       [this.#sending, this.#reservation, this.#ifKilled] = [admission.send, admission.reservation, admission.if_killed];
     } catch (error) {
       if (error instanceof UnreachableError) return this.#goUnchecked(route, error);
@@ -78,10 +88,10 @@ export class GuardedCall {
   }
 
   /**
-   * The response to hand on.
+   * The response to hand on, or none if the provider refused an output limit that was added.
    * @param {(path: string, body: string | undefined) => Promise<Response>} send With no body, sends the caller's.
    * @param {AbortSignal | null | undefined} signal
-   * @returns {Promise<Response>}
+   * @returns {Promise<Response | undefined>}
    */
   async run(send, signal) {
     const { path, body } = this.#sending ?? { path: this.#request.path, body: null };
@@ -108,9 +118,10 @@ export class GuardedCall {
     }
     const malformed = BAD_REQUEST.includes(status);
     if (malformed) received.push(new Uint8Array(await response.clone().arrayBuffer().catch(() => [])));
-    const resend = (await this.#settle(COMPLETE, malformed))?.resend;
-    if (!resend) return response;
-    this.#sending = resend;
+    const settled = await this.#settle(COMPLETE, malformed);
+    if (!settled?.resend) return settled?.refuses_limit ? undefined : response;
+    this.#sending = settled.resend;
+    this.#brake.underWay.add(shortName(this.#id));
     this.#response = { status: 0, content_type: "", received: [], ...ABORTED };
     return this.run(send, signal);
   }
@@ -158,6 +169,7 @@ export class GuardedCall {
       return void backlog.add(this.#soFar());
     } finally {
       backlog.open.delete(this.#soFar);
+      this.#brake.underWay.delete(shortName(this.#id));
     }
   }
 

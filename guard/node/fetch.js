@@ -15,6 +15,8 @@ export class BrakeState {
   allowance = new OfflineAllowance();
   /** @type {Recent<string>} The advice that each caller's last request held. */
   notes = new Recent(10_000);
+  /** @type {Set<string>} The calls that have a reservation, by its short name. */
+  underWay = new Set();
   /** When the next outage may be logged. */
   quietUntil = 0;
 
@@ -54,20 +56,25 @@ export function guardedFetch(options = {}) {
 
     const { headers, body, json, isForm } = await readBody(input, init);
     const sealed = isForm || Boolean(headers.get("authorization")?.startsWith("AWS4-"));
-    const call = new GuardedCall(brake, options, caller, { ...target, host: url.hostname, body: json, sealed });
-    try {
-      if (route instanceof Error || route.checked) await call.check(route);
-    } catch (error) {
-      if (!(error instanceof BrakeError)) throw error;
-      caller.markRefused();
-      return error.toResponse();
-    }
+    const request = { ...target, host: url.hostname, body: json, sealed };
     const signal = init?.signal ?? whole?.signal ?? null;
-    return call.run((path, edited) => {
-      if (edited !== undefined) headers.delete("content-length");
-      const to = path === target.path ? input : `${url.origin}${path}${url.search}`;
-      return send(to, { ...init, method: target.method, headers, body: edited ?? body, signal });
-    }, signal);
+    // A request whose added output limit the provider refuses can cost more without it, so it is checked anew.
+    for (let refusesLimit = false; ; refusesLimit = true) {
+      const call = new GuardedCall(brake, options, caller, request);
+      try {
+        if (route instanceof Error || route.checked) await call.check(route, refusesLimit, signal);
+      } catch (error) {
+        if (!(error instanceof BrakeError)) throw error;
+        caller.markRefused();
+        return error.toResponse();
+      }
+      const response = await call.run((path, edited) => {
+        if (edited !== undefined) headers.delete("content-length");
+        const to = path === target.path ? input : `${url.origin}${path}${url.search}`;
+        return send(to, { ...init, method: target.method, headers, body: edited ?? body, signal });
+      }, signal);
+      if (response) return response;
+    }
   };
   unguarded.set(guarded, send);
   return guarded;

@@ -245,8 +245,10 @@ export class Backlog {
     for (const { id } of all) this.#journal.remove(id);
     for (const settlement of open) if (rest.includes(settlement)) this.#save(settlement);
     if (!rest.length) return;
-    const fate = this.#unsaved ? "are lost" : `wait in ${this.#journal.folder} for its next guard`;
-    console.error(`spanbrake: the sidecar is unreachable, so ${rest.length} settlements ${fate}`);
+    const [count, are, wait] =
+      rest.length === 1 ? ["1 settlement", "is", "waits"] : [`${rest.length} settlements`, "are", "wait"];
+    const fate = this.#unsaved ? `${are} lost` : `${wait} in ${this.#journal.folder} for its next guard`;
+    console.error(`spanbrake: the sidecar is unreachable, so ${count} ${fate}`);
   }
 }
 

@@ -53,6 +53,7 @@ export interface Admission {
   worst_case: Record<string, string> | null;
   if_killed: string | null;
   caps: Caps;
+  wait_for: string[];
 }
 
 export interface RawResponse {
@@ -66,5 +67,6 @@ export interface RawResponse {
 export interface Settled {
   decision: Decision;
   resend: Sending | null;
+  refuses_limit: boolean;
   notes: string;
 }

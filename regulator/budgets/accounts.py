@@ -51,7 +51,21 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
     amount: int
     lapses: int
     open_ended: bool = False
-    """The call's size is unknown, and it may cost more than this."""
+    """The size of the call's prompt is unknown, and it may cost more than this."""
+    extra: int = 0
+    """Kept for a long answer to a request with no output limit. It makes calls wait, and refuses none."""
+    open_answer: bool = False
+    """The answer may be longer even than the extra pays for."""
+
+    def joined(self, other: "Hold") -> "Hold":
+        """One hold that stands for both."""
+        return Hold(
+            self.amount + other.amount,
+            max(self.lapses, other.lapses),
+            self.open_ended or other.open_ended,
+            self.extra + other.extra,
+            self.open_answer or other.open_answer,
+        )
 
 
 class Account(Struct, omit_defaults=True, gc=False):

@@ -1,12 +1,11 @@
 """How a call can go ahead under every budget: as it is, cheaper, shorter, or not at all."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ..admission import CallRequest, Cap, Caps
+from ..admission import CallRequest, Cap, Caps, short_name
 from ..config.root import IdentitySettings
 from ..decisions import AnyDecision, DegradeModel
 from ..events import MAX_TOKENS, Cost, Usage
@@ -14,9 +13,9 @@ from ..money import to_usd
 from ..owner_keys import MODEL, SESSION, USER
 from ..prices import Prices
 from ..stores.transaction import Transaction
-from .accounts import Hold
-from .balance import Balance
+from .claim import Claim
 from .decisions import exceeded, halted
+from .long_answers import AnswerPlan, Room
 from .reservations import SERVED_AS
 from .rule import Rule, call_names
 from .session_budgets import RefusedRequest, SessionBudgets
@@ -29,27 +28,6 @@ _ANSWER_STEP = 1024
 _SHORT_CACHE_SECONDS = 300
 _LARGEST_PROMPT = 1_000_000
 """Where a model's context window is not known."""
-
-
-class Claim(NamedTuple):
-    """What a call needs of one account."""
-
-    balance: Balance
-    used: int
-    """Spent and reserved."""
-    amount: int
-    open_ended: bool = False
-
-    @property
-    def fits(self) -> bool:
-        """Whether the account has room. One that is at its cap has none, even for a free call."""
-        limit = self.balance.terms.limit
-        return self.used + self.amount <= limit and self.used < max(1, limit)
-
-    @property
-    def rule(self) -> Rule:
-        """The account's budget."""
-        return self.balance.rule
 
 
 class CallPlan:
@@ -77,27 +55,38 @@ class CallPlan:
         self.usage = Usage(request.input_tokens, shortest)
         self.limits: tuple[int | None, int | None] = (None, None)
         """What the call must lower its input and its output to."""
+        self.wait_for: tuple[str, ...] = ()
+        """As in an `Admission`. If there are any, the rest of the plan does not count."""
         self._found: list[tuple[Claim, AnyDecision]] = []
         self._worst_cases: dict[tuple[str, Usage], int] = {}
         self._call_names: dict[str, str] = {SESSION: names[SESSION]}
         self.claims = self._claims_for(self.usage)
         if not all(claim.fits for claim in self.claims):
             self._enforce()
-        if shortest < longest and self.limits[0] is None and not any(d.stops for d in self.decisions):
+        if self.wait_for or any(decision.stops for _, decision in self._found):
+            return
+        if shortest < longest and self.limits[0] is None:
             self._lengthen_answer(longest)
-        elif (
-            asked is None and self.limits[0] is None and (ample := request.limit_output_below or 0) > longest
+        if (
+            request.longest_output_tokens
+            or request.limit_output_below
+            or (request.may_wait and self._is_beside_others)
         ):
-            self._limit_answer(ample)
+            self._plan_answer()
 
     def _enforce(self) -> None:
-        """Degrade, truncate or refuse a call that does not fit."""
-        prices, now = self._prices, self._now
+        """Degrade, truncate or refuse a call that does not fit, unless it is to wait."""
+        prices, now, request = self._prices, self._now, self._request
         self._degrade()
+        if request.may_wait and request.longest_output_tokens:
+            over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
+            if over and all(map(self._fits_alone, over)):
+                self._wait(over)
+                return
         if any(self._over("truncate")):
             self._truncate()
         for claim in self.claims:
-            if not claim.fits and claim.rule.enforces and not self._is_cheap(claim.rule):
+            if not claim.fits and self._binds(claim.rule):
                 guessed = claim.rule.unit == "usd" and not prices.quote(self._call(self.model), now)
                 reserved = claim.used - claim.balance.account.spent
                 output = self.usage.output_tokens if self._output_limit_is_the_cause(claim) else 0
@@ -146,8 +135,8 @@ class CallPlan:
         for claim in self.claims:
             account = claim.balance.account
             account.terms = claim.balance.terms
-            account.holds = {name: hold for name, hold in account.holds.items() if hold.lapses > self._now}
-            account.holds[reservation] = Hold(claim.amount, lapses, claim.open_ended)
+            account.holds = claim.others
+            account.holds[reservation] = claim.hold(lapses)
 
     def caps(self, identity: IdentitySettings, *, reserved: bool) -> Caps:
         """Each enforcing budget, with what it has left for this call's key."""
@@ -188,16 +177,27 @@ class CallPlan:
         written = replace(usage, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
         return max(plain, self._prices.worst_case(call, written, self._now))
 
+    def _amount(self, claim: Claim, answer: int, prompt: int | None = None) -> int:
+        """What the call needs of a claim's account with an answer, and perhaps a prompt, of this size."""
+        prompt = self.usage.input_tokens if prompt is None else prompt
+        return claim.rule.amount(self._price(self.model, Usage(prompt, answer)), prompt + answer, 1)
+
     def _output_limit_is_the_cause(self, claim: Claim) -> bool:
         """Whether the longest answer alone is more than the whole cap, while a short one would fit."""
-
-        def amount(prompt: int, answer: int) -> int:
-            return claim.rule.amount(self._price(self.model, Usage(prompt, answer)), prompt + answer, 1)
-
         return (
-            amount(0, self.usage.output_tokens) > claim.balance.terms.limit
-            and claim._replace(amount=amount(self.usage.input_tokens, _SHORTEST_ANSWER)).fits
+            self._amount(claim, self.usage.output_tokens, 0) > claim.balance.terms.limit
+            and claim._replace(amount=self._amount(claim, _SHORTEST_ANSWER)).fits
         )
+
+    def _fits_alone(self, claim: Claim) -> bool:
+        """Whether the account has room once the calls under way have ended, if they cost next to nothing."""
+        alone = Claim(
+            claim.balance, claim.balance.account.spent, self._amount(claim, self.usage.output_tokens)
+        )
+        return claim.bounds_answer and alone.fits
+
+    def _binds(self, rule: Rule) -> bool:
+        return rule.enforces and not self._is_cheap(rule)
 
     def _is_cheap(self, rule: Rule) -> bool:
         """Whether a budget that degrades allows this model: one that it degrades to, or one no dearer."""
@@ -273,24 +273,36 @@ class CallPlan:
             fits(answers[bisect_left(answers, True, hi=len(answers) - 1, key=fits)])
             self.limits = (None, self.usage.output_tokens)
 
-    def _limit_answer(self, ample: int) -> None:
-        """Limit an answer to all the room that is left, if that is under `ample` tokens.
-
-        Few answers are so long, so no more is reserved. That would have calls beside this one refused.
-        """
-        prompt = self.usage.input_tokens
-        claims = [claim for claim in self.claims if claim.rule.enforces and not claim.rule.budget.degrade_to]
-
-        def passes_a_cap(answer: int) -> bool:
-            pico = self._price(self.model, Usage(prompt, answer))
-            return any(
-                claim.used + claim.rule.amount(pico, prompt + answer, 1) > claim.balance.terms.limit
-                for claim in claims
+    def _plan_answer(self) -> None:
+        """Hold room for a long answer, and add an output limit or wait where there is too little."""
+        request, assumed = self._request, self.usage.output_tokens
+        rooms = {
+            at: Room(
+                claim,
+                self._amount,
+                assumed,
+                self._amount(claim, assumed) if request.unknown_size else claim.amount,
             )
+            for at, claim in enumerate(self.claims)
+            if claim.bounds_answer
+        }
+        has_limit = request.max_output_tokens is not None or self.limits[0] is not None
+        answer = AnswerPlan(request, [*rooms.values()], assumed, has_limit=has_limit)
+        if answer.blocked:
+            self._wait(answer.blocked)
+            return
+        for at, room in rooms.items():
+            self.claims[at] = room.claim_for(answer.longest)
+        if answer.limit:
+            self.limits = (None, answer.limit)
 
-        if claims and passes_a_cap(ample) and all(claim.fits for claim in claims):
-            answers = range(self.usage.output_tokens, ample)
-            self.limits = (None, answers[bisect_left(answers, True, key=passes_a_cap) - 1])
+    @property
+    def _is_beside_others(self) -> bool:
+        """Whether other calls may hold money in the same accounts."""
+        return any(claim.balance.account.holds for claim in self.claims)
+
+    def _wait(self, claims: Sequence[Claim]) -> None:
+        self.wait_for = tuple({short_name(name): None for claim in claims for name in claim.others})
 
     def _over(self, action: str) -> Iterator[Claim]:
         """The claims that do not fit, of the budgets whose `on_exceed` is `action`."""
@@ -325,7 +337,5 @@ class CallPlan:
         most = Usage(min(max(window, usage.input_tokens), MAX_TOKENS), usage.output_tokens)
         amount = known.rule.amount(self._price(self.model, most), most.input_tokens + most.output_tokens, 1)
         whole = known._replace(amount=amount)
-        taken = any(
-            hold.open_ended and hold.lapses > self._now for hold in known.balance.account.holds.values()
-        )
+        taken = any(hold.open_ended for hold in known.others.values())
         return whole if whole.fits or taken else known._replace(open_ended=True)

@@ -7,6 +7,7 @@ that commit. To other processes, the call is thus in flight for a moment longer.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -60,7 +61,7 @@ class JournaledCheck(_UnjournaledJob):
         if calls.names_new_to_trace(pipeline, request):
             return None
         session, reservation, plan = planned = calls.plan_call(pipeline, request, self.name)
-        if plan.decisions or session.break_at or request.unknown_size:
+        if plan.decisions or plan.wait_for or session.break_at or request.unknown_size:
             return None
         read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), (RESERVATIONS, self.name)]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
@@ -75,7 +76,7 @@ class JournaledCheck(_UnjournaledJob):
                 key = terms.ranking + claim.balance.key
                 stored = tx[rule.table].stored(key)
                 _join_holds(stored, stored.holds.keys() - account.holds.keys(), now)
-                stored.terms, stored.holds[self.name] = terms, Hold(claim.amount, lapses)
+                stored.terms, stored.holds[self.name] = terms, claim.hold(lapses)
                 used = max(claim.used + claim.amount, stored.spent + stored.reserved(now))
                 if rule.budget.learned or _is_near(used, terms.limit):
                     return None
@@ -166,12 +167,9 @@ class JournaledSettlement:
 
 def _join_holds(account: Account, settled: set[str], now: int) -> None:
     """Keep the holds of settled calls as one, since each check rewrites them and they must not pile up."""
-    amount, latest = 0, (now, "")
-    for name in settled:
-        if (hold := account.holds.pop(name)).lapses > now:
-            amount, latest = amount + hold.amount, max(latest, (hold.lapses, name))
-    if latest[1]:
-        account.holds[latest[1]] = Hold(amount, latest[0])
+    holds = {name: hold for name in settled if (hold := account.holds.pop(name)).lapses > now}
+    if holds:
+        account.holds[max(holds, key=lambda name: holds[name].lapses)] = reduce(Hold.joined, holds.values())
 
 
 def _is_near(used: int, limit: int) -> bool:

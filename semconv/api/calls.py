@@ -110,6 +110,10 @@ class Check(CallerFields):
     """Given where the output limit may be lowered, this far at most, to fit the budgets."""
     limit_output_below: Tokens | None = None
     """Given where a request with no output limit may get one, if the budgets have room for fewer tokens."""
+    longest_output_tokens: Tokens | None = None
+    """Given where a request with no output limit is to hold room for an answer of up to this length."""
+    may_wait: bool = False
+    """You will ask again if the reply has calls to `wait_for`."""
     provider: Name = ""
     host: Name = ""
     """The server that will be called, which may have prices of its own."""

@@ -43,6 +43,10 @@ class RawCheck(CallerFields):
     """Your OpenTelemetry resource. It gives the names and budgets' keys that `attributes` lacks."""
     reservation: ReservationName = ""
     """32 random hex digits to name the reservation, so that you can release it, or settle with no `state`."""
+    may_wait: bool = False
+    """You will ask again if the reply has calls to `wait_for`."""
+    refuses_limit: bool = False
+    """Set once a settlement has said so. The request is then given no output limit."""
 
 
 class RawResponse(Input):
@@ -109,13 +113,15 @@ class RawAdmissionReply(Decided):
     """Whether a request may be sent, and how."""
 
     send: Sending | None
-    """Null where the call is refused."""
+    """Null where the call is refused, or must wait."""
     reservation: str | None
     worst_case: dict[str, str] | None
     """The most `picodollars`, `tokens` and `calls` that the request can use as written. Null if not known."""
     if_killed: str | None
     """The JSON for `/v1/charge` with the estimate for a call that never ends. It holds none of the prompt."""
     caps: CapsReply
+    wait_for: list[str]
+    """The first 12 digits of each reservation in the call's way. Nothing is decided or reserved yet."""
 
 
 class RawSettled(Reply):
@@ -124,5 +130,7 @@ class RawSettled(Reply):
     decision: DecisionReply
     resend: Sending | None
     """Set where a change of the guard's may be why the provider refused. Nothing is settled yet."""
+    refuses_limit: bool
+    """The provider refused an output limit that was added. The reservation is released, so check again."""
     notes: str
     """Opaque. The advice that the request held."""

@@ -88,7 +88,7 @@ class AdmissionReply(Decided):
     """Whether a call may be made, and within what limits."""
 
     reservation: str | None
-    """Null where the call is refused, or nothing was to be reserved."""
+    """Null where the call is refused or must wait, or nothing was to be reserved."""
     model: str
     """The model to call, which `degrade_model` changes."""
     max_input_tokens: int | None
@@ -98,6 +98,8 @@ class AdmissionReply(Decided):
     """What the model should hear: a loop warning, an enforcing budget's alert, remembered corrections."""
     caps: CapsReply | None
     """Also given with a refusal. Null where nothing was to be reserved."""
+    wait_for: list[str]
+    """The first 12 digits of each reservation in the call's way. Nothing is decided or reserved yet."""
 
 
 class StopReply(DecisionReply):

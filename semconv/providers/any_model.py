@@ -12,6 +12,7 @@ class AnyModelRequest(ProviderRequest):
     """`input_tokens` is the application's own count, which goes before our estimate."""
 
     editable = True
+    may_wait = False
 
     def __init__(
         self,
@@ -33,8 +34,8 @@ class AnyModelRequest(ProviderRequest):
             self.count_also(max(input_tokens - self.input_tokens, 0))
             self.input_tokens, self.min_input_tokens = input_tokens, min(self.min_input_tokens, input_tokens)
 
-    def _limit_output_below(self) -> None:
-        """The application may not look for a limit where it gave none."""
+    def _longest_output(self) -> None:
+        """The application may not look for a limit where it gave none, so the assumed length is reserved."""
 
     def _messages(self) -> list[Any]:
         return [_as_dict(message) for message in self._given]

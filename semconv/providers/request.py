@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Final, Literal
 
-from ...regulator.admission import Admission, CallRequest
+from ...regulator.admission import LONG_ANSWER, Admission, CallRequest
 from ...regulator.events import MAX_TOKENS
 from ...regulator.text.tokens import cache_seconds
 from .advice import AdviceNote
@@ -18,8 +18,7 @@ _CACHE_SECONDS: Final = 300
 _NO_REAL_LIMIT: Final = 32_000
 """Claude demands an output limit, so a library that is given none sends the model's maximum: this or more."""
 AMPLE_ANSWER: Final = 4096
-_HIGHEST_ADDED_LIMIT: Final = 16_384
-"""OpenAI counts a request's limit against the rate limit, so a higher one could slow a healthy run."""
+_LONGEST_UNKNOWN_ANSWER: Final = 128_000
 
 
 def is_models_maximum(model: str, limit: int) -> bool:
@@ -54,6 +53,8 @@ class ProviderRequest:
     """The fields that bring in input of unknown size."""
     editable: ClassVar[bool] = False
     """Whether the API's shape is known well enough to shorten a request or add to it."""
+    may_wait: ClassVar[bool] = True
+    """Whether it may be held back until other calls have left it room under a cap."""
 
     def __init__(
         self,
@@ -86,6 +87,8 @@ class ProviderRequest:
         """How far a limit that only stands for "no limit" may be lowered. The thinking budget stays whole."""
         self.has_added_limit = False
         """The caller set no output limit, and the request now has one that fits the budgets."""
+        self.refuses_limit = False
+        """The provider has refused the request with a limit that was added."""
         self._fixed_tokens = 0
         self.count_also(self._added_tokens())
         self._dropped: set[int] = set()
@@ -128,6 +131,7 @@ class ProviderRequest:
     def call_request(self, **caller: Any) -> CallRequest:
         """What to ask the engine. `caller` is the fields that say whose call it is."""
         limit = self.expected_limit
+        longest = self._longest_output() if limit is None else None
         return CallRequest(
             model=self.model,
             provider=self.provider,
@@ -137,7 +141,9 @@ class ProviderRequest:
             min_input_tokens=self.min_input_tokens,
             max_output_tokens=limit,
             min_output_tokens=self.min_output_tokens,
-            limit_output_below=self._limit_output_below() if limit is None else None,
+            limit_output_below=self._limit_output_below(longest) if longest else None,
+            longest_output_tokens=longest,
+            may_wait=self.may_wait,
             unknown_size=self.unknown_size,
             cache_seconds=self.cache_seconds,
             turn=self.prompt.turn,
@@ -196,7 +202,7 @@ class ProviderRequest:
         if not self.has_added_limit:
             return False
         self._set(self._limit_field(), None)
-        self.has_added_limit = False
+        self.has_added_limit, self.refuses_limit = False, True
         return True
 
     def ask_for_usage(self) -> None:
@@ -264,11 +270,19 @@ class ProviderRequest:
         thinking = whole_number(get(self.body, f"{self.thinking_field}.budget_tokens")) or 0
         return min((AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
 
-    def _limit_output_below(self) -> int | None:
-        """An unknown model is given no limit, as it may take none."""
-        if not self.editable or self.sealed or get(self.body, self._limit_field()) is not None:
+    def _longest_output(self) -> int | None:
+        """How long the answers can be with no limit set. None where the API may have a limit of its own."""
+        if self.has_added_limit:
+            return self.max_output_tokens
+        if not self.editable or get(self.body, self._limit_field()) is not None:
             return None
-        return (longest := longest_answer(self.model)) and min(longest, _HIGHEST_ADDED_LIMIT)
+        return min((longest_answer(self.model) or _LONGEST_UNKNOWN_ANSWER) * self.choices, MAX_TOKENS)
+
+    def _limit_output_below(self, longest: int) -> int | None:
+        """An unknown model is given no limit, as it may take none."""
+        if self.sealed or self.refuses_limit or not longest_answer(self.model):
+            return None
+        return min(longest, LONG_ANSWER * self.choices)
 
     def _lower_limit(self, limit: int) -> bool:
         if limit >= (self._limit() or MAX_TOKENS):

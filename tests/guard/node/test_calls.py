@@ -314,3 +314,45 @@ def test_ai_sdks_default_limit_for_claude_is_lowered_to_fit(node):
     seen = node.start(capped(usd=1)).ask("ai-anthropic", model="claude-sonnet-4-6", limit=None)
     # At $15 a million, half a dollar buys 33,333 tokens.
     assert (seen["text"], 33_000 < node.model.requests[0].body["max_tokens"] < 36_000) == ("Done.", True)
+
+
+NO_LIMIT = {
+    "prices": {"gpt-5": {"input": 0, "output": 10}},
+    "budgets": [{"name": "cap", "per": "user", "usd": 1}],
+}
+
+
+def as_long_as_allowed(tokens, hold=None):
+    def answer(request):
+        limit = request.body.get("max_completion_tokens") or tokens
+        return Reply(f"Answer {request.number}.", output_tokens=min(tokens, limit), hold=hold)
+
+    return answer
+
+
+def test_long_answers_with_no_limit_pass_the_cap_by_one_call_at_most(node):
+    node.start(NO_LIMIT).model.script(as_long_as_allowed(100_000, hold := threading.Event()))
+    node.order(model="gpt-5", limit=None, times=24)
+    wait_for(lambda: len(node.model.requests) == 5)
+    hold.set()
+    refused = [each.get("refused") for each in node.seen()]
+    # One answer of 100,000 tokens, beside one that is limited to 21,054 and three to 16,384.
+    assert (node.money, refused.count("cost_cap_reached")) == (usd("1.70206"), 19)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_wide_fan_out_with_no_limit_is_not_refused(node, stream):
+    node.start(NO_LIMIT).model.script(as_long_as_allowed(200, hold := threading.Event()))
+    node.order(model="gpt-5", limit=None, times=40, stream=stream)
+    wait_for(lambda: len(node.model.requests) == 5)
+    hold.set()
+    assert sorted(each["text"] for each in node.seen()) == sorted(f"Answer {n}." for n in range(1, 41))
+    assert node.money == usd("0.08")
+
+
+def test_request_whose_added_limit_is_refused_is_checked_again_without_it(node):
+    node.start(NO_LIMIT | {"budgets": [{"name": "cap", "per": "user", "usd": "0.1"}]})
+    node.model.script(Reply("Unknown field.", status=400), "Hi")
+    assert node.ask(model="gpt-5", limit=None) == {"text": "Hi", "attempts": 1}
+    assert [each.body.get("max_completion_tokens") for each in node.model.requests] == [10_000, None]
+    assert (node.money, node.session["llm_calls"]) == (usd("0.0002"), 1)

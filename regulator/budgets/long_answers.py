@@ -1,0 +1,123 @@
+"""Keeping requests with no output limit from passing a cap together.
+
+Such a call is admitted, refused and estimated by an answer of the assumed length. Beyond that it holds an
+`extra` for a longer one. An extra refuses no call, but a call that can wait does so until it fits beside
+them all. In each account, one call at a time may be able to cost more than it holds.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from ..admission import LONG_ANSWER, CallRequest
+from .claim import Claim
+
+_SHARE: Final = 4
+"""A call's extra is this part of the room, so that some is left for calls beside it."""
+
+
+class Room:
+    """What one account has left for an answer that is longer than the assumed one.
+
+    `amount` gives what the call needs of a claim's account with an answer of so many tokens, and `base`
+    is that for the assumed length.
+    """
+
+    __slots__ = ("_amount", "_base", "_extras", "claim", "is_taken", "share", "spare")
+
+    def __init__(self, claim: Claim, amount: Callable[[Claim, int], int], assumed: int, base: int) -> None:
+        balance = claim.balance
+        self.claim, self._amount, self._extras = claim, amount, {assumed: 0}
+        self._base = base
+        self.spare = balance.terms.limit - claim.used - claim.amount
+        """What is left beside the claim and all that other calls hold. It may be negative."""
+        self.is_taken = False
+        """Another call may cost more than it holds."""
+        for hold in balance.account.holds.values():
+            if hold.lapses > balance.time:
+                self.spare -= hold.extra
+                self.is_taken |= hold.open_ended or hold.open_answer
+        self.share = self.spare
+        """The most that the call's extra may be."""
+
+    def extra(self, answer: int) -> int:
+        """What an answer of this length needs beyond one of the assumed length."""
+        if (extra := self._extras.get(answer)) is None:
+            extra = self._extras[answer] = max(0, self._amount(self.claim, answer) - self._base)
+        return extra
+
+    def beside(self, used: int) -> int:
+        """The extra for which the cap has room if so much of it is used."""
+        return self.claim.balance.terms.limit - used - self._base
+
+    def claim_for(self, answer: int) -> Claim:
+        """The claim, with as much of the extra for this answer as its share allows."""
+        claim, extra, share = self.claim, self.extra(answer), max(0, self.share)
+        return Claim(*claim[:4], min(extra, share), extra > share) if extra else claim
+
+
+class AnswerPlan:
+    """Works out the `limit` and `longest` answer of a call that is admitted, or else that it is `blocked`.
+
+    A call that `has_limit` cannot be longer than is `assumed`.
+    """
+
+    def __init__(self, request: CallRequest, rooms: Sequence[Room], assumed: int, *, has_limit: bool) -> None:
+        self._rooms, self._assumed = rooms, assumed
+        self.longest = assumed if has_limit else max(assumed, request.longest_output_tokens or 0)
+        self.limit: int | None = None
+        self.blocked: Sequence[Claim] = ()
+        """The claims whose accounts have room only once other calls have ended."""
+        self._long = max(assumed, request.limit_output_below or min(self.longest, LONG_ANSWER))
+        self._takes_limit = not has_limit and request.limit_output_below is not None
+        most = max(self.longest, self._long) if self._takes_limit else self.longest
+        for room in rooms:
+            if _SHARE * room.extra(most) > room.spare or room.claim.open_ended:
+                break
+        else:
+            return
+        if request.may_wait:
+            self.blocked = self._without_room()
+        if not self.blocked:
+            self._share_room()
+
+    def _without_room(self) -> list[Claim]:
+        """A call that takes a limit needs room for a long answer, or else for all that is unspent.
+
+        Any other needs room for its longest answer, unless it is the only one that may pass its hold.
+        """
+        blocked: list[Claim] = []
+        for room in self._rooms:
+            if not (claim := room.claim).others:
+                continue
+            if self._takes_limit:
+                answer = self._most_tokens(self._long, lambda r: r.beside(r.claim.balance.account.spent))
+            else:
+                answer = self.longest if room.is_taken else self._assumed
+            if room.extra(answer) > room.spare or (claim.open_ended and room.is_taken):
+                blocked.append(claim)
+        return blocked
+
+    def _share_room(self) -> None:
+        """Take a share of the room. Add a limit very near the cap, or if another call may pass its hold."""
+        must_bound = False
+        for room in self._rooms:
+            if room.claim.rule.per != "request" and (self._takes_limit or not room.is_taken):
+                room.share = min(room.spare, max(room.extra(self._long), room.spare // _SHARE))
+            must_bound |= room.is_taken and room.extra(self.longest) > max(0, room.share)
+        if not self._takes_limit:
+            return
+        if must_bound:
+            self.limit = self.longest = self._most_tokens(self.longest, lambda room: room.share)
+        elif (most := self._most_tokens(self._long, lambda r: r.beside(r.claim.used))) < self._long:
+            self.limit, self.longest = most, min(most, self.longest)
+
+    def _most_tokens(self, most: int, allowed: Callable[[Room], int]) -> int:
+        """The longest answer, from the assumed length up to `most`, whose extra each account allows."""
+
+        def is_over(answer: int) -> bool:
+            return any(room.extra(answer) > max(0, allowed(room)) for room in self._rooms)
+
+        if not is_over(most):
+            return most
+        return self._assumed + bisect_left(range(self._assumed + 1, most), True, key=is_over)
