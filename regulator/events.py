@@ -129,6 +129,11 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """A stream whose request was sent only once it was read, so that a client's span is not beneath it."""
     cut_short: bool = False
     """A stream of which only some figures were seen, as when it ended before its output was counted."""
+    repeats: Literal["", "batch", "retrieval"] = ""
+    """Why the same library may have another report of the call.
+
+    It may be a later prompt of a `batch`, whose first has the usage of all, or the `retrieval` of a response.
+    """
 
     def __post_init__(self) -> None:
         if self.usd is None and self.billed_usd is None and self.library_usd is None:
@@ -150,6 +155,11 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     def complete(self) -> bool:
         """Whether the report says all that the call used or cost."""
         return self.metered and not self.cut_short
+
+    @property
+    def unended(self) -> bool:
+        """Whether the report stands for a span that was dropped, so that the call's end is not known."""
+        return self.cut_short and self.usage is None
 
 
 class TurnStart(Struct, frozen=True, gc=False):

@@ -32,6 +32,8 @@ class RawSpan(Struct, gc=False):
     """How many attributes it lost to the SDK's limit on their number."""
     last_event: int = 0
     """The time of its last event."""
+    unended: bool = False
+    """It was dropped without being ended, so `end` is only when that was noticed."""
 
 
 class RawLog(Struct):

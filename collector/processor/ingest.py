@@ -3,17 +3,15 @@
 import logging
 from typing import Any
 
-from msgspec.structs import replace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 
 from ...regulator import Observation, Regulator, StoreError
 from ...regulator.money import PICO
 from ...semconv import RawLog, RawSpan, names
-from ...semconv.messages.message import Message
 from ...semconv.metrics import DROPPED
 from ...semconv.raw import derived_ids
-from ...semconv.spans.guesses import QUICKEST_REPLY, with_output_so_far
+from ...semconv.spans.guesses import QUICKEST_REPLY
 from ..metrics import Metrics
 from . import sdk
 from .decision_events import DecisionEvents
@@ -66,14 +64,12 @@ class SpanIngest:
             return
         batch = self._open_spans.unreported(started)
         started.attributes = started.last_read = None
-        if not started.covered and end - started.start > QUICKEST_REPLY:
+        if not started.guarded and end - started.start > QUICKEST_REPLY:
             trace_id, span_id, _ = started.hex_ids()
             ids, times = (*derived_ids(trace_id, span_id), span_id), (started.start, end)
             span = RawSpan(*ids, "", *times, attributes.copy(), dict(resource.attributes), started.scope)
-            batch.insert(0, report := self._open_spans.reader.span(span))
-            if (cost := report.cost) and cost.guess:
-                # An instrumentor records the answer only as the span ends.
-                report.cost = replace(cost, guess=with_output_so_far(cost.guess, Message(), span))
+            span.unended = True
+            batch.append(self._open_spans.reader.span(span))
         if batch:
             self._ingest(batch)
 

@@ -12,7 +12,6 @@ from ...semconv import RawLog, Reader
 
 OPERATION = "gen_ai.operation.name"
 MODEL_CALLS = ("chat", "text_completion", "generate_content")
-_MODEL = "gen_ai.request.model"
 _GENERATION = 10_000
 _MAX_DEPTH = 256
 
@@ -41,8 +40,8 @@ class StartedSpan(Struct, gc=False):
     """The open span itself, kept only where a wrapping processor may hand on a copy at its end."""
     watcher: object = None
     """A weak reference to the span of an open model call, which calls back if that is dropped unended."""
-    covered: bool = False
-    """The guard or another span has seen its call, so dropping this span loses nothing."""
+    guarded: bool = False
+    """The guard saw its call. The ledger cannot tell, since a call that is refused leaves no report."""
 
     def hex_ids(self) -> tuple[str, str, str]:
         """The ids of its trace, itself and its parent."""
@@ -78,16 +77,13 @@ class OpenSpans:
             self._new.update(still_open[-_GENERATION // 2 :])
 
     def note_call(self, span: StartedSpan) -> None:
-        """An instrumentor may not make its span current, so the client's own is known by coming next."""
-        outer = self._latest_call.get()
-        if outer and outer.scope != span.scope and (attributes := outer.attributes):
-            outer.covered |= attributes.get(_MODEL) == (span.attributes or {}).get(_MODEL)
+        """An instrumentor may not make its span current, so the guard's call is known by coming next."""
         self._latest_call.set(span)
 
     def note_guarded_call(self) -> None:
         """The guard is checking the model call that this thread or task last began."""
         if span := self._latest_call.get():
-            span.covered = True
+            span.guarded = True
 
     def find(self, span_id: int) -> StartedSpan | None:
         return self._new.get(span_id) or self._old.get(span_id)
@@ -103,8 +99,6 @@ class OpenSpans:
         if span.inherited is not None:
             observation.names = names_beneath(span.inherited, observation.names or {})
         span.reported, span.names = True, observation.names
-        if span.parent and observation.cost:
-            span.parent.covered = True
         found = self.unreported(span.parent)
         if span.logs is not None:
             found[:0], span.logs = self.reader.logs(span.logs), None
@@ -122,7 +116,12 @@ class OpenSpans:
                 if not span.reported or names != span.names:
                     span.reported, span.names = True, names
                     where = (*span.hex_ids(), span.start, span.start)
-                    found.insert(0, Observation(*where, names, "span" if attributes is None else "open"))
+                    # The ledger knows an open model call by its having a scope.
+                    source, scope = (
+                        "span" if attributes is None else "open",
+                        span.scope if span.watcher else "",
+                    )
+                    found.insert(0, Observation(*where, names, source, scope=scope))
             span = span.parent
         return found
 

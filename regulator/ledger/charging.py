@@ -10,7 +10,7 @@ from ..prices.billing import Bill
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
 from .attribution import Attribution
-from .duplicates import is_settled_by, rank
+from .duplicates import is_covered_by, rank
 from .entries import Charge, LedgerEntry, SessionMerge
 from .from_observations import MODEL_CALL
 from .records import EMBEDDINGS, METERED, UNMETERED, WAITING, SpanRecord, ToolCharge, TraceRecord
@@ -33,12 +33,12 @@ class Charging:
         return [other for key in span.duplicates if (other := self._traces.find_anywhere(key))]
 
     def same_call(self, span: SpanRecord, duplicates: list[SpanRecord]) -> list[SpanRecord]:
-        """A span's `duplicates`, and any settlement that is paired only with one of those."""
+        """A span's `duplicates`, and any report that covers it but is paired only with one of those."""
         return duplicates + [
             far
             for near in duplicates
             for far in self.duplicates(near)
-            if is_settled_by(span, far) and (far.trace, far.id) not in span.duplicates
+            if is_covered_by(span, far) and (far.trace, far.id) not in span.duplicates
         ]
 
     def update(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:
@@ -128,6 +128,8 @@ class Charging:
         if not cost.model and (named := next((d.cost for d in duplicates if d.cost and d.cost.model), None)):
             # A server may count the tokens of a stream whose model only its client names.
             cost = replace(cost, model=named.model, provider=named.provider, host=named.host)
+        if duplicates and cost.guess and not cost.metered and span.source != "settlement":
+            cost = replace(cost, guess=_fullest_guess(cost.guess, duplicates))
         if not cost.model and DEFAULT_MODEL in names:
             cost = replace(cost, model=names[DEFAULT_MODEL])
         if (old := span.charge) and old.model == cost.model and not (old.unpriced or old.unmetered):
@@ -174,6 +176,15 @@ class Charging:
         since = home.waiting_since = home.waiting_since or self.now or 1
         self._waiting.overwrite(home.id, max(1, min(self.now, since + self._rules.longest_wait)))
         return undecided
+
+
+def _fullest_guess(guess: Usage, duplicates: Sequence[SpanRecord]) -> Usage:
+    """One span may lack the prompt, and another the answer. A dropped one has no true length of time."""
+    for cost in (other.cost for other in duplicates):
+        if cost and cost.guess:
+            output = max(guess.output_tokens, 0 if cost.unended else cost.guess.output_tokens)
+            guess = Usage(max(guess.input_tokens, cost.guess.input_tokens), output)
+    return guess
 
 
 def _tool_charge(

@@ -9,11 +9,14 @@ from typing import Literal
 from ..events import SECOND, Cost
 from ..owner_keys import SESSION, USER, resolved
 from ..prices import canonical_model
-from .records import ENDED, Match, SpanRecord
+from .records import ENDED, Match, SpanRecord, Timed
 
-Shared = Literal["response id", "token counts", "parent", "time", "stream"]
+Shared = Literal["response id", "token counts", "parent", "time"]
 """What two reports have in common."""
 
+NEAR = SECOND
+"""Two libraries begin their spans for one call, or else end them, within this time of each other."""
+_ENDED_APART = SECOND // 20
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
 _SMALL_PROMPT = 2000
@@ -32,7 +35,8 @@ def rank(span: SpanRecord) -> tuple[tuple[bool, ...], int, bool, bool, int, str,
     if cost is None:
         # Of two spans for one tool, the outer has the name that the model used.
         return ((), source, False, span.tool == "tool", duration, span.trace, span.id)
-    trust = (cost.metered, span.source == "settlement", cost.firsthand, bool(cost.billed_usd), not cost.lazy)
+    settled, billed = span.source == "settlement", bool(cost.billed_usd)
+    trust = (cost.metered, settled, cost.firsthand, billed, not (cost.lazy or cost.unended))
     return (trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
 
 
@@ -81,10 +85,12 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     ):
         return False
     if shared == "time":
-        return _led_to_sdk_span(first, second) or _led_to_sdk_span(second, first)
-    if shared == "stream":
-        stream, request = (first, second) if a.lazy else (second, first)
-        return a.lazy != b.lazy and _was_sent_for(stream, request) and (unsure or _near_usage(a, b))
+        if alike and spans:
+            return is_batched_with(first, second) or is_batched_with(second, first)
+        if a.lazy or b.lazy:
+            stream, request = (first, second) if a.lazy else (second, first)
+            return a.lazy != b.lazy and _was_sent_for(stream, request) and (unsure or _near_usage(a, b))
+        return _ran_together(first, second) and (not settlements or _similar_input(a, b))
     if shared == "parent":
         of_span, settled = (b, a) if first.source == "settlement" else (a, b)
         return not _was_retried(of_span, settled) if unsure else _near_usage(a, b)
@@ -93,18 +99,42 @@ def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
         return shared == "response id" and not spans and (unsure or _near_usage(a, b))
     if shared == "response id":
         return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
-    if unsure and not (spans or same_usage):
-        # Only their times match. The guard may settle a stream beside its span, or outside any trace.
-        near = first.trace == second.trace or _one_is_alone(first, second)
-        return settlements == 1 and near and _similar_input(a, b)
     if spans and (unsure or not (a.firsthand or b.firsthand or a.lazy or b.lazy)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
-        nested = _may_wrap(first, second) or _may_wrap(second, first)
         near = first.trace == second.trace or _one_is_alone(first, second)
-        return nested and near and a.operation == "chat"
+        together = _began_together(first, second) or _encloses(first, second) or _encloses(second, first)
+        return near and together and a.operation == "chat"
     if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
         return True
     return _one_is_alone(first, second) or _one_is_renamed(a, b)
+
+
+def is_partial(cost: Cost) -> bool:
+    """Whether a report may have only its times in common with the other reports of its call."""
+    return cost.lazy or not cost.complete
+
+
+def is_batched_with(later: SpanRecord, first: SpanRecord) -> bool:
+    """LangChain gives each prompt of a batch a span, and puts the usage of them all on the first."""
+    a, b = later.cost, first.cost
+    if not (a and b and a.repeats == "batch" and b.complete) or later.scope != first.scope:
+        return False
+    return later.parent == first.parent and first.start <= later.start < min(first.end, first.start + NEAR)
+
+
+def is_tentative(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether two paired reports have no better proof than their times."""
+    a, b = first.cost, second.cost
+    if not (a and b) or not (is_partial(a) or is_partial(b)) or first.match or second.match:
+        return False
+    beneath = first.trace == second.trace and (first.id in second.below or second.id in first.below)
+    return not (beneath or a.response_id == b.response_id != "" or _same_usage(a, b))
+
+
+def distance(span: SpanRecord, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
+    """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
+    apart = abs(span.start - other.start) + min(abs(span.end - other.end), _ENDED_APART)
+    return (span.trace != other.trace, apart, other.trace, other.id)
 
 
 def is_match(first: Match, second: Match) -> bool:
@@ -125,12 +155,14 @@ def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:
     return not (first.parent and second.parent) and first.service == second.service
 
 
-def is_settled_by(report: SpanRecord, other: SpanRecord) -> bool:
-    """Whether the guard's report covers one that it is paired with only through a third."""
+def is_covered_by(report: SpanRecord, other: SpanRecord) -> bool:
+    """Whether a report is of the same call as one that it is paired with only through a third."""
     a, b = report.cost, other.cost
-    if not (a and b) or other.source != "settlement" or report.source == "settlement":
+    if not (a and b) or report.source == "settlement" or not overlap(report, other) or _ids_differ(a, b):
         return False
-    return overlap(report, other) and not _ids_differ(a, b) and (not a.metered or _near_usage(a, b))
+    if other.source == "settlement":
+        return not a.complete or _near_usage(a, b)
+    return b.metered and not a.complete and other.source == "span" and report.scope != other.scope
 
 
 def overlap(first: SpanRecord, second: SpanRecord) -> bool:
@@ -154,22 +186,25 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
     return fits and (part.operation == "chat" or not whole.usage.output_tokens)
 
 
-def _led_to_sdk_span(outer: SpanRecord, inner: SpanRecord) -> bool:
-    """An instrumentor may not make a stream's span current, so the SDK's own span is its sibling.
+def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether the times and outcomes of two reports are those of one call.
 
-    For a raw response, it ends that span before the stream is read.
+    A span may begin long before its request is sent, and may end before its stream is read or long after.
     """
+    outer, inner = sorted((first, second), key=lambda span: (span.start, -span.end))
     a, b = outer.cost, inner.cost
-    if not (a and b and b.metered and b.firsthand) or a.firsthand or a.complete:
+    if not (a and b and overlap(outer, inner)):
         return False
-    began_at_once = outer.start <= inner.start < min(outer.end, outer.start + SECOND)
-    return _encloses(outer, inner) or (began_at_once and not a.error)
+    if b.error and not (b.metered or a.error or a.unended) and (a.complete or not b.guess):
+        return False  # An attempt failed, and the call as a whole did not.
+    ended_together = abs(outer.end - inner.end) <= NEAR
+    if _encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
+        return True
+    return _began_together(outer, inner) or (ended_together and "settlement" in (outer.source, inner.source))
 
 
-def _may_wrap(outer: SpanRecord, inner: SpanRecord) -> bool:
-    """Whether a span encloses another, and has not succeeded where that one failed with no usage."""
-    a, b = outer.cost, inner.cost
-    return bool(a and b and (a.error or b.metered or not b.error)) and _encloses(outer, inner)
+def _began_together(first: SpanRecord, second: SpanRecord) -> bool:
+    return abs(first.start - second.start) < NEAR
 
 
 def _encloses(outer: SpanRecord, inner: SpanRecord) -> bool:

@@ -127,6 +127,8 @@ class Ledger:
         active = {span.trace for span, its in zip(spans, events, strict=True) if not _is_plain(span, its)}
         self._tx.prefetch((TRACES, {span.trace for span in spans}), (ARCHIVE, active), *index_keys(spans))
         traces = self._traces.records
+        if timed := {id for id in active if traces[id].timed}:
+            self._tx.prefetch(*index_keys([span for span in spans if span.trace in timed], True))
         if long := {id for id in active if traces[id].paged or traces[id].overflows}:
             self._traces.prefetch(*((traces[s.trace], (s.id, s.parent)) for s in spans if s.trace in long))
 

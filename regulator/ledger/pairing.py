@@ -1,26 +1,39 @@
 """Finding the other reports of a span's call: above it, beneath it, or by what they have in common."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import replace
 from xxhash import xxh32_intdigest
 
-from ..events import SECOND, Cost
+from ..events import Cost
 from ..owner_keys import SESSION, USER, resolved
 from ..stores.table import Table
 from ..stores.transaction import Transaction
-from .duplicates import MATCH_DELAY, Shared, is_duplicate, is_match, overlap, ran_within, rank, wraps
+from .duplicates import (
+    MATCH_DELAY,
+    Shared,
+    distance,
+    is_batched_with,
+    is_duplicate,
+    is_match,
+    is_tentative,
+    overlap,
+    ran_within,
+    rank,
+    wraps,
+)
 from .records import (
     AWAITED,
     BY_MATCH,
     BY_PARENT,
     BY_RESPONSE_ID,
+    BY_TIME,
     BY_TOKEN_COUNTS,
     EMBEDDINGS,
     ENDED,
+    FIRST_RETRIEVALS,
     MAX_DEPTH,
     MAX_MENTIONS,
     METERED,
@@ -34,6 +47,7 @@ from .records import (
     SpanRecord,
     TraceRecord,
 )
+from .time_index import MINUTE, TimeIndex, for_each_minute, short_hash, time_keys
 from .traces import Traces
 
 _MAX_BELOW = 32
@@ -43,51 +57,20 @@ _MAX_AUTHORITATIVE = 512
 """An exporter's whole batch of calls may be settled before the first of their spans comes."""
 _MAX_MATCHES = 3 * _MAX_AUTHORITATIVE
 _MAX_TRIES = 32
-_NEED_OVERLAP = ("token counts", "time", "stream")
+_MAX_DISPLACED = 6
+"""In a burst of like calls, each report that is paired anew may displace another."""
 _MAX_AGENTS = 256
-_MINUTE = 60 * SECOND
-_HOUR = 60 * _MINUTE
-_MAX_MINUTES = 16
-
-
-@lru_cache(maxsize=256)
-def _short_hash(name: str) -> int:
-    return xxh32_intdigest(name.encode(errors="replace"))
+_HOUR = 60 * MINUTE
 
 
 def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:
     """Reports with the same counts share one of these keys if they overlap in time."""
     usage = cost.usage
-    if span.source == "direct":
+    if span.source == "direct" or not (usage and usage.input_tokens):
         return []
-    if not (usage and usage.input_tokens):
-        return [] if cost.complete else _end_time_keys(span, cost)
-    first, last = span.start // _MINUTE, span.end // _MINUTE
-    if first == last and not cost.cut_short:
-        return [f"{usage.input_tokens}:{usage.output_tokens}:{last}"]
-    keys = _for_each_minute(f"{usage.input_tokens}:{usage.output_tokens}", span)
-    return keys + _end_time_keys(span, cost) if cost.cut_short else keys
-
-
-def _end_time_keys(span: SpanRecord, cost: Cost) -> list[str]:
-    """Reports that lack some or all of their counts share one of these keys if they end within a second."""
-    if span.source == "log" or cost.lazy:
-        return []
-    second, service = span.end // SECOND, _short_hash(span.service)
-    return [f"none:{service}:{second}", f"none:{service}:{second + 1}"]
-
-
-def sibling_keys(span: SpanRecord, cost: Cost) -> list[str]:
-    """A span with no usage shares one of these keys with a provider SDK's span beside it."""
-    is_free = cost.error and not (cost.guess or cost.metered)
-    may_pair = cost.metered if cost.firsthand else not cost.complete
-    wanted = span.parent and span.source == "span" and not is_free and may_pair
-    return _for_each_minute(f"{span.trace}:{span.parent}", span) if wanted else []
-
-
-def _for_each_minute(prefix: str, span: SpanRecord) -> list[str]:
-    first, last = span.start // _MINUTE, span.end // _MINUTE
-    return [f"{prefix}:{minute}" for minute in range(max(first, last - _MAX_MINUTES), last + 1)]
+    if span.start // MINUTE == (minute := span.end // MINUTE):
+        return [f"{usage.input_tokens}:{usage.output_tokens}:{minute}"]
+    return for_each_minute(f"{usage.input_tokens}:{usage.output_tokens}", span)
 
 
 def match_keys(span: SpanRecord) -> list[str]:
@@ -100,19 +83,21 @@ def _as_match(span: SpanRecord) -> Match:
     """The report as the only one of its call."""
     names, usage = resolved(span.names or {}), span.cost and span.cost.usage
     given = (span.conversation, names.get(SESSION), names.get(USER))
-    owners = tuple(_short_hash(name) if name else 0 for name in given)
+    owners = tuple(short_hash(name) if name else 0 for name in given)
     output, reasoning = (usage.output_tokens, usage.reasoning_tokens) if usage else (None, 0)
     call = xxh32_intdigest((span.trace + span.id).encode(errors="replace"))
     return Match((span.trace, span.id), call, span.source, span.end, owners, output, reasoning)
 
 
-def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]]:
+def index_keys(
+    spans: Sequence[SpanRecord], in_timed_traces: bool = False
+) -> list[tuple[Table[Any], list[str]]]:
     """The index records that pairing these spans will read."""
     calls = [(span, span.cost) for span in spans if span.cost and span.cost.operation != "agent"]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
         (BY_MATCH, [key for span in spans if span.match for key in match_keys(span)]),
-        (BY_PARENT, [key for span, cost in calls for key in sibling_keys(span, cost)]),
+        (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost, in_timed_traces)]),
         (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
     ]
 
@@ -121,6 +106,7 @@ class Pairing:
     def __init__(self, tx: Transaction, traces: Traces) -> None:
         self._tx, self._traces = tx, traces
         self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
+        self._times = TimeIndex(tx, traces)
         self._affected: list[SpanRecord] = []
 
     def place(self, trace: TraceRecord, span: SpanRecord) -> Sequence[SpanRecord]:
@@ -172,6 +158,12 @@ class Pairing:
             span.duplicates += tuple(key for key, other in others.items() if other is None)
 
     def _pair_by_indexes(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> None:
+        if (
+            cost.repeats == "retrieval"
+            and cost.response_id
+            and self._was_retrieved_long_ago(span, cost.response_id)
+        ):
+            return
         mention = ((span.trace, span.id, span.start, span.end),)
         authoritative = cost.firsthand or cost.lazy or span.source != "span"
         if cost.response_id:
@@ -184,24 +176,64 @@ class Pairing:
             if authoritative and cost.metered:
                 self._index(index, span, mention, "token counts", True)
             else:
-                reporter = _short_hash(span.scope)
+                reporter = short_hash(span.scope)
                 index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
                 self._index(index, span, mention, "token counts", False)
-        for key in sibling_keys(span, cost) if cost.firsthand or not cost.usage or cost.cut_short else ():
-            self._index(self._by_parent[key], span, mention, "time", not cost.firsthand)
-        if cost.lazy or trace.has_lazy_streams:
-            # A stream's request ends first, so the calls before a trace's first such stream matter too.
-            for earlier in () if trace.has_lazy_streams else self._traces.listed(trace):
-                if earlier is not span:
-                    self._pair_with_stream(earlier)
-            trace.has_lazy_streams = True
-            self._pair_with_stream(span)
+        # This spares the common call: one that has a parent and all of its figures, in an ordinary trace.
+        is_plain = (
+            span.parent and cost.usage and cost.usage.input_tokens and not (cost.cut_short or cost.lazy)
+        )
+        wanted = not is_plain or trace.timed or (trace.overflows and cost.firsthand)
+        if wanted and self._times.add(trace, span, cost):
+            self._pair_by_time(span)
 
-    def _pair_with_stream(self, span: SpanRecord) -> None:
-        if span.cost and span.cost.operation == "chat":
-            mention = ((span.trace, span.id, span.start, span.end),)
-            for key in _for_each_minute(f"{span.trace}:", span):
-                self._index(self._by_parent[key], span, mention, "stream", span.cost.lazy)
+    def _was_retrieved_long_ago(self, span: SpanRecord, response_id: str) -> bool:
+        """Pair a response's retrieval with its first. If that has expired, its duplicate is not charged."""
+        first = self._tx[FIRST_RETRIEVALS][response_id]
+        if not all(first):
+            self._tx[FIRST_RETRIEVALS][response_id] = (span.trace, span.id)
+        elif other := self._traces.find_anywhere(first):
+            self._link(span, other)
+        else:
+            span.duplicates += (first,)
+            return True
+        return False
+
+    def _pair_by_time(self, span: SpanRecord, depth: int = 0) -> None:
+        """Pair a report with the nearest one of each other reporter that has no nearer partner.
+
+        A farther partner gives way, so the pairs are the same in any order of arrival.
+        """
+        for keys in self._times.candidates(span, span.cost) if span.cost else ():
+            for other in self._read(keys):
+                if not self._is_nearest(span, other, True):
+                    break
+                if self._is_nearest(other, span, depth < _MAX_DISPLACED) and is_duplicate(
+                    span, other, "time"
+                ):
+                    self._link(span, other, depth)
+                    if not is_batched_with(other, span):
+                        break
+                    self._affected.append(other)
+
+    def _read(self, keys: list[SpanKey]) -> Iterator[SpanRecord]:
+        """These reports, a few at a time, since the first is usually the one that is wanted."""
+        for first in range(0, len(keys), _MAX_DUPLICATES):
+            self._tx.prefetch((TRACES, [trace for trace, _ in keys[first : first + _MAX_DUPLICATES]]))
+            yield from filter(None, map(self._traces.find_anywhere, keys[first : first + _MAX_DUPLICATES]))
+
+    def _is_nearest(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
+        return all(
+            may_displace and is_tentative(span, rival) and distance(span, other) < distance(span, rival)
+            for rival in self._rivals(span, other)
+        )
+
+    def _rivals(self, span: SpanRecord, other: SpanRecord) -> list[SpanRecord]:
+        """A span's duplicates that have the same reporter as `other`. A batch has any number of prompts."""
+        if is_batched_with(other, span):
+            return []
+        known = map(self._traces.find_anywhere, span.duplicates)
+        return [each for each in known if each and each.source == other.source and each.scope == other.scope]
 
     def _pair_with_inner(self, trace: TraceRecord, outer: SpanRecord, below: tuple[str, ...]) -> None:
         if not (outer.cost and outer.cost.operation == "agent"):
@@ -273,7 +305,7 @@ class Pairing:
         if index.spans and (authoritative or shared == "response id" or index.reporter == SEVERAL):
             self._match(span, index.authoritative + index.spans, shared)
         elif index.authoritative and (
-            shared not in _NEED_OVERLAP or span.start <= max(map(_end_of, index.authoritative))
+            shared != "token counts" or span.start <= max(map(_end_of, index.authoritative))
         ):
             self._match(span, index.authoritative, shared)
         if authoritative:
@@ -282,16 +314,14 @@ class Pairing:
             index.spans = (index.spans + mention)[-MAX_MENTIONS:] if index.spans else mention
 
     def _match(self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> None:
-        """Try the nearest in time first. A lazy stream and its request are near only at their start."""
+        """Try the nearest in time first."""
         near = sorted(
-            (abs(start - span.start) + (0 if shared == "stream" else abs(end - span.end)), (trace, id))
+            (abs(start - span.start) + abs(end - span.end), (trace, id))
             for trace, id, start, end in candidates
-            if shared not in _NEED_OVERLAP or (start <= span.end and span.start <= end)
+            if shared != "token counts" or (start <= span.end and span.start <= end)
         )
         for first in range(0, min(len(near), _MAX_TRIES), _MAX_DUPLICATES):
-            keys = [key for _, key in near[first : first + _MAX_DUPLICATES]]
-            self._tx.prefetch((TRACES, [trace for trace, _ in keys]))
-            for other in filter(None, map(self._traces.find_anywhere, keys)):
+            for other in self._read([key for _, key in near[first : first + _MAX_DUPLICATES]]):
                 # One response id at one time is proof. On less evidence, a report pairs with no second
                 # report from the same source, since equal calls may well run side by side.
                 if is_duplicate(span, other, shared) and (
@@ -312,10 +342,17 @@ class Pairing:
             known
             and known.source == other.source
             and (known.scope == other.scope or not overlap(span, other))
+            and (is_tentative(span, other) or not is_tentative(span, known))
             for known in map(self._traces.find_anywhere, span.duplicates)
         )
 
-    def _link(self, first: SpanRecord, second: SpanRecord) -> None:
+    def _link(self, first: SpanRecord, second: SpanRecord, depth: int = 0) -> None:
+        """Pair two reports. Any that either was paired with only by time looks for another partner."""
+        displaced = (
+            self._displace(first, second) + self._displace(second, first)
+            if first.duplicates or second.duplicates
+            else ()
+        )
         loser, winner = sorted((first, second), key=rank)
         for span, other in ((loser, winner), (winner, loser)):
             key = (other.trace, other.id)
@@ -324,3 +361,15 @@ class Pairing:
                 span.duplicates = (*span.duplicates[: _MAX_DUPLICATES - 1], key)
         if loser.cost and winner.cost and winner.cost.metered and not loser.cost.metered:
             self._tell_ancestors(self._traces.records[loser.trace], loser.parent, (), METERED)
+        for rival in displaced:
+            self._affected.append(rival)
+            self._pair_by_time(rival, depth + 1)
+
+    def _displace(self, span: SpanRecord, other: SpanRecord) -> list[SpanRecord]:
+        rivals = [
+            each for each in self._rivals(span, other) if each is not other and is_tentative(span, each)
+        ]
+        for rival in rivals:
+            for one, gone in ((span, rival), (rival, span)):
+                one.duplicates = tuple(key for key in one.duplicates if key != (gone.trace, gone.id))
+        return rivals

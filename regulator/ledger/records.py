@@ -157,8 +157,8 @@ class TraceRecord(Struct, array_like=True, gc=False):
     """The page of each span that has moved out of `spans`."""
     charged: bool = True
     """False until its first span is charged. Up to then, a new name moves nothing."""
-    has_lazy_streams: bool = False
-    """Its calls are indexed by their time, since any of them may be the request of a lazy stream."""
+    timed: bool = False
+    """Its calls are in `BY_TIME`, since one of its reports can be paired only by its time."""
 
     @property
     def page_keys(self) -> list[str]:
@@ -186,6 +186,26 @@ class ReportIndex(Struct, array_like=True, omit_defaults=True, gc=False):
     """Reports that usually have a duplicate: the guard's, a provider SDK's and log records."""
     reporter: int = 0
     """For token counts, the hash of the one scope that all of `spans` have, or else `SEVERAL`."""
+
+
+class Timed(Struct, frozen=True, array_like=True, gc=False):
+    """Enough of a report to rule it out as a duplicate without reading its trace."""
+
+    trace: str
+    id: str
+    start: int
+    end: int
+    reporter: int
+    """The hash of its source and scope."""
+    alone: bool
+    """No span was current as its call began, so the call's other reports may be in other traces."""
+
+
+class TimedReports(Struct, array_like=True, gc=False):
+    """The latest reports of one trace or one service at one time. Two complete ones are never paired."""
+
+    partial: list[Timed] = []
+    complete: list[Timed] = []
 
 
 class Match(Struct, frozen=True, array_like=True, gc=False):
@@ -231,6 +251,10 @@ def _place_index(index: ReportIndex, lifetimes: Lifetimes) -> Placement:
     return (lifetimes.spans, None, 0) if index.spans or index.authoritative else NOT_STORED
 
 
+def _place_timed(index: TimedReports, lifetimes: Lifetimes) -> Placement:
+    return (lifetimes.spans, None, 0) if index.partial or index.complete else NOT_STORED
+
+
 def _place_matches(matches: list[Match], lifetimes: Lifetimes) -> Placement:
     # A transcript may repeat a call days later, but only one that has usage.
     if any(each.output is not None for each in matches):
@@ -241,6 +265,10 @@ def _place_matches(matches: list[Match], lifetimes: Lifetimes) -> Placement:
 def _place_retrieved(is_charged: bool, _: Lifetimes) -> Placement:
     # The extra day allows for clocks that differ, and for a report that waits out an outage.
     return (RETRIEVABLE_SECONDS + 86400, None, 0) if is_charged else NOT_STORED
+
+
+def _place_first_retrieval(first: SpanKey, lifetimes: Lifetimes) -> Placement:
+    return _place_retrieved(all(first), lifetimes)
 
 
 def _place_waiting(heard: int, _: Lifetimes) -> Placement:
@@ -258,6 +286,19 @@ def _merge_token_counts(base: ReportIndex, mine: ReportIndex, theirs: ReportInde
     return ReportIndex((theirs.spans + added)[-MAX_MENTIONS:], theirs.authoritative, theirs.reporter)
 
 
+def _merge_timed(base: TimedReports, mine: TimedReports, theirs: TimedReports) -> TimedReports | None:
+    """Neither writer needed the other's new reports if all are complete, or all have one reporter."""
+    known = {*base.partial, *base.complete}
+    new = {*mine.partial, *mine.complete, *theirs.partial, *theirs.complete} - known
+    if len({each.reporter for each in new}) > 1 and not new.isdisjoint(mine.partial + theirs.partial):
+        return None
+    partial, complete = (
+        (stored + [each for each in added if each in new])[-MAX_TIMED:]
+        for stored, added in ((theirs.partial, mine.partial), (theirs.complete, mine.complete))
+    )
+    return TimedReports(partial, complete)
+
+
 def _blank_span(key: str) -> SpanRecord:
     trace_id, _, span_id = key.rpartition(":")
     return SpanRecord(trace_id, span_id)
@@ -268,6 +309,7 @@ def _blank_index(_: str) -> ReportIndex:
 
 
 MAX_MENTIONS: Final = 64
+MAX_TIMED: Final = 512
 SEVERAL: Final = -1
 BY_SILENCE: Final = "waiting"
 BY_EXPIRY: Final = "finished"
@@ -286,14 +328,20 @@ BY_RESPONSE_ID = Table("ri", ReportIndex, _blank_index, _place_index, capacity=4
 BY_TOKEN_COUNTS = Table(
     "ru", ReportIndex, _blank_index, _place_index, capacity=4 * MIB, merge=_merge_token_counts
 )
-"""By `input:output:minute` for each minute that the call touches, or `none:service:second` by its end."""
+"""By `input:output:minute` for each minute that the call touches."""
 BY_PARENT = Table("rp", ReportIndex, _blank_index, _place_index, capacity=4 * MIB)
-"""By `trace id:parent id`, in guarded traces, and by the times of calls that only those can pair."""
+"""By `trace id:parent id`, in guarded traces."""
+BY_TIME = Table(
+    "rs", TimedReports, lambda _: TimedReports(), _place_timed, capacity=4 * MIB, merge=_merge_timed
+)
+"""By `trace id:minute` for each minute that the call touches, and by `service/slot` at its start and end."""
 BY_MATCH = Table("rm", list[Match], lambda _: [], _place_matches, capacity=6 * MIB)
 """By `match @hour`."""
 
 RETRIEVALS = Table("rt", bool, lambda _: False, _place_retrieved, capacity=4 * MIB)
 """The background responses that have been charged, by the names of their calls."""
+FIRST_RETRIEVALS = Table("rf", SpanKey, lambda _: ("", ""), _place_first_retrieval, capacity=4 * MIB)
+"""The first span that had each background response's usage, by the response's id."""
 
 WAITING = Table("w", int, lambda _: 0, _place_waiting, capacity=8 * MIB)
 """When each trace with an undecided budget key was last heard from."""

@@ -15,7 +15,7 @@ from ...regulator.events import Cost, Event, Token, ToolCall, ToolResult, TurnCo
 CALLER_FIELDS: Final = ("session", "user", "service", "attributes", "trace_id", "span_id")
 CHECK_FIELDS: Final = tuple(name for name in CallRequest.__struct_fields__ if name != "turn")
 COST_FIELDS: Final = tuple(
-    set(Cost.__struct_fields__) - {"usage", "guess", "side_calls", "firsthand", "lazy"}
+    set(Cost.__struct_fields__) - {"usage", "guess", "side_calls", "firsthand", "lazy", "repeats"}
 )
 
 

@@ -16,9 +16,16 @@ def _classify(fields: Fields, outline: Outline) -> None:
 def _amend_call(fields: Fields, span: RawSpan) -> None:
     # A stream gives its input count first, and its output count last.
     fields.cut_short = bool(fields.input or fields.cache_read) and not (fields.output or fields.finish_reason)
+    if not (fields.error or fields.input or fields.cache_read or fields.output or _was_answered(span)):
+        fields.error = "CancelledError"  # The SDK marks no error where the application stops the call.
     # Compaction is billed, but is left out of the message's own usage.
     fields.input += count(span.attributes.get("anthropic.usage.compaction.input_tokens"), fields.faults)
     fields.output += count(span.attributes.get("anthropic.usage.compaction.output_tokens"), fields.faults)
+
+
+def _was_answered(span: RawSpan) -> bool:
+    """Any other status is that of an attempt that the SDK went on to retry."""
+    return span.attributes.get("http.response.status_code") == 200
 
 
 ANTHROPIC_SDK: Final = Dialect(

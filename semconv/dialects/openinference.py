@@ -13,7 +13,7 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, is_list, is_map, label, parse
 from .adk import adk_prompt
-from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
+from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession, lacks_input
 from .dspy import read_dspy_response
 from .recorded_bodies import (
     is_from_langchains_cache,
@@ -78,6 +78,8 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
             read_dspy_response(fields, span)
         elif is_from_langchains_cache(dig(response, *_LANGCHAIN_MESSAGE, "usage_metadata")):
             fields.kind = ""
+        elif dig(response, "llm_output", "token_usage") == {} and "llm.prompts" in span.attributes:
+            fields.repeats = "batch"  # A text model's stream looks the same, so the ledger must tell.
         fields.response_id = fields.response_id or _response_id(fields.raw_response, response)
     lists = numbered(span.attributes)
     if span.scope.endswith(".google_adk") and (whole := adk_prompt(span.attributes.get("input.value"))):
@@ -86,8 +88,7 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.prompt = flattened_prompt(asked, _role, _message)
     elif not fields.error and is_list(prompts := span.attributes.get("llm.prompts")):
         fields.completion = ("\n".join(map(str, prompts)), str(fields.raw_response or ""))
-    # LangChain reads a stream's input count from its last event, where not every server repeats it.
-    fields.cut_short = bool(fields.output and not fields.input)
+    fields.cut_short = lacks_input(fields)
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
     if span.dropped and (fields.reply or fields.usage):
@@ -96,8 +97,10 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
 
 def _read_retrieval(fields: Fields, span: RawSpan) -> None:
     """Each poll of a stored response has a span. Those with its usage overlap if they start with its call."""
-    created = dig(parse(fields.raw_response), "created_at")
-    if not (fields.input or fields.output):
+    response, fields.repeats = parse(fields.raw_response), "retrieval"
+    created = dig(response, "created_at")
+    # Only a background response lacks its usage when it is made.
+    if not ((fields.input or fields.output) and dig(response, "background")):
         fields.kind = ""
     elif type(created) in (int, float):
         began = created * SECOND - _CLOCK_LAG

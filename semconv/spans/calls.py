@@ -67,7 +67,7 @@ def read_call(
             observation.events = events = _events(fields, prompt, reply, usage)
             has_content = reply.text or (prompt and prompt.asked) or _has_arguments(events)
         if usage is None:
-            guess = guess_usage(fields, prompt, reply, span)
+            guess, fields.cut_short = guess_usage(fields, prompt, reply, span), span.unended
         elif fields.cut_short and usage.input_tokens:
             guess = with_output_so_far(usage, reply, span)
     if fields.gap == NO_SPEECH_USAGE:
@@ -86,7 +86,7 @@ def read_call(
         dialect.firsthand and operation != "agent", fields.error, fields.finish_reason, fields.service_tier,
         guess, fields.host, fields.region, None if fields.billed_usd is None else dollars(fields.billed_usd),
         None if fields.library_usd is None else dollars(fields.library_usd), fields.side_calls,
-        fields.cache_reported, fields.read_at > 0, fields.cut_short,
+        fields.cache_reported, fields.read_at > 0, fields.cut_short, fields.repeats,
     )  # fmt: skip
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"

@@ -82,6 +82,8 @@ class Fields(Counts, gc=False):
     """The counts are the library's guess."""
     cut_short: bool = False
     """As `Cost.cut_short`."""
+    repeats: Literal["", "batch", "retrieval"] = ""
+    """As `Cost.repeats`."""
 
     # A tool
     tool_name: str = ""

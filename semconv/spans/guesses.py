@@ -33,7 +33,7 @@ def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: Raw
     if any(message.text for message in asked):
         extras = (fields.instructions, span.attributes.get("gen_ai.tool.definitions"))
         inputs = sum(map(_tokens, asked)) + sum(len(extra) // 3 for extra in extras if isinstance(extra, str))
-    if fields.error:
+    if fields.error or span.unended:
         return with_output_so_far(Usage(min(inputs, MAX_TOKENS)), reply, span)
     return Usage(min(inputs, MAX_TOKENS), _tokens(reply)) if inputs or reply.text or reply.calls else None
 

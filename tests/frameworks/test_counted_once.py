@@ -5,18 +5,22 @@ import gc
 import threading
 import time
 from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from rig.application import Application
+from rig.ledger import Clock
 from rig.model import Reply, Tool, always_call
 from rig.programs import wait_for
 from spanbrake.collector.otlp import observations
 from spanbrake.guard import BrakeError, guard_all
-from spanbrake.regulator import Regulator
+from spanbrake.regulator import Regulator, totals
 from spanbrake.semconv import Reader
 
 with_and_without_the_guard = pytest.mark.parametrize("guarded", [False, True])
+in_and_outside_a_span = pytest.mark.parametrize("in_a_span", [False, True])
+HI = [{"role": "user", "content": "Hi"}]
 
 
 def lookup_order(order_id: str) -> str:
@@ -43,6 +47,15 @@ def start():
 
 def counts(regulator, *fields):
     return {session["id"]: tuple(session[field] for field in fields) for session in regulator.sessions()}
+
+
+def spend(regulator):
+    found = totals(regulator.sessions())
+    return found["llm_calls"], found["cost_usd"], found["estimated_usd"]
+
+
+def run(app, in_a_span):
+    return app.tracer.start_as_current_span("run") if in_a_span else nullcontext()
 
 
 def counts_from_spans(app, *fields):
@@ -218,6 +231,7 @@ each_langchain_set_up = pytest.mark.parametrize(
     ("provider", "guarded", "in_a_span"),
     [
         ("anthropic", False, True),
+        ("anthropic", False, False),
         ("anthropic", True, True),
         ("anthropic", True, False),
         ("openai", True, False),
@@ -242,7 +256,7 @@ def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, prov
     hold = threading.Event()
     model.script(Reply("A long answer.", **({"hold": hold} if ending == "left" else {"hang_up": True})))
     app, chat = traced_langchain_model(start, provider, guarded)
-    with app.tracer.start_as_current_span("run") if in_a_span else nullcontext():
+    with run(app, in_a_span):
         with (
             closing(chat.stream("Hi")) as stream,
             nullcontext() if ending == "left" else pytest.raises(Exception, match="onnection"),
@@ -260,7 +274,7 @@ def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, prov
 def test_langchain_stream_whose_span_lacks_its_input_is_one_call(start, model, provider, guarded, in_a_span):
     model.script("Hi")
     app, chat = traced_langchain_model(start, provider, guarded)
-    with app.tracer.start_as_current_span("run") if in_a_span else nullcontext():
+    with run(app, in_a_span):
         list(chat.stream("Hi"))
     found = counts(app.brake.regulator, "llm_calls", "cost_usd", "estimated_usd").values()
     # 100 tokens in and 20 out, at $1 and $5 or at $2.50 and $10 a million.
@@ -365,8 +379,94 @@ def test_background_response_that_is_polled_under_openinference_is_one_call(star
     assert counts(app.brake.regulator, *fields) == counts_from_spans(app, *fields) == expected
 
 
+@pytest.mark.parametrize("background", [False, True])
+def test_response_that_is_retrieved_again_the_next_day_under_openinference_is_one_call(start, background):
+    import httpx2
+    from openai import OpenAI
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    body = {"id": "resp_1", "model": "gpt-4o", "background": background, "created_at": int(time.time())}
+    body |= {"output": [], "status": "completed", "usage": {"input_tokens": 100, "output_tokens": 20}}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=body))
+    app, clock = start(False, OpenAIInstrumentor()), Clock(time.time_ns())
+    responses = OpenAI(api_key="test", http_client=httpx2.Client(transport=transport)).responses
+    responses.retrieve("resp_1") if background else responses.create(model="gpt-4o", input="Hi")
+    responses.retrieve("resp_1")
+    with closing(Regulator({}, "memory", clock=clock)) as regulator:
+        for span in app.spans:
+            regulator.ingest(list(observations(encode_spans([span]), Reader())))
+            clock.advance(86400)
+            regulator.sweep()
+        assert spend(regulator) == (1, "0.00045", "0")
+
+
+@pytest.mark.parametrize("client_is_traced", [False, True])
+@in_and_outside_a_span
+def test_batch_of_a_langchain_text_model_is_one_call(start, client_is_traced, in_a_span):
+    import httpx2
+    from langchain_openai import OpenAI
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    body = {"id": "cmpl-1", "model": "gpt-3.5-turbo-instruct", "choices": [{"text": "Hello"}] * 3}
+    body["usage"] = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=body)))
+    app = start(False, LangChainInstrumentor(), *[OpenAIInstrumentor()] * client_is_traced)
+    with run(app, in_a_span):
+        OpenAI(api_key="test", http_client=client).batch(["One", "Two", "Three"])
+    # 100 tokens in and 20 out, at $1.50 and $2 a million.
+    assert spend(app.brake.regulator) == (1, "0.00019", "0")
+
+
+def cancel(make_call):
+    async def wait():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(make_call(), 1)
+
+    asyncio.run(wait())
+    gc.collect()
+
+
 @with_and_without_the_guard
-def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, guarded):
+@in_and_outside_a_span
+@pytest.mark.parametrize("form", ["plain", "stream"])
+def test_cancelled_langchain_call_under_two_instrumentors_is_charged_one_estimate(
+    start, model, monkeypatch, guarded, in_a_span, form
+):
+    from langchain_core.runnables import RunnableLambda
+    from langchain_openai import ChatOpenAI
+    from openai.resources.chat import AsyncCompletions, Completions
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from opentelemetry.instrumentation.openai import OpenAIInstrumentor as OpenLLMetry
+
+    for client in (AsyncCompletions, Completions):  # OpenLLMetry's `uninstrument` leaves its wrappers.
+        monkeypatch.setattr(client, "create", client.create)
+    app, hold = start(guarded, LangChainInstrumentor(), OpenLLMetry()), threading.Event()
+    chain = RunnableLambda(str) | ChatOpenAI(model="gpt-4o", streaming=form == "stream")
+    model.script(Reply("A long answer.", hold=hold))
+    with run(app, in_a_span):
+        cancel(lambda: chain.ainvoke("Hi"))
+    hold.set()
+    app.provider.force_flush()
+    found = totals(app.brake.regulator.sessions())
+    assert (found["llm_calls"], found["unmetered_calls"]) == (1, 1)
+
+
+def test_cancelled_call_that_only_claudes_client_traced_is_estimated_by_its_limit(start, model):
+    from anthropic import AsyncAnthropic
+
+    app, hold = start(False), threading.Event()
+    messages = AsyncAnthropic(open_telemetry={"tracer_provider": app.provider}).messages
+    model.script(Reply("Late.", hold=hold))
+    cancel(partial(messages.create, model="claude-haiku-4-5", messages=HI, max_tokens=10))
+    hold.set()
+    # The span holds no prompt, so 8,000 tokens in and 10 out, at $1 and $5 a million.
+    assert spend(app.brake.regulator) == (1, "0", "0.00805")
+
+
+@with_and_without_the_guard
+@in_and_outside_a_span
+def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, guarded, in_a_span):
     from anthropic import Anthropic
     from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
 
@@ -378,7 +478,8 @@ def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, 
         "max_tokens": 100,
     }
     model.script("Hi")
-    with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+    with run(app, in_a_span):
         assert list(messages.create(**request, stream=True).parse())
-    fields, expected = ("llm_calls", "cost_usd", "estimated_usd"), {"s": (1, "0.0002", "0")}
-    assert counts(app.brake.regulator, *fields) == counts_from_spans(app, *fields) == expected
+    fields, expected = ("llm_calls", "cost_usd", "estimated_usd"), [(1, "0.0002", "0")]
+    for found in (counts(app.brake.regulator, *fields), counts_from_spans(app, *fields)):
+        assert [each for each in found.values() if each[0]] == expected

@@ -497,6 +497,122 @@ def test_stream_with_no_usage_is_the_call_that_the_sdk_traced_beside_it(every_or
     assert every_order(spans, *SPEND) == {"s": (calls, 1000, "0.1")}
 
 
+@pytest.mark.parametrize("where", [{"parent": 1}, {"trace": 2}], ids=["same trace", "own trace"])
+@pytest.mark.parametrize(
+    "times",
+    [{"start": 0.1, "seconds": 4.8}, {"start": 0.1, "seconds": 60}, {"start": 3, "seconds": 1.9}],
+    ids=["within", "outlasts", "sent late"],
+)
+@pytest.mark.parametrize("reporter", [{"scope": "client"}, {"source": "settlement", "firsthand": True}])
+def test_report_with_no_usage_gives_way_to_a_metered_one_of_its_time(every_order, where, times, reporter):
+    spans = [
+        span(1, session="s", seconds=99),
+        call(2, 1, tokens=0, seconds=5, scope="library", service="shop"),
+    ]
+    spans.append(call(3, service="shop", **where, **times, **reporter))
+    assert every_order(spans, *SPEND, "estimated_usd") == {"s": (1, 1000, "0.1", "0")}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *({"scope": "library"}, {"service": "other"}, {"session": "t"}, {"model": "cheap"}),
+        *({"parent": 9}, {"start": 2, "seconds": 1}, {"start": 2, "seconds": 9}, {"start": 5}),
+    ],
+)
+def test_metered_call_of_another_place_or_time_leaves_an_estimate_standing(every_order, other):
+    spans = [call(2, 1, tokens=0, seconds=5, session="s", scope="library")]
+    spans.append(call(3, trace=2, **{"scope": "client", "start": 0.1, "seconds": 4.8, **other}))
+    assert sum(calls for (calls,) in every_order(spans, "llm_calls").values()) == 2
+
+
+def test_report_with_no_usage_is_covered_by_the_span_beneath_its_duplicate(every_order):
+    spans = [call(1, tokens=0, seconds=2, session="s", scope="outer")]
+    spans.append(call(2, trace=2, tokens=0, start=0.1, scope="inner"))
+    spans.append(call(3, 2, trace=2, start=0.2, seconds=9, firsthand=True, scope="sdk"))
+    assert every_order(spans, *SPEND, "estimated_usd") == {"s": (1, 1000, "0.1", "0")}
+
+
+@pytest.mark.parametrize("proof", [{"id": "r"}, {"parent": 3}, {}], ids=["id", "ancestry", "counts"])
+def test_call_that_two_libraries_metered_does_not_hide_an_unmetered_one_beside_it(every_order, proof):
+    spans = [call(2, 1, tokens=0, seconds=5, session="s", scope="client")]
+    spans.append(call(3, 1, seconds=5, id=proof.get("id", ""), scope="framework"))
+    spans.append(call(4, **{"parent": 1, **proof}, start=0.2, seconds=4, scope="client"))
+    assert every_order(spans, *SPEND, "unmetered_calls") == {"s": (2, 1000, "0.1", 1)}
+
+
+def test_estimate_takes_the_prompt_from_one_report_and_the_answer_from_another(every_order):
+    spans = [span(2, 1, session="s", scope="library", cost=cost(0, guess=Usage(100, 4)))]
+    spans.append(
+        span(3, 1, start=0.1, scope="sdk", cost=cost(0, guess=Usage(0, 900), error="CancelledError"))
+    )
+    assert every_order(spans, "llm_calls", "estimated_usd") == {"s": (1, "0.1")}
+
+
+def test_client_span_goes_to_the_session_of_the_stream_that_began_nearest_to_it(every_order):
+    spans = [call(1, 9, tokens=0, session="ann", scope="library")]
+    spans.append(call(2, 9, trace=2, tokens=0, start=0.3, session="bob", scope="library"))
+    spans.append(call(3, trace=3, start=0.01, seconds=9, scope="sdk"))
+    spans.append(call(4, trace=4, tokens=2000, start=0.31, seconds=2, scope="sdk"))
+    assert every_order(spans, "llm_calls", "input_tokens") == {"ann": (1, 1000), "bob": (1, 2000)}
+
+
+@pytest.mark.parametrize("gap", [0, 0.001, 0.3], ids=["at once", "burst", "steady"])
+@pytest.mark.parametrize("in_a_span", [False, True])
+@pytest.mark.parametrize("metered", [False, True])
+def test_calls_side_by_side_that_three_libraries_report_count_once_each(regulate, gap, in_a_span, metered):
+    for seed in range(3):
+        rng, spans = random.Random(seed), []
+        for nth in range(40):
+            start, seconds = nth * gap, rng.uniform(0.6, 5)
+            for library, (lag, lasts) in enumerate([(0, seconds + 0.03), (0.01, 0.5), (0.02, seconds)]):
+                number, tokens = 3 * nth + library + 2, 1000 * (metered and library == 2)
+                where = {"parent": 1} if in_a_span else {"trace": number}
+                times = {"start": start + lag, "seconds": lasts}
+                spans.append(call(number, tokens=tokens, scope=f"library {library}", **where, **times))
+        regulator, spans = regulate(), rng.sample(spans * 2, 2 * len(spans))
+        while spans:
+            regulator.ingest(spans[: (size := rng.choice([1, 1, 2, 10]))])
+            del spans[:size]
+        found = totals(regulator.sessions(limit=999))
+        assert (found["llm_calls"], found["unmetered_calls"]) == (40, 0 if metered else 40)
+
+
+def batched(number, parent=0, **more):
+    return span(number, parent, cost=cost(0, repeats="batch"), **{"start": number / 100, **more})
+
+
+@pytest.mark.parametrize("in_a_span", [False, True])
+def test_later_prompts_of_a_batch_are_part_of_the_call_that_has_its_usage(every_order, in_a_span):
+    where = [{"parent": 9} if in_a_span else {"trace": number} for number in range(3)]
+    spans = [call(1, session="s", **where[0]), batched(2, **where[1]), batched(3, **where[2])]
+    spans.append(call(4, trace=4, start=0.1, seconds=0.8, scope="client"))
+    assert every_order(spans, *SPEND, "estimated_usd") == {"s": (1, 1000, "0.1", "0")}
+
+
+def test_long_batch_is_one_call_when_its_first_prompt_comes_last(regulate):
+    regulator = regulate()
+    for each in [*(batched(number, 99) for number in range(2, 50)), call(1, 99)]:
+        regulator.ingest([each])
+    assert totals(regulator.sessions())["llm_calls"] == 1
+
+
+def test_streams_that_only_look_like_a_batch_are_each_estimated(every_order):
+    spans = [batched(2, 9, session="s"), batched(3, 9), call(4, 9, start=0.5)]
+    assert every_order(spans, "llm_calls", "unmetered_calls") == {"s": (3, 2)}
+
+
+@pytest.mark.parametrize("root_is_open", [False, True])
+def test_response_that_is_retrieved_again_days_later_is_charged_once(regulate, clock, url, root_is_open):
+    regulator, retrieved = regulate(store=url), cost(response_id="resp_1", repeats="retrieval")
+    for trace, hours in enumerate([0, 7, 7.1, 29 * 24], start=1):
+        clock.now = NOON + int(hours * 3600) * SECOND
+        regulator.sweep()
+        where = {"parent": 9 * root_is_open, "trace": trace, "seconds": hours * 3600 + 1}
+        regulator.ingest([span(1, cost=retrieved, session="s", **where)])
+        assert regulator.session("s")["cost_usd"] == "0.1"
+
+
 def lazy_stream(number, parent=0, *, tokens=1000, **more):
     return span(number, parent, cost=cost(tokens, lazy=True), scope="framework", **more)
 
@@ -652,17 +768,19 @@ def test_settlement_covers_a_report_that_only_their_wrapper_is_paired_with(every
     assert every_order(spans, "llm_calls") == {"s": (1,)}
 
 
-def test_two_replicas_that_each_get_one_librarys_span_charge_the_call_once(tmp_path):
+@pytest.mark.parametrize("tokens", [0, 1000])
+def test_two_replicas_that_each_get_one_librarys_span_charge_the_call_once(tmp_path, tokens):
     def replica():
         opener = partial(open_store, f"sqlite:///{tmp_path}/ledger.sqlite")
         return closing(JournaledRegulator({"prices": PRICES}, opener, on_error=pytest.fail))
 
     with replica() as first, replica() as second:
         first.open(), second.open()
-        first.ingest([call(2, 1, seconds=5, session="s", scope="framework")])
-        second.ingest([call(3, trace=2, start=1, scope="client")])
+        first.ingest([call(2, 1, tokens=tokens, seconds=5, session="s", scope="framework")])
+        second.ingest([call(3, trace=2, start=0.5, scope="client")])
         first.flush(), second.flush()
-        assert totals(second.sessions())["cost_usd"] == "0.1"
+        found = totals(second.sessions())
+        assert (found["cost_usd"], found["estimated_usd"]) == ("0.1", "0")
 
 
 def test_call_goes_to_the_session_that_a_duplicate_states_and_not_to_its_traces_first(every_order):

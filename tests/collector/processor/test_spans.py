@@ -363,10 +363,10 @@ def spend(app):
 def test_call_whose_span_is_dropped_unended_is_charged_an_estimate():
     with Application() as app:
         with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
-            start_call(app)
+            start_call(app, {"gen_ai.request.max_tokens": 150})
             app.tracer.start_span("tool", attributes=FAILING_TOOL)
-        # 8,000 tokens at $2.50 and 4,096 at $10 a million.
-        assert spend(app) == [("s", 1, "0", "0.06096")]
+        # 8,000 tokens at $2.50 and 150 at $10 a million.
+        assert spend(app) == [("s", 1, "0", "0.0215")]
         assert (app.brake.regulator.session("s")["tool_calls"], len(app.spans)) == (0, 1)
 
 
