@@ -6,13 +6,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from ..regulator.events import SECOND
+from ..regulator.events import MAX_TOKENS, SECOND
 from .dialects.transcripts import CALL, CALL_ID, TRANSCRIPT_RECORDS
 from .raw import RawLog
 from .values import dig, is_map, label, parse
 
 _Lines = Iterator[dict[str, Any]]
-_MAX_TOKENS: Final = 10**12
 
 
 class _Call(NamedTuple):
@@ -114,7 +113,7 @@ def read_transcripts(agent: str, folder: Path, since: int) -> list[RawLog]:
     name, records = TRANSCRIPT_RECORDS[agent].event_prefix + CALL, dict[str, RawLog]()
     for path in folder.glob(pattern):
         for call in read(_lines(path, since), path):
-            counts = {key: n for key, n in call.counts.items() if type(n) is int and 0 <= n < _MAX_TOKENS}
+            counts = {key: n for key, n in call.counts.items() if type(n) is int and 0 <= n <= MAX_TOKENS}
             if call.id and any(counts.values()) and (time := _nanoseconds(call.time)) >= since:
                 labels = {"session.id": label(call.session), "model": label(call.model), "speed": call.speed}
                 attributes = {"event.name": name, CALL_ID: call.id, **counts}
