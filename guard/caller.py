@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict, cast
 
 from opentelemetry import baggage, context, trace
 
-from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, resolved
+from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, names_beneath, resolved
 from ..semconv.identity import Identity, identity_for
 from .allowance import CallerKey
 from .langchain_names import named_by_langchain, track_langchain_configs
@@ -95,18 +95,19 @@ def _attributes_of(holder: object) -> _Attributes:
 def _attributes_upwards(span: object, identity: Identity) -> list[_Attributes]:
     """The attributes of a span and of those above it, nearest first.
 
-    Where a library gives each sub-agent a new session, only the outermost of its spans keeps its session.
+    A sub-agent's session is left out where its caller's overrules it.
     """
-    found: list[_Attributes] = []
-    in_session = False
-    for each in reversed([span, *ancestors(span)]):
-        attributes = _attributes_of(each)
-        if scope_of(each).startswith(identity.nesting_scopes):
-            if in_session:
-                attributes = {key: attributes[key] for key in attributes if key not in identity.session_keys}
-            in_session = in_session or SESSION in (identity.read(attributes) or ())
-        found.append(attributes)
-    return found[::-1]
+    spans = [span, *ancestors(span)]
+    found, named = [_attributes_of(each) for each in spans], dict[str, str]()
+    if any(scope_of(each).startswith(identity.nesting_scopes) for each in spans):
+        for place, attributes in reversed(list(enumerate(found))):
+            own = identity.read(attributes, scope_of(spans[place])) or {}
+            named = names_beneath(named, own)
+            if SESSION in own and own[SESSION] != named[SESSION]:
+                found[place] = {
+                    key: attributes[key] for key in attributes if key not in identity.session_keys
+                }
+    return found
 
 
 def _named_in_context() -> dict[str, object]:

@@ -32,16 +32,19 @@ def resolved(names: dict[str, str]) -> dict[str, str]:
     return names
 
 
+def is_nested(names: dict[str, str], key: str) -> bool:
+    """Whether a library may have given this session to a sub-agent. Of such sessions the outermost counts."""
+    return key in names and (key == FALLBACK_SESSION or (key == SESSION and NESTED_SESSION in names))
+
+
 def names_beneath(outer: dict[str, str], own: dict[str, str]) -> dict[str, str]:
     """All that is named for a span, given all that is named for its parent."""
     names = outer | own
-    if FALLBACK_SESSION in outer:
-        names[FALLBACK_SESSION] = outer[FALLBACK_SESSION]
-    if NESTED_SESSION in outer and SESSION in own:
-        if NESTED_SESSION in own:
-            names[SESSION] = outer[SESSION]
-        else:
-            del names[NESTED_SESSION]
+    for key in (SESSION, FALLBACK_SESSION):
+        if is_nested(own, key) and is_nested(outer, key):
+            names[key] = outer[key]
+    if SESSION in own and not is_nested(own, SESSION):
+        names.pop(NESTED_SESSION, None)
     return names
 
 

@@ -11,6 +11,7 @@ from ..owner_keys import (
     MARKS,
     NESTED_SESSION,
     SESSION,
+    is_nested,
     resolved,
 )
 from ..stores.paged_list import PagedList
@@ -32,9 +33,7 @@ def session_key(trace: TraceRecord) -> str:
 def is_final(span: SpanRecord, key: str) -> bool:
     """Whether a span has a value for a key that no ancestor can overrule."""
     names = span.names or {}
-    if key not in names or key == FALLBACK_SESSION:
-        return False
-    return NESTED_SESSION not in names if key == SESSION else not _is_assumed(names, key)
+    return key in names and not is_nested(names, key) and (key == SESSION or not _is_assumed(names, key))
 
 
 def _is_assumed(names: dict[str, str], key: str) -> bool:
