@@ -184,3 +184,16 @@ def test_retry_of_botocore_with_an_added_limit_reserves_no_more_than_the_first_a
     client.converse(modelId=CLAUDE, messages=[LIBRARIES["Converse"].user("Hi")])
     # 4,096 tokens for the lost attempt and 20 for the answer, at $10 a million.
     assert (len(model.requests), bench.money) == (2, usd("0.04116"))
+
+
+@pytest.mark.usefixtures("provider_env")
+def test_gemini_and_bedrock_are_checked_again_without_a_limit_that_they_refuse(model):
+    bench = Bench(model, Regulator(GPT | {"budgets": [{"name": "cap", "per": "user", "usd": "0.1"}]}))
+    model.script(Reply(status=400), "Hi", Reply(status=400), "Hi")
+    gemini, bedrock = (
+        guard(LIBRARIES[name].client(), bench.regulator, user="u") for name in ("Gemini", "Converse")
+    )
+    gemini.models.generate_content(model="gemini-3-pro", contents="Hi")
+    bedrock.converse(modelId=CLAUDE, messages=[LIBRARIES["Converse"].user("Hi")])
+    assert ["Tokens" in str(each.body) for each in model.requests] == [True, False, True, False]
+    assert bench.money == usd("0.0004")

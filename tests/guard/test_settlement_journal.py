@@ -15,6 +15,7 @@ from rig.programs import free_port, wait_for
 from rig.valkey import Valkey
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guarded_call
+from spanbrake.guard.backlog import Backlog
 from spanbrake.guard.brake import UnreachableError
 from spanbrake.regulator import Regulator
 from starlette.responses import Response
@@ -200,3 +201,10 @@ def test_sample_of_format_1_is_delivered_past_a_line_that_was_cut_short():
             file.write(b'\n[null,"cut sh')
         spend(url)
         wait_for(lambda: regulator.session("s")["cost_usd"] == "0.009")
+
+
+def test_exit_log_counts_one_settlement_in_the_singular(caplog):
+    backlog = Backlog()
+    backlog._waiting.append(None)
+    backlog.report_at_exit()
+    assert "so 1 settlement is lost" in caplog.text
