@@ -55,10 +55,12 @@ def track_langchain_configs() -> None:
     """From now on, note the config that a model or a retriever is called with. LangChain is not imported."""
     single = {"invoke": _invoke, "ainvoke": _ainvoke}
     streamed = single | {"stream": _stream, "astream": _astream}
+    generating = streamed | {"generate": _generate, "agenerate": _agenerate}
+    events = {"stream_events": _stream_events, "astream_events": _astream_events}
     for module, owner, wrappers in (
-        ("language_models.chat_models", "BaseChatModel", streamed),
+        ("language_models.chat_models", "BaseChatModel", generating | events),
         # Only a text model has a batch of its own. The others call `invoke` for each item.
-        ("language_models.llms", "BaseLLM", streamed | {"batch": _batch, "abatch": _abatch}),
+        ("language_models.llms", "BaseLLM", generating | {"batch": _batch, "abatch": _abatch}),
         ("retrievers", "BaseRetriever", single),
     ):
         wrapt.register_post_import_hook(functools.partial(_wrap, owner, wrappers), f"langchain_core.{module}")
@@ -98,8 +100,8 @@ def _inside(call: ModelCall) -> Generator[None]:
 def _wrap(owner: str, wrappers: Mapping[str, Callable[[_Method], _Method]], module: object) -> None:
     kind = getattr(module, owner)
     for name, wrapper in wrappers.items():
-        original = getattr(kind, name)
-        setattr(kind, name, functools.wraps(original)(wrapper(original)))
+        if original := getattr(kind, name, None):  # Older versions have no `stream_events`.
+            setattr(kind, name, functools.wraps(original)(wrapper(original)))
 
 
 def _invoke(original: _Method) -> _Method:
@@ -116,6 +118,24 @@ def _ainvoke(original: _Method) -> _Method:
             return await original(self, input, config, *args, **kwargs)
 
     return ainvoke
+
+
+def _generate(original: _Method) -> _Method:
+    """It takes no config, and is usually reached through `invoke`. By itself it still has a span to find."""
+
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        with _inside(model_call.get() or ModelCall({})):
+            return original(*args, **kwargs)
+
+    return generate
+
+
+def _agenerate(original: _Method) -> _Method:
+    async def agenerate(*args: Any, **kwargs: Any) -> Any:
+        with _inside(model_call.get() or ModelCall({})):
+            return await original(*args, **kwargs)
+
+    return agenerate
 
 
 def _stream(original: _Method) -> _Method:
@@ -160,6 +180,41 @@ def _first_step(chunks: AsyncIterator[Any]) -> Awaitable[Any]:
         return anext(chunks, _END)
     finally:
         sys.set_asyncgen_hooks(*hooks)
+
+
+def _stream_events(original: _Method) -> _Method:
+    """Version 3 does not go through `stream`. Its result calls back to the model whenever it is read."""
+
+    def stream_events(self: object, input: object, config: object = None, **kwargs: Any) -> Any:
+        events = original(self, input, config, **kwargs)
+        if kwargs.get("version") == "v3":
+            named = _inside(_call_with(config))  # As a decorator, it is entered anew for each call.
+            events.set_start(named(events._ensure_started))
+            events.bind_pump(named(events._request_more))
+        return events
+
+    return stream_events
+
+
+def _astream_events(original: _Method) -> _Method:
+    """Version 3 starts a task when its result is first read, and that task inherits the names."""
+
+    async def named(opening: Awaitable[Any], config: object) -> Any:
+        events, call = await opening, _call_with(config)
+        start = events._ensure_started
+
+        async def named_start() -> None:
+            with _inside(call):
+                await start()
+
+        events.set_start(named_start)
+        return events
+
+    def astream_events(self: object, input: object, config: object = None, **kwargs: Any) -> Any:
+        events = original(self, input, config, **kwargs)
+        return named(events, config) if kwargs.get("version") == "v3" else events
+
+    return astream_events
 
 
 def _batch(original: _Method) -> _Method:

@@ -5,7 +5,6 @@ import re
 import sys
 import weakref
 from collections.abc import Iterator
-from contextvars import ContextVar
 from itertools import islice
 from typing import Any
 
@@ -18,7 +17,6 @@ _MAX_DEPTH = 64
 _MAY_HOLD_A_KEY = re.compile(r"header|(^|\.)(url|dsn|connection_string)(\.|$)|^process\.command")
 _latest_resource: list[tuple[object, dict[str, Any]]] = [(None, {})]
 _LANGCHAIN = "openinference.instrumentation.langchain"
-_langchain_root = ContextVar("spanbrake LangChain root", default=0)
 _by_id = weakref.WeakValueDictionary[int, Any]()
 
 
@@ -32,11 +30,8 @@ def track_open_spans() -> None:
     @functools.wraps(start)
     def noting_start(self: Any, *args: Any, **kwargs: Any) -> None:
         _by_id[self.context.span_id] = self
-        if scope_of(self) == _LANGCHAIN:
-            if call := model_call.get():
-                call.span_id = call.span_id or self.context.span_id
-            elif self.parent is None:
-                _langchain_root.set(self.context.span_id)
+        if (call := model_call.get()) and not call.span_id and scope_of(self) == _LANGCHAIN:
+            call.span_id = self.context.span_id
         start(self, *args, **kwargs)
 
     Span.start = noting_start
@@ -49,7 +44,7 @@ def langchain_step() -> Any:
     if langchain_config() and tracing.LangChainInstrumentor().is_instrumented_by_opentelemetry:
         return tracing.get_current_span()
     # A model that is called by itself is in no run, and its span has just begun.
-    span = _by_id.get(call.span_id if (call := model_call.get()) else _langchain_root.get())
+    span = _by_id.get(call.span_id) if (call := model_call.get()) else None
     return span if span and span.is_recording() else None
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import LLM
+from langchain_core.messages import HumanMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda
@@ -98,6 +99,34 @@ def test_each_way_of_calling_a_model_names_the_session_and_the_tenant(app, llm, 
             if asyncio.iscoroutine(result := way(llm, named(name, where))):
                 runner.run(result)
     assert calls(app) == dict.fromkeys(WAYS, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*beta")
+@pytest.mark.parametrize("bound", [False, True])
+def test_version_3_of_stream_events_names_its_call_and_none_between_its_events(app, bound):
+    def events(method, name):
+        chat = ChatOpenAI(model="gpt-4o")
+        if bound:
+            return getattr(chat.with_config(named(name)), method)("Hi", version="v3")
+        return getattr(chat, method)("Hi", named(name), version="v3")
+
+    async def read():
+        async for _ in (await events("astream_events", "b")).text:
+            ask_directly()
+
+    for _ in events("stream_events", "a").text:
+        ask_directly()
+    asyncio.run(read())
+    assert calls(app) == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_models_generate_is_counted_once(app, streaming):
+    chat = ChatOpenAI(model="gpt-4o", streaming=streaming)
+    chat.generate([[HumanMessage("Hi")]])
+    assert sum(each["llm_calls"] for each in app.brake.regulator.sessions()) == 1
+    asyncio.run(chat.agenerate([[HumanMessage("Hi")]]))
+    assert sum(each["llm_calls"] for each in app.brake.regulator.sessions()) == 2
 
 
 def test_cap_on_a_session_stops_a_model_that_is_called_by_itself(app, llm, model):
