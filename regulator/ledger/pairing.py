@@ -302,7 +302,10 @@ class Pairing:
 
         Two ordinary spans are paired only by an id, or by their token counts if their scopes differ.
         """
-        if index.spans and (authoritative or shared == "response id" or index.reporter == SEVERAL):
+        if authoritative and shared == "parent":
+            if index.spans:  # Two settlements beneath one span are two calls.
+                self._match(span, index.spans, shared)
+        elif index.spans and (authoritative or shared == "response id" or index.reporter == SEVERAL):
             self._match(span, index.authoritative + index.spans, shared)
         elif index.authoritative and (
             shared != "token counts" or span.start <= max(map(_end_of, index.authoritative))
