@@ -98,7 +98,7 @@ def _attempt(options: GuardOptions, request: Any) -> Attempt | None:
     if request.method != "POST" or not is_model_call(path):
         report_if_unread(request.method, path)
         return retrieval_for(options, request.method, path, request.url.query, request.url.host)
-    if is_form := headers.get("content-type", "").startswith("multipart/"):
+    if is_form := request.read().startswith(b"--"):  # A multipart form opens with its boundary.
         fields = {
             name.decode(): value.decode(errors="replace")
             for name, value in _FORM_FIELD.findall(request.read())

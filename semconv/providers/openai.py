@@ -1,5 +1,6 @@
 """OpenAI's chat completions, Responses, embeddings and images, which many other servers copy."""
 
+from operator import itemgetter
 from typing import Any, Final
 
 from .bodies import Body, as_list, as_object, get, objects
@@ -10,13 +11,14 @@ from .request import ProviderRequest
 _HOSTED_TOOLS: Final = ("web_search", "file_search", "mcp", "code_interpreter", "image_generation")
 """Prefixes of the types of tools that the provider runs. Their results are billed as input."""
 _IMAGE_OUTPUT_TOKENS: Final = 6240
+_has_value: Final = itemgetter(1)
 
 
 class ChatReply(ProviderReply):
     """A chunk of a stream is shaped like the whole, with a `delta` in place of the `message`."""
 
     def _read_event(self, event: Body) -> None:
-        self.body = self.body | {key: value for key, value in event.items() if value}
+        self.body.update(filter(_has_value, event.items()))
         if event.get("error"):
             self.error = STREAM_ERROR
         for choice in objects(event.get("choices")):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from msgspec.structs import replace
@@ -66,13 +65,17 @@ class ProviderReply:
     def read_body(self, body: Body) -> None:
         """Take a reply that is not a stream."""
         self.body, self.ended = body, True
-        with suppress(*_MALFORMED):
+        try:
             self._read_body(body)
+        except _MALFORMED:
+            return
 
     def read_event(self, event: Body) -> None:
         """Take the next event of a stream."""
-        with suppress(*_MALFORMED):
+        try:
             self._read_event(event)
+        except _MALFORMED:
+            return
 
     def outcome(self, error: str = "") -> tuple[Cost, list[Event]]:
         """The call's cost as far as it is known, and its events if it came to an end."""
@@ -84,7 +87,7 @@ class ProviderReply:
             provider=request.provider,
             request=request.body,
         )
-        if not cost.metered and (so_far := read_usage(self._early_usage)):
+        if self._early_usage and not cost.metered and (so_far := read_usage(self._early_usage)):
             cost = replace(cost, usage=so_far, cut_short=True)
         cost = replace(
             cost,

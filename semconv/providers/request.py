@@ -262,7 +262,10 @@ class ProviderRequest:
         return self.limit_fields[0]
 
     def _limit(self) -> int | None:
-        return whole_number(get(self.body, self._limit_field())) if self.limit_fields else 0
+        for field in self.limit_fields:
+            if (limit := get(self.body, field)) is not None:
+                return whole_number(limit)
+        return None if self.limit_fields else 0
 
     def _ample_limit(self) -> int | None:
         if not is_models_maximum(self.model, self._limit() or 0) or self.sealed:
