@@ -3,10 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from google.protobuf.wrappers_pb2 import UInt64Value
+
 from .signals import SIGNALS, Request, Signal
 
 _FRAMING = 6
 """The most that a tag and a length add to a nested message."""
+_GROUP_TAG, _SCOPE_TAG, _ITEM_TAG = b"\x0a", b"\x12", b"\x12"
+"""In every signal, the three `levels` are the fields numbered 1, 2 and 2."""
 
 
 class EncodedRequest(NamedTuple):
@@ -14,6 +18,14 @@ class EncodedRequest(NamedTuple):
 
     data: bytes
     items: int
+
+
+class _Scope(NamedTuple):
+    """Some encoded items, with the encodings of their group and their scope without any item."""
+
+    group: bytes
+    scope: bytes
+    items: list[bytes]
 
 
 def encode_parts(
@@ -31,10 +43,7 @@ def encode_parts(
     """
     if size <= limit and len(data := data or request.SerializeToString()) <= limit:
         return [EncodedRequest(data, count_items(signal, request))]
-    return [
-        EncodedRequest(part.SerializeToString(), count_items(signal, part))
-        for part in split(signal, request, limit, pause)
-    ]
+    return list(split(signal, request, limit, pause))
 
 
 def halve(signal: Signal, data: bytes) -> list[EncodedRequest]:
@@ -60,39 +69,50 @@ def count_items(signal: Signal, request: Request) -> int:
 
 def split(
     signal: Signal, request: Request, limit: int, pause: Callable[[], None] = lambda: None
-) -> Iterator[Request]:
+) -> Iterator[EncodedRequest]:
     """The same items in order, under the same resources and scopes. An item over the limit goes alone.
 
-    They are taken out of `request`, since a copy of a large one would hold up all other threads.
+    They are taken out of `request` and encoded one by one, since encoding megabytes at once would hold up
+    all other threads.
     """
     groups, scopes, items = SIGNALS[signal].levels
     all_groups, bare_request = _take(request, groups)
-    part: Any = None
-    size = 0
+    part: list[_Scope] = []
+    size = len(bare_request)
     for group in all_groups:
         its_scopes, bare_group = _take(group, scopes)
         for scope in its_scopes:
             its_items, bare_scope = _take(scope, items)
             heading = len(bare_group) + len(bare_scope) + 2 * _FRAMING
-            target: Any = None
+            target: list[bytes] = []
             for item in its_items:
                 pause()
-                added = item.ByteSize() + _FRAMING
-                if part is None or size + added + heading * (target is None) > limit:
-                    if part is not None:
-                        yield part
-                    part, size, target = request.FromString(bare_request), len(bare_request), None
-                if target is None:
-                    new_group = getattr(part, groups).add()
-                    new_group.MergeFromString(bare_group)
-                    new_scope = getattr(new_group, scopes).add()
-                    new_scope.MergeFromString(bare_scope)
-                    target = getattr(new_scope, items)
+                added = len(data := item.SerializeToString()) + _FRAMING
+                if part and size + added + heading * (not target) > limit:
+                    yield _joined(bare_request, part)
+                    part, size, target = [], len(bare_request), []
+                if not target:
+                    part.append(_Scope(bare_group, bare_scope, target))
                     size += heading
-                target.append(item)
+                target.append(data)
                 size += added
-    if part is not None:
-        yield part
+    if part:
+        yield _joined(bare_request, part)
+
+
+def _joined(bare_request: bytes, part: list[_Scope]) -> EncodedRequest:
+    """A message's encoding is that of its fields, in any order."""
+    pieces = [bare_request]
+    for group, scope, items in part:
+        framed = [piece for item in items for piece in _nested(_ITEM_TAG, item)]
+        pieces += _nested(_GROUP_TAG, group, *_nested(_SCOPE_TAG, scope, *framed))
+    return EncodedRequest(b"".join(pieces), sum(len(each.items) for each in part))
+
+
+def _nested(tag: bytes, *pieces: bytes) -> tuple[bytes, ...]:
+    """The pieces of a message as a field of another: its tag, its length as a varint, and then itself."""
+    length = UInt64Value(value=sum(map(len, pieces))).SerializeToString()[1:] or b"\0"
+    return (tag, length, *pieces)
 
 
 def _take(message: Any, field: str) -> tuple[list[Any], bytes]:

@@ -1,5 +1,6 @@
 import copy
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rig.batches import span, traces
@@ -30,8 +31,20 @@ def test_parts_fit_and_hold_the_same_spans_under_the_same_headings(sizes, limit)
             group.scope_spans.add(schema_url=f"scope {s}", spans=[span(name="x" * n) for n in lengths])
     whole = flat([copy.deepcopy(request)])
     parts = list(split("traces", request, limit))
-    assert flat(parts) == whole
-    assert all(part.ByteSize() <= limit or count_items("traces", part) == 1 for part in parts)
+    decoded = [request.FromString(part.data) for part in parts]
+    assert flat(decoded) == whole
+    assert [part.items for part in parts] == [count_items("traces", each) for each in decoded]
+    assert all(len(part.data) <= limit or part.items == 1 for part in parts)
+
+
+@pytest.mark.parametrize("signal", SIGNALS)
+def test_empty_items_of_every_signal_are_kept(signal):
+    request, (groups, scopes, items) = SIGNALS[signal].request(), SIGNALS[signal].levels
+    scope = getattr(getattr(request, groups).add(), scopes).add()
+    for _ in range(3):
+        getattr(scope, items).add()
+    whole = copy.deepcopy(request)
+    assert [request.FromString(part.data) for part in split(signal, request, 1000)] == [whole]
 
 
 def test_unknown_fields_at_every_level_go_with_each_part():
@@ -39,4 +52,4 @@ def test_unknown_fields_at_every_level_go_with_each_part():
     group = request.resource_spans[0]
     for message in (request, group, group.scope_spans[0], *group.scope_spans[0].spans):
         message.MergeFromString(UNKNOWN_FIELD)
-    assert [part.SerializeToString().count(UNKNOWN_FIELD) for part in split("traces", request, 1)] == [4, 4]
+    assert [part.data.count(UNKNOWN_FIELD) for part in split("traces", request, 1)] == [4, 4]
