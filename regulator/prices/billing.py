@@ -149,10 +149,11 @@ class Prices:
         return quote, estimate
 
     def _unreported(self, cost: Cost, time: int) -> int:
-        """The estimate for the output that a stream's figures lack."""
+        """The estimate for the output or the input that a stream's figures lack."""
         if not (cost.cut_short and cost.guess and cost.usage):
             return 0
-        return max(0, self.worst_case(cost, cost.guess, time) - self.worst_case(cost, cost.usage, time))
+        whole = self.worst_case(cost, self.guessed(cost), time)
+        return max(0, whole - self.worst_case(cost, cost.usage, time))
 
     def _stated(self, cost: Cost, by_usage: Quote | None) -> int | None:
         """The stated cost that outranks the price of the call's usage, if there is one."""

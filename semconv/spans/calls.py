@@ -4,6 +4,8 @@ import logging
 import re
 from typing import Final, Literal
 
+from msgspec.structs import replace
+
 from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
 from ...regulator.message_cues import ASKS_FOR_TOOL, wrote_nothing
 from ...regulator.runtime import log_once
@@ -18,7 +20,7 @@ from ..raw import RawSpan
 from ..usage import convert, count, with_extras
 from ..values import dollars, label
 from .fields import Fields
-from .guesses import guess_speech, guess_usage, with_output_so_far
+from .guesses import guess_input, guess_speech, guess_usage, with_output_so_far
 
 # Only the provider's own response holds these, which some libraries record as JSON or a Python repr.
 _TIER: Final = re.compile(r"""service(?<=["']service)_?[tT]ier["']: ?["'](\w{1,32})["']""")
@@ -70,6 +72,8 @@ def read_call(
             guess, fields.cut_short = guess_usage(fields, prompt, reply, span), span.unended
         elif fields.cut_short and usage.input_tokens:
             guess = with_output_so_far(usage, reply, span)
+        elif fields.cut_short:
+            guess = replace(usage, input_tokens=guess_input(fields, prompt, span))
     if fields.gap == NO_SPEECH_USAGE:
         guess = None if usage or fields.error else guess_speech(span)
     elif operation != "agent" and not fields.error and fields.gap != "attribute_limit":

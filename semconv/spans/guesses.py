@@ -26,16 +26,24 @@ def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: Raw
     """A cautious count for a call with no usage. None if it was turned down, or nothing shows its size."""
     if fields.error and not (reply.text or reply.calls or _may_be_billed(fields, span)):
         return None
+    if fields.completion and not (prompt and prompt.items):
+        reply = Message(text=fields.completion[1])
+    inputs = guess_input(fields, prompt, span)
+    if fields.error or span.unended:
+        return with_output_so_far(Usage(inputs), reply, span)
+    return Usage(inputs, _tokens(reply)) if inputs or reply.text or reply.calls else None
+
+
+def guess_input(fields: Fields, prompt: Prompt | None, span: RawSpan) -> int:
+    """A cautious count of the prompt's tokens, with its instructions and tools."""
     asked = [prompt.message(place) for place in range(len(prompt.items))] if prompt else []
     if fields.completion and not asked:
-        asked, reply = [Message(text=fields.completion[0])], Message(text=fields.completion[1])
-    inputs = 0
-    if any(message.text for message in asked):
-        extras = (fields.instructions, span.attributes.get("gen_ai.tool.definitions"))
-        inputs = sum(map(_tokens, asked)) + sum(len(extra) // 3 for extra in extras if isinstance(extra, str))
-    if fields.error or span.unended:
-        return with_output_so_far(Usage(min(inputs, MAX_TOKENS)), reply, span)
-    return Usage(min(inputs, MAX_TOKENS), _tokens(reply)) if inputs or reply.text or reply.calls else None
+        asked = [Message(text=fields.completion[0])]
+    if not any(message.text for message in asked):
+        return 0
+    extras = (fields.instructions, span.attributes.get("gen_ai.tool.definitions"))
+    more = sum(len(extra) // 3 for extra in extras if isinstance(extra, str))
+    return min(sum(map(_tokens, asked)) + more, MAX_TOKENS)
 
 
 def with_output_so_far(usage: Usage, reply: Message, span: RawSpan) -> Usage:

@@ -228,3 +228,22 @@ def test_a_haystack_component_that_wraps_a_generator_is_not_charged_again():
 def test_with_content_off_a_custom_haystack_generator_is_an_unmetered_call():
     seen = read(component("Writer", input_spec={"prompt": {}}, output_spec={"replies": {}}))
     assert "no_usage" in seen.gaps
+
+
+@pytest.mark.parametrize(
+    ("prompt", "estimated"),
+    [
+        (
+            {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "a" * 2988},
+            "0.0025",
+        ),
+        ({}, "0.02"),
+    ],
+    ids=["1,000 tokens by its text", "the assumed 8,000 tokens"],
+)
+def test_stream_that_counted_only_its_output_is_charged_an_estimate_for_its_input(prompt, estimated):
+    counted = {"openinference.span.kind": "LLM", "llm.model_name": "gpt-4o", "llm.token_count.completion": 70}
+    regulator = Regulator()
+    regulator.ingest([read(counted | prompt, scope="openinference.instrumentation.langchain")])
+    found = totals(regulator.sessions())
+    assert (found["cost_usd"], found["estimated_usd"], found["unmetered_calls"]) == ("0.0007", estimated, 1)
