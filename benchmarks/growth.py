@@ -25,8 +25,11 @@ def tenfold():
     """(CPU, added memory) as multiples of the base run's, for ten times each of its sizes."""
     base = _apart([(BASE,)])[0]
     runs = {name: _apart([(BASE | {name: 10 * value},)])[0] for name, value in BASE.items()}
+    pairs = {name: (run, base) for name, run in runs.items()}
+    pairs["sessions again"] = (_apart([(BASE | {"sessions": 100 * BASE["sessions"]},)])[0], runs["sessions"])
     return {
-        name: (run["cpu"] / base["cpu"], run["added_mib"] / base["added_mib"]) for name, run in runs.items()
+        name: (large["cpu"] / small["cpu"], large["added_mib"] / small["added_mib"])
+        for name, (large, small) in pairs.items()
     }
 
 

@@ -84,9 +84,9 @@ def time_sidecar(path):
 
 def time_guard(_):
     targets = {"default store": 0.75, "sidecar": 2}
-    for (size, brake), times in guarded_calls.measure().items():
+    for (kind, brake), times in guarded_calls.measure().items():
         row(
-            f"Latency added by the guard ÷ a bare call, {size} prompt, {brake}",
+            f"Latency added by the guard ÷ a bare call, {kind}, {brake}",
             *times,
             "ms",
             targets.get(brake, ""),
