@@ -117,7 +117,7 @@ class guarded_call(CheckedCall):
     def _begin(self) -> None:
         if self._entered:
             raise RuntimeError("a guarded call is entered once; make another")
-        self._entered, self._activity = True, Activity()
+        self._entered, self._activity = True, Activity(self._process)
         _entered.set((*(outer for outer in _entered.get() if outer.awaits_reply), self))
 
     def _check(self) -> None:

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self, TypeVar
 
@@ -54,7 +54,7 @@ class CheckedCall(ABC):
         self._process = os.getpid()
         self._advises = options.advise and request.takes_advice
         self._outlives_block = False
-        self._activity = Activity()
+        self._activity = Activity(self._process)
         self._in_the_way: Sequence[str] = ()
         self._new_call()
 
@@ -97,26 +97,28 @@ class CheckedCall(ABC):
     def _admit(self, check: Callable[[], None]) -> None:
         """Run a check, and ask again for as long as other calls are in the way."""
         check()
-        for pause in self._pauses(blocks_thread=True):
-            time.sleep(pause)
-            self._reserve()
+        if self._in_the_way:
+            with Wait(self._state.under_way, blocks_thread=True) as wait:
+                while self._in_the_way:
+                    time.sleep(self._pause(wait))
+                    self._reserve()
 
     async def _admit_async(self, check: Callable[[], None]) -> None:
+        self._activity.loop = asyncio.get_running_loop()
         await self._off_the_loop(check)
-        for pause in self._pauses(blocks_thread=False):
-            await asyncio.sleep(pause)
-            await self._off_the_loop(self._reserve)
+        if self._in_the_way:
+            with Wait(self._state.under_way, blocks_thread=False) as wait:
+                while self._in_the_way:
+                    await asyncio.sleep(self._pause(wait))
+                    await self._off_the_loop(self._reserve)
 
-    def _pauses(self, *, blocks_thread: bool) -> Iterator[float]:
-        """The seconds to sleep before each further check, until one is answered."""
-        wait = None
-        while self._in_the_way:
-            wait = wait or Wait(self._state.under_way, blocks_thread=blocks_thread)
-            if (pause := wait.pause(self._in_the_way)) is None:
-                self._asked = replace(self._asked, may_wait=False)
-                if self.request.streams:
-                    self._activity.presume_stuck()
-            yield pause or 0
+    def _pause(self, wait: Wait) -> float:
+        """The seconds to sleep before the next check. Once the wait is over, that check is the last."""
+        if (pause := wait.pause(self._in_the_way)) is None:
+            self._asked = replace(self._asked, may_wait=False)
+            if self.request.streams:
+                self._activity.presume_stuck()
+        return pause or 0
 
     def _check(self) -> None:
         """Reserve the call or raise `BrakeError`, and bring the request into line with the answer."""

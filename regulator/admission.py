@@ -17,8 +17,6 @@ RETRIEVED: Final = "retrieved:"
 """Begins the id of a call that may be reported from any trace, such as a background response."""
 RETRIEVABLE_SECONDS: Final = 30 * 86400
 """For how long after its start such a call may be reported."""
-LONG_ANSWER: Final = 16_384
-"""Few answers are longer. A higher limit is seldom added, since OpenAI counts it against the rate limit."""
 
 
 class CallRequest(Struct, frozen=True, kw_only=True):

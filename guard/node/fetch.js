@@ -64,8 +64,8 @@ export function guardedFetch(options = {}) {
       try {
         if (route instanceof Error || route.checked) await call.check(route, refusesLimit, signal);
       } catch (error) {
+        caller.markRefused(); // Nothing was sent, even if the signal ended a wait.
         if (!(error instanceof BrakeError)) throw error;
-        caller.markRefused();
         return error.toResponse();
       }
       const response = await call.run((path, edited) => {

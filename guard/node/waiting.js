@@ -1,11 +1,15 @@
 // How long a call waits for other calls to leave it room under a cap, as in the Python guard's waiting.py.
 // Responses are read as they come, so no call in this process can be held up by one that waits for it.
 
+import { Recent } from "./recent.js";
+
 const SHORTEST_PAUSE_MS = 20;
 const LONGEST_PAUSE_MS = 1000;
-/** For calls in other processes, which may have been killed, or may be waiting for this one. */
+/** For a call in another process, which may have been killed, or may be waiting for this one. */
 const PATIENCE_MS = 60_000;
 const LONGEST_WAIT_MS = 600_000;
+/** @type {Recent<number>} The whole process shares these times, so a call that never ends is waited for only once. */
+const firstWaitedFor = new Recent(10_000);
 let logged = false;
 
 /** @param {string} reservation */
@@ -13,9 +17,6 @@ export const shortName = (reservation) => reservation.slice(0, 12);
 
 export class Wait {
   #began = performance.now();
-  #progressed = this.#began;
-  /** @type {string[]} */
-  #inTheWay = [];
   #underWay;
 
   /** @param {Set<string>} underWay This process's calls, by the short names of their reservations. */
@@ -36,12 +37,12 @@ export class Wait {
    */
   async pause(inTheWay, signal) {
     const now = performance.now();
-    const names = new Set(inTheWay);
-    if (inTheWay.some((name) => this.#underWay.has(name)) || this.#inTheWay.some((name) => !names.has(name))) {
-      this.#progressed = now;
-    }
-    this.#inTheWay = inTheWay;
-    if (now - this.#progressed > PATIENCE_MS || now - this.#began > LONGEST_WAIT_MS) return false;
+    const mayEnd = inTheWay.filter((name) => {
+      const since = firstWaitedFor.get(name) ?? now;
+      firstWaitedFor.set(name, since);
+      return this.#underWay.has(name) || now - since <= PATIENCE_MS;
+    });
+    if (!mayEnd.length || now - this.#began > LONGEST_WAIT_MS) return false;
     const pause = Math.min(Math.max((now - this.#began) / 4, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
     // Calls that began together ask at different times, so room that comes free is soon taken.
     await new Promise((resolve) => setTimeout(resolve, (pause * (1 + Math.random())) / 2));

@@ -76,7 +76,7 @@ class CallPlan:
 
     def _enforce(self) -> None:
         """Degrade, truncate or refuse a call that does not fit, unless it is to wait."""
-        prices, now, request = self._prices, self._now, self._request
+        request = self._request
         self._degrade()
         if request.may_wait and request.longest_output_tokens:
             over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
@@ -87,7 +87,6 @@ class CallPlan:
             self._truncate()
         for claim in self.claims:
             if not claim.fits and self._binds(claim.rule):
-                guessed = claim.rule.unit == "usd" and not prices.quote(self._call(self.model), now)
                 reserved = claim.used - claim.balance.account.spent
                 output = self.usage.output_tokens if self._output_limit_is_the_cause(claim) else 0
                 stop = halted(
@@ -95,7 +94,7 @@ class CallPlan:
                     claim.amount,
                     reserved,
                     model=self.model,
-                    guessed=guessed,
+                    guessed=self._is_guessed(claim),
                     output_tokens=output,
                 )
                 self._found.append((claim, stop))
@@ -188,6 +187,10 @@ class CallPlan:
             self._amount(claim, self.usage.output_tokens, 0) > claim.balance.terms.limit
             and claim._replace(amount=self._amount(claim, _SHORTEST_ANSWER)).fits
         )
+
+    def _is_guessed(self, claim: Claim) -> bool:
+        """Whether the claim is in dollars, for a model that has no price."""
+        return claim.rule.unit == "usd" and not self._prices.has_price(self._call(self.model), self._now)
 
     def _fits_alone(self, claim: Claim) -> bool:
         """Whether the account has room once the calls under way have ended, if they cost next to nothing."""
@@ -284,7 +287,8 @@ class CallPlan:
                 self._amount(claim, assumed) if request.unknown_size else claim.amount,
             )
             for at, claim in enumerate(self.claims)
-            if claim.bounds_answer
+            # A guessed price is so high that room for a long answer would leave none for other calls.
+            if claim.bounds_answer and not self._is_guessed(claim)
         }
         has_limit = request.max_output_tokens is not None or self.limits[0] is not None
         answer = AnswerPlan(request, [*rooms.values()], assumed, has_limit=has_limit)

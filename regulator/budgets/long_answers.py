@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from ..admission import LONG_ANSWER, CallRequest
+from ..admission import CallRequest
 from .claim import Claim
 
 _SHARE: Final = 4
@@ -50,6 +50,13 @@ class Room:
         """The extra for which the cap has room if so much of it is used."""
         return self.claim.balance.terms.limit - used - self._base
 
+    def is_crowded(self, answer: int) -> bool:
+        """Whether other calls hold room that this answer needs. It needs no more than all that is unspent."""
+        claim = self.claim
+        needed = min(self.extra(answer), self.beside(claim.balance.account.spent))
+        is_short = claim.amount > 0 and needed > self.spare
+        return bool(claim.others) and (is_short or (claim.open_ended and self.is_taken))
+
     def claim_for(self, answer: int) -> Claim:
         """The claim, with as much of the extra for this answer as its share allows."""
         claim, extra, share = self.claim, self.extra(answer), max(0, self.share)
@@ -68,49 +75,33 @@ class AnswerPlan:
         self.limit: int | None = None
         self.blocked: Sequence[Claim] = ()
         """The claims whose accounts have room only once other calls have ended."""
-        self._long = max(assumed, request.limit_output_below or min(self.longest, LONG_ANSWER))
-        self._takes_limit = not has_limit and request.limit_output_below is not None
-        most = max(self.longest, self._long) if self._takes_limit else self.longest
+        limit_below = None if has_limit else request.limit_output_below
+        long = self.longest if limit_below is None else max(assumed, limit_below)
+        most = max(self.longest, long)
         for room in rooms:
             if _SHARE * room.extra(most) > room.spare or room.claim.open_ended:
                 break
         else:
-            return
+            return  # Every cap is far away.
         if request.may_wait:
-            self.blocked = self._without_room()
-        if not self.blocked:
-            self._share_room()
-
-    def _without_room(self) -> list[Claim]:
-        """A call that takes a limit needs room for a long answer, or else for all that is unspent.
-
-        Any other needs room for its longest answer, unless it is the only one that may pass its hold.
-        """
-        blocked: list[Claim] = []
-        for room in self._rooms:
-            if not (claim := room.claim).others:
-                continue
-            if self._takes_limit:
-                answer = self._most_tokens(self._long, lambda r: r.beside(r.claim.balance.account.spent))
-            else:
-                answer = self.longest if room.is_taken else self._assumed
-            if room.extra(answer) > room.spare or (claim.open_ended and room.is_taken):
-                blocked.append(claim)
-        return blocked
-
-    def _share_room(self) -> None:
-        """Take a share of the room. Add a limit very near the cap, or if another call may pass its hold."""
-        must_bound = False
-        for room in self._rooms:
-            if room.claim.rule.per != "request" and (self._takes_limit or not room.is_taken):
-                room.share = min(room.spare, max(room.extra(self._long), room.spare // _SHARE))
-            must_bound |= room.is_taken and room.extra(self.longest) > max(0, room.share)
-        if not self._takes_limit:
+            self.blocked = [room.claim for room in rooms if room.is_crowded(long)]
+        if self.blocked:
             return
-        if must_bound:
-            self.limit = self.longest = self._most_tokens(self.longest, lambda room: room.share)
-        elif (most := self._most_tokens(self._long, lambda r: r.beside(r.claim.used))) < self._long:
-            self.limit, self.longest = most, min(most, self.longest)
+        for room in rooms:
+            if room.claim.rule.per != "request":
+                room.share = min(room.spare, max(room.extra(long), room.spare // _SHARE))
+        if limit_below is not None:
+            self._add_limit(long)
+
+    def _add_limit(self, long: int) -> None:
+        """Add one if a `long` answer does not fit, or if this call and another could pass their holds."""
+        # Other calls' extras do not count here, so a call that has stopped waiting is not cut short for them.
+        fitting = self._most_tokens(long, lambda room: room.beside(room.claim.used))
+        if any(room.is_taken and room.extra(self.longest) > max(0, room.share) for room in self._rooms):
+            self.limit = max(fitting, self._most_tokens(self.longest, lambda room: room.share))
+        elif fitting < long:
+            self.limit = fitting
+        self.longest = min(self.longest, self.limit or self.longest)
 
     def _most_tokens(self, most: int, allowed: Callable[[Room], int]) -> int:
         """The longest answer, from the assumed length up to `most`, whose extra each account allows."""

@@ -97,6 +97,10 @@ class Prices:
         """The price of a call made at `time`, or None if its model has none. It holds no estimate."""
         return self._price(cost, cost.usage or _NO_USAGE, time)[0]
 
+    def has_price(self, cost: Cost, time: int) -> bool:
+        """Whether this call's model has rates at `time`."""
+        return bool((tariff := self._tariff(_names(cost))) and tariff.rates_at(time))
+
     def worst_case(self, cost: Cost, usage: Usage, time: int) -> int:
         """The price of `usage` on this call's model, with a cautious estimate for what has none."""
         quote, estimate = self._by_usage(cost, usage, time)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Final, Literal
 
-from ...regulator.admission import LONG_ANSWER, Admission, CallRequest
+from ...regulator.admission import Admission, CallRequest
 from ...regulator.events import MAX_TOKENS
 from ...regulator.text.tokens import cache_seconds
 from .advice import AdviceNote
@@ -18,7 +18,8 @@ _CACHE_SECONDS: Final = 300
 _NO_REAL_LIMIT: Final = 32_000
 """Claude demands an output limit, so a library that is given none sends the model's maximum: this or more."""
 AMPLE_ANSWER: Final = 4096
-_LONGEST_UNKNOWN_ANSWER: Final = 128_000
+_LONG_ANSWER: Final = 16_384
+"""Few answers are longer. A higher limit is seldom added, since OpenAI counts it against the rate limit."""
 
 
 def is_models_maximum(model: str, limit: int) -> bool:
@@ -279,13 +280,15 @@ class ProviderRequest:
             return self.max_output_tokens
         if not self.editable or get(self.body, self._limit_field()) is not None:
             return None
-        return min((longest_answer(self.model) or _LONGEST_UNKNOWN_ANSWER) * self.choices, MAX_TOKENS)
+        # With no limit to bound them, calls that each held the model's maximum would run one at a time.
+        return min((self._highest_limit() or _LONG_ANSWER) * self.choices, MAX_TOKENS)
 
     def _limit_output_below(self, longest: int) -> int | None:
-        """An unknown model is given no limit, as it may take none."""
-        if self.sealed or self.refuses_limit or not longest_answer(self.model):
-            return None
-        return min(longest, LONG_ANSWER * self.choices)
+        return min(longest, _LONG_ANSWER * self.choices) if self._highest_limit() else None
+
+    def _highest_limit(self) -> int | None:
+        """None where no limit can be added. An unknown model is given none, as it may take none."""
+        return None if self.sealed or self.refuses_limit else longest_answer(self.model)
 
     def _lower_limit(self, limit: int) -> bool:
         if limit >= (self._limit() or MAX_TOKENS):

@@ -16,6 +16,7 @@ from ..messages.decoded_prompts import PromptCache
 from ..messages.events import read_older_messages
 from ..messages.logprobs import read_tokens
 from ..messages.message import Message
+from ..names import REFUSED
 from ..raw import RawSpan
 from ..usage import convert, count, with_extras
 from ..values import dollars, label
@@ -58,6 +59,8 @@ def read_call(
     if usage is None and operation == "agent":
         observation.gaps = _reported(fields.gap) if fields.gap else ()
         return
+    if usage is None and span.attributes.get(REFUSED) is True:
+        return  # Some libraries show no error on the span of a call that was cancelled while it waited.
 
     gaps: list[str] = _reported(fields.gap) if fields.gap and fields.gap != NO_LOGS else []
     response_id, guess, has_content = "", None, operation != "chat"

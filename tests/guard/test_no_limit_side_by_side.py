@@ -1,25 +1,34 @@
 """Requests with no output limit that run side by side. Output costs $10 a million, so $1 buys 100,000."""
 
 import asyncio
+import multiprocessing
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from decimal import Decimal
+from functools import partial
 
 import openai
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
 from rig.guarded import Bench, ask, served, usd
 from rig.model import Reply
 from rig.programs import wait_for
+from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.guard import BrakeError, guarded_call, waiting
 from spanbrake.regulator import CallRequest, Cost, Regulator, Usage
 
-PRICES = {name: {"input": 0, "output": 10} for name in ("gpt-4o", "gpt-5", "other")}
+PRICES = {name: {"input": 0, "output": 10} for name in ("gpt-4o", "gpt-5", "other")} | {"free": {"input": 0}}
+
+
+def config(cap):
+    return {"prices": PRICES, "budgets": [{"name": "cap", "per": "user", "usd": cap}]}
 
 
 def capped(cap=1, store="memory"):
-    return Regulator({"prices": PRICES, "budgets": [{"name": "cap", "per": "user", "usd": cap}]}, store)
+    return Regulator(config(cap), store)
 
 
 def limit_of(request):
@@ -31,8 +40,8 @@ def unlimited(client, model="gpt-5", **more):
 
 
 def as_the_guard_asks(longest=128_000, **more):
-    fields = {"limit_output_below": 16_384, "longest_output_tokens": longest, "may_wait": True}
-    return CallRequest(model="gpt-5", input_tokens=0, session="s", user="u", **fields | more)
+    fields = {"model": "gpt-5", "limit_output_below": 16_384, "longest_output_tokens": longest}
+    return CallRequest(input_tokens=0, session="s", user="u", **fields | {"may_wait": True} | more)
 
 
 @pytest.fixture
@@ -105,10 +114,30 @@ def test_wide_fan_out_of_short_answers_is_neither_refused_nor_cut(fan_out, name)
     assert bench.regulator.decide("s").kind == "continue"
 
 
-def test_calls_that_take_no_limit_go_one_at_a_time_near_the_cap(fan_out):
-    bench, refused = fan_out("other", 6, 60_000)
-    assert (bench.money, len(refused)) == (usd("1.2"), 4)
-    assert [limit_of(sent) for sent in bench.model.requests] == [None, None]
+def test_model_that_takes_no_limit_holds_a_long_answer(fan_out):
+    bench, refused = fan_out("other", 12, 16_384)
+    assert (bench.money, len(refused)) == (usd("0.98304"), 6)
+    assert [limit_of(sent) for sent in bench.model.requests] == [None] * 6
+
+
+@pytest.mark.parametrize(("name", "at_once"), [("other", 6), ("unpriced", 3), ("free", 20)])
+def test_calls_to_a_model_that_takes_no_limit_run_side_by_side(model, waits, name, at_once):
+    # Each holds 16,384 tokens. With no price, it holds 4,096 at $75 a million.
+    client, hold = Bench(model, capped()).client("chat"), threading.Event()
+    model.script(lambda sent: Reply(f"Answer {sent.number}.", hold=hold))
+    with ThreadPoolExecutor(20) as pool:
+        calls = [pool.submit(unlimited, client, name) for _ in range(20)]
+        wait_for(lambda: len(model.requests) + len(waits) == 20)
+        sent = len(model.requests)
+        hold.set()
+    assert (sent, [call.exception() for call in calls]) == (at_once, [None] * 20)
+
+
+def test_free_model_does_not_wait_for_room_that_it_does_not_need():
+    regulator = capped("0.2")
+    for _ in range(2):
+        regulator.check(as_the_guard_asks(may_wait=False))
+    assert regulator.check(as_the_guard_asks(model="free")).reservation
 
 
 @pytest.mark.parametrize("name", ["gpt-5", "other"])
@@ -137,7 +166,8 @@ def test_streams_that_are_all_opened_before_any_is_read_go_ahead(model, opened_b
             streams = list(pool.map(lambda _: unlimited(client, stream=True), range(24)))
         assert all(map(list, streams))
     limits = sorted(limit_of(sent) or 0 for sent in model.requests)
-    assert (limits, bench.money) == ([0, *[4096] * 19, *[16_384] * 3, 21_054], usd("0.0048"))
+    # Each reserves 4,096 tokens, so the last three have 100,000 less 21, 22 and 23 times that.
+    assert (limits, bench.money) == ([0, 5792, 9888, 13_984, *[16_384] * 19, 21_054], usd("0.0048"))
 
 
 def test_stream_is_refused_if_nothing_can_end_and_not_even_the_smallest_hold_fits(model):
@@ -148,12 +178,12 @@ def test_stream_is_refused_if_nothing_can_end_and_not_even_the_smallest_hold_fit
     assert all(map(list, streams))
 
 
-def test_call_inside_a_streams_loop_gets_the_room_that_is_left(model):
+def test_call_inside_a_streams_loop_is_not_cut_short_for_the_room_that_the_stream_holds(model):
     client = Bench(model, capped("0.3")).client("chat")
     with unlimited(client, stream=True) as stream:
         next(stream)
         unlimited(client)
-    assert [limit_of(sent) for sent in model.requests] == [None, 30_000 - 16_384]
+    assert [limit_of(sent) for sent in model.requests] == [None, 16_384]
 
 
 def test_call_waits_for_a_stream_that_another_thread_is_reading(model, waits, monkeypatch):
@@ -170,7 +200,8 @@ def test_call_waits_for_a_stream_that_another_thread_is_reading(model, waits, mo
     assert [limit_of(sent) for sent in model.requests] == [None, 5000]
 
 
-def test_blocking_call_does_not_wait_for_tasks_of_the_loop_that_it_blocks(model):
+@pytest.mark.parametrize("in_worker", [False, True])
+def test_blocking_call_does_not_wait_for_tasks_of_the_loop_that_it_blocks(model, in_worker):
     bench, hold = Bench(model, capped("0.2")), threading.Event()
     model.script(Reply("Hi", hold=hold))
 
@@ -178,36 +209,82 @@ def test_blocking_call_does_not_wait_for_tasks_of_the_loop_that_it_blocks(model)
         async with bench.client("chat", True) as client:
             first = asyncio.ensure_future(unlimited(client))
             await asyncio.to_thread(wait_for, lambda: model.requests)
-            unlimited(bench.client("chat"))
+            with ThreadPoolExecutor(1) as pool:
+                call = partial(unlimited, bench.client("chat"))
+                pool.submit(call).result() if in_worker else call()
             hold.set()
             await first
 
     asyncio.run(main())
-    assert [limit_of(sent) for sent in model.requests] == [None, 4096]
+    assert [limit_of(sent) for sent in model.requests] == [None, 20_000 - 4096]
 
 
-def test_wait_for_another_process_that_makes_no_progress_ends(model, monkeypatch):
-    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0.05)
-    bench = Bench(model, capped("0.25"))
-    bench.regulator.check(as_the_guard_asks())
-    unlimited(bench.client("chat"))
-    assert limit_of(model.requests[0]) == 25_000 - 16_384
-
-
-def test_wait_that_is_cancelled_sends_and_holds_nothing(model, waits):
-    bench = Bench(model, capped("0.2"))
-    other = bench.regulator.check(as_the_guard_asks()).reservation
+def test_call_waits_for_a_task_on_a_loop_that_runs(model, waits, monkeypatch):
+    monkeypatch.setattr(waiting, "_IDLE_SECONDS", 0)
+    bench, hold, pauses = Bench(model, capped("0.2")), threading.Event(), []
+    model.script(Reply("A long answer.", output_tokens=15_000, hold=hold))
+    pause = waiting.Wait.pause
+    monkeypatch.setattr(waiting.Wait, "pause", lambda *given: pauses.append(1) or pause(*given))
 
     async def main():
         async with bench.client("chat", True) as client:
-            call = asyncio.ensure_future(unlimited(client))
-            await asyncio.to_thread(wait_for, lambda: waits)
-            call.cancel()
-            await asyncio.wait([call])
+            calls = asyncio.gather(unlimited(client), unlimited(client))
+            await asyncio.to_thread(wait_for, lambda: len(pauses) > 2)
+            hold.set()
+            await calls
 
     asyncio.run(main())
+    assert [limit_of(sent) for sent in model.requests] == [None, 5000]
+
+
+def test_call_of_a_killed_process_is_waited_for_only_once(model, monkeypatch):
+    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0.05)
+    bench, pauses, pause = Bench(model, capped("0.25")), [], waiting.Wait.pause
+    bench.regulator.check(as_the_guard_asks())
+    unlimited(bench.client("chat"))
+    monkeypatch.setattr(waiting.Wait, "pause", lambda *given: pauses.append(pause(*given)))
+    unlimited(bench.client("chat"))
+    assert ([limit_of(sent) for sent in model.requests], pauses) == ([16_384] * 2, [None])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_child_does_not_wait_for_its_copy_of_a_call(model):
+    bench, hold = Bench(model, capped("0.2")), threading.Event()
+    model.script(Reply("Hi", hold=hold))
+    child = multiprocessing.get_context("fork").Process(target=lambda: unlimited(bench.client("chat")))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(unlimited, bench.client("chat"))
+        wait_for(lambda: model.requests)
+        child.start()
+        child.join(30)
+        child.kill()
+        hold.set()
+    assert (child.exitcode, len(model.requests)) == (0, 2)
+
+
+@pytest.mark.parametrize("shows_error", [False, True])
+def test_wait_that_is_cancelled_costs_nothing_though_it_has_a_span(model, waits, shows_error):
+    brake = RegulatorSpanProcessor(config("0.2") | {"store": "memory"})
+    provider, bench = TracerProvider(), Bench(model, brake.regulator)
+    provider.add_span_processor(brake)
+    other = bench.regulator.check(as_the_guard_asks()).reservation
+    attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-5", "user.id": "u"}
+
+    async def main():
+        began = time.time_ns() - 5 * 10**9
+        with provider.get_tracer("app").start_as_current_span(
+            "chat", attributes=attributes, start_time=began, set_status_on_exception=shows_error
+        ):
+            async with bench.client("chat", True) as client:
+                call = asyncio.ensure_future(unlimited(client))
+                await asyncio.to_thread(wait_for, lambda: waits)
+                await asyncio.wait_for(call, 0)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
     bench.regulator.release(other)
     assert (model.requests, bench.money) == ([], usd("0"))
+    provider.shutdown()
 
 
 def test_request_with_a_limit_waits_for_long_answers_and_is_not_refused_for_them(model, waits):
@@ -259,16 +336,13 @@ def test_prompt_of_unknown_size_waits_for_an_answer_that_may_pass_its_hold():
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_request_whose_added_limit_is_refused_waits_until_it_can_go_without(model, waits, is_async):
-    bench = Bench(model, capped())
+def test_request_whose_added_limit_is_refused_is_checked_again_without_it(model, is_async):
+    bench = Bench(model, capped("0.1"))
     model.script(lambda sent: Reply("Unknown field.", status=400) if limit_of(sent) else "Hi")
-    other, client = bench.regulator.check(as_the_guard_asks()).reservation, bench.client("chat", is_async)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: asyncio.run(unlimited(client)) if is_async else unlimited(client))
-        wait_for(lambda: waits)
-        assert (len(model.requests), bench.cap.reserved) == (1, Decimal("0.04096"))
-        bench.regulator.release(other)
-    assert ([limit_of(sent) for sent in model.requests], bench.money) == ([21_054, None], usd("0.0002"))
+    call = unlimited(bench.client("chat", is_async))
+    if is_async:
+        asyncio.run(call)
+    assert ([limit_of(sent) for sent in model.requests], bench.money) == ([10_000, None], usd("0.0002"))
 
 
 @pytest.mark.parametrize("seed", range(20))
