@@ -88,6 +88,8 @@ function inPieces({ seed, lineEnd, fieldEnd = ": " }) {
 async function call(order) {
   const seen = { text: "", attempts: 0 };
   const aborter = new AbortController();
+  // The guard warns when its first wait begins. A span of under a quarter of a second is never charged an estimate.
+  if (order.leave === "while waiting") console.warn = () => setTimeout(() => aborter.abort(), 300);
   try {
     const guarded = guardedFetch({ ...order.guard, fetch: order.pieces && inPieces(order.pieces) });
     const fetch = (...request) => ((seen.attempts += 1), guarded(...request));

@@ -13,6 +13,7 @@ import pytest
 from rig.guarded import CONFIG, PRICES, capped, usd
 from rig.model import Reply, Tool
 from rig.programs import free_port, wait_for
+from spanbrake.regulator import CallRequest
 
 pytestmark = pytest.mark.heavy
 
@@ -356,3 +357,13 @@ def test_request_whose_added_limit_is_refused_is_checked_again_without_it(node):
     assert node.ask(model="gpt-5", limit=None) == {"text": "Hi", "attempts": 1}
     assert [each.body.get("max_completion_tokens") for each in node.model.requests] == [10_000, None]
     assert (node.money, node.session["llm_calls"]) == (usd("0.0002"), 1)
+
+
+def test_call_that_is_aborted_while_it_waits_costs_nothing(node):
+    node.start(NO_LIMIT).traced()
+    request = CallRequest(model="gpt-5", input_tokens=0, user="u", max_output_tokens=99_000)
+    other = node.regulator.check(request).reservation
+    seen = node.ask("ai-openai", model="gpt-5", limit=None, leave="while waiting", baggage={"user.id": "u"})
+    node.regulator.release(other)
+    assert ("abort" in seen["error"].lower(), node.model.requests) == (True, [])
+    assert sum(each.spent + each.reserved for each in node.regulator.budgets("cap")) == 0
