@@ -10,16 +10,14 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from opentelemetry import trace
 
 from ..regulator.runtime import log_once
 from ..semconv.failures import GATEWAY_TIMEOUTS
-from ..semconv.names import REFUSED
 from ..semconv.providers import ProviderRequest, unread_api
 from ..semconv.providers.bodies import decode
 from .any_model import inside_guarded_call
 from .background import background
-from .error import BrakeError, failure_name, may_have_cost
+from .error import failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
 from .options import GuardOptions
 
@@ -41,14 +39,6 @@ class Attempt(CheckedCall):
             stored = self._state.stored_sizes.get(request.previous_reply)
             request.unknown_size |= stored is None
             request.count_also(stored or 0)
-
-    def _reserve(self) -> None:
-        try:
-            super()._reserve()
-        except BrakeError:
-            # A span of this call may not name our error, as that of Anthropic's client does not.
-            trace.get_current_span().set_attribute(REFUSED, True)
-            raise
 
     def should_resend(self, complaint: bytes) -> bool:
         """The provider refused the request as malformed. Undo any change of ours that may be the cause."""

@@ -24,6 +24,7 @@ from .background import background
 from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
 from .caller import CallerNames, find_owner
 from .error import BrakeError
+from .open_spans import mark_unsent
 from .options import GuardOptions
 from .settlement import Settlement
 from .waiting import Activity, Wait
@@ -96,21 +97,29 @@ class CheckedCall(ABC):
 
     def _admit(self, check: Callable[[], None]) -> None:
         """Run a check, and ask again for as long as other calls are in the way."""
-        check()
-        if self._in_the_way:
-            with Wait(self._state.under_way, blocks_thread=True) as wait:
-                while self._in_the_way:
-                    time.sleep(self._pause(wait))
-                    self._reserve()
+        try:
+            check()
+            wait = None
+            while self._in_the_way:
+                wait = wait or Wait(self._state.under_way, blocks_thread=True)
+                time.sleep(self._pause(wait))
+                self._reserve()
+        except BaseException:
+            mark_unsent()
+            raise
 
     async def _admit_async(self, check: Callable[[], None]) -> None:
         self._activity.loop = asyncio.get_running_loop()
-        await self._off_the_loop(check)
-        if self._in_the_way:
-            with Wait(self._state.under_way, blocks_thread=False) as wait:
-                while self._in_the_way:
-                    await asyncio.sleep(self._pause(wait))
-                    await self._off_the_loop(self._reserve)
+        try:
+            await self._off_the_loop(check)
+            wait = None
+            while self._in_the_way:
+                wait = wait or Wait(self._state.under_way, blocks_thread=False)
+                await asyncio.sleep(self._pause(wait))
+                await self._off_the_loop(self._reserve)
+        except (Exception, asyncio.CancelledError):
+            mark_unsent()
+            raise
 
     def _pause(self, wait: Wait) -> float:
         """The seconds to sleep before the next check. Once the wait is over, that check is the last."""

@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry import trace
 
 from ..semconv.dialects.anthropic import ANTHROPIC_SDK
+from ..semconv.names import REFUSED
 from .langchain_names import langchain_config, model_call
 
 _MAX_DEPTH = 64
@@ -63,6 +64,16 @@ def current_span() -> Any:
     if scope_of(span).startswith(ANTHROPIC_SDK.scopes):
         latest = next(ancestors(span), None)
     return step if getattr(step, "start_time", 0) > getattr(latest, "start_time", 0) else span
+
+
+def mark_unsent() -> None:
+    """Mark the spans of a call that was refused, or was cancelled before it was sent.
+
+    They would pass for a failed call's, as that of Anthropic's client does not even name our error.
+    """
+    for span in (trace.get_current_span(), current_span()):
+        if span.is_recording():
+            span.set_attribute(REFUSED, True)
 
 
 def scope_of(span: Any) -> str:

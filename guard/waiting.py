@@ -11,11 +11,9 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Final, Self
+from typing import Final
 
 from ..regulator.runtime import log_once
-from ..semconv.names import REFUSED
-from .open_spans import current_span
 
 _SHORTEST_PAUSE: Final = 0.02
 _LONGEST_PAUSE: Final = 1.0
@@ -67,24 +65,17 @@ def _first_waited_for(_name: str) -> float:
 
 
 class Wait:
-    """One call's wait, as a `with` block. `under_way` has this process's calls, by their short names."""
+    """One call's wait. `under_way` has this process's calls, by their short names."""
 
     def __init__(self, under_way: Mapping[str, Activity], *, blocks_thread: bool) -> None:
         self._under_way = under_way
         self._blocked_thread = threading.get_ident() if blocks_thread else None
         self._began = time.monotonic()
-
-    def __enter__(self) -> Self:
         message = (
-            "A call waits for others to end, since their answers could use up a budget. "
-            "Give requests an output limit or raise the cap, so that more can run at once."
+            "A call waits for others to end, since their answers could use up a budget. To run more at once, "
+            "raise the cap, or give requests an output limit so low that they all fit in it together."
         )
         log_once("waiting", logging.WARNING, message, name="guard")
-        return self
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if error:  # Nothing was sent, but a span that shows a cancellation would be charged an estimate.
-            current_span().set_attribute(REFUSED, True)
 
     def pause(self, in_the_way: Sequence[str]) -> float | None:
         """The seconds until the brake is to be asked again, or None if these calls may never end."""

@@ -11,7 +11,7 @@ COST: Final = "spanbrake.cost.usd"
 JUDGED: Final = "spanbrake.judged"
 """True on the GenAI spans that our processor read, so that a sidecar does not repeat its events."""
 REFUSED: Final = "spanbrake.refused"
-"""True on the span that was current when the guard refused a call, or its wait was cancelled."""
+"""True on the span of a call that the guard refused, or that was cancelled before it was sent."""
 STAMP_SESSION: Final = "spanbrake.session.id"
 STAMP_USER: Final = "spanbrake.user.id"
 

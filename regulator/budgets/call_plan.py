@@ -78,7 +78,7 @@ class CallPlan:
         """Degrade, truncate or refuse a call that does not fit, unless it is to wait."""
         request = self._request
         self._degrade()
-        if request.may_wait and request.longest_output_tokens:
+        if request.may_wait and (request.longest_output_tokens or request.min_output_tokens):
             over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
             if over and all(map(self._fits_alone, over)):
                 self._wait(over)

@@ -66,6 +66,9 @@ def halted(
         return CircuitBreak(
             COST_CAP, f"{text}, so give the call a lower max_tokens, or raise the cap.", facts
         )
+    if reserved and needed and balance.account.spent + needed <= balance.terms.limit:
+        advice = "Calls under way hold the rest, so run fewer at once, give them a lower max_tokens"
+        return CircuitBreak(COST_CAP, f"{text}. {advice}, or raise the cap.", facts)
     if "retry_after" in facts:
         return CircuitBreak(
             COST_CAP, f"{text}. Try again in {facts['retry_after']:,} s, or raise the cap.", facts

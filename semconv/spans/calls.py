@@ -60,7 +60,7 @@ def read_call(
         observation.gaps = _reported(fields.gap) if fields.gap else ()
         return
     if usage is None and span.attributes.get(REFUSED) is True:
-        return  # Some libraries show no error on the span of a call that was cancelled while it waited.
+        return  # Some libraries show no error on the span of a call that was cancelled before it was sent.
 
     gaps: list[str] = _reported(fields.gap) if fields.gap and fields.gap != NO_LOGS else []
     response_id, guess, has_content = "", None, operation != "chat"

@@ -369,3 +369,39 @@ def test_cap_is_passed_by_one_call_at_most_whatever_the_order(seed, tmp_path):
             under_way[admission.reservation] = limit or request.longest_output_tokens
             assert spent + sum(sorted(under_way.values())[:-1]) <= cap
     assert spent
+
+
+def test_limit_that_is_only_the_models_maximum_waits_and_a_real_one_is_refused():
+    regulator = capped("0.1")
+    asked = partial(CallRequest, model="gpt-5", input_tokens=0, session="s", user="u", may_wait=True)
+    first = regulator.check(asked(max_output_tokens=8000)).reservation
+    maximum = asked(max_output_tokens=64_000, min_output_tokens=4096)
+    assert regulator.check(maximum).wait_for == (first[:12],)
+    refusal = regulator.check(asked(max_output_tokens=4096)).decision
+    assert "Calls under way hold the rest" in refusal.suggestion
+    regulator.settle(first, Cost("gpt-5", Usage(0, 100)))
+    assert regulator.check(maximum).reservation
+
+
+def test_call_that_is_cancelled_during_its_check_is_no_call_though_it_has_a_span(model):
+    brake = RegulatorSpanProcessor(config(1) | {"store": "memory"})
+    provider, bench = TracerProvider(), Bench(model, brake.regulator)
+    provider.add_span_processor(brake)
+    checking, cancelled, check = threading.Event(), threading.Event(), bench.regulator.check
+    bench.regulator.check = lambda request: checking.set() or (cancelled.wait() and check(request))
+    attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-5", "session.id": "s"}
+
+    async def main():
+        with provider.get_tracer("app").start_as_current_span("chat", attributes=attributes):
+            async with bench.client("chat", True) as client:
+                call = asyncio.ensure_future(unlimited(client))
+                await asyncio.to_thread(checking.wait)
+                try:
+                    await asyncio.wait_for(call, 0)
+                finally:
+                    cancelled.set()
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+    assert (model.requests, sum(each["llm_calls"] for each in bench.regulator.sessions())) == ([], 0)
+    provider.shutdown()

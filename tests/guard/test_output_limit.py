@@ -81,8 +81,9 @@ def test_calls_side_by_side_go_ahead_and_cannot_pass_the_cap(model):
     model.script(lambda request: Reply("Done.", output_tokens=request.body["max_tokens"], hold=hold))
     with ThreadPoolExecutor(6) as pool:
         calls = [pool.submit(call, bench) for _ in range(6)]
-        wait_for(lambda: len(model.requests) + sum(each.done() for each in calls) == 6)
+        wait_for(lambda: len(model.requests) == 4)
         hold.set()
+    assert sum(isinstance(each.exception(), BrakeError) for each in calls) == 2
     assert sorted(each.body["max_tokens"] for each in model.requests) == [6144, 13_312, 25_600, 51_200]
     assert bench.money == usd("0.96256")
 
