@@ -10,7 +10,7 @@ from ..regulator.runtime import log_once
 from .dialects import DIALECTS, Dialect
 from .names import STAMP_SESSION, STAMP_USER
 from .raw import Attributes
-from .values import SCRUBBED, label, unquoted
+from .values import SCRUBBED, is_map, label, parse, unquoted
 
 _SCRUBBED = (
     "Logfire scrubbed %s, so no budget can go by it. Keep it with a scrubbing callback, or name the session "
@@ -53,7 +53,7 @@ class Identity:
         """The attributes that name something on any span."""
         self.all_keys = self.keys.union(
             self._fallback_markers, *((*each.local_names, *each.markers) for each in self._local)
-        )
+        ).union(each.metadata for each in self._local if each.metadata)
         """Every attribute whose presence bears on the names."""
         self.name_keys = lru_cache(maxsize=512)(self._name_keys)
         """Which of a set of attributes give names."""
@@ -71,6 +71,14 @@ class Identity:
         elif self.name_keys(present):
             read = read_names
         else:
+            read = None
+        for dialect in self._local:
+            if dialect.metadata in present and not present.isdisjoint(dialect.markers):
+                # The library names the session itself, and knows better which of its ids that is.
+                pairs = (*((name, key) for key, name in dialect.local_names.items()), *self._pairs)
+                inside = [(name, key, self._not_names.get(key)) for name, key in pairs if name != SESSION]
+                read = partial(_read_with_metadata, read or read_names, dialect.metadata, inside)
+        if read is None:
             return None
         return partial(_read_nested, read) if scope.startswith(self.nesting_scopes) else read
 
@@ -113,6 +121,17 @@ class Identity:
 def _read_nested(read: NameReader, attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:
     names = read(attributes, name_keys)
     return names | {NESTED_SESSION: "true"} if names and SESSION in names else names
+
+
+def _read_with_metadata(
+    read: NameReader, key: str, inside: NameKeys, attributes: Attributes, name_keys: NameKeys
+) -> dict[str, str] | None:
+    """The span's own attributes overrule its metadata."""
+    names, metadata = read(attributes, name_keys), parse(attributes[key])
+    if not is_map(metadata):
+        return names
+    more = read_names(metadata, [each for each in inside if each[1] in metadata])
+    return more | (names or {}) if more else names
 
 
 def read_names(attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | None:

@@ -119,6 +119,8 @@ class Dialect(Struct, frozen=True, eq=False):
     agent: Keys = ()
     local_names: Mapping[str, str] = MappingProxyType({})
     """Attributes that name a session, user or agent only beside a marker, as others use the same keys."""
+    metadata: str = ""
+    """An attribute whose JSON object may hold the `local_names`, a user and budgets' attributes."""
     not_names: Mapping[str, re.Pattern[str]] = MappingProxyType({})
     """How the values begin that an attribute can hold without naming anything."""
     made_up_session: MadeUpSession | None = None

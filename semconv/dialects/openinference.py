@@ -174,7 +174,8 @@ OPENINFERENCE: Final = Dialect(
     markers=(_KIND, "llm.token_count.prompt", "llm.token_count.total", "llm.model_name"),
     # An agent of Agno's that is given no session makes one up, even as a sub-agent.
     made_up_session=MadeUpSession(("agno.agent.id", "agno.team.id", "agno.run.id"), ("session.id",), _UUID_4),
-    local_names={"agent.name": AGENT},
+    local_names={"lc_agent_name": AGENT, "agent.name": AGENT},
+    metadata="metadata",
     request_model=("llm.request.model_name", *CONVENTIONS.request_model),
     model=("llm.response.model_name", *CONVENTIONS.model, "llm.model_name", "embedding.model_name"),
     provider=("llm.provider", "llm.system", *CONVENTIONS.provider),

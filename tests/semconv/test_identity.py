@@ -70,3 +70,13 @@ def test_decision_event_quotes_text_only_when_asked():
 )
 def test_agent_is_named_by_each_librarys_own_attribute(attributes, agent):
     assert Reader().names(attributes) == read(attributes).names == (agent and {"gen_ai.agent.name": agent})
+
+
+def test_openinferences_metadata_names_what_the_span_itself_does_not_except_its_session():
+    metadata = '{"lc_agent_name": "support", "user.id": "u-1", "tenant.id": "acme", "session.id": "inner"}'
+    reader = Reader(attributes=["tenant.id"])
+    attributes = {"openinference.span.kind": "LLM", "metadata": metadata, "user.id": "u-2"}
+    expected = {"gen_ai.agent.name": "support", "user": "u-2", "tenant.id": "acme"}
+    assert reader.span(span(attributes)).names == reader.names(attributes) == expected
+    assert reader.names(attributes | {"metadata": "not JSON"}) == {"user": "u-2"}
+    assert reader.names({"metadata": metadata}) is None
