@@ -129,13 +129,17 @@ def _cap_in_the_way(ledger: "Regulator | RemoteLedger", record: Record) -> Recor
     for cap in [stop["evidence"] for stop in record["stops"] if "needed" in stop["evidence"]][-1:]:
         for state in json_rows(ledger.budgets(None, cap["key"])):
             if state["budget"] == cap["budget"] and Decimal(state["remaining"]) < Decimal(cap["needed"]):
-                return cap
+                return cap | {"spent": state["spent"]}
     return None
 
 
 def _say_how_to_pass(cap: Record | None) -> None:
     if cap:
         budget, key = cap["budget"], cap["key"]
-        print("A budget still stops it. Raise the cap, or start its spend from zero:")
-        for command in (["limit", budget, key, "AMOUNT"], ["reset", "--budget", budget, "--key", key]):
+        commands, ways = [["limit", budget, key, "AMOUNT"]], "Raise the cap"
+        if Decimal(cap["spent"]):
+            commands.append(["reset", "--budget", budget, "--key", key])
+            ways += ", or start its spend from zero"
+        print(f"A budget still stops it. {ways}, with the same --config, --store or --url:")
+        for command in commands:
             print(" ", plain(shlex.join(["spanbrake", *command])))

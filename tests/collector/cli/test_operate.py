@@ -110,7 +110,8 @@ def test_a_refused_call_is_explained_once_and_its_budget_is_named(tmp_path):
     with closing(Regulator(rules, store)) as regulator:
         regulator.check(CallRequest(model="m", input_tokens=2, session="s", attributes={"tenant.id": "acme"}))
     assert spanbrake("session", "s", *direct).words.count("cost_cap_reached") == 1
-    assert spanbrake("lift", "s", *direct).words.endswith("reset --budget 'per tenant' --key acme")
+    # It has spent nothing, so a reset would not help.
+    assert spanbrake("lift", "s", *direct).words.endswith("limit 'per tenant' acme AMOUNT")
     assert spanbrake("session", "s", "--store", store, "--json").json["state"] == "circuit_break"
 
 
@@ -147,7 +148,7 @@ def test_lift_ends_a_loop_break_but_not_a_budget_break(operate):
     assert operate("lift", ODD).out.startswith("Lifted")
     assert operate("session", ODD, "--json").json["state"] == "continue"
     assert "has no break to lift" in operate("lift", ODD).out
-    assert "A budget still stops it" in operate("lift", "dear").out
+    assert operate("lift", "dear").words.endswith("reset --budget each --key dear")
     assert operate("lift", "nobody").status == 1
 
 
