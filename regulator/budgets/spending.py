@@ -1,11 +1,13 @@
 """Adding the ledger's charges to budgets, and the decisions that follow."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..decisions import AnyDecision
 from ..events import SECOND
-from ..owner_keys import SESSION
+from ..owner_keys import SESSION, UNATTRIBUTED
+from ..runtime import log_once
 from ..stores.table import Table
 from ..stores.transaction import Transaction
 from ..updates import CostUpdate
@@ -15,6 +17,8 @@ from .decisions import alert, exceeded, halted, highest_alert
 from .grants import GRANTS
 from .rule import Rule, call_names
 from .session_budgets import SessionBudgets
+
+_NO_KEY = 'A call names no %s, so the budget "%s" counts it under the shared key "unattributed".'
 
 
 class Budgets:
@@ -60,6 +64,8 @@ class Budgets:
                 amount, estimated = (-(-part * window // charge.duration) for part in (amount, estimated))
             if terms != account.terms or (terms.rolling and first):
                 account.adopt(terms)
+            if key == UNATTRIBUTED and charge.sign > 0:
+                log_once(f"unattributed {rule.name}", logging.WARNING, _NO_KEY, rule.per, rule.name)
             account.add(amount, charge.sign, time, estimated=estimated)
             if rule.per == "request":
                 decisions += [exceeded(balance, charge.model)] if amount > terms.limit else []

@@ -170,7 +170,7 @@ def test_program_that_ends_with_no_call_under_way_leaves_no_file(state_directory
 def test_guard_works_quietly_where_it_can_write_no_file(state_directory, monkeypatch, caplog):
     (state_directory / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(state_directory / "file"))
-    with served(regulator := Regulator(CONFIG)) as url:
+    with served(regulator := Regulator(CONFIG | {"budgets": [{"name": "cap", "usd": 1}]})) as url:
         spend(url)
     assert (regulator.session("s")["cost_usd"], caplog.text) == ("0.003", "")
 

@@ -220,6 +220,17 @@ def test_calls_that_wait_for_a_user_never_stop_anyone_as_unattributed(regulate):
     )
 
 
+def test_call_that_ends_with_no_key_is_logged_once(regulate, caplog):
+    regulator = regulate({"name": "plan", "per": "tenant.id", "usd": 5})
+    for trace in (1, 2):
+        regulator.ingest([call(2, 1, trace=trace, session="s")])
+    assert not caplog.messages
+    regulator.ingest([span(1, trace=1), span(1, trace=2)])
+    assert caplog.messages == [
+        'A call names no tenant.id, so the budget "plan" counts it under the shared key "unattributed".'
+    ]
+
+
 def test_trace_whose_root_never_comes_is_counted_as_unattributed(regulate, clock, url):
     regulator = regulate({"per": "user", "usd": "0.05"}, store=url)
     regulator.ingest([call(2, 1, session="s")])
