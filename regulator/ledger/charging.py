@@ -29,15 +29,12 @@ class Charging:
         self._waiting, self._prices = tx[WAITING], rules.prices
         self.now = 0
 
-    def duplicates(self, span: SpanRecord) -> list[SpanRecord]:
-        return [other for key in span.duplicates if (other := self._traces.find_anywhere(key))]
-
     def same_call(self, span: SpanRecord, duplicates: list[SpanRecord]) -> list[SpanRecord]:
         """A span's `duplicates`, and any report that covers it but is paired only with one of those."""
         return duplicates + [
             far
             for near in duplicates
-            for far in self.duplicates(near)
+            for far in self._traces.duplicates(near)
             if is_covered_by(span, far) and (far.trace, far.id) not in span.duplicates
         ]
 
@@ -72,7 +69,9 @@ class Charging:
         reports, traces = [span], self._traces.records
         for report in reports:
             if len(reports) < _MAX_REPORTS:
-                reports += [new for new in self.duplicates(report) if not any(new is old for old in reports)]
+                reports += [
+                    new for new in self._traces.duplicates(report) if not any(new is old for old in reports)
+                ]
         reports.sort(key=rank)
         own = [self._attribution.assign(traces[report.trace], report) for report in reports]
         stated = [
@@ -89,7 +88,7 @@ class Charging:
         for report, its_own, its_stated in zip(reports, own, stated, strict=True):
             home, names = report.trace if report.trace in homes else homes[0], shared | its_stated
             session = names.get(SESSION) or home
-            duplicates, charge = self.duplicates(report), None
+            duplicates, charge = self._traces.duplicates(report), None
             better = [other for other in self.same_call(report, duplicates) if rank(other) > rank(report)]
             if report.cost and not better:
                 charge = self._call_charge(

@@ -9,7 +9,7 @@ from typing import Literal
 from ..events import SECOND, Cost
 from ..owner_keys import SESSION, USER, resolved
 from ..prices import canonical_model
-from .records import ENDED, Match, SpanRecord, Timed
+from .records import ENDED, SpanRecord, Timed
 
 Shared = Literal["response id", "token counts", "parent", "time"]
 """What two reports have in common."""
@@ -20,9 +20,6 @@ _ENDED_APART = SECOND // 20
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
 _SMALL_PROMPT = 2000
-_USUAL_DELAY = 10 * SECOND
-MATCH_DELAY = 600 * SECOND
-"""How far apart two reports with one `match` may end, if their output counts agree too."""
 _LITELLM_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 """LiteLLM gives a reply such an id in place of the provider's own, unless the provider's API is OpenAI's."""
 _SOURCE_RANKS = {"log": 0, "transcript": 0, "record": 2}
@@ -64,7 +61,7 @@ def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
 def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     """Whether two reports that are not above one another, and have `shared` in common, can be of one call."""
     if shared == "token counts" and first.match == second.match != "" and first.source != second.source:
-        return False  # These are paired by `is_match`, which heeds the call's other reports too.
+        return False  # These are paired in `by_match.py`, which heeds the call's other reports too.
     a, b = first.cost, second.cost
     settlements = (first.source == "settlement") + (second.source == "settlement")
     if not a or not b or _ids_differ(a, b):
@@ -135,19 +132,6 @@ def distance(span: SpanRecord, other: SpanRecord | Timed) -> tuple[bool, int, st
     """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
     apart = abs(span.start - other.start) + min(abs(span.end - other.end), _ENDED_APART)
     return (span.trace != other.trace, apart, other.trace, other.id)
-
-
-def is_match(first: Match, second: Match) -> bool:
-    """Whether two reports with one `match` can be of one call or tool."""
-    # The first name that both give decides, since the user may have been renamed in between.
-    same_owner = next((a == b for a, b in zip(first.owners, second.owners, strict=True) if a and b), True)
-    if first.source == second.source or not same_owner:
-        return False
-    delay = abs(first.end - second.end)
-    if not (first.output and second.output):
-        return delay <= (MATCH_DELAY if first.output == second.output else _USUAL_DELAY)
-    # Gemini CLI's spans leave out reasoning.
-    return delay <= MATCH_DELAY and first.output - second.output in (0, first.reasoning - second.reasoning)
 
 
 def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:

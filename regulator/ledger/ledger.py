@@ -15,7 +15,8 @@ from .charging import Charging
 from .entries import LedgerEntry, SessionMerge
 from .event_dedup import cost_to_show, leave_out_known
 from .from_observations import MODEL_CALL
-from .pairing import Pairing, index_keys
+from .index_keys import index_keys
+from .pairing import Pairing
 from .records import ARCHIVE, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .traces import LISTED_SPANS, LedgerRules, Traces
 
@@ -302,7 +303,7 @@ class Ledger:
 
     def _join_reports(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:
         """Leave to a call's other reports the events that they gave, and the showing of its cost."""
-        duplicates, given = self._charging.same_call(span, self._charging.duplicates(span)), entry.given
+        duplicates, given = self._charging.same_call(span, self._traces.duplicates(span)), entry.given
         leave_out_known(entry, duplicates, logged=given.source == "log")
         if given.source != "log":
             span.shown_pico = cost_to_show(span, duplicates) if span.cost else None

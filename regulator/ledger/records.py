@@ -309,6 +309,8 @@ def _blank_index(_: str) -> ReportIndex:
 
 
 MAX_MENTIONS: Final = 64
+MAX_AUTHORITATIVE: Final = 512
+"""An exporter's whole batch of calls may be settled before the first of their spans comes."""
 MAX_TIMED: Final = 512
 SEVERAL: Final = -1
 BY_SILENCE: Final = "waiting"

@@ -61,6 +61,9 @@ class Traces:
         span = self.find(self.records[key[0]], key[1])
         return span if span and span.state == ENDED else None
 
+    def duplicates(self, span: SpanRecord) -> list[SpanRecord]:
+        return [other for key in span.duplicates if (other := self.find_anywhere(key))]
+
     def find_all(self, trace: TraceRecord, span_ids: list[str]) -> list[SpanRecord]:
         self.prefetch((trace, span_ids))
         return [span for span_id in span_ids if (span := self.find(trace, span_id))]

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..events import Cost, Usage
 from ..ledger.from_observations import MODEL_CALL
-from ..ledger.pairing import token_count_keys
+from ..ledger.index_keys import token_count_keys
 from ..ledger.records import (
     BY_PARENT,
     BY_RESPONSE_ID,

@@ -1,66 +1,52 @@
-"""Finding reports by their time, for a report that has no id or token counts to be found by.
+"""Pairing reports by their time, where one has no id or token counts to be found by.
 
 Such a report is called partial here. Most traces have none, and their calls are not indexed at all.
 """
 
-from functools import lru_cache
-
-from xxhash import xxh32_intdigest
-
-from ..events import SECOND, Cost
+from ..events import Cost
 from ..stores.transaction import Transaction
-from .duplicates import NEAR, distance, is_partial
+from .duplicates import distance, is_batched_with, is_duplicate, is_partial, is_tentative
+from .index_keys import for_each_minute, is_timed, short_hash, time_keys
+from .links import Links
 from .records import BY_TIME, MAX_TIMED, OPEN, SpanKey, SpanRecord, Timed, TraceRecord
 from .traces import Traces
 
-MINUTE = 60 * SECOND
-_MAX_MINUTES = 16
-_SLOT = 4 * SECOND
 
-
-@lru_cache(maxsize=256)
-def short_hash(name: str) -> int:
-    return xxh32_intdigest(name.encode(errors="replace"))
-
-
-def for_each_minute(prefix: str, span: SpanRecord) -> list[str]:
-    first, last = span.start // MINUTE, span.end // MINUTE
-    return [f"{prefix}:{minute}" for minute in range(max(first, last - _MAX_MINUTES), last + 1)]
-
-
-def time_keys(span: SpanRecord, cost: Cost, in_timed_trace: bool = False) -> list[str]:
-    """Two reports that may be paired by their times share a key, of their trace or of their service."""
-    partial = is_partial(cost)
-    if not (partial or in_timed_trace or not span.parent) or not _is_timed(span, cost):
-        return []
-    keys = for_each_minute(span.trace, span) if partial or in_timed_trace else []
-    # A settlement names no service where the program has no tracing, and so no span to pair with.
-    if (partial or not span.parent) and (span.service or span.source != "settlement"):
-        margins = (-NEAR, NEAR) if partial else (0,)
-        slots = {(time + margin) // _SLOT for time in (span.start, span.end) for margin in margins}
-        keys += [f"{short_hash(span.service)}/{slot}" for slot in sorted(slots)]
-    return keys
-
-
-def _is_timed(span: SpanRecord, cost: Cost) -> bool:
-    """Log records lack their call's times, and a coding agent's reports are paired by their `match`."""
-    return span.source in ("span", "record", "settlement") and not span.match and cost.operation != "agent"
-
-
-class TimeIndex:
-    def __init__(self, tx: Transaction, traces: Traces) -> None:
-        self._tx, self._traces = tx, traces
+class ByTime:
+    def __init__(self, tx: Transaction, traces: Traces, links: Links) -> None:
+        self._tx, self._traces, self._links = tx, traces, links
 
     def add(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> bool:
         """Whether the report may have candidates. A trace's first partial one adds its earlier calls too."""
-        if is_partial(cost) and not trace.timed and _is_timed(span, cost):
+        if is_partial(cost) and not trace.timed and is_timed(span, cost):
             trace.timed = True
             for earlier in self._traces.listed(trace):
-                if earlier.cost and earlier is not span and _is_timed(earlier, earlier.cost):
+                if earlier.cost and earlier is not span and is_timed(earlier, earlier.cost):
                     self._add(earlier, earlier.cost, for_each_minute(trace.id, earlier))
         return self._add(span, cost, self._keys(span, cost))
 
-    def candidates(self, span: SpanRecord, cost: Cost) -> list[list[SpanKey]]:
+    def pair(self, span: SpanRecord, may_displace: bool = True) -> None:
+        """Pair a report with the nearest one of each other reporter that has no nearer partner.
+
+        A farther partner gives way, so the pairs are the same in any order of arrival.
+        """
+        for keys in self._candidates(span, span.cost) if span.cost else ():
+            for other in self._links.read(keys):
+                if not self._is_nearest(span, other, True):
+                    break
+                if self._is_nearest(other, span, may_displace) and is_duplicate(span, other, "time"):
+                    self._links.link(span, other)
+                    if not is_batched_with(other, span):
+                        break
+                    self._links.affected.append(other)
+
+    def _is_nearest(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
+        return all(
+            may_displace and is_tentative(span, rival) and distance(span, other) < distance(span, rival)
+            for rival in self._links.rivals(span, other)
+        )
+
+    def _candidates(self, span: SpanRecord, cost: Cost) -> list[list[SpanKey]]:
         """For each other reporter, those of its reports that may be of a span's call, nearest first."""
         own, partial = self._entry(span, cost), is_partial(cost)
         found: dict[int, set[Timed]] = {}

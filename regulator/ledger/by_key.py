@@ -1,0 +1,124 @@
+"""Pairing reports that have the same response id, the same token counts, or in a guarded trace one parent."""
+
+from operator import itemgetter
+
+from ..events import Cost
+from ..stores.transaction import Transaction
+from .duplicates import Shared, is_duplicate, is_tentative, overlap
+from .index_keys import short_hash, token_count_keys
+from .links import MAX_DUPLICATES, Links
+from .records import (
+    BY_PARENT,
+    BY_RESPONSE_ID,
+    BY_TOKEN_COUNTS,
+    FIRST_RETRIEVALS,
+    MAX_AUTHORITATIVE,
+    MAX_MENTIONS,
+    SEVERAL,
+    Mention,
+    ReportIndex,
+    SpanRecord,
+    TraceRecord,
+)
+from .traces import Traces
+
+_MAX_TRIES = 32
+_end_of = itemgetter(3)
+
+
+class ByKey:
+    def __init__(self, tx: Transaction, traces: Traces, links: Links) -> None:
+        self._tx, self._traces, self._links = tx, traces, links
+        self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
+
+    def pair(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> None:
+        if (
+            cost.repeats == "retrieval"
+            and cost.response_id
+            and self._was_retrieved_long_ago(span, cost.response_id)
+        ):
+            return
+        mention = ((span.trace, span.id, span.start, span.end),)
+        authoritative = cost.firsthand or cost.lazy or span.source != "span"
+        if cost.response_id:
+            self._index(self._by_id[cost.response_id], span, mention, "response id", authoritative)
+        if (trace.guarded or span.source == "settlement") and span.parent:
+            trace.guarded, settled = True, span.source == "settlement"
+            self._index(self._by_parent[f"{trace.id}:{span.parent}"], span, mention, "parent", settled)
+        for key in token_count_keys(span, cost):
+            index = self._by_counts[key]
+            if authoritative and cost.metered:
+                self._index(index, span, mention, "token counts", True)
+            else:
+                reporter = short_hash(span.scope)
+                index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
+                self._index(index, span, mention, "token counts", False)
+
+    def _was_retrieved_long_ago(self, span: SpanRecord, response_id: str) -> bool:
+        """Pair a response's retrieval with its first. If that has expired, its duplicate is not charged."""
+        first = self._tx[FIRST_RETRIEVALS][response_id]
+        if not all(first):
+            self._tx[FIRST_RETRIEVALS][response_id] = (span.trace, span.id)
+        elif other := self._traces.find_anywhere(first):
+            self._links.link(span, other)
+        else:
+            span.duplicates += (first,)
+            return True
+        return False
+
+    def _index(
+        self,
+        index: ReportIndex,
+        span: SpanRecord,
+        mention: tuple[Mention],
+        shared: Shared,
+        authoritative: bool,
+    ) -> None:
+        """Pair a report with those in an index, and add it.
+
+        Two ordinary spans are paired only by an id, or by their token counts if their scopes differ.
+        """
+        if authoritative and shared == "parent":
+            if index.spans:  # Two settlements beneath one span are two calls.
+                self._pair_with_nearest(span, index.spans, shared)
+        elif index.spans and (authoritative or shared == "response id" or index.reporter == SEVERAL):
+            self._pair_with_nearest(span, index.authoritative + index.spans, shared)
+        elif index.authoritative and (
+            shared != "token counts" or span.start <= max(map(_end_of, index.authoritative))
+        ):
+            self._pair_with_nearest(span, index.authoritative, shared)
+        if authoritative:
+            index.authoritative = (index.authoritative + mention)[-MAX_AUTHORITATIVE:]
+        else:
+            index.spans = (index.spans + mention)[-MAX_MENTIONS:] if index.spans else mention
+
+    def _pair_with_nearest(self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> None:
+        near = sorted(
+            (abs(start - span.start) + abs(end - span.end), (trace, id))
+            for trace, id, start, end in candidates
+            if shared != "token counts" or (start <= span.end and span.start <= end)
+        )
+        for first in range(0, min(len(near), _MAX_TRIES), MAX_DUPLICATES):
+            for other in self._links.read([key for _, key in near[first : first + MAX_DUPLICATES]]):
+                # One response id at one time is proof. On less evidence, a report pairs with no second
+                # report from the same source, since equal calls may well run side by side.
+                if is_duplicate(span, other, shared) and (
+                    (
+                        shared == "response id"
+                        and (overlap(span, other) or span.source == other.source == "settlement")
+                    )
+                    or (self._is_free(span, other) and self._is_free(other, span))
+                ):
+                    self._links.link(span, other)
+            if span.duplicates or span.source != "span":
+                break
+
+    def _is_free(self, span: SpanRecord, other: SpanRecord) -> bool:
+        if span.source == other.source and span.scope == other.scope:
+            return False
+        return not any(
+            known.source == other.source
+            and (known.scope == other.scope or not overlap(span, other))
+            and (is_tentative(span, other) or not is_tentative(span, known))
+            for known in self._traces.duplicates(span)
+        )

@@ -1,0 +1,77 @@
+"""The keys under which a report is listed, so that the other reports of its call can find it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from xxhash import xxh32_intdigest
+
+from ..events import SECOND, Cost
+from ..stores.table import Table
+from .duplicates import NEAR, is_partial
+from .records import BY_MATCH, BY_RESPONSE_ID, BY_TIME, BY_TOKEN_COUNTS, SpanRecord
+
+MATCH_DELAY = 600 * SECOND
+"""How far apart two reports with one `match` may end, if their output counts agree too."""
+_MINUTE = 60 * SECOND
+_HOUR = 60 * _MINUTE
+_MAX_MINUTES = 16
+_SLOT = 4 * SECOND
+
+
+def index_keys(
+    spans: Sequence[SpanRecord], in_timed_traces: bool = False
+) -> list[tuple[Table[Any], list[str]]]:
+    """The index records that pairing these spans will read."""
+    calls = [(span, span.cost) for span in spans if span.cost and span.cost.operation != "agent"]
+    return [
+        (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
+        (BY_MATCH, [key for span in spans if span.match for key in match_keys(span)]),
+        (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost, in_timed_traces)]),
+        (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
+    ]
+
+
+def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:
+    """Reports with the same counts share one of these keys if they overlap in time."""
+    usage = cost.usage
+    if span.source == "direct" or not (usage and usage.input_tokens):
+        return []
+    if span.start // _MINUTE == (minute := span.end // _MINUTE):
+        return [f"{usage.input_tokens}:{usage.output_tokens}:{minute}"]
+    return for_each_minute(f"{usage.input_tokens}:{usage.output_tokens}", span)
+
+
+def match_keys(span: SpanRecord) -> list[str]:
+    """A span, its log record and its line in a transcript share one of these keys."""
+    hours = {span.end // _HOUR, (span.end + MATCH_DELAY) // _HOUR}
+    return [f"{span.match} @{hour}" for hour in sorted(hours)]
+
+
+def time_keys(span: SpanRecord, cost: Cost, in_timed_trace: bool = False) -> list[str]:
+    """Two reports that may be paired by their times share a key, of their trace or of their service."""
+    partial = is_partial(cost)
+    if not (partial or in_timed_trace or not span.parent) or not is_timed(span, cost):
+        return []
+    keys = for_each_minute(span.trace, span) if partial or in_timed_trace else []
+    # A settlement names no service where the program has no tracing, and so no span to pair with.
+    if (partial or not span.parent) and (span.service or span.source != "settlement"):
+        margins = (-NEAR, NEAR) if partial else (0,)
+        slots = {(time + margin) // _SLOT for time in (span.start, span.end) for margin in margins}
+        keys += [f"{short_hash(span.service)}/{slot}" for slot in sorted(slots)]
+    return keys
+
+
+def is_timed(span: SpanRecord, cost: Cost) -> bool:
+    """Log records lack their call's times, and a coding agent's reports are paired by their `match`."""
+    return span.source in ("span", "record", "settlement") and not span.match and cost.operation != "agent"
+
+
+def for_each_minute(prefix: str, span: SpanRecord) -> list[str]:
+    first, last = span.start // _MINUTE, span.end // _MINUTE
+    return [f"{prefix}:{minute}" for minute in range(max(first, last - _MAX_MINUTES), last + 1)]
+
+
+@lru_cache(maxsize=256)
+def short_hash(name: str) -> int:
+    return xxh32_intdigest(name.encode(errors="replace"))
