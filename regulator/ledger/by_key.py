@@ -54,6 +54,12 @@ class ByKey:
                 index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
                 self._index(index, span, mention, "token counts", False)
 
+    def pair_again(self, span: SpanRecord) -> None:
+        """Find another partner by token counts for a report that has lost one."""
+        for key in token_count_keys(span, span.cost) if span.cost else ():
+            index = self._by_counts[key]
+            self._pair_with_nearest(span, index.authoritative + index.spans, "token counts")
+
     def _was_retrieved_long_ago(self, span: SpanRecord, response_id: str) -> bool:
         """Pair a response's retrieval with its first. If that has expired, its duplicate is not charged."""
         first = self._tx[FIRST_RETRIEVALS][response_id]
@@ -100,18 +106,19 @@ class ByKey:
         )
         for first in range(0, min(len(near), _MAX_TRIES), MAX_DUPLICATES):
             for other in self._links.read([key for _, key in near[first : first + MAX_DUPLICATES]]):
-                # One response id at one time is proof. On less evidence, a report pairs with no second
-                # report from the same source, since equal calls may well run side by side.
-                if is_duplicate(span, other, shared) and (
-                    (
-                        shared == "response id"
-                        and (overlap(span, other) or span.source == other.source == "settlement")
-                    )
-                    or (self._is_free(span, other) and self._is_free(other, span))
-                ):
+                if self._may_pair(span, other, shared):
                     self._links.link(span, other)
             if span.duplicates or span.source != "span":
                 break
+
+    def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared) -> bool:
+        if not is_duplicate(span, other, shared) or self._links.have_other_owners(span, other):
+            return False
+        if shared == "response id" and (overlap(span, other) or span.source == other.source == "settlement"):
+            return True
+        # On less evidence, a report pairs with no second report from the same source, since equal calls may
+        # well run side by side.
+        return self._is_free(span, other) and self._is_free(other, span)
 
     def _is_free(self, span: SpanRecord, other: SpanRecord) -> bool:
         if span.source == other.source and span.scope == other.scope:

@@ -3,13 +3,28 @@
 Such a report is called partial here. Most traces have none, and their calls are not indexed at all.
 """
 
+from collections.abc import Iterator
+from functools import partial
+
 from ..events import Cost
+from ..owner_keys import SESSION
 from ..stores.transaction import Transaction
-from .duplicates import distance, is_batched_with, is_duplicate, is_partial, is_tentative
+from .duplicates import (
+    AT_ONCE,
+    distance,
+    is_batched_with,
+    is_duplicate,
+    is_partial,
+    is_tentative,
+    model_names,
+    traced_apart,
+)
 from .index_keys import for_each_minute, is_timed, short_hash, time_keys
 from .links import Links
 from .records import BY_TIME, MAX_TIMED, OPEN, SpanKey, SpanRecord, Timed, TraceRecord
 from .traces import Traces
+
+_MODEL_BITS = 62
 
 
 class ByTime:
@@ -32,38 +47,44 @@ class ByTime:
         """
         for keys in self._candidates(span, span.cost) if span.cost else ():
             for other in self._links.read(keys):
-                if not self._is_nearest(span, other, True):
+                if span.duplicates and not self._is_nearest(span, other, True):
                     break
-                if self._is_nearest(other, span, may_displace) and is_duplicate(span, other, "time"):
+                if self._is_nearest(other, span, may_displace) and self._may_pair(span, other):
                     self._links.link(span, other)
                     if not is_batched_with(other, span):
                         break
                     self._links.affected.append(other)
 
-    def _is_nearest(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
-        return all(
-            may_displace and is_tentative(span, rival) and distance(span, other) < distance(span, rival)
-            for rival in self._links.rivals(span, other)
+    def _may_pair(self, span: SpanRecord, other: SpanRecord) -> bool:
+        near = span.trace == other.trace or self._is_alone(span) or self._is_alone(other)
+        return (
+            (near or traced_apart(span, other))
+            and is_duplicate(span, other, "time")
+            and not self._links.have_other_owners(span, other)
         )
 
-    def _candidates(self, span: SpanRecord, cost: Cost) -> list[list[SpanKey]]:
+    def _is_nearest(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
+        for rival in self._links.rivals(span, other):
+            if not (
+                may_displace and distance(span, other) < distance(span, rival) and is_tentative(span, rival)
+            ):
+                return False
+        return True
+
+    def _candidates(self, span: SpanRecord, cost: Cost) -> Iterator[list[SpanKey]]:
         """For each other reporter, those of its reports that may be of a span's call, nearest first."""
-        own, partial = self._entry(span, cost), is_partial(cost)
-        found: dict[int, set[Timed]] = {}
+        known = self._traces.duplicates(span)
+        proven = (each for each in known if not (is_tentative(span, each) or _is_in_batch(each)))
+        skipped, listed = {_reporter(span), *map(_reporter, proven)}, dict[int, list[Timed]]()
         for key in self._keys(span, cost):
             index = self._tx[BY_TIME][key]
-            for other in (*index.partial, *index.complete) if partial else index.partial:
-                if (
-                    other.reporter != own.reporter
-                    and other.start <= own.end
-                    and own.start <= other.end
-                    and (other.trace == own.trace or other.alone or own.alone)
-                ):
-                    found.setdefault(other.reporter, set()).add(other)
-        return [
-            [(other.trace, other.id) for other in sorted(reports, key=lambda other: distance(span, other))]
-            for reports in found.values()
-        ]
+            for reports in (index.partial, index.complete) if is_partial(cost) else (index.partial,):
+                for reporter in reports.keys() - skipped:
+                    listed.setdefault(reporter, []).extend(reports[reporter])
+        for reporter in sorted(listed):
+            own = self._entry(span, cost)
+            nearest_first = sorted(_near(own, listed[reporter]), key=partial(distance, own))
+            yield [(other.trace, other.id) for other in nearest_first]
 
     def _keys(self, span: SpanRecord, cost: Cost) -> list[str]:
         trace = self._traces.records[span.trace]
@@ -75,18 +96,49 @@ class ByTime:
     def _add(self, span: SpanRecord, cost: Cost, keys: list[str]) -> bool:
         if not keys:
             return False
-        entry, partial, indexes = self._entry(span, cost), is_partial(cost), self._tx[BY_TIME]
+        entry, reporter, indexes = self._entry(span, cost), _reporter(span), self._tx[BY_TIME]
         for key in keys:
-            reports = indexes[key].partial if partial else indexes[key].complete
+            index = indexes[key].partial if is_partial(cost) else indexes[key].complete
+            reports = index.setdefault(reporter, [])
             reports.append(entry)
             del reports[:-MAX_TIMED]
         return any(indexes[key].partial for key in keys)
 
     def _entry(self, span: SpanRecord, cost: Cost) -> Timed:
-        alone = not span.parent
-        if span.parent and is_partial(cost):
-            # The span of a cancelled call may never end. A report beneath it then stands for it.
-            above = self._traces.find(self._traces.records[span.trace], span.parent)
-            alone = bool(above and above.state == OPEN and above.scope and not above.parent)
-        reporter = short_hash(span.source + span.scope + ("batch" if cost.repeats == "batch" else ""))
-        return Timed(span.trace, span.id, span.start, span.end, reporter, alone)
+        models = sum({1 << short_hash(name) % _MODEL_BITS for name in model_names(cost)}) or -1
+        session = short_hash(name) if (name := (span.names or {}).get(SESSION)) else 0
+        return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
+
+    def _is_alone(self, span: SpanRecord) -> bool:
+        if not (span.parent and span.cost and is_partial(span.cost)):
+            return not span.parent
+        # The span of a cancelled call may never end. A report beneath it then stands for it.
+        above = self._traces.find(self._traces.records[span.trace], span.parent)
+        return bool(above and above.state == OPEN and above.scope and not above.parent)
+
+
+def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
+    """The reports that the index cannot rule out. In a busy service, this spares reading most traces."""
+    trace, start, end = own.trace, own.start, own.end
+    return {
+        other
+        for other in reports
+        if other.models & own.models
+        and other.start <= end
+        and start <= other.end
+        and (
+            other.trace == trace
+            or (
+                (not own.session or other.session in (0, own.session))
+                and (own.alone or other.alone or abs(other.start - start) <= AT_ONCE)
+            )
+        )
+    }
+
+
+def _reporter(span: SpanRecord) -> int:
+    return short_hash(span.source + span.scope + ("batch" if _is_in_batch(span) else ""))
+
+
+def _is_in_batch(span: SpanRecord) -> bool:
+    return bool(span.cost and span.cost.repeats == "batch")

@@ -30,12 +30,16 @@ class Charging:
         self.now = 0
 
     def same_call(self, span: SpanRecord, duplicates: list[SpanRecord]) -> list[SpanRecord]:
-        """A span's `duplicates`, and any report that covers it but is paired only with one of those."""
+        """A span's `duplicates`, and any report that covers it but is paired only with one of those.
+
+        A reporter that the span is paired with itself has no second report of the call.
+        """
+        reporters = {(each.source, each.scope) for each in duplicates}
         return duplicates + [
             far
             for near in duplicates
             for far in self._traces.duplicates(near)
-            if is_covered_by(span, far) and (far.trace, far.id) not in span.duplicates
+            if (far.source, far.scope) not in reporters and is_covered_by(span, far)
         ]
 
     def update(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> tuple[str, dict[str, str]]:

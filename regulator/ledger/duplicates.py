@@ -6,7 +6,7 @@ Every rule gives the same answer whichever report came first.
 import re
 from typing import Literal
 
-from ..events import SECOND, Cost
+from ..events import SECOND, Cost, Usage
 from ..owner_keys import SESSION, USER, resolved
 from ..prices import canonical_model
 from .records import ENDED, SpanRecord, Timed
@@ -16,10 +16,16 @@ Shared = Literal["response id", "token counts", "parent", "time"]
 
 NEAR = SECOND
 """Two libraries begin their spans for one call, or else end them, within this time of each other."""
-_ENDED_APART = SECOND // 20
+AT_ONCE = SECOND // 20
+"""Two instrumentors that hear of a call by the same callback begin their spans within this time."""
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
 _SMALL_PROMPT = 2000
+_NO_USAGE = Usage()
+_MISCOUNT = 2
+"""Some instrumentors count a stream's tokens one or two out."""
+_LIBRARY_KEYS = ("gen_ai.", "spanbrake.")
+"""Each library fills in such attributes in its own way."""
 _LITELLM_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 """LiteLLM gives a reply such an id in place of the provider's own, unless the provider's API is OpenAI's."""
 _SOURCE_RANKS = {"log": 0, "transcript": 0, "record": 2}
@@ -33,7 +39,7 @@ def rank(span: SpanRecord) -> tuple[tuple[bool, ...], int, bool, bool, int, str,
         # Of two spans for one tool, the outer has the name that the model used.
         return ((), source, False, span.tool == "tool", duration, span.trace, span.id)
     settled, billed = span.source == "settlement", bool(cost.billed_usd)
-    trust = (cost.metered, settled, cost.firsthand, billed, not (cost.lazy or cost.unended))
+    trust = (cost.metered, settled, cost.firsthand, billed, cost.complete, not (cost.lazy or cost.unended))
     return (trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
 
 
@@ -60,50 +66,83 @@ def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
 
 def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     """Whether two reports that are not above one another, and have `shared` in common, can be of one call."""
-    if shared == "token counts" and first.match == second.match != "" and first.source != second.source:
-        return False  # These are paired in `by_match.py`, which heeds the call's other reports too.
     a, b = first.cost, second.cost
-    settlements = (first.source == "settlement") + (second.source == "settlement")
-    if not a or not b or _ids_differ(a, b):
+    if not (a and b) or _ids_differ(a, b):
         return False
-    if settlements == 2:
+    if first.source == second.source == "settlement":
         # A background response is settled by estimate when it is made, and by usage when it is retrieved.
         return shared == "response id" and a.metered != b.metered and _same_model(a, b)
-    same_usage, unsure = _same_usage(a, b), not (a.complete and b.complete)
-    if not settlements and a.operation != b.operation:
+    if "settlement" in (first.source, second.source):
+        if not (_same_model(a, b) or (_same_usage(a, b) and shared != "token counts")):
+            return False
+    elif a.operation != b.operation or not _same_model(a, b):
         return False
-    if not (_same_model(a, b) or (settlements and same_usage and shared != "token counts")):
+    return _RULES[shared](first, second, a, b)
+
+
+def _by_response_id(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
+    spans = first.source == second.source == "span"
+    agree = not (a.complete and b.complete) or _near_usage(a, b)
+    if spans and first.scope != second.scope:
+        return overlap(first, second)
+    if _owned_apart(first, second):
         return False
-    spans, alike = first.source == second.source == "span", first.scope == second.scope
-    if (
-        first.trace != second.trace
-        and (shared != "response id" or alike or not spans)
-        and _owners_differ(first, second)
-    ):
-        return False
-    if shared == "time":
-        if alike and spans:
-            return is_batched_with(first, second) or is_batched_with(second, first)
-        if a.lazy or b.lazy:
-            stream, request = (first, second) if a.lazy else (second, first)
-            return a.lazy != b.lazy and _was_sent_for(stream, request) and (unsure or _near_usage(a, b))
-        return _ran_together(first, second) and (not settlements or _similar_input(a, b))
-    if shared == "parent":
-        of_span, settled = (b, a) if first.source == "settlement" else (a, b)
-        return not _was_retried(of_span, settled) if unsure else _near_usage(a, b)
     if not overlap(first, second):
-        # A settlement or a log record does not have its span's exact times.
-        return shared == "response id" and not spans and (unsure or _near_usage(a, b))
-    if shared == "response id":
-        return not (spans and alike and first.scope) or unsure or _near_usage(a, b)
-    if spans and (unsure or not (a.firsthand or b.firsthand or a.lazy or b.lazy)):
+        return not spans and agree  # A settlement or a log record does not have its span's exact times.
+    return agree or not (spans and first.scope)
+
+
+def _by_token_counts(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
+    if first.match == second.match != "" and first.source != second.source:
+        return False  # These are paired in `by_match.py`, which heeds the call's other reports too.
+    if not overlap(first, second) or _owned_apart(first, second):
+        return False
+    ordinary = not (a.firsthand or b.firsthand or a.lazy or b.lazy)
+    if first.source == second.source == "span" and (ordinary or not (a.complete and b.complete)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
-        near = first.trace == second.trace or _one_is_alone(first, second)
+        near = first.trace == second.trace or _one_is_alone(first, second) or traced_apart(first, second)
         together = _began_together(first, second) or _encloses(first, second) or _encloses(second, first)
         return near and together and a.operation == "chat"
     if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
         return True
     return _one_is_alone(first, second) or _one_is_renamed(a, b)
+
+
+def _by_parent(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
+    of_span, settled = (b, a) if first.source == "settlement" else (a, b)
+    return _near_usage(a, b) if a.complete and b.complete else not _was_retried(of_span, settled)
+
+
+def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
+    if _owned_apart(first, second):
+        return False
+    if first.source == second.source == "span" and first.scope == second.scope:
+        return is_batched_with(first, second) or is_batched_with(second, first)
+    if a.lazy or b.lazy:
+        stream, request = (first, second) if a.lazy else (second, first)
+        agree = not (a.complete and b.complete) or _near_usage(a, b)
+        return a.lazy != b.lazy and _was_sent_for(stream, request) and agree
+    if "settlement" in (first.source, second.source):
+        return _ran_together(first, second) and _similar_input(a, b)
+    return _ran_together(first, second) and not (_is_larger(a, b) or _is_larger(b, a))
+
+
+_RULES = {
+    "response id": _by_response_id,
+    "token counts": _by_token_counts,
+    "parent": _by_parent,
+    "time": _by_time,
+}
+
+
+def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
+    """Two instrumentors of one framework may each put its run in a trace of their own."""
+    a, b = first.cost, second.cost
+    if not (a and b and first.source == second.source == "span" and first.service == second.service):
+        return False
+    in_step = abs(first.start - second.start) <= AT_ONCE and abs(first.end - second.end) <= NEAR
+    same_answer = _size(a).output_tokens == _size(b).output_tokens > 0 and _similar_input(a, b)
+    return in_step and (same_answer or _same_usage(a, b))
 
 
 def is_partial(cost: Cost) -> bool:
@@ -125,12 +164,25 @@ def is_tentative(first: SpanRecord, second: SpanRecord) -> bool:
     if not (a and b) or not (is_partial(a) or is_partial(b)) or first.match or second.match:
         return False
     beneath = first.trace == second.trace and (first.id in second.below or second.id in first.below)
-    return not (beneath or a.response_id == b.response_id != "" or _same_usage(a, b))
+    return not (beneath or _same_id(a, b) or (_same_usage(a, b) and _size(a).input_tokens))
 
 
-def distance(span: SpanRecord, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
+def is_loose(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether two reports in different traces may yet prove to be the calls of two owners.
+
+    The guard is left out, since its caller may name a session that the framework does not know of.
+    """
+    a, b = first.cost, second.cost
+    if first.trace == second.trace or "settlement" in (first.source, second.source):
+        return False
+    if not (a and b) or _same_id(a, b) or first.match or second.match:
+        return False
+    return is_tentative(first, second) or bool(first.parent and second.parent and traced_apart(first, second))
+
+
+def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
     """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
-    apart = abs(span.start - other.start) + min(abs(span.end - other.end), _ENDED_APART)
+    apart = abs(span.start - other.start) + min(abs(span.end - other.end), AT_ONCE)
     return (span.trace != other.trace, apart, other.trace, other.id)
 
 
@@ -181,7 +233,11 @@ def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
         return False
     if b.error and not (b.metered or a.error or a.unended) and (a.complete or not b.guess):
         return False  # An attempt failed, and the call as a whole did not.
+    if a.error and not (a.metered or a.guess or b.error or b.unended) and b.guess and b.guess.output_tokens:
+        return False  # One was turned down, and the other was answered.
     ended_together = abs(outer.end - inner.end) <= NEAR
+    if outer.service and inner.service and outer.service != inner.service and not ended_together:
+        return False  # A gateway's span ends with its client's, and a call that only ran beside it need not.
     if _encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
         return True
     return _began_together(outer, inner) or (ended_together and "settlement" in (outer.source, inner.source))
@@ -206,9 +262,23 @@ def _was_retried(call: Cost, attempt: Cost) -> bool:
     return bool(call.complete and not call.error and attempt.error and not attempt.complete)
 
 
-def _owners_differ(first: SpanRecord, second: SpanRecord) -> bool:
-    a, b = resolved(first.names or {}), resolved(second.names or {})
-    return any(name in a and name in b and a[name] != b[name] for name in (SESSION, USER))
+def owners_differ(a: dict[str, str], b: dict[str, str]) -> bool:
+    """Whether both name a session, a user or an attribute such as a tenant, and disagree."""
+    return any(b.get(key, value) != value and not key.startswith(_LIBRARY_KEYS) for key, value in a.items())
+
+
+def _owned_apart(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether reports in two traces name different owners. Two services may differ in any other name."""
+    if first.trace == second.trace or not (first.names and second.names):
+        return False
+    a, b = resolved(first.names), resolved(second.names)
+    if first.service != second.service:
+        a = {key: a[key] for key in (SESSION, USER) if key in a}
+    return owners_differ(a, b)
+
+
+def _same_id(a: Cost, b: Cost) -> bool:
+    return a.response_id == b.response_id != ""
 
 
 def _ids_differ(a: Cost, b: Cost) -> bool:
@@ -228,20 +298,47 @@ def _same_usage(a: Cost, b: Cost) -> bool:
 
 
 def _near_usage(a: Cost, b: Cost) -> bool:
-    """Some instrumentors count a stream's tokens one or two out."""
     x, y = a.usage, b.usage
     return (
         not (x and y)
-        or max(abs(x.input_tokens - y.input_tokens), abs(x.output_tokens - y.output_tokens)) <= 2
+        or max(abs(x.input_tokens - y.input_tokens), abs(x.output_tokens - y.output_tokens)) <= _MISCOUNT
     )
 
 
 def _similar_input(a: Cost, b: Cost) -> bool:
+    least, most = sorted((_size(a).input_tokens, _size(b).input_tokens))
+    return not _is_far_more(most, least)
+
+
+def _is_larger(part: Cost, whole: Cost) -> bool:
+    """Whether a report that lacks some counts shows a larger call than the other one counted.
+
+    A smaller one proves nothing, since images and a provider's own tools add tokens that it may not show.
+    """
+    if part.complete or not whole.usage:
+        return False
+    counted, total = part.usage or _NO_USAGE, whole.usage
+    return (
+        0 < total.input_tokens < counted.input_tokens - _MISCOUNT
+        # A framework may add up a stream's running totals, so a little more output proves nothing either.
+        or (whole.complete and 0 < 2 * total.output_tokens < counted.output_tokens - _MISCOUNT)
+        or _is_far_more((part.guess or _NO_USAGE).input_tokens, total.input_tokens)
+    )
+
+
+def _is_far_more(tokens: int, than: int) -> bool:
     """Two estimates of one prompt may differ by its tools, but seldom by much more. 0 is unknown."""
-    least, most = sorted(size.input_tokens if (size := c.usage or c.guess) else 0 for c in (a, b))
-    return not least or most <= 3 * least + _SMALL_PROMPT
+    return than > 0 and tokens > 3 * than + _SMALL_PROMPT
+
+
+def _size(cost: Cost) -> Usage:
+    return cost.usage or cost.guess or _NO_USAGE
 
 
 def _same_model(a: Cost, b: Cost) -> bool:
-    first, second = ({canonical_model(name) for name in (c.model, c.request_model) if name} for c in (a, b))
+    first, second = model_names(a), model_names(b)
     return not first or not second or not first.isdisjoint(second)
+
+
+def model_names(cost: Cost) -> set[str]:
+    return {canonical_model(name) for name in (cost.model, cost.request_model) if name}

@@ -42,7 +42,7 @@ class Ledger:
         self._traces = traces = Traces(tx)
         self.find_span = traces.find_anywhere
         self._attribution = Attribution(tx, traces, rules.inherited)
-        self._pairing = Pairing(tx, traces)
+        self._pairing = Pairing(tx, traces, self._attribution)
         self._charging = Charging(tx, traces, self._attribution, rules)
         self._effects: list[_Effect] = []
         self.finish = traces.finish
@@ -163,6 +163,8 @@ class Ledger:
                 trace.overflows = True
         if names:
             renamed = self._attribution.note(trace, span, names)
+            if renamed and trace.loosely_paired:
+                self._pairing.review(trace)
             renamed = renamed if trace.charged or trace.guarded else None
             if NESTED_SESSION in names and span.parent and span.cost and span.cost.operation == "chat":
                 dependents = [*dependents, *self._attribution.name_parent(trace, span)]

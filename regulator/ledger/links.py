@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from ..stores.transaction import Transaction
-from .duplicates import is_batched_with, is_tentative, rank
-from .records import TRACES, SpanKey, SpanRecord
+from .attribution import Attribution
+from .duplicates import is_batched_with, is_loose, is_tentative, owners_differ, rank
+from .records import TRACES, SpanKey, SpanRecord, TraceRecord
 from .traces import Traces
 
 MAX_DUPLICATES = 8
@@ -13,20 +14,20 @@ MAX_DUPLICATES = 8
 class Links:
     """The lists collect what follows from new links. `Pairing.place` works through them."""
 
-    def __init__(self, tx: Transaction, traces: Traces) -> None:
-        self._tx, self._traces = tx, traces
+    def __init__(self, tx: Transaction, traces: Traces, attribution: Attribution) -> None:
+        self._tx, self._traces, self._attribution = tx, traces, attribution
         self.affected: list[SpanRecord] = []
         """Reports whose charges may now differ."""
         self.displaced: list[SpanRecord] = []
-        """Reports that have lost a partner to a likelier one, and must look for another."""
+        """Reports that have lost a partner, and must look for another."""
         self.newly_metered: list[SpanRecord] = []
         """Reports with no usage that now have a duplicate with usage."""
 
     def link(self, first: SpanRecord, second: SpanRecord) -> None:
         """Pair two reports. Each gives up a rival of the other that it was paired with only by time."""
         if first.duplicates or second.duplicates:
-            self._displace(first, second)
-            self._displace(second, first)
+            self._drop_rivals(first, second)
+            self._drop_rivals(second, first)
         loser, winner = sorted((first, second), key=rank)
         for span, other in ((loser, winner), (winner, loser)):
             key = (other.trace, other.id)
@@ -35,6 +36,25 @@ class Links:
                 span.duplicates = (*span.duplicates[: MAX_DUPLICATES - 1], key)
         if loser.cost and winner.cost and winner.cost.metered and not loser.cost.metered:
             self.newly_metered.append(loser)
+        if is_loose(first, second):
+            for span in (first, second):
+                self._traces.records[span.trace].loosely_paired = True
+
+    def have_other_owners(self, first: SpanRecord, second: SpanRecord) -> bool:
+        """Whether the names that two reports have from their traces overrule the evidence for their pair."""
+        return is_loose(first, second) and owners_differ(self._names(first), self._names(second))
+
+    def undo_across_owners(self, trace: TraceRecord) -> list[SpanRecord]:
+        """Undo the pairs that a trace's names now overrule, and return their reports."""
+        freed: list[SpanRecord] = []
+        for span in self._traces.listed(trace):
+            for other in self._traces.duplicates(span):
+                if self.have_other_owners(span, other):
+                    _unlink(span, other)
+                    freed += (span, other)
+        self.displaced += freed
+        self.affected += freed
+        return freed
 
     def rivals(self, span: SpanRecord, other: SpanRecord) -> list[SpanRecord]:
         """A span's duplicates that have the same reporter as `other`. A batch has any number of prompts."""
@@ -50,10 +70,18 @@ class Links:
             self._tx.prefetch((TRACES, [trace for trace, _ in some]))
             yield from filter(None, map(self._traces.find_anywhere, some))
 
-    def _displace(self, span: SpanRecord, other: SpanRecord) -> None:
+    def _names(self, span: SpanRecord) -> dict[str, str]:
+        trace = self._traces.records[span.trace]
+        return self._attribution.stated(trace, span, self._attribution.names(trace, span))
+
+    def _drop_rivals(self, span: SpanRecord, other: SpanRecord) -> None:
         for rival in self.rivals(span, other):
             if rival is not other and is_tentative(span, rival):
-                for one, gone in ((span, rival), (rival, span)):
-                    one.duplicates = tuple(key for key in one.duplicates if key != (gone.trace, gone.id))
+                _unlink(span, rival)
                 self.displaced.append(rival)
                 self.affected.append(rival)
+
+
+def _unlink(first: SpanRecord, second: SpanRecord) -> None:
+    for one, gone in ((first, second), (second, first)):
+        one.duplicates = tuple(key for key in one.duplicates if key != (gone.trace, gone.id))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..stores.transaction import Transaction
+from .attribution import Attribution
 from .by_ancestry import ByAncestry
 from .by_key import ByKey
 from .by_match import ByMatch
@@ -17,12 +18,17 @@ _MAX_DISPLACED = 6
 
 
 class Pairing:
-    def __init__(self, tx: Transaction, traces: Traces) -> None:
-        self._traces, self._links = traces, Links(tx, traces)
+    def __init__(self, tx: Transaction, traces: Traces, attribution: Attribution) -> None:
+        self._traces, self._links = traces, Links(tx, traces, attribution)
         self._by_ancestry = ByAncestry(traces, self._links)
         self._by_key = ByKey(tx, traces, self._links)
         self._by_match = ByMatch(tx, traces, self._links)
         self._by_time = ByTime(tx, traces, self._links)
+
+    def review(self, trace: TraceRecord) -> None:
+        """Check a trace's pairs against its new names. The next `place` returns what this affects."""
+        for report in self._links.undo_across_owners(trace):
+            self._by_key.pair_again(report)
 
     def place(self, trace: TraceRecord, span: SpanRecord) -> Sequence[SpanRecord]:
         """Relate a span that has just come to the others. Returns those whose charges may now differ."""

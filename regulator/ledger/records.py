@@ -3,6 +3,7 @@
 Records are stored as arrays, so a new field goes last and needs a default.
 """
 
+from itertools import product
 from typing import Final, final
 
 from msgspec import Struct
@@ -159,6 +160,8 @@ class TraceRecord(Struct, array_like=True, gc=False):
     """False until its first span is charged. Up to then, a new name moves nothing."""
     timed: bool = False
     """Its calls are in `BY_TIME`, since one of its reports can be paired only by its time."""
+    loosely_paired: bool = False
+    """One of its calls is paired with a report in another trace, on evidence that a name would overrule."""
 
     @property
     def page_keys(self) -> list[str]:
@@ -195,17 +198,22 @@ class Timed(Struct, frozen=True, array_like=True, gc=False):
     id: str
     start: int
     end: int
-    reporter: int
-    """The hash of its source and scope."""
     alone: bool
     """No span was current as its call began, so the call's other reports may be in other traces."""
+    models: int
+    """One bit for each name of its model, or all bits if it names none."""
+    session: int
+    """The hash of the session that the report itself names, or 0."""
 
 
 class TimedReports(Struct, array_like=True, gc=False):
-    """The latest reports of one trace or one service at one time. Two complete ones are never paired."""
+    """The latest reports of one trace or one service at one time, by the hash of their source and scope.
 
-    partial: list[Timed] = []
-    complete: list[Timed] = []
+    Two complete ones are never paired, nor are two of one reporter.
+    """
+
+    partial: dict[int, list[Timed]] = {}
+    complete: dict[int, list[Timed]] = {}
 
 
 class Match(Struct, frozen=True, array_like=True, gc=False):
@@ -287,16 +295,26 @@ def _merge_token_counts(base: ReportIndex, mine: ReportIndex, theirs: ReportInde
 
 
 def _merge_timed(base: TimedReports, mine: TimedReports, theirs: TimedReports) -> TimedReports | None:
-    """Neither writer needed the other's new reports if all are complete, or all have one reporter."""
-    known = {*base.partial, *base.complete}
-    new = {*mine.partial, *mine.complete, *theirs.partial, *theirs.complete} - known
-    if len({each.reporter for each in new}) > 1 and not new.isdisjoint(mine.partial + theirs.partial):
+    """Neither writer needed the other's new reports, unless a partial one meets another reporter's."""
+    my_partial, my_complete = _added(base.partial, mine.partial), _added(base.complete, mine.complete)
+    partial, complete = _added(base.partial, theirs.partial), _added(base.complete, theirs.complete)
+    meetings = (*product(my_partial, partial | complete), *product(my_complete, partial))
+    if any(one != other for one, other in meetings):
         return None
-    partial, complete = (
-        (stored + [each for each in added if each in new])[-MAX_TIMED:]
-        for stored, added in ((theirs.partial, mine.partial), (theirs.complete, mine.complete))
-    )
-    return TimedReports(partial, complete)
+    return TimedReports(_extended(theirs.partial, my_partial), _extended(theirs.complete, my_complete))
+
+
+def _added(before: dict[int, list[Timed]], after: dict[int, list[Timed]]) -> dict[int, list[Timed]]:
+    added: dict[int, list[Timed]] = {}
+    for reporter, reports in after.items():
+        known = set(before.get(reporter, ()))
+        if new := [each for each in reports if each not in known]:
+            added[reporter] = new
+    return added
+
+
+def _extended(stored: dict[int, list[Timed]], added: dict[int, list[Timed]]) -> dict[int, list[Timed]]:
+    return stored | {key: (stored.get(key, []) + new)[-MAX_TIMED:] for key, new in added.items()}
 
 
 def _blank_span(key: str) -> SpanRecord:

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from rig.ledger import PRICES, STORES, Clock, store_url
 from spanbrake.regulator import Regulator
@@ -27,3 +29,22 @@ def regulate(clock):
     yield make
     for regulator in made:
         regulator.close()
+
+
+@pytest.fixture
+def every_order(regulate):
+    """The sessions, which must be the same however the spans come."""
+
+    def run(spans, *fields, budgets=()):
+        outcomes = []
+        for order in [*([[one] for one in each] for each in itertools.permutations(spans)), [spans]]:
+            regulator = regulate(*budgets)
+            for batch in order * 2:
+                regulator.ingest(batch)
+            outcomes.append(
+                {found["id"]: tuple(found[name] for name in fields) for found in regulator.sessions()}
+            )
+        assert [outcome for outcome in outcomes if outcome != outcomes[0]] == []
+        return outcomes[0]
+
+    return run

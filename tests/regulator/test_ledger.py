@@ -27,26 +27,6 @@ from spanbrake.regulator.ledger import ledger, traces
 from spanbrake.regulator.owner_keys import FALLBACK_SESSION, NESTED_SESSION, SESSION
 from spanbrake.regulator.stores import open_store
 
-
-@pytest.fixture
-def every_order(regulate):
-    """The sessions, which must be the same however the spans come."""
-
-    def run(spans, *fields, budgets=()):
-        outcomes = []
-        for order in [*([[one] for one in each] for each in itertools.permutations(spans)), [spans]]:
-            regulator = regulate(*budgets)
-            for batch in order * 2:
-                regulator.ingest(batch)
-            outcomes.append(
-                {found["id"]: tuple(found[name] for name in fields) for found in regulator.sessions()}
-            )
-        assert [outcome for outcome in outcomes if outcome != outcomes[0]] == []
-        return outcomes[0]
-
-    return run
-
-
 SPEND = ("llm_calls", "input_tokens", "cost_usd")
 TRACE = f"{1:032x}"
 

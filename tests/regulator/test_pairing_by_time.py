@@ -1,0 +1,151 @@
+"""Reports that have only their times in common: which are one call, and which only look like it."""
+
+import random
+from functools import partial
+
+import pytest
+from rig.ledger import call, cost, span
+from spanbrake.regulator import Cost, Usage, totals
+
+SPEND = ("llm_calls", "cost_usd", "estimated_usd")
+
+
+def unmetered(number, parent=0, *, guess=(100, 10), error="", **more):
+    return span(number, parent, cost=cost(0, guess=guess and Usage(*guess), error=error), **more)
+
+
+def counted(number, parent=0, *, usage, guess=None, **more):
+    """With a `guess`, the report lacks one of its counts."""
+    given = Cost("dear", Usage(*usage), guess=guess and Usage(*guess), cut_short=bool(guess))
+    return span(number, parent, cost=given, **more)
+
+
+@pytest.mark.parametrize(
+    ("stream", "expected"),
+    [
+        (counted(2, 1, usage=(5000, 0), guess=(5000, 100)), (2, "0.6", "0.01")),
+        (counted(2, 1, usage=(0, 5000), guess=(100, 5000)), (2, "0.6", "0.01")),
+        (unmetered(2, 1, guess=(9900, 100)), (2, "0.1", "1")),
+    ],
+    ids=["counted input", "counted output", "long prompt"],
+)
+def test_stream_is_not_hidden_by_a_smaller_call_beside_it(every_order, stream, expected):
+    spans = [stream, counted(3, 1, usage=(990, 10), start=0.1, seconds=0.8, session="s", scope="other")]
+    assert every_order(spans, *SPEND) == {"s": expected}
+
+
+def test_report_with_all_its_counts_is_believed_over_a_shorter_one_that_lacks_some(every_order):
+    spans = [counted(2, 1, usage=(990, 10), session="s", scope="one")]
+    spans.append(counted(3, 1, usage=(0, 10), guess=(50, 10), start=0.1, seconds=0.8, scope="other"))
+    assert every_order(spans, *SPEND) == {"s": (1, "0.1", "0")}
+
+
+def test_call_that_was_turned_down_does_not_hide_a_stream_that_was_answered(every_order):
+    spans = [unmetered(2, 1, guess=None, error="RateLimitError", seconds=0.2, session="s", scope="one")]
+    spans.append(unmetered(3, 1, guess=(900, 100), start=0.1, seconds=5, scope="other"))
+    assert every_order(spans, *SPEND) == {"s": (2, "0", "0.1")}
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(4.8, 1), (2, 2), (9, 2)])
+def test_reports_of_two_services_are_one_call_only_if_they_also_end_together(every_order, seconds, calls):
+    spans = [unmetered(2, 1, seconds=5, session="s", service="shop", scope="one")]
+    spans.append(call(3, 9, start=0.1, seconds=seconds, service="search", scope="other"))
+    assert every_order(spans, "llm_calls") == {"s": (calls,)}
+
+
+@pytest.mark.parametrize(("key", "calls"), [("tenant", 2), ("gen_ai.agent.name", 1)])
+@pytest.mark.parametrize("tokens", [0, 1000])
+def test_root_spans_of_two_tenants_are_two_calls(every_order, key, calls, tokens):
+    spans = [call(1, tokens=tokens, names={key: "acme"}, scope="one")]
+    spans.append(call(2, trace=2, start=0.1, names={key: "zenith"}, scope="other"))
+    assert sum(found for (found,) in every_order(spans, "llm_calls").values()) == calls
+
+
+def test_stream_whose_root_names_another_session_keeps_its_estimate(every_order):
+    spans = [span(1, seconds=9, session="ann"), unmetered(2, 1, guess=(900, 100), scope="one")]
+    spans.append(call(3, trace=2, start=0.1, session="bob", scope="other"))
+    assert every_order(spans, *SPEND) == {"ann": (1, "0", "0.1"), "bob": (1, "0.1", "0")}
+
+
+each_kind_of_stream = pytest.mark.parametrize(
+    "report",
+    [
+        lambda *ids, output=10, **more: counted(*ids, usage=(990, output), **more),
+        lambda *ids, output=10, **more: counted(*ids, usage=(0, output), guess=(990, output), **more),
+        lambda *ids, output=10, **more: unmetered(*ids, guess=(990, output), **more),
+    ],
+    ids=["metered", "output only", "unmetered"],
+)
+
+
+@each_kind_of_stream
+def test_chain_that_two_instrumentors_trace_apart_makes_one_call(every_order, report):
+    spans = [span(1, seconds=9, session="s"), report(2, 1, scope="one"), span(3, trace=2, seconds=9)]
+    spans.append(report(4, 3, trace=2, start=0.001, seconds=1.4, scope="other"))
+    assert every_order(spans, "llm_calls") == {"s": (1,)}
+
+
+@each_kind_of_stream
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"scope": "one"},
+        {"service": "other"},
+        {"session": "t"},
+        {"output": 11},
+        {"start": 0.1},
+        {"seconds": 3},
+    ],
+)
+def test_like_streams_in_two_traces_are_two_calls_if_anything_differs(every_order, report, other):
+    spans = [report(2, 1, session="s", scope="one"), report(4, 3, trace=2, **{"scope": "other", **other})]
+    assert sum(calls for (calls,) in every_order(spans, "llm_calls").values()) == 2
+
+
+@each_kind_of_stream
+def test_like_streams_whose_roots_name_two_sessions_are_two_calls(every_order, report):
+    spans = [span(1, seconds=9, session="ann"), report(2, 1, scope="one")]
+    spans += [span(3, trace=2, seconds=9, session="bob"), report(4, 3, trace=2, scope="other")]
+    assert every_order(spans, "llm_calls") == {"ann": (1,), "bob": (1,)}
+
+
+@each_kind_of_stream
+def test_like_chains_of_many_sessions_that_are_traced_apart_count_once_each(regulate, url, report):
+    rng, spans, regulator = random.Random(1), [], regulate(store=url)
+    for trace in range(2, 22):
+        spans.append(span(1, trace=trace, seconds=9, session=f"s{trace // 2}"))
+        spans.append(report(2, 1, trace=trace, start=rng.random() / 50, scope=f"library {trace % 2}"))
+    for each in rng.sample(spans * 2, 80):
+        regulator.ingest([each])
+    found = {session["id"]: session["llm_calls"] for session in regulator.sessions()}
+    assert found == {f"s{number}": 1 for number in range(1, 11)}
+
+
+def test_equal_streams_that_three_libraries_saw_cut_short_count_once_each(regulate):
+    spans = []
+    for nth, seconds in enumerate([2, 3, 1]):
+        first, report = 10 * nth + 2, partial(counted, usage=(900, 0), guess=(900, 100), start=nth / 100)
+        spans.append(report(first, 1, seconds=seconds, scope="framework"))
+        spans.append(report(first + 1, 1, seconds=seconds - 0.01, scope="client"))
+        spans.append(report(first + 2, first + 1, seconds=seconds - 0.02, scope="transport"))
+    for seed in range(100):
+        regulator = regulate()
+        for each in random.Random(seed).sample(spans, len(spans)):
+            regulator.ingest([each])
+        found = totals(regulator.sessions())
+        assert tuple(found[name] for name in SPEND) == (3, "0.27", "0.03")
+
+
+@pytest.mark.parametrize("in_a_span", [False, True])
+def test_burst_of_unmetered_calls_under_two_instrumentors_counts_each_once(regulate, url, in_a_span):
+    rng, spans = random.Random(1), []
+    for nth in range(300):
+        start, seconds = nth / 1000, rng.uniform(0.7, 3)
+        for number, lag, scope in ((2 * nth + 2, 0, "framework"), (2 * nth + 3, 0.3, "client")):
+            where = {"parent": 1} if in_a_span else {"trace": number}
+            spans.append(unmetered(number, start=start + lag, seconds=seconds - lag, scope=scope, **where))
+    spans.sort(key=lambda each: (each.scope, each.end))
+    regulator = regulate(store=url)
+    for first in range(0, 600, 100):
+        regulator.ingest(spans[first : first + 100])
+    assert totals(regulator.sessions(limit=999))["llm_calls"] == 300
