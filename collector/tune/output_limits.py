@@ -13,6 +13,9 @@ _PARAMETERS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 class OutputLimits(dict[str, int]):
     """By a span's trace id and its own id, joined."""
 
+    assumed = 0
+    """The answer that is reserved for a request with no limit."""
+
     def read(self, request: ExportTraceServiceRequest) -> None:
         """Note the limit of each span that has one."""
         for span in (

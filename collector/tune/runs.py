@@ -76,7 +76,8 @@ class RunCollector:
 
     def _reserved(self, call: CostUpdate, spend: CallSpend) -> CallSpend:
         """The guard reserves a call's whole output limit, and cannot count on the prompt cache."""
-        limit, usage = self._limits.get(call.trace_id + call.span_id, 0), call.usage
+        usage, limits = call.usage, self._limits
+        limit = limits.get(call.trace_id + call.span_id, limits.assumed if usage.output_tokens else 0)
         if not (limit or usage.cache_read_tokens) or call.unmetered:
             return spend
         if is_models_maximum(call.model, limit):

@@ -50,11 +50,14 @@ def tune(
     recording.on_spans = limits.read
     with Trials(recording.observations(config), config, limits) as trials:
         trying("the present thresholds")
-        runs = present = trials.replay({})
+        runs = trials.replay({})
         healthy = {name for name, run in runs.items() if run.stop is None and not run.ended_badly}
         if not healthy:
             found = "no session ended well" if runs else "these files hold no model call"
             raise InputError(f"{found}, so there is nothing to fit a cap to; give traces of ordinary runs")
+        longest = max(runs[name].longest_answer for name in healthy)
+        limits.assumed = min(longest, config.pricing.unknown_output_tokens)
+        runs = present = trials.replay({})
         unit = unit or ("usd" if all(run.priced for run in runs.values()) else "tokens")
         least_saving = _LEAST_SAVING * sum(run.total(unit) for run in runs.values())
         best, changes = effect(runs, fit(runs, healthy, unit, rate)).saved[unit], Changes()
@@ -76,7 +79,7 @@ def tune(
     budget = {"name": BUDGET, "per": "session", unit: _amount(*caps[unit])}
     proposed = changed(config, changes)
     proposed["budgets"] = [*(old for old in proposed.get("budgets", []) if old["name"] != BUDGET), budget]
-    reserved = None if unit == "calls" else _answer_to_reserve(config, runs, healthy, caps["tokens"][1])
+    reserved = None if unit == "calls" else _answer_to_reserve(config, longest, caps["tokens"][1])
     if reserved:
         proposed.setdefault("pricing", {})["unknown_output_tokens"] = reserved
     report = {
@@ -97,9 +100,8 @@ def tune(
     return Proposal(report, proposed)
 
 
-def _answer_to_reserve(config: Config, runs: Runs, healthy: set[str], tokens: int) -> int | None:
+def _answer_to_reserve(config: Config, longest: int, tokens: int) -> int | None:
     """The longest healthy answer, where the guard would otherwise reserve much of the cap for each call."""
-    longest = max(runs[name].longest_answer for name in healthy)
     excess = config.pricing.unknown_output_tokens - longest
     return longest if longest and excess > _MOST_RESERVED * tokens else None
 

@@ -156,6 +156,13 @@ def test_guard_lets_short_healthy_runs_through_under_the_written_config(tmp_path
     assert [bool(regulator.check(request).reservation) for _ in range(3)] == [True, True, False]
 
 
+def test_cap_has_room_for_the_assumed_answer_of_a_last_call_that_was_short(tmp_path):
+    runs = [[chat(f"s-{n}", 0, tokens=(1000, 4000)), chat(f"s-{n}", 1, tokens=(1000, 50))] for n in range(99)]
+    report = spanbrake("tune", save(tmp_path / "t", *runs), "--config", config(tmp_path), "--json").json
+    # The first call uses 5,000 tokens, and the second reserves its prompt and an answer of 4,000.
+    assert report["caps"]["tokens"]["cap"] == 10_000
+
+
 @pytest.mark.parametrize(
     ("model", "attributes", "usd"),
     [
