@@ -4,7 +4,7 @@ from operator import itemgetter
 
 from ..events import Cost
 from ..stores.transaction import Transaction
-from .duplicates import Shared, is_duplicate, is_tentative, overlap
+from .duplicates import Shared, distance, is_duplicate, is_tentative, only_counts_agree, overlap
 from .index_keys import short_hash, token_count_keys
 from .links import MAX_DUPLICATES, Links
 from .records import (
@@ -54,11 +54,11 @@ class ByKey:
                 index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
                 self._index(index, span, mention, "token counts", False)
 
-    def pair_again(self, span: SpanRecord) -> None:
+    def pair_again(self, span: SpanRecord, may_displace: bool) -> None:
         """Find another partner by token counts for a report that has lost one."""
         for key in token_count_keys(span, span.cost) if span.cost else ():
             index = self._by_counts[key]
-            self._pair_with_nearest(span, index.authoritative + index.spans, "token counts")
+            self._pair_with_nearest(span, index.authoritative + index.spans, "token counts", may_displace)
 
     def _was_retrieved_long_ago(self, span: SpanRecord, response_id: str) -> bool:
         """Pair a response's retrieval with its first. If that has expired, its duplicate is not charged."""
@@ -98,7 +98,9 @@ class ByKey:
         else:
             index.spans = (index.spans + mention)[-MAX_MENTIONS:] if index.spans else mention
 
-    def _pair_with_nearest(self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> None:
+    def _pair_with_nearest(
+        self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared, may_displace: bool = True
+    ) -> None:
         near = sorted(
             (abs(start - span.start) + abs(end - span.end), (trace, id))
             for trace, id, start, end in candidates
@@ -106,26 +108,33 @@ class ByKey:
         )
         for first in range(0, min(len(near), _MAX_TRIES), MAX_DUPLICATES):
             for other in self._links.read([key for _, key in near[first : first + MAX_DUPLICATES]]):
-                if self._may_pair(span, other, shared):
+                if self._may_pair(span, other, shared, may_displace):
                     self._links.link(span, other)
             if span.duplicates or span.source != "span":
                 break
 
-    def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared) -> bool:
+    def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared, may_displace: bool) -> bool:
         if not is_duplicate(span, other, shared) or self._links.have_other_owners(span, other):
             return False
         if shared == "response id" and (overlap(span, other) or span.source == other.source == "settlement"):
             return True
         # On less evidence, a report pairs with no second report from the same source, since equal calls may
         # well run side by side.
-        return self._is_free(span, other) and self._is_free(other, span)
+        return self._is_free(span, other, may_displace) and self._is_free(other, span, may_displace)
 
-    def _is_free(self, span: SpanRecord, other: SpanRecord) -> bool:
+    def _is_free(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
         if span.source == other.source and span.scope == other.scope:
             return False
         return not any(
             known.source == other.source
             and (known.scope == other.scope or not overlap(span, other))
             and (is_tentative(span, other) or not is_tentative(span, known))
+            and not (may_displace and _gives_way(span, known, other))
             for known in self._traces.duplicates(span)
         )
+
+
+def _gives_way(span: SpanRecord, known: SpanRecord, other: SpanRecord) -> bool:
+    """Of like calls the nearest are paired, or one that came early could leave two others with no partner."""
+    nearer = known.scope == other.scope and distance(span, other) < distance(span, known)
+    return nearer and only_counts_agree(span, known)

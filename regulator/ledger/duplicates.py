@@ -163,8 +163,19 @@ def is_tentative(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if not (a and b) or not (is_partial(a) or is_partial(b)) or first.match or second.match:
         return False
-    beneath = first.trace == second.trace and (first.id in second.below or second.id in first.below)
-    return not (beneath or _same_id(a, b) or (_same_usage(a, b) and _size(a).input_tokens))
+    return not (_is_beneath(first, second) or _same_id(a, b) or (_same_usage(a, b) and _size(a).input_tokens))
+
+
+def only_counts_agree(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether two paired spans have no better proof than their token counts, which like calls share."""
+    a, b = first.cost, second.cost
+    if not (a and b and first.source == second.source == "span") or first.match or second.match:
+        return False
+    return _same_usage(a, b) and not (_is_beneath(first, second) or _same_id(a, b))
+
+
+def _is_beneath(first: SpanRecord, second: SpanRecord) -> bool:
+    return first.trace == second.trace and (first.id in second.below or second.id in first.below)
 
 
 def is_loose(first: SpanRecord, second: SpanRecord) -> bool:

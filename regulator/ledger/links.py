@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..stores.transaction import Transaction
 from .attribution import Attribution
-from .duplicates import is_batched_with, is_loose, is_tentative, owners_differ, rank
+from .duplicates import is_batched_with, is_loose, is_tentative, only_counts_agree, owners_differ, rank
 from .records import TRACES, SpanKey, SpanRecord, TraceRecord
 from .traces import Traces
 
@@ -24,7 +24,7 @@ class Links:
         """Reports with no usage that now have a duplicate with usage."""
 
     def link(self, first: SpanRecord, second: SpanRecord) -> None:
-        """Pair two reports. Each gives up a rival of the other that it was paired with only by time."""
+        """Pair two reports. Each gives up a rival of the other that it was paired with on no proof."""
         if first.duplicates or second.duplicates:
             self._drop_rivals(first, second)
             self._drop_rivals(second, first)
@@ -44,17 +44,14 @@ class Links:
         """Whether the names that two reports have from their traces overrule the evidence for their pair."""
         return is_loose(first, second) and owners_differ(self._names(first), self._names(second))
 
-    def undo_across_owners(self, trace: TraceRecord) -> list[SpanRecord]:
-        """Undo the pairs that a trace's names now overrule, and return their reports."""
-        freed: list[SpanRecord] = []
+    def undo_across_owners(self, trace: TraceRecord) -> None:
+        """Undo the pairs that a trace's names now overrule."""
         for span in self._traces.listed(trace):
             for other in self._traces.duplicates(span):
                 if self.have_other_owners(span, other):
                     _unlink(span, other)
-                    freed += (span, other)
-        self.displaced += freed
-        self.affected += freed
-        return freed
+                    self.displaced += (span, other)
+                    self.affected += (span, other)
 
     def rivals(self, span: SpanRecord, other: SpanRecord) -> list[SpanRecord]:
         """A span's duplicates that have the same reporter as `other`. A batch has any number of prompts."""
@@ -76,7 +73,7 @@ class Links:
 
     def _drop_rivals(self, span: SpanRecord, other: SpanRecord) -> None:
         for rival in self.rivals(span, other):
-            if rival is not other and is_tentative(span, rival):
+            if rival is not other and (is_tentative(span, rival) or only_counts_agree(span, rival)):
                 _unlink(span, rival)
                 self.displaced.append(rival)
                 self.affected.append(rival)

@@ -27,8 +27,7 @@ class Pairing:
 
     def review(self, trace: TraceRecord) -> None:
         """Check a trace's pairs against its new names. The next `place` returns what this affects."""
-        for report in self._links.undo_across_owners(trace):
-            self._by_key.pair_again(report)
+        self._links.undo_across_owners(trace)
 
     def place(self, trace: TraceRecord, span: SpanRecord) -> Sequence[SpanRecord]:
         """Relate a span that has just come to the others. Returns those whose charges may now differ."""
@@ -73,6 +72,7 @@ class Pairing:
         while displaced := links.displaced:
             links.displaced, rounds = [], rounds + 1
             for report in displaced:
+                self._by_key.pair_again(report, may_displace=rounds < _MAX_DISPLACED)
                 self._by_time.pair(report, may_displace=rounds < _MAX_DISPLACED)
         while links.newly_metered:
             report = links.newly_metered.pop()

@@ -121,6 +121,14 @@ def test_like_chains_of_many_sessions_that_are_traced_apart_count_once_each(regu
     assert found == {f"s{number}": 1 for number in range(1, 11)}
 
 
+def test_calls_with_equal_counts_pair_with_the_nearest_whichever_comes_first(every_order):
+    spans = []
+    for number, start in ((2, 0), (4, 0.8), (6, 1.6)):
+        spans.append(call(number, 1, start=start, seconds=3, session="s", scope="framework"))
+        spans.append(call(number + 1, 1, start=start + 0.01, seconds=2.98, scope="client"))
+    assert every_order(spans, *SPEND) == {"s": (3, "0.3", "0")}
+
+
 def test_equal_streams_that_three_libraries_saw_cut_short_count_once_each(regulate):
     spans = []
     for nth, seconds in enumerate([2, 3, 1]):
