@@ -54,7 +54,8 @@ class Ledger:
         if self._tx.source is not None:
             self._prefetch(spans, events)
         entries: list[LedgerEntry] = []
-        for index, span in enumerate(spans):
+        # Exporters group spans by library, and an index keeps only its latest reports.
+        for index, span in sorted(enumerate(spans), key=_end_of) if len(spans) > 1 else enumerate(spans):
             if span.source == "transcript" and self._is_too_old(span):
                 continue
             trace = self._traces.records[span.trace]
@@ -65,9 +66,8 @@ class Ledger:
                 self._activate(trace)
             entries.append(entry := LedgerEntry(index, span, span, trace, events[index]))
             self._place(trace, entry)
-        if len(entries) > 1:
-            # Exporters group spans by library, and the detectors need the order in which things happened.
-            entries.sort(key=lambda entry: event_order(entry.given.end, entry.given.tool))
+        if len(entries) > 1:  # The detectors need the order in which things happened.
+            entries.sort(key=lambda entry: (event_order(entry.given.end, entry.given.tool), entry.index))
         return entries
 
     def charge(self, entries: list[LedgerEntry], now: int) -> list[LedgerEntry]:
@@ -311,6 +311,10 @@ class Ledger:
             span.shown_pico = cost_to_show(span, duplicates) if span.cost else None
         elif given.cost and (report := self._traces.find_anywhere((span.trace, _log_report_id(given)))):
             self._charging.update(trace, report, entry)
+
+
+def _end_of(numbered: tuple[int, SpanRecord]) -> int:
+    return numbered[1].end
 
 
 def _log_report_id(logged: SpanRecord) -> str:

@@ -129,6 +129,18 @@ def test_calls_with_equal_counts_pair_with_the_nearest_whichever_comes_first(eve
     assert every_order(spans, *SPEND) == {"s": (3, "0.3", "0")}
 
 
+def test_batch_that_groups_many_equal_calls_by_library_counts_each_once(regulate):
+    regulator, libraries = regulate(), list(enumerate(["framework", "client"]))
+    regulator.ingest(
+        [
+            call(2 * nth + k + 2, 1, start=nth / 10, scope=scope)
+            for k, scope in libraries
+            for nth in range(200)
+        ]
+    )
+    assert totals(regulator.sessions())["cost_usd"] == "20"
+
+
 def test_equal_streams_that_three_libraries_saw_cut_short_count_once_each(regulate):
     spans = []
     for nth, seconds in enumerate([2, 3, 1]):
