@@ -134,6 +134,8 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
 
     It may be a later prompt of a `batch`, whose first has the usage of all, or the `retrieval` of a response.
     """
+    detached: bool = False
+    """Its library does not make its span current, so the client's span may have a trace of its own."""
 
     def __post_init__(self) -> None:
         if self.usd is None and self.billed_usd is None and self.library_usd is None:

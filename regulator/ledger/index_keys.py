@@ -51,11 +51,12 @@ def match_keys(span: SpanRecord) -> list[str]:
 def time_keys(span: SpanRecord, cost: Cost, in_timed_trace: bool = False) -> list[str]:
     """Two reports that may be paired by their times share a key, of their trace or of their service."""
     partial = is_partial(cost)
-    if not (partial or in_timed_trace or not span.parent) or not is_timed(span, cost):
+    by_service = partial or cost.detached or not span.parent
+    if not (by_service or in_timed_trace) or not is_timed(span, cost):
         return []
     keys = for_each_minute(span.trace, span) if partial or in_timed_trace else []
     # A settlement names no service where the program has no tracing, and so no span to pair with.
-    if (partial or not span.parent) and (span.service or span.source != "settlement"):
+    if by_service and (span.service or span.source != "settlement"):
         margins = (-NEAR, NEAR) if partial else (0,)
         slots = {(time + margin) // _SLOT for time in (span.start, span.end) for margin in margins}
         keys += [f"{short_hash(span.service)}/{slot}" for slot in sorted(slots)]

@@ -52,7 +52,7 @@ class Pairing:
             is_plain = (
                 span.parent and cost.usage and cost.usage.input_tokens and not (cost.cut_short or cost.lazy)
             )
-            wanted = not is_plain or trace.timed or (trace.overflows and cost.firsthand)
+            wanted = not is_plain or cost.detached or trace.timed or (trace.overflows and cost.firsthand)
             if wanted and self._by_time.add(trace, span, cost):
                 self._by_time.pair(span)
         if span.parent and (below or covers):

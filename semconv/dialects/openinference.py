@@ -53,6 +53,7 @@ def _classify(fields: Fields, outline: Outline) -> None:
     """Take the kind that the span states, unless it is known to be no call or tool."""
     if kind := outline.labels.get(_KIND, "").upper():
         fields.kind = _KINDS.get(kind, "agent")
+    fields.detached = outline.scope.endswith(".langchain")
     name = (kind == "TOOL" and fields.tool_name) or outline.span_name
     if kind in _IGNORED_NAMES and _IGNORED_NAMES[kind].search(name):
         fields.kind = ""

@@ -93,7 +93,7 @@ def read_call(
         dialect.firsthand and operation != "agent", fields.error, fields.finish_reason, fields.service_tier,
         guess, fields.host, fields.region, None if fields.billed_usd is None else dollars(fields.billed_usd),
         None if fields.library_usd is None else dollars(fields.library_usd), fields.side_calls,
-        fields.cache_reported, fields.read_at > 0, fields.cut_short, fields.repeats,
+        fields.cache_reported, fields.read_at > 0, fields.cut_short, fields.repeats, fields.detached,
     )  # fmt: skip
     if dialect.reports_twice:
         observation.match = f"{dialect.name} {fields.match or (usage.input_tokens if usage else 0)}"

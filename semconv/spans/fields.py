@@ -84,6 +84,8 @@ class Fields(Counts, gc=False):
     """As `Cost.cut_short`."""
     repeats: Literal["", "batch", "retrieval"] = ""
     """As `Cost.repeats`."""
+    detached: bool = False
+    """As `Cost.detached`."""
 
     # A tool
     tool_name: str = ""

@@ -483,3 +483,26 @@ def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, 
     fields, expected = ("llm_calls", "cost_usd", "estimated_usd"), [(1, "0.0002", "0")]
     for found in (counts(app.brake.regulator, *fields), counts_from_spans(app, *fields)):
         assert [each for each in found.values() if each[0]] == expected
+
+
+@in_and_outside_a_span
+def test_chain_is_one_call_where_only_langchains_span_has_the_usage(start, model, monkeypatch, in_a_span):
+    from langchain_core.runnables import RunnableLambda
+    from langchain_openai import ChatOpenAI
+    from openai.resources.chat import AsyncCompletions, Completions
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from opentelemetry.instrumentation.openai import OpenAIInstrumentor as OpenLLMetry
+
+    for client in (AsyncCompletions, Completions):  # OpenLLMetry's `uninstrument` leaves its wrappers.
+        monkeypatch.setattr(client, "create", client.create)
+    app = start(False, LangChainInstrumentor(), OpenLLMetry())
+    # To get the headers, LangChain asks for a raw stream, whose usage OpenLLMetry does not see.
+    chat = ChatOpenAI(model="gpt-4o", stream_usage=True, include_response_headers=True)
+    model.script("Hi")
+    with run(app, in_a_span):
+        list((RunnableLambda(str) | chat).stream("Hi"))
+    gc.collect()
+    app.provider.force_flush()
+    fields, expected = ("llm_calls", "cost_usd", "estimated_usd"), [(1, "0.00045", "0")]
+    for found in (counts(app.brake.regulator, *fields), counts_from_spans(app, *fields)):
+        assert [each for each in found.values() if each[0]] == expected
