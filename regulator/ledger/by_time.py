@@ -4,7 +4,7 @@ Such a report is called partial here. Most traces have none, and their calls are
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from ..events import Cost
 from ..owner_keys import SESSION
@@ -25,6 +25,8 @@ from .records import BY_TIME, MAX_TIMED, OPEN, SpanKey, SpanRecord, Timed, Trace
 from .traces import Traces
 
 _MODEL_BITS = 62
+_MAX_UNSOUGHT = 64
+"""Most services have no partial report, and should not pay for rewriting long lists of their root spans."""
 
 
 class ByTime:
@@ -97,15 +99,17 @@ class ByTime:
         if not keys:
             return False
         entry, reporter, indexes = self._entry(span, cost), _reporter(span), self._tx[BY_TIME]
+        lacks_counts, has_candidates = is_partial(cost), False
         for key in keys:
-            index = indexes[key].partial if is_partial(cost) else indexes[key].complete
-            reports = index.setdefault(reporter, [])
+            index = indexes[key]
+            reports = (index.partial if lacks_counts else index.complete).setdefault(reporter, [])
             reports.append(entry)
-            del reports[:-MAX_TIMED]
-        return any(indexes[key].partial for key in keys)
+            has_candidates |= bool(index.partial)
+            del reports[: -(MAX_TIMED if index.partial or key.startswith(span.trace) else _MAX_UNSOUGHT)]
+        return has_candidates
 
     def _entry(self, span: SpanRecord, cost: Cost) -> Timed:
-        models = sum({1 << short_hash(name) % _MODEL_BITS for name in model_names(cost)}) or -1
+        models = _model_bits(cost.model, cost.request_model)
         session = short_hash(name) if (name := (span.names or {}).get(SESSION)) else 0
         return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
 
@@ -134,6 +138,12 @@ def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
             )
         )
     }
+
+
+@lru_cache(maxsize=256)
+def _model_bits(model: str, request_model: str) -> int:
+    names = model_names(Cost(model, request_model=request_model))
+    return sum({1 << short_hash(name) % _MODEL_BITS for name in names}) or -1
 
 
 def _reporter(span: SpanRecord) -> int:
