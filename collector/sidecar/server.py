@@ -146,7 +146,7 @@ class Sidecar:
         throttle = IngestThrottle()
         forwarder = None
         if self.destination:
-            owner = QueueOwner(self.destination.identity_with(self._store), str(self._addresses["--http"]))
+            owner = QueueOwner(self.destination.identity_with(self._store), str(http))
             forwarder = Forwarder(self.destination, owner, settings, metrics, faults)
             stack.callback(lambda: forwarder.close(self._deadline - time.monotonic()))
         report_left_behind(settings.queue.path, forwarder and forwarder.folder, metrics, faults)

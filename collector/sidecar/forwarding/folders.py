@@ -27,7 +27,7 @@ class QueueOwner(msgspec.Struct, frozen=True):
     identity: str
     """A digest of the store and the backend's address."""
     listener: str
-    """Its HTTP address as it was given, which tells apart sidecars that share both."""
+    """Its HTTP address, which tells apart sidecars that share both."""
     format: Literal[1] = 1
 
 
@@ -70,10 +70,16 @@ def claim_folder(root: Path, owner: QueueOwner, stack: ExitStack) -> Path:
 
 def _under_previous_key(root: Path, owner: QueueOwner, stack: ExitStack) -> list[Path]:
     """A key can select an account, so where a folder might be another sidecar's, it stays where it is."""
-    owners = {folder: last for folder in _all_folders(root.parent) if (last := _read_owner(folder))}
-    if any(folder.parent == root and last.identity == owner.identity for folder, last in owners.items()):
+    alike = {
+        folder: last.listener
+        for folder in _all_folders(root.parent)
+        if (last := _read_owner(folder)) and last.identity == owner.identity
+    }
+    if any(folder.parent == root for folder in alike):
         return []  # The key is not a new one.
-    stopped = [folder for folder, last in owners.items() if last == owner and try_lock(folder, stack)]
+    stopped = [folder for folder in alike if try_lock(folder, stack)]
+    if len({folder.parent for folder in stopped}) > 1:
+        stopped = [folder for folder in stopped if alike[folder] == owner.listener]
     return stopped if len({folder.parent for folder in stopped}) == 1 else []
 
 

@@ -89,17 +89,16 @@ def test_queue_follows_its_sidecar_through_several_keys_and_back(tmp_path):
     assert Running(tmp_path, "d").empty() == [b"a", b"b", b"c", b"a"]
 
 
+def test_new_key_sends_the_only_stopped_queue_even_from_another_port(tmp_path):
+    Running(tmp_path, "a", port=1).add(b"a").stop()
+    assert Running(tmp_path, "b", port=2).empty() == [b"a"]
+
+
 def test_new_key_takes_no_queue_that_is_running_or_has_another_store(tmp_path):
     running = Running(tmp_path, "a").add(b"a")
     Running(tmp_path, "b", store="other").add(b"b").stop()
     assert Running(tmp_path, "c").empty() == []
     assert running.empty() == [b"a"]
-
-
-def test_second_sidecar_with_a_key_of_its_own_does_not_send_the_first_ones_queue(tmp_path):
-    Running(tmp_path, "a", port=1).add(b"a").stop()
-    assert Running(tmp_path, "b", port=2).empty() == []
-    assert Running(tmp_path, "a", port=1).empty() == [b"a"]
 
 
 @pytest.mark.parametrize(
