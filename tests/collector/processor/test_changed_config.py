@@ -163,7 +163,11 @@ def test_first_budget_on_a_shared_store_takes_over_from_its_own_service_alone(
     assert ("taken for other applications: mail" in caplog.text) == (service == "shop")
 
 
-def test_service_that_was_renamed_with_its_budget_has_all_its_spend_under_the_old_budget_name(tmp_path):
+def test_service_that_was_renamed_with_its_budget_has_all_its_spend_under_the_old_budget_name(
+    tmp_path, monkeypatch
+):
+    # In the minute that is skipped below, a process would have told the store its service.
+    monkeypatch.setattr("spanbrake.regulator.engine.budget_sync._SYNC_SECONDS", 0)
     store, plan = f"sqlite:///{tmp_path}/ledger", {"name": "plan", "per": "user", "usd": 1, "window": "month"}
     spent = []
     for service, name in (("mail", "plan"), ("post", "monthly"), ("post", "plan")):
@@ -173,7 +177,7 @@ def test_service_that_was_renamed_with_its_budget_has_all_its_spend_under_the_ol
             regulator = app.brake.regulator
             # A minute later, a changed budget looks at the history again.
             regulator.clock = lambda: time.time_ns() + 100 * 10**9
-            regulator.sweep()
+            regulator.worker.call(regulator.sweep, 60)  # The worker may be in a sweep of its own.
             spent.append(str(regulator.budgets(name, "ann")[0].spent))
     assert spent == ["0.1", "0.1", "0.3"]
 
