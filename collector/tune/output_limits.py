@@ -5,6 +5,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from ...semconv.usage import count
 from ...semconv.values import dig, parse
 from ..otlp.read import attributes
+from ..otlp.split import each_item
 
 _STANDARD, _OPENINFERENCE = "gen_ai.request.max_tokens", "llm.invocation_parameters"
 _PARAMETERS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
@@ -18,9 +19,7 @@ class OutputLimits(dict[str, int]):
 
     def read(self, request: ExportTraceServiceRequest) -> None:
         """Note the limit of each span that has one."""
-        for span in (
-            span for group in request.resource_spans for each in group.scope_spans for span in each.spans
-        ):
+        for span in each_item("traces", request):
             given = attributes(pair for pair in span.attributes if pair.key in (_STANDARD, _OPENINFERENCE))
             settings = parse(given.get(_OPENINFERENCE))
             found = (given.get(_STANDARD), *(dig(settings, name) for name in _PARAMETERS))

@@ -338,8 +338,7 @@ class CallPlan:
     def _for_unknown_size(self, known: Claim, usage: Usage) -> Claim:
         """Claim a full context window. Where that does not fit, one such call at a time may go ahead."""
         window = self._prices.context_window(self.model, self._request.provider) or _LARGEST_PROMPT
-        most = Usage(min(max(window, usage.input_tokens), MAX_TOKENS), usage.output_tokens)
-        amount = known.rule.amount(self._price(self.model, most), most.input_tokens + most.output_tokens, 1)
-        whole = known._replace(amount=amount)
+        prompt = min(max(window, usage.input_tokens), MAX_TOKENS)
+        whole = known._replace(amount=self._amount(known, usage.output_tokens, prompt))
         taken = any(hold.open_ended for hold in known.others.values())
         return whole if whole.fits or taken else known._replace(open_ended=True)

@@ -26,17 +26,15 @@ class Room:
     __slots__ = ("_amount", "_base", "_extras", "claim", "is_taken", "share", "spare")
 
     def __init__(self, claim: Claim, amount: Callable[[Claim, int], int], assumed: int, base: int) -> None:
-        balance = claim.balance
         self.claim, self._amount, self._extras = claim, amount, {assumed: 0}
         self._base = base
-        self.spare = balance.terms.limit - claim.used - claim.amount
+        self.spare = claim.balance.terms.limit - claim.used - claim.amount
         """What is left beside the claim and all that other calls hold. It may be negative."""
         self.is_taken = False
         """Another call may cost more than it holds."""
-        for hold in balance.account.holds.values():
-            if hold.lapses > balance.time:
-                self.spare -= hold.extra
-                self.is_taken |= hold.open_ended or hold.open_answer
+        for hold in claim.others.values():
+            self.spare -= hold.extra
+            self.is_taken |= hold.open_ended or hold.open_answer
         self.share = self.spare
         """The most that the call's extra may be."""
 

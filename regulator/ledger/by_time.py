@@ -1,6 +1,7 @@
 """Pairing reports by their time, where one has no id or token counts to be found by.
 
-Such a report is called partial here. Most traces have none, and their calls are not indexed at all.
+Such a report is called partial here. Most traces have none. Of their calls, only those are indexed whose
+other reports may be in another trace.
 """
 
 from collections.abc import Iterator
