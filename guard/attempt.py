@@ -40,7 +40,30 @@ class Attempt(CheckedCall):
             request.unknown_size |= stored is None
             request.count_also(stored or 0)
 
-    def should_resend(self, complaint: bytes) -> bool:
+    def should_resend(self, status: int, complaint: bytes | Exception) -> bool:
+        """Take an error response, and say whether to send the request again. May raise `BrakeError`."""
+        undone = self._take_error(status, complaint)
+        if self._lost_limit:  # The request can now cost more.
+            self._settle(None)
+            self._admit(self._check_again)
+        return undone
+
+    async def should_resend_async(self, status: int, complaint: bytes | Exception) -> bool:
+        """As `should_resend`, off the event loop."""
+        undone = self._take_error(status, complaint)
+        if self._lost_limit:
+            await self._settle_async(None)
+            await self._admit_async(self._check_again)
+        return undone
+
+    def _take_error(self, status: int, complaint: bytes | Exception) -> bool:
+        words = complaint if isinstance(complaint, bytes) else str(complaint).encode(errors="replace")
+        self._lost_limit = False
+        undone = status in BAD_REQUEST and self._undo_change(words)
+        self._status = 0 if undone else status
+        return undone
+
+    def _undo_change(self, complaint: bytes) -> bool:
         """The provider refused the request as malformed. Undo any change of ours that may be the cause."""
         request = self.request
         if request.withdraw_usage(complaint) or request.withdraw_caching(complaint):
@@ -54,27 +77,6 @@ class Attempt(CheckedCall):
             return True
         self._lost_limit = request.withdraw_limit()
         return self._lost_limit
-
-    def before_resending(self) -> None:
-        """Follows `should_resend`. A request that lost its limit can cost more, so it is checked again."""
-        if self._lost_limit:
-            self._lost_limit = False
-            self._settle(None)
-            self._admit(self._check_again)
-
-    async def before_resending_async(self) -> None:
-        """As `before_resending`, off the event loop."""
-        if self._lost_limit:
-            self._lost_limit = False
-            await self._settle_async(None)
-            await self._admit_async(self._check_again)
-
-    def should_resend_after(self, status: int, error: Exception) -> bool:
-        """Take an error response, for a library that raises one. Says whether to send the request again."""
-        if status in BAD_REQUEST and self.should_resend(str(error).encode(errors="replace")):
-            return True
-        self.answered(status)
-        return False
 
     def answered(self, status: int, body: bytes | str | dict[str, Any] = b"") -> None:
         """Take a whole response. The call is settled as the block ends."""

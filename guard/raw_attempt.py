@@ -94,12 +94,12 @@ class _RawAttempt(Attempt):
         # The call was made, so it is charged even if an abridged request cannot be cut to fit again.
         self._obey(state.admission)
         for complaint in state.complaints:
-            self.should_resend(complaint)
+            self._undo_change(complaint)
         response, resend, notes = given.response, None, ""
         complaint = response.body[:_MAX_COMPLAINT_BYTES]
         may_resend = given.can_resend and given.state and response.status in BAD_REQUEST
         # A request that has lost its limit needs a new check, so it is settled as any that was turned down.
-        if may_resend and self.should_resend(complaint) and not self._lost_limit:
+        if may_resend and self._undo_change(complaint) and not self._lost_limit:
             resend = self._sending(given, replace(state, complaints=[*state.complaints, complaint]))
         else:
             self._charge(given, self._read(response))

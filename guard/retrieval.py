@@ -36,7 +36,7 @@ class Retrieval(Attempt):
         if self._created:
             self._asked, self._start = self._created
 
-    def should_resend(self, complaint: bytes) -> bool:
+    def _undo_change(self, complaint: bytes) -> bool:
         return False
 
     def _cost_so_far(self, error: str = "") -> Outcome:

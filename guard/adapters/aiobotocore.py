@@ -27,9 +27,8 @@ async def _make_api_call(
                     result = await send(operation, bedrock.rebuilt(params, attempt))
                 return await _metered_reply(attempt, result)
             except ClientError as error:
-                if not bedrock.should_resend(attempt, error):
+                if not await attempt.should_resend_async(bedrock.status_of(error), error):
                     raise
-            await attempt.before_resending_async()
 
 
 async def _metered_reply(attempt: Attempt, result: dict[str, Any]) -> dict[str, Any]:

@@ -40,9 +40,8 @@ def _make_api_call(
             try:
                 return metered_reply(attempt, send(operation, rebuilt(params, attempt)), MeteredEvents)
             except ClientError as error:
-                if not should_resend(attempt, error):
+                if not attempt.should_resend(status_of(error), error):
                     raise
-            attempt.before_resending()
 
 
 @contextmanager
@@ -83,10 +82,9 @@ def read_call(options: GuardOptions, client: Any, operation: str, params: Any) -
     return attempt_for(options, _read(client, operation, params)), params
 
 
-def should_resend(attempt: Attempt, error: ClientError) -> bool:
-    """Take an error response. Says whether to send the request again."""
-    status = cast(Any, error).response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    return attempt.should_resend_after(status, error)
+def status_of(error: ClientError) -> int:
+    """The HTTP status of an error response."""
+    return cast(Any, error).response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
 def _read(client: Any, operation: str, params: dict[str, Any]) -> ProviderRequest:

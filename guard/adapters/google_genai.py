@@ -64,9 +64,8 @@ def _request_once(
             try:
                 return _metered_reply(attempt, send(_rebuilt(request, attempt), stream), stream)
             except errors.APIError as error:
-                if not attempt.should_resend_after(error.code, error):
+                if not attempt.should_resend(error.code, error):
                     raise
-            attempt.before_resending()
 
 
 async def _async_request_once(
@@ -86,9 +85,8 @@ async def _async_request_once(
                     attempt, await send(_rebuilt(request, attempt), stream, **settings), stream
                 )
             except errors.APIError as error:
-                if not attempt.should_resend_after(error.code, error):
+                if not await attempt.should_resend_async(error.code, error):
                     raise
-            await attempt.before_resending_async()
 
 
 def _send_reporting(send: Callable[..., Any], request: Any, **settings: Any) -> Any:

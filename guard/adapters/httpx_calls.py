@@ -67,8 +67,9 @@ def run(attempt: Attempt, send: Callable[[], Any]) -> Any:
     """The response to hand on. `send` sends the attempt's request as it then stands."""
     with attempt:
         response = send()
-        while response.status_code in BAD_REQUEST and attempt.should_resend(response.read()):
-            attempt.before_resending()
+        while (status := response.status_code) in BAD_REQUEST:
+            if not attempt.should_resend(status, response.read()):
+                break
             response = send()
         if attempt.request.streams and response.is_success:
             return _metered(response, attempt, derived(_Body, library_of(response).SyncByteStream))
@@ -80,8 +81,9 @@ async def run_async(attempt: Attempt, send: Callable[[], Awaitable[Any]]) -> Any
     """As `run`, for an async client."""
     async with attempt:
         response = await send()
-        while response.status_code in BAD_REQUEST and attempt.should_resend(await response.aread()):
-            await attempt.before_resending_async()
+        while (status := response.status_code) in BAD_REQUEST:
+            if not await attempt.should_resend_async(status, await response.aread()):
+                break
             response = await send()
         if attempt.request.streams and response.is_success:
             return _metered(response, attempt, derived(_AsyncBody, library_of(response).AsyncByteStream))
@@ -98,14 +100,14 @@ def _attempt(options: GuardOptions, request: Any) -> Attempt | None:
     if request.method != "POST" or not is_model_call(path):
         report_if_unread(request.method, path)
         return retrieval_for(options, request.method, path, request.url.query, request.url.host)
-    if is_form := request.read().startswith(b"--"):  # A multipart form opens with its boundary.
+    content = request.read()
+    if is_form := content.startswith(b"--"):  # A multipart form opens with its boundary.
         fields = {
-            name.decode(): value.decode(errors="replace")
-            for name, value in _FORM_FIELD.findall(request.read())
+            name.decode(): value.decode(errors="replace") for name, value in _FORM_FIELD.findall(content)
         }
         body = fields | decode(f'{{"n": {fields.get("n", 1)}, "stream": {fields.get("stream", "false")}}}')
     else:
-        body = decode(request.read())
+        body = decode(content)
     sealed = is_form or not body or headers.get("authorization", "").startswith("AWS4-")
     return attempt_for(options, read_request(path, body, host=request.url.host, sealed=sealed))
 
