@@ -73,7 +73,7 @@ class Wait:
         self._began = time.monotonic()
         message = (
             "A call waits for others to end, since their answers could use up a budget. To run more at once, "
-            "raise the cap, or give requests an output limit so low that they all fit in it together."
+            "raise the cap, or give requests a lower output limit."
         )
         log_once("waiting", logging.WARNING, message, name="guard")
 

@@ -26,7 +26,7 @@ export class Wait {
     logged = true;
     console.warn(
       "spanbrake: a call waits for others to end, since their answers could use up a budget. " +
-        "Give requests an output limit or raise the cap, so that more can run at once.",
+        "To run more at once, raise the cap, or give requests a lower output limit.",
     );
   }
 

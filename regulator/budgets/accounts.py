@@ -56,6 +56,8 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
     """Kept for a long answer to a request with no output limit. It makes calls wait, and refuses none."""
     open_answer: bool = False
     """The answer may be longer even than the extra pays for."""
+    due: int = 0
+    """When the call should have ended, after which others no longer wait for its amount."""
 
     def joined(self, other: "Hold") -> "Hold":
         """One hold that stands for both."""
@@ -65,6 +67,7 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
             self.open_ended or other.open_ended,
             self.extra + other.extra,
             self.open_answer or other.open_answer,
+            max(self.due, other.due),
         )
 
 

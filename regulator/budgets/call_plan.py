@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..admission import CallRequest, Cap, Caps, short_name
 from ..config.root import IdentitySettings
 from ..decisions import AnyDecision, DegradeModel
-from ..events import MAX_TOKENS, Cost, Usage
+from ..events import MAX_TOKENS, SECOND, Cost, Usage
 from ..money import to_usd
 from ..owner_keys import MODEL, SESSION, USER
 from ..prices import Prices
@@ -26,6 +26,8 @@ _SHORTEST_PROMPT = 256
 _STEPS = 1000
 _ANSWER_STEP = 1024
 _SHORT_CACHE_SECONDS = 300
+_SLOWEST_START = 10 * SECOND
+_SLOWEST_TOKEN = SECOND // 10
 _LARGEST_PROMPT = 1_000_000
 """Where a model's context window is not known."""
 
@@ -76,11 +78,10 @@ class CallPlan:
 
     def _enforce(self) -> None:
         """Degrade, truncate or refuse a call that does not fit, unless it is to wait."""
-        request = self._request
         self._degrade()
-        if request.may_wait and (request.longest_output_tokens or request.min_output_tokens):
+        if self._request.may_wait:
             over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
-            if over and all(map(self._fits_alone, over)):
+            if over and all(map(self._may_fit_later, over)):
                 self._wait(over)
                 return
         if any(self._over("truncate")):
@@ -135,7 +136,13 @@ class CallPlan:
             account = claim.balance.account
             account.terms = claim.balance.terms
             account.holds = claim.others
-            account.holds[reservation] = claim.hold(lapses)
+            account.holds[reservation] = claim.hold(lapses, self.due(lapses))
+
+    def due(self, lapses: int) -> int:
+        """When even a slow model will have answered. With no output limit, that is when the hold `lapses`."""
+        if self._request.max_output_tokens is None:
+            return lapses
+        return self._now + _SLOWEST_START + self.usage.output_tokens * _SLOWEST_TOKEN
 
     def caps(self, identity: IdentitySettings, *, reserved: bool) -> Caps:
         """Each enforcing budget, with what it has left for this call's key."""
@@ -192,12 +199,12 @@ class CallPlan:
         """Whether the claim is in dollars, for a model that has no price."""
         return claim.rule.unit == "usd" and not self._prices.has_price(self._call(self.model), self._now)
 
-    def _fits_alone(self, claim: Claim) -> bool:
-        """Whether the account has room once the calls under way have ended, if they cost next to nothing."""
-        alone = Claim(
-            claim.balance, claim.balance.account.spent, self._amount(claim, self.usage.output_tokens)
-        )
-        return claim.bounds_answer and alone.fits
+    def _may_fit_later(self, claim: Claim) -> bool:
+        """Whether the account has room if the calls under way, but for overdue ones, cost next to nothing."""
+        overdue = sum(hold.amount for hold in claim.others.values() if hold.due <= self._now)
+        used, amount = claim.balance.account.spent + overdue, self._amount(claim, self.usage.output_tokens)
+        can_free_room = any(hold.due > self._now for hold in claim.others.values())
+        return can_free_room and claim.rule.unit != "calls" and Claim(claim.balance, used, amount).fits
 
     def _binds(self, rule: Rule) -> bool:
         return rule.enforces and not self._is_cheap(rule)

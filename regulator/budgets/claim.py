@@ -41,6 +41,6 @@ class Claim(NamedTuple):
         now = self.balance.time
         return {name: hold for name, hold in self.balance.account.holds.items() if hold.lapses > now}
 
-    def hold(self, lapses: int) -> Hold:
+    def hold(self, lapses: int, due: int) -> Hold:
         """What the account keeps for the call."""
-        return Hold(self.amount, lapses, self.open_ended, self.extra, self.open_answer)
+        return Hold(self.amount, lapses, self.open_ended, self.extra, self.open_answer, due)

@@ -76,7 +76,7 @@ class JournaledCheck(_UnjournaledJob):
                 key = terms.ranking + claim.balance.key
                 stored = tx[rule.table].stored(key)
                 _join_holds(stored, stored.holds.keys() - account.holds.keys(), now)
-                stored.terms, stored.holds[self.name] = terms, claim.hold(lapses)
+                stored.terms, stored.holds[self.name] = terms, claim.hold(lapses, plan.due(lapses))
                 used = max(claim.used + claim.amount, stored.spent + stored.reserved(now))
                 if rule.budget.learned or _is_near(used, terms.limit):
                     return None

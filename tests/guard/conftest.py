@@ -2,6 +2,7 @@ import pytest
 from rig.clients import LIBRARIES
 from rig.guarded import CONFIG, Bench
 from rig.model import ScriptedModel
+from spanbrake.guard import waiting
 from spanbrake.regulator import Regulator
 
 
@@ -21,6 +22,14 @@ def model(running_model):
 @pytest.fixture
 def bench(model):
     return Bench(model, Regulator(CONFIG))
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The calls that have been told to wait."""
+    found, pause = set(), waiting.Wait.pause
+    monkeypatch.setattr(waiting.Wait, "pause", lambda self, names: found.add(self) or pause(self, names))
+    return found
 
 
 @pytest.fixture

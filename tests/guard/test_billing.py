@@ -52,7 +52,7 @@ RACES = {
 
 
 @pytest.mark.parametrize("race", RACES)
-def test_racing_calls_pass_the_cap_by_one_call_at_most(model, race):
+def test_racing_calls_pass_the_cap_by_one_call_at_most(model, waits, race):
     (api, request, (input_tokens, output_tokens)), all_in, refused = RACES[race], threading.Event(), []
     model.script(
         lambda _: Reply("Done.", input_tokens=input_tokens, output_tokens=output_tokens, hold=all_in)
@@ -69,7 +69,7 @@ def test_racing_calls_pass_the_cap_by_one_call_at_most(model, race):
     with ThreadPoolExecutor(16) as pool:
         calls = pool.map(call, range(16))
         try:
-            wait_for(lambda: len(model.requests) + len(refused) == 16)
+            wait_for(lambda: len(model.requests) + len(waits) + len(refused) == 16)
         finally:
             all_in.set()
         list(calls)

@@ -5,26 +5,28 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
-from rig.guarded import CONFIG, Bench, ask, plain_client, usd
+from rig.guarded import CONFIG, Bench, ask, capped, plain_client, usd
+from rig.ledger import Clock
 from rig.model import Reply
 from rig.programs import wait_for
 from rig.sidecar import SidecarProcess
 from spanbrake.guard import BrakeError, SidecarClient, guard
-from spanbrake.regulator import Regulator
+from spanbrake.regulator import CallRequest, Regulator
 
 
 class Crowd:
-    """No call is answered until all 32 are admitted or refused, so only reservations can hold the cap."""
+    """No call is answered until all 32 are admitted or wait, so only reservations can hold the cap."""
 
-    def __init__(self, model):
-        self.model, self.refused, self._all_in = model, [], threading.Event()
-        model.script(lambda _: Reply("Done.", output_tokens=100, hold=self._all_in))
+    def __init__(self, model, waits, tokens=100):
+        self.model, self._waits, self.refused, self._all_in = model, waits, [], threading.Event()
+        model.script(lambda sent: Reply(f"Answer {sent.number}.", output_tokens=tokens, hold=self._all_in))
 
     def answer(self):
         try:
-            wait_for(lambda: len(self.model.requests) + len(self.refused) == 32)
+            wait_for(lambda: len(self.model.requests) + len(self._waits) == 32)
         finally:
             self._all_in.set()
 
@@ -49,16 +51,16 @@ class Crowd:
 
 
 @pytest.mark.parametrize("store", ["memory", "sqlite:///{}/ledger.sqlite"])
-def test_threads(model, tmp_path, store):
-    crowd, regulator = Crowd(model), Regulator(CONFIG, store.format(tmp_path))
+def test_threads(model, waits, tmp_path, store):
+    crowd, regulator = Crowd(model, waits), Regulator(CONFIG, store.format(tmp_path))
     crowd.on_threads(regulator)
     crowd.assert_ten_were_admitted()
     assert Bench(model, regulator).money == usd("1")
 
 
 @pytest.mark.parametrize("api", ["responses", "messages"])
-def test_asyncio(bench, api):
-    crowd, client = Crowd(bench.model), bench.client(api, True)
+def test_asyncio(bench, waits, api):
+    crowd, client = Crowd(bench.model, waits), bench.client(api, True)
 
     async def call():
         try:
@@ -75,8 +77,36 @@ def test_asyncio(bench, api):
     assert bench.money == usd("1")
 
 
-def test_over_http(model, tmp_path):
-    crowd = Crowd(model)
+@pytest.mark.parametrize("store", ["memory", "sqlite:///{}/ledger.sqlite"])
+def test_calls_whose_limits_do_not_fit_together_all_run_if_their_answers_do(model, waits, tmp_path, store):
+    crowd, regulator = Crowd(model, waits, tokens=5), Regulator(CONFIG, store.format(tmp_path))
+    crowd.on_threads(regulator)
+    assert (len(model.requests), len(waits), crowd.refused) == (32, 22, [])
+    assert Bench(model, regulator).money == usd("0.16")
+    assert regulator.sessions(stopped=True) == []
+
+
+def test_call_is_not_waited_for_once_it_is_overdue():
+    clock = Clock()
+    regulator = Regulator(CONFIG, clock=clock)
+    asked = partial(CallRequest, model="dime", input_tokens=0, user="u", may_wait=True)
+    slow = regulator.check(asked(max_output_tokens=600)).reservation
+    clock.advance(69)  # It has ten seconds, and one more for every ten tokens.
+    assert regulator.check(asked(max_output_tokens=500)).wait_for == (slow[:12],)
+    quick = regulator.check(asked(max_output_tokens=300)).reservation
+    clock.advance(2)
+    assert regulator.check(asked(max_output_tokens=500)).decision.reason == "cost_cap_reached"
+    assert quick[:12] in regulator.check(asked(max_output_tokens=400)).wait_for
+
+
+def test_call_does_not_wait_under_a_cap_on_calls():
+    regulator = Regulator(capped(calls=1))
+    asked = CallRequest(model="dime", input_tokens=0, max_output_tokens=1, user="u", may_wait=True)
+    assert [regulator.check(asked).decision.kind for _ in range(2)] == ["continue", "circuit_break"]
+
+
+def test_over_http(model, waits, tmp_path):
+    crowd = Crowd(model, waits)
     with SidecarProcess(tmp_path, CONFIG) as sidecar:
         crowd.on_threads(SidecarClient(sidecar.http_url, timeout=60))
         (state,) = sidecar.http.get("/v1/budgets").json()["budgets"]

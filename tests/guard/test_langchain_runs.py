@@ -9,10 +9,12 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from rig.application import Application
 from rig.clients import read_all
 from rig.model import Reply, call_then_answer
+from rig.programs import wait_for
 from spanbrake.guard import BrakeError, guard_all
 from spanbrake.regulator import Regulator
 
@@ -52,6 +54,28 @@ def test_runs_side_by_side_in_one_thread_may_each_make_the_same_lookup(app, mode
     asyncio.run(ask_all())
     session = app.brake.regulator.session("s")
     assert (session["llm_calls"], session["decisions"]) == (2 * runs, [])
+
+
+def test_branches_whose_output_limits_do_not_fit_in_the_cap_together_all_run(provider_env, model, waits):
+    regulator, all_in = Regulator({"budgets": [{"name": "per-session", "usd": 1}]}), threading.Event()
+    chat, graph = ChatOpenAI(model="gpt-4o", max_tokens=16_000), StateGraph(MessagesState)
+
+    async def branch(state):
+        return {"messages": [await chat.ainvoke(state["messages"])]}
+
+    def answer_when_six_are_sent(_):
+        try:
+            wait_for(lambda: (len(model.requests), len(waits)) == (6, 4))
+        finally:
+            all_in.set()
+
+    for name, node in {"answer": answer_when_six_are_sent, **dict.fromkeys("abcdefghij", branch)}.items():
+        graph.add_node(name, node).add_edge(START, name)
+    model.script(lambda sent: Reply(f"Part {sent.number}.", input_tokens=400, output_tokens=300, hold=all_in))
+    with guard_all(regulator):
+        asyncio.run(graph.compile().ainvoke({"messages": ["Write."]}, {"configurable": {"thread_id": "s"}}))
+    session = regulator.session("s")
+    assert (session["cost_usd"], session["estimated_usd"], session["decisions"]) == ("0.04", "0", [])
 
 
 def test_reply_from_langchains_cache_is_no_call(app, model):

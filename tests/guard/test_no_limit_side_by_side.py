@@ -44,14 +44,6 @@ def as_the_guard_asks(longest=128_000, **more):
     return CallRequest(input_tokens=0, session="s", user="u", **fields | {"may_wait": True} | more)
 
 
-@pytest.fixture
-def waits(monkeypatch):
-    """The calls that have been told to wait."""
-    found, pause = set(), waiting.Wait.pause
-    monkeypatch.setattr(waiting.Wait, "pause", lambda self, names: found.add(self) or pause(self, names))
-    return found
-
-
 @pytest.fixture(params=["threads", "asyncio", "sidecar", "sqlite"])
 def fan_out(request, model, waits, tmp_path):
     """Makes calls at once on a $1 cap. None is answered until each is sent or waits. Gives the refusals."""
@@ -377,7 +369,7 @@ def test_limit_that_is_only_the_models_maximum_waits_and_a_real_one_is_refused()
     first = regulator.check(asked(max_output_tokens=8000)).reservation
     maximum = asked(max_output_tokens=64_000, min_output_tokens=4096)
     assert regulator.check(maximum).wait_for == (first[:12],)
-    refusal = regulator.check(asked(max_output_tokens=4096)).decision
+    refusal = regulator.check(asked(max_output_tokens=4096, may_wait=False)).decision
     assert "Calls under way hold the rest" in refusal.suggestion
     regulator.settle(first, Cost("gpt-5", Usage(0, 100)))
     assert regulator.check(maximum).reservation
