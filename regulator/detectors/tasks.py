@@ -1,7 +1,7 @@
 """Kinds of task, told apart by the hashes of their terms."""
 
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
 
 from xxhash import xxh32_intdigest
 
@@ -12,12 +12,33 @@ _END_CHARS = 500
 """A request stands before or after the material that comes with it."""
 
 
-def task_of(text: str) -> list[int]:
-    """The lowest hashes of a text's terms. Two long texts thus keep the same sample of what they share."""
-    if len(text) > 2 * _END_CHARS:
-        text = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}"
-    hashes = sorted(map(xxh32_intdigest, map(str.encode, set(stems(set(content_words(text)))))))
-    return [hashed >> 8 for hashed in hashes[:TASK_TERMS]]
+class Task(Sequence[int]):
+    """The lowest hashes of a text's terms. Two long texts thus keep the same sample of what they share.
+
+    They are worked out when first read, which for most turns is in the background, as the session is stored.
+    """
+
+    __slots__ = ("_terms",)
+
+    def __init__(self, text: str) -> None:
+        is_long = len(text) > 2 * _END_CHARS
+        self._terms: str | list[int] = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}" if is_long else text
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.stored()[place]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.stored())
+
+    def __len__(self) -> int:
+        return len(self.stored())
+
+    def stored(self) -> list[int]:
+        """The hashes as a plain list."""
+        if isinstance(terms := self._terms, str):
+            hashes = sorted(map(xxh32_intdigest, map(str.encode, set(stems(set(content_words(terms)))))))
+            terms = self._terms = [hashed >> 8 for hashed in hashes[:TASK_TERMS]]
+        return terms
 
 
 def similar(one: Sequence[int], other: Sequence[int]) -> bool:

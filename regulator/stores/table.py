@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any, Final, Generic, TypeVar
 
 import msgspec
@@ -18,7 +19,9 @@ Placement = tuple[int | None, str | None, float]
 """How many seconds a record is kept (None is for ever, 0 is not at all), its ranking, and its rank there."""
 NOT_STORED: Final[Placement] = (0, None, 0)
 
-_encode = msgspec.json.Encoder().encode
+_as_stored = methodcaller("stored")
+"""A part of a record may put its work off until it is encoded. It then has a method of this name."""
+_encode = msgspec.json.Encoder(enc_hook=_as_stored).encode
 
 
 class DamagedRecordError(StoreError):
@@ -83,4 +86,5 @@ def encode(record: Any) -> bytes:
         return _encode(record)
     except UnicodeEncodeError:
         # Half a surrogate pair in a name must not cost a call its charge.
-        return json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
+        plain = msgspec.to_builtins(record, enc_hook=_as_stored)
+        return json.dumps(plain, ensure_ascii=False).encode(errors="replace")

@@ -9,7 +9,7 @@ from ...text import mask
 from ..hashes import digest, short
 from ..quality import on_common_scale
 from ..state import DetectorState
-from ..tasks import task_of
+from ..tasks import Task
 from ..text_cache import TextCache
 from ..tracking.records import NAME_CHARS, Turn
 from .implicit import corrects
@@ -57,7 +57,7 @@ class FeedbackTracker:
         if turn:
             turn.corrected = True
         self.queue(
-            state, PendingFeedback(task_of(event.task) if event.task or not turn else turn.task, time, said)
+            state, PendingFeedback(Task(event.task) if event.task or not turn else turn.task, time, said)
         )
 
     def implicit(self, state: DetectorState, earlier: Turn, turn: Turn) -> None:
@@ -90,7 +90,7 @@ class FeedbackTracker:
             state.advice.pop(ProceduralWarning.kind, None)
         turn.advised, state.advised_user = True, asker
         self._texts.claim(user, turn.subject, *(old.key for old in state.recent))
-        if not (self._rule.enabled and turn.task):
+        if not self._rule.enabled:
             return None
         kind = recall(memories[user], turn.task, min(turn.start, state.clock), self._rule)
         if kind is None or len(kind.corrections) < self._rule.warn_after:
@@ -104,7 +104,7 @@ class FeedbackTracker:
                 self._texts.claim(user, feedback.text)
                 said = self._texts.read(feedback.text).text if self._rule.examples else ""
                 news = Correction(time, _excerpt(said), feedback.mark)
-            learn(memory, feedback.task, news, time, self._rule)
+            learn(memory, list(feedback.task), news, time, self._rule)
 
 
 def _mark(turn: Turn) -> int:
@@ -115,9 +115,7 @@ def _mark(turn: Turn) -> int:
 def _warning(kind: TaskKind, task: str) -> ProceduralWarning:
     # The store has only hashes of the terms, so the words come from the task at hand.
     known = {term for wording in kind.tasks for term in wording}
-    words = [
-        word.strip(".,;:!?\"'()") for word in _excerpt(task).split() if known.intersection(task_of(word))
-    ]
+    words = [word.strip(".,;:!?\"'()") for word in _excerpt(task).split() if known.intersection(Task(word))]
     pattern = " ".join(list(dict.fromkeys(words))[:_PATTERN_WORDS])
     latest_first = (correction.example for correction in reversed(kind.corrections) if correction.example)
     examples = list(dict.fromkeys(latest_first))[:_EXAMPLES_SHOWN]

@@ -25,7 +25,7 @@ _Task = Annotated[list[int], Meta(min_length=1, max_length=TASK_TERMS)]
 class PendingFeedback(Struct, array_like=True):
     """A correction or a score, on its way to the memory of a user who may not be named yet."""
 
-    task: list[int]
+    task: Sequence[int]
     time: int
     text: int = 0
     """Finds the correction's text in the cache; 0 if no example of it is to be kept."""

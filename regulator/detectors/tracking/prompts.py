@@ -11,7 +11,7 @@ from ..guardrail import Guardrail
 from ..hashes import digest, short
 from ..origin import Origin
 from ..state import DetectorState
-from ..tasks import task_of
+from ..tasks import Task
 from ..text_cache import TextCache
 from . import turns
 from .answers import drop_answer
@@ -117,7 +117,7 @@ class PromptTracker:
     def _begin(self, state: DetectorState, turn: Turn, event: TurnStart, origin: Origin) -> Dialogue | None:
         earlier, carried = state.turn, None
         turn.subject = turn.key = digest(f"{origin.session} {state.turns} {turn.start} {turn.text}")
-        turn.task, turn.skips_code = task_of(event.text), not origin.named and skips_code(event)
+        turn.task, turn.skips_code = Task(event.text), not origin.named and skips_code(event)
         if earlier:
             kept = self._texts.read(earlier.key)
             carried = carry_on(
@@ -134,7 +134,7 @@ class PromptTracker:
         if earlier is None and turn.objects and len(event.history) > 1:
             # Where each turn is a session to itself, only the prompt tells what is being corrected.
             asked = next((text for text in event.history[-2::-2] if not objects(text)), event.history[-2])
-            earlier = Turn(0, 0, 0, 0, 0, task=task_of(asked), subject=digest(asked))
+            earlier = Turn(0, 0, 0, 0, 0, task=Task(asked), subject=digest(asked))
             self._texts.keep_prompt(earlier.subject, asked[: self._max_chars])
         if earlier and not (carried and carried.history.streak):
             self._feedback.implicit(state, earlier, turn)

@@ -3,6 +3,7 @@
 Most of these records are stored as arrays, so a new field goes last and needs a default.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 from msgspec import Struct, field
@@ -27,7 +28,7 @@ class Turn(Struct, array_like=True, gc=False):
     """The message before it."""
     instructions: int = 0
     opens: bool = True
-    task: list[int] = []
+    task: Sequence[int] = ()
     subject: int = 0
     """The key of the turn that set the task. A correction carries on the task that it corrects."""
     progress: int | None = None

@@ -13,6 +13,7 @@ from spanbrake.regulator import (
 from spanbrake.regulator.detectors import Detectors, DetectorState, Origin, TextCache
 from spanbrake.regulator.events import SECOND
 from spanbrake.regulator.prices import Prices
+from spanbrake.regulator.stores.table import encode
 
 LOOKUP = ("lookup", {"order": "A-1"}, "not found")
 named_early_or_late = pytest.mark.parametrize("late", [False, True])
@@ -170,7 +171,7 @@ def test_the_stored_state_is_small_bounded_and_holds_no_text():
             ToolCall("read", f'{{"zebra": {n}}}', f"c{n}"),
         ]
         detectors.observe(state, origin, events, {}, [])
-        stored = msgspec.json.encode(state)
+        stored = encode(state)
         state = msgspec.json.decode(stored, type=DetectorState)
         sizes.append(len(stored))
         assert b"zebra" not in stored
