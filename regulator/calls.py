@@ -65,7 +65,7 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
     planned = plan_call(pipeline, request, name)
     # A check that is sent again replaces its own holds, so they must not stand in its way.
     plan = planned[2]
-    if (plan.decisions or plan.wait_for or plan.limits[1]) and pipeline.tx[RESERVATIONS][name].accounts:
+    if any(name in claim.balance.account.holds for claim in plan.claims):
         release(pipeline, name)
         planned = plan_call(pipeline, request, name)
     return admit(pipeline, request, name, planned)
@@ -156,7 +156,7 @@ def settle(pipeline: Pipeline, name: str, cost: Cost, events: Sequence[Event]) -
     reservation = pipeline.tx[RESERVATIONS][name]
     if not reservation.time:
         raise UnknownReservationError(name)
-    release_holds(pipeline.tx, name, reservation)
+    release_holds(pipeline.tx, name, reservation.accounts)
     return _record_settlement(pipeline, name, reservation, cost, events, pipeline.now)
 
 
@@ -184,12 +184,15 @@ def charge(
     reservation = Reservation(_given(pipeline, request), *what, start, host=request.host)
     if call.startswith(RETRIEVED) and not pipeline.ledger.note_retrieval(name):
         return after_settlement(pipeline, name, reservation)
+    if request.reservation:
+        # A guard that was killed just after its check has left holds, but no record of its reservation.
+        release_holds(pipeline.tx, request.reservation, plan_call(pipeline, request, name)[2].accounts)
     return _record_settlement(pipeline, name, reservation, cost, events, end)
 
 
 def release(pipeline: Pipeline, name: str) -> None:
     held = pipeline.tx[RESERVATIONS][name]
-    release_holds(pipeline.tx, name, held)
+    release_holds(pipeline.tx, name, held.accounts)
     if held.prompt:
         session = pipeline.sessions.records[resolved(held.names).get(SESSION, held.trace_id)]
         note_failed_attempt(session.detectors, held.prompt, held.time)
@@ -276,7 +279,7 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
     prompt = message_hash(request.turn) if request.turn else 0
-    return session, Reservation(names, *what, now or 1, [], request.host, inherited, prompt), plan
+    return session, Reservation(names, *what, now or 1, (), request.host, inherited, prompt), plan
 
 
 def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:

@@ -1,11 +1,16 @@
 """A call's reservation, from its check to its settlement."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from ..events import Usage
 from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 from ..stores.transaction import Transaction
 from .accounts import ACCOUNTS, SESSION_ACCOUNTS, Account
+
+HeldAccounts = Sequence[tuple[bool, str]]
+"""The accounts that hold money for a call: whether each is a session's own, and its key in the store."""
 
 
 class Reservation(Struct, array_like=True, gc=False):
@@ -19,8 +24,7 @@ class Reservation(Struct, array_like=True, gc=False):
     trace_id: str = ""
     span_id: str = ""
     time: int = 0
-    accounts: list[tuple[bool, str]] = []
-    """Those that hold money for it: whether each is a session's own, and its key in the store."""
+    accounts: HeldAccounts = ()
     host: str = ""
     inherited: tuple[str, ...] = ()
     """The keys in `names` that came from its trace. A span that is yet to come may give them other values."""
@@ -28,18 +32,18 @@ class Reservation(Struct, array_like=True, gc=False):
     """As `Observation.prompt`."""
 
 
-def held_accounts(reservation: Reservation) -> list[tuple[Table[Account], str]]:
-    """The table and key of each account that holds money for a reservation."""
-    return [(SESSION_ACCOUNTS if own else ACCOUNTS, key) for own, key in reservation.accounts]
+def read_accounts(tx: Transaction, accounts: HeldAccounts) -> list[Account]:
+    """The live records of these accounts."""
+    held = [(SESSION_ACCOUNTS if own else ACCOUNTS, key) for own, key in accounts]
+    if tx.source:
+        tx.prefetch(*((table, [key]) for table, key in held))
+    return [tx[table][key] for table, key in held]
 
 
-def release_holds(tx: Transaction, name: str, reservation: Reservation) -> None:
+def release_holds(tx: Transaction, name: str, accounts: HeldAccounts) -> None:
     """Give a reservation's money back to its accounts."""
-    held = held_accounts(reservation)
-    tx.prefetch(*((table, [key]) for table, key in held))
-    for table, key in held:
-        tx[table][key].holds.pop(name, None)
-    reservation.accounts = []
+    for account in read_accounts(tx, accounts):
+        account.holds.pop(name, None)
 
 
 def _place(reservation: Reservation, lifetimes: Lifetimes) -> Placement:

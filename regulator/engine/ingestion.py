@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from ..budgets.reservations import RESERVATIONS, release_holds
+from ..budgets.reservations import HeldAccounts, release_holds
 from ..decisions import AnyDecision
 from ..events import Observation
 from ..ledger import SpanRecord, span_records
@@ -31,6 +31,7 @@ class _JournalEntry(Struct, array_like=True, gc=False):
     verdicts: Sequence[tuple[int, int, bool, Sequence[AnyDecision]]] = ()
     """For each span that had turns or decisions: its index, and those parts of its verdict."""
     settles: str = ""
+    held: HeldAccounts = ()
 
 
 _decode_entry = msgspec.json.Decoder(_JournalEntry).decode
@@ -52,6 +53,7 @@ class Ingestion(Struct, gc=False):
     """It answers from the records in memory, and waits in the journal until it is committed."""
     settles: str = ""
     """The reservation that it releases, if it is a guarded call's settlement and no span."""
+    held: HeldAccounts = ()
     shown: Sequence[Verdict] = ()
     """The verdicts of its first run, which were put on the spans."""
     encoded: bytes = b""
@@ -60,7 +62,7 @@ class Ingestion(Struct, gc=False):
     def __call__(self, tx: Transaction) -> Sequence[Verdict]:
         pipeline, observations = pipeline_for(tx, self.policy, self.now, not self.settles), self.observations
         if self.settles:
-            release_holds(tx, self.settles, tx[RESERVATIONS][self.settles])
+            release_holds(tx, self.settles, self.held)
         if self.encoded and not observations:
             spans = _decode_spans(self.encoded)
             events, earlier = [()] * len(spans), self.shown
@@ -85,7 +87,7 @@ class Ingestion(Struct, gc=False):
         return verdicts
 
     def journal_entry(self) -> tuple[bytes, bytes]:
-        entry = _JournalEntry(self.now, Raw(self.encoded or b"[]"), (), self.settles)
+        entry = _JournalEntry(self.now, Raw(self.encoded or b"[]"), (), self.settles, self.held)
         for index, verdict in enumerate(self.shown):
             if verdict.turns or verdict.decisions:
                 decisions = [replace(decision, content={}) for decision in verdict.decisions]
@@ -103,7 +105,7 @@ class Ingestion(Struct, gc=False):
         for index, turns, nudge, decisions in entry.verdicts:
             shown[index] = Verdict(None, decisions, turns, nudge)
         self.now, self.encoded, self.shown = entry.now, bytes(entry.spans), shown
-        self.journaled, self.settles = True, entry.settles
+        self.journaled, self.settles, self.held = True, entry.settles, entry.held
         return True
 
     def drop_text(self) -> None:

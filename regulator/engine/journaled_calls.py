@@ -16,7 +16,7 @@ from .. import calls, hooks
 from ..admission import Admission, CallRequest
 from ..budgets.accounts import Account, Hold
 from ..budgets.grants import GRANTS
-from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, held_accounts
+from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, read_accounts
 from ..decisions import AnyDecision
 from ..events import Cost, Event
 from ..ledger import TRACES
@@ -45,14 +45,17 @@ class _UnjournaledJob:
 
 
 class JournaledCheck(_UnjournaledJob):
-    """A check. It has no `admission` if the records in memory were replaced after it was planned."""
+    """A check. It has no `admission` if the records in memory were replaced after it was planned.
+
+    Only if it is `shared` may another process settle it at once, and so need its `Reservation` in the store.
+    """
 
     admission: Admission | None = None
     _planned: calls.PlannedCall
 
-    def __init__(self, runner: Runner, request: CallRequest) -> None:
+    def __init__(self, runner: Runner, request: CallRequest, shared: bool) -> None:
         super().__init__(runner)
-        self._request, self.name = request, request.reservation_name()
+        self._request, self.name, self._shared = request, request.reservation_name(), shared
         self._planned_in: Transaction | None = None
 
     def prepare(self, tx: Transaction) -> EarlyWrite | None:
@@ -63,11 +66,14 @@ class JournaledCheck(_UnjournaledJob):
         session, reservation, plan = planned = calls.plan_call(pipeline, request, self.name)
         if plan.decisions or plan.wait_for or session.break_at or request.unknown_size:
             return None
-        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), (RESERVATIONS, self.name)]
+        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
         reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
-        writes: list[tuple[Table[Any], str, Any]] = [(RESERVATIONS, self.name, reservation)]
+        writes: list[tuple[Table[Any], str, Any]] = []
+        if self._shared:
+            read.append((RESERVATIONS, self.name))
+            writes.append((RESERVATIONS, self.name, reservation))
         for claim in plan.claims:
             rule, terms, account = claim.rule, claim.balance.terms, claim.balance.account
             read.append((GRANTS, rule.identity + claim.balance.key))
@@ -91,7 +97,8 @@ class JournaledCheck(_UnjournaledJob):
         tx.size += calls.EVENT_BYTES
         if planned_in is tx:
             self.admission = calls.admit(pipeline, self._request, self.name, self._planned)
-        else:  # The store has the reservation already.
+        else:  # The store has the holds already.
+            tx[RESERVATIONS].overwrite(self.name, reservation)
             calls.note_check(pipeline, self._request, pipeline.sessions.records[session.id], reservation)
 
     def drop_text(self) -> None:
@@ -139,14 +146,14 @@ class JournaledSettlement:
         """Fill in the job. False if a cap is near, or the reservation is not known here."""
         name, job = self._name, self.job
         held = self._reservation = tx[RESERVATIONS][name]
-        self._accounts = [tx[table][key] for table, key in held_accounts(held)]
+        self._accounts = read_accounts(tx, held.accounts)
         if not held.time or self.near_a_cap or job.policy.learns_caps:
             return False
         if any(name not in account.holds for account in self._accounts):
             return False  # It was read before the hold was stored, so releasing it here would change nothing.
         served = calls.served_as(job.policy, held, self._cost)
         job.observations = (calls.settlement(name, held, self._cost, self._events, job.now),)
-        job.settles, job.journaled = name, True
+        job.settles, job.held, job.journaled = name, held.accounts, True
         return served is None or served == tx[SERVED_AS][held.model]
 
     def decision(self, tx: Transaction) -> AnyDecision:

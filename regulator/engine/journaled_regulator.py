@@ -169,7 +169,9 @@ class JournaledRegulator(Regulator):
     def check(self, request: CallRequest) -> Admission:
         self.notice_config()
         request = self._prepare(request)
-        job = self.thread.run(self._in_memory, self._run_job, JournaledCheck, request)
+        # A guard names its reservation, and settles it here unless this is one of a sidecar's replicas.
+        shared = self._wait or not request.reservation
+        job = self.thread.run(self._in_memory, self._run_job, JournaledCheck, request, shared)
         if job and not (job.admission and job.admission.reservation):
             self._at_once.before_answering(partial(self._survive, partial(self.release, job.name)))
         return (job and job.admission) or super().check(request)

@@ -130,6 +130,36 @@ def test_call_under_way_when_its_process_is_killed_is_charged_an_estimate(tmp_pa
         assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.018", 0)
 
 
+KILLED_BEFORE_A_COMMIT = f"""
+import os, sys
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.guard import guarded_call
+
+brake = RegulatorSpanProcessor({CONFIG!r} | {{"store": sys.argv[1]}})
+def call():
+    return guarded_call(brake, "big", input_tokens=100, max_output_tokens=50, session="s", user="u")
+
+with call() as first:
+    first.record(100, 20)
+brake.force_flush()
+brake.regulator.flush = lambda: None
+with call() as settled:
+    settled.record(100, 20)
+with call():
+    print("ready", flush=True)
+    os._exit(0)
+"""
+
+
+def test_processor_that_is_killed_before_its_commit_leaves_no_money_held(tmp_path):
+    store = f"sqlite:///{tmp_path}/ledger"
+    start(store, KILLED_BEFORE_A_COMMIT).communicate(timeout=60)
+    with closing(Regulator(CONFIG, store)) as regulator:
+        spend(regulator)
+        wait_for(lambda: regulator.session("s")["estimated_usd"] == "0.006", 10)
+        assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.009", 0)
+
+
 def test_killed_call_keeps_its_owner_after_its_reservation_is_forgotten():
     budgets = [{"name": "plan", "per": "tenant.id", "usd": 1}]
     with served(regulator := Regulator({**CONFIG, "budgets": budgets}, clock=(clock := Clock()))) as url:
