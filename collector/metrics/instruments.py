@@ -1,6 +1,5 @@
 """The metrics as OpenTelemetry instruments."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -8,7 +7,7 @@ from weakref import WeakKeyDictionary
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from ...semconv.metrics import METRICS, Metric
-from .labels import OTHER, LabelSet
+from .labels import LabelSet, LabelSets
 
 Values = dict[Metric, dict[LabelSet, float]]
 
@@ -25,7 +24,9 @@ def register(provider: MeterProvider, read: Callable[[], Values]) -> dict[Metric
     number = _registrations[provider] = _registrations.get(provider, 0) + 1
     meter = provider.get_meter("spanbrake" if number == 1 else f"spanbrake.{number}")
     unread: Values = {}
-    named = defaultdict[Metric, set[LabelSet]](set)
+    gauges = {
+        each: LabelSets(each.labels, _MOST_NAMED, _CHANGING) for each in METRICS if each.kind == "gauge"
+    }
 
     def observe(metric: Metric, _: CallbackOptions) -> list[Observation]:
         # A collection calls each instrument once, so one reading of the store serves them all.
@@ -33,8 +34,10 @@ def register(provider: MeterProvider, read: Callable[[], Values]) -> dict[Metric
             values = read()
             unread.update({each: values.get(each, {}) for each in METRICS})
         series = unread.pop(metric)
-        if metric.kind == "gauge":
-            series = _within_limit(metric, series, named[metric])
+        if label_sets := gauges.get(metric):
+            # Of the series that are shown as `other`, the first is the fullest and is kept.
+            shown = [(label_sets.admit(key), value) for key, value in series.items()]
+            series = dict(reversed(shown))
         return [
             Observation(value, dict(zip(metric.labels, key, strict=True))) for key, value in series.items()
         ]
@@ -53,19 +56,3 @@ def register(provider: MeterProvider, read: Callable[[], Values]) -> dict[Metric
             create = meter.create_observable_counter if counter else meter.create_observable_gauge
             create(metric.name, [partial(observe, metric)], metric.unit, metric.description)
     return histograms
-
-
-def _within_limit(
-    metric: Metric, series: dict[LabelSet, float], named: set[LabelSet]
-) -> dict[LabelSet, float]:
-    """Past the limit, the first new key or session, which is the fullest, is shown as `other`."""
-    shown: dict[LabelSet, float] = {}
-    for key, value in series.items():
-        if len(named) < _MOST_NAMED:
-            named.add(key)
-        elif key not in named:
-            key = tuple(
-                OTHER if label in _CHANGING else each for label, each in zip(metric.labels, key, strict=True)
-            )
-        shown.setdefault(key, value)
-    return shown

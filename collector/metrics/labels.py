@@ -1,6 +1,7 @@
 """Label values that are safe to show, and bounded in number and length."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Final
 
 from ...regulator import mask
@@ -38,3 +39,21 @@ class LabelValues:
             return OTHER
         shown = known[value] = clean(value)
         return shown
+
+
+class LabelSets:
+    """The first `limit` label sets seen of one metric. In later ones, the `dropped` labels read `other`."""
+
+    def __init__(self, labels: Sequence[str], limit: int, dropped: Sequence[str]) -> None:
+        self._limit, self._is_dropped = limit, [label in dropped for label in labels]
+        self._known: set[LabelSet] = set()
+
+    def admit(self, key: LabelSet) -> LabelSet:
+        """The label set to show."""
+        if len(self._known) < self._limit:
+            self._known.add(key)
+        if key in self._known:
+            return key
+        return tuple(
+            OTHER if dropped else value for dropped, value in zip(self._is_dropped, key, strict=True)
+        )

@@ -10,7 +10,7 @@ from opentelemetry.metrics import Histogram
 from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
 from ...semconv.metrics import Metric
-from .labels import OTHER, LabelSet, LabelValues
+from .labels import LabelSet, LabelSets, LabelValues
 
 # Values are recorded in batches, so the span that is current then must not become their exemplar.
 _NO_SPAN: Final = set_span_in_context(INVALID_SPAN, Context())
@@ -50,7 +50,7 @@ class SeriesTable:
         self.rows: dict[LabelSet, list[int]] = {}
         self._width = width
         self._label_values = label_values
-        self._limit = limit
+        self._label_sets = LabelSets(labels, limit, dropped=labels)
 
     def key(self, values: LabelSet, *, suspect_model: bool = False) -> LabelSet:
         """The label set that these values count under. Its row exists afterwards."""
@@ -61,8 +61,7 @@ class SeriesTable:
             for label, value in zip(self.labels, values, strict=True)
         )
         if key not in self.rows:
-            if len(self.rows) >= self._limit:
-                key = (OTHER,) * len(key)
+            key = self._label_sets.admit(key)
             self.rows.setdefault(key, [0] * self._width)
         return key
 

@@ -47,6 +47,20 @@ def test_a_meter_provider_and_the_exposition_give_the_same_series(bench_with):
     assert through_otel["spanbrake_breaks_total", ("reason", "cost_cap_reached")] == 1
 
 
+def test_once_a_gauge_has_named_too_many_sessions_the_fullest_new_one_reads_other(bench, monkeypatch):
+    def top_spenders():
+        samples = as_samples(collected(reader))
+        return {each["session"]: usd for name, each, usd in samples if name == m.TOP_SPENDERS.prometheus}
+
+    monkeypatch.setattr("spanbrake.collector.metrics.instruments._MOST_NAMED", 1)
+    bench.metrics.publish(MeterProvider([reader := InMemoryMetricReader()]))
+    bench.send(1_000_000, names={"session": "first"})
+    assert top_spenders() == {"first": 1}
+    bench.send(3_000_000, names={"session": "second"})
+    bench.send(2_000_000, names={"session": "third"})
+    assert top_spenders() == {"first": 1, "other": 3}
+
+
 def test_an_export_just_after_closing_still_has_the_gauges(bench_with, tmp_path):
     def stopped():
         return [value for name, _, value in as_samples(collected(reader)) if name == m.STOPPED.prometheus]
