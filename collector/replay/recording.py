@@ -45,8 +45,8 @@ class Recording:
         self.paths = paths
         self.advance: Callable[[int], None] = lambda _: None
         """Hears how many bytes were read."""
-        self.on_spans: Callable[[ExportTraceServiceRequest], None] = lambda _: None
-        """Hears each batch of spans, for what observations do not hold."""
+        self.on_spans: Callable[[ExportTraceServiceRequest, list[Observation]], None] | None = None
+        """Hears each batch of spans, with an observation for each, to read what those do not hold."""
         self.size: int | None = 0
         """The bytes to read; None where a pipe is among the files."""
         self.unpacked_size: float = 0
@@ -113,11 +113,12 @@ class Recording:
                 # Protobuf's first byte is a line feed, so only the control bytes after it tell it from text.
                 source = protobuf_stream if _BINARY.search(stream.peek()[:256]) else json_requests
                 for request in source.requests(stream, on_damage):
+                    found = observations(request, reader)
                     if isinstance(request, ExportTraceServiceRequest):
-                        self.on_spans(request)
+                        if self.on_spans:
+                            self.on_spans(request, found)
                         if self._unsampled > 0:
                             self._sample_keys(request)
-                    found = observations(request, reader)
                     readable = readable or bool(found) or request.ByteSize() > 0
                     yield from sorted(found, key=_END)
         except TooLargeError as error:

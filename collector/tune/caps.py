@@ -2,11 +2,16 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from itertools import accumulate
+from operator import add
+from typing import Final, NamedTuple
 
 from ...regulator.budgets.quantiles import FEW_RUNS, lowest_cap, stops_allowed
 from ...regulator.config.budgets import Unit
-from .runs import UNITS, SessionRun
+from .reservations import Reservations
+from .runs import SessionRun
+
+UNITS: Final[tuple[Unit, ...]] = ("usd", "tokens", "calls")
 
 Cap = tuple[Unit, int]
 """A unit, and the most of it that one session may spend."""
@@ -18,6 +23,18 @@ class Effect(NamedTuple):
     stopped: list[str]
     saved: dict[Unit, int]
     """What the stopped runs spent after their stop."""
+
+
+def with_totals(run: SessionRun, reservations: Reservations, assumed_answer: int) -> SessionRun:
+    """A call waits for those under way, so a cap needs room for only one reservation on top of the spend."""
+    charged = [(call.pico + call.estimated_pico, call.tokens, call.calls) for call in run.calls]
+    reserved = [(*reservations.worst_case(call, assumed_answer), call.calls) for call in run.calls]
+    run = run._replace(spent={}, needed={})
+    for at, unit in enumerate(UNITS):
+        spent = run.spent[unit] = list(accumulate(amounts[at] for amounts in charged))
+        peaks = map(add, [0, *spent], (amounts[at] for amounts in reserved))
+        run.needed[unit] = list(accumulate(peaks, max))
+    return run
 
 
 def fit(runs: Mapping[str, SessionRun], healthy: Collection[str], unit: Unit, rate: float) -> Cap | None:

@@ -1,27 +1,47 @@
-"""The output limits that the recorded requests set, which the guard would have reserved."""
+"""What the guard would have reserved for each recorded call."""
+
+from collections.abc import Sequence
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from ...regulator import Config, Cost, CostUpdate, Observation, Usage
+from ...regulator.prices import Prices
+from ...semconv.providers.bodies import as_object
+from ...semconv.providers.openai import ChatRequest, ResponsesRequest
 from ...semconv.usage import count
-from ...semconv.values import dig, parse
+from ...semconv.values import parse
 from ..otlp.read import attributes
 from ..otlp.split import each_item
 
-_STANDARD, _OPENINFERENCE = "gen_ai.request.max_tokens", "llm.invocation_parameters"
-_PARAMETERS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_LIMIT, _SETTINGS = "gen_ai.request.max_tokens", "llm.invocation_parameters"
 
 
-class OutputLimits(dict[str, int]):
-    """By a span's trace id and its own id, joined."""
+class Reservations:
+    """Reads the requests' output limits from their spans, since observations do not hold them."""
 
-    assumed = 0
-    """The answer that is reserved for a request with no limit."""
+    def __init__(self, config: Config) -> None:
+        self._prices = Prices(config)
+        self._limits: dict[str, int] = {}
 
-    def read(self, request: ExportTraceServiceRequest) -> None:
-        """Note the limit of each span that has one."""
-        for span in each_item("traces", request):
-            given = attributes(pair for pair in span.attributes if pair.key in (_STANDARD, _OPENINFERENCE))
-            settings = parse(given.get(_OPENINFERENCE))
-            found = (given.get(_STANDARD), *(dig(settings, name) for name in _PARAMETERS))
-            if limit := max(count(each, []) for each in found):
-                self[span.trace_id.hex() + span.span_id.hex()] = limit
+    def read(self, batch: ExportTraceServiceRequest, observations: Sequence[Observation]) -> None:
+        """Note each call's output limit, lowered as far as the guard may lower it."""
+        for span, seen in zip(each_item("traces", batch), observations, strict=True):
+            if not seen.cost:
+                continue
+            given = attributes(pair for pair in span.attributes if pair.key in (_LIMIT, _SETTINGS))
+            body = as_object(parse(given.get(_SETTINGS)))
+            if stated := count(given.get(_LIMIT), []):
+                body = body | {"max_tokens": stated}
+            requests = (api(body, model=seen.cost.model) for api in (ChatRequest, ResponsesRequest))
+            if limit := max(each.min_output_tokens or each.max_output_tokens or 0 for each in requests):
+                self._limits[seen.trace_id + seen.span_id] = limit
+
+    def worst_case(self, call: CostUpdate, assumed_answer: int) -> tuple[int, int]:
+        """In picodollars and tokens. The guard cannot count on a short answer or on the prompt cache."""
+        usage, pico = call.usage, call.pico + call.estimated_pico
+        limit = self._limits.get(call.trace_id + call.span_id, assumed_answer if usage.output_tokens else 0)
+        if call.unmetered or not (limit or usage.cache_read_tokens):
+            return pico, call.tokens
+        most = Usage(usage.input_tokens, max(limit, usage.output_tokens))
+        price = self._prices.worst_case(Cost(call.model, provider=call.provider), most, call.time)
+        return max(price, pico), most.input_tokens + most.output_tokens

@@ -10,9 +10,8 @@ from ...regulator.budgets.quantiles import FEW_RUNS, stops_allowed
 from ...regulator.config.budgets import Unit
 from ...regulator.money import usd_text
 from ..replay import InputError, Recording
-from .caps import Cap, effect, fit
-from .output_limits import OutputLimits
-from .runs import UNITS
+from .caps import UNITS, Cap, effect, fit, with_totals
+from .reservations import Reservations
 from .trials import Changes, Runs, Trials, changed
 
 BUDGET = "tuned-per-session"
@@ -46,20 +45,21 @@ def tune(
     trying: Callable[[str], None] = lambda _: None,
 ) -> Proposal:
     """Save the most while stopping at most `rate` of the runs that had no break and ended well."""
-    limits = OutputLimits()
-    recording.on_spans = limits.read
-    with Trials(recording.observations(config), config, limits) as trials:
+    reservations = Reservations(config)
+    recording.on_spans = reservations.read
+    with Trials(recording.observations(config), config) as trials:
         trying("the present thresholds")
         runs = trials.replay({})
         healthy = {name for name, run in runs.items() if run.stop is None and not run.ended_badly}
         if not healthy:
             found = "no session ended well" if runs else "these files hold no model call"
             raise InputError(f"{found}, so there is nothing to fit a cap to; give traces of ordinary runs")
-        longest = max(runs[name].longest_answer for name in healthy)
-        limits.assumed = min(longest, config.pricing.unknown_output_tokens)
-        runs = present = trials.replay({})
-        unit = unit or ("usd" if all(run.priced for run in runs.values()) else "tokens")
-        least_saving = _LEAST_SAVING * sum(run.total(unit) for run in runs.values())
+        longest = max(call.usage.output_tokens for name in healthy for call in runs[name].calls)
+        assumed = min(longest, config.pricing.unknown_output_tokens)
+        runs = present = {name: with_totals(run, reservations, assumed) for name, run in runs.items()}
+        unpriced = any(call.unpriced for run in runs.values() for call in run.calls)
+        unit = unit or ("tokens" if unpriced else "usd")
+        spent: dict[Unit, int] = {each: sum(run.spent[each][-1] for run in runs.values()) for each in UNITS}
         best, changes = effect(runs, fit(runs, healthy, unit, rate)).saved[unit], Changes()
         candidates = _tighter_values(config) if len(healthy) >= FEW_RUNS else {}
         tightest = {setting: values[-1] for setting, values in candidates.items()}
@@ -72,7 +72,7 @@ def tune(
                 for value, tried in zip(values, _replay_each(fewer, steps, runs, affected), strict=True):
                     if (cap := fit(tried, healthy, unit, rate)) is None:
                         break
-                    if (saved := effect(tried, cap).saved[unit]) > best + least_saving:
+                    if (saved := effect(tried, cap).saved[unit]) > best + _LEAST_SAVING * spent[unit]:
                         best, runs, changes[setting] = saved, tried, value
 
     caps = {each: cap for each in UNITS if (cap := fit(runs, healthy, each, rate))}
@@ -87,7 +87,7 @@ def tune(
         "healthy_runs": len(healthy),
         "rate": rate,
         "expected_rate": (stops_allowed(len(healthy), rate) + 1) / (len(healthy) + 1),
-        "spent": {each: _amount(each, sum(run.total(each) for run in runs.values())) for each in UNITS},
+        "spent": {each: _amount(each, total) for each, total in spent.items()},
         "unit": unit,
         "budget": budget,
         "thresholds": {f"{section}.{key}": value for (section, key), value in changes.items()},
@@ -138,7 +138,11 @@ def _replay_each(
 
 def _stopped_sooner(trials: Trials, changes: Changes, runs: Runs, among: Collection[str]) -> Runs:
     tried = trials.replay(changes) if among else {}
-    return {name: run for name, run in tried.items() if name in among and run.stop != runs[name].stop}
+    return {
+        name: runs[name]._replace(stop=run.stop)
+        for name, run in tried.items()
+        if name in among and run.stop != runs[name].stop
+    }
 
 
 def _effect_report(runs: Runs, healthy: set[str], cap: Cap | None) -> dict[str, Any]:

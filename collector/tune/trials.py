@@ -9,7 +9,6 @@ from typing import Any, Self
 from ...regulator import Config, Observation
 from ...regulator.config import as_data, load_config
 from ..replay import open_replay
-from .output_limits import OutputLimits
 from .runs import RunCollector, SessionRun
 
 _NEVER_STOP = ("drift", "confidence", "context", "learned")
@@ -23,8 +22,7 @@ Runs = dict[str, SessionRun]
 class Trials:
     """Keeps observations in a temporary file until its `with` block ends, to replay them many times."""
 
-    def __init__(self, observations: Iterable[Observation], config: Config, limits: OutputLimits) -> None:
-        self._limits = limits
+    def __init__(self, observations: Iterable[Observation], config: Config) -> None:
         self._config, self._spool, stream = config, TemporaryFile(), iter(observations)  # noqa: SIM115
         while batch := list(islice(stream, 512)):
             pickle.dump(batch, self._spool)
@@ -41,16 +39,16 @@ class Trials:
         quiet = {(section, "enabled"): False for section in _NEVER_STOP}
         rules = load_config(changed(self._config, {**changes, **quiet}) | {"budgets": []})
         with open_replay(rules, self._size) as replay:
-            collector = RunCollector(replay, self._limits)
+            collector = RunCollector(replay)
             replay.run(self._read_back())
             return collector.runs()
 
     def narrowed(self, runs: Runs, wanted: Collection[str]) -> "Trials":
         """The same without the traces whose calls all belong to runs that are not `wanted`."""
-        others = {trace for run in runs.values() for trace in run.traces}
-        others.difference_update(*(runs[name].traces for name in wanted))
+        others = {call.trace_id for run in runs.values() for call in run.calls}
+        others.difference_update(call.trace_id for name in wanted for call in runs[name].calls)
         kept = (each for each in self._read_back() if each.trace_id not in others)
-        return Trials(kept if wanted else (), self._config, self._limits)
+        return Trials(kept if wanted else (), self._config)
 
     def _read_back(self) -> Iterator[Observation]:
         self._spool.seek(0)

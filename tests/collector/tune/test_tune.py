@@ -1,10 +1,11 @@
+import json
 import random
 from decimal import Decimal
 
 import pytest
 from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
-from spanbrake.collector.tune.caps import effect, fit
-from spanbrake.collector.tune.runs import UNITS, SessionRun
+from spanbrake.collector.tune.caps import UNITS, effect, fit
+from spanbrake.collector.tune.runs import SessionRun
 from spanbrake.regulator import CallRequest, Regulator, load_config
 
 
@@ -136,7 +137,7 @@ def test_a_fitted_cap_keeps_its_rate_on_runs_it_has_not_seen(rate):
     def sample():
         totals = (int(chance.lognormvariate(10, 1.5)) for _ in range(200))
         return {
-            str(n): SessionRun(spent := {unit: [total] for unit in UNITS}, spent, None, False, True)
+            str(n): SessionRun([], None, False, spent := {unit: [total] for unit in UNITS}, spent)
             for n, total in enumerate(totals)
         }
 
@@ -169,8 +170,16 @@ def test_cap_has_room_for_the_assumed_answer_of_a_last_call_that_was_short(tmp_p
         # One call costs $0.0011, and the next reserves $0.001 for its prompt and $0.002 for its limit.
         ("acme-1", {"gen_ai.request.max_tokens": 1000}, "0.0041"),
         ("acme-1", {"llm.invocation_parameters": '{"max_completion_tokens": 1000}'}, "0.0041"),
+        ("acme-1", {"llm.invocation_parameters": '{"max_output_tokens": 1000}'}, "0.0041"),
+        ("acme-1", {"llm.invocation_parameters": '{"max_tokens": 500, "n": 2}'}, "0.0041"),
         # At $3 and $15 a million, those are $0.00375, $0.003, and $0.06144 for a limit lowered to 4,096.
         ("claude-sonnet-4-6", {"gen_ai.request.max_tokens": 64_000}, "0.069"),
+        # The limit is lowered no further than a thinking budget of 1,000 tokens, $0.015, allows.
+        (
+            "claude-sonnet-4-6",
+            {"llm.invocation_parameters": '{"max_tokens": 64000, "thinking": {"budget_tokens": 1000}}'},
+            "0.084",
+        ),
         # The first call costs $0.00105 with its prompt read from the cache, and the second reserves $0.00375.
         ("claude-sonnet-4-6", {"gen_ai.usage.cache_read.input_tokens": 1000}, "0.0048"),
     ],
@@ -181,3 +190,15 @@ def test_cap_has_room_for_what_the_guard_reserves(tmp_path, model, attributes, u
         call["attributes"] += pairs(attributes)
     report = spanbrake("tune", save(tmp_path / "t", *runs), "--config", config(tmp_path), "--json").json
     assert (report["budget"]["usd"], report["caps"]["usd"]["stopped"]) == (usd, [])
+
+
+def test_a_call_with_no_usage_counts_the_tokens_that_a_budget_is_charged_for_it(tmp_path):
+    def messages(role):
+        return json.dumps([{"role": role, "parts": [{"type": "text", "content": "abc" * 100}]}])
+
+    call = chat("unmetered", tokens=(0, 0))
+    call["attributes"] += pairs(
+        {"gen_ai.input.messages": messages("user"), "gen_ai.output.messages": messages("assistant")}
+    )
+    # Each message is taken to be 4 tokens, and one more for every 3 of its 300 bytes.
+    assert spanbrake("tune", save(tmp_path / "t", [call]), "--json").json["spent"]["tokens"] == 208
