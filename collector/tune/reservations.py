@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ...regulator import Config, Cost, CostUpdate, Observation, Usage
@@ -37,11 +38,15 @@ class Reservations:
                 self._limits[seen.trace_id + seen.span_id] = limit
 
     def worst_case(self, call: CostUpdate, assumed_answer: int) -> tuple[int, int]:
-        """In picodollars and tokens. The guard cannot count on a short answer or on the prompt cache."""
+        """In picodollars and tokens. The guard cannot count on a short answer or on a cache hit."""
         usage, pico = call.usage, call.pico + call.estimated_pico
+        cached = usage.cache_read_tokens or usage.cache_write_tokens
         limit = self._limits.get(call.trace_id + call.span_id, assumed_answer if usage.output_tokens else 0)
-        if call.unmetered or not (limit or usage.cache_read_tokens):
+        if call.unmetered or not (limit or cached):
             return pico, call.tokens
         most = Usage(usage.input_tokens, max(limit, usage.output_tokens))
-        price = self._prices.worst_case(Cost(call.model, provider=call.provider), most, call.time)
+        hourly = usage.input_tokens if usage.cache_write_1h_tokens else 0
+        written = replace(most, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
+        cost, cases = Cost(call.model, provider=call.provider), (most, written) if cached else (most,)
+        price = max(self._prices.worst_case(cost, each, call.time) for each in cases)
         return max(price, pico), most.input_tokens + most.output_tokens

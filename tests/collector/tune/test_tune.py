@@ -6,7 +6,7 @@ import pytest
 from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
 from spanbrake.collector.tune.caps import UNITS, effect, fit
 from spanbrake.collector.tune.runs import SessionRun
-from spanbrake.regulator import CallRequest, Regulator, load_config
+from spanbrake.regulator import CallRequest, Cost, Regulator, Usage, load_config
 
 
 def calls(session, count, **options):
@@ -157,6 +157,33 @@ def test_guard_lets_short_healthy_runs_through_under_the_written_config(tmp_path
     assert [bool(regulator.check(request).reservation) for _ in range(3)] == [True, True, False]
 
 
+@pytest.mark.parametrize(
+    ("usage", "seconds", "attributes"),
+    [
+        (Usage(1000, 50, 1000), 300, {"gen_ai.usage.cache_read.input_tokens": 1000}),
+        (
+            Usage(1000, 50, 900, 100, cache_write_1h_tokens=100),
+            3600,
+            {
+                "gen_ai.usage.cache_read.input_tokens": 900,
+                "gen_ai.usage.cache_write.input_tokens": 100,
+                "gen_ai.usage.cache_creation.1h_input_tokens": 100,
+            },
+        ),
+    ],
+)
+def test_guard_lets_healthy_runs_that_cache_their_prompts_through(tmp_path, usage, seconds, attributes):
+    model, out = "claude-sonnet-4-6", tmp_path / "tuned.yaml"
+    runs = [calls(f"cached-{number}", 2, tokens=(1000, 50), model=model) for number in range(99)]
+    for call in (call for run in runs for call in run):
+        call["attributes"] += pairs(attributes)
+    spanbrake("tune", save(tmp_path / "t", *runs), "--out", out)
+    regulator = Regulator(out)
+    request = CallRequest(model=model, input_tokens=1000, session="new", cache_seconds=seconds)
+    regulator.settle(regulator.check(request).reservation, Cost(model, usage))
+    assert regulator.check(request).decision.kind == "continue"
+
+
 def test_cap_has_room_for_the_assumed_answer_of_a_last_call_that_was_short(tmp_path):
     runs = [[chat(f"s-{n}", 0, tokens=(1000, 4000)), chat(f"s-{n}", 1, tokens=(1000, 50))] for n in range(99)]
     report = spanbrake("tune", save(tmp_path / "t", *runs), "--config", config(tmp_path), "--json").json
@@ -180,8 +207,9 @@ def test_cap_has_room_for_the_assumed_answer_of_a_last_call_that_was_short(tmp_p
             {"llm.invocation_parameters": '{"max_tokens": 64000, "thinking": {"budget_tokens": 1000}}'},
             "0.084",
         ),
-        # The first call costs $0.00105 with its prompt read from the cache, and the second reserves $0.00375.
-        ("claude-sonnet-4-6", {"gen_ai.usage.cache_read.input_tokens": 1000}, "0.0048"),
+        # The first call costs $0.00105 with its prompt read from the cache. The second reserves $0.00075
+        # for its answer, and $0.00375 to write its prompt to the cache.
+        ("claude-sonnet-4-6", {"gen_ai.usage.cache_read.input_tokens": 1000}, "0.0056"),
     ],
 )
 def test_cap_has_room_for_what_the_guard_reserves(tmp_path, model, attributes, usd):
