@@ -67,10 +67,8 @@ def stop(session: SessionId, url: Url = None, store: StoreUrl = None, config: St
 def lift(session: SessionId, url: Url = None, store: StoreUrl = None, config: StoreConfig = None) -> None:
     """End an operator's stop, or a session's loop, failure or quality break."""
     with open_ledger(url, store, config, shows_breaks=True, changes=True) as ledger:
-        lifted, record = (
-            ledger.lift(session, by=login_name()),
-            known_session(session, ledger.session(session)),
-        )
+        lifted = ledger.lift(session, by=login_name())
+        record = known_session(session, ledger.session(session))
         cap = _cap_in_the_way(ledger, record)
     if lifted:
         print(plain(f'Lifted the break on "{session}".'))

@@ -76,7 +76,7 @@ def send(
     print(f"Sent {counted(sent, 'item')} to {destination}.")
     if rejected:
         print(f"It rejected {counted(rejected, 'item')} of the requests that it took.")
-    if others := [_name(folder) for folder in folders if folder not in chosen and not folder.running]:
+    if others := [folder.name for folder in folders if folder not in chosen and not folder.running]:
         print(plain(f"Sent only when named: {' '.join(others)}"))
     if problem:
         raise CommandError(f"some requests were not taken, and stay on disk; the last failure was {problem}")
@@ -96,13 +96,9 @@ def _settings(config: Path | None) -> Generator["SidecarSettings"]:
 
 
 def _choose(folders: list["FolderContents"], names: list[str], own: str) -> list["FolderContents"]:
-    if unknown := set(names).difference(map(_name, folders)):
+    if unknown := set(names).difference(folder.name for folder in folders):
         raise CommandError(f"{min(unknown)}: no such folder holds requests; see `spanbrake queue list`")
-    return [each for each in folders if (_name(each) in names if names else each.path.parent.name == own)]
-
-
-def _name(folder: "FolderContents") -> str:
-    return f"{folder.path.parent.name}/{folder.path.name}"
+    return [each for each in folders if (each.name in names if names else each.path.parent.name == own)]
 
 
 def _summarise(folder: "FolderContents") -> list[dict[str, str | int]]:
@@ -117,7 +113,7 @@ def _summarise(folder: "FolderContents") -> list[dict[str, str | int]]:
             group = [file for file in files if (file.signal, file.reason) == (signal, reason)]
             rows.append(
                 {
-                    "folder": _name(folder),
+                    "folder": folder.name,
                     "state": state,
                     "signal": signal,
                     "reason": reason,

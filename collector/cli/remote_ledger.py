@@ -103,11 +103,8 @@ class RemoteLedger:
         return rows
 
     def _call(self, method: str, path: str, **request: Any) -> Any:
-        variable = "SPANBRAKE_ADMIN_TOKEN"
-        if not path.startswith(_ADMIN) and (
-            os.environ.get("SPANBRAKE_TOKEN") or not os.environ.get(variable)
-        ):
-            variable = "SPANBRAKE_TOKEN"
+        only_admin = os.environ.get("SPANBRAKE_ADMIN_TOKEN") and not os.environ.get("SPANBRAKE_TOKEN")
+        variable = "SPANBRAKE_ADMIN_TOKEN" if path.startswith(_ADMIN) or only_admin else "SPANBRAKE_TOKEN"
         name = self._api.origin
         try:
             return self._api.call(method, path, check_token(os.environ.get(variable, "")), **request)

@@ -29,12 +29,8 @@ def catch_up(agent: str, note: Path, curl: Sequence[str]) -> None:
     with note.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         text, opened = file.read(), os.fstat(file.fileno())
-        first = min(
-            [
-                int(opened.st_mtime),
-                *(int(line) for line in text.split() if line.isdigit() and len(line) == 10),
-            ]
-        )
+        failures = [int(line) for line in text.split() if line.isdigit() and len(line) == 10]
+        first = min([int(opened.st_mtime), *failures])
         records = read_transcripts(agent, note.parent, (first - _LOOK_BACK_SECONDS) * SECOND)
         for until, header in earlier_users(note.parent):
             _send([each for each in records if each.time < until], _with_header(curl, header))

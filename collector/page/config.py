@@ -4,16 +4,16 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from ...regulator.config import Config, Section
+from ...regulator.config.values import is_url
 from ...regulator.owner_keys import AGENT
 
 
 def _trace_link(url: str) -> str:
-    parts = urlsplit(url := url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or "{trace_id}" not in url:
+    if not is_url(url := url.strip()) or "{trace_id}" not in url:
         raise ValueError(
             "give an http or https URL with {trace_id} in it, as in http://localhost:16686/trace/{trace_id}"
         )
-    if "@" in parts.netloc:
+    if "@" in urlsplit(url).netloc:
         raise ValueError("leave out the user name and password, since every reader of the page sees it")
     return url
 

@@ -45,11 +45,8 @@ def _temporary_folder() -> Path:
     folder = Path(tempfile.gettempdir(), f"spanbrake-{user}")
     folder.mkdir(0o700, exist_ok=True)
     found = folder.lstat()
-    if os.name == "posix" and (found.st_uid, stat.S_IFMT(found.st_mode), found.st_mode & 0o077) != (
-        user,
-        stat.S_IFDIR,
-        0,
-    ):
+    is_private = found.st_uid == user and stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o077
+    if os.name == "posix" and not is_private:
         raise PermissionError(f"{folder} is not private to this user")
     return folder
 

@@ -9,13 +9,14 @@ from opentelemetry.sdk.trace import ReadableSpan
 from ...regulator import Observation, Regulator, StoreError
 from ...regulator.money import PICO
 from ...semconv import RawLog, RawSpan, names
+from ...semconv.dialects.dialect import OPERATION
 from ...semconv.metrics import DROPPED
 from ...semconv.raw import derived_ids
 from ...semconv.spans.guesses import QUICKEST_REPLY
 from ..metrics import Metrics
 from . import sdk
 from .decision_events import DecisionEvents
-from .open_spans import MODEL_CALLS, OPERATION, OpenSpans, StartedSpan
+from .open_spans import MODEL_CALLS, OpenSpans, StartedSpan
 from .sampler import hides_spans
 
 _log = logging.getLogger("spanbrake")

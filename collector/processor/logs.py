@@ -8,10 +8,7 @@ from .sdk import mark_judged
 from .spans import RegulatorSpanProcessor
 
 # SDK 1.46 gave these modules their public names, and warns of the old ones.
-if TYPE_CHECKING:
-    from opentelemetry._logs import get_logger_provider
-    from opentelemetry.sdk._logs import LoggerProvider, LogRecordProcessor, ReadWriteLogRecord
-elif find_spec("opentelemetry.sdk.logs"):
+if not TYPE_CHECKING and find_spec("opentelemetry.sdk.logs"):
     from opentelemetry.logs import get_logger_provider
     from opentelemetry.sdk.logs import LoggerProvider, LogRecordProcessor, ReadWriteLogRecord
 else:

@@ -10,7 +10,6 @@ from ...regulator import Observation
 from ...regulator.owner_keys import names_beneath
 from ...semconv import RawLog, Reader
 
-OPERATION = "gen_ai.operation.name"
 MODEL_CALLS = ("chat", "text_completion", "generate_content")
 _GENERATION = 10_000
 _MAX_DEPTH = 256
@@ -116,11 +115,9 @@ class OpenSpans:
                 if not span.reported or names != span.names:
                     span.reported, span.names = True, names
                     where = (*span.hex_ids(), span.start, span.start)
+                    source = "span" if attributes is None else "open"
                     # The ledger knows an open model call by its having a scope.
-                    source, scope = (
-                        "span" if attributes is None else "open",
-                        span.scope if span.watcher else "",
-                    )
+                    scope = span.scope if span.watcher else ""
                     found.insert(0, Observation(*where, names, source, scope=scope))
             span = span.parent
         return found

@@ -163,6 +163,5 @@ def provider_of(processor: SpanProcessor) -> TracerProvider | None:
         )
 
     provider = trace.get_tracer_provider()
-    return cast(
-        TracerProvider | None, provider if holds(provider) else next(filter(holds, gc.get_objects()), None)
-    )
+    found: Any = provider if holds(provider) else next(filter(holds, gc.get_objects()), None)
+    return found

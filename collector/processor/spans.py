@@ -30,6 +30,7 @@ from ...regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, resolved
 from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names, reader_for
+from ...semconv.dialects.dialect import OPERATION
 from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
 from ..config import load_whole_config
 from ..decision_log import DecisionLog
@@ -38,7 +39,7 @@ from . import sdk
 from .decision_events import DecisionEvents
 from .default_store import open_default, service_name
 from .ingest import SpanIngest
-from .open_spans import MODEL_CALLS, OPERATION, OpenSpans, StartedSpan
+from .open_spans import MODEL_CALLS, OpenSpans, StartedSpan
 
 T = TypeVar("T")
 _log = logging.getLogger("spanbrake")
@@ -263,13 +264,8 @@ class RegulatorSpanProcessor(SpanProcessor):
             log_once(kind, logging.WARNING, "The store failed: %s. Spend waits in the journal.", cause)
         else:
             self._metrics.count(INTERNAL_ERRORS)
-            log_once(
-                kind,
-                logging.ERROR,
-                "spanbrake failed with %s; the application's spans are unharmed",
-                kind,
-                error=error,
-            )
+            message = "spanbrake failed with %s; the application's spans are unharmed"
+            log_once(kind, logging.ERROR, message, kind, error=error)
 
 
 def _stamps(known: dict[str, str], own: dict[str, str]) -> dict[str, str]:

@@ -50,10 +50,8 @@ def _periods(report: SpendReport, unit: str, moment: str) -> dict[str, str]:
     start, zone = datetime.fromisoformat(moment), report["timezone"]
     start = start.astimezone(UTC) if start.tzinfo else start.replace(tzinfo=ZoneInfo(zone))
     end = start + (timedelta(hours=1) if unit == "hour" else timedelta(days=1))
-    month = [
-        datetime.fromtimestamp(edge, UTC)
-        for edge in window_at("month", zone, int(start.timestamp()) * SECOND)
-    ]
+    edges = window_at("month", zone, int(start.timestamp()) * SECOND)
+    month = [datetime.fromtimestamp(edge, UTC) for edge in edges]
     since, until = (datetime.fromisoformat(report[edge]) for edge in ("since", "until"))
     times = (*month, max(start, since), min(end, until))
     return {

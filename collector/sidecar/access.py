@@ -7,6 +7,7 @@ from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from ...guard.api_client import check_token
 from .address import Address
 from .config import SidecarSettings
 from .errors import RefusalError, StartError
@@ -70,11 +71,10 @@ class AccessControl:
 
 
 def _token(environment: Mapping[str, str], name: str) -> bytes:
-    # A secret that was read from a file often ends in a line break.
-    token = environment.get(name, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise StartError(f"{name}: a token goes in a header, so it must be printable ASCII")
-    return token.encode()
+    try:
+        return check_token(environment.get(name, "")).encode()
+    except ValueError as error:
+        raise StartError(f"{name}: {error}") from None
 
 
 def _has_bearer(authorization: str, *tokens: bytes) -> bool:

@@ -30,7 +30,8 @@ def split_key(key: str) -> list[str]:
     return [part.replace("%7C", KEY_SEPARATOR).replace("%25", "%") for part in key.split(KEY_SEPARATOR)]
 
 
-def _known_zone(name: str) -> str:
+def known_zone(name: str) -> str:
+    """The name of a time zone, or `ValueError`."""
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError, TypeError):
@@ -84,7 +85,7 @@ class Budget(Section):
     calls: Count | None = None
     window: Annotated[str, _sound_window] | None = None
     """A period of the calendar, or the duration of a rolling window."""
-    timezone: Annotated[str, _known_zone] = "UTC"
+    timezone: Annotated[str, known_zone] = "UTC"
     where: dict[str, Annotated[list[str], Before(listed)]] = {}
     """Count only calls whose model, provider, service, user or attribute matches. `*` is a wildcard."""
     overrides: dict[str, Amount] = {}

@@ -50,7 +50,7 @@ class PromptChain(Struct, array_like=True, gc=False):
     carried: dict[str, int] = {}
     """The excess tokens of large results in the prompt, by tool."""
     doubted: list[tuple[str, str, int, int]] = []
-    """Calls whose cache finding the next hit may change: the ids, and the prompt's size before and then."""
+    """Calls whose cache finding the next hit may change: ids, the last prompt's size, and their own."""
 
 
 def continued_by(conversations: list[PromptChain], agent: str, charge: CostUpdate) -> PromptChain | None:

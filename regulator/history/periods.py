@@ -5,8 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Final, NamedTuple
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
+from ..config.budgets import known_zone
 from ..events import SECOND
 from .records import QUARTER, QUARTER_SECONDS
 
@@ -71,11 +72,9 @@ def read_period(
     `extent` is the quarter hours between which the history has spend.
     """
     try:
-        zone = ZoneInfo(timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise QueryError(
-            f'timezone: unknown time zone "{timezone}"; use an IANA name such as Asia/Tokyo'
-        ) from None
+        zone = ZoneInfo(known_zone(timezone))
+    except ValueError as error:
+        raise QueryError(f"timezone: {error}") from None
     present = datetime.fromtimestamp(now // SECOND, zone)
     last = _read("until", until, present)[0] if until else None
     if since == ALL:

@@ -21,7 +21,7 @@ from .session import OTHER, STEPS, FindingTotals, Session
 _MAX_FINDINGS = 32
 _MAX_DOUBTED = 3
 _CLOCK_ERROR = 1_000_000
-_ABOUT = 0.9
+_NEARLY_ALL = 0.9
 """A provider caches whole blocks, so a read falls a little short of the prompt that it repeats."""
 
 
@@ -76,9 +76,10 @@ class Findings:
         if last:
             # What was read from the cache is not new, even if the call that sent it first was not seen.
             growth = usage.input_tokens - max(last.prompt + last.answer, reads)
-            missed = 2 * reads < last.prompt and (cost.cache_reported or reads > 0)
+            mostly_unread = 2 * reads < last.prompt
+            missed = mostly_unread and (cost.cache_reported or reads > 0)
             tools = self._tools_since(session, last, charge) if growth > LARGE_RESULT_TOKENS else ()
-            if growth > max(last.prompt, LARGE_RESULT_TOKENS) and not tools and 2 * reads < last.prompt:
+            if growth > max(last.prompt, LARGE_RESULT_TOKENS) and not tools and mostly_unread:
                 last = None  # Nothing suggests that so much longer a prompt starts with the last one.
             elif missed or tools or last.carried:
                 found = self._claims(last, charge, missed, growth, tools)
@@ -119,24 +120,21 @@ class Findings:
     def _review(self, session: Session, conversation: PromptChain, reads: int) -> None:
         """Judge again the earlier calls that missed the cache, now that a hit shows what the cache holds."""
         doubted, conversation.doubted = conversation.doubted, []
-        for trace_id, report_id, before, then in doubted:
+        for trace_id, report_id, earlier_prompt, prompt in doubted:
             span = None if trace_id + report_id in self._moving else self._find((trace_id, report_id))
             if not (span and (charge := span.charge) and charge.session == session.id and span.avoidable):
                 continue
             (kind, _, pico), *others = span.avoidable
-            if kind in (CACHE_MISSED, CACHE_EXPIRED) and _ABOUT * before <= reads <= min(
-                before, _ABOUT * then
-            ):
+            missed = kind in (CACHE_MISSED, CACHE_EXPIRED)
+            if missed and _NEARLY_ALL * earlier_prompt <= reads <= min(earlier_prompt, _NEARLY_ALL * prompt):
                 # The earlier prompt goes on, so that call began a conversation of its own.
                 self._set(session, span, charge, ())
                 conversation.carried = {}
             elif kind == CACHE_NOT_USED and _is_automatic(self._prices, charge):
                 self._set(session, span, charge, ((CACHE_MISSED, "", pico), *others))
-            elif (
-                kind in (CACHE_MISSED, CACHE_EXPIRED) and reads >= _ABOUT * then and not conversation.doubted
-            ):
+            elif missed and reads >= _NEARLY_ALL * prompt and not conversation.doubted:
                 # That was a hit on the later prompt, and the earlier one may yet go on.
-                conversation.doubted.append((trace_id, report_id, before, then))
+                conversation.doubted.append((trace_id, report_id, earlier_prompt, prompt))
 
     def _tools_since(self, session: Session, last: PromptChain, charge: CostUpdate) -> Sequence[str]:
         """The tools whose results this prompt is the first to hold. A name is empty where it is not known."""
@@ -172,13 +170,7 @@ class Findings:
         ]
         return [tool.name for tool in tools if not any(first < tool.time < end for first, end in agents)]
 
-    def _set(
-        self,
-        session: Session,
-        span: SpanRecord,
-        charge: CostUpdate,
-        claims: Sequence[Saving],
-    ) -> None:
+    def _set(self, session: Session, span: SpanRecord, charge: CostUpdate, claims: Sequence[Saving]) -> None:
         """Replace what is claimed of a call."""
         for sign, listed in ((-1, span.avoidable), (1, claims)):
             for kind, tool, pico in listed:

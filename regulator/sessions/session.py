@@ -130,10 +130,7 @@ class Session(Struct, omit_defaults=True, gc=False):
         if self.named or not self.updated:
             return self.named and self.updated > 0
         return bool(
-            any(
-                totals.llm_calls or totals.input_tokens or totals.output_tokens
-                for totals in self.models.values()
-            )
+            any(used.llm_calls or used.input_tokens or used.output_tokens for used in self.models.values())
             or any(totals.calls for totals in self.tools.values())
             or self.decisions.head
             or self.decisions.pages

@@ -121,11 +121,8 @@ class Sessions:
             calls, errors = totals.calls, totals.errors
             self.recount_tools(session, (name,))
             if not totals.ran and name in session.tools:
-                for kind, numbers in (
-                    (QUOTED, range(calls, totals.calls)),
-                    (FAILURE, range(errors, totals.errors)),
-                ):
-                    for number in numbers:
+                for kind, before, after in ((QUOTED, calls, totals.calls), (FAILURE, errors, totals.errors)):
+                    for number in range(before, after):
                         self._add_step(session, Step(f"{name}:{kind}:{time}:{number} ", kind, name, time), 1)
 
     def move_quotes(self, provisional: Session, session: Session) -> None:

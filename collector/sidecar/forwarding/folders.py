@@ -39,6 +39,11 @@ class FolderContents(NamedTuple):
     queued: list[QueueFile]
     dead_letters: list[QueueFile]
 
+    @property
+    def name(self) -> str:
+        """What `spanbrake queue` calls it."""
+        return f"{self.path.parent.name}/{self.path.name}"
+
 
 def claim_folder(root: Path, owner: QueueOwner, stack: ExitStack) -> Path:
     """Lock a folder under `root` until `stack` closes, and move into it all that this sidecar should send.

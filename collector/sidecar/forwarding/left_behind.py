@@ -28,10 +28,9 @@ def _size(directory: Path, own: Path | None, faults: FaultLog) -> int:
         faults.warn("left behind", f"cannot look for queues that were left behind: {error}")
         return 0
     for folder in stopped:
-        name = folder.path.relative_to(directory).as_posix()
         faults.warn(
-            f"left behind {name}",
+            f"left behind {folder.name}",
             f"{folder.path} holds requests that a stopped sidecar left behind; "
-            f"send them with `spanbrake queue send {name} --forward URL`",
+            f"send them with `spanbrake queue send {folder.name} --forward URL`",
         )
     return sum(file.size for folder in stopped for file in folder.queued + folder.dead_letters)
