@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ...regulator import Config, Cost, CostUpdate, Observation, Usage
 from ...regulator.prices import Prices
+from ...semconv.dialects import DIALECTS
 from ...semconv.providers.bodies import as_object
 from ...semconv.providers.openai import ChatRequest, ResponsesRequest
 from ...semconv.usage import count
-from ...semconv.values import parse
+from ...semconv.values import first, parse
 from ..otlp.read import attributes
 from ..otlp.split import each_item
 
-_LIMIT, _SETTINGS = "gen_ai.request.max_tokens", "llm.invocation_parameters"
+_LIMITS = tuple({key: None for each in DIALECTS for key in each.output_limit})
+_SETTINGS = tuple({key: None for each in DIALECTS for key in each.request_settings})
 
 
 class Reservations:
@@ -29,9 +30,9 @@ class Reservations:
         for span, seen in zip(each_item("traces", batch), observations, strict=True):
             if not seen.cost:
                 continue
-            given = attributes(pair for pair in span.attributes if pair.key in (_LIMIT, _SETTINGS))
-            body = as_object(parse(given.get(_SETTINGS)))
-            if stated := count(given.get(_LIMIT), []):
+            given = attributes(pair for pair in span.attributes if pair.key in _LIMITS + _SETTINGS)
+            body = as_object(parse(first(given, _SETTINGS)))
+            if stated := count(first(given, _LIMITS), []):
                 body = body | {"max_tokens": stated}
             requests = (api(body, model=seen.cost.model) for api in (ChatRequest, ResponsesRequest))
             if limit := max(each.min_output_tokens or each.max_output_tokens or 0 for each in requests):
@@ -45,8 +46,6 @@ class Reservations:
         if call.unmetered or not (limit or cached):
             return pico, call.tokens
         most = Usage(usage.input_tokens, max(limit, usage.output_tokens))
-        hourly = usage.input_tokens if usage.cache_write_1h_tokens else 0
-        written = replace(most, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
-        cost, cases = Cost(call.model, provider=call.provider), (most, written) if cached else (most,)
-        price = max(self._prices.worst_case(cost, each, call.time) for each in cases)
+        seconds = 3600 if usage.cache_write_1h_tokens else 300 if cached else 0
+        price = self._prices.reserved(Cost(call.model, provider=call.provider), most, call.time, seconds)
         return max(price, pico), most.input_tokens + most.output_tokens

@@ -3,8 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from ..admission import CallRequest, Cap, Caps, short_name
 from ..config.root import IdentitySettings
 from ..decisions import AnyDecision, DegradeModel
@@ -25,7 +23,6 @@ _SHORTEST_ANSWER = 64
 _SHORTEST_PROMPT = 256
 _STEPS = 1000
 _ANSWER_STEP = 1024
-_SHORT_CACHE_SECONDS = 300
 _SLOWEST_START = 10 * SECOND
 _SLOWEST_TOKEN = SECOND // 10
 _LARGEST_PROMPT = 1_000_000
@@ -170,18 +167,9 @@ class CallPlan:
 
     def _price(self, model: str, usage: Usage) -> int:
         if (pico := self._worst_cases.get((model, usage))) is None:
-            pico = self._worst_cases[model, usage] = self._worst_case(model, usage)
+            pico = self._prices.reserved(self._call(model), usage, self._now, self._request.cache_seconds)
+            self._worst_cases[model, usage] = pico
         return pico
-
-    def _worst_case(self, model: str, usage: Usage) -> int:
-        """The most that the call can cost, which may be with its whole prompt written to the cache."""
-        call, seconds = self._call(model), self._request.cache_seconds
-        plain = self._prices.worst_case(call, usage, self._now)
-        if not seconds:
-            return plain
-        hourly = usage.input_tokens if seconds > _SHORT_CACHE_SECONDS else 0
-        written = replace(usage, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
-        return max(plain, self._prices.worst_case(call, written, self._now))
 
     def _amount(self, claim: Claim, answer: int, prompt: int | None = None) -> int:
         """What the call needs of a claim's account with an answer, and perhaps a prompt, of this size."""

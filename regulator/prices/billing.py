@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..config import Config
 from ..events import Cost, SideCall, Usage
@@ -15,6 +16,7 @@ from .rates import Rates, TokenRates, configured
 
 _NO_USAGE: Final = Usage()
 _MAX_TARIFFS: Final = 4096
+_SHORT_CACHE_SECONDS: Final = 300
 
 
 class Quote(Struct, frozen=True, gc=False):
@@ -105,6 +107,15 @@ class Prices:
         """The price of `usage` on this call's model, with a cautious estimate for what has none."""
         quote, estimate = self._by_usage(cost, usage, time)
         return estimate + (quote.pico if quote else 0)
+
+    def reserved(self, cost: Cost, usage: Usage, time: int, cache_seconds: int) -> int:
+        """The most that a call can cost, which may be with its whole prompt written to the cache."""
+        plain = self.worst_case(cost, usage, time)
+        if not cache_seconds:
+            return plain
+        hourly = usage.input_tokens if cache_seconds > _SHORT_CACHE_SECONDS else 0
+        written = replace(usage, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
+        return max(plain, self.worst_case(cost, written, time))
 
     def canonical(self, model: str) -> str:
         """The one name under which budgets know a model, whatever its alias, route or date."""

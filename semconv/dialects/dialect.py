@@ -156,6 +156,11 @@ class Dialect(Struct, frozen=True, eq=False):
     tool_arguments: Keys = ("gen_ai.tool.call.arguments",)
     tool_result: Keys = ("gen_ai.tool.call.result",)
 
+    # Attributes that are read only on demand
+    output_limit: Keys = ("gen_ai.request.max_tokens",)
+    request_settings: Keys = ()
+    """The request without its messages, as JSON."""
+
     # Code, for what a table cannot say. Each function corrects the fields that the table gave.
     classify: Callable[[Fields, Outline], None] | None = None
     """Runs once for each outline, not for each span."""

@@ -183,6 +183,7 @@ OPENINFERENCE: Final = Dialect(
     finish_reason=("llm.finish_reason", *CONVENTIONS.finish_reason),
     library_usd=("llm.cost.total",),
     raw_response=("output.value",),
+    request_settings=_SETTINGS,
     usage=USAGE
     | {
         "llm.token_count.prompt": "input",

@@ -17,14 +17,9 @@ _STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
 _CACHE_SECONDS: Final = 300
 _NO_REAL_LIMIT: Final = 32_000
 """Claude demands an output limit, so a library that is given none sends the model's maximum: this or more."""
-AMPLE_ANSWER: Final = 4096
+_AMPLE_ANSWER: Final = 4096
 _LONG_ANSWER: Final = 16_384
 """Few answers are longer. A higher limit is seldom added, since OpenAI counts it against the rate limit."""
-
-
-def is_models_maximum(model: str, limit: int) -> bool:
-    """Whether an output limit only stands in for none, so that the guard may lower it."""
-    return "claude" in model and limit >= _NO_REAL_LIMIT
 
 
 class ProviderRequest:
@@ -269,10 +264,10 @@ class ProviderRequest:
         return None if self.limit_fields else 0
 
     def _ample_limit(self) -> int | None:
-        if not is_models_maximum(self.model, self._limit() or 0) or self.sealed:
+        if "claude" not in self.model or (self._limit() or 0) < _NO_REAL_LIMIT or self.sealed:
             return None
         thinking = whole_number(get(self.body, f"{self.thinking_field}.budget_tokens")) or 0
-        return min((AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
+        return min((_AMPLE_ANSWER + thinking) * self.choices, MAX_TOKENS) if self.editable else None
 
     def _longest_output(self) -> int | None:
         """How long the answers can be with no limit set. None where the API may have a limit of its own."""

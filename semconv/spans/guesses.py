@@ -5,10 +5,12 @@ from typing import Final
 from msgspec.structs import replace
 
 from ...regulator.events import MAX_TOKENS, SECOND, Extras, Usage
+from ..dialects import CONVENTIONS
 from ..messages.conversation import Prompt
 from ..messages.message import Message
 from ..raw import RawSpan
 from ..usage import count
+from ..values import first
 from .errors import went_unanswered
 from .fields import Fields
 
@@ -50,7 +52,7 @@ def with_output_so_far(usage: Usage, reply: Message, span: RawSpan) -> Usage:
     """The usage with the output of a call that did not end well, by its text or else by its time."""
     if reply.text or reply.calls:
         return replace(usage, output_tokens=_tokens(reply))
-    limit = count(span.attributes.get("gen_ai.request.max_tokens"), []) or _LONGEST_UNSEEN_ANSWER
+    limit = count(first(span.attributes, CONVENTIONS.output_limit), []) or _LONGEST_UNSEEN_ANSWER
     by_time = max(span.end - span.start, 0) * _TOKENS_A_SECOND // SECOND + 1
     return replace(usage, output_tokens=min(by_time, limit, _LONGEST_UNSEEN_ANSWER))
 
