@@ -6,8 +6,9 @@ from typing import Final
 from msgspec.structs import replace
 
 from .admission import RETRIEVED, Admission, CallRequest, UnknownReservationError, name_of_call
+from .budgets import served_models
 from .budgets.call_plan import CallPlan
-from .budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, release_holds
+from .budgets.reservations import RESERVATIONS, Reservation, release_holds
 from .decisions import (
     AnyDecision,
     BudgetAlert,
@@ -205,8 +206,9 @@ def _ingest(pipeline: Pipeline, observation: Observation) -> None:
 def _record_settlement(
     pipeline: Pipeline, name: str, held: Reservation, cost: Cost, events: Sequence[Event], end: int
 ) -> AnyDecision:
-    if (served := served_as(pipeline.policy, held, cost)) is not None:
-        pipeline.tx[SERVED_AS][held.model] = served
+    tx, policy = pipeline.tx, pipeline.policy
+    for table, key, model in served_models.changes(tx, policy.prices, policy.needs_model, held, cost):
+        tx[table][key] = model
     _ingest(pipeline, settlement(name, held, cost, events, end))
     return after_settlement(pipeline, name, held)
 
@@ -225,14 +227,6 @@ def settlement(name: str, held: Reservation, cost: Cost, events: Sequence[Event]
     ids = (held.trace_id, name[16:], held.span_id, held.time, max(end, held.time))
     names = {key: value for key, value in held.names.items() if key not in held.inherited}
     return Observation(*ids, names, "settlement", held.service, cost=cost, events=events, prompt=held.prompt)
-
-
-def served_as(policy: Policy, held: Reservation, cost: Cost) -> str | None:
-    """What `SERVED_AS` must hold, so that the next check looks at the account that this charge goes to."""
-    if not (policy.needs_model and cost.metered):
-        return None
-    canonical = policy.prices.canonical
-    return cost.model if canonical(cost.model or held.model) != canonical(held.model) else ""
 
 
 def after_settlement(pipeline: Pipeline, name: str, held: Reservation) -> AnyDecision:

@@ -2,19 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from ..admission import CallRequest, Cap, Caps, short_name
 from ..config.root import IdentitySettings
 from ..decisions import AnyDecision, DegradeModel
-from ..events import MAX_TOKENS, SECOND, Cost, Usage
+from ..events import MAX_TOKENS, SECOND, Usage
 from ..money import to_usd
 from ..owner_keys import MODEL, SESSION, USER
 from ..prices import Prices
 from ..stores.transaction import Transaction
+from .call_prices import CallPrices
 from .claim import Claim
 from .decisions import exceeded, halted
 from .long_answers import AnswerPlan, Room
-from .reservations import SERVED_AS
 from .rule import Rule, call_names
 from .session_budgets import RefusedRequest, SessionBudgets
 from .spending import Budgets
@@ -25,8 +26,6 @@ _STEPS = 1000
 _ANSWER_STEP = 1024
 _SLOWEST_START = 10 * SECOND
 _SLOWEST_TOKEN = SECOND // 10
-_LARGEST_PROMPT = 1_000_000
-"""Where a model's context window is not known."""
 
 
 class CallPlan:
@@ -45,7 +44,8 @@ class CallPlan:
         service: str,
         now: int,
     ) -> None:
-        self._tx, self._budgets, self._prices, self._now = tx, budgets, prices, now
+        self._budgets, self._canonical, self._now = budgets, prices.canonical, now
+        self.prices = CallPrices(tx, prices, request, now)
         self._request, self._names, self._service = request, names, service
         asked = request.max_output_tokens
         longest = prices.assumed.output_tokens if asked is None else asked
@@ -57,7 +57,6 @@ class CallPlan:
         self.wait_for: tuple[str, ...] = ()
         """As in an `Admission`. If there are any, the rest of the plan does not count."""
         self._found: list[tuple[Claim, AnyDecision]] = []
-        self._worst_cases: dict[tuple[str, Usage], int] = {}
         self._call_names: dict[str, str] = {SESSION: names[SESSION]}
         self.claims = self._claims_for(self.usage)
         if not all(claim.fits for claim in self.claims):
@@ -157,24 +156,15 @@ class CallPlan:
             settings = (rule.name, rule.per, rule.budget.where, rule.unit, rule.cap)
             found.append(Cap(*settings, key, rule.shown(left), (rule, key) in over, exempt))
         names, keys = self._call_names, {SESSION: identity.session, USER: identity.user}
-        canonical = self._prices.canonical(names.get(MODEL, self.model))
-        usd = to_usd(self._price(self.model, self.usage)) if found and reserved else None
+        canonical = self._canonical(names.get(MODEL, self.model))
+        usd = to_usd(self.prices.worst_case(self.model, self.usage)) if found and reserved else None
         return Caps(tuple(found), names, self.model, canonical, keys, usd)
-
-    def _call(self, model: str) -> Cost:
-        request = self._request
-        return Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
-
-    def _price(self, model: str, usage: Usage) -> int:
-        if (pico := self._worst_cases.get((model, usage))) is None:
-            pico = self._prices.reserved(self._call(model), usage, self._now, self._request.cache_seconds)
-            self._worst_cases[model, usage] = pico
-        return pico
 
     def _amount(self, claim: Claim, answer: int, prompt: int | None = None) -> int:
         """What the call needs of a claim's account with an answer, and perhaps a prompt, of this size."""
         prompt = self.usage.input_tokens if prompt is None else prompt
-        return claim.rule.amount(self._price(self.model, Usage(prompt, answer)), prompt + answer, 1)
+        pico = self.prices.worst_case(self.model, Usage(prompt, answer))
+        return claim.rule.amount(pico, prompt + answer, 1)
 
     def _output_limit_is_the_cause(self, claim: Claim) -> bool:
         """Whether the longest answer alone is more than the whole cap, while a short one would fit."""
@@ -185,7 +175,7 @@ class CallPlan:
 
     def _is_guessed(self, claim: Claim) -> bool:
         """Whether the claim is in dollars, for a model that has no price."""
-        return claim.rule.unit == "usd" and not self._prices.has_price(self._call(self.model), self._now)
+        return claim.rule.unit == "usd" and not self.prices.is_known(self.model)
 
     def _may_fit_later(self, claim: Claim) -> bool:
         """Whether the account has room if the calls under way, but for overdue ones, cost next to nothing."""
@@ -202,9 +192,8 @@ class CallPlan:
         if not rule.budget.degrade_to:
             return False
         resorts = (rule.cheaper(model) or model for model in rule.budget.degrade_to)
-        return bool(rule.cheaper(self.model)) or any(
-            self._price(self.model, self.usage) <= self._price(model, self.usage) for model in resorts
-        )
+        price = partial(self.prices.worst_case, usage=self.usage)
+        return bool(rule.cheaper(self.model)) or price(self.model) <= max(map(price, resorts))
 
     def _may_degrade(self, rule: Rule) -> bool:
         return rule.cheaper(self.model) not in (None, self.model)
@@ -315,13 +304,13 @@ class CallPlan:
             return []
         needs_provider = any(rule.needs_provider for rule in rules)
         if any(rule.needs_model for rule in rules):
-            model = self._tx[SERVED_AS][model] or model
-        provider = self._prices.bill(self._call(model), now).provider if needs_provider else ""
+            model = self.prices.served_as(model)
+        provider = self.prices.provider(model) if needs_provider else ""
         names = call_names(self._names, self._names[SESSION], self._service, model, provider)
         self._call_names = names
         keys = [(rule, key, now) for rule in rules if (key := rule.key(names))]
         self._budgets.prefetch(keys)
-        pico = self._price(self.model, usage)
+        pico = self.prices.worst_case(self.model, usage)
         claims: list[Claim] = []
         for rule, key, _ in keys:
             balance = self._budgets.balance(rule, key, now)
@@ -332,8 +321,7 @@ class CallPlan:
 
     def _for_unknown_size(self, known: Claim, usage: Usage) -> Claim:
         """Claim a full context window. Where that does not fit, one such call at a time may go ahead."""
-        window = self._prices.context_window(self.model, self._request.provider) or _LARGEST_PROMPT
-        prompt = min(max(window, usage.input_tokens), MAX_TOKENS)
+        prompt = min(max(self.prices.context_window(self.model), usage.input_tokens), MAX_TOKENS)
         whole = known._replace(amount=self._amount(known, usage.output_tokens, prompt))
         taken = any(hold.open_ended for hold in known.others.values())
         return whole if whole.fits or taken else known._replace(open_ended=True)

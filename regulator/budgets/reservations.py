@@ -50,10 +50,4 @@ def _place(reservation: Reservation, lifetimes: Lifetimes) -> Placement:
     return (lifetimes.reservations + lifetimes.spans, None, 0) if reservation.time else NOT_STORED
 
 
-def _place_name(served: str, lifetimes: Lifetimes) -> Placement:
-    return (lifetimes.sessions, None, 0) if served else NOT_STORED
-
-
 RESERVATIONS = Table("r", Reservation, lambda _: Reservation(), _place, capacity=32 * MIB)
-SERVED_AS = Table("m", str, lambda _: "", _place_name, capacity=MIB)
-"""The model that last answered a request for another name, such as that of an Azure deployment."""

@@ -1,7 +1,7 @@
 """Kinds of task, told apart by the hashes of their terms."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from xxhash import xxh32_intdigest
 
@@ -25,7 +25,7 @@ class Task(Sequence[int]):
         self._terms: str | list[int] = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}" if is_long else text
 
     def __getitem__(self, place: Any) -> Any:
-        return self.stored()[place]
+        return cast(Any, self.stored())[place]
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.stored())

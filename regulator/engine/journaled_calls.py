@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from .. import calls, hooks
 from ..admission import Admission, CallRequest
+from ..budgets import served_models
 from ..budgets.accounts import Account, Hold
 from ..budgets.grants import GRANTS
-from ..budgets.reservations import RESERVATIONS, SERVED_AS, Reservation, read_accounts
+from ..budgets.reservations import RESERVATIONS, Reservation, read_accounts
 from ..decisions import AnyDecision
 from ..events import Cost, Event
 from ..ledger import TRACES
@@ -66,7 +67,7 @@ class JournaledCheck(_UnjournaledJob):
         session, reservation, plan = planned = calls.plan_call(pipeline, request, self.name)
         if plan.decisions or plan.wait_for or session.break_at or request.unknown_size:
             return None
-        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id)]
+        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), *plan.prices.read]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
         reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
@@ -77,7 +78,6 @@ class JournaledCheck(_UnjournaledJob):
         for claim in plan.claims:
             rule, terms, account = claim.rule, claim.balance.terms, claim.balance.account
             read.append((GRANTS, rule.identity + claim.balance.key))
-            read += [(SERVED_AS, plan.model)] if rule.needs_model else ()
             if rule.per != "request":
                 key = terms.ranking + claim.balance.key
                 stored = tx[rule.table].stored(key)
@@ -151,10 +151,9 @@ class JournaledSettlement:
             return False
         if any(name not in account.holds for account in self._accounts):
             return False  # It was read before the hold was stored, so releasing it here would change nothing.
-        served = calls.served_as(job.policy, held, self._cost)
         job.observations = (calls.settlement(name, held, self._cost, self._events, job.now),)
         job.settles, job.held, job.journaled = name, held.accounts, True
-        return served is None or served == tx[SERVED_AS][held.model]
+        return not any(served_models.changes(tx, job.policy.prices, job.policy.needs_model, held, self._cost))
 
     def decision(self, tx: Transaction) -> AnyDecision:
         """The decision that stands once the job has run."""

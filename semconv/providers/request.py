@@ -20,6 +20,8 @@ _NO_REAL_LIMIT: Final = 32_000
 _AMPLE_ANSWER: Final = 4096
 _LONG_ANSWER: Final = 16_384
 """Few answers are longer. A higher limit is seldom added, since OpenAI counts it against the rate limit."""
+_LONGEST_ON_AZURE: Final = 128_000
+"""A deployment's name does not tell its model. A limit that Azure refuses as too high is withdrawn."""
 
 
 class ProviderRequest:
@@ -51,6 +53,7 @@ class ProviderRequest:
     """Whether the API's shape is known well enough to shorten a request or add to it."""
     may_wait: ClassVar[bool] = True
     """Whether it may be held back until other calls have left it room under a cap."""
+    is_on_azure = False
 
     def __init__(
         self,
@@ -283,7 +286,9 @@ class ProviderRequest:
 
     def _highest_limit(self) -> int | None:
         """None where no limit can be added. An unknown model is given none, as it may take none."""
-        return None if self.sealed or self.refuses_limit else longest_answer(self.model)
+        if self.sealed or self.refuses_limit:
+            return None
+        return longest_answer(self.model) or (_LONGEST_ON_AZURE if self.is_on_azure else None)
 
     def _lower_limit(self, limit: int) -> bool:
         if limit >= (self._limit() or MAX_TOKENS):

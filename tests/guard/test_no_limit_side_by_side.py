@@ -106,6 +106,28 @@ def test_wide_fan_out_of_short_answers_is_neither_refused_nor_cut(fan_out, name)
     assert bench.regulator.decide("s").kind == "continue"
 
 
+@pytest.mark.parametrize("kind", [Regulator, RegulatorSpanProcessor])
+def test_long_answers_of_an_azure_deployment_pass_the_cap_by_one_call_at_most(model, waits, tmp_path, kind):
+    brake, all_in = kind(config(1) | {"store": f"sqlite:///{tmp_path}/ledger"}), threading.Event()
+    bench = Bench(model, getattr(brake, "regulator", brake))
+    client = bench.client("chat", base_url=f"{model.anthropic_url}/openai/deployments/support")
+    model.script(
+        Reply("Hi.", model="gpt-5", output_tokens=0),
+        lambda sent: Reply(
+            f"Answer {sent.number}.", model="gpt-5", output_tokens=limit_of(sent) or 60_000, hold=all_in
+        ),
+    )
+    ask(client, "chat", model="support")
+    with ThreadPoolExecutor(24) as pool:
+        for _ in range(24):
+            pool.submit(unlimited, client, "support")
+        try:
+            wait_for(lambda: len(model.requests) + len(waits) == 25)
+        finally:
+            all_in.set()
+    assert bench.money == usd("1.30206")  # As for gpt-5 under its own name.
+
+
 def test_model_that_takes_no_limit_holds_a_long_answer(fan_out):
     bench, refused = fan_out("other", 12, 16_384)
     assert (bench.money, len(refused)) == (usd("0.98304"), 6)

@@ -266,6 +266,22 @@ def test_cap_per_model_holds_when_replies_name_the_model_otherwise(regulate, ask
     assert (sent, [state.key for state in regulator.budgets()]) == (3, ["gpt-4o"])
 
 
+def test_name_with_no_price_is_reserved_as_the_dearest_model_that_has_answered_for_it(regulate, url):
+    regulator = regulate({"usd": 100}, store=url)
+
+    def reserved(answered_by, host="one.example"):
+        admission = regulator.check(
+            ask(model="support", input_tokens=1000, max_output_tokens=1000, host=host)
+        )
+        regulator.settle(admission.reservation, Cost(answered_by, Usage(10, 10)))
+        return str(admission.caps.reserved_usd)
+
+    # A million tokens in and out cost $90 at the assumed price, $0.75 on gpt-4o-mini and $12.50 on gpt-4o.
+    answers = ("unlisted", "gpt-4o-mini", "gpt-4o", "gpt-4o-mini", "unlisted", "gpt-4o")
+    assert [*map(reserved, answers)] == ["0.09", "0.09", "0.00075", "0.0125", "0.0125", "0.0125"]
+    assert reserved("gpt-4o", host="two.example") == "0.09"
+
+
 def test_calls_of_unknown_size_hold_a_whole_context_window_and_one_more_may_go(regulate):
     # gpt-4o's 128,000 tokens cost $0.32.
     regulator, request = regulate({"usd": 1}), ask(model="gpt-4o", max_output_tokens=0, unknown_size=True)

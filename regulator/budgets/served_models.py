@@ -1,0 +1,55 @@
+"""What replies have shown of a name that stands for another model, such as an Azure deployment's."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from ..events import Cost, Usage
+from ..prices import Prices
+from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
+from ..stores.transaction import Transaction
+from .reservations import Reservation
+
+_PRICE_KEPT_SECONDS: Final = 400 * 86400
+_SAMPLE: Final = Usage(1000, 1000)
+"""A call by which to compare two models' prices."""
+
+
+def _place_latest(model: str, lifetimes: Lifetimes) -> Placement:
+    return (lifetimes.sessions, None, 0) if model else NOT_STORED
+
+
+def _place_priced(model: str, _: Lifetimes) -> Placement:
+    return (_PRICE_KEPT_SECONDS, None, 0) if model else NOT_STORED
+
+
+SERVED_AS = Table("m", str, lambda _: "", _place_latest, capacity=MIB)
+"""The model that last answered for a name. A check looks at its account, since the charge will go there."""
+PRICED_AS = Table("mp", str, lambda _: "", _place_priced, capacity=MIB)
+"""The most expensive model that has answered for a name that has no price. A check reserves at its price."""
+
+
+def name_at_host(name: str, host: str) -> str:
+    """A key of `PRICED_AS`. Two hosts may give one name to different models."""
+    return f"{host} {name}"
+
+
+def changes(
+    tx: Transaction, prices: Prices, by_model: bool, held: Reservation, cost: Cost
+) -> Iterator[tuple[Table[str], str, str]]:
+    """The records that a settlement outdates, with their new values. `by_model` is for budgets per model."""
+    if not cost.metered:
+        return
+    served = cost.model or held.model
+    is_other = served != held.model and prices.canonical(served) != prices.canonical(held.model)
+    if by_model and tx[SERVED_AS][held.model] != (latest := served if is_other else ""):
+        yield SERVED_AS, held.model, latest
+    if not is_other:
+        return
+
+    def price(model: str) -> int:
+        quote = prices.quote(Cost(model, _SAMPLE, held.provider, host=held.host), held.time)
+        return quote.pico if quote else -1
+
+    key = name_at_host(held.model, held.host)
+    if price(held.model) < 0 and price(served) > price(tx[PRICED_AS][key]):
+        yield PRICED_AS, key, served
