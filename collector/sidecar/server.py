@@ -68,9 +68,10 @@ class Sidecar:
     ) -> None:
         self._source, self._config = config, load_whole_config(config)
         self._settings = self._config.sidecar.read(SidecarSettings)
-        self._store = (
-            store or self._config.store or f"sqlite:///{user_state_path('spanbrake') / 'sidecar.sqlite'}"
-        )
+        named = store or self._config.store
+        self._store = named or f"sqlite:///{user_state_path('spanbrake') / 'sidecar.sqlite'}"
+        self._project = "" if named else os.getcwd()
+        """All of a user's projects share the default store, though each may send to an account of its own."""
         self._follows = bool(store) and config is None
         """Only a store that is named can be another application's, with budgets to go by."""
         self._access = AccessControl(self._settings, environment)
@@ -146,7 +147,7 @@ class Sidecar:
         throttle = IngestThrottle()
         forwarder = None
         if self.destination:
-            owner = QueueOwner(self.destination.identity_with(self._store), str(http))
+            owner = QueueOwner(self.destination.identity_with(self._store, self._project), str(http))
             forwarder = Forwarder(self.destination, owner, settings, metrics, faults)
             stack.callback(lambda: forwarder.close(self._deadline - time.monotonic()))
         report_left_behind(settings.queue.path, forwarder and forwarder.folder, metrics, faults)

@@ -67,14 +67,14 @@ class Destination:
         digest = _digest(self.url("traces"), sorted(self.headers.items()))
         return re.sub(r"[^\w.]+", "-", f"{self.host[:100]}-{self.port}-{digest}")
 
-    def identity_with(self, store: str) -> str:
-        """A digest of the backend's address and a store's, which a new key or password for either keeps."""
+    def identity_with(self, store: str, project: str = "") -> str:
+        """A digest of the backend's address, a store's and a `project`, which a new key or password keeps."""
         if store.startswith("sqlite:///"):
             store = str(Path(store.removeprefix("sqlite:///")).expanduser().resolve())
         else:
             parts = urlsplit(store)
             store = parts.netloc.rpartition("@")[2] + parts.path
-        return _digest(self._origin + self._path, store)
+        return _digest(self._origin + self._path, store, project)
 
     def scrub(self, text: str) -> str:
         """A backend's error may quote the credentials that it was sent."""

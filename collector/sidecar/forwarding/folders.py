@@ -25,7 +25,7 @@ class QueueOwner(msgspec.Struct, frozen=True):
     """What a sidecar knows its own queue by after its key has changed."""
 
     identity: str
-    """A digest of the store and the backend's address."""
+    """A digest of the backend's address and the store, and for the default store the working directory."""
     listener: str
     """Its HTTP address, which tells apart sidecars that share both."""
     format: Literal[1] = 1

@@ -151,6 +151,14 @@ def test_restart_with_a_new_key_sends_the_queue_and_keeps_the_dead_letters(tmp_p
         assert sidecar.metric("spanbrake_queue_left_behind_bytes") == 0
 
 
+def test_another_projects_key_does_not_get_the_queue_though_both_have_the_default_store(tmp_path, backend):
+    leave_a_queue(tmp_path, backend)
+    same_user = key("other") | {"XDG_STATE_HOME": str(tmp_path / "state")}
+    with SidecarProcess(tmp_path / "other", forward=backend.http_url, env=same_user) as sidecar:
+        assert sidecar.metric("spanbrake_queue_left_behind_bytes") == 2 * 4096
+        assert (sidecar.stop(), names(backend)) == (0, [])
+
+
 def test_another_sidecars_queue_is_reported_and_sent_only_by_the_command_that_names_it(tmp_path, backend):
     leave_a_queue(tmp_path, backend, store=f"sqlite:///{tmp_path}/other.sqlite")
     send = ("queue", "send", f"--forward={backend.http_url}")
