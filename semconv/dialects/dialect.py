@@ -186,11 +186,6 @@ def classify_failure(fields: Fields, outline: Outline) -> None:
         fields.error = outline.labels.get("status_code") or "error"
 
 
-def lacks_input(fields: Fields) -> bool:
-    """LangChain reads a stream's input count from its last event, where not every server repeats it."""
-    return bool(fields.output and not fields.input)
-
-
 CONVENTIONS: Final = Dialect(
     "OpenTelemetry GenAI",
     markers=(

@@ -13,7 +13,7 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, is_list, is_map, label, parse
 from .adk import adk_prompt
-from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession, lacks_input
+from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
 from .dspy import read_dspy_response
 from .recorded_bodies import (
     is_from_langchains_cache,
@@ -89,7 +89,6 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.prompt = flattened_prompt(asked, _role, _message)
     elif not fields.error and is_list(prompts := span.attributes.get("llm.prompts")):
         fields.completion = ("\n".join(map(str, prompts)), str(fields.raw_response or ""))
-    fields.cut_short = lacks_input(fields)
     if answered := lists.get("llm.output_messages"):
         fields.reply = [_message(answered[place]) for place in sorted(answered)]
     if span.dropped and (fields.reply or fields.usage):

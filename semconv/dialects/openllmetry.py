@@ -7,7 +7,7 @@ from ..messages.message import decode_parts
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..values import dig, is_list, is_map, parse
-from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect, lacks_input
+from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect
 
 _KIND: Final = "traceloop.span.kind"
 _PROPERTY: Final = "traceloop.association.properties."
@@ -27,7 +27,6 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
-    fields.cut_short = lacks_input(fields)
     if fields.kind != "chat" or (fields.prompt and fields.reply):
         return
     lists = numbered(span.attributes)

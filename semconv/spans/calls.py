@@ -73,10 +73,11 @@ def read_call(
             has_content = reply.text or (prompt and prompt.asked) or _has_arguments(events)
         if usage is None:
             guess, fields.cut_short = guess_usage(fields, prompt, reply, span), span.unended
-        elif fields.cut_short and usage.input_tokens:
-            guess = with_output_so_far(usage, reply, span)
-        elif fields.cut_short:
-            guess = replace(usage, input_tokens=guess_input(fields, prompt, span))
+        elif usage.input_tokens:
+            guess = with_output_so_far(usage, reply, span) if fields.cut_short else None
+        elif fields.cut_short or not (usage.extras or fields.billed_usd):
+            # LangChain reads a stream's input count from its last event, where not every server repeats it.
+            guess, fields.cut_short = replace(usage, input_tokens=guess_input(fields, prompt, span)), True
     if fields.gap == NO_SPEECH_USAGE:
         guess = None if usage or fields.error else guess_speech(span)
     elif operation != "agent" and not fields.error and fields.gap != "attribute_limit":

@@ -247,3 +247,12 @@ def test_stream_that_counted_only_its_output_is_charged_an_estimate_for_its_inpu
     regulator.ingest([read(counted | prompt, scope="openinference.instrumentation.langchain")])
     found = totals(regulator.sessions())
     assert (found["cost_usd"], found["estimated_usd"], found["unmetered_calls"]) == ("0.0007", estimated, 1)
+
+
+def test_input_that_is_not_counted_is_estimated_under_any_library():
+    counted = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
+    regulator = Regulator()
+    regulator.ingest([read(counted | {"gen_ai.usage.output_tokens": 70})])
+    found = totals(regulator.sessions())
+    # 70 tokens out at $10 a million, and the assumed 8,000 in at $2.50.
+    assert (found["cost_usd"], found["estimated_usd"]) == ("0.0007", "0.02")
