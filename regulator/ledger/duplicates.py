@@ -7,8 +7,10 @@ import re
 from typing import Literal
 
 from ..events import SECOND, Cost, Usage
+from ..message_cues import CANCELLATIONS
 from ..owner_keys import SESSION, USER, resolved
 from ..prices import canonical_model
+from .fingerprints import are_alike, differ, fingerprint
 from .records import ENDED, SpanRecord, Timed
 
 Shared = Literal["response id", "token counts", "parent", "time"]
@@ -39,7 +41,8 @@ def rank(span: SpanRecord) -> tuple[tuple[bool, ...], int, bool, bool, int, str,
         # Of two spans for one tool, the outer has the name that the model used.
         return ((), source, False, span.tool == "tool", duration, span.trace, span.id)
     settled, billed = span.source == "settlement", bool(cost.billed_usd)
-    trust = (cost.metered, settled, cost.firsthand, billed, cost.complete, not (cost.lazy or cost.unended))
+    saw_end, is_free = not (cost.lazy or cost.unended), _was_turned_down(cost)
+    trust = (cost.metered, settled, cost.firsthand, billed, cost.complete, saw_end, not is_free)
     return (trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
 
 
@@ -118,6 +121,8 @@ def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
         return False
     if first.source == second.source == "span" and first.scope == second.scope:
         return is_batched_with(first, second) or is_batched_with(second, first)
+    if _texts_differ(first, second):
+        return False
     if a.lazy or b.lazy:
         stream, request = (first, second) if a.lazy else (second, first)
         agree = not (a.complete and b.complete) or _near_usage(a, b)
@@ -140,9 +145,14 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if not (a and b and first.source == second.source == "span" and first.service == second.service):
         return False
-    in_step = abs(first.start - second.start) <= AT_ONCE and abs(first.end - second.end) <= NEAR
-    same_answer = _size(a).output_tokens == _size(b).output_tokens > 0 and _similar_input(a, b)
-    return in_step and (same_answer or _same_usage(a, b))
+    if abs(first.start - second.start) > AT_ONCE or abs(first.end - second.end) > NEAR:
+        return False
+    if _same_usage(a, b) or (_size(a).output_tokens == _size(b).output_tokens > 0 and _similar_input(a, b)):
+        return True
+    # Two instrumentors that are named for one framework both report each of its calls. An exporter that
+    # sends each span as it ends can delay the end of the second.
+    one_framework = first.scope.rpartition(".")[2] == second.scope.rpartition(".")[2]
+    return not (a.metered and b.metered) and (one_framework or _ended_at_once(first, second))
 
 
 def is_partial(cost: Cost) -> bool:
@@ -242,13 +252,19 @@ def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = outer.cost, inner.cost
     if not (a and b and overlap(outer, inner)):
         return False
+    ended_together = abs(outer.end - inner.end) <= NEAR
+    left = any(each.error.endswith(CANCELLATIONS) for each in (a, b)) and not (a.complete or b.complete)
+    if left and inner.start - outer.start <= AT_ONCE and ended_together:
+        return True  # Only some libraries show an error where the caller leaves a stream.
     if b.error and not (b.metered or a.error or a.unended) and (a.complete or not b.guess):
         return False  # An attempt failed, and the call as a whole did not.
-    if a.error and not (a.metered or a.guess or b.error or b.unended) and b.guess and b.guess.output_tokens:
+    if _was_turned_down(a) and not (b.error or b.unended) and b.guess and b.guess.output_tokens:
         return False  # One was turned down, and the other was answered.
-    ended_together = abs(outer.end - inner.end) <= NEAR
     if outer.service and inner.service and outer.service != inner.service and not ended_together:
         return False  # A gateway's span ends with its client's, and a call that only ran beside it need not.
+    if inner.end - outer.end > NEAR and _is_finished(outer, a) and _is_finished(inner, b):
+        # One had its whole reply while the other still ran, unless that span was only slow to end.
+        return _began_together(outer, inner) and are_alike(_reply(outer), _reply(inner))
     if _encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
         return True
     return _began_together(outer, inner) or (ended_together and "settlement" in (outer.source, inner.source))
@@ -256,6 +272,31 @@ def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
 
 def _began_together(first: SpanRecord, second: SpanRecord) -> bool:
     return abs(first.start - second.start) < NEAR
+
+
+def _ended_at_once(first: SpanRecord, second: SpanRecord) -> bool:
+    return abs(first.end - second.end) <= AT_ONCE
+
+
+def _is_finished(span: SpanRecord, cost: Cost) -> bool:
+    """Whether a report holds a reply or its final counts, and so did not end before its stream was read."""
+    return not cost.error and bool(cost.complete or span.answered or span.requested)
+
+
+def _texts_differ(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether the prompts or the replies are visibly those of two calls.
+
+    A framework may record either in another form than its client does, such as a tool's result as the
+    user's message. So one difference is overlooked in reports that ended at once, if it is not all they show.
+    """
+    replies, at_once = (_reply(first), _reply(second)), _ended_at_once(first, second)
+    if differ(first.asked, second.asked):
+        return not (at_once and are_alike(*replies))
+    return differ(*replies) and not at_once
+
+
+def _reply(span: SpanRecord) -> int:
+    return fingerprint(min(span.requested)) if span.requested else span.answered
 
 
 def _encloses(outer: SpanRecord, inner: SpanRecord) -> bool:
@@ -266,6 +307,10 @@ def _was_sent_for(stream: SpanRecord, request: SpanRecord) -> bool:
     """A lazy stream's span ends at its first token, when its request is under way or has failed."""
     may_be_over = request.source == "settlement" or bool(request.cost and request.cost.error)
     return stream.start <= request.start <= stream.end and (may_be_over or stream.end <= request.end)
+
+
+def _was_turned_down(cost: Cost) -> bool:
+    return bool(cost.error) and not (cost.metered or cost.guess)
 
 
 def _was_retried(call: Cost, attempt: Cost) -> bool:

@@ -16,6 +16,7 @@ from ..events import (
     TurnComplete,
     TurnStart,
 )
+from .fingerprints import fingerprint
 from .records import ENDED, OPEN, LogRecords, SpanRecord
 
 EVENT_KINDS: Final[dict[type, int]] = {TurnStart: 1, ToolCall: 2, ToolResult: 4, Token: 8, TurnComplete: 16}
@@ -45,6 +46,10 @@ def span_records(observations: Sequence[Observation], now: int) -> tuple[list[Sp
                 kinds |= EVENT_KINDS.get(type(event), 0)
                 if type(event) is ToolCall:
                     span.requested += (event.name,)
+                elif type(event) is TurnStart:
+                    span.asked = fingerprint(event.text)
+                elif type(event) is TurnComplete:
+                    span.answered = fingerprint(event.text)
             span.event_kinds = kinds
             if given.tool and type(result := given.events[0]) is ToolResult:
                 span.tool, span.tool_name, span.tool_failed = given.tool, result.name, result.failed

@@ -102,6 +102,9 @@ class SpanRecord(Struct, array_like=True, gc=False):
     """As `Observation.prompt`."""
     conversation: str = ""
     """As `Observation.conversation`."""
+    asked: int = 0
+    answered: int = 0
+    """With `asked`, the fingerprints of the user's latest message and of the final answer."""
 
     @property
     def cause(self) -> str:

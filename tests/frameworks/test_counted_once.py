@@ -45,6 +45,17 @@ def start():
         yield start
 
 
+@pytest.fixture
+def openllmetry(monkeypatch):
+    """Its instrumentor of OpenAI, whose `uninstrument` leaves its wrappers. Ask for it before `start`."""
+    from openai.resources.chat import AsyncCompletions, Completions
+    from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+
+    for client in (AsyncCompletions, Completions):
+        monkeypatch.setattr(client, "create", client.create)
+    return OpenAIInstrumentor()
+
+
 def counts(regulator, *fields):
     return {session["id"]: tuple(session[field] for field in fields) for session in regulator.sessions()}
 
@@ -287,12 +298,10 @@ def test_langchain_stream_whose_span_lacks_its_input_is_one_call(start, model, p
 @pytest.mark.parametrize("library", ["OpenInference", "OpenLLMetry", "both"])
 @pytest.mark.parametrize("ending", ["timed out", "cancelled"])
 def test_call_that_gets_no_answer_is_charged_one_estimate(
-    start, model, monkeypatch, guarded, library, ending
+    openllmetry, start, model, guarded, library, ending
 ):
     from openai import APITimeoutError, AsyncOpenAI
-    from openai.resources.chat import AsyncCompletions
     from openinference.instrumentation.openai import OpenAIInstrumentor
-    from opentelemetry.instrumentation.openai import OpenAIInstrumentor as OpenLLMetry
 
     async def ask():
         async with AsyncOpenAI(timeout=1 if ending == "timed out" else 60, max_retries=0) as client:
@@ -302,10 +311,8 @@ def test_call_that_gets_no_answer_is_charged_one_estimate(
             with suppress(APITimeoutError, TimeoutError):
                 await asyncio.wait_for(call, 1 if ending == "cancelled" else 60)
 
-    # OpenLLMetry's `uninstrument` leaves its wrapper in place.
-    monkeypatch.setattr(AsyncCompletions, "create", AsyncCompletions.create)
-    kinds = {"OpenInference": OpenAIInstrumentor, "OpenLLMetry": OpenLLMetry}
-    app = start(guarded, *(kind() for name, kind in kinds.items() if library in (name, "both")))
+    instrumentors = {"OpenInference": OpenAIInstrumentor(), "OpenLLMetry": openllmetry}
+    app = start(guarded, *(each for name, each in instrumentors.items() if library in (name, "both")))
     hold = threading.Event()
     model.script(Reply("Late.", hold=hold))
     with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
@@ -431,17 +438,13 @@ def cancel(make_call):
 @in_and_outside_a_span
 @pytest.mark.parametrize("form", ["plain", "stream"])
 def test_cancelled_langchain_call_under_two_instrumentors_is_charged_one_estimate(
-    start, model, monkeypatch, guarded, in_a_span, form
+    openllmetry, start, model, guarded, in_a_span, form
 ):
     from langchain_core.runnables import RunnableLambda
     from langchain_openai import ChatOpenAI
-    from openai.resources.chat import AsyncCompletions, Completions
     from openinference.instrumentation.langchain import LangChainInstrumentor
-    from opentelemetry.instrumentation.openai import OpenAIInstrumentor as OpenLLMetry
 
-    for client in (AsyncCompletions, Completions):  # OpenLLMetry's `uninstrument` leaves its wrappers.
-        monkeypatch.setattr(client, "create", client.create)
-    app, hold = start(guarded, LangChainInstrumentor(), OpenLLMetry()), threading.Event()
+    app, hold = start(guarded, LangChainInstrumentor(), openllmetry), threading.Event()
     chain = RunnableLambda(str) | ChatOpenAI(model="gpt-4o", streaming=form == "stream")
     model.script(Reply("A long answer.", hold=hold))
     with run(app, in_a_span):
@@ -486,16 +489,12 @@ def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, 
 
 
 @in_and_outside_a_span
-def test_chain_is_one_call_where_only_langchains_span_has_the_usage(start, model, monkeypatch, in_a_span):
+def test_chain_is_one_call_where_only_langchains_span_has_the_usage(openllmetry, start, model, in_a_span):
     from langchain_core.runnables import RunnableLambda
     from langchain_openai import ChatOpenAI
-    from openai.resources.chat import AsyncCompletions, Completions
     from openinference.instrumentation.langchain import LangChainInstrumentor
-    from opentelemetry.instrumentation.openai import OpenAIInstrumentor as OpenLLMetry
 
-    for client in (AsyncCompletions, Completions):  # OpenLLMetry's `uninstrument` leaves its wrappers.
-        monkeypatch.setattr(client, "create", client.create)
-    app = start(False, LangChainInstrumentor(), OpenLLMetry())
+    app = start(False, LangChainInstrumentor(), openllmetry)
     # To get the headers, LangChain asks for a raw stream, whose usage OpenLLMetry does not see.
     chat = ChatOpenAI(model="gpt-4o", stream_usage=True, include_response_headers=True)
     model.script("Hi")
@@ -506,3 +505,67 @@ def test_chain_is_one_call_where_only_langchains_span_has_the_usage(start, model
     fields, expected = ("llm_calls", "cost_usd", "estimated_usd"), [(1, "0.00045", "0")]
     for found in (counts(app.brake.regulator, *fields), counts_from_spans(app, *fields)):
         assert [each for each in found.values() if each[0]] == expected
+
+
+@pytest.mark.parametrize("content", [False, True])
+@pytest.mark.parametrize("ending", ["answer", "tool call", "left", "broken"])
+def test_chain_that_two_instrumentors_of_langchain_trace_apart_is_one_call(
+    monkeypatch, start, model, content, ending
+):
+    from langchain_core.runnables import RunnableLambda
+    from langchain_openai import ChatOpenAI
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from opentelemetry.instrumentation.langchain import LangchainInstrumentor as OpenLLMetry
+
+    # OpenLLMetry's `uninstrument` would leave LangGraph wrapped. OpenInference's restores the callbacks.
+    monkeypatch.setattr(OpenLLMetry, "_wrap_langgraph_components", lambda *_: None)
+    monkeypatch.setenv("TRACELOOP_TRACE_CONTENT", str(content))
+    for part in ("INPUTS", "OUTPUTS"):
+        monkeypatch.setenv(f"OPENINFERENCE_HIDE_{part}", str(not content))
+    app = start(False, LangChainInstrumentor(), OpenLLMetry(disable_trace_context_propagation=True))
+    hold, tools = threading.Event(), [Tool("lookup_order", {"order_id": "7"})]
+    endings = {"tool call": {"tools": tools}, "left": {"hold": hold}, "broken": {"hang_up": True}}
+    model.script(Reply("" if ending == "tool call" else "A long answer.", **endings.get(ending, {})))
+    chain = RunnableLambda(str) | ChatOpenAI(model="gpt-4o", stream_usage=False, max_retries=0)
+    with (
+        closing(chain.stream("Hi")) as stream,
+        pytest.raises(Exception, match="onnection") if ending == "broken" else nullcontext(),
+    ):
+        next((chunk for chunk in stream if chunk.text and ending == "left"), None)
+    hold.set()
+    assert len({span.context.trace_id for span in app.spans}) == 2
+    for found in (counts(app.brake.regulator, "llm_calls"), counts_from_spans(app, "llm_calls")):
+        assert sum(calls for (calls,) in found.values()) == 1
+
+
+@pytest.mark.parametrize("differing", ["prompts", "answers"])
+def test_unmetered_stream_keeps_its_estimate_beside_another_frameworks_call(start, model, differing):
+    from langchain_openai import ChatOpenAI
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from pydantic_ai import Agent
+    from pydantic_ai.models.instrumented import InstrumentationSettings
+
+    app, both_sent, streamed = start(False, LangChainInstrumentor()), threading.Barrier(2), threading.Event()
+    chat, agent = ChatOpenAI(model="gpt-4o", stream_usage=False), Agent("openai-chat:gpt-4o")
+    agent.instrument = InstrumentationSettings(tracer_provider=app.provider)
+
+    def reply(request):
+        both_sent.wait(30)
+        if request.body.get("stream"):
+            return "It is lost."
+        return Reply("It is lost." if differing == "prompts" else "It came today.", hold=streamed)
+
+    async def stream():
+        async for _ in chat.astream("Is my parcel lost?" if differing == "prompts" else "Where is it?"):
+            pass
+        await asyncio.sleep(0.1)
+        streamed.set()
+
+    async def ask_both():
+        await asyncio.gather(stream(), agent.run("Where is it?"))
+
+    model.script(reply)
+    with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+        asyncio.run(ask_both())
+    fields = ("llm_calls", "unmetered_calls")
+    assert counts(app.brake.regulator, *fields) == counts_from_spans(app, *fields) == {"s": (2, 1)}

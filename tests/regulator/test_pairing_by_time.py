@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 from rig.ledger import call, cost, span
-from spanbrake.regulator import Cost, Usage, totals
+from spanbrake.regulator import Cost, ToolCall, TurnComplete, TurnStart, Usage, totals
 
 SPEND = ("llm_calls", "cost_usd", "estimated_usd")
 
@@ -92,7 +92,7 @@ def test_chain_that_two_instrumentors_trace_apart_makes_one_call(every_order, re
         {"scope": "one"},
         {"service": "other"},
         {"session": "t"},
-        {"output": 11},
+        {"output": 11, "seconds": 1.1},
         {"start": 0.1},
         {"seconds": 3},
     ],
@@ -100,6 +100,71 @@ def test_chain_that_two_instrumentors_trace_apart_makes_one_call(every_order, re
 def test_like_streams_in_two_traces_are_two_calls_if_anything_differs(every_order, report, other):
     spans = [report(2, 1, session="s", scope="one"), report(4, 3, trace=2, **{"scope": "other", **other})]
     assert sum(calls for (calls,) in every_order(spans, "llm_calls").values()) == 2
+
+
+@pytest.mark.parametrize("guesses", [(None, None), ((54, 11), (122, 10)), ((54, 6), None)])
+@pytest.mark.parametrize(
+    ("scope", "seconds", "calls"),
+    [("other", 1.01, 1), ("other", 1.2, 2), ("other.langchain", 1.2, 1), ("other.langchain", 2.2, 2)],
+)
+def test_streams_with_no_figure_in_common_are_one_call_if_they_began_and_ended_at_once(
+    every_order, guesses, scope, seconds, calls
+):
+    spans = [unmetered(2, 1, guess=guesses[0], scope="one.langchain")]
+    spans.append(unmetered(4, 3, trace=2, guess=guesses[1], start=0.001, seconds=seconds, scope=scope))
+    assert sum(found for (found,) in every_order(spans, "llm_calls").values()) == calls
+
+
+@pytest.mark.parametrize("errors", [("", "GeneratorExit"), ("APIError", "APIError")])
+@pytest.mark.parametrize("times", [{"start": 0.001, "seconds": 0.9}, {"start": -0.001, "seconds": 1.1}])
+def test_stream_that_ended_early_keeps_its_estimate_if_one_library_saw_nothing_of_it(
+    every_order, errors, times
+):
+    spans = [unmetered(2, 1, guess=(900, 100), error=errors[0], session="s", scope="one")]
+    spans.append(unmetered(3, 1, guess=None, error=errors[1], scope="other", **times))
+    assert every_order(spans, *SPEND) == {"s": (1, "0", "0.1")}
+
+
+QUESTION = "Where is the parcel that I ordered for my sister on the third of March?"
+ANSWER = "It left the warehouse on Monday, and should reach your sister by Friday."
+
+
+def exchange(asked=QUESTION, reply=ANSWER):
+    replied = TurnComplete(reply) if isinstance(reply, str) else reply
+    return [event for event in (asked and TurnStart(asked), replied) if event]
+
+
+@pytest.mark.parametrize(
+    ("other", "calls_if_ended_at_once", "calls"),
+    [
+        (exchange(), 1, 1),
+        ([], 1, 1),
+        (exchange(QUESTION[:40] + "...", ANSWER[:40] + "..."), 1, 1),
+        (exchange(f"Be brief. {QUESTION}\n", f"Let me think. {ANSWER}"), 1, 1),
+        (exchange(asked="Observation: it is on its way."), 1, 2),
+        (exchange(reply="It is lost."), 1, 2),
+        (exchange(reply=ToolCall("search", "{}")), 1, 2),
+        (exchange("Is it safe?", "Yes."), 2, 2),
+        (exchange("Is it safe?", None), 2, 2),
+    ],
+    ids=["same", "none", "cut", "added to", "prompt", "answer", "tool", "both", "prompt and no reply"],
+)
+def test_stream_keeps_its_estimate_beside_a_call_whose_text_differs(
+    every_order, other, calls_if_ended_at_once, calls
+):
+    for seconds, expected in ((0.89, calls_if_ended_at_once), (0.6, calls)):
+        spans = [unmetered(2, 1, guess=(900, 100), events=exchange(), session="s", scope="one")]
+        spans.append(call(3, 1, start=0.1, seconds=seconds, events=other, scope="other"))
+        assert every_order(spans, *SPEND) == {"s": (expected, "0.1", "0.1" if expected == 2 else "0")}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "calls"), [(exchange(), [], 2), ([], [], 1), (exchange(), exchange(), 1)]
+)
+def test_stream_that_had_its_answer_is_not_a_call_that_went_on_long_after(every_order, first, second, calls):
+    spans = [unmetered(2, 1, events=first, session="s", scope="one")]
+    spans.append(call(3, 1, start=0.1, seconds=5, events=second, scope="other"))
+    assert every_order(spans, "llm_calls") == {"s": (calls,)}
 
 
 @each_kind_of_stream
