@@ -14,10 +14,10 @@ from ...regulator.events import Cost, Event, Token, ToolCall, ToolResult, TurnCo
 # The fields that a request and the engine's record both have, under one name and in one form.
 CALLER_FIELDS: Final = ("session", "user", "service", "attributes", "trace_id", "span_id")
 CHECK_FIELDS: Final = tuple(name for name in CallRequest.__struct_fields__ if name != "turn")
-_ONLY_IN_SPANS: Final = {"lazy", "repeats", "detached"}
-COST_FIELDS: Final = tuple(
-    set(Cost.__struct_fields__) - {"usage", "guess", "side_calls", "firsthand"} - _ONLY_IN_SPANS
-)
+COST_FIELDS: Final = (
+    "model", "request_model", "provider", "response_id", "usd", "billed_usd", "library_usd", "cache_reported",
+    "host", "region", "operation", "finish_reason", "service_tier", "error", "cut_short",
+)  # fmt: skip
 
 
 def check_body(request: CallRequest) -> dict[str, Any]:

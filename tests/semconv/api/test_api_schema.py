@@ -53,6 +53,11 @@ def test_outcome_keeps_every_billed_unit_and_event():
     assert (read.cost(), read.events()) == (cost, events)
 
 
+def test_every_field_that_a_cost_and_an_outcome_share_is_sent():
+    shared = calls.CallOutcome.model_fields.keys() & Cost.__struct_fields__
+    assert shared == {*translation.COST_FIELDS, "guess", "side_calls"}
+
+
 def test_admission_keeps_its_advice_and_caps():
     warning = LoopWarn(
         "reason", "Try another way.", {"tool": "f"}, {"examples": ["No."]}, time=1_767_225_600 * 10**9
