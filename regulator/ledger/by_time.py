@@ -4,7 +4,7 @@ Such a report is called partial here. Most traces have none. Of their calls, onl
 other reports may be in another trace.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
 from ..events import Cost
@@ -34,22 +34,32 @@ class ByTime:
     def __init__(self, tx: Transaction, traces: Traces, links: Links) -> None:
         self._tx, self._traces, self._links = tx, traces, links
 
-    def add(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> bool:
-        """Whether the report may have candidates. A trace's first partial one adds its earlier calls too."""
-        if is_partial(cost) and not trace.timed and is_timed(span, cost):
+    def pair(self, trace: TraceRecord, span: SpanRecord, cost: Cost, keys: Sequence[str]) -> None:
+        """List a report under its `time_keys`, and pair it. A trace's first partial one lists its calls."""
+        lacks_counts = is_partial(cost)
+        if lacks_counts and not trace.timed:
             trace.timed = True
-            for earlier in self._traces.listed(trace):
-                if earlier.cost and earlier is not span and is_timed(earlier, earlier.cost):
-                    self._add(earlier, earlier.cost, for_each_minute(trace.id, earlier))
-        return self._add(span, cost, self._keys(span, cost))
+            for call in self._traces.listed(trace):
+                if call.cost and call is not span and is_timed(call, call.cost):
+                    self._add(call, call.cost, for_each_minute(trace.id, call), is_partial(call.cost))
+        if self._add(span, cost, keys, lacks_counts):
+            self._pair_with_nearest(span, cost, keys, may_displace=True)
 
-    def pair(self, span: SpanRecord, may_displace: bool = True) -> None:
+    def pair_again(self, span: SpanRecord, may_displace: bool) -> None:
+        """Find another partner for a report that has lost one."""
+        if cost := span.cost:
+            keys = time_keys(span, cost, self._traces.records[span.trace])
+            self._pair_with_nearest(span, cost, keys, may_displace)
+
+    def _pair_with_nearest(
+        self, span: SpanRecord, cost: Cost, keys: Sequence[str], may_displace: bool
+    ) -> None:
         """Pair a report with the nearest one of each other reporter that has no nearer partner.
 
         A farther partner gives way, so the pairs are the same in any order of arrival.
         """
-        for keys in self._candidates(span, span.cost) if span.cost else ():
-            for other in self._links.read(keys):
+        for candidates in self._candidates(span, cost, keys):
+            for other in self._links.read(candidates):
                 if span.duplicates and not self._is_nearest(span, other, True):
                     break
                 if self._is_nearest(other, span, may_displace) and self._may_pair(span, other):
@@ -74,44 +84,37 @@ class ByTime:
                 return False
         return True
 
-    def _candidates(self, span: SpanRecord, cost: Cost) -> Iterator[list[SpanKey]]:
+    def _candidates(self, span: SpanRecord, cost: Cost, keys: Sequence[str]) -> Iterator[list[SpanKey]]:
         """For each other reporter, those of its reports that may be of a span's call, nearest first."""
         known = self._traces.duplicates(span)
         proven = (each for each in known if not (is_tentative(span, each) or _is_in_batch(each)))
         skipped, listed = {_reporter(span), *map(_reporter, proven)}, dict[int, list[Timed]]()
-        for key in self._keys(span, cost):
+        for key in keys:
             index = self._tx[BY_TIME][key]
             for reports in (index.partial, index.complete) if is_partial(cost) else (index.partial,):
                 for reporter in reports.keys() - skipped:
                     listed.setdefault(reporter, []).extend(reports[reporter])
+        own = self._entry(span, cost)
         for reporter in sorted(listed):
-            own = self._entry(span, cost)
             nearest_first = sorted(_near(own, listed[reporter]), key=partial(distance, own))
             yield [(other.trace, other.id) for other in nearest_first]
 
-    def _keys(self, span: SpanRecord, cost: Cost) -> list[str]:
-        trace = self._traces.records[span.trace]
-        # The calls in `OVERFLOW` cannot be brought in later, and a provider SDK's are the likeliest needed.
-        return time_keys(
-            span, cost, trace.timed or (trace.overflows and cost.firsthand and span.source == "span")
-        )
-
-    def _add(self, span: SpanRecord, cost: Cost, keys: list[str]) -> bool:
-        if not keys:
-            return False
-        entry, reporter, indexes = self._entry(span, cost), _reporter(span), self._tx[BY_TIME]
-        lacks_counts, has_candidates = is_partial(cost), False
+    def _add(self, span: SpanRecord, cost: Cost, keys: Sequence[str], lacks_counts: bool) -> bool:
+        """Whether the report may have candidates."""
+        entry, reporter, has_candidates = self._entry(span, cost), _reporter(span), False
         for key in keys:
-            index = indexes[key]
+            index = self._tx[BY_TIME][key]
             reports = (index.partial if lacks_counts else index.complete).setdefault(reporter, [])
             reports.append(entry)
-            has_candidates |= bool(index.partial)
-            del reports[: -(MAX_TIMED if index.partial or key.startswith(span.trace) else _MAX_UNSOUGHT)]
+            if index.partial:
+                has_candidates = True
+            if len(reports) > _MAX_UNSOUGHT:
+                del reports[: -MAX_TIMED if index.partial or key.startswith(span.trace) else -_MAX_UNSOUGHT]
         return has_candidates
 
     def _entry(self, span: SpanRecord, cost: Cost) -> Timed:
         models = _model_bits(cost.model, cost.request_model)
-        session = short_hash(name) if (name := (span.names or {}).get(SESSION)) else 0
+        session = short_hash(name) if span.names and (name := span.names.get(SESSION)) else 0
         return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
 
     def _is_alone(self, span: SpanRecord) -> bool:

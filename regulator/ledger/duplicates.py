@@ -157,7 +157,7 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
 
 def is_partial(cost: Cost) -> bool:
     """Whether a report may have only its times in common with the other reports of its call."""
-    return cost.lazy or not cost.complete
+    return cost.lazy or cost.cut_short or not cost.metered
 
 
 def is_batched_with(later: SpanRecord, first: SpanRecord) -> bool:

@@ -9,7 +9,7 @@ from xxhash import xxh32_intdigest
 from ..events import SECOND, Cost
 from ..stores.table import Table
 from .duplicates import NEAR, is_partial
-from .records import BY_MATCH, BY_RESPONSE_ID, BY_TIME, BY_TOKEN_COUNTS, SpanRecord
+from .records import BY_MATCH, BY_RESPONSE_ID, BY_TIME, BY_TOKEN_COUNTS, SpanRecord, TraceRecord
 
 MATCH_DELAY = 600 * SECOND
 """How far apart two reports with one `match` may end, if their output counts agree too."""
@@ -19,15 +19,13 @@ _MAX_MINUTES = 16
 _SLOT = 4 * SECOND
 
 
-def index_keys(
-    spans: Sequence[SpanRecord], in_timed_traces: bool = False
-) -> list[tuple[Table[Any], list[str]]]:
+def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]]:
     """The index records that pairing these spans will read."""
     calls = [(span, span.cost) for span in spans if span.cost and span.cost.operation != "agent"]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
         (BY_MATCH, [key for span in spans if span.match for key in match_keys(span)]),
-        (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost, in_timed_traces)]),
+        (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost)]),
         (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
     ]
 
@@ -48,19 +46,33 @@ def match_keys(span: SpanRecord) -> list[str]:
     return [f"{span.match} @{hour}" for hour in sorted(hours)]
 
 
-def time_keys(span: SpanRecord, cost: Cost, in_timed_trace: bool = False) -> list[str]:
-    """Two reports that may be paired by their times share a key, of their trace or of their service."""
+def time_keys(span: SpanRecord, cost: Cost, trace: TraceRecord | None = None) -> Sequence[str]:
+    """Two reports that may be paired by their times share a key, of their trace or of their service.
+
+    Without the `trace`, those keys are left out that depend on its other spans.
+    """
     partial = is_partial(cost)
     by_service = partial or cost.detached or not span.parent
-    if not (by_service or in_timed_trace) or not is_timed(span, cost):
-        return []
-    keys = for_each_minute(span.trace, span) if partial or in_timed_trace else []
+    # The calls in `OVERFLOW` cannot be brought in later, and a provider SDK's are the likeliest needed.
+    by_trace = partial or (
+        trace and (trace.timed or (trace.overflows and cost.firsthand and span.source == "span"))
+    )
+    if not ((by_service or by_trace) and is_timed(span, cost)):
+        return ()
+    keys = ()
     # A settlement names no service where the program has no tracing, and so no span to pair with.
     if by_service and (span.service or span.source != "settlement"):
-        margins = (-NEAR, NEAR) if partial else (0,)
-        slots = {(time + margin) // _SLOT for time in (span.start, span.end) for margin in margins}
-        keys += [f"{short_hash(span.service)}/{slot}" for slot in sorted(slots)]
-    return keys
+        start, end, margin = span.start, span.end, NEAR if partial else 0
+        keys = _slot_keys(
+            span.service, (start - margin) // _SLOT, (start + margin) // _SLOT, (end - margin) // _SLOT,
+            (end + margin) // _SLOT,
+        )  # fmt: skip
+    return (*for_each_minute(span.trace, span), *keys) if by_trace else keys
+
+
+@lru_cache(maxsize=256)
+def _slot_keys(service: str, *slots: int) -> tuple[str, ...]:
+    return tuple(f"{short_hash(service)}/{slot}" for slot in sorted(set(slots)))
 
 
 def is_timed(span: SpanRecord, cost: Cost) -> bool:

@@ -15,14 +15,16 @@ from .charging import Charging
 from .entries import LedgerEntry, SessionMerge
 from .event_dedup import cost_to_show, leave_out_known
 from .from_observations import MODEL_CALL
-from .index_keys import index_keys
+from .index_keys import for_each_minute, index_keys
 from .pairing import Pairing
-from .records import ARCHIVE, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
+from .records import ARCHIVE, BY_TIME, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .traces import LISTED_SPANS, LedgerRules, Traces
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
 _CLOCK_SKEW = 3600 * SECOND
+_WHOLE_SPANS = ("span", "record", "transcript")
+"""The sources whose reports are ended spans in their own right, and do not only add to another span."""
 
 
 class _Effect(NamedTuple):
@@ -54,8 +56,9 @@ class Ledger:
         if self._tx.source is not None:
             self._prefetch(spans, events)
         entries: list[LedgerEntry] = []
-        # Exporters group spans by library, and an index keeps only its latest reports.
-        for index, span in sorted(enumerate(spans), key=_end_of) if len(spans) > 1 else enumerate(spans):
+        # Exporters group spans by library. The detectors need the order in which things happened, and an
+        # index keeps only its latest reports.
+        for index, span in sorted(enumerate(spans), key=_order) if len(spans) > 1 else enumerate(spans):
             if span.source == "transcript" and self._is_too_old(span):
                 continue
             trace = self._traces.records[span.trace]
@@ -66,8 +69,6 @@ class Ledger:
                 self._activate(trace)
             entries.append(entry := LedgerEntry(index, span, span, trace, events[index]))
             self._place(trace, entry)
-        if len(entries) > 1:  # The detectors need the order in which things happened.
-            entries.sort(key=lambda entry: (event_order(entry.given.end, entry.given.tool), entry.index))
         return entries
 
     def charge(self, entries: list[LedgerEntry], now: int) -> list[LedgerEntry]:
@@ -129,7 +130,8 @@ class Ledger:
         self._tx.prefetch((TRACES, {span.trace for span in spans}), (ARCHIVE, active), *index_keys(spans))
         traces = self._traces.records
         if timed := {id for id in active if traces[id].timed}:
-            self._tx.prefetch(*index_keys([span for span in spans if span.trace in timed], True))
+            calls = (span for span in spans if span.cost and span.trace in timed)
+            self._tx.prefetch((BY_TIME, [key for span in calls for key in for_each_minute(span.trace, span)]))
         if long := {id for id in active if traces[id].paged or traces[id].overflows}:
             self._traces.prefetch(*((traces[s.trace], (s.id, s.parent)) for s in spans if s.trace in long))
 
@@ -169,7 +171,7 @@ class Ledger:
             if NESTED_SESSION in names and span.parent and span.cost and span.cost.operation == "chat":
                 dependents = [*dependents, *self._attribution.name_parent(trace, span)]
         affected = self._pairing.place(trace, span)
-        if not span.parent and span.source in ("span", "record", "transcript"):
+        if not span.parent and span.source in _WHOLE_SPANS:
             affected = [*affected, *self._end(trace)]
         if renamed or affected or dependents or span.duplicates:
             self._add_effect(entry, renamed or {}, [*affected, *dependents])
@@ -313,8 +315,8 @@ class Ledger:
             self._charging.update(trace, report, entry)
 
 
-def _end_of(numbered: tuple[int, SpanRecord]) -> int:
-    return numbered[1].end
+def _order(numbered: tuple[int, SpanRecord]) -> int:
+    return event_order(numbered[1].end, numbered[1].tool)
 
 
 def _log_report_id(logged: SpanRecord) -> str:
@@ -324,7 +326,7 @@ def _log_report_id(logged: SpanRecord) -> str:
 
 
 def _is_plain(span: SpanRecord, events: Sequence[Event]) -> bool:
-    return not (span.cost or span.event_kinds or events) and span.source in ("span", "record")
+    return not (span.cost or span.event_kinds or events) and span.source in _WHOLE_SPANS
 
 
 def _fill_in(span: SpanRecord, given: SpanRecord) -> None:

@@ -8,6 +8,7 @@ from .by_ancestry import ByAncestry
 from .by_key import ByKey
 from .by_match import ByMatch
 from .by_time import ByTime
+from .index_keys import time_keys
 from .links import Links
 from .records import EMBEDDINGS, METERED, UNMETERED, SpanRecord, TraceRecord
 from .traces import Traces
@@ -48,13 +49,8 @@ class Pairing:
             below += (span.id,)
             covers |= EMBEDDINGS if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
             self._by_key.pair(trace, span, cost)
-            # This spares the common call: one that has a parent and all of its figures, in an ordinary trace.
-            is_plain = (
-                span.parent and cost.usage and cost.usage.input_tokens and not (cost.cut_short or cost.lazy)
-            )
-            wanted = not is_plain or cost.detached or trace.timed or (trace.overflows and cost.firsthand)
-            if wanted and self._by_time.add(trace, span, cost):
-                self._by_time.pair(span)
+            if keys := time_keys(span, cost, trace):
+                self._by_time.pair(trace, span, cost, keys)
         if span.parent and (below or covers):
             self._by_ancestry.tell_ancestors(trace, span.parent, below, covers)
         if links.displaced or links.newly_metered:
@@ -73,7 +69,7 @@ class Pairing:
             links.displaced, rounds = [], rounds + 1
             for report in displaced:
                 self._by_key.pair_again(report, may_displace=rounds < _MAX_DISPLACED)
-                self._by_time.pair(report, may_displace=rounds < _MAX_DISPLACED)
+                self._by_time.pair_again(report, may_displace=rounds < _MAX_DISPLACED)
         while links.newly_metered:
             report = links.newly_metered.pop()
             self._by_ancestry.tell_ancestors(self._traces.records[report.trace], report.parent, (), METERED)
