@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,16 @@ def state_directory(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_settlement_left_waiting():
+    """One would be retried for ever, and reach any later test's sidecar that got the same port."""
+    yield
+    if module := sys.modules.get("spanbrake.guard.background"):
+        for backlog in module.background._backlogs.copy():
+            backlog._waiting.clear()
+            backlog._probe = None
 
 
 @pytest.fixture(autouse=True)
