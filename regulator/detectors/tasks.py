@@ -21,8 +21,9 @@ class Task(Sequence[int]):
     __slots__ = ("_terms",)
 
     def __init__(self, text: str) -> None:
-        is_long = len(text) > 2 * _END_CHARS
-        self._terms: str | list[int] = f"{text[:_END_CHARS]} {text[-_END_CHARS:]}" if is_long else text
+        ends = (text[:_END_CHARS], text[-_END_CHARS:]) if len(text) > 2 * _END_CHARS else (text,)
+        # `join` raises for what is no string, which would otherwise be stored as if it were the hashes.
+        self._terms: str | list[int] = " ".join(ends)
 
     def __getitem__(self, place: Any) -> Any:
         return cast(Any, self.stored())[place]

@@ -185,6 +185,13 @@ def test_malformed_memory_is_refused_and_changes_nothing(text, cause):
     assert regulator.export_memory() == before
 
 
+@pytest.mark.parametrize("task", [["Feed the okapi"], b"Feed the okapi"])
+def test_task_that_is_no_string_is_not_stored(task):
+    stage = Stage()
+    stage.tell(UserCorrection("Use leaves", task))
+    assert json.loads(stage.regulator.export_memory())["users"] == {}
+
+
 def test_forgetting_a_user_erases_their_text_from_the_process():
     stage = corrected(Stage(user="cleo"), ["Never say okapi"] * 3)
     stage.tell(TurnStart("Refactor the okapi module to async"))
