@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ..regulator.admission import Admission, name_of_call, short_name
 from ..regulator.decisions import COST_CAP, CircuitBreak, Continue, Decision
 from ..regulator.events import Cost, Event
-from ..regulator.owner_keys import SESSION, USER
+from ..regulator.owner_keys import SERVICE, SESSION, UNATTRIBUTED, USER
 from ..regulator.runtime import log_once
 from ..regulator.text import estimate_tokens
 from ..semconv.providers import AdviceNote, ProviderRequest
@@ -167,7 +167,8 @@ class CheckedCall(ABC):
     def _if_killed(self, names: dict[str, str]) -> FinishedCall:
         """The call as it is charged if it never ends. Of its attributes, only budgets' `names` are kept."""
         session, user = names[SESSION], names.get(USER) or self._asked.user
-        asked = replace(self._asked, session=session, user=user, attributes=names)
+        service = "" if (named := names.get(SERVICE, self._asked.service)) == UNATTRIBUTED else named
+        asked = replace(self._asked, session=session, user=user, service=service, attributes=names)
         cost = Cost(self.request.model, guess=unanswered_usage(self.request))
         return FinishedCall(self._id, asked, cost, (), self._start, self._start)
 

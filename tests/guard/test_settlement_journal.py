@@ -130,14 +130,20 @@ def test_call_under_way_when_its_process_is_killed_is_charged_an_estimate(tmp_pa
         assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.018", 0)
 
 
+PER_SERVICE = CONFIG | {"budgets": [*CONFIG["budgets"], {"name": "services", "per": "service", "usd": 1}]}
 KILLED_BEFORE_A_COMMIT = f"""
 import os, sys
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.guard import guarded_call
 
-brake = RegulatorSpanProcessor({CONFIG!r} | {{"store": sys.argv[1]}})
-def call():
-    return guarded_call(brake, "big", input_tokens=100, max_output_tokens=50, session="s", user="u")
+brake = RegulatorSpanProcessor({PER_SERVICE!r} | {{"store": sys.argv[1]}})
+provider = TracerProvider(resource=Resource({{"service.name": "shop"}}))
+provider.add_span_processor(brake)
+provider.get_tracer("shop").start_span("start").end()
+def call(session="s"):
+    return guarded_call(brake, "big", input_tokens=100, max_output_tokens=50, session=session, user="u")
 
 with call() as first:
     first.record(100, 20)
@@ -145,7 +151,7 @@ brake.force_flush()
 brake.regulator.flush = lambda: None
 with call() as settled:
     settled.record(100, 20)
-with call():
+with call("new"):
     print("ready", flush=True)
     os._exit(0)
 """
@@ -154,10 +160,12 @@ with call():
 def test_processor_that_is_killed_before_its_commit_leaves_no_money_held(tmp_path):
     store = f"sqlite:///{tmp_path}/ledger"
     start(store, KILLED_BEFORE_A_COMMIT).communicate(timeout=60)
-    with closing(Regulator(CONFIG, store)) as regulator:
+    with closing(Regulator(PER_SERVICE, store)) as regulator:
         spend(regulator)
-        wait_for(lambda: regulator.session("s")["estimated_usd"] == "0.006", 10)
+        wait_for(lambda: (regulator.session("new") or {}).get("estimated_usd") == "0.006", 10)
         assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.009", 0)
+        [shop] = regulator.budgets("services", "shop")
+        assert (shop.spent, shop.reserved) == (Decimal("0.015"), 0)
 
 
 def test_killed_call_keeps_its_owner_after_its_reservation_is_forgotten():
