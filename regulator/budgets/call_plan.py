@@ -1,7 +1,7 @@
 """How a call can go ahead under every budget: as it is, cheaper, shorter, or not at all."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 
 from ..admission import CallRequest, Cap, Caps, short_name
@@ -77,8 +77,8 @@ class CallPlan:
         self._degrade()
         if self._request.may_wait:
             over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
-            if over and all(map(self._may_fit_later, over)):
-                self._wait(over)
+            if (ways := [*map(self._in_the_way, over)]) and all(ways):
+                self._wait(ways)
                 return
         if any(self._over("truncate")):
             self._truncate()
@@ -177,12 +177,18 @@ class CallPlan:
         """Whether the claim is in dollars, for a model that has no price."""
         return claim.rule.unit == "usd" and not self.prices.is_known(self.model)
 
-    def _may_fit_later(self, claim: Claim) -> bool:
-        """Whether the account has room if the calls under way, but for overdue ones, cost next to nothing."""
-        overdue = sum(hold.amount for hold in claim.others.values() if hold.due <= self._now)
-        used, amount = claim.balance.account.spent + overdue, self._amount(claim, self.usage.output_tokens)
-        can_free_room = any(hold.due > self._now for hold in claim.others.values())
-        return can_free_room and claim.rule.unit != "calls" and Claim(claim.balance, used, amount).fits
+    def _in_the_way(self, claim: Claim) -> Collection[str]:
+        """The calls to wait for. None if there is no room even if all but overdue ones cost nothing."""
+        held = {name: hold.amount for name, hold in claim.others.items() if hold.due > self._now}
+        used, amount = claim.used - sum(held.values()), self._amount(claim, self.usage.output_tokens)
+
+        def fits_beside(other: int) -> bool:
+            return Claim(claim.balance, used + other, amount).fits
+
+        if claim.rule.unit == "calls" or not fits_beside(0):
+            return ()
+        # If a call that alone leaves no room is stuck, the smaller ones must not keep the wait going.
+        return [name for name in held if not fits_beside(held[name])] or held
 
     def _binds(self, rule: Rule) -> bool:
         return rule.enforces and not self._is_cheap(rule)
@@ -277,7 +283,7 @@ class CallPlan:
         has_limit = request.max_output_tokens is not None or self.limits[0] is not None
         answer = AnswerPlan(request, [*rooms.values()], assumed, has_limit=has_limit)
         if answer.blocked:
-            self._wait(answer.blocked)
+            self._wait(claim.others for claim in answer.blocked)
             return
         for at, room in rooms.items():
             self.claims[at] = room.claim_for(answer.longest)
@@ -289,8 +295,8 @@ class CallPlan:
         """Whether other calls may hold money in the same accounts."""
         return any(claim.balance.account.holds for claim in self.claims)
 
-    def _wait(self, claims: Sequence[Claim]) -> None:
-        self.wait_for = tuple({short_name(name): None for claim in claims for name in claim.others})
+    def _wait(self, by_account: Iterable[Collection[str]]) -> None:
+        self.wait_for = tuple({short_name(name): None for names in by_account for name in names})
 
     def _over(self, action: str) -> Iterator[Claim]:
         """The claims that do not fit, of the budgets whose `on_exceed` is `action`."""

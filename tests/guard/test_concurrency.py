@@ -13,7 +13,7 @@ from rig.ledger import Clock
 from rig.model import Reply
 from rig.programs import wait_for
 from rig.sidecar import SidecarProcess
-from spanbrake.guard import BrakeError, SidecarClient, guard
+from spanbrake.guard import BrakeError, SidecarClient, guard, waiting
 from spanbrake.regulator import CallRequest, Regulator
 
 
@@ -96,7 +96,17 @@ def test_call_is_not_waited_for_once_it_is_overdue():
     quick = regulator.check(asked(max_output_tokens=300)).reservation
     clock.advance(2)
     assert regulator.check(asked(max_output_tokens=500)).decision.reason == "cost_cap_reached"
-    assert quick[:12] in regulator.check(asked(max_output_tokens=400)).wait_for
+    assert regulator.check(asked(max_output_tokens=400)).wait_for == (quick[:12],)
+
+
+def test_call_that_its_own_threads_stream_leaves_no_room_does_not_wait_for_other_calls(bench, monkeypatch):
+    pause, pauses = waiting.Wait.pause, []
+    monkeypatch.setattr(waiting.Wait, "pause", lambda *given: pauses.append(pause(*given)))
+    bench.regulator.check(CallRequest(model="dime", input_tokens=0, max_output_tokens=100, user="u"))
+    client = bench.client("chat")
+    with ask(client, "chat", model="dime", limit=600, stream=True), pytest.raises(BrakeError):
+        ask(client, "chat", model="dime", limit=600)
+    assert pauses == [None]
 
 
 def test_call_does_not_wait_under_a_cap_on_calls():
