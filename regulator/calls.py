@@ -66,7 +66,7 @@ def check(pipeline: Pipeline, request: CallRequest, name: str) -> Admission:
     planned = plan_call(pipeline, request, name)
     # A check that is sent again replaces its own holds, so they must not stand in its way.
     plan = planned[2]
-    if any(name in claim.balance.account.holds for claim in plan.claims):
+    if (plan.decisions or plan.wait_for or plan.limits[1]) and pipeline.tx[RESERVATIONS][name].accounts:
         release(pipeline, name)
         planned = plan_call(pipeline, request, name)
     return admit(pipeline, request, name, planned)
@@ -209,6 +209,7 @@ def _record_settlement(
     tx, policy = pipeline.tx, pipeline.policy
     for table, key, model in served_models.changes(tx, policy.prices, policy.needs_model, held, cost):
         tx[table][key] = model
+    cost = served_models.with_known_model(tx, policy.prices, held, cost)
     _ingest(pipeline, settlement(name, held, cost, events, end))
     return after_settlement(pipeline, name, held)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Final
 
+from msgspec.structs import replace
+
 from ..events import Cost, Usage
 from ..prices import Prices
 from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
@@ -40,16 +42,30 @@ def changes(
     if not cost.metered:
         return
     served = cost.model or held.model
-    is_other = served != held.model and prices.canonical(served) != prices.canonical(held.model)
-    if by_model and tx[SERVED_AS][held.model] != (latest := served if is_other else ""):
-        yield SERVED_AS, held.model, latest
-    if not is_other:
+    if by_model:
+        latest = served if prices.canonical(served) != prices.canonical(held.model) else ""
+        if tx[SERVED_AS][held.model] != latest:
+            yield SERVED_AS, held.model, latest
+    if prices.has_price(_call(held.model, held), held.time):
         return
 
     def price(model: str) -> int:
-        quote = prices.quote(Cost(model, _SAMPLE, held.provider, host=held.host), held.time)
-        return quote.pico if quote else -1
+        """A model with no price counts at the assumed one, as that is what budgets are charged for it."""
+        return prices.worst_case(_call(model, held), _SAMPLE, held.time)
 
-    key = name_at_host(held.model, held.host)
-    if price(held.model) < 0 and price(served) > price(tx[PRICED_AS][key]):
+    known = tx[PRICED_AS][key := name_at_host(held.model, held.host)]
+    if price(served) > price(known) if known else prices.has_price(_call(served, held), held.time):
         yield PRICED_AS, key, served
+
+
+def with_known_model(tx: Transaction, prices: Prices, held: Reservation, cost: Cost) -> Cost:
+    """The cost, with the model that its reservation was priced by if no usage and no other model came."""
+    if cost.metered or cost.model not in ("", held.model):
+        return cost
+    if prices.has_price(_call(held.model, held), held.time):
+        return cost
+    return replace(cost, model=tx[PRICED_AS][name_at_host(held.model, held.host)] or held.model)
+
+
+def _call(model: str, held: Reservation) -> Cost:
+    return Cost(model, None, held.provider, host=held.host)

@@ -151,9 +151,10 @@ class JournaledSettlement:
             return False
         if any(name not in account.holds for account in self._accounts):
             return False  # It was read before the hold was stored, so releasing it here would change nothing.
-        job.observations = (calls.settlement(name, held, self._cost, self._events, job.now),)
+        cost = served_models.with_known_model(tx, job.policy.prices, held, self._cost)
+        job.observations = (calls.settlement(name, held, cost, self._events, job.now),)
         job.settles, job.held, job.journaled = name, held.accounts, True
-        return not any(served_models.changes(tx, job.policy.prices, job.policy.needs_model, held, self._cost))
+        return not any(served_models.changes(tx, job.policy.prices, job.policy.needs_model, held, cost))
 
     def decision(self, tx: Transaction) -> AnyDecision:
         """The decision that stands once the job has run."""

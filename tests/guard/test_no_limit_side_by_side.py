@@ -128,6 +128,18 @@ def test_long_answers_of_an_azure_deployment_pass_the_cap_by_one_call_at_most(mo
     assert bench.money == usd("1.30206")  # As for gpt-5 under its own name.
 
 
+@pytest.mark.parametrize("kind", [Regulator, RegulatorSpanProcessor])
+def test_deployment_that_never_answers_is_estimated_at_the_price_of_its_model(model, tmp_path, kind):
+    brake = kind(config(1) | {"store": f"sqlite:///{tmp_path}/ledger"})
+    bench = Bench(model, getattr(brake, "regulator", brake))
+    client = bench.client("chat", max_retries=0)
+    model.script(Reply("Hi.", model="gpt-5", output_tokens=0), Reply("Timed out.", status=504))
+    ask(client, "chat", model="support")
+    with pytest.raises(openai.InternalServerError):
+        ask(client, "chat", model="support", limit=1000)
+    assert (bench.money, bench.session["estimated_usd"]) == (usd("0.01"), "0.01")
+
+
 def test_model_that_takes_no_limit_holds_a_long_answer(fan_out):
     bench, refused = fan_out("other", 12, 16_384)
     assert (bench.money, len(refused)) == (usd("0.98304"), 6)

@@ -277,9 +277,26 @@ def test_name_with_no_price_is_reserved_as_the_dearest_model_that_has_answered_f
         return str(admission.caps.reserved_usd)
 
     # A million tokens in and out cost $90 at the assumed price, $0.75 on gpt-4o-mini and $12.50 on gpt-4o.
-    answers = ("unlisted", "gpt-4o-mini", "gpt-4o", "gpt-4o-mini", "unlisted", "gpt-4o")
-    assert [*map(reserved, answers)] == ["0.09", "0.09", "0.00075", "0.0125", "0.0125", "0.0125"]
+    answers = ("unlisted", "gpt-4o-mini", "gpt-4o", "gpt-4o-mini", "gpt-4o")
+    assert [*map(reserved, answers)] == ["0.09", "0.09", "0.00075", "0.0125", "0.0125"]
     assert reserved("gpt-4o", host="two.example") == "0.09"
+
+
+@pytest.mark.parametrize("later", ["unlisted", "support"])
+def test_cap_holds_once_a_name_is_answered_by_a_model_with_no_price(regulate, later):
+    regulator, request = regulate({"usd": 1}), ask(model="support", input_tokens=0, max_output_tokens=1000)
+    for model in ("cheap", later):
+        regulator.settle(regulator.check(request).reservation, Cost(model, Usage(0, 1000)))
+    # $0.076 is spent, and each call is charged $0.075 at the assumed price.
+    assert sum(bool(regulator.check(request).reservation) for _ in range(32)) == 12
+
+
+def test_check_that_is_sent_again_is_not_degraded_by_its_own_hold(regulate):
+    budget = {"per": "model", "usd": "0.15", "on_exceed": "degrade_model", "degrade_to": {"dear": "cheap"}}
+    regulator, name = regulate(budget), "a" * 32
+    assert [regulator.check(ask(reservation=name)).model for _ in range(2)] == ["dear", "dear"]
+    regulator.release(name)
+    assert sum(state.reserved for state in regulator.budgets()) == 0
 
 
 def test_calls_of_unknown_size_hold_a_whole_context_window_and_one_more_may_go(regulate):
