@@ -78,6 +78,8 @@ class Detectors:
         elif state.hooks:
             events = hooks.from_telemetry(state.hooks, events, origin)
         if origin.prompt:
+            if state.interrupted:
+                self._prompts.resume(state, origin.prompt, origin, raised)
             return_to(state, origin.prompt)
             if origin.cost and origin.cost.error:
                 note_failed_attempt(state, origin.prompt, origin.start)

@@ -34,6 +34,8 @@ class DetectorState(Struct, omit_defaults=True, gc=False):
     """The one heard from last is last."""
     finished: Dialogue | None = None
     """The sub-agent's conversation that answered last, in case it goes on."""
+    interrupted: list[Dialogue] = []
+    """The unfinished conversations of earlier turns, in case they go on."""
     agents: dict[int, AgentTools] = {}
     early: list[tuple[int, Exchange]] = []
     """By call id, the latest results that no reply was seen to call for, in case it is still streaming."""

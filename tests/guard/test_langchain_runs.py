@@ -10,10 +10,11 @@ from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Send
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from rig.application import Application
 from rig.clients import read_all
-from rig.model import Reply, call_then_answer
+from rig.model import Reply, Tool, always_call, call_then_answer
 from rig.programs import wait_for
 from spanbrake.guard import BrakeError, guard_all
 from spanbrake.regulator import Regulator
@@ -54,6 +55,75 @@ def test_runs_side_by_side_in_one_thread_may_each_make_the_same_lookup(app, mode
     asyncio.run(ask_all())
     session = app.brake.regulator.session("s")
     assert (session["llm_calls"], session["decisions"]) == (2 * runs, [])
+
+
+def stuck_on_one_question(request):
+    """Calls the tool for ever on "Where is it?", and otherwise calls any tool once."""
+    if "Where is it?" in str(request.body["messages"][0]):
+        return always_call(request)
+    return call_then_answer(request) if request.body.get("tools") else "A summary."
+
+
+def stuck_requests(model):
+    return sum("Where is it?" in str(each.body["messages"][0]) for each in model.requests)
+
+
+INSIDE_A_TOOL = {
+    "a model": lambda chat: chat.invoke("Rewrite the query."),
+    "a model with instructions": lambda chat: chat.invoke([("system", "Rewrite."), ("user", "The query.")]),
+    "a model with examples": lambda chat: chat.invoke([("user", "One."), ("ai", "1"), ("user", "Two.")]),
+    "a sub-agent": lambda chat: create_agent(chat, [lookup_order]).invoke({"messages": ["Search."]}),
+}
+
+
+@pytest.mark.parametrize("inside", INSIDE_A_TOOL)
+@pytest.mark.parametrize("app", ["guard", "guard and instrumentor"], indirect=True)
+def test_loop_is_stopped_though_its_tool_calls_a_model(app, model, inside):
+    chat, config = ChatOpenAI(model="gpt-4o"), {"configurable": {"thread_id": "s"}, "recursion_limit": 40}
+
+    def search(order_id: str) -> str:
+        """Search for an order."""
+        INSIDE_A_TOOL[inside](chat)
+        return "Not found."
+
+    model.script(stuck_on_one_question)
+    with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
+        create_agent(chat, [search]).invoke({"messages": ["Where is it?"]}, config)
+    assert stuck_requests(model) <= (9 if "examples" in inside else 7)
+    answer = create_agent(chat, [lookup_order]).invoke({"messages": ["Then try my other order."]}, config)
+    assert answer["messages"][-1].text == "Done."
+
+
+@pytest.mark.parametrize("app", ["guard", "guard and instrumentor"], indirect=True)
+def test_loop_in_one_branch_is_stopped_while_other_branches_keep_starting(app, model):
+    agent, graph = create_agent(ChatOpenAI(model="gpt-4o"), [lookup_order]), StateGraph(MessagesState)
+    questions = ["Where is it?", *(f"What is rule {number * 7}?" for number in range(40))]
+    graph.add_node("work", lambda state: agent.invoke(state, {"recursion_limit": 40}) and None)
+    graph.add_conditional_edges(START, lambda _: [Send("work", {"messages": [each]}) for each in questions])
+    model.script(stuck_on_one_question)
+    with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
+        graph.compile().invoke({}, {"configurable": {"thread_id": "s"}, "max_concurrency": 3})
+    assert stuck_requests(model) <= 7
+
+
+@pytest.mark.parametrize("app", ["guard"], indirect=True)
+def test_healthy_run_whose_tool_calls_a_model_is_left_alone(app, model):
+    chat, config = ChatOpenAI(model="gpt-4o"), {"configurable": {"thread_id": "s", "user.id": "u"}}
+
+    def search(order_id: str) -> str:
+        """Search for an order."""
+        return f"Order {order_id} is on its way. {chat.invoke('Write a greeting for a customer.').text}"
+
+    def reply(request):
+        step = len(request.body["messages"]) // 2
+        wanted = request.body.get("tools") and step < 15
+        return Reply(tools=[Tool("search", {"order_id": f"A-{step}"})]) if wanted else "Hello."
+
+    model.script(reply)
+    create_agent(chat, [search]).invoke({"messages": ["Find all of my orders."]}, config)
+    session = app.brake.regulator.session("s")
+    # Only the tool's first call is taken for a user's message, before the run is seen to go on.
+    assert (session["llm_calls"], session["turns"], session["decisions"]) == (31, 2, [])
 
 
 def test_branches_whose_output_limits_do_not_fit_in_the_cap_together_all_run(provider_env, model, waits):

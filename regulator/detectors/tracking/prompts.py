@@ -13,7 +13,7 @@ from ..origin import Origin
 from ..state import DetectorState
 from ..tasks import Task
 from ..text_cache import TextCache
-from . import turns
+from . import interruptions, turns
 from .answers import drop_answer
 from .nudges import carry_on, skips_code
 from .records import Dialogue, Turn
@@ -38,6 +38,8 @@ class PromptTracker:
     ) -> None:
         """Take a prompt's latest message. It is `alone` if no other event came with it."""
         text = turns.message_hash(event)
+        if state.interrupted and not event.opens:
+            self.resume(state, text, origin, raised)
         if not event.opens and event.index and state.recent and state.dialogues:
             # Most prompts only carry on the user's unanswered turn.
             turn, dialogue = state.recent[-1], state.dialogues[-1]
@@ -47,6 +49,12 @@ class PromptTracker:
                     self._look_for_change(state, dialogue, event)
                 return
         self._place(state, text, event, origin, alone, raised)
+
+    def resume(self, state: DetectorState, prompt: int, origin: Origin, raised: Raised) -> None:
+        """Go on with a conversation that was set aside, and restore any decision that its loop had raised."""
+        if dialogue := interruptions.resume(state, prompt, origin):
+            turns.add_dialogue(state, dialogue)
+            self._decider.after_round(state, dialogue.history, origin, raised)
 
     def _place(
         self, state: DetectorState, text: int, event: TurnStart, origin: Origin, alone: bool, raised: Raised

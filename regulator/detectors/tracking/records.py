@@ -12,6 +12,7 @@ from ...decisions import GuardrailBlock
 from ..loops.history import RoundHistory
 
 NAME_CHARS: Final = 128
+MAX_DIALOGUES: Final = 8
 
 
 class Turn(Struct, array_like=True, gc=False):
@@ -56,6 +57,8 @@ class Turn(Struct, array_like=True, gc=False):
     media: bool = False
     skips_code: bool = False
     """As `nudges.skips_code`. It is set only in a provisional session, whose text is gone when it merges."""
+    has_side_calls: bool = False
+    """Its conversation went on after another had begun, and no trace shows that the two are one run."""
 
 
 class RequestedCall(Struct, array_like=True, gc=False):
@@ -113,6 +116,8 @@ class Dialogue(Struct, omit_defaults=True, gc=False):
     """Its latest reply passes its own task, unchanged, to a tool."""
     failed_from: int = 0
     """When the first attempt at its next reply began, if that failed."""
+    turn: Turn | None = None
+    """The turn that it belonged to, while it is set aside."""
 
 
 class AgentTools(Struct, omit_defaults=True, gc=False):

@@ -6,9 +6,9 @@ from ...decisions import LoopWarn
 from ...events import TurnStart
 from ..hashes import digest
 from ..state import DetectorState
-from .records import Dialogue, Turn
+from .interruptions import is_side_call, set_aside
+from .records import MAX_DIALOGUES, Dialogue, Turn
 
-_MAX_DIALOGUES = 8
 _MAX_PROMPTS = 24
 
 Place = Literal["new", "same", "earlier", "aside"]
@@ -65,6 +65,8 @@ def _is_sub_agent(state: DetectorState, current: Turn, turn: Turn) -> bool:
     other_agent = turn.instructions != current.instructions and current.index > 0
     if not (other_agent or turn.index == 1):
         return False
+    if is_side_call(state, current, turn):
+        return True
     pending = any(each.waiting for each in state.dialogues)
     if turn.trace and turn.trace == current.trace:
         return (other_agent or pending) if turn.index == 1 else (pending and not state.stop)
@@ -82,7 +84,7 @@ def count_instructions(state: DetectorState, instructions: int) -> None:
     """Count a system prompt, unless it was seen lately."""
     if instructions not in state.instructions:
         state.system_prompts += 1
-        state.instructions = [*state.instructions[1 - _MAX_DIALOGUES :], instructions]
+        state.instructions = [*state.instructions[1 - MAX_DIALOGUES :], instructions]
 
 
 def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int) -> None:
@@ -90,6 +92,8 @@ def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int
     count_turn(state, turn)
     if earlier := state.turn:
         turn.interrupts = earlier.answered is None and earlier.progress is not None
+        if not dialogue:
+            set_aside(state, earlier, turn)
         state.dialogues = [dialogue] if dialogue else []
         if turn.nudge:
             state.advice = {kind: held for kind, held in state.advice.items() if kind == LoopWarn.kind}
@@ -157,7 +161,7 @@ def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:
 def add_dialogue(state: DetectorState, dialogue: Dialogue) -> Dialogue:
     """Add a conversation. Past the limit the oldest goes, and a sub-agent's before the user's."""
     dialogues, turn = state.dialogues, state.turn
-    if len(dialogues) >= _MAX_DIALOGUES:
+    if len(dialogues) >= MAX_DIALOGUES:
         oldest = next((at for at, old in enumerate(dialogues) if not turn or old.prompt != turn.text), 0)
         del dialogues[oldest]
     dialogues.append(dialogue)

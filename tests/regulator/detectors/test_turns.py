@@ -176,4 +176,4 @@ def test_the_stored_state_is_small_bounded_and_holds_no_text():
         sizes.append(len(stored))
         assert b"zebra" not in stored
     assert state.turns == 30
-    assert max(sizes) < 3000
+    assert max(sizes) < 8000  # The last three turns are kept, since none was answered.
