@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from ..regulator.runtime import log_once
-from ..semconv.failures import GATEWAY_TIMEOUTS
+from ..semconv.failures import CONNECTION_LOST, GATEWAY_TIMEOUTS, tokens_written_in
 from ..semconv.providers import ProviderRequest, unread_api
 from ..semconv.providers.bodies import decode
 from .any_model import inside_guarded_call
@@ -24,6 +24,7 @@ from .options import GuardOptions
 _Item = TypeVar("_Item")
 
 BAD_REQUEST = (400, 422)
+_SHORTEST_DROPPED_ANSWER = 200
 
 
 class Attempt(CheckedCall):
@@ -166,6 +167,10 @@ class Attempt(CheckedCall):
     def _cost_so_far(self, error: str = "") -> Outcome:
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
+        if cost.guess and error in CONNECTION_LOST and not self.request.streams:
+            # A provider may finish a request that its caller has left, but not one that it has dropped.
+            most = max(tokens_written_in(self._end() - self._start), _SHORTEST_DROPPED_ANSWER)
+            cost = replace(cost, guess=replace(cost.guess, output_tokens=min(cost.guess.output_tokens, most)))
         if cost.usage and (self._asked.min_output_tokens or self.request.has_added_limit):
             self._report_if_limit_reached(cost.usage.output_tokens)
         if cost.response_id and cost.usage and self.request.previous_reply_field:

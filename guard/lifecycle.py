@@ -311,8 +311,12 @@ class CheckedCall(ABC):
         return self._settlement(outcome)
 
     def _settlement(self, outcome: Outcome) -> Settlement:
-        call = outcome and FinishedCall(self._id, self._asked, *outcome, self._start, time.time_ns())
+        call = outcome and FinishedCall(self._id, self._asked, *outcome, self._start, self._end())
         return Settlement(self._brake, self._state.allowance, self._reservation, call, self._unchecked)
+
+    def _end(self) -> int:
+        """When the call ended."""
+        return time.time_ns()
 
     def _deliver(self, settlement: Settlement) -> None:
         settlement.correct_allowance()

@@ -91,6 +91,7 @@ class _RawAttempt(Attempt):
     def settle(self, given: RawSettle, state: _CallState) -> dict[str, Any]:
         """A `RawSettled`."""
         self._prepare()
+        self._identify(given, state.admission.reservation)
         # The call was made, so it is charged even if an abridged request cannot be cut to fit again.
         self._obey(state.admission)
         for complaint in state.complaints:
@@ -111,6 +112,13 @@ class _RawAttempt(Attempt):
             "notes": notes,
         }
 
+    def _identify(self, given: RawSettle, reservation: str | None) -> None:
+        self._ended = translation.nanoseconds(given.end)
+        # A response keeps its own id and the time of its creation, however often it is retrieved.
+        if not isinstance(self, Retrieval):
+            self._id = call_with_name(reservation) if reservation else given.call
+            self._start = translation.nanoseconds(given.start)
+
     def _read(self, response: RawResponse) -> Outcome:
         if not response.status:
             return None if response.ending == "not_sent" else self._cost_so_far(response.error)
@@ -127,17 +135,13 @@ class _RawAttempt(Attempt):
         return self._cost_so_far("" if self.reply.ended else response.error)
 
     def _charge(self, given: RawSettle, outcome: Outcome) -> None:
-        # A response keeps its own id and the time of its creation, however often it is retrieved.
-        if not isinstance(self, Retrieval):
-            self._id = call_with_name(self._reservation) if self._reservation else given.call
-            self._start = translation.nanoseconds(given.start)
         if settlement := self._claim(outcome):
-            settlement.call = settlement.call and settlement.call._replace(
-                end=translation.nanoseconds(given.end)
-            )
             if given.abridged:  # Calls that differ only in what was cut would look like a loop.
                 settlement.drop_text()
             self.decision = settlement.send() or self.decision
+
+    def _end(self) -> int:
+        return self._ended
 
     def _sending(self, given: RawCheck, state: _CallState) -> dict[str, Any]:
         request, path = self.request, given.request.path

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ...regulator.events import MAX_TOKENS, SECOND, Extras, Usage
 from ..dialects import CONVENTIONS
+from ..failures import tokens_written_in
 from ..messages.conversation import Prompt
 from ..messages.message import Message
 from ..raw import RawSpan
@@ -14,8 +15,6 @@ from ..values import first
 from .errors import went_unanswered
 from .fields import Fields
 
-_TOKENS_A_SECOND: Final = 200
-"""Few models write faster."""
 _LONGEST_UNSEEN_ANSWER: Final = 4096
 _LONGEST_SPEECH_SECONDS: Final = 3600
 _REPLY_IDS: Final = ("chatcmpl-", "resp_", "msg_")
@@ -53,7 +52,7 @@ def with_output_so_far(usage: Usage, reply: Message, span: RawSpan) -> Usage:
     if reply.text or reply.calls:
         return replace(usage, output_tokens=_tokens(reply))
     limit = count(first(span.attributes, CONVENTIONS.output_limit), []) or _LONGEST_UNSEEN_ANSWER
-    by_time = max(span.end - span.start, 0) * _TOKENS_A_SECOND // SECOND + 1
+    by_time = tokens_written_in(span.end - span.start)
     return replace(usage, output_tokens=min(by_time, limit, _LONGEST_UNSEEN_ANSWER))
 
 

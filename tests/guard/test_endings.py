@@ -21,6 +21,7 @@ from rig.guarded import APIS, CONFIG, Bench, ask, capped, heard, usd
 from rig.model import Reply
 from rig.programs import free_port, wait_for
 from spanbrake.guard import BrakeError, guard, guard_all, guarded_call
+from spanbrake.guard.lifecycle import CheckedCall
 from spanbrake.regulator import Regulator
 
 # openai 2 leaves an error in the middle of a stream as it is.
@@ -87,6 +88,15 @@ def test_request_with_no_answer_is_charged_its_worst_case(bench, hold, api, is_a
         heard(bench.client(api, is_async, timeout=httpx2.Timeout(60, read=0.05), max_retries=0), api)
     wait_for(lambda: bench.model.requests)
     assert_guessed(bench, at_least="0.01")  # The limit of 100 tokens at $100 a million
+
+
+@pytest.mark.parametrize(("seconds", "estimate"), [(0, "0.2"), (3, "0.601"), (60, "0.9")])
+def test_request_that_the_provider_drops_is_charged_by_its_time(bench, monkeypatch, seconds, estimate):
+    monkeypatch.setattr(CheckedCall, "_end", lambda call: call._start + seconds * 10**9)
+    bench.model.script(Reply("Hi", hang_up=True))
+    with pytest.raises(CUT_OFF):
+        ask(bench.client("chat", max_retries=0), "chat", model="dime", limit=900)
+    assert bench.money == usd(estimate)
 
 
 @pytest.mark.usefixtures("provider_env")

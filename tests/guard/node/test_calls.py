@@ -173,6 +173,12 @@ def test_request_that_may_have_been_served_is_charged_its_limit(node, reply):
     assert (node.money, node.session["cost_usd"]) == (usd("0.1"), "0")
 
 
+def test_request_that_the_provider_drops_at_once_is_charged_a_short_answer(node):
+    node.start(CONFIG).model.script(Reply("Hi", hang_up=True))
+    node.ask("fetch", path="/v1/messages", init={"body": json.dumps({"model": "dime", "max_tokens": 1000})})
+    assert usd("0.2") <= node.money < usd("1")  # 200 tokens, and more only if it took over a second.
+
+
 @pytest.mark.parametrize("leave", ["by break", "by abort", "not at all"])
 def test_stream_that_ends_early_is_charged_an_estimate(node, sdk, leave):
     hold = threading.Event()
