@@ -47,6 +47,8 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     """The caller asks again if the answer has calls to `wait_for`."""
     host: str = ""
     """The server that will be called, which may have prices of its own."""
+    deployment: bool = False
+    """`model` is a name that always stands for the same model, so replies may tell its price."""
     service_tier: str = ""
     unknown_size: bool = False
     """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""

@@ -182,7 +182,9 @@ def charge(
         request.trace_id or name,
         request.span_id,
     )
-    reservation = Reservation(_given(pipeline, request), *what, start, host=request.host)
+    reservation = Reservation(
+        _given(pipeline, request), *what, start, host=request.host, deployment=request.deployment
+    )
     if call.startswith(RETRIEVED) and not pipeline.ledger.note_retrieval(name):
         return after_settlement(pipeline, name, reservation)
     if request.reservation:
@@ -274,7 +276,8 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
     prompt = message_hash(request.turn) if request.turn else 0
-    return session, Reservation(names, *what, now or 1, (), request.host, inherited, prompt), plan
+    held = Reservation(names, *what, now or 1, (), request.host, inherited, prompt, request.deployment)
+    return session, held, plan
 
 
 def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:

@@ -253,11 +253,11 @@ class Pipeline:
             decisions.append(decision)
 
     def _ignored_break(self, charge: CostUpdate, session: Session) -> bool:
-        """A call from a transcript was made during an outage, when no hook could have heard of the break."""
+        """A settled call was allowed, and one from a transcript was made when no hook could be answered."""
         if not (_began_after_break(charge, session) and self.confirm_break(session)):
             return False
         report = self.ledger.find_span((charge.trace_id, charge.report_id))
-        return not (report and report.source == "transcript")
+        return not (report and report.source in ("settlement", "transcript"))
 
     def _origin(self, session: Session, entry: LedgerEntry) -> Origin:
         span, given = entry.span, entry.given

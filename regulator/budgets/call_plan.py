@@ -24,6 +24,7 @@ _SHORTEST_ANSWER = 64
 _SHORTEST_PROMPT = 256
 _STEPS = 1000
 _ANSWER_STEP = 1024
+_MORE_FOR_A_LONG_ANSWER = 12 * _ANSWER_STEP
 _SLOWEST_START = 10 * SECOND
 _SLOWEST_TOKEN = SECOND // 10
 
@@ -65,11 +66,8 @@ class CallPlan:
             return
         if shortest < longest and self.limits[0] is None:
             self._lengthen_answer(longest)
-        if (
-            request.longest_output_tokens
-            or request.limit_output_below
-            or (request.may_wait and self._is_beside_others)
-        ):
+        has_no_limit = request.longest_output_tokens or request.limit_output_below
+        if not self.wait_for and (has_no_limit or (request.may_wait and self._is_beside_others)):
             self._plan_answer()
 
     def _enforce(self) -> None:
@@ -179,7 +177,7 @@ class CallPlan:
 
     def _in_the_way(self, claim: Claim) -> Collection[str]:
         """The calls to wait for. None if there is no room even if all but overdue ones cost nothing."""
-        held = {name: hold.amount for name, hold in claim.others.items() if hold.due > self._now}
+        held = {name: hold.amount for name, hold in claim.not_overdue.items()}
         used, amount = claim.used - sum(held.values()), self._amount(claim, self.usage.output_tokens)
 
         def fits_beside(other: int) -> bool:
@@ -247,24 +245,29 @@ class CallPlan:
                 self._found.append((claim, exceeded(claim.balance, self.model, **sizes)))
 
     def _lengthen_answer(self, longest: int) -> None:
-        """Allow as long an answer as half of the remaining room pays for. The rest is for calls beside it."""
+        """Allow a long answer, or wait for its room. Of more, take half, or a quarter beside other calls."""
         prompt, shortest, least = self.usage.input_tokens, self.usage.output_tokens, self.claims
+        long = min(longest, shortest + _MORE_FOR_A_LONG_ANSWER)
 
-        def fits(answer: int) -> bool:
+        def over(answer: int) -> list[Claim]:
             self.usage = Usage(prompt, answer)
-            self.claims = self._claims_for(self.usage)
+            self.claims, found = self._claims_for(self.usage), list[Claim]()
             for claim, small in zip(self.claims, least, strict=True):
-                kept = 0 if claim.rule.per == "request" else claim.amount - small.amount
-                over = claim.used + claim.amount + max(kept, 0) > claim.balance.terms.limit
-                may_degrade = self._may_degrade(claim.rule)
-                if over and claim.rule.enforces and (may_degrade or not self._is_cheap(claim.rule)):
-                    return False
-            return True
+                shares = 0 if answer <= long or claim.rule.per == "request" else 3 if claim.others else 1
+                needed = claim.used + claim.amount + shares * max(claim.amount - small.amount, 0)
+                acts = claim.rule.enforces and (
+                    self._may_degrade(claim.rule) or not self._is_cheap(claim.rule)
+                )
+                found += [claim] if acts and needed > claim.balance.terms.limit else ()
+            return found
 
-        if not fits(longest):
-            answers = range(shortest, longest, _ANSWER_STEP)[::-1]
-            fits(answers[bisect_left(answers, True, hi=len(answers) - 1, key=fits)])
-            self.limits = (None, self.usage.output_tokens)
+        if not over(longest):
+            return
+        if self._request.may_wait:
+            self._wait(claim.not_overdue for claim in over(long))
+        answers = range(shortest, longest, _ANSWER_STEP)[::-1]
+        over(answers[bisect_left(answers, True, hi=len(answers) - 1, key=lambda answer: not over(answer))])
+        self.limits = (None, self.usage.output_tokens)
 
     def _plan_answer(self) -> None:
         """Hold room for a long answer, and add an output limit or wait where there is too little."""

@@ -50,7 +50,7 @@ class CallPrices:
         if (call := self._calls.get(model)) is None:
             request = self._request
             call = Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
-            if not self._prices.has_price(call, self._now):
+            if request.deployment and not self._prices.has_price(call, self._now):
                 known = self._look_up(PRICED_AS, name_at_host(model, request.host))
                 call = replace(call, model=known or model)
             self._calls[model] = call

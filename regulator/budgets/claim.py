@@ -41,6 +41,11 @@ class Claim(NamedTuple):
         now = self.balance.time
         return {name: hold for name, hold in self.balance.account.holds.items() if hold.lapses > now}
 
+    @property
+    def not_overdue(self) -> dict[str, Hold]:
+        """Those of the `others` that are worth waiting for."""
+        return {name: hold for name, hold in self.others.items() if hold.due > self.balance.time}
+
     def hold(self, lapses: int, due: int) -> Hold:
         """What the account keeps for the call."""
         return Hold(self.amount, lapses, self.open_ended, self.extra, self.open_answer, due)

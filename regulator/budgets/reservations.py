@@ -30,6 +30,7 @@ class Reservation(Struct, array_like=True, gc=False):
     """The keys in `names` that came from its trace. A span that is yet to come may give them other values."""
     prompt: int = 0
     """As `Observation.prompt`."""
+    deployment: bool = False
 
 
 def read_accounts(tx: Transaction, accounts: HeldAccounts) -> list[Account]:

@@ -27,7 +27,7 @@ def _place_priced(model: str, _: Lifetimes) -> Placement:
 SERVED_AS = Table("m", str, lambda _: "", _place_latest, capacity=MIB)
 """The model that last answered for a name. A check looks at its account, since the charge will go there."""
 PRICED_AS = Table("mp", str, lambda _: "", _place_priced, capacity=MIB)
-"""The most expensive model that has answered for a name that has no price. A check reserves at its price."""
+"""For a deployment that has no price, the most expensive model that has answered for it."""
 
 
 def name_at_host(name: str, host: str) -> str:
@@ -46,7 +46,7 @@ def changes(
         latest = served if prices.canonical(served) != prices.canonical(held.model) else ""
         if tx[SERVED_AS][held.model] != latest:
             yield SERVED_AS, held.model, latest
-    if prices.has_price(_call(held.model, held), held.time):
+    if not _needs_price(prices, held):
         return
 
     def price(model: str) -> int:
@@ -60,11 +60,14 @@ def changes(
 
 def with_known_model(tx: Transaction, prices: Prices, held: Reservation, cost: Cost) -> Cost:
     """The cost, with the model that its reservation was priced by if no usage and no other model came."""
-    if cost.metered or cost.model not in ("", held.model):
-        return cost
-    if prices.has_price(_call(held.model, held), held.time):
+    if cost.metered or cost.model not in ("", held.model) or not _needs_price(prices, held):
         return cost
     return replace(cost, model=tx[PRICED_AS][name_at_host(held.model, held.host)] or held.model)
+
+
+def _needs_price(prices: Prices, held: Reservation) -> bool:
+    """Any other name may be a router's, whose next answer can come from a more expensive model."""
+    return held.deployment and not prices.has_price(_call(held.model, held), held.time)
 
 
 def _call(model: str, held: Reservation) -> Cost:

@@ -117,6 +117,8 @@ class Check(CallerFields):
     provider: Name = ""
     host: Name = ""
     """The server that will be called, which may have prices of its own."""
+    deployment: bool = False
+    """`model` is a name that always stands for the same model, so replies may tell its price."""
     service_tier: Name = ""
     unknown_size: bool = False
     """The provider adds input that `input_tokens` leaves out, such as a stored thread or a document."""

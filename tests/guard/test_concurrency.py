@@ -86,6 +86,13 @@ def test_calls_whose_limits_do_not_fit_together_all_run_if_their_answers_do(mode
     assert regulator.sessions(stopped=True) == []
 
 
+def test_call_that_is_admitted_after_a_larger_one_was_refused_is_not_spending_after_a_break(bench):
+    with pytest.raises(BrakeError):
+        ask(bench.client("chat"), "chat", model="dime", limit=1001)
+    ask(bench.client("chat"), "chat", model="dime")
+    assert (bench.money, bench.regulator.spend()["findings"]) == (usd("0.02"), [])
+
+
 def test_call_is_not_waited_for_once_it_is_overdue():
     clock = Clock()
     regulator = Regulator(CONFIG, clock=clock)

@@ -125,14 +125,14 @@ def test_long_answers_of_an_azure_deployment_pass_the_cap_by_one_call_at_most(mo
             wait_for(lambda: len(model.requests) + len(waits) == 25)
         finally:
             all_in.set()
-    assert bench.money == usd("1.30206")  # As for gpt-5 under its own name.
+    assert bench.money == usd("1.25536")  # One answer of 60,000 tokens, and four of 16,384.
 
 
 @pytest.mark.parametrize("kind", [Regulator, RegulatorSpanProcessor])
 def test_deployment_that_never_answers_is_estimated_at_the_price_of_its_model(model, tmp_path, kind):
     brake = kind(config(1) | {"store": f"sqlite:///{tmp_path}/ledger"})
     bench = Bench(model, getattr(brake, "regulator", brake))
-    client = bench.client("chat", max_retries=0)
+    client = bench.client("chat", max_retries=0, base_url=f"{model.anthropic_url}/openai/deployments/support")
     model.script(Reply("Hi.", model="gpt-5", output_tokens=0), Reply("Timed out.", status=504))
     ask(client, "chat", model="support")
     with pytest.raises(openai.InternalServerError):

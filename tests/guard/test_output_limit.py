@@ -76,16 +76,28 @@ def test_limit_that_the_application_chose_is_never_lowered(model):
         pass
 
 
-def test_calls_side_by_side_go_ahead_and_cannot_pass_the_cap(model):
+def test_calls_side_by_side_go_ahead_and_cannot_pass_the_cap(model, waits):
     bench, hold = Bench(model, capped(usd=1)), threading.Event()
     model.script(lambda request: Reply("Done.", output_tokens=request.body["max_tokens"], hold=hold))
     with ThreadPoolExecutor(6) as pool:
         calls = [pool.submit(call, bench) for _ in range(6)]
-        wait_for(lambda: len(model.requests) == 4)
+        wait_for(lambda: (len(model.requests), len(waits)) == (3, 3))
         hold.set()
     assert sum(isinstance(each.exception(), BrakeError) for each in calls) == 2
-    assert sorted(each.body["max_tokens"] for each in model.requests) == [6144, 13_312, 25_600, 51_200]
-    assert bench.money == usd("0.96256")
+    # Only the last gets less than a long answer, once the others have really spent the rest.
+    assert sorted(each.body["max_tokens"] for each in model.requests) == [15_360, 16_384, 16_384, 51_200]
+    assert bench.money == usd("0.99328")
+
+
+def test_answers_side_by_side_are_whole_if_they_fit_in_the_cap(model, waits):
+    bench, hold = Bench(model, capped(usd=1)), threading.Event()
+    model.script(lambda sent: Reply(f"Part {sent.number}.", output_tokens=6000, hold=hold))
+    with ThreadPoolExecutor(10) as pool:
+        calls = [pool.submit(call, bench) for _ in range(10)]
+        wait_for(lambda: len(model.requests) + len(waits) == 10)
+        hold.set()
+    assert ([each.exception() for each in calls], bench.money) == ([None] * 10, usd("0.6"))
+    assert min(each.body["max_tokens"] for each in model.requests) == 16_384
 
 
 def test_answer_that_meets_the_lowered_limit_is_logged(model, caplog):
@@ -107,8 +119,8 @@ def test_limit_is_lowered_through_a_sidecar_and_while_it_is_down(model):
 @pytest.mark.parametrize("cap", [1, 100])
 def test_call_that_is_lost_is_charged_an_ample_answer_and_not_the_models_maximum(model, cap):
     bench = Bench(model, capped(usd=cap))
-    model.script(Reply("Hi", hang_up=True))
-    with pytest.raises(anthropic.APIConnectionError):
+    model.script(Reply(status=504))
+    with pytest.raises(anthropic.APIStatusError):
         ask(bench.client("messages", timeout=60, max_retries=0), "messages", limit=MAXIMUM, model=CLAUDE)
     assert bench.money == usd("0.04096")
 
@@ -121,7 +133,7 @@ def unlimited(model, name="gpt-5", api="chat", brake=None, **budget):
     regulator = Regulator(GPT | {"budgets": [{"name": "cap", "per": "user", **budget}]})
     with served(regulator) if brake else nullcontext() as url:
         bench = Bench(model, regulator, url)
-        with suppress(openai.APIConnectionError):
+        with suppress(openai.APIError):
             ask(bench.client(api, max_retries=0), api, limit=openai.omit, model=name)
     return bench, [
         each.body.get("max_completion_tokens") or each.body.get("max_output_tokens")
@@ -158,7 +170,7 @@ def test_added_limit_that_the_provider_refuses_is_taken_out(model):
 
 
 def test_lost_call_with_an_added_limit_is_charged_what_was_reserved(model):
-    model.script(Reply("Hi", hang_up=True))
+    model.script(Reply(status=504))
     assert unlimited(model, usd="0.1")[0].money == usd("0.04096")
 
 
@@ -180,7 +192,7 @@ def test_limit_that_is_no_integer_is_not_replaced_by_a_higher_one(model):
 @pytest.mark.usefixtures("provider_env")
 def test_retry_of_botocore_with_an_added_limit_reserves_no_more_than_the_first_attempt(model):
     bench = Bench(model, capped(usd="0.1"))
-    model.script(Reply("Hi", hang_up=True), "Hi")
+    model.script(Reply(status=504), "Hi")
     client = guard(LIBRARIES["Converse"].client(), bench.regulator, session="s", user="u")
     client.converse(modelId=CLAUDE, messages=[LIBRARIES["Converse"].user("Hi")])
     # 4,096 tokens for the lost attempt and 20 for the answer, at $10 a million.

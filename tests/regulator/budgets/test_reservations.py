@@ -266,12 +266,12 @@ def test_cap_per_model_holds_when_replies_name_the_model_otherwise(regulate, ask
     assert (sent, [state.key for state in regulator.budgets()]) == (3, ["gpt-4o"])
 
 
-def test_name_with_no_price_is_reserved_as_the_dearest_model_that_has_answered_for_it(regulate, url):
+def test_deployment_with_no_price_is_reserved_as_the_dearest_model_that_has_answered_for_it(regulate, url):
     regulator = regulate({"usd": 100}, store=url)
 
     def reserved(answered_by, host="one.example"):
         admission = regulator.check(
-            ask(model="support", input_tokens=1000, max_output_tokens=1000, host=host)
+            ask(model="support", deployment=True, input_tokens=1000, max_output_tokens=1000, host=host)
         )
         regulator.settle(admission.reservation, Cost(answered_by, Usage(10, 10)))
         return str(admission.caps.reserved_usd)
@@ -283,12 +283,21 @@ def test_name_with_no_price_is_reserved_as_the_dearest_model_that_has_answered_f
 
 
 @pytest.mark.parametrize("later", ["unlisted", "support"])
-def test_cap_holds_once_a_name_is_answered_by_a_model_with_no_price(regulate, later):
-    regulator, request = regulate({"usd": 1}), ask(model="support", input_tokens=0, max_output_tokens=1000)
+def test_cap_holds_once_a_deployment_is_answered_by_a_model_with_no_price(regulate, later):
+    regulator, request = (
+        regulate({"usd": 1}),
+        ask(model="support", deployment=True, input_tokens=0, max_output_tokens=1000),
+    )
     for model in ("cheap", later):
         regulator.settle(regulator.check(request).reservation, Cost(model, Usage(0, 1000)))
     # $0.076 is spent, and each call is charged $0.075 at the assumed price.
     assert sum(bool(regulator.check(request).reservation) for _ in range(32)) == 12
+
+
+def test_router_is_not_reserved_at_the_price_of_its_last_answer(regulate):
+    regulator, request = regulate({"usd": 1}), ask(model="auto", input_tokens=0, max_output_tokens=1000)
+    regulator.settle(regulator.check(request).reservation, Cost("cheap", Usage(0, 1000)))
+    assert regulator.check(request).caps.reserved_usd == Decimal("0.075")
 
 
 def test_check_that_is_sent_again_is_not_degraded_by_its_own_hold(regulate):
