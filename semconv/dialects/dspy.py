@@ -5,14 +5,13 @@ from typing import Final
 
 from ..raw import RawSpan
 from ..spans.fields import Fields
+from .dialect import is_too_quick_for_a_call
 
 _FIGURES: Final = re.compile(
     r"\\n    model='([^']*)',\\n    finish_reason='\w*',\\n    usage=Usage\(([^()]*)\)"
 )
 _COUNT: Final = re.compile(r"(\w+)_tokens=(\d+)")
 _FIELDS: Final = {name: name for name in ("input", "output", "cache_read", "cache_write", "reasoning")}
-_QUICKEST_CALL: Final = 2_000_000
-"""DSPy's cache repeats a reply with its usage, and shows only in that no provider answers within 2 ms."""
 
 
 def read_dspy_response(fields: Fields, span: RawSpan) -> None:
@@ -20,5 +19,5 @@ def read_dspy_response(fields: Fields, span: RawSpan) -> None:
     if found := _FIGURES.search(fields.raw_response):
         fields.model = found[1] or fields.model
         fields.add_counts(dict(_COUNT.findall(found[2])), _FIELDS)
-        if span.end - span.start < _QUICKEST_CALL:
+        if is_too_quick_for_a_call(span):
             fields.kind = ""

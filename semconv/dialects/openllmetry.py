@@ -7,9 +7,10 @@ from ..messages.message import decode_parts
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..values import dig, is_list, is_map, parse
-from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect
+from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect, is_too_quick_for_a_call
 
 _KIND: Final = "traceloop.span.kind"
+_LANGCHAIN: Final = "opentelemetry.instrumentation.langchain"
 _PROPERTY: Final = "traceloop.association.properties."
 
 
@@ -27,6 +28,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if fields.input and not fields.response_id and span.scope == _LANGCHAIN and is_too_quick_for_a_call(span):
+        fields.kind = ""
     if fields.kind != "chat" or (fields.prompt and fields.reply):
         return
     lists = numbered(span.attributes)
@@ -75,7 +78,7 @@ OPENLLMETRY: Final = Dialect(
         "gen_ai.completion.0.role",
         "gen_ai.completion.0.content",
     ),
-    scopes=("traceloop.", "opentelemetry.instrumentation.langchain"),
+    scopes=("traceloop.", _LANGCHAIN),
     session=tuple(_PROPERTY + key for key in ("session_id", "conversation_id", "thread_id", "chat_id")),
     user=(_PROPERTY + "user_id", "gen_ai.user", "llm.user"),
     agent=(_PROPERTY + "lc_agent_name",),

@@ -381,6 +381,16 @@ def test_thread_in_langfuses_metadata_is_the_session_where_nothing_else_is(named
     assert found["id"] == session
 
 
+@pytest.mark.parametrize(
+    ("took", "more", "is_call"),
+    [(SECOND, {}, True), (SECOND // 2000, {}, False), (SECOND // 2000, {"gen_ai.response.id": "r"}, True)],
+)
+def test_reply_from_langchains_cache_is_no_call_under_openllmetry(took, more, is_call):
+    given = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 100, "traceloop.workflow.name": ""}
+    cost = read(given | more, scope="opentelemetry.instrumentation.langchain", end=START + took).cost
+    assert (cost is not None) == is_call
+
+
 @pytest.mark.parametrize(("took", "usage"), [(SECOND, Usage(1000, 20, 600)), (SECOND // 2000, None)])
 def test_dspys_usage_is_read_from_its_repr_unless_the_reply_came_from_its_cache(took, usage):
     counts = "input_tokens=1000, output_tokens=20, cache_read_tokens=600, cache_write_tokens=None"
