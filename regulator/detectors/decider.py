@@ -34,7 +34,7 @@ class Decider:
         self, state: DetectorState, history: RoundHistory, origin: Origin, raised: Raised
     ) -> None:
         """Judge a conversation whose latest round is complete."""
-        if (turn := state.turn) and origin.end < turn.start and not turn.nudge:
+        if (turn := state.turn) and turn.follows(origin) and not turn.nudge:
             return  # Spans lag behind the guard's checks, and a new turn has ended any loop before it.
         if history.outcomes not in (NEW, ""):
             self.activate(state, stuck(history, self._rules), origin, raised)

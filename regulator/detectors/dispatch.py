@@ -156,7 +156,7 @@ class Detectors:
         nudge: bool = False,
     ) -> None:
         """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
-        state.clock = now
+        state.clock, state.interrupted = now, []
         if state.hooks:
             state.hooks.logged[hooks.PROMPTS] += turns
         elif turns:
@@ -183,6 +183,7 @@ class Detectors:
     def lift(self, state: DetectorState) -> bool:
         """End the active break and blocks. False if there were none."""
         found = state.advice.pop(GuardrailBlock.kind, None) or state.stop
+        state.interrupted = []
         for dialogue in state.dialogues:
             found, dialogue.blocked = found or dialogue.blocked, None
         if state.stop:

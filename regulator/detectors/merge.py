@@ -93,6 +93,8 @@ class Merger:
         """Returns the history, if any, whose rounds now come from both sessions."""
         joined: list[RoundHistory] = []
         own = into.user_dialogue
+        prompts = {dialogue.prompt for dialogue in provisional.dialogues}
+        into.interrupted = [older for older in into.interrupted if older.prompt not in prompts]
         for dialogue in provisional.dialogues:
             if own and dialogue.prompt == own.prompt:
                 into.dialogues = [other for other in into.dialogues if other is not own]

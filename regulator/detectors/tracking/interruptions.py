@@ -14,6 +14,8 @@ from .records import MAX_DIALOGUES, Dialogue, Turn
 
 _LONGEST_TOOL: Final = 300 * SECOND
 """A call that has waited longer for its result may never get one."""
+_SHORTEST_PAUSE: Final = 10 * SECOND
+"""A person takes longer to answer a break."""
 
 
 def set_aside(state: DetectorState, earlier: Turn, turn: Turn) -> None:
@@ -21,8 +23,14 @@ def set_aside(state: DetectorState, earlier: Turn, turn: Turn) -> None:
     if own := state.user_dialogue:
         own.turn = earlier
     known = (*state.interrupted, *state.dialogues) if turn.index else ()
-    under_way = [each for each in known if _is_under_way(each, turn.start) and each.prompt != turn.text]
-    state.interrupted = under_way[-MAX_DIALOGUES:]
+    state.interrupted = [each for each in known if _is_under_way(each, turn.start)][-MAX_DIALOGUES:]
+
+
+def forget(state: DetectorState, turn: Turn) -> None:
+    """A prompt that opens a conversation afresh must not be taken for an older one with the same text."""
+    state.interrupted = [
+        each for each in state.interrupted if each.prompt != turn.text or turn.start < _asked_at(each)
+    ]
 
 
 def resume(state: DetectorState, prompt: int, origin: Origin) -> Dialogue | None:
@@ -32,7 +40,9 @@ def resume(state: DetectorState, prompt: int, origin: Origin) -> Dialogue | None
         return None
     state.interrupted = [each for each in state.interrupted if each is not dialogue]
     turn, dialogue.turn = dialogue.turn, None
-    if turn and turn.trace != short(origin.trace_id):
+    if _asked_at(dialogue) < state.stop_until <= state.clock:
+        return None  # A break has cooled down since, and that starts every count again.
+    if turn and turn.trace != short(origin.trace_id) and not state.turn.follows(origin):
         # Had its calls shared a trace, the turns since then would be known to be other runs.
         turn.has_side_calls, state.recent = True, [turn]
     return dialogue
@@ -40,13 +50,19 @@ def resume(state: DetectorState, prompt: int, origin: Origin) -> Dialogue | None
 
 def is_side_call(state: DetectorState, current: Turn, turn: Turn) -> bool:
     """Whether a prompt opens one more of the conversations that a turn is known to hold beside its own."""
-    if not (current.has_side_calls and turn.index == 1):
+    if not (current.has_side_calls and turn.index == 1 and (own := state.user_dialogue)):
         return False
-    if state.stop:  # The user must be able to start afresh, so only a repeat is taken for one.
-        return state.finished is not None and state.finished.prompt == turn.text
-    return any(_is_under_way(each, turn.start) for each in state.dialogues)
+    if state.stop:  # The user must be able to start afresh, so only a quick repeat is taken for one.
+        repeats = state.finished is not None and state.finished.prompt == turn.text
+        return repeats and _is_under_way(own, turn.start, _SHORTEST_PAUSE)
+    return _is_under_way(own, turn.start)
 
 
-def _is_under_way(dialogue: Dialogue, now: int) -> bool:
+def _is_under_way(dialogue: Dialogue, now: int, longest: int = _LONGEST_TOOL) -> bool:
     """Whether its latest reply called a tool, and not long ago."""
-    return bool(dialogue.requested and not dialogue.reply and now - dialogue.requested[1] < _LONGEST_TOOL)
+    return bool(dialogue.requested and not dialogue.reply and now - _asked_at(dialogue) < longest)
+
+
+def _asked_at(dialogue: Dialogue) -> int:
+    """When it last asked for a tool."""
+    return dialogue.requested[1] if dialogue.requested else 0

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from ...decisions import GuardrailBlock
 from ..loops.history import RoundHistory
+from ..origin import Origin
 
 NAME_CHARS: Final = 128
 MAX_DIALOGUES: Final = 8
@@ -59,6 +60,13 @@ class Turn(Struct, array_like=True, gc=False):
     """As `nudges.skips_code`. It is set only in a provisional session, whose text is gone when it merges."""
     has_side_calls: bool = False
     """Its conversation went on after another had begun, and no trace shows that the two are one run."""
+
+    def follows(self, origin: Origin) -> bool:
+        """Whether a call or a tool belongs to the time before this turn.
+
+        One that was still running does, unless the message came alone, as that of a parallel branch does.
+        """
+        return (origin.start if self.index > 1 else origin.end) < self.start
 
 
 class RequestedCall(Struct, array_like=True, gc=False):

@@ -6,7 +6,7 @@ from ...decisions import LoopWarn
 from ...events import TurnStart
 from ..hashes import digest
 from ..state import DetectorState
-from .interruptions import is_side_call, set_aside
+from .interruptions import forget, is_side_call, set_aside
 from .records import MAX_DIALOGUES, Dialogue, Turn
 
 _MAX_PROMPTS = 24
@@ -94,6 +94,8 @@ def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int
         turn.interrupts = earlier.answered is None and earlier.progress is not None
         if not dialogue:
             set_aside(state, earlier, turn)
+        if state.interrupted:
+            forget(state, turn)
         state.dialogues = [dialogue] if dialogue else []
         if turn.nudge:
             state.advice = {kind: held for kind, held in state.advice.items() if kind == LoopWarn.kind}
@@ -114,6 +116,8 @@ def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
     if known and not (turn.opens and _starts_over(state, known)):
         to_front(state, known)
         return False
+    if turn.opens and state.interrupted:
+        forget(state, turn)
     dialogue = Dialogue(turn.text, turn.index, turn.instructions, parent, known and known.blocked)
     if (
         known
