@@ -135,7 +135,7 @@ class ProviderRequest:
             model=self.model,
             provider=self.provider,
             host=self.host,
-            deployment=self.is_on_azure and "router" not in self.model,
+            deployment=self.is_on_azure and "router" not in self.model.lower(),
             service_tier=self.service_tier,
             input_tokens=self.input_tokens,
             min_input_tokens=self.min_input_tokens,
@@ -172,9 +172,8 @@ class ProviderRequest:
         most = admission.max_output_tokens
         self.has_added_limit |= most is not None and room is None and self._limit() is None
         if most and self.has_added_limit and not longest_answer(self.model):
-            most = min(
-                most, _LONG_ANSWER * self.choices
-            )  # More may pass a deployment's rate limit by itself.
+            # More may pass a deployment's rate limit by itself.
+            most = min(most, _LONG_ANSWER * self.choices)
         if most is not None and self.limit_fields and not self._lower_limit(most // self.choices):
             return False
         return not (self.changed and self.sealed) and (self.editable or not self._dropped)

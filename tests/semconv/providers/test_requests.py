@@ -168,3 +168,11 @@ def test_tool_exchange_that_smolagents_writes_as_text_is_no_turn(said, turn, res
 def test_user_who_begins_with_the_word_observation_has_a_turn():
     talk = [*HELLO, {"role": "assistant", "content": "Hi"}, {"role": "user", "content": "Observation:\nRain"}]
     assert read_request(CHAT, {"messages": talk}).prompt.turn.index == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "is_one_model"), [("support", True), ("model-router", False), ("ModelRouter", False)]
+)
+def test_azure_deployment_stands_for_one_model_unless_it_is_named_as_a_router(name, is_one_model):
+    request = read_request(f"/openai/deployments/{name}/chat/completions", {"messages": []})
+    assert request.call_request().deployment == is_one_model
