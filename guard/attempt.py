@@ -20,11 +20,11 @@ from .background import background
 from .error import failure_name, may_have_cost
 from .lifecycle import CheckedCall, Outcome
 from .options import GuardOptions
+from .unanswered import with_answer_of_at_most
 
 _Item = TypeVar("_Item")
 
 BAD_REQUEST = (400, 422)
-_SHORTEST_DROPPED_ANSWER = 200
 
 
 class Attempt(CheckedCall):
@@ -167,10 +167,11 @@ class Attempt(CheckedCall):
     def _cost_so_far(self, error: str = "") -> Outcome:
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
-        if cost.guess and error in CONNECTION_LOST and not self.request.streams:
-            # A provider may finish a request that its caller has left, but not one that it has dropped.
-            most = max(tokens_written_in(self._end() - self._start), _SHORTEST_DROPPED_ANSWER)
-            cost = replace(cost, guess=replace(cost.guess, output_tokens=min(cost.guess.output_tokens, most)))
+        if not self.request.streams and cost.operation == "chat":
+            cost = self._state.unanswered.adjust(self.decision.session, cost)
+            if error in CONNECTION_LOST:
+                # A provider may finish a request that its caller has left, but not one that it has dropped.
+                cost = with_answer_of_at_most(cost, tokens_written_in(self._end() - self._start))
         if cost.usage and (self._asked.min_output_tokens or self.request.has_added_limit):
             self._report_if_limit_reached(cost.usage.output_tokens)
         if cost.response_id and cost.usage and self.request.previous_reply_field:

@@ -8,6 +8,7 @@ from .advice import GivenAdvice
 from .allowance import OfflineAllowance
 from .backlog import Backlog
 from .recent_replies import RecentReplies
+from .unanswered import UnansweredCalls
 from .unnamed_runs import UnnamedRuns
 from .waiting import Activity
 
@@ -19,6 +20,7 @@ class BrakeState:
     allowance: OfflineAllowance = field(default_factory=OfflineAllowance)
     backlog: Backlog = field(default_factory=Backlog)
     advice: GivenAdvice = field(default_factory=GivenAdvice)
+    unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)
     unnamed_runs: UnnamedRuns = field(init=False)
     under_way: dict[str, Activity] = field(default_factory=dict[str, Activity])
     """The calls that have a reservation, by its short name."""

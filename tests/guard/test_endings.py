@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from decimal import Decimal
 
 import anthropic
@@ -88,6 +89,18 @@ def test_request_with_no_answer_is_charged_its_worst_case(bench, hold, api, is_a
         heard(bench.client(api, is_async, timeout=httpx2.Timeout(60, read=0.05), max_retries=0), api)
     wait_for(lambda: bench.model.requests)
     assert_guessed(bench, at_least="0.01")  # The limit of 100 tokens at $100 a million
+
+
+def test_model_that_keeps_timing_out_is_estimated_by_the_answers_that_follow(bench):
+    client, estimates = bench.client("chat", max_retries=0), []
+    for answer in (None, None, 100, None, 300, None, 10, 10, None):
+        bench.model.script(Reply(f"Of {answer}.", output_tokens=answer) if answer else Reply(status=504))
+        before = bench.cap.estimated
+        with suppress(openai.InternalServerError):
+            ask(client, "chat", model="small", limit=4000)
+        estimates += [] if answer else [round(bench.cap.estimated - before, 3)]
+    # At $10 a million: the limit twice, four times 100 and 300, and the limit once the model had recovered.
+    assert estimates == [Decimal(each) for each in ("0.04", "0.04", "0.004", "0.012", "0.04")]
 
 
 @pytest.mark.parametrize(("seconds", "estimate"), [(0, "0.2"), (3, "0.601"), (60, "0.9")])
