@@ -9,7 +9,7 @@ from ..values import content, dig, first, is_list, is_map, parse
 
 _FAILED: Final = ("error", "error-text", "error-json", "execution-denied")
 _WRAPPED: Final = re.compile(
-    r'\[?\{ ?"(?:type|text|json|lc|content|blocks|result|_?meta|isError|id": ?"[^"]*", ?"name)"'
+    r'\[?\{ ?"(?:type|text|json|lc|graph|content|blocks|result|_?meta|isError|id": ?"[^"]*", ?"name)"'
 )
 _TOOL_MESSAGE: Final = re.compile(
     r"(?: name='[^']*')?(?: id='[^']*')? tool_call_id='[^']*'(?: status='error')?$"
@@ -43,6 +43,8 @@ def unwrap(value: Any) -> tuple[str | None, bool]:
         elif "blocks" in value and "raw_output" in value:  # LlamaIndex's ToolOutput
             failed |= flagged(value)
             value = value["blocks"]
+        elif value.keys() == {"graph", "update", "resume", "goto"}:  # LangGraph's Command
+            value = dig(value, "update", "messages", -1)
         elif value.keys() == {"id", "name", "response"}:  # Google ADK's function response
             value = value["response"]
         elif len(value) == 2 and value.get("type") in ("text", "json", "content", *_FAILED):  # Vercel
