@@ -1,22 +1,25 @@
 """The session and the attributes that a LangChain config names.
 
 A chain or a graph puts its config in the context, but a model keeps its own to itself, and a callback
-handler is not shown `configurable`. So the public methods that take a model's config are wrapped.
+handler is not shown `configurable`. So the public methods that take a model's config are wrapped. So are
+those that run a graph, since nothing in its config tells one run from the next.
 """
 
 import functools
+import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import wrapt
 
 _Names = dict[str, object]
 _Method = Callable[..., Any]
+_Begin = Callable[[object], "ModelCall | str"]
 
 _CONFIG = "langchain_core.runnables.config"
 _END = object()
@@ -34,6 +37,8 @@ class ModelCall:
 
 
 model_call = ContextVar[ModelCall | None]("spanbrake LangChain model call", default=None)
+graph_run = ContextVar("spanbrake LangGraph run", default="")
+"""An id for the run of the outermost graph that this code is part of."""
 
 
 def langchain_config() -> dict[str, Any]:
@@ -64,6 +69,8 @@ def track_langchain_configs() -> None:
         ("retrievers", "BaseRetriever", single),
     ):
         wrapt.register_post_import_hook(functools.partial(_wrap, owner, wrappers), f"langchain_core.{module}")
+    of_graph = {name: functools.partial(streamed[name], begin=_begin_run) for name in ("stream", "astream")}
+    wrapt.register_post_import_hook(functools.partial(_wrap, "Pregel", of_graph), "langgraph.pregel")
 
 
 def _names_in(config: Mapping[str, Any]) -> _Names:
@@ -87,14 +94,19 @@ def _call_with(config: object) -> ModelCall:
     return ModelCall(outer.names | names if (outer := model_call.get()) else names)
 
 
+def _begin_run(_config: object) -> str:
+    return graph_run.get() or os.urandom(16).hex()
+
+
 @contextmanager
-def _inside(call: ModelCall) -> Generator[None]:
-    token = model_call.set(call)
+def _inside(call: ModelCall | str) -> Generator[None]:
+    """Enter a model's call, or the graph's run that has this id."""
+    token = graph_run.set(call) if isinstance(call, str) else model_call.set(call)
     try:
         yield
     finally:
         with suppress(ValueError):  # A dropped coroutine is closed in another context.
-            model_call.reset(token)
+            token.var.reset(cast(Any, token))
 
 
 def _wrap(owner: str, wrappers: Mapping[str, Callable[[_Method], _Method]], module: object) -> None:
@@ -138,11 +150,11 @@ def _agenerate(original: _Method) -> _Method:
     return agenerate
 
 
-def _stream(original: _Method) -> _Method:
+def _stream(original: _Method, begin: _Begin = _call_with) -> _Method:
     """A generator shares its reader's context, so the names are set only while it works on a chunk."""
 
     def stream(self: object, input: object, config: object = None, **kwargs: Any) -> Iterator[Any]:
-        call = _call_with(config)
+        call = begin(config)
         with closing(original(self, input, config, **kwargs)) as chunks:
             while True:
                 with _inside(call):
@@ -154,11 +166,11 @@ def _stream(original: _Method) -> _Method:
     return stream
 
 
-def _astream(original: _Method) -> _Method:
+def _astream(original: _Method, begin: _Begin = _call_with) -> _Method:
     async def astream(
         self: object, input: object, config: object = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        call = _call_with(config)
+        call = begin(config)
         async with aclosing(original(self, input, config, **kwargs)) as chunks:
             step = _first_step(chunks)
             while True:

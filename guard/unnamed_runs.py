@@ -17,6 +17,7 @@ from ..regulator.owner_keys import FALLBACK_SESSION
 from ..regulator.runtime import log_once
 from ..semconv.providers import ProviderRequest
 from .allowance import OfflineAllowance
+from .langchain_names import graph_run
 from .open_spans import crewai_run, is_alone_in_trace
 from .recent_replies import RecentReplies
 
@@ -44,8 +45,8 @@ class UnnamedRuns:
         """The call, in the session of the one whose tool calls it answers. Warns if it must stand alone."""
         if asked.trace_id in self._traces or FALLBACK_SESSION in asked.attributes:
             return asked
-        if (run := crewai_run()) and is_alone_in_trace():
-            return _in_session(asked, run)  # It starts a stopped task afresh, and each try must share a cap.
+        if (run := crewai_run() or graph_run.get()) and is_alone_in_trace():
+            return _in_session(asked, run)  # Its sub-agents, and each new try of a task, must share a cap.
         results = request.prompt.results
         if results:
             by_prompt = self._take_waiting(f"{request.prompt.earlier_fingerprint()} {asked.user}")

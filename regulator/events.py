@@ -178,6 +178,8 @@ class TurnStart(Struct, frozen=True, gc=False):
     """The system prompt, which tells one agent from another."""
     media: bool = False
     """The message also holds an image or a file, which may be new though its text is not."""
+    run: str = ""
+    """Stands in for the trace, where a framework's run has none. A run's sub-agents start no turns."""
 
 
 class Token(Struct, frozen=True, gc=False):

@@ -67,6 +67,8 @@ class UserMessage(Input):
     """The system prompt."""
     media: bool = False
     """The message also holds an image or a file."""
+    run: Name = ""
+    """An id of the agent's run, if that has no trace. It tells a sub-agent's prompt from a new turn."""
 
 
 def _as_message(given: object) -> object:

@@ -7,10 +7,14 @@ from contextlib import ExitStack
 import openai
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import LLMToolSelectorMiddleware, SummarizationMiddleware
+from langchain.tools import ToolRuntime
 from langchain_core.caches import InMemoryCache
+from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Send
+from langgraph.types import Command, Send
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from rig.application import Application
 from rig.clients import read_all
@@ -23,6 +27,12 @@ from spanbrake.regulator import Regulator
 def lookup_order(order_id: str) -> str:
     """Look up an order."""
     return f"Order {order_id} was not found."
+
+
+@pytest.fixture(autouse=True)
+def no_kept_connections(model, monkeypatch):
+    """LangChain shares one async client, whose connections would outlive their event loop."""
+    monkeypatch.setattr(model, "keep_alive", False)
 
 
 @pytest.fixture(params=["guard", "instrumentor", "guard and instrumentor"])
@@ -122,8 +132,52 @@ def test_healthy_run_whose_tool_calls_a_model_is_left_alone(app, model):
     model.script(reply)
     create_agent(chat, [search]).invoke({"messages": ["Find all of my orders."]}, config)
     session = app.brake.regulator.session("s")
-    # Only the tool's first call is taken for a user's message, before the run is seen to go on.
-    assert (session["llm_calls"], session["turns"], session["decisions"]) == (31, 2, [])
+    assert (session["llm_calls"], session["turns"], session["decisions"]) == (31, 1, [])
+
+
+@pytest.mark.parametrize("middleware", ["summaries", "tool selection"])
+@pytest.mark.parametrize("app", ["guard", "guard and instrumentor"], indirect=True)
+def test_loop_is_stopped_though_a_middleware_calls_a_model(app, model, middleware):
+    chat, config = ChatOpenAI(model="gpt-4o"), {"configurable": {"thread_id": "s"}, "recursion_limit": 60}
+    added, says = {
+        "summaries": (
+            SummarizationMiddleware(chat, trigger=("messages", 8), keep=("messages", 2)),
+            lambda request: f"The user wants an order, and the search has failed {'again ' * request.number}",
+        ),
+        "tool selection": (LLMToolSelectorMiddleware(model=chat), lambda _: '{"tools": ["lookup_order"]}'),
+    }[middleware]
+    model.script(lambda request: always_call(request) if request.tools else says(request))
+    with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
+        create_agent(chat, [lookup_order], middleware=[added]).invoke({"messages": ["Where is it?"]}, config)
+    assert sum(bool(request.tools) for request in model.requests) <= 7
+
+
+def test_loop_of_a_tool_that_returns_a_command_is_seen(app, model):
+    def take_note(runtime: ToolRuntime):
+        """Take a note."""
+        return Command(update={"messages": [ToolMessage("Noted.", tool_call_id=runtime.tool_call_id)]})
+
+    model.script(always_call)
+    config = {"configurable": {"thread_id": "s"}, "recursion_limit": 30}
+    with pytest.raises((BrakeError, GraphRecursionError)):
+        create_agent(ChatOpenAI(model="gpt-4o"), [take_note]).invoke({"messages": ["Go."]}, config)
+    assert app.brake.decide("s").reason == "repeated_tool_call_loop"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("app", ["guard"], indirect=True)
+def test_each_run_of_a_graph_that_names_no_thread_is_one_session(app, model, is_async):
+    chat = ChatOpenAI(model="gpt-4o")
+
+    def ask_a_colleague(order_id: str) -> str:
+        """Ask about an order."""
+        return create_agent(chat, [lookup_order]).invoke({"messages": ["Search."]})["messages"][-1].text
+
+    model.script(call_then_answer)
+    agent, question = create_agent(chat, [ask_a_colleague]), {"messages": ["Where is it?"]}
+    for _ in range(2):
+        asyncio.run(agent.ainvoke(question)) if is_async else agent.invoke(question)
+    assert [(each["llm_calls"], each["turns"]) for each in app.brake.regulator.sessions()] == [(4, 1)] * 2
 
 
 def test_branches_whose_output_limits_do_not_fit_in_the_cap_together_all_run(provider_env, model, waits):

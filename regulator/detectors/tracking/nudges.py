@@ -48,6 +48,8 @@ def carry_on(
     quotes_summary = shrank and event and summary and summary in event.text + event.instructions
     if quotes_summary or (shrank and seen and reply and reply.summary):
         # After compaction the work goes on, and a summary of it is no progress, wherever it is put.
+        if state.interrupted and not dialogue.calls:  # The summary was written in a conversation of its own.
+            history = dialogue.history = state.interrupted.pop().history
         turn.nudge, history.instructions = True, []
     elif _is_next_message(dialogue, turn) and not _is_person(state, reply, turn, rule):
         if reply and not (seen or reply.command or (reply.text or 1) in history.calls):

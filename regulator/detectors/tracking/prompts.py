@@ -61,9 +61,8 @@ class PromptTracker:
     ) -> None:
         history = event.history
         context, instructions = short(history[-1]) if history else 0, short(event.instructions)
-        turn = Turn(
-            0, text, event.index, short(origin.trace_id), origin.start, context, instructions, event.opens
-        )
+        trace = short(event.run or origin.trace_id)
+        turn = Turn(0, text, event.index, trace, origin.start, context, instructions, event.opens)
         turn.echoes, turn.media = len(history) > 2 and history[-1] == history[-3], event.media
         if not (event.text or origin.asking):
             turns.supply_text(state, turn)
