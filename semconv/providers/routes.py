@@ -47,6 +47,7 @@ _UNREAD_APIS: Final = (
     (r"/(language|embedding|image|video|speech|transcription|reranking)-model$", "Vercel's gateway"),
 )
 """The APIs that cost money, but whose requests no class here can read."""
+_AZURE_HOST: Final = re.compile(r"\.(?:openai|cognitiveservices|ai)\.azure\.")
 _AZURE_DEPLOYMENT: Final = re.compile(r"/deployments/(?P<model>[^/]+)")
 
 
@@ -76,7 +77,7 @@ def read_request(path: str, body: Body, *, host: str = "", sealed: bool = False)
     deployment = _AZURE_DEPLOYMENT.search(path)
     model = unquote(deployment["model"] if deployment and not body.get("model") else named.get("model") or "")
     request = route[1](body, host=host, model=model, stream=bool(named.get("stream")), sealed=sealed)
-    request.is_on_azure = "/openai/deployments/" in path or ".azure." in host
+    request.is_on_azure = "/openai/deployments/" in path or _AZURE_HOST.search(host) is not None
     return request
 
 

@@ -176,3 +176,11 @@ def test_user_who_begins_with_the_word_observation_has_a_turn():
 def test_azure_deployment_stands_for_one_model_unless_it_is_named_as_a_router(name, is_one_model):
     request = read_request(f"/openai/deployments/{name}/chat/completions", {"messages": []})
     assert request.call_request().deployment == is_one_model
+
+
+@pytest.mark.parametrize(
+    ("host", "is_deployment"), [("shop.openai.azure.com", True), ("gateway.eastus.cloudapp.azure.com", False)]
+)
+def test_gateway_that_only_runs_on_azure_has_no_deployments(host, is_deployment):
+    request = read_request("/openai/v1/chat/completions", {"model": "support", "messages": []}, host=host)
+    assert request.call_request().deployment == is_deployment
