@@ -77,8 +77,9 @@ def _event_hashes(given: Observation) -> tuple[tuple[int, str], ...]:
     counts: dict[str, int] = {}
     hashes: list[tuple[int, str]] = []
     for event in given.events:
-        # The hashes are stored, so a field that was added since format 1 must not change them.
-        text = "tokens" if type(event) is Token else repr(event).replace(", media=False)", ")")
+        text = "tokens" if type(event) is Token else repr(event)
+        # The hashes are stored, so the fields that were added since format 1 must not change them.
+        text = text.replace(", run='')", ")").replace(", media=False)", ")")
         count = counts[text] = counts.get(text, 0) + (type(event) is not Token)
         # One span can hold the records of many calls, and many equal scores.
         when = given.end if given.cost or type(event) is QualityFeedback else 0
