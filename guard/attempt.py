@@ -168,7 +168,7 @@ class Attempt(CheckedCall):
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
         if not self.request.streams and cost.operation == "chat":
-            cost = self._state.unanswered.adjust(self.decision.session, cost)
+            cost = self._state.unanswered.adjust(self.decision.session, self._asked.turn, cost)
             if error in CONNECTION_LOST:
                 # A provider may finish a request that its caller has left, but not one that it has dropped.
                 cost = with_answer_of_at_most(cost, tokens_written_in(self._end() - self._start))

@@ -8,33 +8,39 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from ..regulator.events import Cost
+from ..regulator.detectors import message_hash
+from ..regulator.events import Cost, TurnStart
 from .recent_replies import RecentReplies
 
 _MARGIN: Final = 4
 """How many times longer than another attempt's answer the unseen one may be."""
 _SHORTEST_ANSWER: Final = 200
+_NOTHING: Final = (frozenset[int](), None)
 
 
 class UnansweredCalls:
     """The sessions whose latest step had a call that got no answer."""
 
     def __init__(self) -> None:
-        self._sessions = RecentReplies[tuple[bool, int | None]]()
-        """Whether the latest call got no answer, and the longest answer that has followed such a call."""
+        self._sessions = RecentReplies[tuple[frozenset[int], int | None]]()
+        """The prompts that still have no answer, and the longest answer that such a prompt then got."""
 
-    def adjust(self, session: str, cost: Cost) -> Cost:
+    def adjust(self, session: str, prompt: TurnStart | None, cost: Cost) -> Cost:
         """Note how a call that is no stream ended, and return its cost with any better estimate."""
-        went_unanswered, longest = self._sessions.get(session, (False, None))
+        unanswered, longest = self._sessions.get(session, _NOTHING)
         if cost.error and cost.guess:
-            self._sessions.note(session, (True, longest))
+            self._sessions.note(session, (unanswered | _known_by(prompt), longest))
             if longest is not None:
                 return with_answer_of_at_most(cost, _MARGIN * longest)
-        elif went_unanswered and cost.usage:
-            self._sessions.note(session, (False, max(longest or 0, cost.usage.output_tokens)))
-        elif longest is not None:
+        elif unanswered and cost.usage and (answered := unanswered & _known_by(prompt)):
+            self._sessions.note(session, (unanswered - answered, max(longest or 0, cost.usage.output_tokens)))
+        elif unanswered or longest is not None:
             self._sessions.pop(session, None)
         return cost
+
+
+def _known_by(prompt: TurnStart | None) -> set[int]:
+    return {message_hash(prompt) if prompt else 0}
 
 
 def with_answer_of_at_most(cost: Cost, tokens: int) -> Cost:

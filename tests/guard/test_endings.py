@@ -103,6 +103,16 @@ def test_model_that_keeps_timing_out_is_estimated_by_the_answers_that_follow(ben
     assert estimates == [Decimal(each) for each in ("0.04", "0.04", "0.004", "0.012", "0.04")]
 
 
+def test_answer_to_another_prompt_does_not_lower_the_estimate_of_a_timeout(bench):
+    client = bench.client("chat", max_retries=0)
+    for question, status in (("Write a book.", 504), ("Is it safe?", 200), ("Write a book.", 504)):
+        bench.model.script(Reply("Yes.", output_tokens=1) if status == 200 else Reply(status=status))
+        with suppress(openai.InternalServerError):
+            messages = [{"role": "user", "content": question}]
+            client.chat.completions.create(model="small", messages=messages, max_tokens=4000)
+    assert round(bench.cap.estimated, 3) == Decimal("0.08")  # The limit twice, at $10 a million
+
+
 @pytest.mark.parametrize(("seconds", "estimate"), [(0, "0.2"), (3, "0.601"), (60, "0.9")])
 def test_request_that_the_provider_drops_is_charged_by_its_time(bench, monkeypatch, seconds, estimate):
     monkeypatch.setattr(CheckedCall, "_end", lambda call: call._start + seconds * 10**9)
