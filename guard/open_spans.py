@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -87,8 +87,13 @@ def is_alone_in_trace() -> bool:
     if not span.get_span_context().is_valid:
         return True
     spans = [span, *ancestors(span)]
-    are_own = all("gen_ai.request.model" in (getattr(each, "attributes", None) or ()) for each in spans)
+    are_own = all(_is_of_a_call(getattr(each, "attributes", None) or {}) for each in spans)
     return are_own and spans[-1].parent is None
+
+
+def _is_of_a_call(attributes: Mapping[str, object]) -> bool:
+    """OpenInference names the model only as its span ends."""
+    return "gen_ai.request.model" in attributes or attributes.get("openinference.span.kind") == "LLM"
 
 
 def resource_of(span: Any) -> dict[str, Any]:

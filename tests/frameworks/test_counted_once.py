@@ -177,6 +177,21 @@ def test_langchain_stream_is_one_call_when_its_client_is_traced_too(start, model
     assert counts_from_spans(app, *fields) == {"s": (2, 1, 200 if metered else 0)}
 
 
+def test_graph_that_names_no_thread_is_one_session_when_only_its_client_is_traced(start, model):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    app, chat = start(True, OpenAIInstrumentor()), ChatOpenAI(model="gpt-4o")
+
+    def ask_a_colleague(order_id: str) -> str:
+        """Ask about an order."""
+        return create_agent(chat, [lookup_order]).invoke({"messages": ["Search."]})["messages"][-1].text
+
+    create_agent(chat, [ask_a_colleague]).invoke({"messages": ["Where is it?"]})
+    assert list(counts(app.brake.regulator, "llm_calls", "turns").values()) == [(4, 1)]
+
+
 def test_llamaindex_chat_engine_that_keeps_its_answer_makes_no_second_call(start, model):
     from llama_index.core.chat_engine import SimpleChatEngine
     from llama_index.llms.openai import OpenAI
