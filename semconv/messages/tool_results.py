@@ -44,7 +44,7 @@ def unwrap(value: Any) -> tuple[str | None, bool]:
             failed |= flagged(value)
             value = value["blocks"]
         elif value.keys() == {"graph", "update", "resume", "goto"}:  # LangGraph's Command
-            value = dig(value, "update", "messages", -1)
+            value = _last_tool_message(dig(value, "update", "messages"))
         elif value.keys() == {"id", "name", "response"}:  # Google ADK's function response
             value = value["response"]
         elif len(value) == 2 and value.get("type") in ("text", "json", "content", *_FAILED):  # Vercel
@@ -63,6 +63,14 @@ def unwrap(value: Any) -> tuple[str | None, bool]:
     if any(text is None and _is_image(block) for text, block in zip(texts, blocks, strict=True)):
         return None, failed  # The image was not captured, so it may well have changed.
     return content(value), failed
+
+
+def _last_tool_message(messages: Any) -> Any:
+    """A handoff puts the whole history before the tool's message, and other messages may follow it."""
+    for message in reversed(messages) if is_list(messages) else (messages,):
+        if any(dig(message, *inside, "tool_call_id") for inside in ((), ("data",), ("kwargs",))):
+            return message
+    return None
 
 
 def _is_image(block: Any) -> bool:
