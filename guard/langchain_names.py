@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -17,9 +17,11 @@ from typing import Any, cast
 
 import wrapt
 
+from .error import BrakeError
+
 _Names = dict[str, object]
 _Method = Callable[..., Any]
-_Begin = Callable[[object], "ModelCall | str"]
+_Begin = Callable[[object], AbstractContextManager["ModelCall | GraphRun"]]
 
 _CONFIG = "langchain_core.runnables.config"
 _END = object()
@@ -36,9 +38,23 @@ class ModelCall:
     """OpenInference's span for it, which may start in another task."""
 
 
+@dataclass(slots=True)
+class GraphRun:
+    """One run of a graph, with the graphs that run inside it."""
+
+    id: str
+    """Empty once it is over, since a task that a node started keeps the context for good."""
+    session: str = ""
+    """The session of those of its calls that name none."""
+
+
 model_call = ContextVar[ModelCall | None]("spanbrake LangChain model call", default=None)
-graph_run = ContextVar("spanbrake LangGraph run", default="")
-"""An id for the run of the outermost graph that this code is part of."""
+_graph_run = ContextVar[GraphRun | None]("spanbrake LangGraph run", default=None)
+
+
+def graph_run() -> GraphRun | None:
+    """The run of the outermost graph that this code is part of."""
+    return run if (run := _graph_run.get()) and run.id else None
 
 
 def langchain_config() -> dict[str, Any]:
@@ -94,14 +110,29 @@ def _call_with(config: object) -> ModelCall:
     return ModelCall(outer.names | names if (outer := model_call.get()) else names)
 
 
-def _begin_run(_config: object) -> str:
-    return graph_run.get() or os.urandom(16).hex()
+def _begin_call(config: object) -> AbstractContextManager[ModelCall]:
+    return nullcontext(_call_with(config))
 
 
 @contextmanager
-def _inside(call: ModelCall | str) -> Generator[None]:
-    """Enter a model's call, or the graph's run that has this id."""
-    token = graph_run.set(call) if isinstance(call, str) else model_call.set(call)
+def _begin_run(_config: object) -> Generator[GraphRun]:
+    outer = graph_run()
+    run = outer or GraphRun(os.urandom(16).hex())
+    try:
+        yield run
+    except Exception as error:
+        if run.id and BrakeError.find(error):
+            # The stopped graph is over. A node that goes on to its next job is starting a new turn.
+            run.id = os.urandom(16).hex()
+        raise
+    finally:
+        if not outer:
+            run.id = ""
+
+
+@contextmanager
+def _inside(call: ModelCall | GraphRun) -> Generator[None]:
+    token = _graph_run.set(call) if isinstance(call, GraphRun) else model_call.set(call)
     try:
         yield
     finally:
@@ -150,12 +181,11 @@ def _agenerate(original: _Method) -> _Method:
     return agenerate
 
 
-def _stream(original: _Method, begin: _Begin = _call_with) -> _Method:
+def _stream(original: _Method, begin: _Begin = _begin_call) -> _Method:
     """A generator shares its reader's context, so the names are set only while it works on a chunk."""
 
     def stream(self: object, input: object, config: object = None, **kwargs: Any) -> Iterator[Any]:
-        call = begin(config)
-        with closing(original(self, input, config, **kwargs)) as chunks:
+        with begin(config) as call, closing(original(self, input, config, **kwargs)) as chunks:
             while True:
                 with _inside(call):
                     chunk = next(chunks, _END)
@@ -166,20 +196,20 @@ def _stream(original: _Method, begin: _Begin = _call_with) -> _Method:
     return stream
 
 
-def _astream(original: _Method, begin: _Begin = _call_with) -> _Method:
+def _astream(original: _Method, begin: _Begin = _begin_call) -> _Method:
     async def astream(
         self: object, input: object, config: object = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        call = begin(config)
-        async with aclosing(original(self, input, config, **kwargs)) as chunks:
-            step = _first_step(chunks)
-            while True:
-                with _inside(call):
-                    chunk = await step
-                if chunk is _END:
-                    return
-                yield chunk
-                step = anext(chunks, _END)
+        with begin(config) as call:
+            async with aclosing(original(self, input, config, **kwargs)) as chunks:
+                step = _first_step(chunks)
+                while True:
+                    with _inside(call):
+                        chunk = await step
+                    if chunk is _END:
+                        return
+                    yield chunk
+                    step = anext(chunks, _END)
 
     return astream
 

@@ -181,8 +181,8 @@ class CheckedCall(ABC):
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
         self._asked = self.request.call_request(**names, reservation=self._name)
-        if (run := graph_run.get()) and (turn := self._asked.turn) and is_alone_in_trace():
-            self._asked = replace(self._asked, turn=replace(turn, run=run))
+        if (run := graph_run()) and (turn := self._asked.turn) and is_alone_in_trace():
+            self._asked = replace(self._asked, turn=replace(turn, run=run.id))
         if not self._caller[0]:
             self._asked = self._state.unnamed_runs.join(self._asked, self.request, self._brake.may_be_capped)
 

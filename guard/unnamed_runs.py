@@ -45,14 +45,14 @@ class UnnamedRuns:
         """The call, in the session of the one whose tool calls it answers. Warns if it must stand alone."""
         if asked.trace_id in self._traces or FALLBACK_SESSION in asked.attributes:
             return asked
-        if (run := crewai_run() or graph_run.get()) and is_alone_in_trace():
-            return _in_session(asked, run)  # Its sub-agents, and each new try of a task, must share a cap.
-        results = request.prompt.results
-        if results:
-            by_prompt = self._take_waiting(f"{request.prompt.earlier_fingerprint()} {asked.user}")
-            by_id = (self._askers.get(result.call_id) for result in results)
-            if session := next(filter(None, by_id), by_prompt):
-                return _in_session(asked, session)
+        if (run := crewai_run()) and is_alone_in_trace():
+            return _in_session(asked, run)  # It starts a stopped task afresh, and each try must share a cap.
+        if (graph := graph_run()) and is_alone_in_trace():
+            # An application may run its graph once for each step, or run the tools itself.
+            graph.session = graph.session or self._continued(asked, request) or graph.id
+            return _in_session(asked, graph.session)
+        if (results := request.prompt.results) and (session := self._continued(asked, request)):
+            return _in_session(asked, session)
         is_bare = not (asked.trace_id or asked.user or asked.attributes)
         misses_a_cap = (is_bare and may_be_capped) or (self._allowance.caps_sessions and is_alone_in_trace())
         if results or (misses_a_cap and not request.has_tools()):
@@ -82,6 +82,13 @@ class UnnamedRuns:
             self._waiting.note(prompt, waiting := self._waiting.setdefault(prompt, []))
             waiting.append(session)
             del waiting[:-_MAX_ALIKE]
+
+    def _continued(self, asked: CallRequest, request: ProviderRequest) -> str:
+        """The session of the call whose tool calls this one answers, if any."""
+        if not (results := request.prompt.results):
+            return ""
+        by_prompt = self._take_waiting(f"{request.prompt.earlier_fingerprint()} {asked.user}")
+        return next(filter(None, (self._askers.get(result.call_id) for result in results)), by_prompt)
 
     def _take_waiting(self, prompt: str) -> str:
         try:

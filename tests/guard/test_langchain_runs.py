@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import openai
 import pytest
@@ -27,6 +27,10 @@ from spanbrake.regulator import Regulator
 def lookup_order(order_id: str) -> str:
     """Look up an order."""
     return f"Order {order_id} was not found."
+
+
+def graph_of(node):
+    return StateGraph(MessagesState).add_node("only", node).add_edge(START, "only").compile()
 
 
 @pytest.fixture(autouse=True)
@@ -178,6 +182,70 @@ def test_each_run_of_a_graph_that_names_no_thread_is_one_session(app, model, is_
     for _ in range(2):
         asyncio.run(agent.ainvoke(question)) if is_async else agent.invoke(question)
     assert [(each["llm_calls"], each["turns"]) for each in app.brake.regulator.sessions()] == [(4, 1)] * 2
+
+
+@pytest.mark.parametrize("app", ["guard"], indirect=True)
+def test_loop_that_runs_a_graph_for_each_step_is_one_session(app, model):
+    model.script(always_call)
+    step = create_agent(ChatOpenAI(model="gpt-4o"), [lookup_order], interrupt_after=["tools"])
+    state = {"messages": ["Where is it?"]}
+    with suppress(BrakeError):
+        for _ in range(12):
+            state = step.invoke(state)
+    sessions = app.brake.regulator.sessions()
+    assert [each["llm_calls"] for each in sessions] == [len(model.requests)]
+    assert len(model.requests) <= 7
+
+
+@pytest.mark.parametrize("app", ["guard"], indirect=True)
+def test_task_that_outlives_the_graph_that_started_it_leaves_its_session(app, model):
+    chat, is_over, tasks = ChatOpenAI(model="gpt-4o"), asyncio.Event(), []
+
+    async def serve():
+        await is_over.wait()
+        for number in range(2):
+            await chat.ainvoke(f"Question {number}")
+            await create_agent(chat).ainvoke({"messages": [f"Job {number}"]})
+
+    async def start_worker(_):
+        tasks.append(asyncio.create_task(serve()))
+
+    async def main():
+        await graph_of(start_worker).ainvoke({"messages": []})
+        is_over.set()
+        await tasks[0]
+
+    asyncio.run(main())
+    assert [each["llm_calls"] for each in app.brake.regulator.sessions()] == [1] * 4
+
+
+@pytest.mark.parametrize("thread", [{}, {"thread_id": "s"}])
+@pytest.mark.parametrize("app", ["guard"], indirect=True)
+def test_job_that_loops_does_not_stop_the_next_job_of_the_same_graph(app, model, thread):
+    agent, done = create_agent(ChatOpenAI(model="gpt-4o"), [lookup_order]), []
+
+    def work(_):
+        for job in ("First", "Stuck", "Third"):
+            model.script(always_call if job == "Stuck" else call_then_answer)
+            with suppress(BrakeError):
+                agent.invoke({"messages": [job]}, {"configurable": thread})
+                done.append(job)
+
+    graph_of(work).invoke({"messages": []})
+    assert done == ["First", "Third"]
+
+
+def test_command_whose_tool_message_is_new_is_no_loop_though_another_message_follows(app, model):
+    def next_page(runtime: ToolRuntime):
+        """Read on."""
+        page = ToolMessage("More " * len(runtime.state["messages"]), tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [page, {"role": "assistant", "content": "Reading on."}]})
+
+    model.script(lambda request: always_call(request) if request.number <= 15 else "Done.")
+    config = {"configurable": {"thread_id": "s"}}
+    create_agent(ChatOpenAI(model="gpt-4o"), [next_page]).invoke({"messages": ["Read."]}, config)
+    session = app.brake.regulator.session("s")
+    assert (session["llm_calls"], session["decisions"]) == (16, [])
 
 
 def test_branches_whose_output_limits_do_not_fit_in_the_cap_together_all_run(provider_env, model, waits):
