@@ -55,6 +55,8 @@ class _Batch:
     def __init__(self, journal: JournalFile) -> None:
         self.journal = journal
         self.jobs: list[Job] = []
+        self.wrote_early: list[Job] = []
+        """The jobs that have a part of their work in the store. No journal holds the rest."""
         self.journaled = 0
         """How many bytes the entries of `jobs` take."""
         self.shed = 0
@@ -156,6 +158,7 @@ class BufferedStore:
             with self._lock:
                 for (table, key, _), write in zip(early.writes, writes, strict=True):
                     tx[table].bases[key] = (version, write[1], None, None)
+                self._batch.wrote_early += [job] if writes else ()
             self.defer(job)
             return True
         finally:
@@ -303,6 +306,9 @@ class BufferedStore:
         else:
             batch.jobs = []
             self._store.probe()
+            if batch.wrote_early:
+                run_jobs(batch.wrote_early, execute, self._on_error)
+                batch.wrote_early = []
             replay(batch.journal, self._restore, execute, self._on_error)
         with self._lock:
             if failed is None:

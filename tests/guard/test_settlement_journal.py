@@ -13,11 +13,14 @@ from rig.guarded import CONFIG, capped, served
 from rig.ledger import Clock
 from rig.programs import free_port, wait_for
 from rig.valkey import Valkey
+from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, SidecarClient, guarded_call
 from spanbrake.guard.backlog import Backlog
 from spanbrake.guard.brake import UnreachableError
 from spanbrake.regulator import Regulator
+from spanbrake.regulator.stores import buffered
+from spanbrake.regulator.stores.durable import DurableStore
 from starlette.responses import Response
 
 SAMPLE = Path(__file__).parents[1] / "data" / "formats" / "settlements-1.journal"
@@ -166,6 +169,17 @@ def test_processor_that_is_killed_before_its_commit_leaves_no_money_held(tmp_pat
         assert (regulator.session("s")["cost_usd"], regulator.budgets()[0].reserved) == ("0.009", 0)
         [shop] = regulator.budgets("services", "shop")
         assert (shop.spent, shop.reserved) == (Decimal("0.015"), 0)
+
+
+def test_reservation_is_released_though_its_batch_had_to_be_run_again_from_the_journal(tmp_path, monkeypatch):
+    with closing(RegulatorSpanProcessor(CONFIG, f"sqlite:///{tmp_path}/ledger").regulator) as regulator:
+        spend(regulator)
+        regulator.flush()
+        monkeypatch.setattr(buffered, "MAX_JOB_BYTES", 0)
+        monkeypatch.setattr(DurableStore, "commit", lambda *_: None)  # As on a conflict.
+        with guarded_call(regulator, "big", input_tokens=100, max_output_tokens=20, session="s") as call:
+            call.release()
+        assert (regulator.budgets()[0].spent, regulator.budgets()[0].reserved) == (Decimal("0.003"), 0)
 
 
 def test_killed_call_keeps_its_owner_after_its_reservation_is_forgotten():
