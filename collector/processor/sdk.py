@@ -163,5 +163,9 @@ def provider_of(processor: SpanProcessor) -> TracerProvider | None:
         )
 
     provider = trace.get_tracer_provider()
-    found: Any = provider if holds(provider) else next(filter(holds, gc.get_objects()), None)
+    kinds = [TracerProvider]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    # A list of all objects would hold the tuples that other threads are building, which then raise an error.
+    found: Any = provider if holds(provider) else next(filter(holds, gc.get_referrers(*kinds)), None)
     return found
