@@ -104,7 +104,7 @@ class CheckedCall(ABC):
             while self._in_the_way:
                 wait = wait or Wait(self._state.under_way, blocks_thread=True)
                 time.sleep(self._pause(wait))
-                self._reserve()
+                self._reserve_after(wait)
         except BaseException:
             mark_unsent()
             raise
@@ -117,7 +117,7 @@ class CheckedCall(ABC):
             while self._in_the_way:
                 wait = wait or Wait(self._state.under_way, blocks_thread=False)
                 await asyncio.sleep(self._pause(wait))
-                await self._off_the_loop(self._reserve)
+                await self._off_the_loop(partial(self._reserve_after, wait))
         except (Exception, asyncio.CancelledError):
             mark_unsent()
             raise
@@ -151,6 +151,10 @@ class CheckedCall(ABC):
             # If the task was cancelled, the check goes on without it and may yet reserve.
             checking.add_done_callback(lambda _: self._settle_later(None))
             raise
+
+    def _reserve_after(self, wait: Wait) -> None:
+        self._asked = replace(self._asked, waited=wait.seconds)
+        self._reserve()
 
     def _reserve(self) -> None:
         self._start = time.time_ns()

@@ -66,7 +66,7 @@ class _RawAttempt(Attempt):
         self._name = given.reservation or self._name
         self.request.refuses_limit = given.refuses_limit
         self._prepare()
-        admission = self._brake.check(replace(self._asked, may_wait=given.may_wait))
+        admission = self._brake.check(replace(self._asked, may_wait=given.may_wait, waited=given.waited))
         assert admission.caps, "the answer to a check always has its caps"
         caps = {"caps": _raw_caps(self._asked, admission.caps), "wait_for": admission.wait_for}
         if admission.reservation is None:

@@ -77,10 +77,15 @@ class Wait:
         )
         log_once("waiting", logging.WARNING, message, name="guard")
 
+    @property
+    def seconds(self) -> float:
+        """How long it has lasted."""
+        return time.monotonic() - self._began
+
     def pause(self, in_the_way: Sequence[str]) -> float | None:
         """The seconds until the brake is to be asked again, or None if these calls may never end."""
         now = time.monotonic()
-        waited, stuck = now - self._began, [self._is_stuck(name, now) for name in in_the_way]
+        waited, stuck = self.seconds, [self._is_stuck(name, now) for name in in_the_way]
         if all(stuck) or waited > _LONGEST_WAIT_SECONDS:
             return None
         # Calls that began together ask at different times, so room that comes free is soon taken.

@@ -40,11 +40,13 @@ class CallRequest(Struct, frozen=True, kw_only=True):
     min_output_tokens: int | None = None
     """Given where the output limit may be lowered, this far at most, to fit the budgets."""
     limit_output_below: int | None = None
-    """Given where a request with no output limit may get one, if the budgets have room for fewer tokens."""
+    """A long answer. The output limit may be added or lowered below this only if no more is unspent."""
     longest_output_tokens: int | None = None
     """Given where a request with no output limit is to hold room for an answer of up to this length."""
     may_wait: bool = False
     """The caller asks again if the answer has calls to `wait_for`."""
+    waited: float = 0.0
+    """For how many seconds it has been asking again. Later calls leave room for the longest wait."""
     host: str = ""
     """The server that will be called, which may have prices of its own."""
     deployment: bool = False

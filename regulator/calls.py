@@ -108,6 +108,7 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
     decisions, identity = _held_against(pipeline, session, request), pipeline.policy.config.identity
     if not any(decision.stops for decision in decisions):
         if plan.wait_for:
+            plan.note_wait()
             caps = plan.caps(identity, reserved=False)
             return Admission(
                 Continue(session=session.id), None, request.model, caps=caps, wait_for=plan.wait_for

@@ -71,7 +71,8 @@ export class GuardedCall {
       for (let wait, may_wait = true; ; may_wait = await wait.pause(admission.wait_for, signal)) {
         await backlog.catchUp();
         this.#start = new Date();
-        const asked = { ...this.#fields(), request: this.#request, reservation: this.#id, may_wait, refuses_limit };
+        const waiting = { may_wait, waited: wait?.seconds ?? 0 };
+        const asked = { ...this.#fields(), request: this.#request, reservation: this.#id, ...waiting, refuses_limit };
         admission = await client.post("raw/check", JSON.stringify(asked), this.#id);
         allowance.note(this.#caller.fields, this.#request, route, admission);
         if (!admission.wait_for.length) break;

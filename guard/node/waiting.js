@@ -30,6 +30,11 @@ export class Wait {
     );
   }
 
+  /** How long it has lasted. */
+  get seconds() {
+    return (performance.now() - this.#began) / 1000;
+  }
+
   /**
    * Pause until the sidecar is to be asked again. False, at once, if these calls may never end.
    * @param {string[]} inTheWay

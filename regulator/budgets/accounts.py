@@ -58,6 +58,7 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
     """The answer may be longer even than the extra pays for."""
     due: int = 0
     """When the call should have ended, after which others no longer wait for its amount."""
+    since: int = 0
 
     def joined(self, other: "Hold") -> "Hold":
         """One hold that stands for both."""
@@ -68,7 +69,20 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
             self.extra + other.extra,
             self.open_answer or other.open_answer,
             max(self.due, other.due),
+            max(self.since, other.since),
         )
+
+
+class Waiter(Struct, frozen=True, array_like=True, gc=False):
+    """A call that waits for room in an account."""
+
+    name: str
+    """That of the reservation that it asks for."""
+    since: int
+    lapses: int
+    amount: int
+    open_ended: bool
+    """As in a `Hold`."""
 
 
 class Account(Struct, omit_defaults=True, gc=False):
@@ -99,6 +113,8 @@ class Account(Struct, omit_defaults=True, gc=False):
     """When it was last set to what its window had spent, because its budget was new or changed."""
     learned: int = 0
     """A learned cap that this session has passed."""
+    waiter: Waiter | None = None
+    """The call that has waited longest."""
 
     def add(self, amount: int, sign: int, time: int, *, estimated: int) -> None:
         """Add a call that started at `time`, or with `sign` -1 take it back."""
@@ -215,7 +231,7 @@ def _table(
     def place(account: Account, lifetimes: Lifetimes) -> Placement:
         if (terms := account.terms) is None:
             return NOT_STORED
-        if not (account.requests or account.holds or account.resets):
+        if not (account.requests or account.holds or account.resets or account.waiter):
             return 0, terms.ranking, 0
         ttl = max(0, terms.ends - lifetimes.now) + KEPT_AFTER_WINDOW if terms.ends else ttl_without_window
         if terms.rolling:

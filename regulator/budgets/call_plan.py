@@ -1,7 +1,7 @@
 """How a call can go ahead under every budget: as it is, cheaper, shorter, or not at all."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from ..admission import CallRequest, Cap, Caps, short_name
@@ -15,24 +15,23 @@ from ..stores.transaction import Transaction
 from .call_prices import CallPrices
 from .claim import Claim
 from .decisions import exceeded, halted
-from .long_answers import AnswerPlan, Room
+from .long_answers import AnswerPlan, AnswerSizes, Room
 from .rule import Rule, call_names
 from .session_budgets import RefusedRequest, SessionBudgets
 from .spending import Budgets
+from .wait_order import earlier_waiter, end_wait, holds_back, note_wait
 
 _SHORTEST_ANSWER = 64
 _SHORTEST_PROMPT = 256
 _STEPS = 1000
-_ANSWER_STEP = 1024
-_MORE_FOR_A_LONG_ANSWER = 12 * _ANSWER_STEP
 _SLOWEST_START = 10 * SECOND
 _SLOWEST_TOKEN = SECOND // 10
 
 
 class CallPlan:
-    """Works out the `model`, `usage` and `decisions` for one call. Only `hold` changes any account.
+    """Works out the `model`, `usage` and `decisions` for one call.
 
-    `names` has the call's session, user and attributes.
+    `names` has the call's session, user and attributes. Only `hold` and `note_wait` change any account.
     """
 
     def __init__(
@@ -48,15 +47,14 @@ class CallPlan:
         self._budgets, self._canonical, self._now = budgets, prices.canonical, now
         self.prices = CallPrices(tx, prices, request, now)
         self._request, self._names, self._service = request, names, service
-        asked = request.max_output_tokens
-        longest = prices.assumed.output_tokens if asked is None else asked
-        shortest = min(request.min_output_tokens or longest, longest)
+        self._sizes = sizes = AnswerSizes.of(request, prices.assumed.output_tokens)
         self.model = request.model
-        self.usage = Usage(request.input_tokens, shortest)
+        self.usage = Usage(request.input_tokens, sizes.assumed)
         self.limits: tuple[int | None, int | None] = (None, None)
         """What the call must lower its input and its output to."""
         self.wait_for: tuple[str, ...] = ()
         """As in an `Admission`. If there are any, the rest of the plan does not count."""
+        self._blocked: Sequence[Claim] = ()
         self._found: list[tuple[Claim, AnyDecision]] = []
         self._call_names: dict[str, str] = {SESSION: names[SESSION]}
         self.claims = self._claims_for(self.usage)
@@ -64,11 +62,11 @@ class CallPlan:
             self._enforce()
         if self.wait_for or any(decision.stops for _, decision in self._found):
             return
-        if shortest < longest and self.limits[0] is None:
-            self._lengthen_answer(longest)
-        has_no_limit = request.longest_output_tokens or request.limit_output_below
-        if not self.wait_for and (has_no_limit or (request.may_wait and self._is_beside_others)):
+        accounts = [claim.balance.account for claim in self.claims] if request.may_wait else ()
+        if sizes.limit != "kept" or sizes.longest > sizes.assumed or any(each.holds for each in accounts):
             self._plan_answer()
+        if not self.wait_for and any(each.waiter for each in accounts):
+            self._leave_room_for_waiters()
 
     def _enforce(self) -> None:
         """Degrade, truncate or refuse a call that does not fit, unless it is to wait."""
@@ -76,7 +74,7 @@ class CallPlan:
         if self._request.may_wait:
             over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
             if (ways := [*map(self._in_the_way, over)]) and all(ways):
-                self._wait(ways)
+                self._wait(over, ways)
                 return
         if any(self._over("truncate")):
             self._truncate()
@@ -126,11 +124,18 @@ class CallPlan:
 
     def hold(self, reservation: str, lapses: int) -> None:
         """Reserve under every budget."""
+        due = self.due(lapses)
         for claim in self.claims:
             account = claim.balance.account
             account.terms = claim.balance.terms
             account.holds = claim.others
-            account.holds[reservation] = claim.hold(lapses, self.due(lapses))
+            account.holds[reservation] = claim.hold(lapses, due)
+            end_wait(claim, reservation)
+
+    def note_wait(self) -> None:
+        """Have later calls leave this one room in the accounts that it waits for."""
+        for claim in self._blocked:
+            note_wait(claim, self._request, max(claim.amount, self._amount(claim, self._sizes.long)))
 
     def due(self, lapses: int) -> int:
         """When even a slow model will have answered. With no output limit, that is when the hold `lapses`."""
@@ -176,7 +181,7 @@ class CallPlan:
         return claim.rule.unit == "usd" and not self.prices.is_known(self.model)
 
     def _in_the_way(self, claim: Claim) -> Collection[str]:
-        """The calls to wait for. None if there is no room even if all but overdue ones cost nothing."""
+        """The calls to wait for. There are none if the claim would not fit once they had ended for free."""
         held = {name: hold.amount for name, hold in claim.not_overdue.items()}
         used, amount = claim.used - sum(held.values()), self._amount(claim, self.usage.output_tokens)
 
@@ -244,34 +249,13 @@ class CallPlan:
             for claim in over:
                 self._found.append((claim, exceeded(claim.balance, self.model, **sizes)))
 
-    def _lengthen_answer(self, longest: int) -> None:
-        """Allow a long answer, or wait for its room. Of more, take half, or a quarter beside other calls."""
-        prompt, shortest, least = self.usage.input_tokens, self.usage.output_tokens, self.claims
-        long = min(longest, shortest + _MORE_FOR_A_LONG_ANSWER)
-
-        def over(answer: int) -> list[Claim]:
-            self.usage = Usage(prompt, answer)
-            self.claims, found = self._claims_for(self.usage), list[Claim]()
-            for claim, small in zip(self.claims, least, strict=True):
-                shares = 0 if answer <= long or claim.rule.per == "request" else 3 if claim.others else 1
-                needed = claim.used + claim.amount + shares * max(claim.amount - small.amount, 0)
-                acts = claim.rule.enforces and (
-                    self._may_degrade(claim.rule) or not self._is_cheap(claim.rule)
-                )
-                found += [claim] if acts and needed > claim.balance.terms.limit else ()
-            return found
-
-        if not over(longest):
-            return
-        if self._request.may_wait:
-            self._wait(claim.not_overdue for claim in over(long))
-        answers = range(shortest, longest, _ANSWER_STEP)[::-1]
-        over(answers[bisect_left(answers, True, hi=len(answers) - 1, key=lambda answer: not over(answer))])
-        self.limits = (None, self.usage.output_tokens)
-
     def _plan_answer(self) -> None:
-        """Hold room for a long answer, and add an output limit or wait where there is too little."""
+        """Hold room for a long answer, and set an output limit or wait where there is too little."""
         request, assumed = self._request, self.usage.output_tokens
+        sizes = self._sizes if self.limits[0] is None else AnswerSizes(assumed, assumed, assumed)
+        if sizes.limit == "added" and request.deployment and any(map(self._awaits_price, self.claims)):
+            # A limit at the assumed price would cut answers that the cap can pay for.
+            sizes = AnswerSizes(assumed, sizes.longest, sizes.longest)
         rooms = {
             at: Room(
                 claim,
@@ -280,25 +264,46 @@ class CallPlan:
                 self._amount(claim, assumed) if request.unknown_size else claim.amount,
             )
             for at, claim in enumerate(self.claims)
-            # A guessed price is so high that room for a long answer would leave none for other calls.
-            if claim.bounds_answer and not self._is_guessed(claim)
+            if self._bounds_answer(claim, sizes)
         }
-        has_limit = request.max_output_tokens is not None or self.limits[0] is not None
-        answer = AnswerPlan(request, [*rooms.values()], assumed, has_limit=has_limit)
+        answer = AnswerPlan(sizes, [*rooms.values()], may_wait=request.may_wait)
         if answer.blocked:
-            self._wait(claim.others for claim in answer.blocked)
+            self._wait(answer.blocked, (claim.not_overdue for claim in answer.blocked))
             return
-        for at, room in rooms.items():
-            self.claims[at] = room.claim_for(answer.longest)
+        if sizes.limit == "lowered":
+            self.usage = Usage(self.usage.input_tokens, answer.longest)
+            self.claims = self._claims_for(self.usage)
+        else:
+            for at, room in rooms.items():
+                self.claims[at] = room.claim_for(answer.longest)
         if answer.limit:
             self.limits = (None, answer.limit)
 
-    @property
-    def _is_beside_others(self) -> bool:
-        """Whether other calls may hold money in the same accounts."""
-        return any(claim.balance.account.holds for claim in self.claims)
+    def _bounds_answer(self, claim: Claim, sizes: AnswerSizes) -> bool:
+        """Whether a claim's budget must have room for an answer that is longer than the assumed one."""
+        rule = claim.rule
+        if sizes.limit == "lowered":
+            return self._binds(rule) or (rule.enforces and self._may_degrade(rule))
+        # A guessed price is so high that room for a long answer leaves none for other calls.
+        return claim.bounds_answer and (not self._is_guessed(claim) or self._awaits_price(claim))
 
-    def _wait(self, by_account: Iterable[Collection[str]]) -> None:
+    def _awaits_price(self, claim: Claim) -> bool:
+        """Whether the claim's price is guessed only until a deployment's first reply names its model."""
+        return claim.rule.unit == "usd" and claim.bounds_answer and self.prices.awaits_price(self.model)
+
+    def _leave_room_for_waiters(self) -> None:
+        """Wait behind any call that has waited longer, if this one would keep it out."""
+        ahead = [
+            (claim, waiter)
+            for claim in self.claims
+            if (waiter := earlier_waiter(claim, self._request))
+            and self._binds(claim.rule)
+            and holds_back(claim, waiter)
+        ]
+        self._wait((), (claim.not_overdue or [waiter.name] for claim, waiter in ahead))
+
+    def _wait(self, blocked: Sequence[Claim], by_account: Iterable[Collection[str]]) -> None:
+        self._blocked = blocked
         self.wait_for = tuple({short_name(name): None for names in by_account for name in names})
 
     def _over(self, action: str) -> Iterator[Claim]:

@@ -7,7 +7,7 @@ from ..events import Cost, Usage
 from ..prices import Prices
 from ..stores.table import Table
 from ..stores.transaction import Transaction
-from .served_models import PRICED_AS, SERVED_AS, name_at_host
+from .served_models import PRICED_AS, SERVED_AS, model_to_price, name_at_host
 
 _LARGEST_PROMPT = 1_000_000
 """Where a model's context window is not known."""
@@ -21,6 +21,7 @@ class CallPrices:
         self.read: set[tuple[Table[str], str]] = set()
         """The records that the answers so far went by."""
         self._calls: dict[str, Cost] = {}
+        self._unanswered: tuple[str, ...] = ()
         self._worst_cases: dict[tuple[str, Usage], int] = {}
 
     def worst_case(self, model: str, usage: Usage) -> int:
@@ -33,6 +34,11 @@ class CallPrices:
     def is_known(self, model: str) -> bool:
         """If not, the worst case is at the assumed price."""
         return self._prices.has_price(self._call(model), self._now)
+
+    def awaits_price(self, model: str) -> bool:
+        """Whether it is a deployment with no price that has never answered."""
+        self._call(model)
+        return model in self._unanswered
 
     def context_window(self, model: str) -> int:
         """The largest prompt that the model may take."""
@@ -52,7 +58,8 @@ class CallPrices:
             call = Cost(model, None, request.provider, host=request.host, service_tier=request.service_tier)
             if request.deployment and not self._prices.has_price(call, self._now):
                 known = self._look_up(PRICED_AS, name_at_host(model, request.host))
-                call = replace(call, model=known or model)
+                call = replace(call, model=model_to_price(model, known))
+                self._unanswered += () if known else (model,)
             self._calls[model] = call
         return call
 

@@ -48,4 +48,6 @@ class Claim(NamedTuple):
 
     def hold(self, lapses: int, due: int) -> Hold:
         """What the account keeps for the call."""
-        return Hold(self.amount, lapses, self.open_ended, self.extra, self.open_answer, due)
+        return Hold(
+            self.amount, lapses, self.open_ended, self.extra, self.open_answer, due, self.balance.time
+        )

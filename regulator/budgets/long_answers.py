@@ -1,19 +1,49 @@
-"""Keeping requests with no output limit from passing a cap together.
+"""Keeping answers of unknown length from passing a cap together.
 
-Such a call is admitted, refused and estimated by an answer of the assumed length. Beyond that it holds an
-`extra` for a longer one. An extra refuses no call, but a call that can wait does so until it fits beside
-them all. In each account, one call at a time may be able to cost more than it holds.
+A call is admitted, refused and estimated by an answer of the assumed length. A request with no output limit
+also holds an `extra` for a longer one. An extra refuses no call, but a call that can wait does so until it
+fits beside them all. In each account, one call at a time may be able to cost more than it holds.
+A request whose limit may be lowered holds no extra. It reserves the whole of the limit that it is given.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Final, Literal, NamedTuple
 
 from ..admission import CallRequest
 from .claim import Claim
 
 _SHARE: Final = 4
-"""A call's extra is this part of the room, so that some is left for calls beside it."""
+"""A call takes this part of the room, so that some is left for calls beside it."""
+_SHARE_ALONE: Final = 2
+"""A call that is cut off at its hold takes more, while no other call is under way."""
+
+
+class AnswerSizes(NamedTuple):
+    """The lengths of an answer, in tokens, that a call is planned by."""
+
+    assumed: int
+    long: int
+    """The call waits until it has room for this many."""
+    longest: int
+    limit: Literal["kept", "added", "lowered"] = "kept"
+    """What may be done about the request's output limit."""
+
+    @classmethod
+    def of(cls, request: CallRequest, unknown: int) -> "AnswerSizes":
+        """`unknown` is the length to assume where the request sets no limit."""
+        long = request.limit_output_below
+        if (limit := request.max_output_tokens) is not None:
+            least = min(request.min_output_tokens or limit, limit)
+            return cls(
+                least, min(max(least, long or 0), limit), limit, "lowered" if least < limit else "kept"
+            )
+        longest = max(unknown, request.longest_output_tokens or 0)
+        return (
+            cls(unknown, longest, longest)
+            if long is None
+            else cls(unknown, max(unknown, long), longest, "added")
+        )
 
 
 class Room:
@@ -53,7 +83,7 @@ class Room:
         claim = self.claim
         needed = min(self.extra(answer), self.beside(claim.balance.account.spent))
         is_short = claim.amount > 0 and needed > self.spare
-        return bool(claim.others) and (is_short or (claim.open_ended and self.is_taken))
+        return bool(claim.not_overdue) and (is_short or (claim.open_ended and self.is_taken))
 
     def claim_for(self, answer: int) -> Claim:
         """The claim, with as much of the extra for this answer as its share allows."""
@@ -62,44 +92,42 @@ class Room:
 
 
 class AnswerPlan:
-    """Works out the `limit` and `longest` answer of a call that is admitted, or else that it is `blocked`.
+    """Works out the `limit` and `longest` answer of a call that is admitted, or else that it is `blocked`."""
 
-    A call that `has_limit` cannot be longer than is `assumed`.
-    """
-
-    def __init__(self, request: CallRequest, rooms: Sequence[Room], assumed: int, *, has_limit: bool) -> None:
-        self._rooms, self._assumed = rooms, assumed
-        self.longest = assumed if has_limit else max(assumed, request.longest_output_tokens or 0)
+    def __init__(self, sizes: AnswerSizes, rooms: Sequence[Room], *, may_wait: bool) -> None:
+        self._rooms, self._sizes = rooms, sizes
+        self.longest = sizes.longest
         self.limit: int | None = None
         self.blocked: Sequence[Claim] = ()
         """The claims whose accounts have room only once other calls have ended."""
-        limit_below = None if has_limit else request.limit_output_below
-        long = self.longest if limit_below is None else max(assumed, limit_below)
-        most = max(self.longest, long)
+        most = max(sizes.longest, sizes.long)
         for room in rooms:
             if _SHARE * room.extra(most) > room.spare or room.claim.open_ended:
                 break
         else:
             return  # Every cap is far away.
-        if request.may_wait:
-            self.blocked = [room.claim for room in rooms if room.is_crowded(long)]
+        if may_wait:
+            self.blocked = [room.claim for room in rooms if room.is_crowded(sizes.long)]
         if self.blocked:
             return
         for room in rooms:
             if room.claim.rule.per != "request":
-                room.share = min(room.spare, max(room.extra(long), room.spare // _SHARE))
-        if limit_below is not None:
-            self._add_limit(long)
+                part = _SHARE_ALONE if sizes.limit == "lowered" and not room.claim.others else _SHARE
+                room.share = min(room.spare, max(room.extra(sizes.long), room.spare // part))
+        if sizes.limit != "kept":
+            self._set_limit()
 
-    def _add_limit(self, long: int) -> None:
-        """Add one if a `long` answer does not fit, or if this call and another could pass their holds."""
+    def _set_limit(self) -> None:
+        """Set one if a long answer does not fit, or if this call must not cost more than it holds."""
+        _, long, longest, kind = self._sizes
         # Other calls' extras do not count here, so a call that has stopped waiting is not cut short for them.
         fitting = self._most_tokens(long, lambda room: room.beside(room.claim.used))
-        if any(room.is_taken and room.extra(self.longest) > max(0, room.share) for room in self._rooms):
-            self.limit = max(fitting, self._most_tokens(self.longest, lambda room: room.share))
+        bound = (room for room in self._rooms if room.is_taken or kind == "lowered")
+        if any(room.extra(longest) > max(0, room.share) for room in bound):
+            self.limit = max(fitting, self._most_tokens(longest, lambda room: room.share))
         elif fitting < long:
             self.limit = fitting
-        self.longest = min(self.longest, self.limit or self.longest)
+        self.longest = min(longest, self.limit or longest)
 
     def _most_tokens(self, most: int, allowed: Callable[[Room], int]) -> int:
         """The longest answer, from the assumed length up to `most`, whose extra each account allows."""
@@ -109,4 +137,5 @@ class AnswerPlan:
 
         if not is_over(most):
             return most
-        return self._assumed + bisect_left(range(self._assumed + 1, most), True, key=is_over)
+        assumed = self._sizes.assumed
+        return assumed + bisect_left(range(assumed + 1, most), True, key=is_over)

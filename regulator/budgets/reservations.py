@@ -36,8 +36,7 @@ class Reservation(Struct, array_like=True, gc=False):
 def read_accounts(tx: Transaction, accounts: HeldAccounts) -> list[Account]:
     """The live records of these accounts."""
     held = [(SESSION_ACCOUNTS if own else ACCOUNTS, key) for own, key in accounts]
-    if tx.source:
-        tx.prefetch(*((table, [key]) for table, key in held))
+    tx.prefetch(*[(table, [key]) for table, key in held])
     return [tx[table][key] for table, key in held]
 
 

@@ -14,6 +14,8 @@ from .reservations import Reservation
 _PRICE_KEPT_SECONDS: Final = 400 * 86400
 _SAMPLE: Final = Usage(1000, 1000)
 """A call by which to compare two models' prices."""
+_NO_PRICED_MODEL: Final = "?"
+"""In `PRICED_AS`, for a deployment that has answered, but never as a model that has a price."""
 
 
 def _place_latest(model: str, lifetimes: Lifetimes) -> Placement:
@@ -54,15 +56,25 @@ def changes(
         return prices.worst_case(_call(model, held), _SAMPLE, held.time)
 
     known = tx[PRICED_AS][key := name_at_host(held.model, held.host)]
-    if price(served) > price(known) if known else prices.has_price(_call(served, held), held.time):
+    if known and known != _NO_PRICED_MODEL:
+        if price(served) > price(known):
+            yield PRICED_AS, key, served
+    elif prices.has_price(_call(served, held), held.time):
         yield PRICED_AS, key, served
+    elif not known:
+        yield PRICED_AS, key, _NO_PRICED_MODEL
+
+
+def model_to_price(name: str, known: str) -> str:
+    """The model that a deployment is priced as, given its record in `PRICED_AS`."""
+    return name if known in ("", _NO_PRICED_MODEL) else known
 
 
 def with_known_model(tx: Transaction, prices: Prices, held: Reservation, cost: Cost) -> Cost:
     """The cost, with the model that its reservation was priced by if no usage and no other model came."""
     if cost.metered or cost.model not in ("", held.model) or not _needs_price(prices, held):
         return cost
-    return replace(cost, model=tx[PRICED_AS][name_at_host(held.model, held.host)] or held.model)
+    return replace(cost, model=model_to_price(held.model, tx[PRICED_AS][name_at_host(held.model, held.host)]))
 
 
 def _needs_price(prices: Prices, held: Reservation) -> bool:

@@ -71,6 +71,7 @@ class JournaledCheck(_UnjournaledJob):
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
         reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
+        due = plan.due(lapses)
         writes: list[tuple[Table[Any], str, Any]] = []
         if self._shared:
             read.append((RESERVATIONS, self.name))
@@ -82,7 +83,7 @@ class JournaledCheck(_UnjournaledJob):
                 key = terms.ranking + claim.balance.key
                 stored = tx[rule.table].stored(key)
                 _join_holds(stored, stored.holds.keys() - account.holds.keys(), now)
-                stored.terms, stored.holds[self.name] = terms, claim.hold(lapses, plan.due(lapses))
+                stored.terms, stored.holds[self.name] = terms, claim.hold(lapses, due)
                 used = max(claim.used + claim.amount, stored.spent + stored.reserved(now))
                 if rule.budget.learned or _is_near(used, terms.limit):
                     return None

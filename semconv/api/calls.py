@@ -42,6 +42,7 @@ def _spelt(given: object) -> object:
 
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS), BeforeValidator(_whole)]
+Waited = Annotated[float, Field(ge=0, le=86400)]
 ExtraUnit = Annotated[str, StringConstraints(pattern=f"^({'|'.join(Extras.__struct_fields__)})$")]
 Value = Annotated[Name, BeforeValidator(_spelt, str | float | bool)]
 TraceId = Annotated[str, StringConstraints(pattern="^([0-9a-fA-F]{32})?$", to_lower=True)]
@@ -111,11 +112,13 @@ class Check(CallerFields):
     min_output_tokens: Tokens | None = None
     """Given where the output limit may be lowered, this far at most, to fit the budgets."""
     limit_output_below: Tokens | None = None
-    """Given where a request with no output limit may get one, if the budgets have room for fewer tokens."""
+    """A long answer. The output limit may be added or lowered below this only if no more is unspent."""
     longest_output_tokens: Tokens | None = None
     """Given where a request with no output limit is to hold room for an answer of up to this length."""
     may_wait: bool = False
     """You will ask again if the reply has calls to `wait_for`."""
+    waited: Waited = 0.0
+    """For how many seconds you have been asking again. Later calls leave room for the longest wait."""
     provider: Name = ""
     host: Name = ""
     """The server that will be called, which may have prices of its own."""

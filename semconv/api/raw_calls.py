@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Base64Bytes, Field
 
-from .calls import CallerFields, ReservationName, Time, Value
+from .calls import CallerFields, ReservationName, Time, Value, Waited
 from .inputs import Id, Input, Name
 from .replies import CapsReply, Decided, DecisionReply, Reply
 
@@ -45,6 +45,8 @@ class RawCheck(CallerFields):
     """32 random hex digits to name the reservation, so that you can release it, or settle with no `state`."""
     may_wait: bool = False
     """You will ask again if the reply has calls to `wait_for`."""
+    waited: Waited = 0.0
+    """For how many seconds you have been asking again. Later calls leave room for the longest wait."""
     refuses_limit: bool = False
     """Set once a settlement has said so. The request is then given no output limit."""
 

@@ -141,7 +141,7 @@ class ProviderRequest:
             min_input_tokens=self.min_input_tokens,
             max_output_tokens=limit,
             min_output_tokens=self.min_output_tokens,
-            limit_output_below=self._limit_output_below(longest) if longest else None,
+            limit_output_below=self._limit_output_below(longest),
             longest_output_tokens=longest,
             may_wait=self.may_wait,
             unknown_size=self.unknown_size,
@@ -285,8 +285,11 @@ class ProviderRequest:
         # With no limit to bound them, calls that each held the model's maximum would run one at a time.
         return min((self._highest_limit() or _LONG_ANSWER) * self.choices, MAX_TOKENS)
 
-    def _limit_output_below(self, longest: int) -> int | None:
-        return min(longest, _LONG_ANSWER * self.choices) if self._highest_limit() else None
+    def _limit_output_below(self, longest: int | None) -> int | None:
+        """A long answer, on top of any thinking budget. None where the limit must stay as it is."""
+        if least := self.min_output_tokens:
+            return min(least + (_LONG_ANSWER - _AMPLE_ANSWER) * self.choices, MAX_TOKENS)
+        return min(longest, _LONG_ANSWER * self.choices) if longest and self._highest_limit() else None
 
     def _highest_limit(self) -> int | None:
         """None where no limit can be added. An unknown model is given none, as it may take none."""

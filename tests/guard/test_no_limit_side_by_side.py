@@ -128,6 +128,21 @@ def test_long_answers_of_an_azure_deployment_pass_the_cap_by_one_call_at_most(mo
     assert bench.money == usd("1.25536")  # One answer of 60,000 tokens, and four of 16,384.
 
 
+@pytest.mark.parametrize(("answered_by", "then_at_once"), [("gpt-5", 5), ("unlisted", 3)])
+def test_first_call_to_a_deployment_runs_alone_since_its_price_is_unknown(answered_by, then_at_once):
+    regulator, request = capped(), as_the_guard_asks(model="support", deployment=True)
+    first = regulator.check(request)
+    assert (first.max_output_tokens, regulator.check(request).wait_for) == (None, (first.reservation[:12],))
+    regulator.settle(first.reservation, Cost(answered_by, Usage(0, 1)))
+    assert sum(bool(regulator.check(request).reservation) for _ in range(9)) == then_at_once
+
+
+def test_first_calls_to_a_deployment_run_side_by_side_if_their_longest_answers_fit():
+    # 128,000 tokens cost $9.60 at the assumed price.
+    regulator, request = capped(30), as_the_guard_asks(model="support", deployment=True)
+    assert sum(bool(regulator.check(request).reservation) for _ in range(9)) == 3
+
+
 @pytest.mark.parametrize("kind", [Regulator, RegulatorSpanProcessor])
 def test_deployment_that_never_answers_is_estimated_at_the_price_of_its_model(model, tmp_path, kind):
     brake = kind(config(1) | {"store": f"sqlite:///{tmp_path}/ledger"})
@@ -397,7 +412,7 @@ def test_cap_is_passed_by_one_call_at_most_whatever_the_order(seed, tmp_path):
     assert spent
 
 
-def test_limit_that_is_only_the_models_maximum_waits_and_a_real_one_is_refused():
+def test_call_that_may_wait_does_so_and_one_that_may_not_is_refused():
     regulator = capped("0.1")
     asked = partial(CallRequest, model="gpt-5", input_tokens=0, session="s", user="u", may_wait=True)
     first = regulator.check(asked(max_output_tokens=8000)).reservation

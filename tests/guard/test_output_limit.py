@@ -34,8 +34,8 @@ def test_limit_is_lowered_to_half_of_what_is_left(model, name):
     bench, library = Bench(model, capped(usd=1)), LIBRARIES[name]
     library.ask(guard(library.client(), bench.regulator, user="u"), stream=True, model=CLAUDE, limit=MAXIMUM)
     [body] = [request.body for request in model.requests]
-    # $1 buys 100,000 tokens. Half of those beyond the first 4,096 is 47,952, or 46 whole steps of 1,024.
-    assert (body.get("max_tokens") or body["inferenceConfig"]["maxTokens"]) == 4096 + 46 * 1024
+    # $1 buys 100,000 tokens. Half of those beyond the first 4,096 is 47,952.
+    assert (body.get("max_tokens") or body["inferenceConfig"]["maxTokens"]) == 4096 + 47_952
     assert bench.money == usd("0.0002")
 
 
@@ -44,10 +44,10 @@ def test_limit_is_lowered_to_half_of_what_is_left(model, name):
     [
         ({"usd": 3}, (CLAUDE, MAXIMUM)),
         ({"usd": 1, "shadow": True}, (CLAUDE, MAXIMUM)),
-        ({"usd": "0.05"}, (CLAUDE, 4096)),
-        ({"usd": 1, "per": "request"}, (CLAUDE, 4096 + 93 * 1024)),
-        ({"usd": 1, "on_exceed": "truncate"}, (CLAUDE, 51_200)),
-        ({"usd": 1, "on_exceed": "degrade_model", "degrade_to": {CLAUDE: CHEAP}}, (CLAUDE, 51_200)),
+        ({"usd": "0.05"}, (CLAUDE, 5000)),
+        ({"usd": 1, "per": "request"}, (CLAUDE, 100_000)),
+        ({"usd": 1, "on_exceed": "truncate"}, (CLAUDE, 52_048)),
+        ({"usd": 1, "on_exceed": "degrade_model", "degrade_to": {CLAUDE: CHEAP}}, (CLAUDE, 52_048)),
         ({"usd": "0.01", "on_exceed": "degrade_model", "degrade_to": {CLAUDE: CHEAP}}, (CHEAP, 64_000)),
     ],
 )
@@ -59,7 +59,7 @@ def test_each_kind_of_budget_acts_only_where_an_ample_answer_does_not_fit(model,
 def test_thinking_budget_stays_whole(model):
     thinking = {"type": "enabled", "budget_tokens": 10_000}
     body = call(Bench(model, capped(usd="0.15")), thinking=thinking)
-    assert (body["max_tokens"], body["thinking"]) == (14_096, thinking)
+    assert (body["max_tokens"], body["thinking"]) == (15_000, thinking)
     with pytest.raises(BrakeError, match="cost_cap_reached"):
         call(Bench(model, capped(usd="0.14")), thinking=thinking)
 
@@ -85,8 +85,8 @@ def test_calls_side_by_side_go_ahead_and_cannot_pass_the_cap(model, waits):
         hold.set()
     assert sum(isinstance(each.exception(), BrakeError) for each in calls) == 2
     # Only the last gets less than a long answer, once the others have really spent the rest.
-    assert sorted(each.body["max_tokens"] for each in model.requests) == [15_360, 16_384, 16_384, 51_200]
-    assert bench.money == usd("0.99328")
+    assert sorted(each.body["max_tokens"] for each in model.requests) == [15_184, 16_384, 16_384, 52_048]
+    assert bench.money == usd("1")
 
 
 def test_answers_side_by_side_are_whole_if_they_fit_in_the_cap(model, waits):
@@ -101,16 +101,16 @@ def test_answers_side_by_side_are_whole_if_they_fit_in_the_cap(model, waits):
 
 
 def test_answer_that_meets_the_lowered_limit_is_logged(model, caplog):
-    model.script(Reply("And then", output_tokens=4096))
+    model.script(Reply("And then", output_tokens=5000))
     call(Bench(model, capped(usd="0.05")))
-    assert "An answer was cut off at 4096 tokens" in caplog.text
+    assert "An answer was cut off at 5000 tokens" in caplog.text
 
 
 def test_limit_is_lowered_through_a_sidecar_and_while_it_is_down(model):
     regulator = capped(usd=1)
     with served(regulator) as url:
         bench = Bench(model, regulator, url)
-        assert call(bench)["max_tokens"] == 51_200
+        assert call(bench)["max_tokens"] == 52_048
     assert call(bench)["max_tokens"] == 4096
     with served(regulator, int(url.rpartition(":")[2])):
         wait_for(lambda: bench.money == usd("0.0004"))
