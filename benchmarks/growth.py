@@ -91,6 +91,7 @@ def _run(shape, store="memory"):
     regulator, reader = Regulator(GLOBAL, store), Reader()
     for request in generated(20, first=10**9):
         regulator.ingest(observations(request, reader))
+    regulator.sessions(limit=1)
     total = shape["sessions"] * shape.get("steps", 20)
     requests = generated(**shape)
     if store != "memory":
@@ -108,6 +109,11 @@ def _run(shape, store="memory"):
             memory[tenth] = _resident()
             del batch[:BATCH]
         cpu.append(reading)
+    begun = time.process_time()
+    regulator.sessions(
+        limit=1
+    )  # The store puts off some work until a read, and a short run must not escape it.
+    cpu.append(time.process_time() - begun)
     wall = time.monotonic() - started
     regulator.close()
     per_span = [seconds / total * 10 * 1e6 for seconds in cpu[:10]]

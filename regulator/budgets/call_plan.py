@@ -270,12 +270,10 @@ class CallPlan:
         if answer.blocked:
             self._wait(answer.blocked, (claim.not_overdue for claim in answer.blocked))
             return
+        for at, room in rooms.items():
+            self.claims[at] = room.claim_for(answer.longest)
         if sizes.limit == "lowered":
             self.usage = Usage(self.usage.input_tokens, answer.longest)
-            self.claims = self._claims_for(self.usage)
-        else:
-            for at, room in rooms.items():
-                self.claims[at] = room.claim_for(answer.longest)
         if answer.limit:
             self.limits = (None, answer.limit)
 

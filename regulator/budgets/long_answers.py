@@ -1,9 +1,9 @@
 """Keeping answers of unknown length from passing a cap together.
 
-A call is admitted, refused and estimated by an answer of the assumed length. A request with no output limit
-also holds an `extra` for a longer one. An extra refuses no call, but a call that can wait does so until it
-fits beside them all. In each account, one call at a time may be able to cost more than it holds.
-A request whose limit may be lowered holds no extra. It reserves the whole of the limit that it is given.
+A request with no output limit, or with one that may be lowered, is admitted, refused and estimated by an
+answer of the assumed length. Beyond that it holds an `extra` for a longer one. An extra refuses no call, but
+a call that can wait does so until it fits beside them all. In each account, one call at a time may be able
+to cost more than it holds.
 """
 
 from bisect import bisect_left

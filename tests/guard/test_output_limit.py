@@ -100,6 +100,17 @@ def test_answers_side_by_side_are_whole_if_they_fit_in_the_cap(model, waits):
     assert min(each.body["max_tokens"] for each in model.requests) == 16_384
 
 
+def test_call_inside_a_streams_loop_is_not_refused_for_the_room_that_the_stream_holds(model):
+    bench = Bench(model, capped(usd="0.15"))
+    with ask(
+        bench.client("messages", timeout=60), "messages", limit=MAXIMUM, model=CLAUDE, stream=True
+    ) as stream:
+        next(stream)
+        call(bench)
+    # The stream may use all 15,000 tokens, but only 4,096 of them are kept from a call that cannot wait.
+    assert [each.body["max_tokens"] for each in model.requests] == [15_000, 10_904]
+
+
 def test_answer_that_meets_the_lowered_limit_is_logged(model, caplog):
     model.script(Reply("And then", output_tokens=5000))
     call(Bench(model, capped(usd="0.05")))
@@ -117,7 +128,7 @@ def test_limit_is_lowered_through_a_sidecar_and_while_it_is_down(model):
 
 
 @pytest.mark.parametrize("cap", [1, 100])
-def test_call_that_is_lost_is_charged_an_ample_answer_and_not_the_models_maximum(model, cap):
+def test_call_that_times_out_is_charged_an_ample_answer_and_not_the_models_maximum(model, cap):
     bench = Bench(model, capped(usd=cap))
     model.script(Reply(status=504))
     with pytest.raises(anthropic.APIStatusError):
@@ -133,7 +144,7 @@ def unlimited(model, name="gpt-5", api="chat", brake=None, **budget):
     regulator = Regulator(GPT | {"budgets": [{"name": "cap", "per": "user", **budget}]})
     with served(regulator) if brake else nullcontext() as url:
         bench = Bench(model, regulator, url)
-        with suppress(openai.APIError):
+        with suppress(openai.InternalServerError):
             ask(bench.client(api, max_retries=0), api, limit=openai.omit, model=name)
     return bench, [
         each.body.get("max_completion_tokens") or each.body.get("max_output_tokens")
@@ -169,7 +180,7 @@ def test_added_limit_that_the_provider_refuses_is_taken_out(model):
     assert (limits, bench.money) == ([10_000, None], usd("0.0002"))
 
 
-def test_lost_call_with_an_added_limit_is_charged_what_was_reserved(model):
+def test_timed_out_call_with_an_added_limit_is_charged_what_was_reserved(model):
     model.script(Reply(status=504))
     assert unlimited(model, usd="0.1")[0].money == usd("0.04096")
 
