@@ -124,7 +124,6 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         return Admission(refusal, None, request.model, caps=plan.caps(identity, reserved=False))
 
     plan.hold(name, lapses(pipeline))
-    reservation.accounts = plan.accounts
     pipeline.tx[RESERVATIONS].overwrite(name, reservation)
     decisions += pipeline.alerts(session)
     advice = _advice(decisions, pipeline.policy) if decisions else ()
@@ -190,7 +189,7 @@ def charge(
         return after_settlement(pipeline, name, reservation)
     if request.reservation:
         # A guard that was killed just after its check has left holds, but no record of its reservation.
-        release_holds(pipeline.tx, request.reservation, plan_call(pipeline, request, name)[2].accounts)
+        release_holds(pipeline.tx, request.reservation, plan_call(pipeline, request, name)[1].accounts)
     return _record_settlement(pipeline, name, reservation, cost, events, end)
 
 
@@ -277,7 +276,8 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     )
     what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
     prompt = message_hash(request.turn) if request.turn else 0
-    held = Reservation(names, *what, now or 1, (), request.host, inherited, prompt, request.deployment)
+    where = (plan.accounts, request.host)
+    held = Reservation(names, *what, now or 1, *where, inherited, prompt, request.deployment)
     return session, held, plan
 
 

@@ -62,10 +62,10 @@ class CallPlan:
             self._enforce()
         if self.wait_for or any(decision.stops for _, decision in self._found):
             return
-        accounts = [claim.balance.account for claim in self.claims] if request.may_wait else ()
-        if sizes.limit != "kept" or sizes.longest > sizes.assumed or any(each.holds for each in accounts):
+        may_wait = request.may_wait and self._is_beside_others()
+        if may_wait or sizes.limit != "kept" or sizes.longest > sizes.assumed:
             self._plan_answer()
-        if not self.wait_for and any(each.waiter for each in accounts):
+        if may_wait and not self.wait_for:
             self._leave_room_for_waiters()
 
     def _enforce(self) -> None:
@@ -299,6 +299,10 @@ class CallPlan:
             and holds_back(claim, waiter)
         ]
         self._wait((), (claim.not_overdue or [waiter.name] for claim, waiter in ahead))
+
+    def _is_beside_others(self) -> bool:
+        """Whether other calls may hold money in the same accounts, or wait for it."""
+        return any(claim.balance.account.holds or claim.balance.account.waiter for claim in self.claims)
 
     def _wait(self, blocked: Sequence[Claim], by_account: Iterable[Collection[str]]) -> None:
         self._blocked = blocked

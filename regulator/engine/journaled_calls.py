@@ -70,8 +70,7 @@ class JournaledCheck(_UnjournaledJob):
         read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), *plan.prices.read]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
-        reservation.accounts, lapses = plan.accounts, calls.lapses(pipeline)
-        due = plan.due(lapses)
+        due = plan.due(lapses := calls.lapses(pipeline))
         writes: list[tuple[Table[Any], str, Any]] = []
         if self._shared:
             read.append((RESERVATIONS, self.name))
