@@ -320,6 +320,6 @@ def _warn_of_spending_after_a_break(updates: Sequence[Update]) -> None:
         if type(update) is CostUpdate and update.after_break:
             message = (
                 "Session %r was stopped and goes on spending. Guard its client, or act on `decide`. "
-                "For a coding agent, check that its hooks run."
+                "For a coding agent, check that its hooks run. Codex may go on even if they do."
             )
             log_once("spending after a break", logging.WARNING, message, update.session)

@@ -24,7 +24,7 @@ FIXES: Final = {
     LARGE_TOOL_RESULT: "Have the tool return less, by paging, filtering or summarising its result before it "
     "enters the prompt. Do not trim old results later, as that breaks the cache.",
     SPENT_AFTER_BREAK: "Calls went on after a circuit break. Guard the model client, or act on the decision. "
-    "For a coding agent, check that its hooks run.",
+    "For a coding agent, check that its hooks run. Codex may go on even if they do.",
 }
 _MEASURED: Final = {SPENT_AFTER_BREAK}
 

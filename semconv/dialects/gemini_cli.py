@@ -15,6 +15,11 @@ _SCOPES: Final = ("gemini-cli",)
 def _classify_record(fields: Fields, outline: Outline) -> None:
     fields.provider = "gcp.vertex_ai" if outline.labels.get("auth_type") == "vertex-ai" else "gcp.gemini"
     classify_failure(fields, outline)
+    if outline.span_name == "loop_detected":
+        # Gemini CLI leaves the stream in which it sees a loop, and reports nothing else of that call.
+        # Only its check by a second model comes between calls.
+        fields.cut_short = outline.labels.get("loop_type") != "llm_detected_loop"
+        fields.kind = "chat" if fields.cut_short else ""
 
 
 def _add_tool_prompt(fields: Fields, span: RawSpan) -> None:
@@ -44,7 +49,13 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     "Gemini CLI",
     scopes=_SCOPES,
     event_prefix="gemini_cli.",
-    events={"api_response": "chat", "api_error": "chat", "tool_call": "tool", "user_prompt": "turn"},
+    events={
+        "api_response": "chat",
+        "api_error": "chat",
+        "tool_call": "tool",
+        "user_prompt": "turn",
+        "loop_detected": "chat",
+    },
     reports_twice=True,
     reasoning_apart=True,
     model=("model",),
@@ -60,7 +71,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     tool_arguments=("function_args",),
     tool_result=("error",),
     classify=_classify_record,
-    label_keys=("success", "status_code", "auth_type"),
+    label_keys=("success", "status_code", "auth_type", "loop_type"),
     amend_call=_add_tool_prompt,
     amend_tool=_amend_tool,
 )

@@ -72,7 +72,8 @@ def read_call(
             observation.events = events = _events(fields, prompt, reply, usage)
             has_content = reply.text or (prompt and prompt.asked) or _has_arguments(events)
         if usage is None:
-            guess, fields.cut_short = guess_usage(fields, prompt, reply, span), span.unended
+            fields.cut_short |= span.unended
+            guess = guess_usage(fields, prompt, reply, span)
         elif usage.input_tokens:
             guess = with_output_so_far(usage, reply, span) if fields.cut_short else None
         elif fields.cut_short or not (usage.extras or fields.billed_usd):

@@ -30,7 +30,7 @@ def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: Raw
     if fields.completion and not (prompt and prompt.items):
         reply = Message(text=fields.completion[1])
     inputs = guess_input(fields, prompt, span)
-    if fields.error or span.unended:
+    if fields.error or fields.cut_short:
         return with_output_so_far(Usage(inputs), reply, span)
     return Usage(inputs, _tokens(reply)) if inputs or reply.text or reply.calls else None
 

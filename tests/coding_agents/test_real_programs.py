@@ -202,6 +202,21 @@ def test_loop_is_warned_and_then_stopped(program, sidecar):
     assert Decimal(session["cost_usd"]) == program.calls * program.price
 
 
+@pytest.mark.parametrize("program", [GeminiCli], indirect=True)
+def test_calls_that_gemini_cli_leaves_for_its_own_loop_check_are_estimated(program, sidecar):
+    settings = program.home / ".gemini/settings.json"
+    settings.write_text(
+        settings.read_text().replace('"disableLoopDetection": true', '"disableLoopDetection": false')
+    )
+    cap(sidecar, 30)
+    program.run(*["cat missing.txt"] * 15)
+
+    session = only_session(sidecar)
+    assert (program.calls, session["llm_calls"], session["unmetered_calls"]) == (6, 6, 2)
+    # With no model or size, each is 8,000 tokens at $15 a million and one at $75.
+    assert (Decimal(session["cost_usd"]), session["estimated_usd"]) == (4 * program.price, "0.24015")
+
+
 def test_daily_cap_holds_on_the_next_runs_first_prompt_for_that_user_alone(program, sidecar):
     cap(sidecar, program.price)
     assert "Shipped." in program.run()

@@ -151,6 +151,14 @@ def test_gemini_adds_thoughts_to_the_output_and_its_own_tools_to_the_input():
     assert call.cost.usage == Usage(107, 55, 0, 0, 5)
 
 
+@pytest.mark.parametrize(
+    ("kind", "calls"), [("consecutive_identical_tool_calls", 1), ("llm_detected_loop", 0)]
+)
+def test_stream_that_gemini_cli_leaves_for_a_loop_is_an_unmetered_call(kind, calls):
+    record = logged("loop_detected", {"session.id": "s", "loop_type": kind}, "gemini-cli")
+    assert sum(session["unmetered_calls"] for session in ingested(record)) == calls
+
+
 def test_another_programs_record_with_a_coding_agents_event_name_is_no_call():
     assert Reader().logs([logged("api_request", {"model": "m", "duration_ms": 5}, "shop")]) == []
 
