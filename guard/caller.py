@@ -1,7 +1,9 @@
 """Whose call it is: what the application said, else what the call's spans are going to say."""
 
 from collections.abc import Mapping
+from enum import Enum
 from typing import NamedTuple, TypedDict, cast
+from uuid import UUID
 
 from opentelemetry import baggage, context, trace
 
@@ -125,13 +127,16 @@ def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
     found: dict[str, str] = {}
     for key, value in attributes.items():
         wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_LEFT_OUT))
-        if (
-            wanted
-            and isinstance(value, str | int | float)
-            and len(key) + len(text := _text(value)) <= _MAX_CHARS
-        ):
+        is_plain = wanted and (isinstance(value, str | int | float) or _is_an_id(key, value))
+        if is_plain and len(key) + len(text := _text(value)) <= _MAX_CHARS:
             found[key] = text
     return found | identity.fallback(attributes)
+
+
+def _is_an_id(key: str, value: object) -> bool:
+    """Such as a UUID. An object with no text of its own shows its address, which differs for each request."""
+    is_named = key.endswith((".id", "_id")) or isinstance(value, UUID | Enum)
+    return is_named and type(value).__str__ is not object.__str__
 
 
 def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Identity) -> None:
@@ -154,4 +159,5 @@ def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Iden
 
 def _text(value: object) -> str:
     """As a span's attribute is read, so that a call and its span have the same key."""
+    value = value.value if isinstance(value, Enum) else value
     return str(value).lower() if isinstance(value, bool) else str(value)

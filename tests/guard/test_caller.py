@@ -1,6 +1,9 @@
 """The guard finds the session that the spans will name, and its decisions can be found in a backend."""
 
 from contextlib import contextmanager, nullcontext
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 import pytest
 from langchain_core.runnables import RunnableLambda
@@ -205,3 +208,22 @@ def test_urls_on_the_resource_are_not_passed_on(bench):
     with TracerProvider(resource=resource, shutdown_on_exit=False).get_tracer("t").start_as_current_span("r"):
         ask(bench.client("chat"), "chat")
     assert requests[0].attributes == {"team": "a"}
+
+
+TENANT = "2f1c9a3e-7b4d-4e0a-9c55-0d6b1f8e2a47"
+
+
+@pytest.mark.parametrize("place", ["configurable", "metadata"])
+@pytest.mark.parametrize(
+    ("tenant", "key"),
+    [
+        (UUID(TENANT), TENANT),
+        (Enum("Tenant", {"ACME": "acme"}, type=str).ACME, "acme"),
+        (Decimal(17), "17"),
+        (object(), "unattributed"),
+    ],
+)
+def test_id_that_is_an_object_goes_by_its_text(bench, client, place, tenant, key):
+    bench.regulator.reconfigure({"budgets": [{"name": "plan", "per": "tenant.id", "calls": 9}]})
+    RunnableLambda(lambda _: ask(client, "chat")).invoke("", {place: {"tenant.id": tenant}})
+    assert [(each.key, each.spent) for each in bench.regulator.budgets("plan")] == [(key, 1)]
