@@ -24,10 +24,10 @@ from .background import background
 from .brake import OUTAGE_ERRORS, FinishedCall, RejectedError, UnreachableError
 from .caller import CallerNames, find_owner
 from .error import BrakeError
-from .langchain_names import graph_run
-from .open_spans import is_alone_in_trace, mark_unsent
+from .open_spans import mark_unsent
 from .options import GuardOptions
 from .settlement import Settlement
+from .unnamed_runs import with_run
 from .waiting import Activity, Wait
 
 Outcome = tuple[Cost, Sequence[Event]] | None
@@ -184,9 +184,7 @@ class CheckedCall(ABC):
         if self._advises:
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))
-        self._asked = self.request.call_request(**names, reservation=self._name)
-        if (run := graph_run()) and (turn := self._asked.turn) and is_alone_in_trace():
-            self._asked = replace(self._asked, turn=replace(turn, run=run.id))
+        self._asked = with_run(self.request.call_request(**names, reservation=self._name))
         if not self._caller[0]:
             self._asked = self._state.unnamed_runs.join(self._asked, self.request, self._brake.may_be_capped)
 

@@ -86,13 +86,15 @@ def is_alone_in_trace() -> bool:
     span = current_span()
     if not span.get_span_context().is_valid:
         return True
+    if not _is_of_a_call(span):
+        return False
     spans = [span, *ancestors(span)]
-    are_own = all(_is_of_a_call(getattr(each, "attributes", None) or {}) for each in spans)
-    return are_own and spans[-1].parent is None
+    return all(map(_is_of_a_call, spans[1:])) and spans[-1].parent is None
 
 
-def _is_of_a_call(attributes: Mapping[str, object]) -> bool:
+def _is_of_a_call(span: Any) -> bool:
     """OpenInference names the model only as its span ends."""
+    attributes: Mapping[str, object] = getattr(span, "attributes", None) or {}
     return "gen_ai.request.model" in attributes or attributes.get("openinference.span.kind") == "LLM"
 
 

@@ -98,5 +98,16 @@ class UnnamedRuns:
         return session
 
 
+def with_run(asked: CallRequest) -> CallRequest:
+    """The call, with what its trace does not show: its graph's run, or that nothing lies around it."""
+    if (turn := asked.turn) is None:
+        return asked
+    run = graph_run()
+    may_be_nudge = asked.span_id and turn.opens and turn.index > 1
+    if (run or may_be_nudge) and is_alone_in_trace():
+        return replace(asked, turn=replace(turn, run=run.id) if run else replace(turn, own_trace=True))
+    return asked
+
+
 def _in_session(asked: CallRequest, session: str) -> CallRequest:
     return replace(asked, attributes=asked.attributes | {FALLBACK_SESSION: session})

@@ -180,6 +180,8 @@ class TurnStart(Struct, frozen=True, gc=False):
     """The message also holds an image or a file, which may be new though its text is not."""
     run: str = ""
     """Stands in for the trace, where a framework's run has none. A run's sub-agents start no turns."""
+    own_trace: bool = False
+    """The call's trace holds only the call's own spans, so it does not show where a request begins."""
 
 
 class Token(Struct, frozen=True, gc=False):

@@ -78,11 +78,19 @@ def _event_hashes(given: Observation) -> tuple[tuple[int, str], ...]:
     hashes: list[tuple[int, str]] = []
     for event in given.events:
         text = "tokens" if type(event) is Token else repr(event)
-        # The hashes are stored, so the fields that were added since format 1 must not change them.
-        text = text.replace(", run='')", ")").replace(", media=False)", ")")
+        if type(event) is TurnStart:
+            text = _turn_as_hashed(event)
         count = counts[text] = counts.get(text, 0) + (type(event) is not Token)
         # One span can hold the records of many calls, and many equal scores.
         when = given.end if given.cost or type(event) is QualityFeedback else 0
         digest = xxh3_64_intdigest(f"{count}:{when}:{text}".encode(errors="replace"))
         hashes.append((digest, event.name if type(event) is ToolCall else ""))
     return tuple(hashes)
+
+
+def _turn_as_hashed(turn: TurnStart) -> str:
+    """The hashes are stored, so this form is fixed, whatever fields the event gains."""
+    return (
+        f"TurnStart(text={turn.text!r}, index={turn.index}, opens={turn.opens}, history={turn.history!r}, "
+        f"instructions={turn.instructions!r}{', media=True' if turn.media else ''})"
+    )

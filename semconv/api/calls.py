@@ -70,6 +70,8 @@ class UserMessage(Input):
     """The message also holds an image or a file."""
     run: Name = ""
     """An id of the agent's run, if that has no trace. It tells a sub-agent's prompt from a new turn."""
+    own_trace: bool = False
+    """The trace holds only this call's own spans, so it does not show where a request begins."""
 
 
 def _as_message(given: object) -> object:

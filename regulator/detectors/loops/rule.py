@@ -32,20 +32,20 @@ def stuck(history: RoundHistory, rules: DetectorSettings) -> CircuitBreak | Loop
     """Warn half way to any limit on repeats or failures, and break at the limit."""
     repeating = _repeating(history, rules.loop) if rules.loop.enabled and history.streak else 0
     failing = _failing(history.outcomes, rules.failure) if rules.failure.enabled else 0
-    if max(repeating, failing) < 0.5:
+    if (share := max(repeating, failing)) < 0.5:
         return None
     tool, identical = history.tool, history.repeated.count(history.repeated[-1]) + 1 if history.streak else 1
     rounds = max(history.streak, len(history.outcomes.lstrip(NEW)))
     if not tool:
         evidence = {"identical_replies": identical, "fruitless_rounds": rounds}
-        return _decision(max(repeating, failing), REPLY_LOOP, _of_replies(history), evidence)
+        return _decision(share, REPLY_LOOP, _of_replies(history), evidence, rules.loop)
     evidence = {"tool": tool, "identical_calls": identical, "fruitless_rounds": rounds}
     if history.failed_call and (
         not repeating or history.rejected or (failing > repeating and identical == 1)
     ):
-        return _decision(max(repeating, failing), REPEATED_FAILURE, f'"{tool}" keeps failing', evidence)
+        return _decision(share, REPEATED_FAILURE, f'"{tool}" keeps failing', evidence, rules.loop)
     seen = f'The same call to "{tool}" keeps giving the same result'
-    return _decision(max(repeating, failing), TOOL_LOOP, seen, evidence)
+    return _decision(share, TOOL_LOOP, seen, evidence, rules.loop)
 
 
 def endless_delegation(handoffs: int, rule: LoopRule) -> CircuitBreak | LoopWarn | None:
@@ -53,7 +53,7 @@ def endless_delegation(handoffs: int, rule: LoopRule) -> CircuitBreak | LoopWarn
     if not rule.enabled or handoffs < rule.repeats / 2:
         return None
     seen = "Each sub-agent hands the same task on to another, and none works on it"
-    return _decision(handoffs / rule.repeats, DELEGATION_LOOP, seen, {"handoffs": handoffs})
+    return _decision(handoffs / rule.repeats, DELEGATION_LOOP, seen, {"handoffs": handoffs}, rule)
 
 
 def _repeating(history: RoundHistory, rule: LoopRule) -> float:
@@ -86,9 +86,14 @@ def _of_replies(history: RoundHistory) -> str:
     return "The same reply keeps getting the same response"
 
 
-def _decision(share: float, reason: str, seen: str, evidence: Evidence) -> CircuitBreak | LoopWarn:
+def _decision(
+    share: float, reason: str, seen: str, evidence: Evidence, rule: LoopRule
+) -> CircuitBreak | LoopWarn:
     if share >= 1:
-        advice = "Stop, and tell the user what was tried and what is in the way."
+        advice = (
+            "Stop, and tell the user what was tried and what is in the way. A different message ends this "
+            f"stop, and so does a new request after a pause of {rule.patience:g} s."
+        )
         return CircuitBreak(reason=reason, suggestion=f"{seen}. {advice}", evidence=evidence)
     advice = "Use what you already have, try another approach, or ask the user."
     return LoopWarn(reason=reason, suggestion=f"{seen}. {advice}", evidence=evidence)

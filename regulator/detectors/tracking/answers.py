@@ -74,7 +74,8 @@ class AnswerTracker:
     ) -> None:
         """Keep the reply, to be judged for a loop together with the message that follows it."""
         turn, before = state.turn, dialogue.reply
-        reply = dialogue.reply = TextReply(hashed, short(find_command(text)), origin.start, origin.end)
+        command = short(find_command(text))
+        reply = dialogue.reply = TextReply(hashed, command, origin.start, origin.end, False, len(text))
         if turn is None:
             return
         if dialogue.prompt == turn.text:

@@ -9,12 +9,13 @@ import re
 from msgspec.structs import replace
 
 from ...config.detectors import LoopRule
-from ...events import SECOND, TurnStart
+from ...events import TurnStart
 from ..loops.exchanges import Exchange, find_command
 from ..loops.history import RoundHistory
 from ..loops.repeat_clues import is_plain_sentence
 from ..state import DetectorState
 from .records import Dialogue, TextReply, Turn
+from .requests import follows_finished_request, follows_pause
 from .turns import unseen_text
 
 _LABELS = re.compile(r"(?:call id:.*\n)?\s*(?:observation|output|result)\w*:\s*|call id:.*\n", re.IGNORECASE)
@@ -39,6 +40,8 @@ def carry_on(
     """
     if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
         return None
+    if follows_finished_request(state, dialogue, turn, event):
+        return None
     reply, history = dialogue.reply, dialogue.history
     if reply and reply.command and (skips_code(event) if event else turn.skips_code):
         reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
@@ -51,7 +54,9 @@ def carry_on(
         if state.interrupted and not dialogue.calls:  # The summary was written in a conversation of its own.
             history = dialogue.history = state.interrupted.pop().history
         turn.nudge, history.instructions = True, []
-    elif _is_next_message(dialogue, turn) and not _is_person(state, reply, turn, rule):
+    elif _is_next_message(dialogue, turn) and (
+        (reply and reply.command) or not follows_pause(state, turn, rule)  # A command may be slow to run.
+    ):
         if reply and not (seen or reply.command or (reply.text or 1) in history.calls):
             history = RoundHistory()
         if reply:
@@ -92,13 +97,6 @@ def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:
         if turn.instructions != dialogue.instructions and turn.index > 1:
             return True  # In a group chat, each agent counts the others' messages as the user's.
     return turn.index == dialogue.index + 1
-
-
-def _is_person(state: DetectorState, reply: TextReply | None, turn: Turn, rule: LoopRule) -> bool:
-    """A person or a schedule comes back after a while, with a request of its own."""
-    same_trace = turn.trace and state.recent and turn.trace == state.recent[-1].trace
-    waited = turn.start - state.latest >= rule.patience * SECOND
-    return waited and not same_trace and not (reply and reply.command)
 
 
 def _add_exchange(

@@ -17,6 +17,7 @@ from . import interruptions, turns
 from .answers import drop_answer
 from .nudges import carry_on, skips_code
 from .records import Dialogue, Turn
+from .requests import is_in_request, retries_stopped_turn
 
 
 class PromptTracker:
@@ -64,6 +65,7 @@ class PromptTracker:
         trace = short(event.run or origin.trace_id)
         turn = Turn(0, text, event.index, trace, origin.start, context, instructions, event.opens)
         turn.echoes, turn.media = len(history) > 2 and history[-1] == history[-3], event.media
+        turn.in_request = is_in_request(event, origin)
         if not (event.text or origin.asking):
             turns.supply_text(state, turn)
         # A log record that comes by itself may be any old message of the history.
@@ -72,6 +74,10 @@ class PromptTracker:
             turn.opens = False
 
         where, carried = turns.place(state, turn), None
+        # A call that will be refused neither ends a break nor makes it last longer.
+        stopped = state.stop is not None and origin.asking
+        if stopped and where == "new" and retries_stopped_turn(state, turn, self._rules.loop):
+            where = "same"
         if where == "new" or (where == "aside" and turn.opens and self._resumes(state, event)):
             carried = self._begin(state, turn, event, origin)
         elif where == "same":
@@ -89,7 +95,8 @@ class PromptTracker:
         unseen = bool(carried) or turns.enter_dialogue(state, turn, short(origin.parent_id))
         dialogue = state.dialogues[-1]
         if carried:
-            self._decider.after_round(state, dialogue.history, origin, raised)
+            if not (stopped and state.stop):
+                self._decider.after_round(state, dialogue.history, origin, raised)
         elif dialogue.history.streak and not stray:
             self._look_for_change(state, dialogue, event)
         dialogue.index = dialogue.index or turn.index

@@ -60,6 +60,8 @@ class Turn(Struct, array_like=True, gc=False):
     """As `nudges.skips_code`. It is set only in a provisional session, whose text is gone when it merges."""
     has_side_calls: bool = False
     """Its conversation went on after another had begun, and no trace shows that the two are one run."""
+    in_request: bool = False
+    """Its call was made inside a span or a graph's run, so its trace stands for one whole request."""
 
     def follows(self, origin: Origin) -> bool:
         """Whether a call or a tool belongs to the time before this turn.
@@ -92,6 +94,8 @@ class TextReply(Struct, array_like=True, gc=False):
     end: int
     summary: bool = False
     """It answered at once a message that interrupted the work, as a summary for compaction does."""
+    length: int = 0
+    """In characters, by which to find it at the end of another agent's message."""
 
 
 class Dialogue(Struct, omit_defaults=True, gc=False):

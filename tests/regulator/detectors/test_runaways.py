@@ -72,16 +72,20 @@ def test_a_changing_prompt_does_not_excuse_a_failing_call(agent):
 
 
 @pytest.mark.parametrize(("reply", "calls"), [("I am waiting for approval.", 12), ("", 7)])
-@pytest.mark.parametrize(("own_traces", "late"), [(False, False), (True, False), (True, True)])
-def test_the_same_reply_to_the_same_nudge_is_stopped(reply, calls, own_traces, late):
-    agent = Transcript(Stage(late=late)).user(TASK)
-
-    def step(_):
+@pytest.mark.parametrize("each_call_is_a_trace", [False, True])
+def test_the_same_reply_to_the_same_nudge_is_stopped(agent, reply, calls, each_call_is_a_trace):
+    def step(n):
+        if each_call_is_a_trace:
+            agent.stage.trace = f"{n:032x}"
         agent.say(reply).user("Keep going.")
-        if own_traces:
-            agent.stage.new_trace()
 
     assert stopped(agent, step) == (calls, REPLY_LOOP)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_empty_replies_are_stopped_though_each_nudge_has_a_root_span(late):
+    agent = Transcript(Stage(late=late)).user(TASK)
+    assert stopped(agent, lambda _: agent.say("").user("Keep going.").stage.new_trace()) == (7, REPLY_LOOP)
 
 
 def test_a_sliding_window_of_messages_does_not_hide_a_repeated_reply(agent):

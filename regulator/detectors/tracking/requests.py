@@ -1,0 +1,60 @@
+"""Telling a caller's next request from a retry, or from one more step of the same run.
+
+A user, a scheduler or a test may send the same message many times, and each time get a proper answer. That
+is no loop. Messages in one trace always belong to one run, so only a message in another can be a new request.
+"""
+
+from ...config.detectors import LoopRule
+from ...events import SECOND, TurnStart
+from ..hashes import short
+from ..origin import Origin
+from ..state import DetectorState
+from .records import Dialogue, TextReply, Turn
+
+
+def is_in_request(event: TurnStart, origin: Origin) -> bool:
+    """Whether a span or a graph's run lies around the call, as far as is known."""
+    if origin.asking:
+        return bool(event.run or (origin.span_id and not event.own_trace))
+    return bool(origin.parent_id or (origin.span_id and origin.cost is None))  # A log record has no parent.
+
+
+def follows_finished_request(
+    state: DetectorState, dialogue: Dialogue, turn: Turn, event: TurnStart | None
+) -> bool:
+    """Whether the last turn was a request that came to a proper end, and this message begins another."""
+    earlier, reply = state.turn, dialogue.reply
+    if earlier is None or _shares_trace(state, turn):
+        return False
+    if reply is None:
+        # A request may end in a tool call, as it does for structured output.
+        return turn.in_request and not (state.stop or state.model.errors)
+    if not reply.text or _passes_reply_on(dialogue, reply, turn, event):
+        return False
+    # Where each call is a trace, a caller who polls through a tool still differs from a harness's nudge.
+    used_tools = dialogue.requested is not None and dialogue.requested[1] >= earlier.start
+    return turn.in_request or used_tools
+
+
+def follows_pause(state: DetectorState, turn: Turn, rule: LoopRule) -> bool:
+    """Whether the message came in another trace, and later than a program would send it."""
+    return turn.start - state.latest >= rule.patience * SECOND and not _shares_trace(state, turn)
+
+
+def retries_stopped_turn(state: DetectorState, turn: Turn, rule: LoopRule) -> bool:
+    """Whether the prompt that began a stopped turn is sent again at once, as an automatic retry does."""
+    stopped = state.turn
+    if not (state.stop and stopped and stopped.answered is None and turn.index) or turn.media:
+        return False
+    return (turn.text, turn.index) == (stopped.text, stopped.index) and not follows_pause(state, turn, rule)
+
+
+def _shares_trace(state: DetectorState, turn: Turn) -> bool:
+    return bool(turn.trace and state.recent and turn.trace == state.recent[-1].trace)
+
+
+def _passes_reply_on(dialogue: Dialogue, reply: TextReply, turn: Turn, event: TurnStart | None) -> bool:
+    """Whether the message hands the reply to another agent, perhaps after the speaker's name."""
+    ending = short(event.text[-reply.length :]) if event else turn.text >> 32
+    other_agent = turn.instructions != dialogue.instructions or turn.context != reply.text
+    return ending == reply.text and other_agent
