@@ -10,6 +10,7 @@ from opentelemetry import baggage, context, trace
 from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, names_beneath, resolved
 from ..semconv.identity import Identity, identity_for
 from .allowance import CallerKey
+from .graph_runs import track_graph_runs
 from .langchain_names import named_by_langchain, track_langchain_configs
 from .open_spans import ancestors, current_span, langchain_step, resource_of, scope_of, track_open_spans
 from .options import GuardOptions
@@ -26,9 +27,10 @@ _MAX_CHARS = 1024
 
 
 def track_callers() -> None:
-    """From now on, note the spans and the LangChain configs that may say whose a call is."""
+    """From now on, note the spans, LangChain configs and graph runs that may say whose a call is."""
     track_open_spans()
     track_langchain_configs()
+    track_graph_runs()
 
 
 class CallerNames(TypedDict):

@@ -1,30 +1,23 @@
 """The session and the attributes that a LangChain config names.
 
 A chain or a graph puts its config in the context, but a model keeps its own to itself, and a callback
-handler is not shown `configurable`. So the public methods that take a model's config are wrapped. So are
-those that run a graph, since nothing in its config tells one run from the next.
+handler is not shown `configurable`. So the public methods that take a model's config are wrapped.
 """
 
 import functools
-import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
-from contextlib import AbstractContextManager, aclosing, closing, contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, cast
+from typing import Any
 
-import wrapt
-
-from .error import BrakeError
+from .context_wrappers import Method, set_while, stream_wrappers, wrap_on_import
 
 _Names = dict[str, object]
-_Method = Callable[..., Any]
-_Begin = Callable[[object], AbstractContextManager["ModelCall | GraphRun"]]
 
 _CONFIG = "langchain_core.runnables.config"
-_END = object()
 
 
 @dataclass(slots=True)
@@ -38,23 +31,7 @@ class ModelCall:
     """OpenInference's span for it, which may start in another task."""
 
 
-@dataclass(slots=True)
-class GraphRun:
-    """One run of a graph, with the graphs that run inside it."""
-
-    id: str
-    """Empty once it is over, since a task that a node started keeps the context for good."""
-    session: str = ""
-    """The session of those of its calls that name none."""
-
-
 model_call = ContextVar[ModelCall | None]("spanbrake LangChain model call", default=None)
-_graph_run = ContextVar[GraphRun | None]("spanbrake LangGraph run", default=None)
-
-
-def graph_run() -> GraphRun | None:
-    """The run of the outermost graph that this code is part of."""
-    return run if (run := _graph_run.get()) and run.id else None
 
 
 def langchain_config() -> dict[str, Any]:
@@ -75,7 +52,7 @@ def named_by_langchain() -> _Names:
 def track_langchain_configs() -> None:
     """From now on, note the config that a model or a retriever is called with. LangChain is not imported."""
     single = {"invoke": _invoke, "ainvoke": _ainvoke}
-    streamed = single | {"stream": _stream, "astream": _astream}
+    streamed = single | stream_wrappers(model_call, _begin_call)
     generating = streamed | {"generate": _generate, "agenerate": _agenerate}
     events = {"stream_events": _stream_events, "astream_events": _astream_events}
     for module, owner, wrappers in (
@@ -84,9 +61,7 @@ def track_langchain_configs() -> None:
         ("language_models.llms", "BaseLLM", generating | {"batch": _batch, "abatch": _abatch}),
         ("retrievers", "BaseRetriever", single),
     ):
-        wrapt.register_post_import_hook(functools.partial(_wrap, owner, wrappers), f"langchain_core.{module}")
-    of_graph = {name: functools.partial(streamed[name], begin=_begin_run) for name in ("stream", "astream")}
-    wrapt.register_post_import_hook(functools.partial(_wrap, "Pregel", of_graph), "langgraph.pregel")
+        wrap_on_import(f"langchain_core.{module}", owner, wrappers)
 
 
 def _names_in(config: Mapping[str, Any]) -> _Names:
@@ -114,123 +89,49 @@ def _begin_call(config: object) -> AbstractContextManager[ModelCall]:
     return nullcontext(_call_with(config))
 
 
-@contextmanager
-def _begin_run(_config: object) -> Generator[GraphRun]:
-    outer = graph_run()
-    run = outer or GraphRun(os.urandom(16).hex())
-    try:
-        yield run
-    except Exception as error:
-        if run.id and BrakeError.find(error):
-            # The stopped graph is over. A node that goes on to its next job is starting a new turn.
-            run.id = os.urandom(16).hex()
-        raise
-    finally:
-        if not outer:
-            run.id = ""
-
-
-@contextmanager
-def _inside(call: ModelCall | GraphRun) -> Generator[None]:
-    token = _graph_run.set(call) if isinstance(call, GraphRun) else model_call.set(call)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # A dropped coroutine is closed in another context.
-            token.var.reset(cast(Any, token))
-
-
-def _wrap(owner: str, wrappers: Mapping[str, Callable[[_Method], _Method]], module: object) -> None:
-    kind = getattr(module, owner)
-    for name, wrapper in wrappers.items():
-        if original := getattr(kind, name, None):  # Older versions have no `stream_events`.
-            setattr(kind, name, functools.wraps(original)(wrapper(original)))
-
-
-def _invoke(original: _Method) -> _Method:
+def _invoke(original: Method) -> Method:
     def invoke(self: object, input: object, config: object = None, *args: Any, **kwargs: Any) -> Any:
-        with _inside(_call_with(config)):
+        with set_while(model_call, _call_with(config)):
             return original(self, input, config, *args, **kwargs)
 
     return invoke
 
 
-def _ainvoke(original: _Method) -> _Method:
+def _ainvoke(original: Method) -> Method:
     async def ainvoke(self: object, input: object, config: object = None, *args: Any, **kwargs: Any) -> Any:
-        with _inside(_call_with(config)):
+        with set_while(model_call, _call_with(config)):
             return await original(self, input, config, *args, **kwargs)
 
     return ainvoke
 
 
-def _generate(original: _Method) -> _Method:
+def _generate(original: Method) -> Method:
     """It takes no config, and is usually reached through `invoke`. By itself it still has a span to find."""
 
     def generate(*args: Any, **kwargs: Any) -> Any:
-        with _inside(model_call.get() or ModelCall({})):
+        with set_while(model_call, model_call.get() or ModelCall({})):
             return original(*args, **kwargs)
 
     return generate
 
 
-def _agenerate(original: _Method) -> _Method:
+def _agenerate(original: Method) -> Method:
     async def agenerate(*args: Any, **kwargs: Any) -> Any:
-        with _inside(model_call.get() or ModelCall({})):
+        with set_while(model_call, model_call.get() or ModelCall({})):
             return await original(*args, **kwargs)
 
     return agenerate
 
 
-def _stream(original: _Method, begin: _Begin = _begin_call) -> _Method:
-    """A generator shares its reader's context, so the names are set only while it works on a chunk."""
-
-    def stream(self: object, input: object, config: object = None, **kwargs: Any) -> Iterator[Any]:
-        with begin(config) as call, closing(original(self, input, config, **kwargs)) as chunks:
-            while True:
-                with _inside(call):
-                    chunk = next(chunks, _END)
-                if chunk is _END:
-                    return
-                yield chunk
-
-    return stream
-
-
-def _astream(original: _Method, begin: _Begin = _begin_call) -> _Method:
-    async def astream(
-        self: object, input: object, config: object = None, **kwargs: Any
-    ) -> AsyncIterator[Any]:
-        with begin(config) as call:
-            async with aclosing(original(self, input, config, **kwargs)) as chunks:
-                step = _first_step(chunks)
-                while True:
-                    with _inside(call):
-                        chunk = await step
-                    if chunk is _END:
-                        return
-                    yield chunk
-                    step = anext(chunks, _END)
-
-    return astream
-
-
-def _first_step(chunks: AsyncIterator[Any]) -> Awaitable[Any]:
-    """Keep a generator from the event loop, which would race with its wrapper to close it."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
-    try:
-        return anext(chunks, _END)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
-
-
-def _stream_events(original: _Method) -> _Method:
+def _stream_events(original: Method) -> Method:
     """Version 3 does not go through `stream`. Its result calls back to the model whenever it is read."""
 
     def stream_events(self: object, input: object, config: object = None, **kwargs: Any) -> Any:
         events = original(self, input, config, **kwargs)
         if kwargs.get("version") == "v3":
-            named = _inside(_call_with(config))  # As a decorator, it is entered anew for each call.
+            named = set_while(
+                model_call, _call_with(config)
+            )  # As a decorator, it is entered anew for each call.
             events.set_start(named(events._ensure_started))
             events.bind_pump(named(events._request_more))
         return events
@@ -238,7 +139,7 @@ def _stream_events(original: _Method) -> _Method:
     return stream_events
 
 
-def _astream_events(original: _Method) -> _Method:
+def _astream_events(original: Method) -> Method:
     """Version 3 starts a task when its result is first read, and that task inherits the names."""
 
     async def named(opening: Awaitable[Any], config: object) -> Any:
@@ -246,7 +147,7 @@ def _astream_events(original: _Method) -> _Method:
         start = events._ensure_started
 
         async def named_start() -> None:
-            with _inside(call):
+            with set_while(model_call, call):
                 await start()
 
         events.set_start(named_start)
@@ -259,22 +160,22 @@ def _astream_events(original: _Method) -> _Method:
     return astream_events
 
 
-def _batch(original: _Method) -> _Method:
+def _batch(original: Method) -> Method:
     def batch(self: object, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Any]:
         outputs: list[Any] = []
         for call, *part in _parts(inputs, config):
-            with _inside(call):
+            with set_while(model_call, call):
                 outputs += original(self, *part, **kwargs)
         return outputs
 
     return batch
 
 
-def _abatch(original: _Method) -> _Method:
+def _abatch(original: Method) -> Method:
     async def abatch(self: object, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Any]:
         outputs: list[Any] = []
         for call, *part in _parts(inputs, config):
-            with _inside(call):
+            with set_while(model_call, call):
                 outputs += await original(self, *part, **kwargs)
         return outputs
 

@@ -17,7 +17,7 @@ from ..regulator.owner_keys import FALLBACK_SESSION
 from ..regulator.runtime import log_once
 from ..semconv.providers import ProviderRequest
 from .allowance import OfflineAllowance
-from .langchain_names import graph_run
+from .graph_runs import graph_run
 from .open_spans import crewai_run, is_alone_in_trace
 from .recent_replies import RecentReplies
 
@@ -51,11 +51,11 @@ class UnnamedRuns:
             # An application may run its graph once for each step, or run the tools itself.
             graph.session = graph.session or self._continued(asked, request) or graph.id
             return _in_session(asked, graph.session)
-        if (results := request.prompt.results) and (session := self._continued(asked, request)):
+        if session := self._continued(asked, request):
             return _in_session(asked, session)
         is_bare = not (asked.trace_id or asked.user or asked.attributes)
         misses_a_cap = (is_bare and may_be_capped) or (self._allowance.caps_sessions and is_alone_in_trace())
-        if results or (misses_a_cap and not request.has_tools()):
+        if request.prompt.results or (misses_a_cap and not request.has_tools()):
             log_once("no session", logging.WARNING, _ALONE, name="guard")
         if request.has_tools() and is_alone_in_trace():
             # Otherwise an instrumentor's span would take the run's first call away to a trace of its own.
