@@ -23,7 +23,7 @@ from spanbrake.regulator import (
     totals,
 )
 from spanbrake.regulator.engine import JournaledRegulator
-from spanbrake.regulator.ledger import ledger, traces
+from spanbrake.regulator.ledger import ledger, span_records, traces
 from spanbrake.regulator.owner_keys import FALLBACK_SESSION, NESTED_SESSION, SESSION
 from spanbrake.regulator.stores import open_store
 
@@ -774,3 +774,9 @@ def test_like_spans_beneath_two_requests_are_two_calls(every_order):
     spans = [span(1, session="ann", seconds=9), call(2, 1, seconds=5, scope="framework")]
     spans += [span(3, trace=2, session="bob", seconds=9), call(4, 3, trace=2, start=1, scope="client")]
     assert every_order(spans, "llm_calls") == {"ann": (1,), "bob": (1,)}
+
+
+def test_stored_hash_of_a_logged_message_does_not_change_as_the_event_gains_fields():
+    message = TurnStart("It's", 2, True, ["a", "b"], "x", run="r", own_trace=True)
+    [record], _ = span_records([Observation("t", "s", "", 1, 2, source="log", events=[message])], NOON)
+    assert record.logs.events == ((7684112787269169274, ""),)  # As ledgers already hold it.
