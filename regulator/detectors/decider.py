@@ -105,7 +105,6 @@ class Decider:
 def end_break(state: DetectorState) -> None:
     """End a break, so that it takes fresh evidence to raise another."""
     state.stop, state.model.errors, state.handoffs, state.finished = None, 0, 0, None
-    state.interrupted = []
     for each in (*state.dialogues, *state.agents.values()):
         each.history = RoundHistory()
     for turn in state.recent:

@@ -25,7 +25,7 @@ from .merge import Merger
 from .origin import Origin
 from .state import DetectorState
 from .text_cache import TextCache
-from .tracking import hooks
+from .tracking import hooks, interruptions
 from .tracking.answers import AnswerTracker
 from .tracking.model_calls import ModelTracker
 from .tracking.prompts import PromptTracker
@@ -156,7 +156,8 @@ class Detectors:
         nudge: bool = False,
     ) -> None:
         """Take a journalled span, which has no text, from the turns it began and the decisions it raised."""
-        state.clock, state.interrupted = now, []
+        state.clock = now
+        interruptions.forget(state)
         if state.hooks:
             state.hooks.logged[hooks.PROMPTS] += turns
         elif turns:
@@ -183,7 +184,7 @@ class Detectors:
     def lift(self, state: DetectorState) -> bool:
         """End the active break and blocks. False if there were none."""
         found = state.advice.pop(GuardrailBlock.kind, None) or state.stop
-        state.interrupted = []
+        interruptions.forget(state)
         for dialogue in state.dialogues:
             found, dialogue.blocked = found or dialogue.blocked, None
         if state.stop:

@@ -10,7 +10,7 @@ from .failing_model import is_outage
 from .loops.history import REPLAYABLE, RoundHistory
 from .origin import Origin
 from .state import DetectorState
-from .tracking import turns
+from .tracking import interruptions, turns
 from .tracking.nudges import carry_on
 from .tracking.records import Turn
 from .tracking.tools import MAX_AGENTS
@@ -70,7 +70,7 @@ class Merger:
                 turns.supply_text(into, turn)
             latest = into.turn
             known = next((old for old in reversed(into.recent) if _same(old, turn)), None)
-            where = "same" if known else turns.place(into, turn)
+            where = "same" if known else turns.place(into, turn, self._rules.loop)
             if where == "new":
                 self._begin(into, turn, alone=provisional.turns == 1)
             elif where == "earlier":
@@ -84,7 +84,7 @@ class Merger:
     def _begin(self, into: DetectorState, turn: Turn, *, alone: bool) -> None:
         # A trace with several turns has compared them itself, and its first is no longer known.
         latest, turn.nudge = into.turn, False
-        carried = carry_on(into, into.user_dialogue, turn, None, "", self._rules.loop) if alone else None
+        carried = carry_on(into, into.user_dialogue, turn, None, self._rules.loop) if alone else None
         turns.begin(into, turn, carried, self._rules.failure.turns)
         if latest and not (carried and carried.history.streak):
             self._feedback.implicit(into, latest, turn)
@@ -93,8 +93,7 @@ class Merger:
         """Returns the history, if any, whose rounds now come from both sessions."""
         joined: list[RoundHistory] = []
         own = into.user_dialogue
-        prompts = {dialogue.prompt for dialogue in provisional.dialogues}
-        into.interrupted = [older for older in into.interrupted if older.prompt not in prompts]
+        interruptions.forget(into, {dialogue.prompt for dialogue in provisional.dialogues})
         for dialogue in provisional.dialogues:
             if own and dialogue.prompt == own.prompt:
                 into.dialogues = [other for other in into.dialogues if other is not own]

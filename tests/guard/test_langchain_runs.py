@@ -91,8 +91,8 @@ INSIDE_A_TOOL = {
 
 
 @pytest.mark.parametrize("inside", INSIDE_A_TOOL)
-@pytest.mark.parametrize("app", ["guard", "guard and instrumentor"], indirect=True)
-def test_loop_is_stopped_though_its_tool_calls_a_model(app, model, inside):
+@pytest.mark.parametrize(("app", "calls"), [("guard", 7), ("guard and instrumentor", 6)], indirect=["app"])
+def test_loop_is_stopped_though_its_tool_calls_a_model(app, model, inside, calls):
     chat, config = ChatOpenAI(model="gpt-4o"), {"configurable": {"thread_id": "s"}, "recursion_limit": 40}
 
     def search(order_id: str) -> str:
@@ -103,7 +103,8 @@ def test_loop_is_stopped_though_its_tool_calls_a_model(app, model, inside):
     model.script(stuck_on_one_question)
     with pytest.raises(BrakeError, match="repeated_tool_call_loop"):
         create_agent(chat, [search]).invoke({"messages": ["Where is it?"]}, config)
-    assert stuck_requests(model) <= (9 if "examples" in inside else 7)
+    # One new result and five repeats. With no tool spans, it takes one more call to quote the last.
+    assert stuck_requests(model) == calls
     answer = create_agent(chat, [lookup_order]).invoke({"messages": ["Then try my other order."]}, config)
     assert answer["messages"][-1].text == "Done."
 

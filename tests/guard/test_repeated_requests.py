@@ -94,28 +94,32 @@ class ClientCaller(Caller):
 @with_and_without_history
 def test_question_that_is_looked_up_and_answered_may_be_asked_again_at_once(caller, remembers):
     caller.remembers = remembers
-    for _ in range(14):
-        caller.ask(QUESTION)
-    assert (caller.session["llm_calls"], caller.session["decisions"]) == (28, [])
+    for text in ["Hello."] + [QUESTION] * 14:
+        caller.ask(text)
+    assert (caller.session["llm_calls"], caller.session["decisions"]) == (30, [])
 
 
 @pytest.mark.parametrize("answer", ["It has shipped.", "Run this:\n```sh\ntrack 1042\n```", QUESTION])
-@pytest.mark.parametrize("caller", ["langgraph", "root spans"], indirect=True)
-def test_separate_requests_may_get_the_same_answer_with_no_tool(caller, model, answer):
+@pytest.mark.parametrize(
+    ("caller", "first"),
+    [("langgraph", "Hello."), ("root spans", "Hello."), ("no root spans", QUESTION)],
+    indirect=["caller"],
+)
+def test_separate_requests_may_get_the_same_answer_with_no_tool(caller, first, model, answer):
     caller.has_tools = False
     model.script(lambda _: answer)
-    for _ in range(14):
-        caller.ask(QUESTION)
-    assert (caller.session["llm_calls"], caller.session["decisions"]) == (14, [])
+    for text in [first] + [QUESTION] * 14:
+        caller.ask(text)
+    assert (caller.session["llm_calls"], caller.session["decisions"]) == (15, [])
 
 
 @pytest.mark.parametrize("caller", ["langgraph"], indirect=True)
 def test_separate_requests_may_end_in_the_same_structured_output(caller, model):
     caller.format, answer = ToolStrategy(Answer), Reply(tools=[Tool("Answer", {"text": "It is lost."})])
     model.script(lambda request: answer if request.tool_results else always_call(request))
-    for _ in range(14):
-        caller.ask(QUESTION)
-    assert (caller.session["llm_calls"], caller.session["decisions"]) == (28, [])
+    for text in ["Hello."] + [QUESTION] * 14:
+        caller.ask(text)
+    assert (caller.session["llm_calls"], caller.session["decisions"]) == (30, [])
 
 
 @pytest.mark.parametrize("caller", ["no root spans"], indirect=True)
@@ -123,9 +127,9 @@ def test_separate_requests_may_end_in_the_same_structured_output(caller, model):
 def test_harness_with_no_root_span_that_gets_the_same_reply_to_each_nudge_is_stopped(caller, model):
     caller.has_tools = False
     model.script(lambda _: "I am waiting for approval.")
-    for _ in range(14):
+    for text in [QUESTION] + ["Keep going."] * 14:
         with suppress(BrakeError):
-            caller.ask("Keep going.")
+            caller.ask(text)
     # The first reply and its nudge are new, and ten repeats follow.
     assert len(model.requests) == 11
 

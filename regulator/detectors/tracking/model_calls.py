@@ -85,7 +85,7 @@ def _end_context_advice(state: DetectorState, model: str) -> None:
 
 
 def _look_for_task_end(state: DetectorState, cost: Cost, origin: Origin) -> None:
-    """Without messages, only a reply that leads to no tool shows that a task's calls may come again."""
+    """With no messages, a reply that leads to no tool is the only sign that a task has ended."""
     model = state.model
     if model.wanted_tools and cost.finish_reason and cost.finish_reason not in ASKS_FOR_TOOL:
         state.agents = {}

@@ -14,6 +14,8 @@ from ..loops.exchanges import Exchange, find_command
 from ..loops.history import RoundHistory
 from ..loops.repeat_clues import is_plain_sentence
 from ..state import DetectorState
+from ..text_cache import CachedText, TextCache
+from .interruptions import take_summarised
 from .records import Dialogue, TextReply, Turn
 from .requests import follows_finished_request, follows_pause
 from .turns import unseen_text
@@ -29,14 +31,12 @@ def carry_on(
     dialogue: Dialogue | None,
     turn: Turn,
     event: TurnStart | None,
-    summary: str,
     rule: LoopRule,
-    earlier: str = "",
+    texts: TextCache | None = None,
 ) -> Dialogue | None:
     """The conversation that a new message carries on, or None if it starts afresh. Sets `turn.nudge`.
 
-    `event` is None where only hashes are left. `summary` is a piece of the latest summary, if any,
-    and `earlier` the message before this one.
+    `event` is None where only hashes are left. `texts` is given where `dialogue` is the current turn's.
     """
     if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
         return None
@@ -45,20 +45,21 @@ def carry_on(
     reply, history = dialogue.reply, dialogue.history
     if reply and reply.command and (skips_code(event) if event else turn.skips_code):
         reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
+    earlier = texts.read(state.recent[-1].key) if texts else CachedText()
     seen = turn.text >> 32 in state.prompts
-    seen = seen or bool(event and not reply and dialogue.calls and _counts_steps(earlier, event.text))
-    shrank = turn.index <= dialogue.index
-    quotes_summary = shrank and event and summary and summary in event.text + event.instructions
-    if quotes_summary or (shrank and seen and reply and reply.summary):
-        # After compaction the work goes on, and a summary of it is no progress, wherever it is put.
-        if state.interrupted and not dialogue.calls:  # The summary was written in a conversation of its own.
-            history = dialogue.history = state.interrupted.pop().history
+    seen = seen or bool(event and not reply and dialogue.calls and _counts_steps(earlier.text, event.text))
+    quotes_summary = event and earlier.summary and earlier.summary in event.text + event.instructions
+    if turn.index <= dialogue.index and (quotes_summary or (seen and reply and reply.summary)):
+        # The conversation was compacted. A summary is no progress, so the count of repeats goes on.
+        written_apart = state.interrupted and not dialogue.calls
+        if written_apart and (summarised := take_summarised(state, turn, texts)):
+            history = dialogue.history = summarised.history
         turn.nudge, history.instructions = True, []
     elif _is_next_message(dialogue, turn) and (
         (reply and reply.command) or not follows_pause(state, turn, rule)  # A command may be slow to run.
     ):
         if reply and not (seen or reply.command or (reply.text or 1) in history.calls):
-            history = RoundHistory()
+            history = RoundHistory()  # Both the reply and the message are new.
         if reply:
             _add_exchange(history, reply, turn, event, rule)
         turn.nudge = seen or bool(reply and history.streak)
@@ -88,7 +89,7 @@ def _counts_steps(earlier: str, text: str) -> bool:
 
 
 def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:
-    """Whether the prompt adds just this message. Separate requests that look alike are no loop."""
+    """Whether the prompt is the conversation with this one message added, and not a separate one."""
     if reply := dialogue.reply:
         if turn.start < reply.end:
             return False
@@ -109,9 +110,9 @@ def _add_exchange(
     call = reply.command or reply.text or 1
     exchange = Exchange("", call, turn.start, turn.start, reply.end - reply.start)
     message = event.text if event else f"#{turn.text:x}"
-    # A harness may number its nudges. Where there is a reply, a number may be news, as that of a page.
+    # A harness may number its nudges. After a reply with text the numbers stay, as they may count pages.
     history.read(exchange, None, message if reply.text else _NUMBER.sub("", message), False, False)
-    exchange.empty = not reply.text  # What a nudge says is no result.
+    exchange.empty = not reply.text  # A nudge that says "nothing found" is not a tool that found nothing.
     history.add(exchange, rule)
 
 

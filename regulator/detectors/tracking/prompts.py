@@ -65,18 +65,19 @@ class PromptTracker:
         trace = short(event.run or origin.trace_id)
         turn = Turn(0, text, event.index, trace, origin.start, context, instructions, event.opens)
         turn.echoes, turn.media = len(history) > 2 and history[-1] == history[-3], event.media
-        turn.in_request = is_in_request(event, origin)
         if not (event.text or origin.asking):
             turns.supply_text(state, turn)
+        turn.in_request = is_in_request(state, turn, event, origin)
         # A log record that comes by itself may be any old message of the history.
         stray = alone and origin.span_id and origin.cost is None and not origin.asking and event.index
         if stray and turn.text >> 32 in state.prompts:
             turn.opens = False
 
-        where, carried = turns.place(state, turn), None
+        rule = self._rules.loop
+        where, carried = turns.place(state, turn, rule), None
         # A call that will be refused neither ends a break nor makes it last longer.
         stopped = state.stop is not None and origin.asking
-        if stopped and where == "new" and retries_stopped_turn(state, turn, self._rules.loop):
+        if stopped and where == "new" and retries_stopped_turn(state, turn, rule):
             where = "same"
         if where == "new" or (where == "aside" and turn.opens and self._resumes(state, event)):
             carried = self._begin(state, turn, event, origin)
@@ -84,7 +85,7 @@ class PromptTracker:
             self._complete(state.recent[-1], turn, event)
         elif where == "earlier":
             turns.count_turn(state, turn)
-        elif turn.opens and (carried := carry_on(state, state.finished, turn, event, "", self._rules.loop)):
+        elif turn.opens and (carried := carry_on(state, state.finished, turn, event, rule)):
             state.finished = None
             turns.add_dialogue(state, carried)
         if instructions:
@@ -133,10 +134,7 @@ class PromptTracker:
         turn.subject = turn.key = digest(f"{origin.session} {state.turns} {turn.start} {turn.text}")
         turn.task, turn.skips_code = Task(event.text), not origin.named and skips_code(event)
         if earlier:
-            kept = self._texts.read(earlier.key)
-            carried = carry_on(
-                state, state.user_dialogue, turn, event, kept.summary, self._rules.loop, kept.text
-            )
+            carried = carry_on(state, state.user_dialogue, turn, event, self._rules.loop, self._texts)
         if earlier or event.history or not origin.named:
             turn.objects = objects(event.text)
             # Only a message that follows an answer can be taken for a second request.
@@ -146,7 +144,7 @@ class PromptTracker:
         turns.begin(state, turn, carried, self._rules.failure.turns)
         state.tokens = 0
         if earlier is None and turn.objects and len(event.history) > 1:
-            # Where each turn is a session to itself, only the prompt tells what is being corrected.
+            # Where each turn is a session of its own, only the prompt's history shows the corrected task.
             asked = next((text for text in event.history[-2::-2] if not objects(text)), event.history[-2])
             earlier = Turn(0, 0, 0, 0, 0, task=Task(asked), subject=digest(asked))
             self._texts.keep_prompt(earlier.subject, asked[: self._max_chars])

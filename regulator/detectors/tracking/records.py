@@ -27,7 +27,7 @@ class Turn(Struct, array_like=True, gc=False):
     trace: int
     start: int
     context: int = 0
-    """The message before it."""
+    """The hash of the message before it."""
     instructions: int = 0
     opens: bool = True
     task: Sequence[int] = ()
@@ -59,14 +59,15 @@ class Turn(Struct, array_like=True, gc=False):
     skips_code: bool = False
     """As `nudges.skips_code`. It is set only in a provisional session, whose text is gone when it merges."""
     has_side_calls: bool = False
-    """Its conversation went on after another had begun, and no trace shows that the two are one run."""
+    """Its work makes model calls that look like new turns, since no trace shows them to be of one run."""
     in_request: bool = False
-    """Its call was made inside a span or a graph's run, so its trace stands for one whole request."""
+    """As `requests.is_in_request`. If it comes in another trace, it is no step of the last request."""
 
     def follows(self, origin: Origin) -> bool:
         """Whether a call or a tool belongs to the time before this turn.
 
-        One that was still running does, unless the message came alone, as that of a parallel branch does.
+        A call that was still running as the user spoke does. But a prompt with no earlier messages may be a
+        parallel branch's, so then only a call that had ended does.
         """
         return (origin.start if self.index > 1 else origin.end) < self.start
 
@@ -93,7 +94,7 @@ class TextReply(Struct, array_like=True, gc=False):
     start: int
     end: int
     summary: bool = False
-    """It answered at once a message that interrupted the work, as a summary for compaction does."""
+    """It may be a summary for compaction: it used no tool, and came in the midst of unfinished work."""
     length: int = 0
     """In characters, by which to find it at the end of another agent's message."""
 
@@ -139,7 +140,7 @@ class AgentTools(Struct, omit_defaults=True, gc=False):
     trace: int = 0
     parent: int = 0
     concluded: bool = False
-    """The model has spoken since in that trace, so another trace is another task."""
+    """The model has replied in that trace since the last result, so another trace is another task."""
 
 
 class HookReports(Struct, omit_defaults=True):

@@ -12,8 +12,15 @@ from ..state import DetectorState
 from .records import Dialogue, TextReply, Turn
 
 
-def is_in_request(event: TurnStart, origin: Origin) -> bool:
-    """Whether a span or a graph's run lies around the call, as far as is known."""
+def is_in_request(state: DetectorState, turn: Turn, event: TurnStart, origin: Origin) -> bool:
+    """Whether a span or a graph's run lies around the call, or its message repeats a request's.
+
+    A conversation's first message is always a request, while a harness's nudge differs from the task.
+    """
+    earlier = state.turn
+    after_request = earlier and not earlier.nudge and (earlier.in_request or not earlier.context)
+    if earlier and after_request and earlier.text == turn.text and earlier.index < turn.index:
+        return True
     if origin.asking:
         return bool(event.run or (origin.span_id and not event.own_trace))
     return bool(origin.parent_id or (origin.span_id and origin.cost is None))  # A log record has no parent.

@@ -26,7 +26,7 @@ MAX_AGENTS: Final = 8
 _MAX_CALLS = 128
 _EARLIER_QUOTES = slice(-7, None)
 _LONGEST_STEP = 60 * SECOND
-"""Codex does not say how long its model took, so a gap up to this is taken for that."""
+"""Codex does not say how long its model took, so a gap up to this long counts as the model's time."""
 _MAX_EARLY = 4
 _SHORTEST_TASK = 20
 
@@ -69,7 +69,7 @@ class ToolTracker:
         if turn:
             turn.interrupts = False
         if dialogue.history.until < state.model.until <= origin.start and len(state.dialogues) == 1:
-            # Another model call, as for a summary, is no wait. A pause before a failed attempt is one.
+            # Time in other model calls, such as a summary's, is not waiting. A pause before a failed one is.
             if not state.model.errors:
                 dialogue.history.until = state.model.until
             elif dialogue.failed_from:
@@ -84,7 +84,7 @@ class ToolTracker:
     def take_result(self, state: DetectorState, result: ToolResult, origin: Origin, raised: Raised) -> None:
         """Take a result from the tool's own span."""
         state.own_results += 1
-        # A span that was made with content off tells nothing; a quote may yet tell what came back.
+        # With content off the span holds no result, though the next prompt may still quote it.
         tells = result.result is not None or result.failed
         if not (tells or state.dialogues or state.agents):
             return
@@ -123,7 +123,7 @@ class ToolTracker:
 
     def _note_run(self, state: DetectorState, result: ToolResult) -> None:
         if state.dialogues and (reply := state.dialogues[-1].reply) and not reply.command:
-            state.dialogues[-1].reply = None  # It did call a tool, though that was not captured.
+            state.dialogues[-1].reply = None  # The reply did call a tool, though the call was not captured.
         if result.result and state.recent and self._keeps_grounding:
             self._texts.keep_grounding(state.recent[-1].key, result.result)
 
@@ -163,7 +163,7 @@ class ToolTracker:
                 dialogue.reply = None
                 self._judge(state, history, dialogue.prompt, origin, raised)
             return
-        # Log records repeat the whole history, of which only the answers to the last reply are news.
+        # Log records repeat the whole history, in which only the last reply's results are new.
         old_history = origin.cost is None and dialogue.requested and origin.start >= dialogue.requested[0]
         quoted = any(call.quoted and call.id == call_id for call in dialogue.calls)
         if old_history or quoted or not name or mark in state.quotes:
@@ -270,7 +270,7 @@ class ToolTracker:
 def _is_next_reply(
     state: DetectorState, dialogue: Dialogue, calls: list[RequestedCall], origin: Origin
 ) -> bool:
-    """Whether a reply's calls take the place of the last reply's. If not, they are dealt with."""
+    """Whether these calls are a new reply's. If not, they are ignored, or added to the last reply's."""
     began, ended = dialogue.requested or (0, 0)
     first, before, untouched = calls[0], dialogue.calls[0], dialogue.waiting == len(dialogue.calls)
     if (

@@ -2,26 +2,27 @@
 
 from typing import Literal
 
+from ...config.detectors import LoopRule
 from ...decisions import LoopWarn
 from ...events import TurnStart
 from ..hashes import digest
 from ..state import DetectorState
-from .interruptions import forget, is_side_call, set_aside
+from .interruptions import forget_restarted, is_side_call, set_aside
 from .records import MAX_DIALOGUES, Dialogue, Turn
 
 _MAX_PROMPTS = 24
 
 Place = Literal["new", "same", "earlier", "aside"]
-"""`earlier` is a user turn that is reported after a later one; `aside` is no new user turn at all."""
+"""`earlier` is a user turn that is reported after a later one. `aside` is a sub-agent's or an old prompt."""
 
 
 def unseen_text(index: int) -> int:
-    """What stands for the hash of a message whose text was not captured."""
+    """A stand-in for the hash of a message whose text was not captured."""
     return (index + 1) << 32
 
 
 def message_hash(event: TurnStart) -> int:
-    """What a turn and its conversation are known by."""
+    """The hash of the user's message, which identifies a turn and its conversation."""
     return digest(event.text) or unseen_text(event.index)
 
 
@@ -31,7 +32,7 @@ def supply_text(state: DetectorState, turn: Turn) -> None:
         turn.text = current.text
 
 
-def place(state: DetectorState, turn: Turn) -> Place:
+def place(state: DetectorState, turn: Turn, rule: LoopRule) -> Place:
     """Where a prompt belongs among the session's turns."""
     current = state.turn
     if current is None or turn.index == 0:
@@ -40,7 +41,7 @@ def place(state: DetectorState, turn: Turn) -> Place:
         current.text = turn.text  # The turn was restored from the journal, which holds no text.
     if turn.text == current.text:
         return "new" if turn.opens and _asks_again(current, turn) else "same"
-    if _is_sub_agent(state, current, turn):
+    if _is_sub_agent(state, current, turn, rule):
         return "aside"
     seen = turn.text >> 32 in state.prompts
     if turn.start < current.start and turn.index <= current.index:
@@ -51,26 +52,29 @@ def place(state: DetectorState, turn: Turn) -> Place:
 
 
 def _asks_again(current: Turn, turn: Turn) -> bool:
-    # Without a reply in between, it is a retry, or the span of a call that `check` reported.
+    """Whether a prompt with the current turn's text is a new message from the user."""
+    # With no reply in between, it is a retry or the span of a checked call, unless the conversation grew.
     if current.progress is None or turn.start < current.progress:
         return turn.index > current.index > 0
     if not turn.trace or turn.trace != current.trace:
         return current.index > 0 or current.answered is not None
-    # A sliding window of messages keeps the index as it is.
+    # A sliding window keeps the number of messages the same, so only the message before shows a change.
     moved = turn.context != current.context or (turn.echoes and turn.context == current.answer)
     return current.index > 0 and (turn.index != current.index or (current.answered is not None and moved))
 
 
-def _is_sub_agent(state: DetectorState, current: Turn, turn: Turn) -> bool:
+def _is_sub_agent(state: DetectorState, current: Turn, turn: Turn, rule: LoopRule) -> bool:
+    """Whether a prompt with another text is one that the current turn's own work has made."""
     other_agent = turn.instructions != current.instructions and current.index > 0
     if not (other_agent or turn.index == 1):
         return False
-    if is_side_call(state, current, turn):
+    if is_side_call(state, current, turn, rule):
         return True
     pending = any(each.waiting for each in state.dialogues)
     if turn.trace and turn.trace == current.trace:
         return (other_agent or pending) if turn.index == 1 else (pending and not state.stop)
-    # A break leaves a call pending for good, and some system prompts hold the time of day.
+    # In another trace no single sign is enough. A stopped run's last tool call stays pending for ever, and
+    # a system prompt that holds the time of day looks like another agent's.
     return turn.index == 1 and other_agent and pending and not state.stop
 
 
@@ -95,7 +99,7 @@ def begin(state: DetectorState, turn: Turn, dialogue: Dialogue | None, kept: int
         if not dialogue:
             set_aside(state, earlier, turn)
         if state.interrupted:
-            forget(state, turn)
+            forget_restarted(state, turn)
         state.dialogues = [dialogue] if dialogue else []
         if turn.nudge:
             state.advice = {kind: held for kind, held in state.advice.items() if kind == LoopWarn.kind}
@@ -117,7 +121,7 @@ def enter_dialogue(state: DetectorState, turn: Turn, parent: int) -> bool:
         to_front(state, known)
         return False
     if turn.opens and state.interrupted:
-        forget(state, turn)
+        forget_restarted(state, turn)
     dialogue = Dialogue(turn.text, turn.index, turn.instructions, parent, known and known.blocked)
     if (
         known
@@ -145,7 +149,7 @@ def note_failed_attempt(state: DetectorState, prompt: int, start: int) -> None:
 
 
 def skip_failed_attempts(dialogue: Dialogue, until: int) -> None:
-    """The time that went on failed attempts at a reply is no wait, or it would excuse a loop."""
+    """Leave the time spent on failed model calls out of the agent's waiting, which would excuse a loop."""
     history = dialogue.history
     history.until += max(until - max(dialogue.failed_from, history.until), 0)
     dialogue.failed_from = 0
@@ -156,7 +160,7 @@ def _latest_dialogue(state: DetectorState, prompt: int) -> Dialogue | None:
 
 
 def _starts_over(state: DetectorState, dialogue: Dialogue) -> bool:
-    """Whether a prompt that opens is another conversation on the same text, as in a fan-out."""
+    """Whether a prompt with a known text begins a second conversation, as parallel workers' prompts do."""
     turn = state.turn
     finished = turn is None or turn.text != dialogue.prompt or turn.answered is not None
     return bool(dialogue.calls) and (finished or (dialogue.waiting > 0 and not (turn and turn.nudge)))

@@ -1,5 +1,6 @@
 """Conversations that go on, or seem to, after another turn has begun."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -214,3 +215,40 @@ def test_sub_agent_that_began_before_its_trace_named_the_session_has_no_older_lo
     stage.late = False
     searcher.use(("read", {"page": 2}, "Page 2.")).answer("Found.")
     assert (stage.state, stage.kinds.count("circuit_break")) == ("continue", 1)
+
+
+def compact(stage, agent):
+    """Has a conversation summarised in one of its own, and returns the one that goes on from the summary."""
+    summary = "The agent has made several calls, and it has not yet found what was asked for."
+    Guarded(stage, f"Summarise this.\nUser: {agent.text}").answer(summary)
+    return Guarded(stage, f"So far: {summary}")
+
+
+def test_summary_keeps_the_count_of_its_own_conversation_though_another_spoke_last(stage):
+    agent = Guarded(stage, QUESTION).step().step().step().step()
+    Guarded(stage, "Read the manual.").work()
+    # Two repeats came before the summary. Three more follow, and the next call quotes the last.
+    assert compact(stage, agent).loop() == 4
+
+
+def test_summary_leaves_the_count_of_a_parallel_conversation_alone(stage):
+    summarised = Guarded(stage, "Read the manual.").work()
+    agent = Guarded(stage, QUESTION).step().step().step().step()
+    compact(stage, summarised).step(("read", {"page": 3}, "Page 3."))
+    assert agent.loop() == 3  # Seven calls in all, as with no summary.
+
+
+def test_summary_keeps_the_count_of_the_only_conversation_though_it_does_not_quote_its_task(stage):
+    agent = Guarded(stage, QUESTION).step().step().step().step()
+    agent.text = "(The earliest messages are left out.)"
+    assert compact(stage, agent).loop() == 4
+
+
+def test_loop_is_followed_though_its_tool_makes_many_calls_for_structured_output(stage):
+    fields = itertools.count()
+
+    def extract():
+        for _ in range(4):
+            Guarded(stage, f"Extract field {next(fields)}.").step(("Field", {}, ""))
+
+    assert Guarded(stage, QUESTION).loop(extract) == 7

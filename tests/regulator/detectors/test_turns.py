@@ -161,7 +161,8 @@ def test_late_spans_of_a_loop_stop_a_checked_turn_only_if_the_loop_outlasts_its_
     assert [decision.kind for decision in raised] == kinds
 
 
-def test_the_stored_state_is_small_bounded_and_holds_no_text():
+@pytest.mark.parametrize(("answered", "set_aside"), [(True, 0), (False, 2)])
+def test_the_stored_state_is_small_bounded_and_holds_no_text(answered, set_aside):
     detectors, state, sizes = Detectors(Config(), Prices(Config()), TextCache()), DetectorState(), []
     for n in range(3000):
         origin = Origin("s", trace_id="t", span_id=f"{n}", start=n * SECOND, end=n * SECOND + 1)
@@ -170,10 +171,15 @@ def test_the_stored_state_is_small_bounded_and_holds_no_text():
             ToolResult("read", f"zebra page {n}", n % 7 == 0, f"c{n - 1}", None, True),
             ToolCall("read", f'{{"zebra": {n}}}', f"c{n}"),
         ]
+        if answered and n % 100 == 99:
+            events[-1] = TurnComplete("zebra answer")
         detectors.observe(state, origin, events, {}, [])
         stored = encode(state)
         state = msgspec.json.decode(stored, type=DetectorState)
         sizes.append(len(stored))
         assert b"zebra" not in stored
     assert state.turns == 30
-    assert max(sizes) < 8000  # The last three turns are kept, since none was answered.
+    assert len(state.interrupted) == set_aside
+    # A full conversation holds 88 hashes of 11 bytes, and with its turn and its names takes 1,600 bytes.
+    # The session's counts, 24 prompts, 8 quotes and the turn before take 1,100.
+    assert max(sizes) < 1100 + 1600 * (1 + set_aside)
