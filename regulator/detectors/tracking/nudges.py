@@ -18,7 +18,7 @@ from ..text_cache import CachedText, TextCache
 from .interruptions import take_summarised
 from .records import Dialogue, TextReply, Turn
 from .requests import follows_finished_request, follows_pause
-from .turns import unseen_text
+from .turns import passes_result_on, unseen_text
 
 _LABELS = re.compile(r"(?:call id:.*\n)?\s*(?:observation|output|result)\w*:\s*|call id:.*\n", re.IGNORECASE)
 _NUMBER = re.compile(r"\d(?<!\w\d)\d*\b")
@@ -46,6 +46,8 @@ def carry_on(
     if reply and reply.command and (skips_code(event) if event else turn.skips_code):
         reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
     earlier = texts.read(state.recent[-1].key) if texts else CachedText()
+    if event and passes_result_on(state, dialogue, turn) and not follows_pause(state, turn, rule):
+        reply = TextReply(0, dialogue.calls[0].call, *(dialogue.requested or (0, 0)))
     seen = turn.text >> 32 in state.prompts
     seen = seen or bool(event and not reply and dialogue.calls and _counts_steps(earlier.text, event.text))
     quotes_summary = event and earlier.summary and earlier.summary in event.text + event.instructions
@@ -55,7 +57,7 @@ def carry_on(
         if written_apart and (summarised := take_summarised(state, turn, texts)):
             history = dialogue.history = summarised.history
         turn.nudge, history.instructions = True, []
-    elif _is_next_message(dialogue, turn) and (
+    elif _is_next_message(dialogue, reply, turn) and (
         (reply and reply.command) or not follows_pause(state, turn, rule)  # A command may be slow to run.
     ):
         if reply and not (seen or reply.command or (reply.text or 1) in history.calls):
@@ -88,9 +90,9 @@ def _counts_steps(earlier: str, text: str) -> bool:
     return -1 in changes <= {-1, 0, 1} and _NUMBER.sub("", earlier) == _NUMBER.sub("", text)
 
 
-def _is_next_message(dialogue: Dialogue, turn: Turn) -> bool:
+def _is_next_message(dialogue: Dialogue, reply: TextReply | None, turn: Turn) -> bool:
     """Whether the prompt is the conversation with this one message added, and not a separate one."""
-    if reply := dialogue.reply:
+    if reply:
         if turn.start < reply.end:
             return False
         if turn.text >> 32 == reply.text or (turn.echoes and turn.context == reply.text):

@@ -39,6 +39,8 @@ def place(state: DetectorState, turn: Turn, rule: LoopRule) -> Place:
         return "new"
     if not (current.text or turn.opens):
         current.text = turn.text  # The turn was restored from the journal, which holds no text.
+    if turn.instructions != current.instructions and passes_result_on(state, state.user_dialogue, turn):
+        return "new"
     if turn.text == current.text:
         return "new" if turn.opens and _asks_again(current, turn) else "same"
     if _is_sub_agent(state, current, turn, rule):
@@ -49,6 +51,19 @@ def place(state: DetectorState, turn: Turn, rule: LoopRule) -> Place:
     if not turn.opens and (seen or any(each.prompt == turn.text for each in state.dialogues)):
         return "aside"
     return "new"
+
+
+def passes_result_on(state: DetectorState, dialogue: Dialogue | None, turn: Turn) -> bool:
+    """Whether a group chat gives the result of one agent's tool call to the next agent, as its message.
+
+    That agent has other instructions, and the message comes straight after one that it has had before.
+    """
+    if not (dialogue and dialogue.requested and turn.opens and turn.context in state.prompts):
+        return False
+    has_no_result = 0 < dialogue.waiting == len(dialogue.calls) and not dialogue.reply
+    return (
+        has_no_result and turn.instructions != dialogue.instructions and turn.start >= dialogue.requested[1]
+    )
 
 
 def _asks_again(current: Turn, turn: Turn) -> bool:
