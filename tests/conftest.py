@@ -33,5 +33,12 @@ def no_settlement_left_waiting():
 
 
 @pytest.fixture(autouse=True)
+def no_sidecar_known_yet():
+    """A guard takes over a URL's journals only once, and an earlier test may have had the same port."""
+    if module := sys.modules.get("spanbrake.guard.options"):
+        module._of_sidecars.clear()
+
+
+@pytest.fixture(autouse=True)
 def no_fault_logged_yet():
     log.last_seen.clear()
