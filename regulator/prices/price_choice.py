@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..config import Config
+from ..runtime import late_import
 from .hosts import host_name, is_local, regional_provider, surcharge
 from .names import canonical_model, prefix_of, routes, spellings, undated
 from .rates import RatePeriod, Rates, configured
@@ -76,7 +77,8 @@ class TariffFinder:
         return None
 
     def _named(self, name: str, names: CallNames, catalog: "Catalog") -> Tariff | None:
-        from .schedule import Schedule
+        with late_import:
+            from .schedule import Schedule
 
         host = host_name(names.host)
         # An OpenAI client says `openai` whichever server it calls, so a known host overrules it.
