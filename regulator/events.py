@@ -9,6 +9,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 SECOND: Final = 10**9
+CACHE_SECONDS: Final = 300
+LONG_CACHE_SECONDS: Final = 3600
+"""A provider keeps a cached prompt for `CACHE_SECONDS`, or on request for this long."""
 MAX_TOKENS: Final = 100_000_000
 """No real call comes near this, so a larger count is a fault and is never charged."""
 MAX_USD: Final = 10**9
@@ -86,6 +89,9 @@ class SideCall(Struct, frozen=True, array_like=True, gc=False):
     usage: Usage
 
 
+Repeats = Literal["", "batch", "retrieval", "cacheable", "cacheable without id", "maybe cached", "cached"]
+
+
 class Cost(Struct, frozen=True, array_like=True, gc=False):
     """One report of a model call. Several reports of the same call are charged once.
 
@@ -129,10 +135,12 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """A stream whose request was sent only once it was read, so that a client's span is not beneath it."""
     cut_short: bool = False
     """A stream of which only some figures were seen, as when it ended before its output was counted."""
-    repeats: Literal["", "batch", "retrieval"] = ""
+    repeats: Repeats = ""
     """Why the same library may have another report of the call.
 
     It may be a later prompt of a `batch`, whose first has the usage of all, or the `retrieval` of a response.
+    A framework's cache may repeat a `cacheable` reply, with or without its id. Such a hit is `cached`, and
+    costs nothing. One that is only `maybe cached` becomes so once the ledger knows the first call.
     """
     detached: bool = False
     """Its library does not make its span current, so the client's span may have a trace of its own."""

@@ -1,6 +1,9 @@
 """What telemetry can leave out, and how its owner can put it in."""
 
+import logging
 from typing import Final, NamedTuple
+
+from ..regulator.runtime import log_once
 
 
 class Gap(NamedTuple):
@@ -44,6 +47,14 @@ GAPS: Final = {
         "LiteLLM wrote its calls on a span of yours, so only the last on each span is in the total.",
         "Set USE_OTEL_LITELLM_REQUEST_SPAN=true for the application.",
     ),
+    "hidden_requests": Gap(
+        "Gemini's automatic function calling, whose span has the usage of only its last request.",
+        "Use the guard, which counts each request, or call the model through client.chats.",
+    ),
+    "hidden_cache": Gap(
+        "Claude's streams for which OpenLIT lost the cached input, so their cost is too low.",
+        "Use the guard, or turn on the Anthropic client's own tracing.",
+    ),
     "estimated_usage": Gap(
         "Streams whose token counts are the library's own estimate, which is often far too low.",
         'Pass stream_options={"include_usage": True}.',
@@ -66,3 +77,10 @@ GAPS: Final = {
         "In process, wrap the sampler in RecordAllSampler. With the sidecar, sample after it.",
     ),
 }
+
+
+def report_gap(gap: str) -> list[str]:
+    """A gap that a dialect found leaves spend out, so it is logged. Log records may yet come, however."""
+    if gap != NO_LOGS:
+        log_once(gap, logging.WARNING, "%s %s", *GAPS[gap])
+    return [gap]

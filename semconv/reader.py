@@ -11,6 +11,7 @@ from ..regulator.events import SECOND, Observation, TurnStart
 from ..regulator.owner_keys import AGENT
 from ..regulator.runtime import log_once
 from .dialects import CONVENTIONS, DIALECTS, RECORD_DIALECTS, Dialect
+from .gaps import report_gap
 from .identity import Identity
 from .logs.of_spans import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
 from .logs.standalone import as_span, dialect_of
@@ -130,6 +131,8 @@ class Reader:
         observation.source, observation.gaps = "log", ()
         if observation.cost and not observation.cost.metered:
             observation.cost = None
+        elif observation.cost and observation.cost.repeats:
+            observation.cost = replace(observation.cost, repeats="")  # Records do not show a call's duration.
         if not (span.start or span.end):  # A record need not have a time.
             observation.faults = [fault for fault in observation.faults if fault != "time"] or ()
         return observation
@@ -147,6 +150,8 @@ class Reader:
         if kind == "tool" or kind == "mcp":
             agent = observation.names.get(AGENT, "") if observation.names else ""
             observation.tool, observation.events = kind, (read_tool(fields, dialect, span, agent),)
+            if fields.gap:
+                observation.gaps = report_gap(fields.gap)
             if dialect.reports_twice and fields.tool_call_id:
                 observation.match = f"{dialect.name} {label(fields.tool_call_id)}"
         elif kind == "turn":

@@ -124,6 +124,8 @@ class Charging:
     ) -> CostUpdate | None:
         """The charge for the report of a call that is believed."""
         agent, service = cost.operation == "agent", span.service
+        if cost.repeats == "cached" or (span.source == "log" and _is_log_of_cache_hit(span, duplicates)):
+            return None
         if (agent or span.covers) and self._is_counted_below(span, cost):
             return None
         if duplicates and not service:
@@ -179,6 +181,12 @@ class Charging:
         since = home.waiting_since = home.waiting_since or self.now or 1
         self._waiting.overwrite(home.id, max(1, min(self.now, since + self._rules.longest_wait)))
         return undecided
+
+
+def _is_log_of_cache_hit(logged: SpanRecord, duplicates: Sequence[SpanRecord]) -> bool:
+    return any(
+        each.id == logged.parent and each.cost and each.cost.repeats == "cached" for each in duplicates
+    )
 
 
 def _fullest_guess(guess: Usage, duplicates: Sequence[SpanRecord]) -> Usage:

@@ -42,7 +42,8 @@ def rank(span: SpanRecord) -> tuple[tuple[bool, ...], int, bool, bool, int, str,
         return ((), source, False, span.tool == "tool", duration, span.trace, span.id)
     settled, billed = span.source == "settlement", bool(cost.billed_usd)
     saw_end, is_free = not (cost.lazy or cost.unended), _was_turned_down(cost)
-    trust = (cost.metered, settled, cost.firsthand, billed, cost.complete, saw_end, not is_free)
+    was_sent = cost.repeats != "cached"
+    trust = (was_sent, cost.metered, settled, cost.firsthand, billed, cost.complete, saw_end, not is_free)
     return (trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
 
 
@@ -157,7 +158,7 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
 
 def is_partial(cost: Cost) -> bool:
     """Whether a report may have only its times in common with the other reports of its call."""
-    return cost.lazy or cost.cut_short or not cost.metered
+    return cost.lazy or not cost.complete
 
 
 def is_batched_with(later: SpanRecord, first: SpanRecord) -> bool:

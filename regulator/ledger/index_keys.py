@@ -4,12 +4,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from xxhash import xxh32_intdigest
+from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from ..events import SECOND, Cost
-from ..stores.table import Table
+from ..stores.table import Table, encode
 from .duplicates import NEAR, is_partial
-from .records import BY_MATCH, BY_RESPONSE_ID, BY_TIME, BY_TOKEN_COUNTS, SpanRecord, TraceRecord
+from .records import (
+    BY_MATCH,
+    BY_RESPONSE_ID,
+    BY_TIME,
+    BY_TOKEN_COUNTS,
+    CACHED_REPLIES,
+    SpanRecord,
+    TraceRecord,
+)
 
 MATCH_DELAY = 600 * SECOND
 """How far apart two reports with one `match` may end, if their output counts agree too."""
@@ -27,7 +35,25 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
         (BY_MATCH, [key for span in spans if span.match for key in match_keys(span)]),
         (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost)]),
         (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
+        (CACHED_REPLIES, [key for span, cost in calls if (key := reply_key(span, cost))]),
     ]
+
+
+def reply_key(span: SpanRecord, cost: Cost) -> str:
+    """What a call has in common with the hits on its reply in a framework's cache. "" if it can have none."""
+    if cost.repeats not in ("cacheable", "cacheable without id", "maybe cached"):
+        return ""
+    id = "" if cost.repeats == "cacheable without id" else cost.response_id
+    alike = (
+        span.scope,
+        cost.request_model or cost.model,
+        id,
+        cost.usage,
+        span.asked,
+        span.answered,
+        span.requested,
+    )
+    return xxh3_64_hexdigest(encode(alike))
 
 
 def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:

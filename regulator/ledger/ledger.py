@@ -297,12 +297,12 @@ class Ledger:
             span.reported = span.event_kinds | MODEL_CALL if entry.call else span.event_kinds
         else:
             span.reported = span.event_kinds
-        if (
+        if (span.cost and span.cost.repeats == "cached") or (
             trace.ambiguous
             and trace.ambiguous.get(session_key(trace)) == 0
             and self._attribution.is_guess(trace, span, SESSION)
         ):
-            # Several sessions share the trace, and one must not be stopped for another's steps.
+            # No model took this step, or several sessions share the trace and it may be another's.
             entry.events, entry.call, span.reported = (), None, 0
 
     def _join_reports(self, trace: TraceRecord, span: SpanRecord, entry: LedgerEntry) -> None:

@@ -8,6 +8,7 @@ from .by_ancestry import ByAncestry
 from .by_key import ByKey
 from .by_match import ByMatch
 from .by_time import ByTime
+from .cache_hits import find_cache_hits
 from .index_keys import time_keys
 from .links import Links
 from .records import EMBEDDINGS, METERED, UNMETERED, SpanRecord, TraceRecord
@@ -20,7 +21,7 @@ _MAX_DISPLACED = 6
 
 class Pairing:
     def __init__(self, tx: Transaction, traces: Traces, attribution: Attribution) -> None:
-        self._traces, self._links = traces, Links(tx, traces, attribution)
+        self._tx, self._traces, self._links = tx, traces, Links(tx, traces, attribution)
         self._by_ancestry = ByAncestry(traces, self._links)
         self._by_key = ByKey(tx, traces, self._links)
         self._by_match = ByMatch(tx, traces, self._links)
@@ -48,6 +49,8 @@ class Pairing:
         else:
             below += (span.id,)
             covers |= EMBEDDINGS if cost.operation == "embeddings" else METERED if cost.metered else UNMETERED
+            if cost.repeats:
+                links.affected += find_cache_hits(self._tx, self._traces, span, cost)
             self._by_key.pair(trace, span, cost)
             if keys := time_keys(span, cost, trace):
                 self._by_time.pair(trace, span, cost, keys)

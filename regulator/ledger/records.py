@@ -194,6 +194,15 @@ class ReportIndex(Struct, array_like=True, omit_defaults=True, gc=False):
     """For token counts, the hash of the one scope that all of `spans` have, or else `SEVERAL`."""
 
 
+class CachedReply(Struct, array_like=True, gc=False):
+    """A reply that a framework's cache may repeat."""
+
+    was_called: bool = False
+    """The call that gave it has been reported."""
+    waiting: tuple[SpanKey, ...] = ()
+    """Until then, the latest reports that may have had it from the cache."""
+
+
 class Timed(Struct, frozen=True, array_like=True, gc=False):
     """Enough of a report to rule it out as a duplicate without reading its trace."""
 
@@ -282,6 +291,12 @@ def _place_first_retrieval(first: SpanKey, lifetimes: Lifetimes) -> Placement:
     return _place_retrieved(all(first), lifetimes)
 
 
+def _place_reply(reply: CachedReply, lifetimes: Lifetimes) -> Placement:
+    if reply.was_called:
+        return max(lifetimes.resends, lifetimes.spans), None, 0
+    return (lifetimes.spans, None, 0) if reply.waiting else NOT_STORED
+
+
 def _place_waiting(heard: int, _: Lifetimes) -> Placement:
     return None if heard else 0, BY_SILENCE, -heard / SECOND
 
@@ -365,6 +380,8 @@ RETRIEVALS = Table("rt", bool, lambda _: False, _place_retrieved, capacity=4 * M
 """The background responses that have been charged, by the names of their calls."""
 FIRST_RETRIEVALS = Table("rf", SpanKey, lambda _: ("", ""), _place_first_retrieval, capacity=4 * MIB)
 """The first span that had each background response's usage, by the response's id."""
+CACHED_REPLIES = Table("rc", CachedReply, lambda _: CachedReply(), _place_reply, capacity=4 * MIB)
+"""By `reply_key`."""
 
 WAITING = Table("w", int, lambda _: 0, _place_waiting, capacity=8 * MIB)
 """When each trace with an undecided budget key was last heard from."""

@@ -11,6 +11,7 @@ from .copilot import COPILOT
 from .dialect import CONVENTIONS, Dialect
 from .gemini_cli import GEMINI_CLI, GEMINI_CLI_RECORDS
 from .genkit import GENKIT
+from .google_genai import GOOGLE_GENAI
 from .haystack import HAYSTACK
 from .langfuse import LANGFUSE
 from .langsmith import LANGSMITH
@@ -25,6 +26,7 @@ from .openinference import OPENINFERENCE
 from .openlit import OPENLIT
 from .openllmetry import OPENLLMETRY
 from .openrouter import OPENROUTER
+from .otel_langchain import OTEL_LANGCHAIN
 from .pipecat import PIPECAT
 from .pydantic_ai import PYDANTIC_AI
 from .spring_ai import SPRING_AI
@@ -64,6 +66,8 @@ DIALECTS: Final = (
     GENKIT,
     MASTRA,
     VLLM,
+    OTEL_LANGCHAIN,
+    GOOGLE_GENAI,
     CONVENTIONS,
 )
 """The first that fits a span reads it. Those that also mark other libraries' spans come late."""

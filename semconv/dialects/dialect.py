@@ -186,11 +186,6 @@ def classify_failure(fields: Fields, outline: Outline) -> None:
         fields.error = outline.labels.get("status_code") or "error"
 
 
-def is_too_quick_for_a_call(span: RawSpan) -> bool:
-    """A framework's cache may repeat a reply with its usage and no mark. No provider answers within 2 ms."""
-    return 0 < span.end - span.start < 2_000_000
-
-
 CONVENTIONS: Final = Dialect(
     "OpenTelemetry GenAI",
     markers=(

@@ -5,19 +5,20 @@ from typing import Final
 
 from ..raw import RawSpan
 from ..spans.fields import Fields
-from .dialect import is_too_quick_for_a_call
+from .caches import read_unmarked_hit
 
 _FIGURES: Final = re.compile(
     r"\\n    model='([^']*)',\\n    finish_reason='\w*',\\n    usage=Usage\(([^()]*)\)"
+    r"(?:,\\n    id='([^']*)')?"
 )
 _COUNT: Final = re.compile(r"(\w+)_tokens=(\d+)")
 _FIELDS: Final = {name: name for name in ("input", "output", "cache_read", "cache_write", "reasoning")}
 
 
 def read_dspy_response(fields: Fields, span: RawSpan) -> None:
-    """Fill in the model and the usage, or leave out a reply that came from the cache."""
+    """Fill in the model, the usage and the response id, and say whether the reply came from the cache."""
     if found := _FIGURES.search(fields.raw_response):
         fields.model = found[1] or fields.model
         fields.add_counts(dict(_COUNT.findall(found[2])), _FIELDS)
-        if is_too_quick_for_a_call(span):
-            fields.kind = ""
+        fields.response_id = found[3]
+        read_unmarked_hit(fields, span)

@@ -8,8 +8,9 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..usage import count
 from ..values import dig, is_map, label, parse
+from .caches import is_from_langchains_cache
 from .dialect import CONVENTIONS, Dialect, MadeUpSession
-from .recorded_bodies import is_from_langchains_cache, read_recorded_reply, read_recorded_request
+from .recorded_bodies import read_recorded_reply, read_recorded_request
 
 _PREFIX: Final = "langfuse.observation."
 _THREAD: Final = _PREFIX + "metadata.thread_id"

@@ -6,6 +6,7 @@ from ..raw import RawSpan
 from ..spans.fields import Fields
 from ..usage import count
 from ..values import dig, is_map, parse
+from .caches import is_from_langchains_cache
 from .dialect import CONVENTIONS, Dialect
 from .recorded_bodies import read_recorded_reply, read_recorded_request
 
@@ -25,6 +26,8 @@ _OUTPUT_DETAILS: Final = {
 def _amend_call(fields: Fields, span: RawSpan) -> None:
     get = span.attributes.get
     usage = parse(get(_METADATA + "usage_metadata"))
+    if is_from_langchains_cache(usage):
+        fields.kind = ""
     fields.add_counts(usage, {"input_tokens": "input", "output_tokens": "output"})
     for side, names in (("input", _INPUT_DETAILS), ("output", _OUTPUT_DETAILS)):
         # The attribute is a Python repr.

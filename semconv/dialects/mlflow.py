@@ -5,6 +5,7 @@ from typing import Final
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, label, parse
+from .caches import read_unmarked_hit
 from .dialect import Dialect
 from .recorded_bodies import read_recorded_reply, read_recorded_request
 
@@ -38,6 +39,8 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.request_model = fields.request_model or label(dig(request, "model"))
         read_recorded_request(fields, request)
         read_recorded_reply(fields, get("mlflow.spanOutputs"))
+        if get("mlflow.message.format") == '"langchain"':
+            read_unmarked_hit(fields, span)
 
 
 def _amend_tool(fields: Fields, _: RawSpan) -> None:

@@ -13,14 +13,10 @@ from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 from ..values import dig, first, is_list, is_map, label, parse
 from .adk import adk_prompt
+from .caches import is_from_langchains_cache
 from .dialect import CONVENTIONS, USAGE, Dialect, MadeUpSession
 from .dspy import read_dspy_response
-from .recorded_bodies import (
-    is_from_langchains_cache,
-    read_billing,
-    read_recorded_reply,
-    read_recorded_request,
-)
+from .recorded_bodies import read_billing, read_recorded_reply, read_recorded_request
 
 _CLOCK_LAG: Final = 30 * SECOND
 """How far the application's clock may be behind the provider's."""

@@ -2,17 +2,39 @@
 
 from typing import Final
 
+from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
-from .dialect import CONVENTIONS, Dialect
+from .caches import read_unmarked_hit
+from .dialect import CONVENTIONS, OPERATION, Dialect
+
+_STREAM: Final = "gen_ai.request.stream"
+_MOST_CHARACTERS_PER_TOKEN: Final = 16
+_SHORTEST_CACHED_PROMPT: Final = 4096
 
 
 def _classify(fields: Fields, outline: Outline) -> None:
+    if OPERATION not in outline.labels and outline.span_name.startswith("chat "):
+        # A call's span has only its name until the reply has been read to its end.
+        fields.kind, fields.request_model = "chat", outline.span_name.removeprefix("chat ")
     # It copies these providers' own figures. A framework's figures, which it also copies, are whole.
     library = outline.scope.partition("openlit.instrumentation.")[2] or fields.provider
     fields.cache_apart = library.startswith(("anthropic", "bedrock", "aws.bedrock"))
     # It records cache figures, even zeros, whenever OpenAI sent usage.
-    streamed = outline.labels.get("gen_ai.request.stream") == "true"
+    streamed = outline.labels.get(_STREAM) == "true"
     fields.estimated = streamed and fields.provider == "openai" and not fields.cache_reported
+
+
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if span.scope.endswith(".langchain"):
+        was_sent = bool(fields.response_id or span.attributes.get(_STREAM))
+        read_unmarked_hit(fields, span, was_sent=was_sent, keeps_id=False)
+    elif (
+        fields.cache_apart and span.attributes.get(_STREAM) and not (fields.cache_read or fields.cache_write)
+    ):
+        # It takes the cache's counts from a stream's last event, where not every server repeats them.
+        size = sum(len(text) for text in (fields.prompt, fields.instructions) if isinstance(text, str))
+        if fields.input and size > max(_SHORTEST_CACHED_PROMPT, _MOST_CHARACTERS_PER_TOKEN * fields.input):
+            fields.gap = "hidden_cache"
 
 
 OPENLIT: Final = Dialect(
@@ -23,5 +45,6 @@ OPENLIT: Final = Dialect(
     tool_arguments=(*CONVENTIONS.tool_arguments, "gen_ai.tool.args", "gen_ai.tool.input"),
     tool_result=(*CONVENTIONS.tool_result, "gen_ai.tool.output"),
     classify=_classify,
-    label_keys=("gen_ai.request.stream",),
+    label_keys=(_STREAM,),
+    amend_call=_amend_call,
 )

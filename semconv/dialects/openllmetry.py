@@ -7,7 +7,8 @@ from ..messages.message import decode_parts
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..values import dig, is_list, is_map, parse
-from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect, is_too_quick_for_a_call
+from .caches import read_unmarked_hit
+from .dialect import CONVENTIONS, OPERATION, OPERATIONS, USAGE, Dialect
 
 _KIND: Final = "traceloop.span.kind"
 _LANGCHAIN: Final = "opentelemetry.instrumentation.langchain"
@@ -28,8 +29,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
-    if fields.input and not fields.response_id and span.scope == _LANGCHAIN and is_too_quick_for_a_call(span):
-        fields.kind = ""
+    if span.scope == _LANGCHAIN:
+        read_unmarked_hit(fields, span, was_sent=bool(fields.response_id), keeps_id=False)
     if fields.kind != "chat" or (fields.prompt and fields.reply):
         return
     lists = numbered(span.attributes)

@@ -54,11 +54,6 @@ def read_billing(fields: Fields, reply: Any) -> None:
         fields.billed_usd, fields.library_usd = cost.billed_usd, fields.library_usd or cost.library_usd
 
 
-def is_from_langchains_cache(usage: Any) -> bool:
-    """LangChain repeats a cached reply's usage, and adds to it a cost of zero."""
-    return dig(usage, "total_cost") == 0
-
-
 def _plain(message: Any) -> Any:
     """LangChain serialises a message with its role as `type`, inside a wrapper."""
     inner = dig(message, "kwargs") if is_map(message) and "lc" in message else None

@@ -1,6 +1,5 @@
 """A model call's fields as a cost and events."""
 
-import logging
 import re
 from typing import Final, Literal
 
@@ -8,9 +7,8 @@ from msgspec.structs import replace
 
 from ...regulator.events import Cost, Event, Observation, TurnComplete, Usage
 from ...regulator.message_cues import ASKS_FOR_TOOL, wrote_nothing
-from ...regulator.runtime import log_once
 from ..dialects import Dialect
-from ..gaps import GAPS, NO_LOGS, NO_SPEECH_USAGE
+from ..gaps import NO_LOGS, NO_SPEECH_USAGE, report_gap
 from ..messages.conversation import Prompt, read_reply
 from ..messages.decoded_prompts import PromptCache
 from ..messages.events import read_older_messages
@@ -57,12 +55,12 @@ def read_call(
     if fields.extras and fields.usage is None:
         usage = with_extras(usage, fields.extras)
     if usage is None and operation == "agent":
-        observation.gaps = _reported(fields.gap) if fields.gap else ()
+        observation.gaps = report_gap(fields.gap) if fields.gap else ()
         return
     if usage is None and span.attributes.get(REFUSED) is True:
         return  # Some libraries show no error on the span of a call that was cancelled before it was sent.
 
-    gaps: list[str] = _reported(fields.gap) if fields.gap and fields.gap != NO_LOGS else []
+    gaps: list[str] = report_gap(fields.gap) if fields.gap and fields.gap != NO_LOGS else []
     response_id, guess, has_content = "", None, operation != "chat"
     if operation == "chat":
         response_id = label(fields.response_id) if fields.response_id else ""
@@ -123,13 +121,6 @@ def _leave_out_cut_fields(fields: Fields) -> None:
         fields.gap, fields.input = "attribute_limit", 0
     if not fields.reply:
         fields.prompt = None
-
-
-def _reported(gap: str) -> list[str]:
-    """A gap that a dialect found leaves spend out, so it is logged. Log records may yet come, however."""
-    if gap != NO_LOGS:
-        log_once(gap, logging.WARNING, "%s %s", *GAPS[gap])
-    return [gap]
 
 
 def _read_raw_response(fields: Fields) -> None:

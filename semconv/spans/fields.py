@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ...regulator.events import SideCall, Usage
+from ...regulator.events import Repeats, SideCall, Usage
 from ..usage import COUNT_FIELDS, Counts, count
 from ..values import is_map
 
@@ -30,7 +30,7 @@ class Fields(Counts, gc=False):
     not_name: str = ""
     """An attribute that names nothing on this span, though it does on others."""
     gap: str = ""
-    """The entry of `GAPS` to report if the span is of the kind `agent` and has no usage."""
+    """The entry of `GAPS` that the span shows."""
     needs_amending: bool = False
     """Its call cannot be read from the dialect's table alone."""
     user_message: Any = None
@@ -82,7 +82,7 @@ class Fields(Counts, gc=False):
     """The counts are the library's guess."""
     cut_short: bool = False
     """As `Cost.cut_short`."""
-    repeats: Literal["", "batch", "retrieval"] = ""
+    repeats: Repeats = ""
     """As `Cost.repeats`."""
     detached: bool = False
     """As `Cost.detached`."""

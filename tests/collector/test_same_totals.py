@@ -9,7 +9,8 @@ import pytest
 from opentelemetry import trace
 from opentelemetry.sdk._logs import LoggerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from rig.application import Application
+from rig.application import CALL, Application
+from rig.telemetry import START
 from spanbrake.collector import RegulatorLogProcessor
 from spanbrake.collector.cli import app as cli
 from spanbrake.collector.otlp import attributes, decode_json, observations
@@ -148,3 +149,20 @@ def test_records_sent_singly_backwards_and_twice_give_the_same_totals(folder):
     for signal, request in singles[::-1] * 2:
         regulator.ingest(observations(decode_json(signal, json.dumps(request).encode()), reader))
     check(folder, regulator.sessions(), ordered=False)
+
+
+def test_replay_sidecar_and_processor_charge_nothing_for_a_slow_hit_in_langchains_cache(tmp_path):
+    given = CALL | {"gen_ai.response.id": "chatcmpl-" + "x" * 29}
+    values = [
+        {"key": key, "value": {"intValue" if type(value) is int else "stringValue": str(value)}}
+        for key, value in given.items()
+    ]
+    spans = [
+        {"traceId": f"{number:032x}", "spanId": f"{number:016x}", "name": "chat", "attributes": values}
+        | {"startTimeUnixNano": str(start := START + number * 10**10), "endTimeUnixNano": str(start + took)}
+        for number, took in ((1, 10**9), (2, 10**7))
+    ]
+    scope = {"scope": {"name": "opentelemetry.instrumentation.genai.langchain"}, "spans": spans}
+    (file := tmp_path / "traces.jsonl").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [scope]}]}))
+    for sessions in (through_replay(file), through_sidecar(tmp_path), through_processor(tmp_path)):
+        assert (totals(sessions)["llm_calls"], totals(sessions)["cost_usd"]) == (1, "0.1")

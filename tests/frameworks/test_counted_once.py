@@ -229,7 +229,7 @@ def test_dspy_call_is_metered_once_though_it_has_a_client_of_its_own(start, mode
     from openinference.instrumentation.dspy import DSPyInstrumentor
 
     def reply(_):
-        time.sleep(0.01)  # A quicker span is taken for a reply from DSPy's cache.
+        time.sleep(0.01)  # A span under 2 ms is taken for a reply from DSPy's cache.
         return Reply("<answer>\nLost.\n</answer>", input_tokens=1000, cache_read_tokens=600)
 
     async def stream(**inputs):
@@ -584,3 +584,63 @@ def test_unmetered_stream_keeps_its_estimate_beside_another_frameworks_call(star
         asyncio.run(ask_both())
     fields = ("llm_calls", "unmetered_calls")
     assert counts(app.brake.regulator, *fields) == counts_from_spans(app, *fields) == {"s": (2, 1)}
+
+
+@pytest.fixture
+def slow_cache(monkeypatch, model):
+    """By the spans' clock, a model takes a second and all else a few milliseconds."""
+    now = [time.time_ns()]
+
+    def read_clock():
+        now[0] += 3_000_000
+        return now[0]
+
+    def reply(request):
+        now[0] += 10**9
+        answer, id = "<answer>\nLost.\n</answer>", f"chatcmpl-{request.number:029}"
+        return Reply(answer, id=id, model="gpt-4o-2024-08-06")
+
+    monkeypatch.setattr("opentelemetry.sdk.trace.time_ns", read_clock)
+    model.script(reply)
+
+
+def assert_two_calls_are_charged(app, model):
+    assert len(model.requests) == 2
+    # Each has 100 tokens in and 20 out, at $2.50 and $10 a million.
+    assert spend(app.brake.regulator) == (2, "0.0009", "0")
+    assert sum(calls for (calls,) in counts_from_spans(app, "llm_calls").values()) == 2
+
+
+@pytest.mark.usefixtures("slow_cache")
+@pytest.mark.parametrize(
+    ("library", "streaming"), [("OpenTelemetry", False), ("OpenTelemetry", True), ("OpenLLMetry", False)]
+)
+def test_slow_hit_in_langchains_cache_is_not_charged(monkeypatch, start, model, library, streaming):
+    from langchain_core.caches import InMemoryCache
+    from langchain_openai import ChatOpenAI
+
+    if library == "OpenLLMetry":
+        from opentelemetry.instrumentation.langchain import LangchainInstrumentor
+
+        monkeypatch.setattr(LangchainInstrumentor, "_wrap_langgraph_components", lambda *_: None)
+        app = start(False, LangchainInstrumentor(disable_trace_context_propagation=True))
+    else:
+        from opentelemetry.instrumentation.genai.langchain import LangChainInstrumentor
+
+        app = start(False, LangChainInstrumentor())
+    chat = ChatOpenAI(model="gpt-4o", cache=InMemoryCache(), streaming=streaming, stream_usage=True)
+    for question in ("Where?", "Where?", "When?", "Where?"):
+        chat.invoke(question)
+    assert_two_calls_are_charged(app, model)
+
+
+@pytest.mark.usefixtures("slow_cache")
+def test_slow_hit_in_dspys_cache_is_not_charged(start, model):
+    import dspy
+    from openinference.instrumentation.dspy import DSPyInstrumentor
+
+    app = start(False, DSPyInstrumentor())
+    with dspy.context(lm=dspy.LM("openai/gpt-4o")):
+        for question in ("Where?", "Where?", "When?", "Where?"):
+            dspy.Predict("q -> answer")(q=question)
+    assert_two_calls_are_charged(app, model)

@@ -47,6 +47,8 @@ class Reply:
     """The answer's tokens, in place of `text`."""
     model: str = ""
     """The model that answers, if not the one asked for."""
+    id: str = ""
+    """The response id, of OpenAI or Anthropic, in place of a short one that is numbered."""
     status: int = 200
     """Anything else is an error with `text` as its message."""
     hold: threading.Event | None = None
@@ -314,7 +316,7 @@ def _chat(request, reply):
         "logprobs": {"content": reply.all_logprobs} if reply.logprobs else None,
     }
     return {
-        "id": f"chatcmpl-{next(_ids)}",
+        "id": reply.id or f"chatcmpl-{next(_ids)}",
         "object": "chat.completion",
         "created": 1,
         "model": reply.model or request.model,
@@ -369,7 +371,7 @@ def _responses(request, reply):
         "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
     }
     return {
-        "id": f"resp_{next(_ids)}",
+        "id": reply.id or f"resp_{next(_ids)}",
         "object": "response",
         "created_at": 1,
         "status": "completed",
@@ -426,7 +428,7 @@ def _messages(request, reply):
         for tool in reply.tools
     ]
     return {
-        "id": f"msg_{next(_ids)}",
+        "id": reply.id or f"msg_{next(_ids)}",
         "type": "message",
         "role": "assistant",
         "model": reply.model or request.model,

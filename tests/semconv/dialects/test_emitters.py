@@ -389,21 +389,34 @@ def test_thread_in_langfuses_metadata_is_the_session_where_nothing_else_is(named
     assert found["id"] == session
 
 
-@pytest.mark.parametrize(
-    ("took", "more", "is_call"),
-    [(SECOND, {}, True), (SECOND // 2000, {}, False), (SECOND // 2000, {"gen_ai.response.id": "r"}, True)],
-)
-def test_reply_from_langchains_cache_is_no_call_under_openllmetry(took, more, is_call):
-    given = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 100, "traceloop.workflow.name": ""}
-    cost = read(given | more, scope="opentelemetry.instrumentation.langchain", end=START + took).cost
-    assert (cost is not None) == is_call
+def test_reply_from_langchains_cache_is_no_call_under_langsmith():
+    def call(**more):
+        usage = json.dumps({"input_tokens": 100, **more})
+        return read(CHAT | {"langsmith.span.kind": "llm", "langsmith.metadata.usage_metadata": usage}).cost
+
+    assert (call().usage, call(total_cost=0)) == (Usage(100), None)
 
 
-@pytest.mark.parametrize(("took", "usage"), [(SECOND, Usage(1000, 20, 600)), (SECOND // 2000, None)])
-def test_dspys_usage_is_read_from_its_repr_unless_the_reply_came_from_its_cache(took, usage):
+def test_dspys_usage_and_response_id_are_read_from_its_repr():
     counts = "input_tokens=1000, output_tokens=20, cache_read_tokens=600, cache_write_tokens=None"
     lines = ("Response(", "text='Hi',", "model='gpt-4o',", "finish_reason='stop',", f"usage=Usage({counts}),")
-    written = "\n    ".join(lines)
+    written = "\n    ".join((*lines, "id='resp_1',"))
     given = {"openinference.span.kind": "LLM", "output.value": json.dumps(written)}
-    cost = read(given, scope="openinference.instrumentation.dspy", end=START + took).cost
-    assert (cost and cost.usage) == usage
+    cost = read(given, scope="openinference.instrumentation.dspy").cost
+    assert (cost.usage, cost.response_id) == (Usage(1000, 20, 600), "resp_1")
+
+
+@pytest.mark.parametrize(
+    ("streamed", "counted", "cached", "is_hidden"),
+    [(True, 10, 0, True), (True, 10, 3000, False), (True, 3010, 0, False), (False, 10, 0, False)],
+)
+def test_openlits_stream_that_counts_too_little_of_its_prompt_is_a_gap(streamed, counted, cached, is_hidden):
+    given = chat([said("user", "Hi " * 3000)]) | {"gen_ai.request.stream": streamed}
+    given |= {"gen_ai.usage.input_tokens": counted, "gen_ai.usage.cache_read.input_tokens": cached}
+    assert ("hidden_cache" in read(given, scope="openlit.instrumentation.anthropic").gaps) == is_hidden
+
+
+def test_cancelled_call_whose_openlit_span_has_only_its_name_is_charged_an_estimate():
+    named = {"name": "chat gpt-4o", "scope": "openlit.instrumentation.openai"}
+    [found] = ingested(span({"error.type": "CancelledError"}, **named))
+    assert (found["llm_calls"], found["unmetered_calls"]) == (1, 1)

@@ -79,6 +79,27 @@ def gemini_reply(*parts, finished=True):
     }
 
 
+@pytest.mark.parametrize(("through", "calls", "gaps"), [("models", 1, 1), ("chats", 2, 0)])
+def test_requests_that_geminis_automatic_function_calling_hides_are_a_gap(
+    server, instrument, through, calls, gaps
+):
+    def weather(city: str) -> str:
+        return "cold"
+
+    recorder = instrument(GoogleGenAiSdkInstrumentor(), "SPAN_ONLY")
+    call = {"functionCall": {"name": "weather", "args": {"city": "Oslo"}}}
+    server.replies = [gemini_reply(call), gemini_reply({"text": "Cold."})]
+    settings = {"model": "gemini-2.5-flash", "config": {"tools": [weather]}}
+    with gemini(server) as client:
+        if through == "chats":
+            client.chats.create(**settings).send_message("And Oslo?")
+        else:
+            client.models.generate_content(contents="And Oslo?", **settings)
+    seen = recorder.read()
+    assert sum(each.cost is not None for each in seen if each.source == "span") == calls
+    assert sum("hidden_requests" in each.gaps for each in seen) == gaps
+
+
 @pytest.mark.parametrize("content", ["SPAN_ONLY", "EVENT_ONLY"])
 def test_gemini_parallel_calls_with_no_ids_are_paired_with_their_results(server, instrument, content):
     recorder = instrument(GoogleGenAiSdkInstrumentor(), content)
