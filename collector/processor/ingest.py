@@ -56,8 +56,8 @@ class SpanIngest:
             if pico is not None:
                 attributes[names.COST] = pico / PICO
 
-    def unended(self, resource: Resource, end: int, started: StartedSpan) -> None:
-        """Count a model call whose span was dropped without being ended, and so is never exported.
+    def unended(self, resource: Resource, name: str, end: int, answered: bool, started: StartedSpan) -> None:
+        """Count a model call whose span was left without being ended, and so is never exported.
 
         A finaliser may yet end that span. So this report goes beneath it, and the ledger pairs the two.
         """
@@ -65,10 +65,10 @@ class SpanIngest:
             return
         batch = self._open_spans.unreported(started)
         started.attributes = started.last_read = None
-        if not started.guarded and end - started.start > QUICKEST_REPLY:
+        if answered or (not started.guarded and end - started.start > QUICKEST_REPLY):
             trace_id, span_id, _ = started.hex_ids()
             ids, times = (*derived_ids(trace_id, span_id), span_id), (started.start, end)
-            span = RawSpan(*ids, "", *times, attributes.copy(), dict(resource.attributes), started.scope)
+            span = RawSpan(*ids, name, *times, attributes.copy(), dict(resource.attributes), started.scope)
             span.unended = True
             batch.append(self._open_spans.reader.span(span))
         if batch:

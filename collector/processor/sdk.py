@@ -30,6 +30,7 @@ _ERROR = trace.StatusCode.ERROR
 attributes_of: Callable[[Any], dict[str, Any]] = attrgetter("_attributes._dict")
 """A span's own dict. What is written there pushes out none of the user's attributes."""
 resource_of: Callable[[Any], Resource] = attrgetter("_resource")
+name_of: Callable[[Any], str] = attrgetter("_name")
 
 
 class _RememberedAttributes(BoundedAttributes):
@@ -162,10 +163,11 @@ def provider_of(processor: SpanProcessor) -> TracerProvider | None:
             getattr(found, "_active_span_processor", None), "_span_processors", ()
         )
 
-    provider = trace.get_tracer_provider()
+    found: Any = trace.get_tracer_provider()
+    if holds(found):
+        return found
     kinds = [TracerProvider]
     for kind in kinds:
         kinds += kind.__subclasses__()
     # A list of all objects would hold the tuples that other threads are building, which then raise an error.
-    found: Any = provider if holds(provider) else next(filter(holds, gc.get_referrers(*kinds)), None)
-    return found
+    return next(filter(holds, gc.get_referrers(*kinds)), None)

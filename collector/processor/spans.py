@@ -35,7 +35,7 @@ from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
 from ..config import load_whole_config
 from ..decision_log import DecisionLog
 from ..metrics import Metrics
-from . import sdk
+from . import abandoned_calls, sdk
 from .decision_events import DecisionEvents
 from .default_store import open_default, service_name
 from .ingest import SpanIngest
@@ -43,6 +43,8 @@ from .open_spans import MODEL_CALLS, OpenSpans, StartedSpan
 
 T = TypeVar("T")
 _log = logging.getLogger("spanbrake")
+_LATE_ATTRIBUTES = {f"openlit.instrumentation.{name}" for name in ("anthropic", "langchain", "openai")}
+"""The scopes in which a call's span begins with no attributes, and is known only by its name."""
 _STAMPS = ((names.STAMP_SESSION, SESSION), (names.STAMP_USER, USER))
 
 
@@ -75,6 +77,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         self._stamp, self._watches = stamp, watched is not None
         self._hooked = self._closed = self._started = False
         self._service = ""
+        self._abandoned: abandoned_calls.Waiting = {}
         self._open_spans = open_spans = OpenSpans(reader_for(config))
         self._events = events = DecisionEvents(self, config.content.emit)
         # The default ledger is named after the service, which is not known until we join a provider.
@@ -124,10 +127,17 @@ class RegulatorSpanProcessor(SpanProcessor):
             self._open_spans.add(started := sdk.started_span(span))
             if not (self._hooked or sdk.feeds(span, self)):
                 started.span = span
-            elif started.attributes and started.attributes.get(OPERATION) in MODEL_CALLS:
-                dropped = partial(self._on_dropped, started, sdk.resource_of(span), os.getpid())
-                started.watcher = weakref.ref(span, dropped)
+            elif (started.attributes and started.attributes.get(OPERATION) in MODEL_CALLS) or (
+                started.scope in _LATE_ATTRIBUTES and span.name.startswith("chat ")
+            ):
+                count = partial(
+                    self._count_unended, started, sdk.name_of(span), sdk.resource_of(span), os.getpid()
+                )
+                started.watcher = weakref.ref(span, count)
                 self._open_spans.note_call(started)
+                if started.scope == abandoned_calls.SCOPE:
+                    abandoned_calls.count_abandoned(self._abandoned)
+                    self._abandoned[started.span_id] = (started, partial(count, None))
             if not self._started:
                 # The price list loads while the first call waits for its model, not when that call ends.
                 self._started = True
@@ -169,14 +179,23 @@ class RegulatorSpanProcessor(SpanProcessor):
                 started.attributes = started.last_read = started.span = None
                 if self._stamp and not exported:
                     sdk.attributes_of(span).update(_stamps(open_spans.names(started), started.names or {}))
+            if self._abandoned:
+                abandoned_calls.count_abandoned(self._abandoned)
         except Exception as error:
             self._contain(error)
 
-    def _on_dropped(self, started: StartedSpan, resource: Resource, process: int, _: object) -> None:
-        """Some instrumentors never end the span of a cancelled call. The parent of a fork may yet do so."""
+    def _count_unended(
+        self, started: StartedSpan, name: str, resource: Resource, process: int, _: object, end: int = 0
+    ) -> None:
+        """Some instrumentors never end the span of a call. The parent of a fork may yet do so.
+
+        `end` is given for a call that is known to have had its reply.
+        """
         try:
             if process == os.getpid() and not self._closed:
-                count = partial(self._ingest.unended, resource, time.time_ns(), started)
+                count = partial(
+                    self._ingest.unended, resource, name, end or time.time_ns(), bool(end), started
+                )
                 self._engine.worker.submit(partial(self._engine.thread.run, count))
         except Exception as error:
             self._contain(error)
@@ -196,6 +215,7 @@ class RegulatorSpanProcessor(SpanProcessor):
             return False  # A signal handler has interrupted the regulator, whose locks this thread holds.
         try:
             if not self._closed:
+                abandoned_calls.count_abandoned(self._abandoned)
                 self._engine.worker.call(self._engine.flush, timeout_millis / 1000)
                 self._metrics.flush()
         except Exception as error:

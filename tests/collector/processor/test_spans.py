@@ -409,3 +409,31 @@ def test_span_that_a_finaliser_ends_after_it_was_dropped_is_charged_its_usage_on
         del stream
         gc.collect()
         assert spend(app) == [("s", 1, "0.1", "0")]
+
+
+def start_openlit_call(app, library):
+    tracer = app.provider.get_tracer(f"openlit.instrumentation.{library}")
+    return tracer.start_span("chat gpt-4o", start_time=time.time_ns() - 60 * 10**9)
+
+
+def test_openlit_span_that_is_dropped_with_only_its_name_is_charged_an_estimate():
+    with Application() as app:
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+            start_openlit_call(app, "openai")
+        [(session, calls, cost, estimate)] = spend(app)
+        # 8,000 tokens at $2.50 a million, and an answer.
+        assert (session, calls, cost, float(estimate) > 0.02) == ("s", 1, "0", True)
+
+
+@pytest.mark.parametrize("ends_after_all", [False, True])
+def test_span_that_openlit_fills_in_and_keeps_open_is_charged_its_usage_once(ends_after_all):
+    last = {"gen_ai.client.operation.duration": 0.1, "gen_ai.usage.cache_creation.input_tokens": 0}
+    with Application() as app:
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+            call = start_openlit_call(app, "langchain")
+            assert spend(app) == []
+            call.set_attributes(CALL | last)
+        wait_for(lambda: app.brake.regulator.session("s"))
+        if ends_after_all:
+            call.end()
+        assert spend(app) == [("s", 1, "0.1", "0")]
