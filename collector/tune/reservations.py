@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from ...regulator import Config, Cost, CostUpdate, Observation, Usage
+from ...regulator.events import CACHE_SECONDS, LONG_CACHE_SECONDS
 from ...regulator.prices import Prices
 from ...semconv.dialects import DIALECTS
 from ...semconv.providers.bodies import as_object
@@ -46,6 +47,6 @@ class Reservations:
         if call.unmetered or not (limit or cached):
             return pico, call.tokens
         most = Usage(usage.input_tokens, max(limit, usage.output_tokens))
-        seconds = 3600 if usage.cache_write_1h_tokens else 300 if cached else 0
+        seconds = LONG_CACHE_SECONDS if usage.cache_write_1h_tokens else CACHE_SECONDS if cached else 0
         price = self._prices.reserved(Cost(call.model, provider=call.provider), most, call.time, seconds)
         return max(price, pico), most.input_tokens + most.output_tokens

@@ -11,7 +11,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from ..events import SECOND, Usage
+from ..events import CACHE_SECONDS, LONG_CACHE_SECONDS, SECOND, Usage
 from ..prices import TokenRates
 from ..updates import CostUpdate
 from .finding_kinds import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, LARGE_TOOL_RESULT
@@ -20,8 +20,8 @@ LARGE_RESULT_TOKENS: Final = 2000
 MAX_CONVERSATIONS: Final = 8
 _MAX_CARRIED_TOOLS: Final = 8
 _MAX_NAMED_TOOLS: Final = 3
-_LIFETIME: Final = 300 * SECOND
-_LONG_LIFETIME: Final = 3600 * SECOND
+_LIFETIME: Final = CACHE_SECONDS * SECOND
+_LONG_LIFETIME: Final = LONG_CACHE_SECONDS * SECOND
 _CLOCK_ERROR: Final = SECOND // 20
 _HIGH_MINIMUM: Final = re.compile(r"haiku|opus-4[-.][5-9]|gemini.*pro")
 

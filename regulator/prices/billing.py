@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..config import Config
-from ..events import Cost, SideCall, Usage
+from ..events import CACHE_SECONDS, Cost, SideCall, Usage
 from ..money import PICO, to_pico
 from .names import MAX_NAME, canonical_model
 from .price_choice import CallNames, Tariff, TariffFinder
@@ -16,7 +16,6 @@ from .rates import Rates, TokenRates, configured
 
 _NO_USAGE: Final = Usage()
 _MAX_TARIFFS: Final = 4096
-_SHORT_CACHE_SECONDS: Final = 300
 
 
 class Quote(Struct, frozen=True, gc=False):
@@ -113,7 +112,7 @@ class Prices:
         plain = self.worst_case(cost, usage, time)
         if not cache_seconds:
             return plain
-        hourly = usage.input_tokens if cache_seconds > _SHORT_CACHE_SECONDS else 0
+        hourly = usage.input_tokens if cache_seconds > CACHE_SECONDS else 0
         written = replace(usage, cache_write_tokens=usage.input_tokens, cache_write_1h_tokens=hourly)
         return max(plain, self.worst_case(cost, written, time))
 

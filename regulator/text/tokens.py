@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple, cast
 
+from ..events import CACHE_SECONDS, LONG_CACHE_SECONDS
+
 MEDIA_TOKENS: Final = 1600
 """What an image, a sound or a file counts as, whatever the length of its encoding."""
 _FRAME_TOKENS = 3
@@ -122,7 +124,7 @@ def is_pydantic_model(value: object) -> bool:
 
 def cache_seconds(mark: object) -> int:
     """The lifetime that Anthropic's `cache_control` or Bedrock's `cachePoint` asks for, or 0 for no mark."""
-    return 0 if not mark else 3600 if _field(mark, "ttl") == "1h" else 300
+    return 0 if not mark else LONG_CACHE_SECONDS if _field(mark, "ttl") == "1h" else CACHE_SECONDS
 
 
 def _text_tokens(text: str) -> int:

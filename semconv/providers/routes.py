@@ -74,8 +74,8 @@ def read_request(path: str, body: Body, *, host: str = "", sealed: bool = False)
         return None
     named = route[0].groupdict()
     # On Azure the deployment in the URL picks the model, so a body need not name one.
-    deployment = _AZURE_DEPLOYMENT.search(path)
-    model = unquote(deployment["model"] if deployment and not body.get("model") else named.get("model") or "")
+    deployment = None if body.get("model") else _AZURE_DEPLOYMENT.search(path)
+    model = unquote(deployment["model"] if deployment else named.get("model") or "")
     request = route[1](body, host=host, model=model, stream=bool(named.get("stream")), sealed=sealed)
     request.is_on_azure = "/openai/deployments/" in path or _AZURE_HOST.search(host) is not None
     return request

@@ -27,7 +27,7 @@ class QueueOwner(msgspec.Struct, frozen=True):
     identity: str
     """A digest of the backend's address and the store, and for the default store the working directory."""
     listener: str
-    """Its HTTP address, which tells apart sidecars that share both."""
+    """Its HTTP address, which tells apart sidecars that have the same `identity`."""
     format: Literal[1] = 1
 
 
