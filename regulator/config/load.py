@@ -5,6 +5,7 @@ from decimal import Decimal
 from os import PathLike
 from typing import Any, cast
 
+from ..runtime import late_import
 from .root import Config
 from .section import Section
 from .validation import RawSection, validate
@@ -19,7 +20,8 @@ def load_config(source: ConfigSource = None) -> Config:
     """
     if source is None or isinstance(source, Config | Mapping):
         return validate(Config, source or {}, "config")
-    from .yaml_file import read_yaml  # A program with no config file starts without a YAML parser.
+    with late_import:  # A program with no config file starts without a YAML parser.
+        from .yaml_file import read_yaml
 
     return validate(Config, read_yaml(source), str(source))
 

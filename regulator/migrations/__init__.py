@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ..policy import Policy
+from ..runtime import late_import
 from ..stores import Store
 from ..stores.backend import OldRecords, Write
 from ..stores.durable import DurableStore
@@ -12,10 +13,10 @@ def migrated(store: Store, policy: Policy, clock: Callable[[], int]) -> Store:
     """The store, which is rewritten in the present format before its first use if it needs that."""
 
     def convert(old: OldRecords) -> Iterator[Write]:
-        # Few starts need these modules.
-        from . import budgets, sessions, traces
-        from .conversion import Conversion
-        from .history import Backfill
+        with late_import:  # Few starts need these modules.
+            from . import budgets, sessions, traces
+            from .conversion import Conversion
+            from .history import Backfill
 
         conversion = Conversion(old, policy, clock())
         history = Backfill(conversion)

@@ -4,6 +4,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from ..runtime import late_import
+
 if TYPE_CHECKING:
     import regex
 
@@ -27,6 +29,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
 @cache
 def unicode_pattern(pattern: str) -> "regex.Pattern[str]":
     """A pattern that names Unicode scripts or properties, which the standard library cannot."""
-    import regex
+    with late_import:
+        import regex
 
     return regex.compile(pattern)

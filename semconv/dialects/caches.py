@@ -7,8 +7,8 @@ from ..raw import RawSpan
 from ..spans.fields import Fields
 from ..values import dig, label
 
-_QUICKEST_SERVER: Final = SECOND // 500
-"""Not even a server on the same machine answers sooner."""
+_QUICKEST_SERVER: Final = SECOND // 2500
+"""Through a framework's client, not even a server on the same machine answers sooner."""
 _QUICKEST_PROVIDER: Final = SECOND // 20
 """No provider answers sooner, though a local model or a mock may."""
 _SHORTEST_UNIQUE_ID: Final = 20

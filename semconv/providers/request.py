@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Final, Literal
 
 from ...regulator.admission import Admission, CallRequest
-from ...regulator.events import MAX_TOKENS
+from ...regulator.events import CACHE_SECONDS, MAX_TOKENS
 from ...regulator.text.tokens import cache_seconds
 from .advice import AdviceNote
 from .bodies import Body, as_list, as_object, edited, get, whole_number
@@ -14,7 +14,6 @@ from .reply import ProviderReply
 from .thinking import LEAST_THINKING_TOKENS, without_thinking
 
 _STALE_THINKING: Final = (b"signature", b"thinking` block", b"thinking block")
-_CACHE_SECONDS: Final = 300
 _NO_REAL_LIMIT: Final = 32_000
 """Claude demands an output limit, so a library that is given none sends the model's maximum: this or more."""
 _AMPLE_ANSWER: Final = 4096
@@ -189,7 +188,7 @@ class ProviderRequest:
         # A write costs more than plain input, so a single question with no tools is left as it is.
         goes_on = self.has_tools() or "model" in self.prompt.speakers
         if goes_on and self._takes_cache_marks() and not (self.sealed or self.cache_seconds):
-            self._marks_cache, self.cache_seconds = True, _CACHE_SECONDS
+            self._marks_cache, self.cache_seconds = True, CACHE_SECONDS
             self._write_messages()
 
     def withdraw_caching(self, complaint: bytes) -> bool:

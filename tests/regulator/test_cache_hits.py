@@ -44,8 +44,8 @@ def charged(regulate):
 @pytest.mark.parametrize(
     ("scope", "more"), [(OTEL, {}), (OPENLLMETRY, {}), (OPENLIT, {}), (MLFLOW, IN_MLFLOW)]
 )
-@pytest.mark.parametrize(("ms", "expected"), [(0.5, {}), (0, {"ann": "0.1"}), (5, {"ann": "0.1"})])
-def test_span_by_itself_is_a_hit_only_if_it_took_some_time_under_2_ms(charged, scope, more, ms, expected):
+@pytest.mark.parametrize(("ms", "expected"), [(0.2, {}), (0, {"ann": "0.1"}), (0.6, {"ann": "0.1"})])
+def test_span_by_itself_is_a_hit_only_if_it_is_quicker_than_any_server(charged, scope, more, ms, expected):
     assert charged(report(1, ms, "", scope, more)) == expected
 
 
@@ -72,8 +72,8 @@ def test_hit_is_found_on_every_store_before_and_after_its_call(charged, url):
         pytest.param((900, ID), (5, ID + "y"), id="another id"),
         pytest.param((900, ID), (5, ID, OTEL, STREAMED), id="stream"),
         pytest.param((900, ""), (5, ""), id="no id"),
-        pytest.param((900, ID, "other"), (0.5, ID, "other"), id="library with no cache"),
-        pytest.param((900, ID, OPENLLMETRY), (0.5, ID, OPENLLMETRY), id="id that no hit would have"),
+        pytest.param((900, ID, "other"), (0.2, ID, "other"), id="library with no cache"),
+        pytest.param((900, ID, OPENLLMETRY), (0.2, ID, OPENLLMETRY), id="id that no hit would have"),
     ],
 )
 def test_call_that_only_resembles_a_hit_is_charged(charged, first, second):
@@ -85,7 +85,7 @@ def test_call_with_a_constant_id_and_other_counts_is_charged(charged):
     assert charged(report(1, 900, ID), second) == {"ann": "0.1", "bob": "0.2"}
 
 
-@pytest.mark.parametrize("ms", [0.5, 5])
+@pytest.mark.parametrize("ms", [0.2, 5])
 def test_hit_that_begins_just_before_its_call_has_ended_does_not_hide_that_call(charged, ms):
     assert charged(report(1, 900, ID), report(2, ms, ID, start=10.8999, session="ann")) == {"ann": "0.1"}
 
@@ -95,7 +95,7 @@ def test_call_that_its_client_reports_too_is_no_hit(charged):
     assert charged(report(1, 900, ID), report(2, 5, ID), of_client) == {"ann": "0.1", "bob": "0.1"}
 
 
-@pytest.mark.parametrize("ms", [0.5, 5])
+@pytest.mark.parametrize("ms", [0.2, 5])
 @pytest.mark.parametrize("logs_first", [False, True])
 def test_log_record_that_repeats_a_hits_usage_is_not_charged(regulate, ms, logs_first):
     spans, regulator = [report(1, 900, ID), report(2, ms, ID)], regulate()
