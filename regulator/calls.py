@@ -9,6 +9,7 @@ from .admission import RETRIEVED, Admission, CallRequest, UnknownReservationErro
 from .budgets import served_models
 from .budgets.call_plan import CallPlan
 from .budgets.reservations import RESERVATIONS, Reservation, release_holds
+from .budgets.wait_order import end_wait
 from .decisions import (
     AnyDecision,
     BudgetAlert,
@@ -117,6 +118,7 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         for decision in plan.announce(session.budgets):
             pipeline.announce(session, pipeline.placed(decision, *cause))
         decisions += [pipeline.placed(decision, *cause) for decision in plan.decisions]
+    end_wait(plan.claims, name)
     if any(decision.stops for decision in decisions):
         refusal = strictest(decisions)
         if isinstance(refusal, CircuitBreak) and not session.break_at:

@@ -53,12 +53,18 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
     open_ended: bool = False
     """The size of the call's prompt is unknown, and it may cost more than this."""
     extra: int = 0
-    """Kept for a long answer to a request with no output limit. It makes calls wait, and refuses none."""
+    """Kept for an answer that is longer than the assumed one. It makes calls wait, and refuses none."""
     open_answer: bool = False
     """The answer may be longer even than the extra pays for."""
     due: int = 0
     """When the call should have ended, after which others no longer wait for its amount."""
     since: int = 0
+    """When the call was admitted."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the call may cost more than it holds."""
+        return self.open_ended or self.open_answer
 
     def joined(self, other: "Hold") -> "Hold":
         """One hold that stands for both."""
@@ -219,6 +225,7 @@ def _merge(base: Account, mine: Account, theirs: Account) -> Account | None:
             name: hold for name, hold in theirs.holds.items() if name in mine.holds or name not in base.holds
         },
         since=min(mine.since, theirs.since),
+        waiter=mine.waiter if theirs.waiter == base.waiter else theirs.waiter,
     )
     merged.move_slots(base, mine)
     merged.roll(terms, merged.last_at)

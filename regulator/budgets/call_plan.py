@@ -19,7 +19,7 @@ from .long_answers import AnswerPlan, AnswerSizes, Room
 from .rule import Rule, call_names
 from .session_budgets import RefusedRequest, SessionBudgets
 from .spending import Budgets
-from .wait_order import earlier_waiter, end_wait, holds_back, note_wait
+from .wait_order import Shortage, behind_waiter, note_wait
 
 _SHORTEST_ANSWER = 64
 _SHORTEST_PROMPT = 256
@@ -31,7 +31,7 @@ _SLOWEST_TOKEN = SECOND // 10
 class CallPlan:
     """Works out the `model`, `usage` and `decisions` for one call.
 
-    `names` has the call's session, user and attributes. Only `hold` and `note_wait` change any account.
+    `names` has the call's session, user and attributes. Working it out changes no account.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class CallPlan:
         """What the call must lower its input and its output to."""
         self.wait_for: tuple[str, ...] = ()
         """As in an `Admission`. If there are any, the rest of the plan does not count."""
-        self._blocked: Sequence[Claim] = ()
+        self._shortages: Sequence[Shortage] = ()
         self._found: list[tuple[Claim, AnyDecision]] = []
         self._call_names: dict[str, str] = {SESSION: names[SESSION]}
         self.claims = self._claims_for(self.usage)
@@ -66,15 +66,17 @@ class CallPlan:
         if may_wait or sizes.limit != "kept" or sizes.longest > sizes.assumed:
             self._plan_answer()
         if may_wait and not self.wait_for:
-            self._leave_room_for_waiters()
+            acting = [claim for claim in self.claims if self._may_act(claim.rule)]
+            self.wait_for = _short_names(behind_waiter(claim, request) for claim in acting)
 
     def _enforce(self) -> None:
         """Degrade, truncate or refuse a call that does not fit, unless it is to wait."""
         self._degrade()
         if self._request.may_wait:
             over = [claim for claim in self.claims if not claim.fits and self._binds(claim.rule)]
-            if (ways := [*map(self._in_the_way, over)]) and all(ways):
-                self._wait(over, ways)
+            shortages = [*map(self._shortage, over)]
+            if shortages and all(each.in_the_way for each in shortages):
+                self._wait(shortages)
                 return
         if any(self._over("truncate")):
             self._truncate()
@@ -130,12 +132,10 @@ class CallPlan:
             account.terms = claim.balance.terms
             account.holds = claim.others
             account.holds[reservation] = claim.hold(lapses, due)
-            end_wait(claim, reservation)
 
     def note_wait(self) -> None:
         """Have later calls leave this one room in the accounts that it waits for."""
-        for claim in self._blocked:
-            note_wait(claim, self._request, max(claim.amount, self._amount(claim, self._sizes.long)))
+        note_wait(self.claims, self._shortages, self._request)
 
     def due(self, lapses: int) -> int:
         """When even a slow model will have answered. With no output limit, that is when the hold `lapses`."""
@@ -180,18 +180,16 @@ class CallPlan:
         """Whether the claim is in dollars, for a model that has no price."""
         return claim.rule.unit == "usd" and not self.prices.is_known(self.model)
 
-    def _in_the_way(self, claim: Claim) -> Collection[str]:
-        """The calls to wait for. There are none if the claim would not fit once they had ended for free."""
-        held = {name: hold.amount for name, hold in claim.not_overdue.items()}
-        used, amount = claim.used - sum(held.values()), self._amount(claim, self.usage.output_tokens)
-
-        def fits_beside(other: int) -> bool:
-            return Claim(claim.balance, used + other, amount).fits
-
-        if claim.rule.unit == "calls" or not fits_beside(0):
-            return ()
-        # If a call that alone leaves no room is stuck, the smaller ones must not keep the wait going.
-        return [name for name in held if not fits_beside(held[name])] or held
+    def _shortage(self, claim: Claim) -> Shortage:
+        """No call is in the way if the claim would not fit once they had all ended at no cost."""
+        used = claim.used - sum(hold.amount for hold in claim.not_overdue.values())
+        amount = self._amount(claim, self.usage.output_tokens)
+        alone = Claim(claim.balance, used, amount, open_ended=self._request.unknown_size)
+        if claim.rule.unit == "calls" or not alone.fits:
+            return Shortage(alone, ())
+        return Shortage(
+            alone, claim.in_the_way(lambda hold: not alone._replace(used=used + hold.amount).fits)
+        )
 
     def _binds(self, rule: Rule) -> bool:
         return rule.enforces and not self._is_cheap(rule)
@@ -259,16 +257,16 @@ class CallPlan:
         rooms = {
             at: Room(
                 claim,
-                self._amount,
+                self._amount if self._holds_extra(claim, sizes) else lambda *_: 0,
                 assumed,
                 self._amount(claim, assumed) if request.unknown_size else claim.amount,
             )
             for at, claim in enumerate(self.claims)
-            if self._bounds_answer(claim, sizes)
+            if claim.rule.unit != "calls" and self._may_act(claim.rule)
         }
         answer = AnswerPlan(sizes, [*rooms.values()], may_wait=request.may_wait)
         if answer.blocked:
-            self._wait(answer.blocked, (claim.not_overdue for claim in answer.blocked))
+            self._wait(answer.blocked)
             return
         for at, room in rooms.items():
             self.claims[at] = room.claim_for(answer.longest)
@@ -277,11 +275,14 @@ class CallPlan:
         if answer.limit:
             self.limits = (None, answer.limit)
 
-    def _bounds_answer(self, claim: Claim, sizes: AnswerSizes) -> bool:
-        """Whether a claim's budget must have room for an answer that is longer than the assumed one."""
-        rule = claim.rule
+    def _may_act(self, rule: Rule) -> bool:
+        """Whether a budget halts, truncates or degrades the call if it does not fit."""
+        return self._binds(rule) or (rule.enforces and self._may_degrade(rule))
+
+    def _holds_extra(self, claim: Claim, sizes: AnswerSizes) -> bool:
+        """Whether the call holds room for a long answer. If not, it still waits for what other calls hold."""
         if sizes.limit == "lowered":
-            return self._binds(rule) or (rule.enforces and self._may_degrade(rule))
+            return True
         # A guessed price is so high that room for a long answer leaves none for other calls.
         return claim.bounds_answer and (not self._is_guessed(claim) or self._awaits_price(claim))
 
@@ -289,24 +290,13 @@ class CallPlan:
         """Whether the claim's price is guessed only until a deployment's first reply names its model."""
         return claim.rule.unit == "usd" and claim.bounds_answer and self.prices.awaits_price(self.model)
 
-    def _leave_room_for_waiters(self) -> None:
-        """Wait behind any call that has waited longer, if this one would keep it out."""
-        ahead = [
-            (claim, waiter)
-            for claim in self.claims
-            if (waiter := earlier_waiter(claim, self._request))
-            and self._binds(claim.rule)
-            and holds_back(claim, waiter)
-        ]
-        self._wait((), (claim.not_overdue or [waiter.name] for claim, waiter in ahead))
-
     def _is_beside_others(self) -> bool:
         """Whether other calls may hold money in the same accounts, or wait for it."""
         return any(claim.balance.account.holds or claim.balance.account.waiter for claim in self.claims)
 
-    def _wait(self, blocked: Sequence[Claim], by_account: Iterable[Collection[str]]) -> None:
-        self._blocked = blocked
-        self.wait_for = tuple({short_name(name): None for names in by_account for name in names})
+    def _wait(self, shortages: Sequence[Shortage]) -> None:
+        self._shortages = shortages
+        self.wait_for = _short_names(each.in_the_way for each in shortages)
 
     def _over(self, action: str) -> Iterator[Claim]:
         """The claims that do not fit, of the budgets whose `on_exceed` is `action`."""
@@ -341,3 +331,7 @@ class CallPlan:
         whole = known._replace(amount=self._amount(known, usage.output_tokens, prompt))
         taken = any(hold.open_ended for hold in known.others.values())
         return whole if whole.fits or taken else known._replace(open_ended=True)
+
+
+def _short_names(by_account: Iterable[Collection[str]]) -> tuple[str, ...]:
+    return tuple({short_name(name): None for names in by_account for name in names})

@@ -1,5 +1,6 @@
 """What one call needs of one account."""
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from .accounts import Hold
@@ -45,6 +46,12 @@ class Claim(NamedTuple):
     def not_overdue(self) -> dict[str, Hold]:
         """Those of the `others` that are worth waiting for."""
         return {name: hold for name, hold in self.others.items() if hold.due > self.balance.time}
+
+    def in_the_way(self, leaves_no_room: Callable[[Hold], bool]) -> Collection[str]:
+        """The calls to wait for: those that each leave no room by themselves, or else all of them."""
+        # If a call that alone leaves no room is stuck, the smaller ones must not keep the wait going.
+        holds = self.not_overdue
+        return [name for name, hold in holds.items() if leaves_no_room(hold)] or holds
 
     def hold(self, lapses: int, due: int) -> Hold:
         """What the account keeps for the call."""

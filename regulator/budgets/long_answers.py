@@ -7,11 +7,12 @@ to cost more than it holds.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Final, Literal, NamedTuple
 
 from ..admission import CallRequest
 from .claim import Claim
+from .wait_order import Shortage
 
 _SHARE: Final = 4
 """A call takes this part of the room, so that some is left for calls beside it."""
@@ -64,7 +65,7 @@ class Room:
         """Another call may cost more than it holds."""
         for hold in claim.others.values():
             self.spare -= hold.extra
-            self.is_taken |= hold.open_ended or hold.open_answer
+            self.is_taken |= hold.is_open
         self.share = self.spare
         """The most that the call's extra may be."""
 
@@ -78,12 +79,14 @@ class Room:
         """The extra for which the cap has room if so much of it is used."""
         return self.claim.balance.terms.limit - used - self._base
 
-    def is_crowded(self, answer: int) -> bool:
-        """Whether other calls hold room that this answer needs. It needs no more than all that is unspent."""
-        claim = self.claim
-        needed = min(self.extra(answer), self.beside(claim.balance.account.spent))
-        is_short = claim.amount > 0 and needed > self.spare
-        return bool(claim.not_overdue) and (is_short or (claim.open_ended and self.is_taken))
+    def in_the_way(self, answer: int) -> Collection[str]:
+        """The calls that hold room that this answer needs. It needs no more than they can give back."""
+        claim, holds = self.claim, self.claim.not_overdue
+        free = self.spare + sum(hold.amount + hold.extra for hold in holds.values())
+        needed = min(self.extra(answer), free)
+        if claim.amount > 0 and needed > self.spare:
+            return claim.in_the_way(lambda hold: needed > free - hold.amount - hold.extra)
+        return [name for name, hold in holds.items() if claim.open_ended and hold.is_open]
 
     def claim_for(self, answer: int) -> Claim:
         """The claim, with as much of the extra for this answer as its share allows."""
@@ -98,8 +101,8 @@ class AnswerPlan:
         self._rooms, self._sizes = rooms, sizes
         self.longest = sizes.longest
         self.limit: int | None = None
-        self.blocked: Sequence[Claim] = ()
-        """The claims whose accounts have room only once other calls have ended."""
+        self.blocked: Sequence[Shortage] = ()
+        """The accounts that have room only once other calls have ended."""
         most = max(sizes.longest, sizes.long)
         for room in rooms:
             if _SHARE * room.extra(most) > room.spare or room.claim.open_ended:
@@ -107,7 +110,11 @@ class AnswerPlan:
         else:
             return  # Every cap is far away.
         if may_wait:
-            self.blocked = [room.claim for room in rooms if room.is_crowded(sizes.long)]
+            self.blocked = [
+                Shortage(room.claim._replace(extra=room.extra(sizes.long)), calls)
+                for room in rooms
+                if (calls := room.in_the_way(sizes.long))
+            ]
         if self.blocked:
             return
         for room in rooms:
