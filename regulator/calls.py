@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from .admission import RETRIEVED, Admission, CallRequest, UnknownReservationError, name_of_call
 from .budgets import served_models
+from .budgets.call_claims import CallClaims
 from .budgets.call_plan import CallPlan
 from .budgets.reservations import RESERVATIONS, Reservation, release_holds
 from .budgets.wait_order import end_wait
@@ -118,19 +119,19 @@ def admit(pipeline: Pipeline, request: CallRequest, name: str, planned: PlannedC
         for decision in plan.announce(session.budgets):
             pipeline.announce(session, pipeline.placed(decision, *cause))
         decisions += [pipeline.placed(decision, *cause) for decision in plan.decisions]
-    end_wait(plan.claims, name)
+    end_wait(plan.call.claims, name)
     if any(decision.stops for decision in decisions):
         refusal = strictest(decisions)
         if isinstance(refusal, CircuitBreak) and not session.break_at:
             set_break(pipeline.tx, session, now)  # A cap can refuse again with no new decision.
         return Admission(refusal, None, request.model, caps=plan.caps(identity, reserved=False))
 
-    plan.hold(name, lapses(pipeline))
+    plan.call.hold(name, lapses(pipeline))
     pipeline.tx[RESERVATIONS].overwrite(name, reservation)
     decisions += pipeline.alerts(session)
     advice = _advice(decisions, pipeline.policy) if decisions else ()
     decision, caps = strictest(decisions, session.id), plan.caps(identity, reserved=True)
-    return Admission(decision, name, plan.model, *plan.limits, advice, caps)
+    return Admission(decision, name, plan.call.model, *plan.limits, advice, caps)
 
 
 def _advice(decisions: list[AnyDecision], policy: Policy) -> tuple[AnyDecision, ...]:
@@ -267,18 +268,12 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     if assumed := [key for key in earlier if key not in names]:
         names = earlier | names | {ASSUMED_KEYS: "\n".join(assumed)}
     service, now = request.service or session.service, pipeline.now
-    plan = CallPlan(
-        pipeline.tx,
-        pipeline.budgets,
-        policy.prices,
-        request,
-        {SESSION: session.id} | resolved(names),
-        service,
-        now,
-    )
-    what = (service, plan.model, request.provider, plan.usage, trace_id, request.span_id)
+    owner = {SESSION: session.id} | resolved(names)
+    call = CallClaims(pipeline.tx, pipeline.budgets, policy.prices, request, owner, service, now)
+    plan = CallPlan(call)
+    what = (service, call.model, request.provider, call.usage, trace_id, request.span_id)
     prompt = message_hash(request.turn) if request.turn else 0
-    where = (plan.accounts, request.host)
+    where = (call.accounts, request.host)
     held = Reservation(names, *what, now or 1, *where, inherited, prompt, request.deployment)
     return session, held, plan
 

@@ -67,15 +67,15 @@ class JournaledCheck(_UnjournaledJob):
         session, reservation, plan = planned = calls.plan_call(pipeline, request, self.name)
         if plan.decisions or plan.wait_for or session.break_at or request.unknown_size:
             return None
-        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), *plan.prices.read]
+        read: list[tuple[Table[Any], str]] = [(SESSIONS, session.id), *plan.call.prices.read]
         read += [(MEMORIES, user)] if (user := reservation.names.get(USER)) and request.turn else ()
         read += [(TRACES, request.trace_id)] if request.trace_id else ()
-        due = plan.due(lapses := calls.lapses(pipeline))
+        due = plan.call.due(lapses := calls.lapses(pipeline))
         writes: list[tuple[Table[Any], str, Any]] = []
         if self._shared:
             read.append((RESERVATIONS, self.name))
             writes.append((RESERVATIONS, self.name, reservation))
-        for claim in plan.claims:
+        for claim in plan.call.claims:
             rule, terms, account = claim.rule, claim.balance.terms, claim.balance.account
             read.append((GRANTS, rule.identity + claim.balance.key))
             if rule.per != "request":
