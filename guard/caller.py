@@ -7,6 +7,7 @@ from uuid import UUID
 
 from opentelemetry import baggage, context, trace
 
+from ..regulator.ids import id_text
 from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, names_beneath, resolved
 from ..semconv.identity import Identity, identity_for
 from .allowance import CallerKey
@@ -65,7 +66,7 @@ def find_owner(options: GuardOptions) -> CallOwner:
         near |= of_run  # OpenInference names a LangChain run's spans by the thread, but only as they end.
     own, *above = _attributes_upwards(span, identity)
     attributes = _scalars({**near, **own}, identity)
-    attributes |= {key: _text(value) for key, value in options.attributes.items()}
+    attributes |= {key: id_text(value) for key, value in options.attributes.items()}
     for farther in (*above, of_run, resource_of(span)):
         if farther:
             _inherit(attributes, _scalars(farther, identity), identity)
@@ -130,7 +131,7 @@ def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
     for key, value in attributes.items():
         wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_LEFT_OUT))
         is_plain = wanted and (isinstance(value, str | int | float) or _is_an_id(key, value))
-        if is_plain and len(key) + len(text := _text(value)) <= _MAX_CHARS:
+        if is_plain and len(key) + len(text := id_text(value)) <= _MAX_CHARS:
             found[key] = text
     return found | identity.fallback(attributes)
 
@@ -157,9 +158,3 @@ def _inherit(attributes: dict[str, str], farther: dict[str, str], identity: Iden
                 attributes[key] = value
         elif len(attributes) < _MAX_ATTRIBUTES:
             attributes.setdefault(key, value)
-
-
-def _text(value: object) -> str:
-    """As a span's attribute is read, so that a call and its span have the same key."""
-    value = value.value if isinstance(value, Enum) else value
-    return str(value).lower() if isinstance(value, bool) else str(value)

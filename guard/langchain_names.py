@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
+from ..regulator.ids import id_text
 from .context_wrappers import Method, set_while, stream_wrappers, wrap_on_import
 
 _Names = dict[str, object]
@@ -76,7 +77,7 @@ def _names_in(config: Mapping[str, Any]) -> _Names:
         for key, value in given.items()
         if isinstance(key, str) and ("." in key if key in metadata else key.endswith(".id"))
     }
-    return {key: str(value) for key, value in named.items() if value} | dotted
+    return {key: id_text(value) for key, value in named.items() if value} | dotted
 
 
 def _call_with(config: object) -> ModelCall:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..regulator.ids import id_text
 from .brake import BrakeClient, HasRegulator, LocalClient
 from .brake_state import BrakeState
 from .sidecar import SidecarClient
@@ -55,6 +56,6 @@ def guard_options(
         raise TypeError(
             f"brake must be a Regulator, a span processor or a sidecar's URL, not {type(brake).__name__}"
         )
-    session, user = ("" if name is None else str(name) for name in (session, user))
+    session, user = ("" if name is None else id_text(name) for name in (session, user))
     given = {key: value for key, value in (attributes or {}).items() if value is not None}
     return GuardOptions(client, state, session, user, given, offline_calls, advise, cache_prompts)

@@ -14,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ..regulator.admission import Admission, CallRequest, UnknownReservationError
 from ..regulator.decisions import AnyDecision, Continue
+from ..regulator.ids import id_text
 from ..regulator.runtime import log_once
 from ..semconv.api import translation
 from .api_client import ApiClient, check_token
@@ -57,10 +58,10 @@ class SidecarClient:
     def decide(self, session: str | int, *, user: str | int = "") -> AnyDecision:
         """The decision that stands for a session. While the sidecar is unreachable, that is `Continue`."""
         try:
-            return self._ask("decide", {"session": str(session), "user": str(user)}).decision
+            return self._ask("decide", {"session": id_text(session), "user": id_text(user)}).decision
         except UnreachableError as error:
             log_once("decide", logging.WARNING, "No decision could be read (%s)", error, name="guard")
-            return Continue(reason="unchecked", session=str(session))
+            return Continue(reason="unchecked", session=id_text(session))
 
     def check(self, request: CallRequest) -> Admission:
         """Ask before a model call, and reserve its worst case."""

@@ -1,5 +1,6 @@
 """Names and ids of bounded length."""
 
+from enum import Enum
 from typing import Final
 
 from xxhash import xxh3_64_hexdigest
@@ -16,3 +17,10 @@ def bounded(name: str) -> str:
     if len(name) <= MAX_LENGTH:
         return name
     return f"{name[: MAX_LENGTH - 17]}~{xxh3_64_hexdigest(name.encode(errors='replace'))}"
+
+
+def id_text(value: object) -> str:
+    """An id as a span's attribute gives it, so that a call and its span have the same key."""
+    if isinstance(value, Enum) and isinstance(value, str | int | float):
+        return str(value.value)
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -227,3 +227,25 @@ def test_id_that_is_an_object_goes_by_its_text(bench, client, place, tenant, key
     bench.regulator.reconfigure({"budgets": [{"name": "plan", "per": "tenant.id", "calls": 9}]})
     RunnableLambda(lambda _: ask(client, "chat")).invoke("", {place: {"tenant.id": tenant}})
     assert [(each.key, each.spent) for each in bench.regulator.budgets("plan")] == [(key, 1)]
+
+
+@pytest.mark.parametrize(
+    ("place", "kind", "key"),
+    [
+        *((place, str, "acme") for place in ("span", "arguments", "config")),
+        *((place, None, "Tenant.ACME") for place in ("arguments", "config")),
+    ],
+)
+def test_enum_has_the_key_that_it_has_on_a_span_wherever_it_is_given(bench, client, place, kind, key):
+    budgets, named = ["session", "user", "tenant.id"], Enum("Tenant", {"ACME": "acme"}, type=kind).ACME
+    bench.regulator.reconfigure({"budgets": [{"name": per, "per": per, "calls": 9} for per in budgets]})
+    ids = {"user.id": named, "tenant.id": named}
+    if place == "span":
+        tracer = TracerProvider(shutdown_on_exit=False).get_tracer("t")
+        with tracer.start_as_current_span("request", attributes=ids | {"session.id": named}):
+            ask(client, "chat")
+    elif place == "arguments":
+        ask(guard(client, bench.regulator, session=named, user=named, attributes=ids), "chat")
+    else:
+        RunnableLambda(lambda _: ask(client, "chat")).invoke("", {"configurable": ids | {"thread_id": named}})
+    assert [each.key for per in budgets for each in bench.regulator.budgets(per)] == [key] * 3
