@@ -47,11 +47,11 @@ class Claim(NamedTuple):
         """Those of the `others` that are worth waiting for."""
         return {name: hold for name, hold in self.others.items() if hold.due > self.balance.time}
 
-    def in_the_way(self, leaves_no_room: Callable[[Hold], bool]) -> Collection[str]:
-        """The calls to wait for: those that each leave no room by themselves, or else all of them."""
-        # If a call that alone leaves no room is stuck, the smaller ones must not keep the wait going.
+    def in_the_way(self, is_cause: Callable[[Hold], bool]) -> Collection[str]:
+        """The calls to wait for: those that keep this one out by themselves, or else all of them."""
+        # If such a call is stuck, a steady flow of other calls must not keep the wait going.
         holds = self.not_overdue
-        return [name for name, hold in holds.items() if leaves_no_room(hold)] or holds
+        return [name for name, hold in holds.items() if is_cause(hold)] or holds
 
     def hold(self, lapses: int, due: int) -> Hold:
         """What the account keeps for the call."""

@@ -38,17 +38,22 @@ def behind_waiter(claim: Claim, request: CallRequest) -> Collection[str]:
     held = sum(each.amount + each.extra for each in (claim, *staying))
     is_over = claim.balance.account.spent + held + waiter.amount > claim.balance.terms.limit
     both_open = waiter.open_ended and (claim.open_ended or claim.open_answer)
-    return (claim.not_overdue or [waiter.name]) if is_over or both_open else ()
+    if not (is_over or both_open):
+        return ()
+    # The waiter may be waiting for a stream that is read on only once this call has ended.
+    return claim.in_the_way(lambda hold: hold.since <= waiter.since) or [waiter.name]
 
 
 def note_wait(claims: Sequence[Claim], shortages: Sequence[Shortage], request: CallRequest) -> None:
     """Remember a call in each account that it waits for, unless another has waited longer."""
     for claim in claims:
-        # Otherwise a call could wait for two accounts in turn, and never have room in both.
+        # It keeps any place that it has, or it could wait for two accounts in turn and never fit both.
         account = claim.balance.account
         if account.waiter and account.waiter.name == request.reservation:
             account.waiter = replace(account.waiter, lapses=claim.balance.time + _REMEMBERED_FOR)
-    for claim, _ in shortages if request.reservation and request.waited >= _SHORTEST_WAIT else ():
+    if not request.reservation or request.waited < _SHORTEST_WAIT:
+        return
+    for claim, _ in shortages:
         if not _earlier_waiter(claim, request):
             now, amount = claim.balance.time, claim.amount + claim.extra
             claim.balance.account.waiter = Waiter(

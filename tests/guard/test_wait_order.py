@@ -9,6 +9,7 @@ from rig.guarded import Bench, ask, served
 from rig.ledger import Clock, store_url
 from rig.programs import wait_for
 from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.guard.waiting import Wait
 from spanbrake.regulator import CallRequest, Cost, Regulator, Usage
 from spanbrake.regulator.budgets import wait_order
 from spanbrake.regulator.budgets.call_plan import CallPlan
@@ -71,7 +72,7 @@ def test_later_call_waits_if_it_would_keep_out_one_that_has_waited_longer(on_dis
 
 def test_later_calls_go_first_within_the_room_that_the_waiting_one_does_not_need():
     calls = large_call_waits()
-    assert [calls.ask(name, 10_000) for name in "bcd"] == ["", "", "abc"]
+    assert [calls.ask(name, 10_000) for name in "bcd"] == ["", "", "a"]
     calls.end("a")
     assert calls.ask("f", 80_000) == ""
 
@@ -208,6 +209,19 @@ def test_wait_is_noted_though_another_replica_charges_the_account_meanwhile(tmp_
         )
         calls.ask("a", 30_000)
         assert (calls.ask("f", 80_000, waited=2), calls.ask("b", 30_000)) == ("a", "a")
+
+
+def test_call_inside_a_streams_loop_does_not_yield_to_one_that_waits_for_that_stream(model, monkeypatch):
+    calls = Callers()
+    client = Bench(model, calls.regulator).client("chat")
+    pauses, pause = [], Wait.pause
+    with ask(client, "chat", limit=30_000, model="gpt-5", stream=True) as stream:
+        next(stream)
+        assert calls.keep_asking("f", 75_000)
+        assert calls.ask("b", 20_000) == ""
+        monkeypatch.setattr(Wait, "pause", lambda *given: pauses.append(pause(*given)))
+        ask(client, "chat", limit=10_000, model="gpt-5")
+    assert (pauses, len(model.requests)) == ([None], 2)
 
 
 @pytest.mark.parametrize("kind", ["processor", "sidecar"])

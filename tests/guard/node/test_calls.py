@@ -365,6 +365,22 @@ def test_request_whose_added_limit_is_refused_is_checked_again_without_it(node):
     assert (node.money, node.session["llm_calls"]) == (usd("0.0002"), 1)
 
 
+def test_later_call_leaves_room_for_one_that_waits(node):
+    node.start(NO_LIMIT)
+    request = CallRequest(model="gpt-5", input_tokens=0, user="u", max_output_tokens=30_000, may_wait=True)
+    first = node.regulator.check(request).reservation
+
+    def is_held_back():
+        if reservation := node.regulator.check(request).reservation:
+            node.regulator.release(reservation)
+        return not reservation
+
+    node.order(model="gpt-5", limit=80_000)
+    wait_for(is_held_back)
+    node.regulator.release(first)
+    assert [each.get("attempts") for each in node.seen()] == [1]
+
+
 def test_call_that_is_aborted_while_it_waits_costs_nothing(node):
     node.start(NO_LIMIT).traced()
     request = CallRequest(model="gpt-5", input_tokens=0, user="u", max_output_tokens=99_000)
