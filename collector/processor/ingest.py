@@ -11,8 +11,6 @@ from ...regulator.money import PICO
 from ...semconv import RawLog, RawSpan, names
 from ...semconv.dialects.dialect import OPERATION
 from ...semconv.metrics import DROPPED
-from ...semconv.raw import derived_ids
-from ...semconv.spans.guesses import QUICKEST_REPLY
 from ..metrics import Metrics
 from . import sdk
 from .decision_events import DecisionEvents
@@ -56,21 +54,12 @@ class SpanIngest:
             if pico is not None:
                 attributes[names.COST] = pico / PICO
 
-    def unended(self, resource: Resource, name: str, end: int, answered: bool, started: StartedSpan) -> None:
-        """Count a model call whose span was left without being ended, and so is never exported.
-
-        A finaliser may yet end that span. So this report goes beneath it, and the ledger pairs the two.
-        """
-        if (attributes := started.attributes) is None:
-            return
+    def unended(self, started: StartedSpan, report: RawSpan | None) -> None:
+        """Stop waiting for a model call's span to end, and count the `report` that stands for it."""
         batch = self._open_spans.unreported(started)
         started.attributes = started.last_read = None
-        if answered or (not started.guarded and end - started.start > QUICKEST_REPLY):
-            trace_id, span_id, _ = started.hex_ids()
-            ids, times = (*derived_ids(trace_id, span_id), span_id), (started.start, end)
-            span = RawSpan(*ids, name, *times, attributes.copy(), dict(resource.attributes), started.scope)
-            span.unended = True
-            batch.append(self._open_spans.reader.span(span))
+        if report:
+            batch.append(self._open_spans.reader.span(report))
         if batch:
             self._ingest(batch)
 

@@ -1,6 +1,5 @@
 """The spans above a model call, which often name its session long before they end."""
 
-from contextvars import ContextVar
 from functools import reduce
 from typing import Any
 
@@ -58,7 +57,6 @@ class OpenSpans:
         self.reader = reader
         self._new: dict[int, StartedSpan] = {}
         self._old: dict[int, StartedSpan] = {}
-        self._latest_call = ContextVar[StartedSpan | None]("spanbrake latest call", default=None)
 
     def add(self, span: StartedSpan) -> None:
         new, above = self._new, span.parent_id
@@ -74,15 +72,6 @@ class OpenSpans:
             # Some spans are never ended, so not all that are open can be kept.
             still_open = [item for item in new.copy().items() if item[1].attributes is not None]
             self._new.update(still_open[-_GENERATION // 2 :])
-
-    def note_call(self, span: StartedSpan) -> None:
-        """An instrumentor may not make its span current, so the guard's call is known by coming next."""
-        self._latest_call.set(span)
-
-    def note_guarded_call(self) -> None:
-        """The guard is checking the model call that this thread or task last began."""
-        if span := self._latest_call.get():
-            span.guarded = True
 
     def find(self, span_id: int) -> StartedSpan | None:
         return self._new.get(span_id) or self._old.get(span_id)

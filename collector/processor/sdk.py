@@ -30,7 +30,6 @@ _ERROR = trace.StatusCode.ERROR
 attributes_of: Callable[[Any], dict[str, Any]] = attrgetter("_attributes._dict")
 """A span's own dict. What is written there pushes out none of the user's attributes."""
 resource_of: Callable[[Any], Resource] = attrgetter("_resource")
-name_of: Callable[[Any], str] = attrgetter("_name")
 
 
 class _RememberedAttributes(BoundedAttributes):

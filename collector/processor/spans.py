@@ -3,7 +3,6 @@
 import atexit
 import logging
 import os
-import time
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,6 @@ from typing import ClassVar, TypeVar
 from msgspec.structs import replace
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from ...regulator import (
@@ -35,16 +33,15 @@ from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
 from ..config import load_whole_config
 from ..decision_log import DecisionLog
 from ..metrics import Metrics
-from . import abandoned_calls, sdk
+from . import sdk
 from .decision_events import DecisionEvents
 from .default_store import open_default, service_name
 from .ingest import SpanIngest
 from .open_spans import MODEL_CALLS, OpenSpans, StartedSpan
+from .unended_calls import OPENLIT_SCOPES, UnendedCalls
 
 T = TypeVar("T")
 _log = logging.getLogger("spanbrake")
-_LATE_ATTRIBUTES = {f"openlit.instrumentation.{name}" for name in ("anthropic", "langchain", "openai")}
-"""The scopes in which a call's span begins with no attributes, and is known only by its name."""
 _STAMPS = ((names.STAMP_SESSION, SESSION), (names.STAMP_USER, USER))
 
 
@@ -77,7 +74,6 @@ class RegulatorSpanProcessor(SpanProcessor):
         self._stamp, self._watches = stamp, watched is not None
         self._hooked = self._closed = self._started = False
         self._service = ""
-        self._abandoned: abandoned_calls.Waiting = {}
         self._open_spans = open_spans = OpenSpans(reader_for(config))
         self._events = events = DecisionEvents(self, config.content.emit)
         # The default ledger is named after the service, which is not known until we join a provider.
@@ -96,6 +92,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         self._decision_log = DecisionLog(config.decision_log, engine) if config.decision_log else None
         self._metrics = Metrics(engine)
         self._ingest = SpanIngest(open_spans, engine, self._metrics, events)
+        self._unended = UnendedCalls(self._ingest, self._submit)
         self._metrics.publish(meter_provider or metrics.get_meter_provider())
         if url:
             engine.open()
@@ -127,17 +124,10 @@ class RegulatorSpanProcessor(SpanProcessor):
             self._open_spans.add(started := sdk.started_span(span))
             if not (self._hooked or sdk.feeds(span, self)):
                 started.span = span
-            elif (started.attributes and started.attributes.get(OPERATION) in MODEL_CALLS) or (
-                started.scope in _LATE_ATTRIBUTES and span.name.startswith("chat ")
+            elif started.scope in OPENLIT_SCOPES or (
+                started.attributes and started.attributes.get(OPERATION) in MODEL_CALLS
             ):
-                count = partial(
-                    self._count_unended, started, sdk.name_of(span), sdk.resource_of(span), os.getpid()
-                )
-                started.watcher = weakref.ref(span, count)
-                self._open_spans.note_call(started)
-                if started.scope == abandoned_calls.SCOPE:
-                    abandoned_calls.count_abandoned(self._abandoned)
-                    self._abandoned[started.span_id] = (started, partial(count, None))
+                self._unended.watch(span, started)
             if not self._started:
                 # The price list loads while the first call waits for its model, not when that call ends.
                 self._started = True
@@ -179,24 +169,8 @@ class RegulatorSpanProcessor(SpanProcessor):
                 started.attributes = started.last_read = started.span = None
                 if self._stamp and not exported:
                     sdk.attributes_of(span).update(_stamps(open_spans.names(started), started.names or {}))
-            if self._abandoned:
-                abandoned_calls.count_abandoned(self._abandoned)
-        except Exception as error:
-            self._contain(error)
-
-    def _count_unended(
-        self, started: StartedSpan, name: str, resource: Resource, process: int, _: object, end: int = 0
-    ) -> None:
-        """Some instrumentors never end the span of a call. The parent of a fork may yet do so.
-
-        `end` is given for a call that is known to have had its reply.
-        """
-        try:
-            if process == os.getpid() and not self._closed:
-                count = partial(
-                    self._ingest.unended, resource, name, end or time.time_ns(), bool(end), started
-                )
-                self._engine.worker.submit(partial(self._engine.thread.run, count))
+            if self._unended.waiting:
+                self._unended.count_abandoned()
         except Exception as error:
             self._contain(error)
 
@@ -215,7 +189,7 @@ class RegulatorSpanProcessor(SpanProcessor):
             return False  # A signal handler has interrupted the regulator, whose locks this thread holds.
         try:
             if not self._closed:
-                abandoned_calls.count_abandoned(self._abandoned)
+                self._unended.count_abandoned()
                 self._engine.worker.call(self._engine.flush, timeout_millis / 1000)
                 self._metrics.flush()
         except Exception as error:
@@ -257,6 +231,11 @@ class RegulatorSpanProcessor(SpanProcessor):
         elif not self._closed:
             engine.thread.run(partial(work, given))
 
+    def _submit(self, work: Callable[[], None]) -> None:
+        """Do work that takes the regulator's locks on its worker. Safe in a finaliser."""
+        if not self._closed:
+            self._engine.worker.submit(partial(self._engine.thread.run, work))
+
     def _reconfigure(self, config: Config) -> None:
         self._open_spans.reread_with(reader_for(config))
         self._events.content = config.content.emit
@@ -264,7 +243,7 @@ class RegulatorSpanProcessor(SpanProcessor):
     def _prepare(self, request: CallRequest) -> CallRequest:
         """Before a `check`, the ledger must know what the open spans name."""
         if request.reservation:
-            self._open_spans.note_guarded_call()
+            self._unended.note_guarded_call()
         if request.span_id:
             self._safely(self._ingest.ancestors, int(request.span_id, 16))
         if request.service:

@@ -7,17 +7,21 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
+from anthropic import Anthropic
 from opentelemetry import trace
 from opentelemetry.sdk._logs import LoggerProvider
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBasedTraceIdRatio
 from rig.application import CALL, FAILING_TOOL, Application
 from rig.ledger import STORES, store_url
+from rig.model import ScriptedModel
 from rig.programs import wait_for
 from rig.valkey import Valkey
 from spanbrake.collector import RecordAllSampler, RegulatorLogProcessor, RegulatorSpanProcessor
+from spanbrake.guard import guard_all
 from spanbrake.regulator import CallRequest, ConfigError, Regulator
 
 CAP = {"budgets": [{"name": "cap", "usd": "0.25"}]}
@@ -411,6 +415,9 @@ def test_span_that_a_finaliser_ends_after_it_was_dropped_is_charged_its_usage_on
         assert spend(app) == [("s", 1, "0.1", "0")]
 
 
+FILLED_IN = {"gen_ai.client.operation.duration": 0.1, "gen_ai.usage.cache_creation.input_tokens": 0}
+
+
 def start_openlit_call(app, library):
     tracer = app.provider.get_tracer(f"openlit.instrumentation.{library}")
     return tracer.start_span("chat gpt-4o", start_time=time.time_ns() - 60 * 10**9)
@@ -427,13 +434,38 @@ def test_openlit_span_that_is_dropped_with_only_its_name_is_charged_an_estimate(
 
 @pytest.mark.parametrize("ends_after_all", [False, True])
 def test_span_that_openlit_fills_in_and_keeps_open_is_charged_its_usage_once(ends_after_all):
-    last = {"gen_ai.client.operation.duration": 0.1, "gen_ai.usage.cache_creation.input_tokens": 0}
     with Application() as app:
         with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
             call = start_openlit_call(app, "langchain")
             assert spend(app) == []
-            call.set_attributes(CALL | last)
+            call.set_attributes(CALL | FILLED_IN)
         wait_for(lambda: app.brake.regulator.session("s"))
         if ends_after_all:
             call.end()
         assert spend(app) == [("s", 1, "0.1", "0")]
+
+
+def test_every_call_of_a_large_async_batch_under_openlit_is_charged():
+    with Application() as app:
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+            calls = [start_openlit_call(app, "langchain") for _ in range(1100)]
+            for call in calls:
+                call.set_attributes(CALL | FILLED_IN)
+        assert spend(app) == [("s", 1100, "110", "0")]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "anthropic"])
+def test_guarded_async_stream_whose_counts_openlit_guesses_is_charged_once(model):
+    guessed = {"gen_ai.usage.input_tokens": 5, "gen_ai.usage.output_tokens": 2, "gen_ai.request.stream": True}
+    guessed |= {"gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
+    with ScriptedModel() as server, Application() as app, guard_all(app.brake):
+        client = Anthropic(base_url=server.anthropic_url, api_key="test")
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+            tracer = app.provider.get_tracer("openlit.instrumentation.langchain")
+            call = copy_context().run(tracer.start_span, f"chat {model}")
+            asked = {"max_tokens": 100, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+            list(client.messages.create(model="claude-sonnet-4-5", **asked))
+            took = {"gen_ai.client.operation.duration": (time.time_ns() - call.start_time) / 10**9}
+            call.set_attributes(CALL | FILLED_IN | guessed | took)
+        # 100 tokens at $3 and 20 at $15 a million.
+        assert spend(app) == [("s", 1, "0.0006", "0")]
