@@ -58,12 +58,22 @@ def passes_result_on(state: DetectorState, dialogue: Dialogue | None, turn: Turn
 
     That agent has other instructions, and the message comes straight after one that it has had before.
     """
-    if not (dialogue and dialogue.requested and turn.opens and turn.context in state.prompts):
+    if not (dialogue and dialogue.requested and turn.opens and turn.instructions != dialogue.instructions):
         return False
     has_no_result = 0 < dialogue.waiting == len(dialogue.calls) and not dialogue.reply
-    return (
-        has_no_result and turn.instructions != dialogue.instructions and turn.start >= dialogue.requested[1]
-    )
+    if not has_no_result or turn.start < dialogue.requested[1] or _may_be_task(state, turn):
+        return False
+    return turn.context in (*state.prompts, *(each.prompt >> 32 for each in state.interrupted))
+
+
+def _may_be_task(state: DetectorState, turn: Turn) -> bool:
+    """Whether a prompt is the user's message and one more, as a sub-agent of the running tool may be given.
+
+    A group chat begins alike, but shows itself when its next turn comes with no answer before it.
+    """
+    *earlier, current = state.recent
+    follows_answer = not earlier or earlier[-1].answered is not None
+    return follows_answer and turn.trace == current.trace != 0 and turn.context == current.text >> 32
 
 
 def _asks_again(current: Turn, turn: Turn) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 from rig.agent import Stage
+from rig.transcript import Transcript
 from spanbrake.regulator import ToolCall, TurnStart
 
 
@@ -27,8 +28,9 @@ def test_agents_that_each_keep_making_their_own_lookup_are_stopped():
     def lost(_, agent):
         return f"Order {agent} was not found."
 
-    # Two lookups are new and five are repeats. The eighth prompt shows the last result.
-    assert calls_until_stopped(2, lambda _, agent: agent, lost, traced=True) == 8
+    # The first two steps may be an agent's and its sub-agent's. Then two lookups are new and five are
+    # repeats, and the tenth prompt shows the last result.
+    assert calls_until_stopped(2, lambda _, agent: agent, lost, traced=True) == 10
 
 
 @pytest.mark.parametrize("traced", [False, True])
@@ -39,3 +41,13 @@ def test_agents_that_work_through_a_list_go_on_though_each_result_is_the_same(ag
 
 def test_agents_that_pause_between_lookups_go_on():
     assert calls_until_stopped(2, lambda *_: 1, lambda *_: "Not found.", traced=True, pause=11) is None
+
+
+@pytest.mark.parametrize("tool_spans", [False, True])
+def test_sub_agents_that_are_shown_the_users_message_before_their_task_start_no_turns(tool_spans):
+    agent = Transcript(tool_spans=tool_spans).user("Hello.").say("Good morning.").user("Plan my trip.")
+    for topic in ("flights", "hotels", "trains"):
+        [call] = agent.call(("research", {"topic": topic}))
+        agent.sub_agent("Plan my trip.", "You do research.").user(f"Find {topic}.").say(f"Two {topic}.")
+        agent.result(call, "research", {"topic": topic}, f"Two {topic}.")
+    assert (agent.stage.record["turns"], agent.stage.kinds) == (2, [])
