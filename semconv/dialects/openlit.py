@@ -32,7 +32,9 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
         fields.cache_apart and span.attributes.get(_STREAM) and not (fields.cache_read or fields.cache_write)
     ):
         # It takes the cache's counts from a stream's last event, where not every server repeats them.
-        size = sum(len(text) for text in (fields.prompt, fields.instructions) if isinstance(text, str))
+        texts = [text for text in (fields.prompt, fields.instructions) if isinstance(text, str)]
+        # It writes out a tool's image, which takes far fewer tokens than its length suggests.
+        size = sum(len(text) for text in texts if "'base64'" not in text)
         if fields.input and size > max(_SHORTEST_CACHED_PROMPT, _MOST_CHARACTERS_PER_TOKEN * fields.input):
             fields.gap = "hidden_cache"
 

@@ -229,7 +229,7 @@ def test_dspy_call_is_metered_once_though_it_has_a_client_of_its_own(start, mode
     from openinference.instrumentation.dspy import DSPyInstrumentor
 
     def reply(_):
-        time.sleep(0.01)  # A span under 2 ms is taken for a reply from DSPy's cache.
+        time.sleep(0.01)  # A much quicker span is taken for a reply from DSPy's cache.
         return Reply("<answer>\nLost.\n</answer>", input_tokens=1000, cache_read_tokens=600)
 
     async def stream(**inputs):

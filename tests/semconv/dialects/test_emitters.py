@@ -416,6 +416,13 @@ def test_openlits_stream_that_counts_too_little_of_its_prompt_is_a_gap(streamed,
     assert ("hidden_cache" in read(given, scope="openlit.instrumentation.anthropic").gaps) == is_hidden
 
 
+def test_screenshot_in_openlits_prompt_is_no_sign_of_a_hidden_cache():
+    image = [{"type": "image", "source": {"type": "base64", "data": "QUJD" * 50_000}}]
+    result = {"role": "user", "parts": [{"type": "tool_call_response", "id": "t", "response": str(image)}]}
+    given = chat([result]) | {"gen_ai.request.stream": True, "gen_ai.usage.input_tokens": 1600}
+    assert "hidden_cache" not in read(given, scope="openlit.instrumentation.anthropic").gaps
+
+
 def test_cancelled_call_whose_openlit_span_has_only_its_name_is_charged_an_estimate():
     named = {"name": "chat gpt-4o", "scope": "openlit.instrumentation.openai"}
     [found] = ingested(span({"error.type": "CancelledError"}, **named))
