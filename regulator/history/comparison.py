@@ -93,9 +93,11 @@ def _factors(usage: _Usage) -> _Factors | None:
         listed += used.input_tokens * rates.input
         paid += rates.prompt(used.input_tokens, used.cache_read_tokens, used.cache_write_tokens)
         output += used.output_tokens * rates.output
+    # Failed and unmetered calls have as a rule no tokens and no cost. A timeout is both.
+    calls = max(summed.llm_calls - max(summed.failed_calls, summed.unmetered_calls), 1)
     if min(summed.llm_calls, summed.pico, summed.input_tokens, listed, paid + output) <= 0:
         return None
-    calls, prompts, answers = summed.llm_calls, summed.input_tokens, summed.output_tokens
+    prompts, answers = summed.input_tokens, summed.output_tokens
     mean_rates = (listed / prompts, output / max(1, answers))
     return _Factors(
         calls, prompts / calls, answers / calls, mean_rates, paid / listed, summed.pico / (paid + output)

@@ -76,3 +76,9 @@ def test_parts_add_up_to_the_whole(regulate):
 def test_period_before_follows_the_calendar(regulate, since, until, before):
     found = regulate().spend(since, until, timezone="Europe/Berlin", compare=True)
     assert (found["compare"]["since"], found["compare"]["until"]) == (before, found["since"])
+
+
+def test_attempts_that_fail_before_a_fallback_are_not_more_calls(regulate):
+    refused = calls("2026-06-10", prompt=0, answer=0, error="529")
+    found = compare(regulate, calls("2026-06-03") + refused + calls("2026-06-10", model="small"))["compare"]
+    assert {name: part for name, part in found["causes"].items() if part != "0"} == {"model": "-0.297"}
