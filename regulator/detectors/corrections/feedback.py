@@ -120,7 +120,8 @@ def _warning(kind: TaskKind, task: str) -> ProceduralWarning:
     latest_first = (correction.example for correction in reversed(kind.corrections) if correction.example)
     examples = list(dict.fromkeys(latest_first))[:_EXAMPLES_SHOWN]
     count = len(kind.corrections)
-    seen = f"This user has corrected answers to similar tasks {count} times."
+    what = "answers to similar tasks" if examples else "answers to similar tasks, or asked again,"
+    seen = f"This user has corrected {what} {count} times."
     prompt = (
         "\n".join([f"{seen} They said:", *(f"- {example}" for example in examples)]) if examples else seen
     )

@@ -77,7 +77,7 @@ class PromptTracker:
         where, carried = turns.place(state, turn, rule), None
         # A call that will be refused neither ends a break nor makes it last longer.
         stopped = state.stop is not None and origin.asking
-        if stopped and where == "new" and retries_stopped_turn(state, turn, rule):
+        if stopped and where == "new" and retries_stopped_turn(state, turn, event.text, self._texts, rule):
             where = "same"
         if where == "new" or (where == "aside" and turn.opens and self._resumes(state, event)):
             carried = self._begin(state, turn, event, origin)

@@ -9,6 +9,7 @@ from ...events import SECOND, TurnStart
 from ..hashes import short
 from ..origin import Origin
 from ..state import DetectorState
+from ..text_cache import TextCache
 from .records import Dialogue, TextReply, Turn
 
 
@@ -48,12 +49,22 @@ def follows_pause(state: DetectorState, turn: Turn, rule: LoopRule) -> bool:
     return turn.start - state.latest >= rule.patience * SECOND and not _shares_trace(state, turn)
 
 
-def retries_stopped_turn(state: DetectorState, turn: Turn, rule: LoopRule) -> bool:
-    """Whether the prompt that began a stopped turn is sent again at once, as an automatic retry does."""
+def retries_stopped_turn(
+    state: DetectorState, turn: Turn, text: str, texts: TextCache, rule: LoopRule
+) -> bool:
+    """Whether the message that began a stopped turn is sent again at once, as by a retry or a fallback."""
     stopped = state.turn
     if not (state.stop and stopped and stopped.answered is None and turn.index) or turn.media:
         return False
-    return (turn.text, turn.index) == (stopped.text, stopped.index) and not follows_pause(state, turn, rule)
+    is_same = (turn.text, turn.index) == (stopped.text, stopped.index)
+    is_same = is_same or (turn.text != stopped.text and _adds_nothing(text, texts.read(stopped.key).text))
+    return is_same and not follows_pause(state, turn, rule)
+
+
+def _adds_nothing(text: str, earlier: str) -> bool:
+    """For Claude, libraries join the user's consecutive messages, so one message has several forms."""
+    lines, known = text.splitlines(), earlier.splitlines()
+    return bool(lines) and lines[-1:] == known[-1:] and set(lines) <= set(known)
 
 
 def _shares_trace(state: DetectorState, turn: Turn) -> bool:

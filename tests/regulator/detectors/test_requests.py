@@ -82,3 +82,19 @@ def test_same_message_ends_a_break_only_after_a_pause(retry):
 def test_refused_retries_do_not_make_a_break_outlast_its_cool_down(retry):
     # The 43rd comes 301 seconds after the last repeat.
     assert [retry(7) for _ in range(43)] == [False] * 42 + [True]
+
+
+@pytest.mark.parametrize(
+    ("stopped", "sent", "state"),
+    [
+        (f"I am a gold member.\n{QUESTION}", QUESTION, "circuit_break"),
+        (QUESTION, f"{QUESTION}\n{QUESTION}", "circuit_break"),
+        (QUESTION, f"{QUESTION}\nTry the carrier.", "continue"),
+        (QUESTION, f"Try the carrier.\n{QUESTION}", "continue"),
+    ],
+)
+def test_stopped_message_is_a_retry_whether_or_not_it_is_joined_to_those_before_it(stopped, sent, state):
+    agent = Transcript().user(stopped).tool(*LOOKUP, times=8)
+    agent.stage.new_trace()
+    agent.stage.check(TurnStart(sent, 2))
+    assert agent.stage.state == state
