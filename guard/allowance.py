@@ -24,7 +24,7 @@ BLIND_CALLS: Final = 20
 _REMEMBERED: Final = 10_000
 """How many sessions, stops and keys of each budget."""
 _OUTPUT_TO_INPUT_PRICE: Final = (1, 10)
-"""The range of that ratio among models. A call is priced at whichever end makes it cost more."""
+"""The range of that ratio among models. Where a model's is unknown, the end that costs more counts."""
 
 CallerKey = tuple[str, str]
 """A session and a user. Either is "" where the guard does not know it."""
@@ -71,16 +71,27 @@ class Quote(NamedTuple):
 
     usage: Usage
     usd: Decimal
+    output_to_input: float | None
+
+    def scaled_to(self, usage: Usage, *, same_model: bool) -> Decimal:
+        """The price of another call."""
+        known = self.output_to_input if same_model else None
+        return max(
+            self.usd * _weight(usage, ratio) / max(_weight(self.usage, ratio), 1)
+            for ratio in (_OUTPUT_TO_INPUT_PRICE if known is None else [known])
+        )
 
 
 def quote_for(request: CallRequest, admission: Admission) -> Quote | None:
     """What an admission says of the price of the model that was asked for. None if degraded or truncated."""
-    usd = admission.caps and admission.caps.reserved_usd
-    if usd is None or admission.model != request.model or admission.max_input_tokens is not None:
+    caps = admission.caps
+    if caps is None or caps.reserved_usd is None:
+        return None
+    if admission.model != request.model or admission.max_input_tokens is not None:
         return None
     # A limit that was lowered is what the brake priced. One that was added is not.
     limit = request.max_output_tokens and (admission.max_output_tokens or request.max_output_tokens)
-    return Quote(worst_usage(request.input_tokens, limit), usd)
+    return Quote(worst_usage(request.input_tokens, limit), caps.reserved_usd, caps.output_to_input)
 
 
 class OfflineAllowance:
@@ -224,14 +235,11 @@ class OfflineAllowance:
     def _priced(self, request: CallRequest, usage: Usage) -> Amounts:
         """The guard has no prices, so it scales the last worst case that the brake gave for the model."""
         own = self._quotes.get((request.model, request.service_tier))
-        prices = (
-            quote.usd * _weight(usage, ratio) / max(_weight(quote.usage, ratio), 1)
-            for quote in ([own] if own else self._quotes.values())
-            for ratio in _OUTPUT_TO_INPUT_PRICE
-        )
+        quotes = [own] if own else self._quotes.values()
+        prices = (quote.scaled_to(usage, same_model=quote is own) for quote in quotes)
         tokens = Decimal(usage.input_tokens + usage.output_tokens)
         return {"usd": max(prices, default=Decimal(0)), "tokens": tokens, "calls": Decimal(1)}
 
 
-def _weight(usage: Usage, ratio: int) -> int:
-    return usage.input_tokens + ratio * usage.output_tokens
+def _weight(usage: Usage, ratio: float) -> Decimal:
+    return usage.input_tokens + Decimal(f"{ratio:.6f}") * usage.output_tokens

@@ -244,8 +244,10 @@ class CheckedCall(ABC):
         taken = lowered = None
         if not (stop := allowance.stop(names[SESSION])):
             taken = allowance.take(names, asked, *rules)
-            if taken is None and (lowered := asked.min_output_tokens):
-                taken = allowance.take(names, replace(asked, max_output_tokens=lowered), *rules)
+            if taken is None and asked.min_output_tokens:
+                for lowered in (asked.limit_output_below, asked.min_output_tokens):
+                    if taken := allowance.take(names, replace(asked, max_output_tokens=lowered), *rules):
+                        break
         if taken is None:
             if self._reservation:
                 self._state.backlog.add(self._settlement(None))

@@ -118,6 +118,8 @@ class Caps(Struct, frozen=True, gc=False):
     """For `session` and `user`, the configured attributes that name them."""
     reserved_usd: Decimal | None = None
     """The worst case of the call. None where it was refused, or `budgets` is empty."""
+    output_to_input: float | None = None
+    """The price of an output token over that of an input token, by which to scale `reserved_usd`."""
 
 
 class Admission(Struct, frozen=True):

@@ -131,8 +131,13 @@ class CallClaims:
             found.append(Cap(*settings, key, rule.shown(left), (rule, key) in over, exempt))
         names, keys = self._call_names, {SESSION: identity.session, USER: identity.user}
         canonical = self._canonical(names.get(MODEL, self.model))
-        usd = to_usd(self.prices.worst_case(self.model, self.usage)) if found and reserved else None
-        return Caps(tuple(found), names, self.model, canonical, keys, usd)
+        if not (found and reserved):
+            return Caps(tuple(found), names, self.model, canonical, keys)
+        usd, ratio = (
+            to_usd(self.prices.worst_case(self.model, self.usage)),
+            self.prices.output_to_input(self.model),
+        )
+        return Caps(tuple(found), names, self.model, canonical, keys, usd, ratio)
 
     def _is_cheap(self, rule: Rule) -> bool:
         """Whether a budget that degrades allows this model: one that it degrades to, or one no dearer."""

@@ -40,6 +40,11 @@ class CallPrices:
         self._call(model)
         return model in self._unanswered
 
+    def output_to_input(self, model: str) -> float | None:
+        """How many input tokens cost as much as one output token, where that is known."""
+        rates = self._prices.token_rates(self._call(model).model, self._request.provider, self._now)
+        return rates.output / rates.input if rates and rates.input else None
+
     def context_window(self, model: str) -> int:
         """The largest prompt that the model may take."""
         return self._prices.context_window(self._call(model).model, self._request.provider) or _LARGEST_PROMPT

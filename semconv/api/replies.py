@@ -82,6 +82,8 @@ class CapsReply(Reply):
     """The attributes that name a `session` and a `user`: the configured ones, or all for a raw check."""
     reserved_usd: str | None
     """The worst case of the call. Null where it was refused, or `budgets` is empty."""
+    output_to_input: float | None
+    """The price of an output token over that of an input token, by which to scale `reserved_usd`."""
 
 
 class AdmissionReply(Decided):

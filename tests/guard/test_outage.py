@@ -369,3 +369,17 @@ def test_answer_to_a_check_that_has_no_caps_is_not_taken_for_a_sidecars(bench):
         pytest.raises(BrakeError, match="does not answer as"),
     ):
         ask(Bench(bench.model, bench.regulator, url).client("chat"), "chat")
+
+
+def test_outage_prices_a_long_prompt_at_the_models_own_rate_for_input(model):
+    prices = {"m": {"input": 1, "output": 5}}
+    regulator = Regulator({"prices": prices, "budgets": [{"name": "cap", "per": "user", "usd": "0.2"}]})
+    model.script(lambda sent: Reply(f"Answer {sent.number}.", input_tokens=10_000, output_tokens=10))
+    with served(regulator) as url:
+        client = Bench(model, regulator, url).client("chat")
+        ask(client, "chat", model="m", limit=4000)
+    for _ in range(20):
+        with suppress(BrakeError):
+            ask(client, "chat", model="m", limit=4000)
+    # The check left $0.18. Each call then costs $0.01005, and needs $0.02 for its limit.
+    assert len(model.requests) == 1 + 16

@@ -122,9 +122,16 @@ def test_limit_is_lowered_through_a_sidecar_and_while_it_is_down(model):
     with served(regulator) as url:
         bench = Bench(model, regulator, url)
         assert call(bench)["max_tokens"] == 52_048
-    assert call(bench)["max_tokens"] == 4096
+    assert call(bench)["max_tokens"] == 16_384
     with served(regulator, int(url.rpartition(":")[2])):
         wait_for(lambda: bench.money == usd("0.0004"))
+
+
+def test_limit_is_the_shortest_while_the_sidecar_is_down_and_a_long_answer_does_not_fit(model):
+    regulator = capped(usd="0.15")
+    with served(regulator) as url:
+        call(bench := Bench(model, regulator, url))
+    assert call(bench)["max_tokens"] == 4096
 
 
 @pytest.mark.parametrize("cap", [1, 100])
