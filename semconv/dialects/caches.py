@@ -9,7 +9,7 @@ from ..values import dig, label
 
 _QUICKEST_SERVER: Final = SECOND // 2500
 """Through a framework's client, not even a server on the same machine answers sooner."""
-_QUICKEST_PROVIDER: Final = SECOND // 20
+QUICKEST_PROVIDER: Final = SECOND // 20
 """No provider answers sooner, though a local model or a mock may."""
 _SHORTEST_UNIQUE_ID: Final = 20
 """Providers' response ids are random and at least this long. A shorter one may be the same for all calls."""
@@ -34,7 +34,7 @@ def read_unmarked_hit(
     # A span of no length may only have a coarse clock, so it proves nothing by itself.
     if 0 < took < _QUICKEST_SERVER and not was_sent:
         fields.repeats = "cached"
-    elif took < _QUICKEST_PROVIDER:
+    elif took < QUICKEST_PROVIDER:
         fields.repeats = "" if was_sent else "maybe cached"
     elif len(id) >= _SHORTEST_UNIQUE_ID or (was_sent and not id):
         fields.repeats = "cacheable" if keeps_id else "cacheable without id"

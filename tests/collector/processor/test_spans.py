@@ -454,18 +454,33 @@ def test_every_call_of_a_large_async_batch_under_openlit_is_charged():
         assert spend(app) == [("s", 1100, "110", "0")]
 
 
+@pytest.mark.parametrize("marked", [True, False])
 @pytest.mark.parametrize("model", ["claude-sonnet-4-5", "anthropic"])
-def test_guarded_async_stream_whose_counts_openlit_guesses_is_charged_once(model):
-    guessed = {"gen_ai.usage.input_tokens": 5, "gen_ai.usage.output_tokens": 2, "gen_ai.request.stream": True}
+def test_guarded_async_stream_whose_counts_openlit_guesses_is_charged_once(model, marked):
+    guessed = {"gen_ai.usage.input_tokens": 5, "gen_ai.usage.output_tokens": 2}
+    guessed |= {"gen_ai.request.stream": marked}
     guessed |= {"gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
     with ScriptedModel() as server, Application() as app, guard_all(app.brake):
         client = Anthropic(base_url=server.anthropic_url, api_key="test")
         with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
             tracer = app.provider.get_tracer("openlit.instrumentation.langchain")
-            call = copy_context().run(tracer.start_span, f"chat {model}")
+            call = copy_context().run(tracer.start_span, f"chat {model}", start_time=time.time_ns() - 10**8)
             asked = {"max_tokens": 100, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
             list(client.messages.create(model="claude-sonnet-4-5", **asked))
             took = {"gen_ai.client.operation.duration": (time.time_ns() - call.start_time) / 10**9}
             call.set_attributes(CALL | FILLED_IN | guessed | took)
         # 100 tokens at $3 and 20 at $15 a million.
         assert spend(app) == [("s", 1, "0.0006", "0")]
+
+
+def test_hit_in_langchains_cache_beside_a_guarded_call_is_free_under_openlit():
+    first = {"gen_ai.response.id": "chatcmpl-" + "x" * 29}
+    with Application() as app:
+        with app.tracer.start_as_current_span("request", attributes={"session.id": "s"}):
+            calls = [start_openlit_call(app, "langchain") for _ in range(2)]
+            app.brake.regulator.check(
+                CallRequest(model="gpt-4o", input_tokens=1, session="other", reservation="a" * 32)
+            )
+            calls[0].set_attributes(CALL | FILLED_IN | first)
+            calls[1].set_attributes(CALL | FILLED_IN | {"gen_ai.client.operation.duration": 0.005})
+        assert ("s", 1, "0.1", "0") in spend(app)
