@@ -17,7 +17,7 @@ from ..state import DetectorState
 from ..text_cache import CachedText, TextCache
 from .interruptions import take_summarised
 from .records import Dialogue, TextReply, Turn
-from .requests import follows_finished_request, follows_pause
+from .requests import follows_finished_request, follows_pause, is_asked_again
 from .turns import passes_result_on, unseen_text
 
 _LABELS = re.compile(r"(?:call id:.*\n)?\s*(?:observation|output|result)\w*:\s*|call id:.*\n", re.IGNORECASE)
@@ -40,7 +40,9 @@ def carry_on(
     """
     if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
         return None
-    if follows_finished_request(state, dialogue, turn, event):
+    if follows_finished_request(state, dialogue, turn, event) or is_asked_again(
+        state, dialogue.reply, turn, rule
+    ):
         return None
     reply, history = dialogue.reply, dialogue.history
     if reply and reply.command and (skips_code(event) if event else turn.skips_code):

@@ -1,7 +1,7 @@
 """Telling a caller's next request from a retry, or from one more step of the same run.
 
 A user, a scheduler or a test may send the same message many times, and each time get a proper answer. That
-is no loop. Messages in one trace always belong to one run, so only a message in another can be a new request.
+is no loop. Messages in one trace belong to one run, unless a person seems to have sent them.
 """
 
 from ...config.detectors import LoopRule
@@ -42,6 +42,17 @@ def follows_finished_request(
     # Where each call is a trace, a caller who polls through a tool still differs from a harness's nudge.
     used_tools = dialogue.requested is not None and dialogue.requested[1] >= earlier.start
     return turn.in_request or used_tools
+
+
+def is_asked_again(state: DetectorState, reply: TextReply | None, turn: Turn, rule: LoopRule) -> bool:
+    """Whether a question that was answered comes again, later than a harness would send it.
+
+    All the messages on a WebSocket share one trace, so this holds within a trace too.
+    """
+    earlier = state.turn
+    if not (earlier and reply and reply.text and not reply.command and earlier.text == turn.text):
+        return False
+    return turn.start - reply.end >= rule.patience * SECOND / 5
 
 
 def follows_pause(state: DetectorState, turn: Turn, rule: LoopRule) -> bool:

@@ -20,11 +20,12 @@ def test_requests_in_traces_of_their_own_may_all_be_alike(late, lookups):
     assert (agent.stage.record["turns"], agent.stage.kinds) == (30, [])
 
 
-def test_same_requests_within_one_trace_are_a_loop():
+@pytest.mark.parametrize(("pause", "kinds"), [(0, ["loop_warn", "circuit_break"]), (2, [])])
+def test_same_requests_within_one_trace_are_a_loop_unless_a_person_could_have_sent_them(pause, kinds):
     agent = Transcript()
     for _ in range(30):
-        agent.user(QUESTION).tool(*LOOKUP).say("It is lost.")
-    assert agent.stage.kinds == ["loop_warn", "circuit_break"]
+        agent.user(QUESTION).tool(*LOOKUP).say("It is lost.").stage.wait(pause)
+    assert agent.stage.kinds == kinds
 
 
 @named_early_or_late
