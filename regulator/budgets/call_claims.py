@@ -133,10 +133,8 @@ class CallClaims:
         canonical = self._canonical(names.get(MODEL, self.model))
         if not (found and reserved):
             return Caps(tuple(found), names, self.model, canonical, keys)
-        usd, ratio = (
-            to_usd(self.prices.worst_case(self.model, self.usage)),
-            self.prices.output_to_input(self.model),
-        )
+        usd = to_usd(self.prices.worst_case(self.model, self.usage))
+        ratio = self.prices.output_to_input(self.model)
         return Caps(tuple(found), names, self.model, canonical, keys, usd, ratio)
 
     def _is_cheap(self, rule: Rule) -> bool:
