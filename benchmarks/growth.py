@@ -110,9 +110,8 @@ def _run(shape, store="memory"):
             del batch[:BATCH]
         cpu.append(reading)
     begun = time.process_time()
-    regulator.sessions(
-        limit=1
-    )  # The store puts off some work until a read, and a short run must not escape it.
+    # The store puts off some work until a read, and a short run must not escape it.
+    regulator.sessions(limit=1)
     cpu.append(time.process_time() - begun)
     wall = time.monotonic() - started
     regulator.close()

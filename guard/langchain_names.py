@@ -130,9 +130,8 @@ def _stream_events(original: Method) -> Method:
     def stream_events(self: object, input: object, config: object = None, **kwargs: Any) -> Any:
         events = original(self, input, config, **kwargs)
         if kwargs.get("version") == "v3":
-            named = set_while(
-                model_call, _call_with(config)
-            )  # As a decorator, it is entered anew for each call.
+            # As a decorator, it is entered anew for each call.
+            named = set_while(model_call, _call_with(config))
             events.set_start(named(events._ensure_started))
             events.bind_pump(named(events._request_more))
         return events

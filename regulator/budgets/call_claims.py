@@ -126,7 +126,7 @@ class CallClaims:
             if claim := claims.get(rule):
                 key = claim.balance.key
                 left = max(0, claim.balance.terms.limit - claim.used - reserved * claim.amount)
-            exempt = self._is_cheap(rule) and not self._may_degrade(rule)
+            exempt = not self.may_act(rule)
             settings = (rule.name, rule.per, rule.budget.where, rule.unit, rule.cap)
             found.append(Cap(*settings, key, rule.shown(left), (rule, key) in over, exempt))
         names, keys = self._call_names, {SESSION: identity.session, USER: identity.user}

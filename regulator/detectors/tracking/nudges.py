@@ -40,11 +40,9 @@ def carry_on(
     """
     if dialogue is None or not turn.index or turn.text == unseen_text(turn.index) or turn.media:
         return None
-    if follows_finished_request(state, dialogue, turn, event) or is_asked_again(
-        state, dialogue.reply, turn, rule
-    ):
-        return None
     reply, history = dialogue.reply, dialogue.history
+    if follows_finished_request(state, dialogue, turn, event) or is_asked_again(state, reply, turn, rule):
+        return None
     if reply and reply.command and (skips_code(event) if event else turn.skips_code):
         reply = replace(reply, command=0)  # Nothing ran the code, so it is only a part of what was said.
     earlier = texts.read(state.recent[-1].key) if texts else CachedText()
