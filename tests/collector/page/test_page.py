@@ -40,6 +40,12 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+SLOW_NAVIGATION = """{
+  const listen = addEventListener.bind(window), later = setTimeout.bind(window);
+  window.addEventListener = (name, handle, ...more) =>
+    listen(name, name === "hashchange" ? (event) => later(handle, 150, event) : handle, ...more);
+}"""
+"""A click returns before its view is drawn. With this, a test that does not wait for the view fails."""
 
 expect.set_options(timeout=30_000)
 
@@ -54,6 +60,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     page, faults = browser.new_page(locale="en-US", timezone_id="UTC"), []
+    page.add_init_script(SLOW_NAVIGATION)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
     yield page
@@ -489,6 +496,7 @@ def test_only_a_sessions_own_stop_is_shown_and_no_alert_hides_it(page, sidecar):
     listed(page).last.click()
     expect(page.locator("#session > .decision strong")).to_have_text(["Circuit break", "Budget alert"])
     listed(page).first.click()
+    expect(page.locator("#session h2 bdi")).to_have_text("late")
     expect(page.locator("#session > .decision")).to_contain_text("has used $1.01 of $1.00")
     assert not re.search(r"\.\d{5}", page.locator("#session").inner_text())
     page.locator("#to-overview").click()
