@@ -147,7 +147,8 @@ def _advice(decisions: list[AnyDecision], policy: Policy) -> tuple[AnyDecision, 
 
 def decide(pipeline: Pipeline, session: str, user: str = "") -> AnyDecision:
     """The decision that stands for a session, when `user` asks."""
-    return strictest(pipeline.active(pipeline.sessions.records[bounded(session)], bounded(user)), session)
+    id = bounded(session)
+    return strictest(pipeline.active(pipeline.sessions.records[id], bounded(user or "")), id)
 
 
 def would_exceed(pipeline: Pipeline, request: CallRequest, name: str) -> AnyDecision:
@@ -284,4 +285,4 @@ def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:
     fallback = attributes.get(FALLBACK_SESSION)
     session = request.session or ("" if session == fallback else session)
     names = pipeline.policy.names(attributes, session, request.user or user)
-    return names | {FALLBACK_SESSION: bounded(str(fallback))} if fallback else names
+    return names | {FALLBACK_SESSION: bounded(fallback)} if fallback else names

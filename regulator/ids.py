@@ -10,8 +10,10 @@ MAX_SERVICES = 100
 """A budget that has been applied to more services than this is taken to cover all."""
 
 
-def bounded(name: str) -> str:
+def bounded(name: object) -> str:
     """Long ones stay distinct, and read the same whether they come on a span or from a caller."""
+    if type(name) is not str:
+        name = id_text(name)
     if not name.isascii():
         name = name.encode(errors="replace").decode()  # Half a surrogate pair cannot be stored.
     if len(name) <= MAX_LENGTH:

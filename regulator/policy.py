@@ -53,7 +53,7 @@ class Policy:
     def names(self, attributes: Mapping[str, str], session: str, user: str) -> dict[str, str]:
         """What a caller gives, as a span would name it."""
         given = {**attributes, SESSION: session, USER: user}
-        return {key: bounded(str(given[key])) for key in self.ledger.inherited if given.get(key)}
+        return {key: bounded(given[key]) for key in self.ledger.inherited if given.get(key)}
 
     def storable(self, decision: AnyDecision) -> AnyDecision:
         """A decision without the text that it quotes, unless the user opted in to storing that."""

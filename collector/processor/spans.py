@@ -113,7 +113,7 @@ class RegulatorSpanProcessor(SpanProcessor):
         try:
             self._engine.notice_config()
             self._safely(self._ingest.ancestors, trace.get_current_span().get_span_context().span_id)
-            return self._engine.decide(str(session), user=user)
+            return self._engine.decide(session, user=user)
         except Exception as error:
             self._contain(error)
             return Continue(session=session)

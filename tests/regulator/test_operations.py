@@ -1,6 +1,8 @@
 """Limits, credits and stops that an operator sets while agents run."""
 
 from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 import pytest
 from rig.ledger import PRICES, call, cost, span, store_url
@@ -34,6 +36,25 @@ def test_limit_is_for_one_key_survives_a_reload_and_can_be_removed(regulate, url
     assert (state.limit, state.limit_is_set) == (Decimal("0.5"), True)
     regulator.set_limit("plan", "acme", None)
     assert regulator.budgets("plan", "acme")[0].limit == Decimal("0.2")
+
+
+IDS = [
+    (Enum("Tenant", {"ACME": "acme"}, type=str).ACME, "acme"),
+    (UUID(int=7), "00000000-0000-0000-0000-000000000007"),
+    (42, "42"),
+]
+
+
+@pytest.mark.parametrize(("given", "text"), IDS)
+def test_id_that_is_no_plain_text_names_what_it_names_on_a_span(regulate, given, text):
+    regulator = regulate(PLAN)
+    regulator.set_limit("plan", given, "0.3")
+    regulator.credit("plan", given, "0.2", id=given)
+    assert (admitted(regulator, 1, tenant=text), admitted(regulator, tenant=given)) == (1, 4)
+    assert [state.key for state in regulator.budgets("plan", given)] == [text]
+    regulator.stop(text)
+    assert (regulator.decide(given).reason, regulator.session(given)["id"]) == ("stopped_by_operator", text)
+    assert regulator.lift(given)
 
 
 def test_credit_counts_once_and_what_is_unused_carries_over(regulate, clock, url):
