@@ -196,10 +196,17 @@ class Attempt(CheckedCall):
 
     def _failure_cost(self, status: int, error: BaseException | None) -> Outcome:
         if status in GATEWAY_TIMEOUTS:
-            return self._cost_so_far(str(status))
+            return self._unanswered_cost(str(status))
         if error is not None and not status and may_have_cost(error):
-            return self._cost_so_far(failure_name(error))
+            return self._unanswered_cost(failure_name(error))
         return None
+
+    def _unanswered_cost(self, error: str) -> Outcome:
+        """What a call cost that was sent, and of whose answer nothing came."""
+        outcome, model = self._cost_so_far(error), f"{self.request.model} {self.request.host}"
+        if outcome and self._state.unanswered.is_outage(model, error, self._start, self._end()):
+            return replace(outcome[0], guess=None), ()
+        return outcome
 
 
 def attempt_for(options: GuardOptions, request: ProviderRequest | None) -> Attempt | None:

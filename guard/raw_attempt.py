@@ -121,7 +121,7 @@ class _RawAttempt(Attempt):
 
     def _read(self, response: RawResponse) -> Outcome:
         if not response.status:
-            return None if response.ending == "not_sent" else self._cost_so_far(response.error)
+            return None if response.ending == "not_sent" else self._unanswered_cost(response.error)
         if not 200 <= response.status < 300:
             self.answered(response.status)
             return self._outcome(None)

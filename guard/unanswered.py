@@ -1,7 +1,7 @@
-"""Estimating the calls to a model that hangs, by what another attempt then answered.
+"""Estimating the calls to a model that hangs or is down.
 
-A call that times out may have a long answer that the provider bills. But if the next attempt, as on a
-fallback model, gives a short one, then the first model hangs, and its worst case would soon use up a cap.
+A call that gets no answer may have had a long one that the provider bills. But in an outage, the worst case
+of each attempt would soon use up a cap, and stop a run that is doing well on its fallback model.
 """
 
 from typing import Final
@@ -9,21 +9,37 @@ from typing import Final
 from msgspec.structs import replace
 
 from ..regulator.detectors import message_hash
-from ..regulator.events import Cost, TurnStart
+from ..regulator.events import SECOND, Cost, TurnStart
+from ..semconv.failures import CONNECTION_LOST, GATEWAY_TIMEOUTS, QUICKEST_REPLY
 from .recent_replies import RecentReplies
 
 _MARGIN: Final = 4
 """How many times longer than another attempt's answer the unseen one may be."""
 _SHORTEST_ANSWER: Final = 200
+_PROVIDERS_FAULTS: Final = CONNECTION_LOST.union(map(str, GATEWAY_TIMEOUTS))
+_QUICK_FAILURES_CHARGED: Final = 3
+"""A request and the two retries that most clients make of it."""
+_OUTAGE_GAP: Final = 60 * SECOND
 _NOTHING: Final = (frozenset[int](), None)
 
 
 class UnansweredCalls:
-    """The sessions whose latest step had a call that got no answer."""
+    """The sessions and the models whose latest calls got no answer."""
 
     def __init__(self) -> None:
         self._sessions = RecentReplies[tuple[frozenset[int], int | None]]()
         """The prompts that still have no answer, and the longest answer that such a prompt then got."""
+        self._models = RecentReplies[tuple[int, int]]()
+        """How many calls have failed at once, with no long gap between them, and when the last one did."""
+
+    def is_outage(self, model: str, error: str, start: int, end: int) -> bool:
+        """Note a call that got no answer. True if its provider keeps failing calls too soon to bill them."""
+        if error not in _PROVIDERS_FAULTS or end - start > QUICKEST_REPLY:
+            return False
+        count, last = self._models.get(model, (0, 0))
+        count = count + 1 if end - last < _OUTAGE_GAP else 1
+        self._models.note(model, (count, end))
+        return count > _QUICK_FAILURES_CHARGED
 
     def adjust(self, session: str, prompt: TurnStart | None, cost: Cost) -> Cost:
         """Note how a call that is no stream ended, and return its cost with any better estimate."""

@@ -21,8 +21,8 @@ from ...regulator.runtime import log_once
 from ...semconv import RawSpan
 from ...semconv.dialects.caches import QUICKEST_PROVIDER
 from ...semconv.dialects.dialect import OPERATION
+from ...semconv.failures import QUICKEST_REPLY
 from ...semconv.raw import derived_ids
-from ...semconv.spans.guesses import QUICKEST_REPLY
 from ...semconv.values import number
 from . import sdk
 from .ingest import SpanIngest

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ...regulator.events import MAX_TOKENS, SECOND, Extras, Usage
 from ..dialects import CONVENTIONS
-from ..failures import tokens_written_in
+from ..failures import QUICKEST_REPLY, tokens_written_in
 from ..messages.conversation import Prompt
 from ..messages.message import Message
 from ..raw import RawSpan
@@ -19,8 +19,6 @@ _LONGEST_UNSEEN_ANSWER: Final = 4096
 _LONGEST_SPEECH_SECONDS: Final = 3600
 _REPLY_IDS: Final = ("chatcmpl-", "resp_", "msg_")
 """Only a reply has such an id. A request that was turned down may have one of another form."""
-QUICKEST_REPLY: Final = SECOND // 4
-"""A call that fails sooner was turned down, or never sent."""
 
 
 def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: RawSpan) -> Usage | None:

@@ -23,6 +23,7 @@ from rig.model import Reply
 from rig.programs import free_port, wait_for
 from spanbrake.guard import BrakeError, guard, guard_all, guarded_call
 from spanbrake.guard.lifecycle import CheckedCall
+from spanbrake.guard.unanswered import UnansweredCalls
 from spanbrake.regulator import Regulator
 
 # openai 2 leaves an error in the middle of a stream as it is.
@@ -91,7 +92,43 @@ def test_request_with_no_answer_is_charged_its_worst_case(bench, hold, api, is_a
     assert_guessed(bench, at_least="0.01")  # The limit of 100 tokens at $100 a million
 
 
-def test_model_that_keeps_timing_out_is_estimated_by_the_answers_that_follow(bench):
+def last(monkeypatch, seconds):
+    """Each call ends so long after its start."""
+    monkeypatch.setattr(CheckedCall, "_end", lambda call: call._start + int(seconds * 10**9))
+
+
+@pytest.mark.parametrize("failure", [Reply(status=504), Reply("Hi", hang_up=True)])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("seconds", "charged"), [(0.2, 3), (0.3, 6)])
+def test_model_that_keeps_failing_at_once_is_charged_only_for_the_first_three_calls(
+    bench, monkeypatch, failure, stream, seconds, charged
+):
+    last(monkeypatch, seconds)
+    estimates = [0]
+    for session in range(6):
+        bench.model.script(failure)
+        client = guard(bench.client("chat", max_retries=0), bench.regulator, session=session, user="u")
+        with pytest.raises((openai.InternalServerError, *CUT_OFF)):
+            heard(client, "chat", stream=stream)
+        estimates.append(bench.cap.estimated)
+    broke_midway = stream and failure.hang_up  # The model had begun to answer.
+    assert (len(set(estimates)) - 1, bench.cap.reserved) == (6 if broke_midway else charged, 0)
+
+
+def test_outage_is_one_models_and_ends_after_a_quiet_minute():
+    calls, second = UnansweredCalls(), 10**9
+    failures = [("a", 100), ("a", 150), ("a", 200), ("b", 201), ("a", 250), ("a", 311)]
+    outages = [calls.is_outage(model, "504", at * second, at * second) for model, at in failures]
+    assert outages == [False, False, False, False, True, False]
+
+
+def test_caller_who_keeps_giving_up_at_once_is_no_outage():
+    calls = UnansweredCalls()
+    assert not any(calls.is_outage("a", error, 1, 2) for error in ("ReadTimeout", "") * 5)
+
+
+def test_model_that_keeps_timing_out_is_estimated_by_the_answers_that_follow(bench, monkeypatch):
+    last(monkeypatch, 60)
     client, estimates = bench.client("chat", max_retries=0), []
     for answer in (None, None, 100, None, 300, None, 10, 10, None):
         bench.model.script(Reply(f"Of {answer}.", output_tokens=answer) if answer else Reply(status=504))
@@ -115,7 +152,7 @@ def test_answer_to_another_prompt_does_not_lower_the_estimate_of_a_timeout(bench
 
 @pytest.mark.parametrize(("seconds", "estimate"), [(0, "0.2"), (3, "0.601"), (60, "0.9")])
 def test_request_that_the_provider_drops_is_charged_by_its_time(bench, monkeypatch, seconds, estimate):
-    monkeypatch.setattr(CheckedCall, "_end", lambda call: call._start + seconds * 10**9)
+    last(monkeypatch, seconds)
     bench.model.script(Reply("Hi", hang_up=True))
     with pytest.raises(CUT_OFF):
         ask(bench.client("chat", max_retries=0), "chat", model="dime", limit=900)
