@@ -135,7 +135,7 @@ class Prices:
         """A model's standard rates at `time`, if known."""
         tariff = self._tariff((model, "", provider, "", "", ""))
         rates = tariff and tariff.rates_at(time)
-        return rates.per_token() if rates else None
+        return rates.per_token if rates else None
 
     def preload(self) -> None:
         """Start loading the price list on another thread, as a call will soon need it. It never blocks."""

@@ -87,13 +87,17 @@ class TokenRates(NamedTuple):
 class Rates:
     """Held in trillionths of a picodollar, as some prices have 18 decimals. Only a total is rounded."""
 
-    __slots__ = ("_bands", "_starts", "prices_tokens")
+    __slots__ = ("_bands", "_starts", "per_token", "prices_tokens")
 
     def __init__(self, figures: Figures) -> None:
         self._starts = sorted({start for steps in figures.values() for start, _ in steps[1:]})
         self._bands = [_band(figures, tokens) for tokens in (0, *(start + 1 for start in self._starts))]
         self.prices_tokens = not figures or any(key.endswith(("_mtok", "requests_kcount")) for key in figures)
         """False for a model that is billed only by the hour, character or page."""
+        band = self._bands[0]
+        rates = (band.input, band.output, band.input + band.cache_read, band.input + band.cache_write)
+        self.per_token = TokenRates(*(rate / PICO for rate in rates))
+        """The rates for a short prompt."""
 
     def charge(self, usage: Usage) -> tuple[int, int]:
         """The cost of all that has a rate, and what the cache reads saved, in picodollars."""
@@ -115,12 +119,6 @@ class Rates:
             counts = _within_wholes(usage.extras, tokens, output, reads, writes - hourly)
             total += sum(count * extra.get(name, 0) for name, count in counts.items())
         return -(-total // PICO), -read * reads // PICO if reads and read < 0 else 0
-
-    def per_token(self) -> TokenRates:
-        """The rates for a short prompt."""
-        band = self._bands[0]
-        rates = (band.input, band.output, band.input + band.cache_read, band.input + band.cache_write)
-        return TokenRates(*(rate / PICO for rate in rates))
 
     def covers(self, usage: Usage) -> bool:
         """Whether these rates can price the call at all. A price by the hour says nothing of tokens."""
