@@ -89,7 +89,7 @@ class SideCall(Struct, frozen=True, array_like=True, gc=False):
     usage: Usage
 
 
-Repeats = Literal["", "batch", "retrieval", "cacheable", "cacheable without id", "maybe cached", "cached"]
+Repeats = Literal["", "batch", "retrieval", "cacheable", "maybe cached", "cached"]
 
 
 class Cost(Struct, frozen=True, array_like=True, gc=False):
@@ -139,8 +139,8 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     """Why the same library may have another report of the call.
 
     It may be a later prompt of a `batch`, whose first has the usage of all, or the `retrieval` of a response.
-    A framework's cache may repeat a `cacheable` reply, with or without its id. Such a hit is `cached`, and
-    costs nothing. One that is only `maybe cached` becomes so once the ledger knows the first call.
+    A framework's cache may repeat a `cacheable` reply. Such a hit is `cached`, and costs nothing. One that is
+    only `maybe cached` becomes so once the ledger knows that its response id belongs to another call.
     """
     detached: bool = False
     """Its library does not make its span current, so the client's span may have a trace of its own."""

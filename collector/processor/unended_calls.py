@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Span
@@ -19,8 +19,8 @@ from opentelemetry.sdk.trace import Span
 from ...regulator.events import SECOND
 from ...regulator.runtime import log_once
 from ...semconv import RawSpan
-from ...semconv.dialects.caches import QUICKEST_PROVIDER
 from ...semconv.dialects.dialect import OPERATION
+from ...semconv.dialects.openlit import is_langchain_stream
 from ...semconv.failures import QUICKEST_REPLY
 from ...semconv.raw import derived_ids
 from ...semconv.values import number
@@ -98,7 +98,7 @@ class UnendedCalls:
             return
         if answered or (not started.guarded and took > QUICKEST_REPLY):
             attributes = attributes.copy()
-            if answered and started.start <= self._last_guarded and _may_be_stream(attributes, took):
+            if answered and started.start <= self._last_guarded and is_langchain_stream(attributes):
                 # OpenLIT guesses the counts that a stream lacks, and they would not match the guard's.
                 attributes = {key: value for key, value in attributes.items() if ".usage" not in key}
             trace_id, span_id, _ = started.hex_ids()
@@ -106,9 +106,3 @@ class UnendedCalls:
             report = RawSpan(*ids, call.name, started.start, end, attributes, resource, started.scope)
             report.unended = True
         self._ingest.unended(started, report)
-
-
-def _may_be_stream(attributes: dict[str, Any], took: int) -> bool:
-    """OpenLIT marks only a stream of text. Any other lacks a response id, as a quick hit in a cache does."""
-    is_unmarked = "gen_ai.response.id" not in attributes and took >= QUICKEST_PROVIDER
-    return is_unmarked or bool(attributes.get("gen_ai.request.stream"))

@@ -15,6 +15,7 @@ from .records import (
     BY_TIME,
     BY_TOKEN_COUNTS,
     CACHED_REPLIES,
+    MODEL_IDS,
     SpanRecord,
     TraceRecord,
 )
@@ -36,24 +37,21 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
         (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost)]),
         (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
         (CACHED_REPLIES, [key for span, cost in calls if (key := reply_key(span, cost))]),
+        (MODEL_IDS, [model_key(span, cost) for span, cost in calls if cost.repeats]),
     ]
 
 
 def reply_key(span: SpanRecord, cost: Cost) -> str:
     """What a call has in common with the hits on its reply in a framework's cache. "" if it can have none."""
-    if cost.repeats not in ("cacheable", "cacheable without id", "maybe cached"):
+    if cost.repeats not in ("cacheable", "maybe cached"):
         return ""
-    id = "" if cost.repeats == "cacheable without id" else cost.response_id
-    alike = (
-        span.scope,
-        cost.request_model or cost.model,
-        id,
-        cost.usage,
-        span.asked,
-        span.answered,
-        span.requested,
-    )
+    alike = (model_key(span, cost), cost.response_id, cost.usage, span.asked, span.answered, span.requested)
     return xxh3_64_hexdigest(encode(alike))
+
+
+def model_key(span: SpanRecord, cost: Cost) -> str:
+    """What the reports of one model from one instrumentor have in common."""
+    return f"{span.scope} {cost.request_model or cost.model}"
 
 
 def token_count_keys(span: SpanRecord, cost: Cost) -> list[str]:

@@ -203,6 +203,16 @@ class CachedReply(Struct, array_like=True, gc=False):
     """Until then, the latest reports that may have had it from the cache."""
 
 
+class ModelIds(Struct, array_like=True, gc=False):
+    """The response ids of one model. A repeated id shows a cache only if its server gives several."""
+
+    first: str = ""
+    vary: bool = False
+    """Another id than the first has been reported."""
+    waiting: tuple[SpanKey, ...] = ()
+    """Until then, the latest reports that repeat a known call."""
+
+
 class Timed(Struct, frozen=True, array_like=True, gc=False):
     """Enough of a report to rule it out as a duplicate without reading its trace."""
 
@@ -297,6 +307,10 @@ def _place_reply(reply: CachedReply, lifetimes: Lifetimes) -> Placement:
     return (lifetimes.spans, None, 0) if reply.waiting else NOT_STORED
 
 
+def _place_ids(ids: ModelIds, lifetimes: Lifetimes) -> Placement:
+    return (max(lifetimes.resends, lifetimes.spans), None, 0) if ids.first else NOT_STORED
+
+
 def _place_waiting(heard: int, _: Lifetimes) -> Placement:
     return None if heard else 0, BY_SILENCE, -heard / SECOND
 
@@ -382,6 +396,8 @@ FIRST_RETRIEVALS = Table("rf", SpanKey, lambda _: ("", ""), _place_first_retriev
 """The first span that had each background response's usage, by the response's id."""
 CACHED_REPLIES = Table("rc", CachedReply, lambda _: CachedReply(), _place_reply, capacity=4 * MIB)
 """By `reply_key`."""
+MODEL_IDS = Table("rv", ModelIds, lambda _: ModelIds(), _place_ids, capacity=MIB)
+"""By `model_key`."""
 
 WAITING = Table("w", int, lambda _: 0, _place_waiting, capacity=8 * MIB)
 """When each trace with an undecided budget key was last heard from."""

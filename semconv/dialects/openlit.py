@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from ..raw import RawSpan
+from ..raw import Attributes, RawSpan
 from ..spans.fields import Fields, Outline
 from .caches import read_unmarked_hit
 from .dialect import CONVENTIONS, OPERATION, Dialect
@@ -10,6 +10,11 @@ from .dialect import CONVENTIONS, OPERATION, Dialect
 _STREAM: Final = "gen_ai.request.stream"
 _MOST_CHARACTERS_PER_TOKEN: Final = 16
 _SHORTEST_CACHED_PROMPT: Final = 4096
+
+
+def is_langchain_stream(attributes: Attributes) -> bool:
+    """OpenLIT marks only a stream of text, but records the time between the chunks of any stream."""
+    return bool(attributes.get(_STREAM) or attributes.get("gen_ai.server.time_per_output_token"))
 
 
 def _classify(fields: Fields, outline: Outline) -> None:
@@ -26,8 +31,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
     if span.scope.endswith(".langchain"):
-        was_sent = bool(fields.response_id or span.attributes.get(_STREAM))
-        read_unmarked_hit(fields, span, was_sent=was_sent, keeps_id=False)
+        if not fields.response_id:  # A hit in LangChain's cache loses its id.
+            read_unmarked_hit(fields, span, was_sent=is_langchain_stream(span.attributes))
     elif (
         fields.cache_apart and span.attributes.get(_STREAM) and not (fields.cache_read or fields.cache_write)
     ):

@@ -29,8 +29,8 @@ def _classify(fields: Fields, outline: Outline) -> None:
 
 
 def _amend_call(fields: Fields, span: RawSpan) -> None:
-    if span.scope == _LANGCHAIN:
-        read_unmarked_hit(fields, span, was_sent=bool(fields.response_id), keeps_id=False)
+    if span.scope == _LANGCHAIN and not fields.response_id:  # A hit in LangChain's cache loses its id.
+        read_unmarked_hit(fields, span)
     if fields.kind != "chat" or (fields.prompt and fields.reply):
         return
     lists = numbered(span.attributes)

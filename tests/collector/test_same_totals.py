@@ -152,17 +152,23 @@ def test_records_sent_singly_backwards_and_twice_give_the_same_totals(folder):
 
 
 def test_replay_sidecar_and_processor_charge_nothing_for_a_slow_hit_in_langchains_cache(tmp_path):
-    given = CALL | {"gen_ai.response.id": "chatcmpl-" + "x" * 29}
-    values = [
-        {"key": key, "value": {"intValue" if type(value) is int else "stringValue": str(value)}}
-        for key, value in given.items()
-    ]
+    def attributes(id):
+        return [
+            {"key": key, "value": {"intValue" if type(value) is int else "stringValue": str(value)}}
+            for key, value in (CALL | {"gen_ai.response.id": "chatcmpl-" + id * 29}).items()
+        ]
+
     spans = [
-        {"traceId": f"{number:032x}", "spanId": f"{number:016x}", "name": "chat", "attributes": values}
+        {
+            "traceId": f"{number:032x}",
+            "spanId": f"{number:016x}",
+            "name": "chat",
+            "attributes": attributes(id),
+        }
         | {"startTimeUnixNano": str(start := START + number * 10**10), "endTimeUnixNano": str(start + took)}
-        for number, took in ((1, 10**9), (2, 10**7))
+        for number, took, id in ((1, 10**9, "x"), (2, 10**7, "x"), (3, 10**9, "y"))
     ]
     scope = {"scope": {"name": "opentelemetry.instrumentation.genai.langchain"}, "spans": spans}
     (file := tmp_path / "traces.jsonl").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [scope]}]}))
     for sessions in (through_replay(file), through_sidecar(tmp_path), through_processor(tmp_path)):
-        assert (totals(sessions)["llm_calls"], totals(sessions)["cost_usd"]) == (1, "0.1")
+        assert (totals(sessions)["llm_calls"], totals(sessions)["cost_usd"]) == (2, "0.2")

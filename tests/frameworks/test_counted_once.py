@@ -587,21 +587,24 @@ def test_unmetered_stream_keeps_its_estimate_beside_another_frameworks_call(star
 
 
 @pytest.fixture
-def slow_cache(monkeypatch, model):
-    """By the spans' clock, a model takes a second and all else a few milliseconds."""
+def serve(monkeypatch, model):
+    """By the spans' clock, a model takes a second for each of its `slow` replies, and all else a few ms."""
     now = [time.time_ns()]
 
     def read_clock():
         now[0] += 3_000_000
         return now[0]
 
-    def reply(request):
-        now[0] += 10**9
-        answer, id = "<answer>\nLost.\n</answer>", f"chatcmpl-{request.number:029}"
-        return Reply(answer, id=id, model="gpt-4o-2024-08-06")
+    def serve(*, slow, id=""):
+        def reply(request):
+            now[0] += 10**9 if len(model.requests) <= slow else 0
+            answer = "<answer>\nLost.\n</answer>"
+            return Reply(answer, id=id or f"chatcmpl-{request.number:029}", model="gpt-4o-2024-08-06")
+
+        model.script(reply)
 
     monkeypatch.setattr("opentelemetry.sdk.trace.time_ns", read_clock)
-    model.script(reply)
+    return serve
 
 
 def assert_two_calls_are_charged(app, model):
@@ -611,36 +614,51 @@ def assert_two_calls_are_charged(app, model):
     assert sum(calls for (calls,) in counts_from_spans(app, "llm_calls").values()) == 2
 
 
-@pytest.mark.usefixtures("slow_cache")
-@pytest.mark.parametrize(
-    ("library", "streaming"), [("OpenTelemetry", False), ("OpenTelemetry", True), ("OpenLLMetry", False)]
-)
-def test_slow_hit_in_langchains_cache_is_not_charged(monkeypatch, start, model, library, streaming):
+def start_and_ask(start, library, questions, *, cache, **options):
+    if library == "DSPy":
+        import dspy
+        from openinference.instrumentation.dspy import DSPyInstrumentor
+
+        app = start(False, DSPyInstrumentor())
+        with dspy.context(lm=dspy.LM("openai/gpt-4o", cache=cache)):
+            for question in questions:
+                dspy.Predict("q -> answer")(q=question)
+        return app
     from langchain_core.caches import InMemoryCache
     from langchain_openai import ChatOpenAI
+    from opentelemetry.instrumentation.genai.langchain import LangChainInstrumentor
 
-    if library == "OpenLLMetry":
-        from opentelemetry.instrumentation.langchain import LangchainInstrumentor
-
-        monkeypatch.setattr(LangchainInstrumentor, "_wrap_langgraph_components", lambda *_: None)
-        app = start(False, LangchainInstrumentor(disable_trace_context_propagation=True))
-    else:
-        from opentelemetry.instrumentation.genai.langchain import LangChainInstrumentor
-
-        app = start(False, LangChainInstrumentor())
-    chat = ChatOpenAI(model="gpt-4o", cache=InMemoryCache(), streaming=streaming, stream_usage=True)
-    for question in ("Where?", "Where?", "When?", "Where?"):
+    app = start(False, LangChainInstrumentor())
+    chat = ChatOpenAI(model="gpt-4o", cache=InMemoryCache() if cache else None, **options)
+    for question in questions:
         chat.invoke(question)
+    return app
+
+
+@pytest.mark.parametrize(
+    ("library", "options"),
+    [("LangChain", {}), ("LangChain", {"streaming": True, "use_responses_api": True}), ("DSPy", {})],
+)
+def test_slow_hit_in_a_frameworks_cache_is_not_charged(start, model, serve, library, options):
+    serve(slow=2)
+    app = start_and_ask(start, library, ("Where?", "Where?", "When?", "Where?"), cache=True, **options)
     assert_two_calls_are_charged(app, model)
 
 
-@pytest.mark.usefixtures("slow_cache")
-def test_slow_hit_in_dspys_cache_is_not_charged(start, model):
-    import dspy
-    from openinference.instrumentation.dspy import DSPyInstrumentor
+@pytest.mark.parametrize("library", ["LangChain", "DSPy"])
+def test_quick_repeat_from_a_server_with_one_response_id_is_charged(start, model, serve, library):
+    serve(slow=1, id="chatcmpl-" + "x" * 29)
+    assert_two_calls_are_charged(start_and_ask(start, library, ("Where?", "Where?"), cache=False), model)
 
-    app = start(False, DSPyInstrumentor())
-    with dspy.context(lm=dspy.LM("openai/gpt-4o")):
-        for question in ("Where?", "Where?", "When?", "Where?"):
-            dspy.Predict("q -> answer")(q=question)
+
+def test_quick_stream_that_repeats_a_call_is_charged_under_openllmetry(monkeypatch, start, model, serve):
+    from langchain_openai import ChatOpenAI
+    from opentelemetry.instrumentation.langchain import LangchainInstrumentor
+
+    monkeypatch.setattr(LangchainInstrumentor, "_wrap_langgraph_components", lambda *_: None)
+    app = start(False, LangchainInstrumentor(disable_trace_context_propagation=True))
+    serve(slow=1)
+    chat = ChatOpenAI(model="gpt-4o", stream_usage=True)
+    chat.invoke("Where?")
+    list(chat.stream("Where?"))
     assert_two_calls_are_charged(app, model)

@@ -1,6 +1,7 @@
 """Replies from a framework's cache, under instrumentors that do not mark them."""
 
 import json
+from itertools import permutations
 
 import pytest
 from rig.application import CALL
@@ -22,6 +23,11 @@ def report(number, ms, id="", scope=OTEL, more=None, *, start=None, session=None
     began = START + int((10 * number if start is None else start) * 10**9)
     ids, times = (f"{number:032x}", f"{number:016x}", ""), (began, began + int(ms * 10**6))
     return Reader().span(RawSpan(*ids, "chat", *times, given | (more or {}), {}, scope))
+
+
+def another_call():
+    """Its id shows that the model's server does not give all its calls the same one."""
+    return report(9, 900, ID + "z", session="eve")
 
 
 @pytest.fixture
@@ -50,17 +56,27 @@ def test_span_by_itself_is_a_hit_only_if_it_is_quicker_than_any_server(charged, 
 
 
 @pytest.mark.parametrize("ms", [0, 5, 49])
-@pytest.mark.parametrize(
-    ("scope", "first_id", "more", "hit_id"),
-    [(OTEL, ID, {}, ID), (OTEL, "", STREAMED, ""), (OPENLLMETRY, ID, {}, ""), (OPENLIT, "", STREAMED, "")],
-)
-def test_quick_repeat_of_a_known_call_is_a_hit(charged, ms, scope, first_id, more, hit_id):
-    hits = [report(number, ms, hit_id, scope) for number in (2, 3)]
-    assert charged(report(1, 900, first_id, scope, more), *hits) == {"ann": "0.1"}
+@pytest.mark.parametrize("first", [(900, ID), (6, ID, OTEL, STREAMED)])
+def test_quick_repeat_of_a_known_call_is_a_hit(charged, ms, first):
+    for reports in permutations([report(1, *first), report(2, ms, ID), report(3, ms, ID), another_call()]):
+        assert charged(*reports) == {"ann": "0.1", "eve": "0.1"}
 
 
 def test_hit_is_found_on_every_store_before_and_after_its_call(charged, url):
-    assert charged(report(2, 5, ID), report(1, 900, ID), report(3, 5, ID), store=url) == {"ann": "0.1"}
+    reports = (report(2, 5, ID), report(1, 900, ID), report(3, 5, ID), another_call(), report(4, 5, ID))
+    assert charged(*reports, store=url) == {"ann": "0.1", "eve": "0.1"}
+
+
+def test_quick_repeat_is_charged_while_its_model_has_given_only_one_id(charged):
+    other_model = report(9, 900, ID + "z", more={"gen_ai.request.model": "gpt-4o-mini"}, session="eve")
+    costs = {"ann": "0.1", "bob": "0.1", "eve": "0.006"}
+    assert charged(report(1, 900, ID), report(2, 5, ID), other_model) == costs
+
+
+def test_openlits_stream_of_tool_calls_is_no_hit(charged):
+    assert charged(report(1, 0.2, "", OPENLIT, {"gen_ai.server.time_per_output_token": 1e-5})) == {
+        "ann": "0.1"
+    }
 
 
 @pytest.mark.parametrize(
@@ -72,27 +88,35 @@ def test_hit_is_found_on_every_store_before_and_after_its_call(charged, url):
         pytest.param((900, ID), (5, ID + "y"), id="another id"),
         pytest.param((900, ID), (5, ID, OTEL, STREAMED), id="stream"),
         pytest.param((900, ""), (5, ""), id="no id"),
+        pytest.param((900, "", OTEL, STREAMED), (5, ""), id="no id, after a stream"),
+        pytest.param(
+            (900, ID, OPENLLMETRY), (5, "", OPENLLMETRY), id="stream that OpenLLMetry does not mark"
+        ),
+        pytest.param((900, ID, OPENLIT), (5, "", OPENLIT), id="call whose id OpenLIT does not record"),
         pytest.param((900, ID, "other"), (0.2, ID, "other"), id="library with no cache"),
         pytest.param((900, ID, OPENLLMETRY), (0.2, ID, OPENLLMETRY), id="id that no hit would have"),
     ],
 )
 def test_call_that_only_resembles_a_hit_is_charged(charged, first, second):
-    assert charged(report(1, *first), report(2, *second)) == {"ann": "0.1", "bob": "0.1"}
+    costs = {"ann": "0.1", "bob": "0.1", "eve": "0.1"}
+    assert charged(report(1, *first), report(2, *second), another_call()) == costs
 
 
-def test_call_with_a_constant_id_and_other_counts_is_charged(charged):
+def test_call_with_a_known_id_and_other_counts_is_charged(charged):
     second = report(2, 5, ID, more={"gen_ai.usage.input_tokens": 80_000})
-    assert charged(report(1, 900, ID), second) == {"ann": "0.1", "bob": "0.2"}
+    assert charged(report(1, 900, ID), second, another_call()) == {"ann": "0.1", "bob": "0.2", "eve": "0.1"}
 
 
 @pytest.mark.parametrize("ms", [0.2, 5])
 def test_hit_that_begins_just_before_its_call_has_ended_does_not_hide_that_call(charged, ms):
-    assert charged(report(1, 900, ID), report(2, ms, ID, start=10.8999, session="ann")) == {"ann": "0.1"}
+    hit = report(2, ms, ID, start=10.8999, session="ann")
+    assert charged(report(1, 900, ID), hit, another_call()) == {"ann": "0.1", "eve": "0.1"}
 
 
 def test_call_that_its_client_reports_too_is_no_hit(charged):
     of_client = report(3, 4, ID, "openinference.instrumentation.openai", start=20)
-    assert charged(report(1, 900, ID), report(2, 5, ID), of_client) == {"ann": "0.1", "bob": "0.1"}
+    costs = {"ann": "0.1", "bob": "0.1", "eve": "0.1"}
+    assert charged(report(1, 900, ID), report(2, 5, ID), of_client, another_call()) == costs
 
 
 @pytest.mark.parametrize("ms", [0.2, 5])
@@ -101,6 +125,6 @@ def test_log_record_that_repeats_a_hits_usage_is_not_charged(regulate, ms, logs_
     spans, regulator = [report(1, 900, ID), report(2, ms, ID)], regulate()
     name, given = "gen_ai.client.inference.operation.details", CALL | {"gen_ai.response.id": ID}
     logs = Reader().logs([RawLog(s.trace_id, s.span_id, name, s.end, given, {}, scope=OTEL) for s in spans])
-    for each in logs + spans if logs_first else spans + logs:
+    for each in (*(logs + spans if logs_first else spans + logs), another_call()):
         regulator.ingest([each])
-    assert totals(regulator.sessions())["cost_usd"] == "0.1"
+    assert totals(regulator.sessions())["cost_usd"] == "0.2"

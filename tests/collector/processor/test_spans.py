@@ -458,7 +458,7 @@ def test_every_call_of_a_large_async_batch_under_openlit_is_charged():
 @pytest.mark.parametrize("model", ["claude-sonnet-4-5", "anthropic"])
 def test_guarded_async_stream_whose_counts_openlit_guesses_is_charged_once(model, marked):
     guessed = {"gen_ai.usage.input_tokens": 5, "gen_ai.usage.output_tokens": 2}
-    guessed |= {"gen_ai.request.stream": marked}
+    guessed |= {"gen_ai.request.stream": marked, "gen_ai.server.time_per_output_token": 0.001}
     guessed |= {"gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
     with ScriptedModel() as server, Application() as app, guard_all(app.brake):
         client = Anthropic(base_url=server.anthropic_url, api_key="test")
@@ -482,5 +482,5 @@ def test_hit_in_langchains_cache_beside_a_guarded_call_is_free_under_openlit():
                 CallRequest(model="gpt-4o", input_tokens=1, session="other", reservation="a" * 32)
             )
             calls[0].set_attributes(CALL | FILLED_IN | first)
-            calls[1].set_attributes(CALL | FILLED_IN | {"gen_ai.client.operation.duration": 0.005})
+            calls[1].set_attributes(CALL | FILLED_IN | {"gen_ai.client.operation.duration": 0.0002})
         assert ("s", 1, "0.1", "0") in spend(app)
