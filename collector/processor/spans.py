@@ -189,7 +189,7 @@ class RegulatorSpanProcessor(SpanProcessor):
             return False  # A signal handler has interrupted the regulator, whose locks this thread holds.
         try:
             if not self._closed:
-                self._unended.count_abandoned()
+                self._unended.count_abandoned(thorough=True)
                 self._engine.worker.call(self._engine.flush, timeout_millis / 1000)
                 self._metrics.flush()
         except Exception as error:

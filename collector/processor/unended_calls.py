@@ -8,6 +8,7 @@ import logging
 import os
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
@@ -33,6 +34,7 @@ OPENLIT_SCOPES: Final = {f"openlit.instrumentation.{name}" for name in ("anthrop
 _ABANDONING_SCOPE: Final = "openlit.instrumentation.langchain"
 _LAST_COUNT: Final = "gen_ai.usage.cache_creation.input_tokens"
 _MAX_WAITING: Final = 10_000
+_MAX_PASSED_OVER: Final = 32
 
 
 class _Call(NamedTuple):
@@ -49,8 +51,8 @@ class UnendedCalls:
         self._ingest, self._submit = ingest, submit
         self._latest = ContextVar[StartedSpan | None]("spanbrake latest call", default=None)
         self._last_guarded = 0
-        self.waiting: dict[int, _Call] = {}
-        """The open calls whose spans may be abandoned, by their span ids."""
+        self.waiting = deque[_Call]()
+        """The open calls whose spans may be abandoned. The first has gone longest without being looked at."""
 
     def watch(self, span: Span, started: StartedSpan) -> None:
         """Take a span that has just begun, and is a model call's or is in `OPENLIT_SCOPES`."""
@@ -63,7 +65,7 @@ class UnendedCalls:
         if started.scope == _ABANDONING_SCOPE:
             self.count_abandoned()
             if len(self.waiting) < _MAX_WAITING:
-                self.waiting[started.span_id] = call
+                self.waiting.append(call)
             else:
                 message = "Over %d of OpenLIT's LangChain calls are open, so some may not be counted"
                 log_once(_ABANDONING_SCOPE, logging.WARNING, message, _MAX_WAITING)
@@ -72,20 +74,40 @@ class UnendedCalls:
         """An instrumentor may not make its span current, so the guard's call is known by coming next."""
         if started := self._latest.get():
             started.guarded = True
-        if self.waiting:
-            self._last_guarded = time.time_ns()  # An async call's span is begun in another context.
+        self._last_guarded = time.time_ns()  # An async call's span is begun in another context.
 
-    def count_abandoned(self) -> None:
-        """Count the waiting calls that are over."""
-        for id, call in self.waiting.copy().items():
-            attributes = call.started.attributes
-            if attributes is None:
-                self.waiting.pop(id, None)
-            elif _LAST_COUNT in attributes and self.waiting.pop(id, None):
-                seconds = number(attributes.get("gen_ai.client.operation.duration")) or 0
-                self._count(call, answered_at=call.started.start + int(seconds * SECOND))
-            elif "error.type" in attributes and self.waiting.pop(id, None):
-                self._count(call)
+    def count_abandoned(self, *, thorough: bool = False) -> None:
+        """Count the waiting calls that are over.
+
+        This runs for every span, so unless it is `thorough` it stops after some calls in a row that are still
+        under way. The next run goes on from there.
+        """
+        waiting, passed_over = self.waiting, 0
+        for _ in range(len(waiting)):
+            try:
+                call = waiting.popleft()
+            except IndexError:
+                return  # Another thread took the rest.
+            if self._count_if_over(call):
+                passed_over = 0
+            else:
+                waiting.append(call)
+                passed_over += 1
+                if passed_over == _MAX_PASSED_OVER and not thorough:
+                    return
+
+    def _count_if_over(self, call: _Call) -> bool:
+        attributes = call.started.attributes
+        if attributes is None:
+            return True  # Its span was ended or dropped, and so has been counted.
+        if _LAST_COUNT in attributes:
+            seconds = number(attributes.get("gen_ai.client.operation.duration")) or 0
+            self._count(call, answered_at=call.started.start + int(seconds * SECOND))
+        elif "error.type" in attributes:
+            self._count(call)
+        else:
+            return False
+        return True
 
     def _count(self, call: _Call, _: object = None, *, answered_at: int = 0) -> None:
         if call.process == os.getpid():  # The parent of a fork counts its own calls.

@@ -21,6 +21,7 @@ from rig.model import ScriptedModel
 from rig.programs import wait_for
 from rig.valkey import Valkey
 from spanbrake.collector import RecordAllSampler, RegulatorLogProcessor, RegulatorSpanProcessor
+from spanbrake.collector.processor.unended_calls import UnendedCalls
 from spanbrake.guard import guard_all
 from spanbrake.regulator import CallRequest, ConfigError, Regulator
 
@@ -451,7 +452,32 @@ def test_every_call_of_a_large_async_batch_under_openlit_is_charged():
             calls = [start_openlit_call(app, "langchain") for _ in range(1100)]
             for call in calls:
                 call.set_attributes(CALL | FILLED_IN)
+        # With no flush, the end of one span is enough to count them all.
+        wait_for(lambda: (app.brake.regulator.session("s") or {}).get("llm_calls") == 1100)
         assert spend(app) == [("s", 1100, "110", "0")]
+
+
+def test_work_for_a_span_does_not_grow_with_the_calls_that_are_open_under_openlit(monkeypatch):
+    looked_at, count_if_over = [], UnendedCalls._count_if_over
+    monkeypatch.setattr(
+        UnendedCalls, "_count_if_over", lambda self, call: looked_at.append(1) or count_if_over(self, call)
+    )
+    with Application() as app:
+        calls = [start_openlit_call(app, "langchain") for _ in range(1000)]
+        app.emit({}, times=1000)
+        assert 1000 < len(looked_at) <= 32 * 2 * len(calls)
+
+
+@pytest.mark.parametrize("flush", [False, True])
+@pytest.mark.parametrize("place", [0, 150, 319])
+def test_call_that_is_over_is_found_among_many_open_ones_under_openlit(place, flush):
+    with Application() as app:
+        calls = [start_openlit_call(app, "langchain") for _ in range(320)]
+        calls[place].set_attributes(CALL | FILLED_IN | {"session.id": "s"})
+        if not flush:
+            app.emit({}, times=10)  # Each looks at 32 calls.
+            wait_for(lambda: app.brake.regulator.session("s"))
+        assert spend(app) == [("s", 1, "0.1", "0")]
 
 
 @pytest.mark.parametrize("marked", [True, False])
