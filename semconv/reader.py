@@ -132,7 +132,8 @@ class Reader:
         if observation.cost and not observation.cost.metered:
             observation.cost = None
         elif observation.cost and observation.cost.repeats:
-            observation.cost = replace(observation.cost, repeats="")  # Records do not show a call's duration.
+            # A cache hit, a batch and a retrieval are each known by their span's times, which records lack.
+            observation.cost = replace(observation.cost, repeats="")
         if not (span.start or span.end):  # A record need not have a time.
             observation.faults = [fault for fault in observation.faults if fault != "time"] or ()
         return observation

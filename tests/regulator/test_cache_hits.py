@@ -119,6 +119,13 @@ def test_call_that_its_client_reports_too_is_no_hit(charged):
     assert charged(report(1, 900, ID), report(2, 5, ID), of_client, another_call()) == costs
 
 
+def test_log_records_that_were_written_at_once_are_no_hit(charged):
+    ids, given = ("1" * 32, "1" * 16), CALL | {"gen_ai.response.id": ID, "session.id": "ann"}
+    events = (("gen_ai.choice", START), ("gen_ai.client.inference.operation.details", START + 1000))
+    logs = Reader().logs([RawLog(*ids, name, time, given, {}, scope=OTEL) for name, time in events])
+    assert charged(*logs) == {"ann": "0.1"}
+
+
 @pytest.mark.parametrize("ms", [0.2, 5])
 @pytest.mark.parametrize("logs_first", [False, True])
 def test_log_record_that_repeats_a_hits_usage_is_not_charged(regulate, ms, logs_first):
