@@ -29,6 +29,7 @@ from ...regulator.runtime import log_once
 from ...regulator.stores import open_store
 from ...semconv import RawLog, Reader, names, reader_for
 from ...semconv.dialects.dialect import OPERATION
+from ...semconv.dialects.openlit import NAME_ONLY_SCOPES, model_in_name
 from ...semconv.metrics import INTERNAL_ERRORS, STORE_ERRORS
 from ..config import load_whole_config
 from ..decision_log import DecisionLog
@@ -38,7 +39,7 @@ from .decision_events import DecisionEvents
 from .default_store import open_default, service_name
 from .ingest import SpanIngest
 from .open_spans import MODEL_CALLS, OpenSpans, StartedSpan
-from .unended_calls import OPENLIT_SCOPES, UnendedCalls
+from .unended_calls import UnendedCalls
 
 T = TypeVar("T")
 _log = logging.getLogger("spanbrake")
@@ -124,8 +125,8 @@ class RegulatorSpanProcessor(SpanProcessor):
             self._open_spans.add(started := sdk.started_span(span))
             if not (self._hooked or sdk.feeds(span, self)):
                 started.span = span
-            elif started.scope in OPENLIT_SCOPES or (
-                started.attributes and started.attributes.get(OPERATION) in MODEL_CALLS
+            elif (started.attributes and started.attributes.get(OPERATION) in MODEL_CALLS) or (
+                started.scope in NAME_ONLY_SCOPES and model_in_name(span.name)
             ):
                 self._unended.watch(span, started)
             if not self._started:
@@ -225,11 +226,10 @@ class RegulatorSpanProcessor(SpanProcessor):
 
     def _safely(self, work: Callable[[T], None], given: T) -> None:
         """Do work that takes the regulator's locks: now, or on its worker if this thread may hold one."""
-        engine = self._engine
-        if engine.thread.busy:
-            engine.worker.submit(partial(engine.thread.run, partial(work, given)))
+        if self._engine.thread.busy:
+            self._submit(partial(work, given))
         elif not self._closed:
-            engine.thread.run(partial(work, given))
+            self._engine.thread.run(partial(work, given))
 
     def _submit(self, work: Callable[[], None]) -> None:
         """Do work that takes the regulator's locks on its worker. Safe in a finaliser."""

@@ -20,17 +20,14 @@ from opentelemetry.sdk.trace import Span
 from ...regulator.events import SECOND
 from ...regulator.runtime import log_once
 from ...semconv import RawSpan
-from ...semconv.dialects.dialect import OPERATION
 from ...semconv.dialects.openlit import is_langchain_stream
 from ...semconv.failures import QUICKEST_REPLY
 from ...semconv.raw import derived_ids
 from ...semconv.values import number
 from . import sdk
 from .ingest import SpanIngest
-from .open_spans import MODEL_CALLS, StartedSpan
+from .open_spans import StartedSpan
 
-OPENLIT_SCOPES: Final = {f"openlit.instrumentation.{name}" for name in ("anthropic", "langchain", "openai")}
-"""In these a call's span begins with no attributes, and is known only by its name."""
 _ABANDONING_SCOPE: Final = "openlit.instrumentation.langchain"
 _LAST_COUNT: Final = "gen_ai.usage.cache_creation.input_tokens"
 _MAX_WAITING: Final = 10_000
@@ -55,11 +52,8 @@ class UnendedCalls:
         """The open calls whose spans may be abandoned. The first has gone longest without being looked at."""
 
     def watch(self, span: Span, started: StartedSpan) -> None:
-        """Take a span that has just begun, and is a model call's or is in `OPENLIT_SCOPES`."""
-        name = span.name
-        if not ((started.attributes or {}).get(OPERATION) in MODEL_CALLS or name.startswith("chat ")):
-            return
-        call = _Call(started, name, sdk.resource_of(span), os.getpid())
+        """Take a model call's span that has just begun."""
+        call = _Call(started, span.name, sdk.resource_of(span), os.getpid())
         started.watcher = weakref.ref(span, partial(self._count, call))
         self._latest.set(started)
         if started.scope == _ABANDONING_SCOPE:

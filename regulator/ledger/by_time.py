@@ -113,7 +113,7 @@ class ByTime:
         return has_candidates
 
     def _entry(self, span: SpanRecord, cost: Cost) -> Timed:
-        models = _model_bits(cost.model, cost.request_model, cost.provider)
+        models = _model_bits(cost.model, cost.request_model)
         session = short_hash(name) if span.names and (name := span.names.get(SESSION)) else 0
         return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
 
@@ -145,8 +145,8 @@ def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
 
 
 @lru_cache(maxsize=256)
-def _model_bits(model: str, request_model: str, provider: str) -> int:
-    names = model_names(Cost(model, provider=provider, request_model=request_model))
+def _model_bits(model: str, request_model: str) -> int:
+    names = model_names(Cost(model, request_model=request_model))
     return sum({1 << short_hash(name) % _MODEL_BITS for name in names}) or -1
 
 

@@ -398,6 +398,5 @@ def _same_model(a: Cost, b: Cost) -> bool:
 
 
 def model_names(cost: Cost) -> set[str]:
-    """Empty if the model is unknown. OpenLIT writes the provider's name where it finds no model's."""
-    names = (cost.model, cost.request_model)
-    return {canonical_model(name) for name in names if name and name != cost.provider}
+    """Empty if the model is unknown."""
+    return {canonical_model(name) for name in (cost.model, cost.request_model) if name}

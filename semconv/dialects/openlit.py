@@ -7,9 +7,16 @@ from ..spans.fields import Fields, Outline
 from .caches import read_unmarked_hit
 from .dialect import CONVENTIONS, OPERATION, Dialect
 
+NAME_ONLY_SCOPES: Final = {f"openlit.instrumentation.{name}" for name in ("anthropic", "langchain", "openai")}
+"""In these a call's span begins with no attributes, and is known only by its name."""
 _STREAM: Final = "gen_ai.request.stream"
 _MOST_CHARACTERS_PER_TOKEN: Final = 16
 _SHORTEST_CACHED_PROMPT: Final = 4096
+
+
+def model_in_name(span_name: str) -> str:
+    """The model that a call's span is named for, or "" if the name is not a call's."""
+    return span_name.removeprefix("chat ") if span_name.startswith("chat ") else ""
 
 
 def is_langchain_stream(attributes: Attributes) -> bool:
@@ -18,9 +25,13 @@ def is_langchain_stream(attributes: Attributes) -> bool:
 
 
 def _classify(fields: Fields, outline: Outline) -> None:
-    if OPERATION not in outline.labels and outline.span_name.startswith("chat "):
+    if OPERATION not in outline.labels and (model := model_in_name(outline.span_name)):
         # A call's span has only its name until the reply has been read to its end.
-        fields.kind, fields.request_model = "chat", outline.span_name.removeprefix("chat ")
+        fields.kind, fields.request_model = "chat", model
+    # It writes the provider's name where it finds no model's.
+    fields.model, fields.request_model = (
+        "" if name == fields.provider else name for name in (fields.model, fields.request_model)
+    )
     # It copies these providers' own figures. A framework's figures, which it also copies, are whole.
     library = outline.scope.partition("openlit.instrumentation.")[2] or fields.provider
     fields.cache_apart = library.startswith(("anthropic", "bedrock", "aws.bedrock"))

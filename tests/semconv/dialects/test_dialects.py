@@ -259,6 +259,17 @@ def test_openlit_leaves_out_anthropics_cache_even_when_input_is_the_larger(libra
     assert observation.cost.usage.input_tokens == inputs
 
 
+@pytest.mark.parametrize(
+    ("scope", "model"), [("openlit.instrumentation.langchain", ""), ("other", "anthropic")]
+)
+def test_providers_name_is_no_model_under_openlit(scope, model):
+    named = dict.fromkeys(
+        ("gen_ai.provider.name", "gen_ai.request.model", "gen_ai.response.model"), "anthropic"
+    )
+    cost = read(CHAT | named, scope=scope).cost
+    assert (cost.provider, cost.model, cost.request_model) == ("anthropic", model, model)
+
+
 def test_anthropics_own_span_is_firsthand_and_pays_for_compaction():
     counts = {"gen_ai.usage.input_tokens": 10, "anthropic.usage.compaction.input_tokens": 900}
     cost = read(
