@@ -1,5 +1,6 @@
 """What every store promises the engine."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -18,6 +19,14 @@ def bump(tx, key="k"):
     tx.now = NOON
     tx[COUNTS][key][0] += 1
     return tx[COUNTS][key][0]
+
+
+def test_no_two_tables_share_their_keys():
+    modules = [
+        module for name, module in sys.modules.copy().items() if name.startswith("spanbrake.regulator")
+    ]
+    tables = {each for module in modules for each in vars(module).values() if type(each) is Table}
+    assert len({table.prefix for table in tables}) == len(tables) > 30
 
 
 def test_concurrent_transactions_are_serial(url):
