@@ -1,5 +1,6 @@
 """Reaching a Valkey or Redis server, whether it is single or a cluster, and explaining its errors."""
 
+import codecs
 import logging
 import re
 from collections.abc import Callable
@@ -23,6 +24,9 @@ _OPTIONS: dict[str, Any] = {
 }
 
 _log = logging.getLogger("spanbrake")
+# The first connection would import this on the worker's thread. A child that was forked in the middle of that
+# could never connect.
+codecs.lookup("idna")
 
 
 class RedisServer:

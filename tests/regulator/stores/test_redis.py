@@ -1,6 +1,8 @@
 import select
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import traceback
 from contextlib import closing, contextmanager, suppress
@@ -221,6 +223,19 @@ def test_newer_or_foreign_store_is_refused_by_name_and_left_untouched(server, ba
             use()
         assert type(refusal.value) is StoreError
     assert contents(server) == before
+
+
+def test_first_connection_imports_nothing_that_a_fork_could_leave_half_done(server):
+    program = f"""
+import sys
+from spanbrake.regulator.stores.redis import RedisBackend
+
+backend, before = RedisBackend({server.url!r}), set(sys.modules)
+backend.read(["k"])
+print(set(sys.modules) - before)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "set()\n", done.stderr
 
 
 def test_damaged_record_is_an_error_and_not_an_absence(server, backend):
