@@ -3,6 +3,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from rig.steady_clock import SteadyClock
 from spanbrake.regulator.runtime import log
 
 # Tests start many Python processes, each of which would compile the source again.
@@ -42,3 +43,8 @@ def no_sidecar_known_yet():
 @pytest.fixture(autouse=True)
 def no_fault_logged_yet():
     log.last_seen.clear()
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    return SteadyClock(monkeypatch)

@@ -11,6 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from rig.ledger import MIDDAY_ZONE
 from rig.model import Reply, ScriptedModel, Tool
 from rig.programs import free_port, wait_for
 from rig.sidecar import SidecarProcess
@@ -20,6 +21,18 @@ TOKEN = "s3cret+/token=="
 USER = "Zoë O'Neil+ci&co,$(id) 100%25"
 PROMPT = "Where is order A-1042?"
 SUBTASK = "Ask the carrier."
+DAILY = {"name": "daily", "per": "user", "window": "day", "timezone": MIDDAY_ZONE}
+PATIENT_MAIN = """
+from spanbrake.collector.cli import main
+from spanbrake.collector.connect import claude_code, codex, connection, gemini_cli
+
+connection._HOOK_SECONDS *= 20
+claude_code._TIMEOUT_SECONDS *= 20
+codex._TIMEOUT_SECONDS *= 20
+gemini_cli._TIMEOUT_MILLISECONDS *= 20
+main()
+"""
+"""The command line, with hooks that outwait a stall. One that gives up lets the agent go on unchecked."""
 
 
 class Program:
@@ -34,9 +47,10 @@ class Program:
         (home / file).write_text(text)
 
     def connect(self, url, user=USER):
-        main = "from spanbrake.collector.cli import main; main()"
         options = ["--write", "--url", url, "--user", user, "--team", "shop"]
-        self._start([sys.executable, "-c", main, "connect", self.name, *options], SPANBRAKE_TOKEN=TOKEN)
+        self._start(
+            [sys.executable, "-c", PATIENT_MAIN, "connect", self.name, *options], SPANBRAKE_TOKEN=TOKEN
+        )
 
     def run(self, *commands):
         """The model asks for each command in turn and then answers. Returns what the person sees."""
@@ -142,7 +156,7 @@ def program(request, tmp_path):
 @pytest.fixture
 def sidecar(program, tmp_path):
     budgets = [
-        {"name": "daily", "per": "user", "usd": 50 * program.price, "window": "day"},
+        DAILY | {"usd": 50 * program.price},
         {"name": "team", "per": "team.id", "usd": 100},
     ]
     with SidecarProcess(
@@ -162,7 +176,7 @@ def last_request(program):
 
 
 def cap(sidecar, usd):
-    sidecar.reload({"budgets": [{"name": "daily", "per": "user", "usd": usd, "window": "day"}]})
+    sidecar.reload({"budgets": [DAILY | {"usd": usd}]})
 
 
 def test_healthy_work_is_untouched_and_counted_once(program, sidecar):

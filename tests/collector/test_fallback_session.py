@@ -181,6 +181,7 @@ def test_two_requests_give_the_same_records_however_late_their_roots_come(sessio
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.usefixtures("steady_clock")
 def test_break_moves_to_the_session_that_the_root_names_last(tmp_path, shared):
     with open_shop(*["Hello."] * shared, *[LOOK_UP] * 9, "No.") as shop:
         if shared:

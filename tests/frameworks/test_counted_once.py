@@ -5,7 +5,6 @@ import gc
 import threading
 import time
 from contextlib import ExitStack, closing, nullcontext, suppress
-from functools import partial
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -69,6 +68,16 @@ def run(app, in_a_span):
     return app.tracer.start_as_current_span("run") if in_a_span else nullcontext()
 
 
+async def cancel_once_sent(call, model, clock):
+    """Cancel a call a second after the model has got its request."""
+    task = asyncio.ensure_future(call)
+    await asyncio.to_thread(wait_for, lambda: model.requests)
+    await asyncio.sleep(0.2)  # For any first part of a stream.
+    clock.advance(1)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(task, 0)
+
+
 def counts_from_spans(app, *fields):
     """As a sidecar counts the spans when each comes by itself."""
     with closing(Regulator({}, "memory")) as regulator:
@@ -79,6 +88,7 @@ def counts_from_spans(app, *fields):
 
 @with_and_without_the_guard
 @pytest.mark.parametrize("metered", [False, True])
+@pytest.mark.usefixtures("steady_clock")
 def test_llamaindex_stream_is_one_call_when_its_client_is_traced_too(start, model, guarded, metered):
     from llama_index.core.agent.workflow import FunctionAgent
     from llama_index.llms.openai import OpenAI
@@ -162,6 +172,7 @@ def test_crewai_retries_of_an_unnamed_task_share_a_cap_and_the_next_kickoff_has_
 
 @with_and_without_the_guard
 @pytest.mark.parametrize("metered", [False, True])
+@pytest.mark.usefixtures("steady_clock")
 def test_langchain_stream_is_one_call_when_its_client_is_traced_too(start, model, guarded, metered):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
@@ -278,6 +289,7 @@ def traced_langchain_model(start, provider, guarded):
 
 @pytest.mark.parametrize("ending", ["left", "broken"])
 @each_langchain_set_up
+@pytest.mark.usefixtures("steady_clock")
 def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, provider, guarded, in_a_span):
     hold = threading.Event()
     model.script(Reply("A long answer.", **({"hold": hold} if ending == "left" else {"hang_up": True})))
@@ -297,6 +309,7 @@ def test_langchain_stream_that_ends_early_is_one_call(start, model, ending, prov
 
 
 @each_langchain_set_up
+@pytest.mark.usefixtures("steady_clock")
 def test_langchain_stream_whose_span_lacks_its_input_is_one_call(start, model, provider, guarded, in_a_span):
     model.script("Hi")
     app, chat = traced_langchain_model(start, provider, guarded)
@@ -313,18 +326,25 @@ def test_langchain_stream_whose_span_lacks_its_input_is_one_call(start, model, p
 @pytest.mark.parametrize("library", ["OpenInference", "OpenLLMetry", "both"])
 @pytest.mark.parametrize("ending", ["timed out", "cancelled"])
 def test_call_that_gets_no_answer_is_charged_one_estimate(
-    openllmetry, start, model, guarded, library, ending
+    openllmetry, steady_clock, start, model, guarded, library, ending
 ):
+    import httpx2
     from openai import APITimeoutError, AsyncOpenAI
     from openinference.instrumentation.openai import OpenAIInstrumentor
 
     async def ask():
-        async with AsyncOpenAI(timeout=1 if ending == "timed out" else 60, max_retries=0) as client:
-            call = client.chat.completions.create(
-                model="gpt-4o", messages=[{"role": "user", "content": "Hi"}]
-            )
-            with suppress(APITimeoutError, TimeoutError):
-                await asyncio.wait_for(call, 1 if ending == "cancelled" else 60)
+        # The client's own limit begins once the request is sent. A second passes on the spans' clock.
+        timeout = httpx2.Timeout(60, read=0.2 if ending == "timed out" else 60)
+        hooks = {"request": [lambda _: asyncio.to_thread(steady_clock.advance, 1)]}
+        http = httpx2.AsyncClient(event_hooks=hooks)
+        async with AsyncOpenAI(timeout=timeout, max_retries=0, http_client=http) as client:
+            call = client.chat.completions.create(model="gpt-4o", messages=HI)
+            if ending == "cancelled":
+                await cancel_once_sent(call, model, steady_clock)
+            else:
+                with pytest.raises(APITimeoutError):
+                    await call
+                wait_for(lambda: model.requests)
 
     instrumentors = {"OpenInference": OpenAIInstrumentor(), "OpenLLMetry": openllmetry}
     app = start(guarded, *(each for name, each in instrumentors.items() if library in (name, "both")))
@@ -348,7 +368,9 @@ def test_call_that_gets_no_answer_is_charged_one_estimate(
         ("refused", "guard", []),
     ],
 )
-def test_stream_whose_span_openllmetry_drops_adds_no_estimate(start, model, ending, seen_by, expected):
+def test_stream_whose_span_openllmetry_drops_adds_no_estimate(
+    steady_clock, start, model, ending, seen_by, expected
+):
     from anthropic import Anthropic, RateLimitError
     from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
 
@@ -358,7 +380,7 @@ def test_stream_whose_span_openllmetry_drops_adds_no_estimate(start, model, endi
         request = {"model": "claude-haiku-4-5", "messages": [{"role": "user", "content": "Hi"}]}
         with suppress(BrakeError, RateLimitError):
             manager = client.messages.stream(**request, max_tokens=100)
-            time.sleep(0.3)
+            steady_clock.advance(0.3)
             with manager as stream:
                 next(event for event in stream if event.type == "message_stop")
 
@@ -424,6 +446,7 @@ def test_response_that_is_retrieved_again_the_next_day_under_openinference_is_on
 
 @pytest.mark.parametrize("client_is_traced", [False, True])
 @in_and_outside_a_span
+@pytest.mark.usefixtures("steady_clock")
 def test_batch_of_a_langchain_text_model_is_one_call(start, client_is_traced, in_a_span):
     import httpx2
     from langchain_openai import OpenAI
@@ -440,20 +463,11 @@ def test_batch_of_a_langchain_text_model_is_one_call(start, client_is_traced, in
     assert spend(app.brake.regulator) == (1, "0.00019", "0")
 
 
-def cancel(make_call):
-    async def wait():
-        with suppress(TimeoutError):
-            await asyncio.wait_for(make_call(), 1)
-
-    asyncio.run(wait())
-    gc.collect()
-
-
 @with_and_without_the_guard
 @in_and_outside_a_span
 @pytest.mark.parametrize("form", ["plain", "stream"])
 def test_cancelled_langchain_call_under_two_instrumentors_is_charged_one_estimate(
-    openllmetry, start, model, guarded, in_a_span, form
+    openllmetry, steady_clock, start, model, guarded, in_a_span, form
 ):
     from langchain_core.runnables import RunnableLambda
     from langchain_openai import ChatOpenAI
@@ -463,20 +477,23 @@ def test_cancelled_langchain_call_under_two_instrumentors_is_charged_one_estimat
     chain = RunnableLambda(str) | ChatOpenAI(model="gpt-4o", streaming=form == "stream")
     model.script(Reply("A long answer.", hold=hold))
     with run(app, in_a_span):
-        cancel(lambda: chain.ainvoke("Hi"))
+        asyncio.run(cancel_once_sent(chain.ainvoke("Hi"), model, steady_clock))
+        gc.collect()
     hold.set()
     app.provider.force_flush()
     found = totals(app.brake.regulator.sessions())
     assert (found["llm_calls"], found["unmetered_calls"]) == (1, 1)
 
 
-def test_cancelled_call_that_only_claudes_client_traced_is_estimated_by_its_limit(start, model):
+def test_cancelled_call_that_only_claudes_client_traced_is_estimated_by_its_limit(steady_clock, start, model):
     from anthropic import AsyncAnthropic
 
     app, hold = start(False), threading.Event()
     messages = AsyncAnthropic(open_telemetry={"tracer_provider": app.provider}).messages
     model.script(Reply("Late.", hold=hold))
-    cancel(partial(messages.create, model="claude-haiku-4-5", messages=HI, max_tokens=10))
+    call = messages.create(model="claude-haiku-4-5", messages=HI, max_tokens=10)
+    asyncio.run(cancel_once_sent(call, model, steady_clock))
+    gc.collect()
     hold.set()
     # The span holds no prompt, so 8,000 tokens in and 10 out, at $1 and $5 a million.
     assert spend(app.brake.regulator) == (1, "0", "0.00805")
@@ -484,6 +501,7 @@ def test_cancelled_call_that_only_claudes_client_traced_is_estimated_by_its_limi
 
 @with_and_without_the_guard
 @in_and_outside_a_span
+@pytest.mark.usefixtures("steady_clock")
 def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, guarded, in_a_span):
     from anthropic import Anthropic
     from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
@@ -504,6 +522,7 @@ def test_raw_stream_whose_span_openllmetry_ends_early_is_one_call(start, model, 
 
 
 @in_and_outside_a_span
+@pytest.mark.usefixtures("steady_clock")
 def test_chain_is_one_call_where_only_langchains_span_has_the_usage(openllmetry, start, model, in_a_span):
     from langchain_core.runnables import RunnableLambda
     from langchain_openai import ChatOpenAI
@@ -524,6 +543,7 @@ def test_chain_is_one_call_where_only_langchains_span_has_the_usage(openllmetry,
 
 @pytest.mark.parametrize("content", [False, True])
 @pytest.mark.parametrize("ending", ["answer", "tool call", "left", "broken"])
+@pytest.mark.usefixtures("steady_clock")
 def test_chain_that_two_instrumentors_of_langchain_trace_apart_is_one_call(
     monkeypatch, start, model, content, ending
 ):
@@ -554,7 +574,9 @@ def test_chain_that_two_instrumentors_of_langchain_trace_apart_is_one_call(
 
 
 @pytest.mark.parametrize("differing", ["prompts", "answers"])
-def test_unmetered_stream_keeps_its_estimate_beside_another_frameworks_call(start, model, differing):
+def test_unmetered_stream_keeps_its_estimate_beside_another_frameworks_call(
+    steady_clock, start, model, differing
+):
     from langchain_openai import ChatOpenAI
     from openinference.instrumentation.langchain import LangChainInstrumentor
     from pydantic_ai import Agent
@@ -573,7 +595,7 @@ def test_unmetered_stream_keeps_its_estimate_beside_another_frameworks_call(star
     async def stream():
         async for _ in chat.astream("Is my parcel lost?" if differing == "prompts" else "Where is it?"):
             pass
-        await asyncio.sleep(0.1)
+        steady_clock.advance(0.1)
         streamed.set()
 
     async def ask_both():

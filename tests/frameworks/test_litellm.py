@@ -9,6 +9,7 @@ from rig.application import Application
 from rig.guarded import CONFIG, HELLO, Bench, capped, usd
 from rig.model import Reply
 from rig.programs import wait_for
+from rig.steady_clock import SteadyClock
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.guard import BrakeError, guard, guard_all
 from spanbrake.regulator import Regulator
@@ -100,6 +101,7 @@ def traced_by_its_own_callback(monkeypatch, call, in_a_span=True):
     import litellm
     from litellm.integrations.opentelemetry import OpenTelemetry
 
+    SteadyClock(monkeypatch).convert(OpenTelemetry, "_to_ns")
     with Application(PRICED) as app:
         for callbacks in list(vars(litellm)):
             if callbacks.endswith(("success_callback", "failure_callback", "input_callback")):

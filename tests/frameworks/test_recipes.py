@@ -32,10 +32,11 @@ def program(running_model, tmp_path_factory):
 
 
 @pytest.fixture(params=RECIPES)
-def run(request, program, tmp_path, monkeypatch):
+def run(request, program, tmp_path, monkeypatch, steady_clock):
     """Runs a recipe under a config, and gives the session's record and any refusal."""
     monkeypatch.chdir(tmp_path)
     regulator, session = program["brake"].regulator, request.node.name
+    monkeypatch.setattr(regulator, "clock", steady_clock)
 
     def run(config):
         regulator.reconfigure(config)

@@ -2,7 +2,7 @@ import pytest
 from rig.clients import LIBRARIES
 from rig.guarded import CONFIG, Bench
 from rig.model import ScriptedModel
-from spanbrake.guard import waiting
+from spanbrake.guard import backlog, lifecycle, waiting
 from spanbrake.regulator import Regulator
 
 
@@ -17,6 +17,14 @@ def model(running_model):
     running_model.script()
     running_model.requests.clear()
     return running_model
+
+
+@pytest.fixture(autouse=True)
+def patient_guard(request, monkeypatch):
+    """Otherwise a stall would make a quick failure look like a hang, or cut short the wait for a backlog."""
+    if not request.node.get_closest_marker("brake_hangs"):
+        monkeypatch.setattr(lifecycle, "_SLOW_FAILURE_SECONDS", 30)
+        monkeypatch.setattr(backlog, "_CATCH_UP_SECONDS", 30)
 
 
 @pytest.fixture

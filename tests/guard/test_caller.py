@@ -72,7 +72,7 @@ def test_langchains_metadata_names_the_agent_and_a_budgets_key(bench, client):
     bench.regulator.reconfigure(capped(per="tenant.id", usd=1))
     metadata = {"tenant.id": "acme", "lc_agent_name": "support"}
     RunnableLambda(lambda _: ask(client, "chat")).invoke(None, {"metadata": metadata})
-    [row] = bench.regulator.spend("today", by=["tenant.id", "agent"])["rows"]
+    [row] = bench.regulator.spend("all", by=["tenant.id", "agent"])["rows"]
     assert (row["tenant.id"], row["agent"], row["cost_usd"]) == ("acme", "support", "0.003")
 
 
@@ -81,7 +81,7 @@ def test_langchains_configurable_gives_its_ids_and_none_of_its_other_keys(bench,
     bench.regulator.reconfigure(capped(per="tenant.id", usd=1) | {"history": {"attributes": attributes}})
     config = {"configurable": {"thread_id": "s", "tenant.id": "acme", "crm.password": "hunter2"}}
     RunnableLambda(lambda _: ask(client, "chat")).invoke(None, config)
-    [row] = bench.regulator.spend("today", by=attributes)["rows"]
+    [row] = bench.regulator.spend("all", by=attributes)["rows"]
     assert (row["tenant.id"], row["crm.password"], row["cost_usd"]) == ("acme", None, "0.003")
 
 

@@ -1,5 +1,4 @@
 import json
-import time
 from contextlib import suppress
 
 import openai
@@ -11,6 +10,8 @@ from rig.model import Reply, Tool
 from spanbrake.guard import BrakeError, guard
 from spanbrake.regulator import Regulator, estimate_tokens
 from spanbrake.semconv.providers.prompt import OutgoingPrompt
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 DEGRADE = capped(usd="0.005", on_exceed="degrade_model", degrade_to={"big": "small"})
 
@@ -236,19 +237,14 @@ def test_text_beside_tool_results_is_a_turn_only_if_the_user_wrote_it(words, tur
 
 @pytest.mark.parametrize("failure", [Reply(status=503), Reply("Hi", hang_up=True)], ids=["status", "lost"])
 @pytest.mark.parametrize(("pause", "calls"), [(0, 7), (15, 20)], ids=["loop", "polling"])
-def test_time_that_a_first_model_takes_to_fail_is_no_wait(model, monkeypatch, failure, pause, calls):
-    def wait(seconds):
-        ahead[0] += seconds * 10**9
-
+def test_time_that_a_first_model_takes_to_fail_is_no_wait(model, steady_clock, failure, pause, calls):
     def reply(request):
         if request.model == "big":
-            wait(30)
+            steady_clock.advance(30)
             return failure
         return Reply(tools=[Tool("search", {"q": "x"})])
 
-    ahead, now = [0], time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: now() + ahead[0])
-    bench = Bench(model, Regulator(CONFIG, clock=time.time_ns))
+    bench = Bench(model, Regulator(CONFIG))
     client, messages = bench.client("chat", max_retries=0), [user("Find it.")]
     model.script(reply)
     with suppress(BrakeError):
@@ -256,5 +252,5 @@ def test_time_that_a_first_model_takes_to_fail_is_no_wait(model, monkeypatch, fa
             with pytest.raises(openai.APIError):
                 ask(client, "chat", messages)
             messages.extend(step("chat", call_id("chat", ask(client, "chat", messages, model="small"))))
-            wait(pause)
+            steady_clock.advance(pause)
     assert bench.session["tool_calls"] == calls

@@ -54,6 +54,7 @@ def test_refusal_is_a_brake_error_and_is_never_retried(model, library, is_async,
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.usefixtures("steady_clock")
 def test_loop_is_stopped(bench, library, stream):
     client, messages = library.client(), [library.user("Find it.")]
     bench.model.script(lambda _: Reply(tools=[Tool("search")]))

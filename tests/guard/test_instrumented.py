@@ -25,6 +25,8 @@ from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, guard
 from spanbrake.regulator import Regulator
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
 
 

@@ -21,6 +21,7 @@ from rig.application import Application
 from rig.clients import read_all
 from rig.guarded import HELLO
 from rig.model import Reply
+from rig.programs import wait_for
 from spanbrake.guard import BrakeError, guard_all
 
 BUDGETS = {"budgets": [{"name": "cap", "calls": 3}, {"name": "plan", "per": "tenant.id", "calls": 100}]}
@@ -199,6 +200,9 @@ def test_async_stream_that_is_left_early_ends_its_run_and_is_settled(app, model,
     ended = []
     asyncio.run(read_a_little())
     gc.collect()
+    wait_for(
+        lambda: app.brake.regulator.budgets("plan", "a")[0].spent
+    )  # It may be settled in the background.
     assert (len(ended), calls(app)) == (1, {"a": 1})
     assert "BaseChatModel.astream" not in caplog.text
 

@@ -27,6 +27,7 @@ def run(agent, is_async):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.usefixtures("steady_clock")
 def test_run_ends_with_the_suggestion_as_its_answer(model, provider_env, is_async):
     regulator, other = Regulator({"prices": PRICES, "budgets": [{"name": "cap", "calls": 3}]}), Regulator()
     model.script(always_call)
@@ -55,6 +56,7 @@ class Looping(GenericFakeChatModel):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.usefixtures("steady_clock")
 def test_any_other_model_is_counted_advised_and_stopped(is_async):
     call, usage = (
         {"name": "lookup_order", "args": {"order_id": "A"}},

@@ -92,6 +92,7 @@ INSIDE_A_TOOL = {
 
 @pytest.mark.parametrize("inside", INSIDE_A_TOOL)
 @pytest.mark.parametrize(("app", "calls"), [("guard", 7), ("guard and instrumentor", 6)], indirect=["app"])
+@pytest.mark.usefixtures("steady_clock")
 def test_loop_is_stopped_though_its_tool_calls_a_model(app, model, inside, calls):
     chat, config = ChatOpenAI(model="gpt-4o"), {"configurable": {"thread_id": "s"}, "recursion_limit": 40}
 
@@ -110,6 +111,7 @@ def test_loop_is_stopped_though_its_tool_calls_a_model(app, model, inside, calls
 
 
 @pytest.mark.parametrize("app", ["guard", "guard and instrumentor"], indirect=True)
+@pytest.mark.usefixtures("steady_clock")
 def test_loop_in_one_branch_is_stopped_while_other_branches_keep_starting(app, model):
     agent, graph = create_agent(ChatOpenAI(model="gpt-4o"), [lookup_order]), StateGraph(MessagesState)
     questions = ["Where is it?", *(f"What is rule {number * 7}?" for number in range(40))]
@@ -142,6 +144,7 @@ def test_healthy_run_whose_tool_calls_a_model_is_left_alone(app, model):
 
 @pytest.mark.parametrize("middleware", ["summaries", "tool selection"])
 @pytest.mark.parametrize("app", ["guard", "guard and instrumentor"], indirect=True)
+@pytest.mark.usefixtures("steady_clock")
 def test_loop_is_stopped_though_a_middleware_calls_a_model(app, model, middleware):
     chat, config = ChatOpenAI(model="gpt-4o"), {"configurable": {"thread_id": "s"}, "recursion_limit": 60}
     added, says = {
@@ -157,6 +160,7 @@ def test_loop_is_stopped_though_a_middleware_calls_a_model(app, model, middlewar
     assert sum(bool(request.tools) for request in model.requests) <= 7
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_loop_of_a_tool_that_returns_a_command_is_seen(app, model):
     def take_note(runtime: ToolRuntime):
         """Take a note."""
@@ -186,6 +190,7 @@ def test_each_run_of_a_graph_that_names_no_thread_is_one_session(app, model, is_
 
 
 @pytest.mark.parametrize("app", ["guard"], indirect=True)
+@pytest.mark.usefixtures("steady_clock")
 def test_loop_that_runs_a_graph_for_each_step_is_one_session(app, model):
     model.script(always_call)
     step = create_agent(ChatOpenAI(model="gpt-4o"), [lookup_order], interrupt_after=["tools"])
@@ -222,6 +227,7 @@ def test_task_that_outlives_the_graph_that_started_it_leaves_its_session(app, mo
 
 @pytest.mark.parametrize("thread", [{}, {"thread_id": "s"}])
 @pytest.mark.parametrize("app", ["guard"], indirect=True)
+@pytest.mark.usefixtures("steady_clock")
 def test_job_that_loops_does_not_stop_the_next_job_of_the_same_graph(app, model, thread):
     agent, done = create_agent(ChatOpenAI(model="gpt-4o"), [lookup_order]), []
 

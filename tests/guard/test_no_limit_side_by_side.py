@@ -45,8 +45,9 @@ def as_the_guard_asks(longest=128_000, **more):
 
 
 @pytest.fixture(params=["threads", "asyncio", "sidecar", "sqlite"])
-def fan_out(request, model, waits, tmp_path):
+def fan_out(request, model, waits, tmp_path, monkeypatch):
     """Makes calls at once on a $1 cap. None is answered until each is sent or waits. Gives the refusals."""
+    monkeypatch.setattr(waiting, "_IDLE_SECONDS", 30)  # A loop that is only slow must not count as blocked.
     store = f"sqlite:///{tmp_path}/ledger.sqlite" if request.param == "sqlite" else "memory"
     regulator, all_in = capped(store=store), threading.Event()
 

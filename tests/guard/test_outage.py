@@ -62,6 +62,7 @@ def spend_is_refused(brake, **options):
     return None
 
 
+@pytest.mark.brake_hangs
 def test_no_allowance_means_no_call_even_if_the_sidecar_only_hangs(model):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         sidecar = SidecarClient(f"http://127.0.0.1:{deaf.getsockname()[1]}", timeout=0.1)
@@ -294,6 +295,7 @@ def test_session_that_a_cap_had_stopped_stays_stopped(bench):
     assert spend_is_refused(bench.brake) == "regulator_unreachable"
 
 
+@pytest.mark.brake_hangs
 def test_only_the_first_call_waits_for_a_sidecar_that_hangs(bench):
     awake, asked = threading.Event(), []
 
@@ -317,6 +319,7 @@ def test_only_the_first_call_waits_for_a_sidecar_that_hangs(bench):
         assert spend(SidecarClient(url, timeout=60)).reason == ""
 
 
+@pytest.mark.brake_hangs
 def test_only_the_first_call_waits_for_a_store_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite_file, "BUSY_SECONDS", 0.6)
     brake = RegulatorSpanProcessor(CONFIG, f"sqlite:///{tmp_path}/ledger")

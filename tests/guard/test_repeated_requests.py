@@ -15,6 +15,8 @@ from rig.application import Application
 from rig.model import Reply, Tool, always_call, call_then_answer
 from spanbrake.guard import BrakeError, guard_all
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 QUESTION = "Where is order 1042?"
 TOOLS = [{"type": "function", "function": {"name": "lookup_order", "parameters": {"type": "object"}}}]
 GUARDED = ["guard", "guard and instrumentor"]

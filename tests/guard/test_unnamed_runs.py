@@ -14,6 +14,8 @@ from rig.model import Reply, always_call
 from spanbrake.guard import BrakeError, guard, guard_all
 from spanbrake.regulator import Regulator
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 THREE_CALLS = {"prices": PRICES, "budgets": [{"name": "cap", "calls": 3}]}
 TOOLS = [{"type": "function", "function": {"name": "lookup", "parameters": {}}}]
 REPORTED = {

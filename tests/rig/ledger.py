@@ -1,7 +1,7 @@
 """Observations for the engine, a clock to move by hand, and each kind of store."""
 
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 
 from spanbrake.regulator import Cost, Observation, ToolResult, Usage
 
@@ -18,6 +18,8 @@ def at(text):
 
 
 NOON = at("2026-06-15T12:00Z")
+MIDDAY_ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
+"""A time zone in which no day or month ends while the tests run, for budgets on the real clock."""
 
 
 class Clock:

@@ -2,7 +2,7 @@
 
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import combinations
+from itertools import permutations
 
 import redis
 from redis.backoff import NoBackoff
@@ -84,8 +84,15 @@ def cluster(folder, key):
             ]
             client.execute_command("CLUSTER ADDSLOTS", *third)
             client.execute_command("CLUSTER SET-CONFIG-EPOCH", number + 1)
-        for client, other in combinations(range(4), 2):
-            clients[client].execute_command("CLUSTER MEET", "127.0.0.1", servers[other].port, buses[other])
+
+        def have_met(one, other):
+            """A node gives up a handshake after a second, so a stall calls for another."""
+            nodes, name = clients[one].cluster("nodes").values(), clients[other].cluster("myid").decode()
+            if not (known := name in [node["node_id"] for node in nodes]):
+                clients[one].execute_command("CLUSTER MEET", "127.0.0.1", servers[other].port, buses[other])
+            return known
+
+        wait_for(lambda: sum(have_met(*pair) for pair in permutations(range(4), 2)) == 12)
         wait_for(lambda: all(each.cluster("info")["cluster_state"] == "ok" for each in clients))
         clients[3].execute_command("CLUSTER REPLICATE", clients[0].execute_command("CLUSTER MYID"))
         follow(servers[3], servers[0])

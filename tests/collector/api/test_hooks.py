@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 from rig import saved
+from rig.ledger import MIDDAY_ZONE
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, Usage, UserCorrection
 
@@ -19,7 +20,7 @@ RECORDED = {
     "codex": ("codex-0.177.4", "codex-0.177.4-loop"),
     "gemini-cli": ("gemini-cli-0.72.0", "gemini-cli-0.72.0-loop"),
 }
-DAILY = {"name": "daily", "per": "user", "usd": 10, "window": "day"}
+DAILY = {"name": "daily", "per": "user", "usd": 10, "window": "day", "timezone": MIDDAY_ZONE}
 ANA = {"spanbrake-attributes": "user.id=ana~40example.com&team.id=shop"}
 
 
@@ -63,7 +64,7 @@ class Agent:
 
 
 @pytest.fixture
-def start():
+def start(steady_clock):
     with ExitStack() as stack:
 
         def start(name="claude-code", store="memory", environment=(), **config):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 from rig.guarded import PRICES
-from rig.ledger import store_url
+from rig.ledger import MIDDAY_ZONE, store_url
 from rig.model import Reply, ScriptedModel
 from rig.programs import wait_for
 from rig.receiver import SECRET, TOKEN, Receiver
@@ -22,6 +22,7 @@ PLAN = {
     "per": "user",
     "usd": "0.3",
     "window": "month",
+    "timezone": MIDDAY_ZONE,
     "where": {"user": "acme"},
     "alert_at": 1,
 }

@@ -1,11 +1,14 @@
 import json
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
+from rig.ledger import MIDDAY_ZONE
 from rig.programs import free_port
 from rig.samples import restored
 from rig.saved import config, spanbrake
@@ -13,11 +16,11 @@ from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import CallRequest, Cost, Regulator, ToolResult, Usage, UserCorrection
 
-BUDGETS = """
+BUDGETS = f"""
 budgets:
-  - {name: each, per: session, usd: 1.00}
-  - {name: monthly, per: user, usd: 50, window: month}
-  - {name: trial, per: global, calls: 100, shadow: true}
+  - {{name: each, per: session, usd: 1.00}}
+  - {{name: monthly, per: user, usd: 50, window: month, timezone: {MIDDAY_ZONE}}}
+  - {{name: trial, per: global, calls: 100, shadow: true}}
 """
 ODD = "a/b?c#d %2F..\x1b[2J"
 
@@ -55,8 +58,9 @@ def operate(request, tmp_path, monkeypatch):
 def test_budgets_show_spent_reserved_left_and_the_reset(operate):
     words = operate("budgets").words
     assert "each dear $1.25 $0.00 $0.00 $1.00 2 $0.50 never" in words
-    now = time.gmtime()
-    month = f"{now.tm_year + now.tm_mon // 12}-{now.tm_mon % 12 + 1:02}-01T00:00:00Z"
+    now = datetime.now(ZoneInfo(MIDDAY_ZONE))
+    first = datetime(now.year + now.month // 12, now.month % 12 + 1, 1, tzinfo=now.tzinfo)
+    month = f"{first.astimezone(UTC):%Y-%m-%dT%H}:00:00Z"
     assert f"monthly ann $1.25 $0.20 $48.55 $50.00 2 $0.50 {month}" in words
     assert "trial (calls, shadow) global 3 1 96 100" in words
     (state,) = operate("budgets", "monthly", "--key", "ann", "--json").json["budgets"]

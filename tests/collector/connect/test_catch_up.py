@@ -338,6 +338,7 @@ def test_note_stays_if_the_sidecar_refuses_or_another_hook_fails_meanwhile(tmp_p
         ("gemini-cli", "GEMINI_CLI_HOME", ".gemini/settings.json", "BeforeAgent"),
     ],
 )
+@pytest.mark.usefixtures("patient_hooks")
 def test_first_hook_after_an_outage_sends_its_calls(agent, variable, file, event, tmp_path, monkeypatch):
     need("curl")
     home, address, user = (
@@ -371,6 +372,7 @@ def test_first_hook_after_an_outage_sends_its_calls(agent, variable, file, event
     assert not (tmp_path / "x").exists()
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_calls_go_to_whoever_was_connected_when_they_were_made(tmp_path, monkeypatch):
     need("curl")
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))

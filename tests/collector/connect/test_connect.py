@@ -231,6 +231,7 @@ def test_bad_url_name_or_token_is_refused(home, monkeypatch):
     assert contents(home) == {}
 
 
+@pytest.mark.usefixtures("patient_hooks")
 def test_names_and_token_reach_the_sidecar_as_they_were_given(home, monkeypatch):
     user, token = "Zoë' $(echo x) `y` \"&team.id=z ~41 %41+", "a'b\"c `d`\\"
     monkeypatch.setenv("SPANBRAKE_TOKEN", token)

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from rig.programs import free_port
 from spanbrake.collector.demo import run_demo
 
@@ -15,6 +16,7 @@ main(["demo"])
 """
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_demo_shows_a_break_a_stop_and_a_cheaper_model_with_their_spend(capsys, monkeypatch):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "mine")
     before = dict(os.environ)

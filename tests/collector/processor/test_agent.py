@@ -14,6 +14,7 @@ from rig.model import Reply, ScriptedModel, Tool
 
 @pytest.mark.parametrize("brake_first", [True, False])
 @pytest.mark.parametrize(("orders", "breaks"), [([7] * 9, 1), (range(9), 0)], ids=["looping", "healthy"])
+@pytest.mark.usefixtures("steady_clock")
 def test_backend_gets_every_span_and_one_break_for_a_loop(orders, breaks, brake_first):
     script = [Reply(tools=[Tool("lookup", {"order": order})]) for order in orders]
     with ScriptedModel(*script, "No order was found.") as model, Backend() as backend:

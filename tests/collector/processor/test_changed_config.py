@@ -10,11 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 from rig.application import CALL, Application
-from rig.ledger import store_url
+from rig.ledger import MIDDAY_ZONE, store_url
 from rig.programs import wait_for
 from spanbrake.regulator import Regulator, load_config
 from spanbrake.regulator.config import watch
 
+PLAN = {"name": "plan", "per": "user", "usd": 1, "window": "month", "timezone": MIDDAY_ZONE}
 FORK_FOR_EACH_JOB = f"""
 import os, sys, traceback
 from pathlib import Path
@@ -144,13 +145,12 @@ def test_first_budget_on_a_shared_store_takes_over_from_its_own_service_alone(
     tmp_path, caplog, service, taken
 ):
     store, call = f"sqlite:///{tmp_path}/ledger", CALL | {"user.id": "ann"}
-    plan = {"name": "plan", "per": "user", "usd": 1, "window": "month"}
-    with Application({"budgets": [plan]}, store, service="mail") as mail:
+    with Application({"budgets": [PLAN]}, store, service="mail") as mail:
         mail.emit(call, times=3)
         mail.brake.regulator.set_limit("plan", "ann", 9)
     with Application({}, store, service="shop") as shop:
         shop.emit(call)
-    with Application({"budgets": [plan | {"name": "monthly"}]}, store, service=service) as app:
+    with Application({"budgets": [PLAN | {"name": "monthly"}]}, store, service=service) as app:
         app.emit(call)
         app.provider.force_flush()
         regulator = app.brake.regulator
@@ -168,10 +168,10 @@ def test_service_that_was_renamed_with_its_budget_has_all_its_spend_under_the_ol
 ):
     # In the minute that is skipped below, a process would have told the store its service.
     monkeypatch.setattr("spanbrake.regulator.engine.budget_sync._SYNC_SECONDS", 0)
-    store, plan = f"sqlite:///{tmp_path}/ledger", {"name": "plan", "per": "user", "usd": 1, "window": "month"}
+    store = f"sqlite:///{tmp_path}/ledger"
     spent = []
     for service, name in (("mail", "plan"), ("post", "monthly"), ("post", "plan")):
-        with Application({"budgets": [plan | {"name": name}]}, store, service=service) as app:
+        with Application({"budgets": [PLAN | {"name": name}]}, store, service=service) as app:
             app.emit(CALL | {"user.id": "ann"})
             app.provider.force_flush()
             regulator = app.brake.regulator
@@ -183,8 +183,8 @@ def test_service_that_was_renamed_with_its_budget_has_all_its_spend_under_the_ol
 
 
 def test_renamed_budget_keeps_its_spend_when_a_service_that_calls_no_model_starts_first(tmp_path):
-    store, plan = f"sqlite:///{tmp_path}/ledger", {"name": "plan", "per": "user", "usd": 1, "window": "month"}
-    for budget in (plan, plan | {"name": "monthly"}):
+    store = f"sqlite:///{tmp_path}/ledger"
+    for budget in (PLAN, PLAN | {"name": "monthly"}):
         with Application({"budgets": [budget]}, store, service="web") as web:
             web.emit({"http.route": "/usage"})
             web.brake.regulator.budgets(budget["name"], "ann")

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 from rig.application import CALL, Application
+from rig.ledger import MIDDAY_ZONE
 from rig.model import ScriptedModel
 from spanbrake.regulator import Regulator
 
-MONTHLY = {"budgets": [{"name": "monthly", "per": "user", "usd": "0.25", "window": "month"}]}
+MONTHLY = {
+    "budgets": [{"name": "monthly", "per": "user", "usd": "0.25", "window": "month", "timezone": MIDDAY_ZONE}]
+}
 ATTRIBUTES = CALL | {"session.id": "s", "user.id": "u"}
 PRELUDE = f"""
 import os, sys

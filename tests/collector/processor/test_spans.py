@@ -16,7 +16,7 @@ from opentelemetry.sdk._logs import LoggerProvider
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBasedTraceIdRatio
 from rig.application import CALL, FAILING_TOOL, Application
-from rig.ledger import STORES, store_url
+from rig.ledger import MIDDAY_ZONE, STORES, store_url
 from rig.model import ScriptedModel
 from rig.programs import wait_for
 from rig.valkey import Valkey
@@ -26,7 +26,9 @@ from spanbrake.guard import guard_all
 from spanbrake.regulator import CallRequest, ConfigError, Regulator
 
 CAP = {"budgets": [{"name": "cap", "usd": "0.25"}]}
-USER_CAP = {"budgets": [{"name": "cap", "per": "user", "usd": "0.35", "window": "month"}]}
+USER_CAP = {
+    "budgets": [{"name": "cap", "per": "user", "usd": "0.35", "window": "month", "timezone": MIDDAY_ZONE}]
+}
 
 
 @pytest.mark.parametrize("brake_first", [True, False])
@@ -385,6 +387,7 @@ def test_dropped_span_that_holds_its_prompt_is_charged_an_answer_by_its_time():
         assert spend(app) == [("s", 1, "0", "0.00151")]
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_call_whose_span_is_dropped_at_once_was_turned_down_and_is_free():
     with Application() as app:
         app.tracer.start_span("chat", attributes=UNANSWERED)

@@ -28,7 +28,7 @@ from spanbrake.regulator import (
     UserCorrection,
     totals,
 )
-from spanbrake.regulator.engine import JournaledRegulator
+from spanbrake.regulator.engine import JournaledRegulator, journaled_regulator
 from spanbrake.regulator.hooks import HookReport
 from spanbrake.regulator.stores import backpressure, buffered, open_store, outage, sqlite_file
 
@@ -36,8 +36,9 @@ GLOBAL = {"name": "all", "per": "global", "usd": 100}
 
 
 @pytest.fixture
-def journaled():
-    """Makes regulators that commit only when they are flushed."""
+def journaled(monkeypatch):
+    """Makes regulators that commit only when they are flushed, however long the test takes."""
+    monkeypatch.setattr(journaled_regulator, "_READY_SECONDS", 3600)
     with ExitStack() as stack:
 
         def make(url, *budgets, wait=False):
