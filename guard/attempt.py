@@ -168,7 +168,8 @@ class Attempt(CheckedCall):
         """What the reply says that the call cost, as far as it came."""
         cost, events = self.reply.outcome(error)
         if not self.request.streams and cost.operation == "chat":
-            cost = self._state.unanswered.adjust(self.decision.session, self._asked.turn, cost)
+            session, turn = self.decision.session, self._asked.turn
+            cost = self._state.unanswered.adjust(session, self._model_at_host, turn, cost, self._end())
             if error in CONNECTION_LOST:
                 # A provider may finish a request that its caller has left, but not one that it has dropped.
                 cost = with_answer_of_at_most(cost, tokens_written_in(self._end() - self._start))
@@ -203,10 +204,14 @@ class Attempt(CheckedCall):
 
     def _unanswered_cost(self, error: str) -> Outcome:
         """What a call cost that was sent, and of whose answer nothing came."""
-        outcome, model = self._cost_so_far(error), f"{self.request.model} {self.request.host}"
-        if outcome and self._state.unanswered.is_outage(model, error, self._start, self._end()):
+        outcome = self._cost_so_far(error)
+        if outcome and self._state.unanswered.is_outage(self._model_at_host, error, self._start, self._end()):
             return replace(outcome[0], guess=None), ()
         return outcome
+
+    @property
+    def _model_at_host(self) -> str:
+        return f"{self.request.model} {self.request.host}"
 
 
 def attempt_for(options: GuardOptions, request: ProviderRequest | None) -> Attempt | None:

@@ -20,15 +20,18 @@ _PROVIDERS_FAULTS: Final = CONNECTION_LOST.union(map(str, GATEWAY_TIMEOUTS))
 _QUICK_FAILURES_CHARGED: Final = 3
 """A request and the two retries that most clients make of it."""
 _OUTAGE_GAP: Final = 60 * SECOND
-_NOTHING: Final = (frozenset[int](), None)
+_ANSWER_KEPT: Final = 600 * SECOND
+_NOTHING: Final = (frozenset[tuple[int, str]](), 0)
 
 
 class UnansweredCalls:
     """The sessions and the models whose latest calls got no answer."""
 
     def __init__(self) -> None:
-        self._sessions = RecentReplies[tuple[frozenset[int], int | None]]()
-        """The prompts that still have no answer, and the longest answer that such a prompt then got."""
+        self._sessions = RecentReplies[tuple[frozenset[tuple[int, str]], int]]()
+        """Each prompt that a model left unanswered, and the longest answer that such a prompt then got."""
+        self._answers = RecentReplies[tuple[int, int]]()
+        """For a new session, the longest such answer of late by the model that failed, and when it came."""
         self._models = RecentReplies[tuple[int, int]]()
         """How many calls have failed at once, with no long gap between them, and when the last one did."""
 
@@ -41,22 +44,31 @@ class UnansweredCalls:
         self._models.note(model, (count, end))
         return count > _QUICK_FAILURES_CHARGED
 
-    def adjust(self, session: str, prompt: TurnStart | None, cost: Cost) -> Cost:
+    def adjust(self, session: str, model: str, prompt: TurnStart | None, cost: Cost, end: int) -> Cost:
         """Note how a call that is no stream ended, and return its cost with any better estimate."""
         unanswered, longest = self._sessions.get(session, _NOTHING)
         if cost.error and cost.guess:
-            self._sessions.note(session, (unanswered | _known_by(prompt), longest))
-            if longest is not None:
-                return with_answer_of_at_most(cost, _MARGIN * longest)
-        elif unanswered and cost.usage and (answered := unanswered & _known_by(prompt)):
-            self._sessions.note(session, (unanswered - answered, max(longest or 0, cost.usage.output_tokens)))
-        elif unanswered or longest is not None:
+            self._sessions.note(session, (unanswered | {(_hash_of(prompt), model)}, longest))
+            if tokens := longest or self._longest_after(model, end):
+                return with_answer_of_at_most(cost, _MARGIN * tokens)
+        elif cost.usage and (answered := {each for each in unanswered if each[0] == _hash_of(prompt)}):
+            tokens = max(1, cost.usage.output_tokens)
+            self._sessions.note(session, (unanswered - answered, max(longest, tokens)))
+            for _, failed in answered:
+                if tokens >= self._longest_after(failed, end):
+                    self._answers.note(failed, (tokens, end))
+        else:
             self._sessions.pop(session, None)
+            self._answers.pop(model, None)
         return cost
 
+    def _longest_after(self, model: str, now: int) -> int:
+        tokens, time = self._answers.get(model, (0, 0))
+        return tokens if now - time < _ANSWER_KEPT else 0
 
-def _known_by(prompt: TurnStart | None) -> set[int]:
-    return {message_hash(prompt) if prompt else 0}
+
+def _hash_of(prompt: TurnStart | None) -> int:
+    return message_hash(prompt) if prompt else 0
 
 
 def with_answer_of_at_most(cost: Cost, tokens: int) -> Cost:

@@ -24,7 +24,7 @@ from rig.programs import free_port, wait_for
 from spanbrake.guard import BrakeError, guard, guard_all, guarded_call
 from spanbrake.guard.lifecycle import CheckedCall
 from spanbrake.guard.unanswered import UnansweredCalls
-from spanbrake.regulator import Regulator
+from spanbrake.regulator import Cost, Regulator, Usage
 
 # openai 2 leaves an error in the middle of a stream as it is.
 CUT_OFF = (openai.APIConnectionError, anthropic.APIConnectionError, httpx2.RemoteProtocolError)
@@ -138,6 +138,28 @@ def test_model_that_keeps_timing_out_is_estimated_by_the_answers_that_follow(ben
         estimates += [] if answer else [round(bench.cap.estimated - before, 3)]
     # At $10 a million: the limit twice, four times 100 and 300, and the limit once the model had recovered.
     assert estimates == [Decimal(each) for each in ("0.04", "0.04", "0.004", "0.012", "0.04")]
+
+
+def test_new_session_is_estimated_by_the_answers_that_followed_its_models_timeouts_in_others(bench):
+    estimates = []
+    for session, failing in enumerate(("small", "small", "big")):
+        client = guard(bench.client("chat", max_retries=0), bench.regulator, session=session, user="u")
+        bench.model.script(Reply(status=504), Reply("Hi", output_tokens=100))
+        before = bench.cap.estimated
+        with pytest.raises(openai.InternalServerError):
+            ask(client, "chat", model=failing, limit=4000)
+        ask(client, "chat", model="dime")
+        estimates.append(round(bench.cap.estimated - before, 3))
+    # The limit at $10 a million, four times the fallback's answer, and another model's limit at $100.
+    assert estimates == [Decimal(each) for each in ("0.04", "0.004", "0.4")]
+
+
+def test_answers_that_followed_a_models_timeouts_are_forgotten_after_ten_minutes():
+    calls, timeout = UnansweredCalls(), Cost("a", error="ReadTimeout", guess=Usage(10, 4000))
+    calls.adjust("first", "a", None, timeout, 0)
+    calls.adjust("first", "b", None, Cost("b", Usage(10, 100)), 0)
+    later = [calls.adjust(str(at), "a", None, timeout, at * 10**9) for at in (599, 601)]
+    assert [cost.guess.output_tokens for cost in later] == [400, 4000]
 
 
 def test_answer_to_another_prompt_does_not_lower_the_estimate_of_a_timeout(bench):
@@ -391,7 +413,7 @@ def test_stream_still_open_at_exit_is_settled(model, tmp_path):
     program = f"""
 import openai, threading
 from spanbrake.guard import guard
-from spanbrake.regulator import Regulator
+from spanbrake.regulator import Regulator, Cost, Usage
 assert threading.active_count() == 1
 client = guard(openai.OpenAI(), Regulator({CONFIG}, {store!r}), session="s", user="u")
 stream = client.responses.create(model="big", input="Hello", stream=True)
@@ -405,7 +427,7 @@ def test_async_call_works_after_the_main_thread_has_ended():
     program = """
 import asyncio, threading
 from spanbrake.guard import guarded_call
-from spanbrake.regulator import Regulator
+from spanbrake.regulator import Regulator, Cost, Usage
 
 async def main(regulator=Regulator()):
     threading.main_thread().join()
