@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping
 from enum import Enum
-from typing import NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, TypedDict, cast
 from uuid import UUID
 
 from opentelemetry import baggage, context, trace
 
-from ..regulator.ids import id_text
+from ..regulator.ids import bounded, id_text
 from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, names_beneath, resolved
+from ..semconv.dialects.openinference import OPENINFERENCE
 from ..semconv.identity import Identity, identity_for
+from ..semconv.values import is_map, parse
 from .allowance import CallerKey
-from .graph_runs import track_graph_runs
+from .graph_runs import has_own_graph_run, track_graph_runs
 from .langchain_names import named_by_langchain, track_langchain_configs
 from .open_spans import ancestors, current_span, langchain_step, resource_of, scope_of, track_open_spans
 from .options import GuardOptions
+from .threads import origins, track_threads
 
 _Attributes = Mapping[str, object]
 
@@ -23,15 +26,17 @@ _LEFT_OUT = (
     *("llm.", "input.", "output.", "traceloop.entity.", "telemetry.sdk."),
 )
 """Text that may be private, and what no budget is kept by."""
+_METADATA = OPENINFERENCE.metadata
 _MAX_ATTRIBUTES = 128
 _MAX_CHARS = 1024
 
 
 def track_callers() -> None:
-    """From now on, note the spans, LangChain configs and graph runs that may say whose a call is."""
+    """From now on, note the spans, LangChain configs, graph runs and threads that may say whose a call is."""
     track_open_spans()
     track_langchain_configs()
     track_graph_runs()
+    track_threads()
 
 
 class CallerNames(TypedDict):
@@ -52,31 +57,27 @@ class CallOwner(NamedTuple):
     key: CallerKey
 
 
-def find_owner(options: GuardOptions) -> CallOwner:
-    """Read the arguments, then the current span and context, then the spans above, then the resource."""
+def find_owner(options: GuardOptions, end_user: str = "") -> CallOwner:
+    """Read the arguments, the context, the thread's origins, the resource, and last the request's user."""
     config = options.brake.config
     identity = (
         identity_for(tuple(config.identity.session), tuple(config.identity.user))
         if config
         else identity_for()
     )
-    span, of_run = current_span(), named_by_langchain()
-    near = _named_in_context()
-    if of_run and span is not trace.get_current_span():
-        near |= of_run  # OpenInference names a LangChain run's spans by the thread, but only as they end.
-    own, *above = _attributes_upwards(span, identity)
-    attributes = _scalars({**near, **own}, identity)
-    attributes |= {key: id_text(value) for key, value in options.attributes.items()}
-    for farther in (*above, of_run, resource_of(span)):
-        if farther:
-            _inherit(attributes, _scalars(farther, identity), identity)
+    span, attributes = _read_context(identity, options.attributes)
+    outer_run = _inherit_from_origins(attributes, identity)
+    if resource := resource_of(span):
+        _inherit(attributes, _scalars(resource, identity), identity)
     named = identity.read(attributes) or {}
+    if USER not in named and (user := attributes.get("user_id") or end_user):
+        named[USER] = attributes["user.id"] = bounded(user)
     key = (options.session or resolved(named).get(SESSION, ""), options.user or named.get(USER, ""))
     ids = span.get_span_context()
     if (
         not key[0]
-        and (step := langchain_step())
-        and (trace_id := step.get_span_context().trace_id) != ids.trace_id
+        and (step := outer_run or langchain_step())
+        and (trace_id := step.get_span_context().trace_id) not in (0, ids.trace_id)
     ):
         # A span that starts inside a LangChain step has a trace of its own, yet belongs to the step's run.
         attributes[FALLBACK_SESSION] = trace.format_trace_id(trace_id)
@@ -90,6 +91,32 @@ def find_owner(options: GuardOptions) -> CallOwner:
         "span_id": trace.format_span_id(ids.span_id) if ids.is_valid else "",
     }
     return CallOwner(names, key)
+
+
+def _read_context(identity: Identity, given: _Attributes) -> tuple[Any, dict[str, str]]:
+    """The current span, and what is named by `given`, that span, the context, and the spans above it."""
+    span, of_run = current_span(), named_by_langchain()
+    near = _named_in_context()
+    if of_run and span.get_span_context() != trace.get_current_span().get_span_context():
+        near |= of_run  # OpenInference names a LangChain run's spans by the thread, but only as they end.
+    own, *above = _attributes_upwards(span, identity)
+    attributes = _scalars({**near, **own}, identity)
+    attributes |= {key: id_text(value) for key, value in given.items()}
+    for farther in (*above, of_run):
+        if farther:
+            _inherit(attributes, _scalars(farther, identity), identity)
+    return span, attributes
+
+
+def _inherit_from_origins(attributes: dict[str, str], identity: Identity) -> Any:
+    """Add what the code that gave this thread its work names. Returns its span, if it is in a graph's run."""
+    outer_run = None
+    for origin in origins():
+        span, in_graph = origin.run(lambda: (current_span(), has_own_graph_run()))
+        if origin.is_job or in_graph or span.is_recording():
+            _inherit(attributes, origin.run(lambda: _read_context(identity, {})[1]), identity)
+            outer_run = span if in_graph and span.get_span_context().is_valid else outer_run
+    return outer_run
 
 
 def _attributes_of(holder: object) -> _Attributes:
@@ -116,9 +143,9 @@ def _attributes_upwards(span: object, identity: Identity) -> list[_Attributes]:
 
 
 def _named_in_context() -> dict[str, object]:
-    """Baggage, and what OpenInference's `using_session` and OpenLLMetry's association properties have set."""
+    """Baggage, and what OpenInference's `using_attributes` and OpenLLMetry's association properties set."""
     current = context.get_current()
-    found = {key: current[key] for key in ("session.id", "user.id") if current.get(key)}
+    found = {key: current[key] for key in ("session.id", "user.id", _METADATA) if current.get(key)}
     if isinstance(properties := current.get("association_properties"), dict):
         for name, value in cast("dict[str, object]", properties).items():
             found |= {f"traceloop.association.properties.{name}": value} if value else {}
@@ -128,12 +155,24 @@ def _named_in_context() -> dict[str, object]:
 def _scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
     """Any of these may be a budget's key, and a sidecar's budgets are not known here."""
     found: dict[str, str] = {}
+    if _METADATA in attributes:
+        attributes = _with_metadata(attributes, identity)
     for key, value in attributes.items():
         wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_LEFT_OUT))
         is_plain = wanted and (isinstance(value, str | int | float) or _is_an_id(key, value))
         if is_plain and len(key) + len(text := id_text(value)) <= _MAX_CHARS:
             found[key] = text
     return found | identity.fallback(attributes)
+
+
+def _with_metadata(attributes: _Attributes, identity: Identity) -> _Attributes:
+    """OpenInference's metadata in place of its JSON text. As on a span, it names anything but the session."""
+    if not is_map(metadata := parse(attributes[_METADATA])):
+        return attributes
+    own = {key: value for key, value in attributes.items() if key != _METADATA}
+    return own | {
+        key: metadata[key] for key in metadata if key not in own and key not in identity.session_keys
+    }
 
 
 def _is_an_id(key: str, value: object) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from .context_wrappers import stream_wrappers, wrap_on_import
 from .error import BrakeError
+from .threads import origins
 
 
 @dataclass(slots=True)
@@ -29,7 +30,13 @@ _graph_run = ContextVar[GraphRun | None]("spanbrake LangGraph run", default=None
 
 def graph_run() -> GraphRun | None:
     """The run of the outermost graph that this code is part of."""
-    return run if (run := _graph_run.get()) and run.id else None
+    runs = (_graph_run.get(), *(origin.context.get(_graph_run) for origin in origins()))
+    return next((run for run in runs if run and run.id), None)
+
+
+def has_own_graph_run() -> bool:
+    """Whether this context is itself in a graph's run, whatever the origin of its thread."""
+    return bool((run := _graph_run.get()) and run.id)
 
 
 @functools.cache

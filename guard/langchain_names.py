@@ -1,4 +1,4 @@
-"""The session and the attributes that a LangChain config names.
+"""Which LangChain configs a call is made under.
 
 A chain or a graph puts its config in the context, but a model keeps its own to itself, and a callback
 handler is not shown `configurable`. So the public methods that take a model's config are wrapped.
@@ -6,15 +6,15 @@ handler is not shown `configurable`. So the public methods that take a model's c
 
 import functools
 import sys
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from ..regulator.ids import id_text
 from .context_wrappers import Method, set_while, stream_wrappers, wrap_on_import
+from .langchain_config import names_in
 
 _Names = dict[str, object]
 
@@ -43,7 +43,7 @@ def langchain_config() -> dict[str, Any]:
 
 def named_by_langchain() -> _Names:
     """What the configs of the current run and of the model that is being called name. The inner decides."""
-    names = _names_in(config) if (config := langchain_config()) else {}
+    names = names_in(config) if (config := langchain_config()) else {}
     if (call := model_call.get()) is None:
         return names
     return names | call.names if config is call.run else call.names | names
@@ -65,24 +65,9 @@ def track_langchain_configs() -> None:
         wrap_on_import(f"langchain_core.{module}", owner, wrappers)
 
 
-def _names_in(config: Mapping[str, Any]) -> _Names:
-    """The thread and the agent, and those keys that are spelled like attributes."""
-    metadata: dict[object, object] = config.get("metadata") or {}
-    given: dict[object, object] = {**(config.get("configurable") or {}), **metadata}
-    thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
-    named = {"session.id": thread, "gen_ai.agent.name": metadata.get("lc_agent_name")}
-    # Metadata is meant to be traced, but the rest of `configurable` may hold secrets.
-    dotted = {
-        key: value
-        for key, value in given.items()
-        if isinstance(key, str) and ("." in key if key in metadata else key.endswith(".id"))
-    }
-    return {key: id_text(value) for key, value in named.items() if value} | dotted
-
-
 def _call_with(config: object) -> ModelCall:
     """A call that is made inside another model's call inherits its names."""
-    names = _names_in(sys.modules[_CONFIG].ensure_config(config))
+    names = names_in(sys.modules[_CONFIG].ensure_config(config))
     return ModelCall(outer.names | names if (outer := model_call.get()) else names)
 
 

@@ -180,7 +180,7 @@ class CheckedCall(ABC):
     def _prepare(self) -> None:
         """Work out whose call it is, and what to ask the brake."""
         self._start = time.time_ns()
-        names, self._caller = find_owner(self._options)
+        names, self._caller = find_owner(self._options, self.request.end_user)
         if self._advises:
             self._kept_notes = self._state.advice.kept(self._caller, self.request)
             self.request.count_also(sum(estimate_tokens(note.text) for note in self._kept_notes))

@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -13,6 +13,7 @@ from opentelemetry import trace
 from ..semconv.dialects.anthropic import ANTHROPIC_SDK
 from ..semconv.names import REFUSED
 from .langchain_names import langchain_config, model_call
+from .threads import origins
 
 _MAX_DEPTH = 64
 _MAY_HOLD_A_KEY = re.compile(r"header|(^|\.)(url|dsn|connection_string)(\.|$)|^process\.command")
@@ -51,13 +52,17 @@ def langchain_step() -> Any:
 
 def crewai_run() -> str:
     """The id of the CrewAI kickoff that this code is part of. It is empty outside one."""
-    execution = sys.modules.get("crewai.execution")
-    return getattr(execution, "get_execution_uuid", str)() or ""
+    read: Callable[[], str | None] = getattr(sys.modules.get("crewai.execution"), "get_execution_uuid", str)
+    return read() or next(filter(None, (origin.run(read) for origin in origins() if origin.is_job)), "")
 
 
 def current_span() -> Any:
     """The current span, or the LangChain step if that began later."""
-    span = latest = trace.get_current_span()
+    span = trace.get_current_span()
+    if not span.is_recording():
+        # With no global provider, a library's span is an empty one that only repeats its parent's ids.
+        span = _by_id.get(span.get_span_context().span_id, span)
+    latest = span
     if (step := langchain_step()) is None:
         return span
     # Anthropic's client traces itself, away from the step. Its span is paired by the response's id.

@@ -1,5 +1,6 @@
 """What one call needs of every budget that covers it, and holding that."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -7,8 +8,9 @@ from ..admission import CallRequest, Cap, Caps
 from ..config.root import IdentitySettings
 from ..events import MAX_TOKENS, SECOND, Usage
 from ..money import to_usd
-from ..owner_keys import MODEL, SESSION, USER
+from ..owner_keys import MODEL, SESSION, UNATTRIBUTED, USER
 from ..prices import Prices
+from ..runtime import log_once
 from ..stores.transaction import Transaction
 from .call_prices import CallPrices
 from .claim import Claim
@@ -16,6 +18,10 @@ from .long_answers import AnswerSizes
 from .rule import Rule, call_names
 from .spending import Budgets
 
+_NO_KEY = (
+    'A call is checked before anything names its %s, so the budget "%s" cannot hold it to its own cap. '
+    "Name it before the call is made."
+)
 _SLOWEST_START = 10 * SECOND
 _SLOWEST_TOKEN = SECOND // 10
 
@@ -107,6 +113,8 @@ class CallClaims:
             account.terms = claim.balance.terms
             account.holds = claim.others
             account.holds[reservation] = claim.hold(lapses, due)
+            if claim.balance.key == UNATTRIBUTED and (rule := claim.rule).enforces:
+                log_once(f"checked unattributed {rule.name}", logging.WARNING, _NO_KEY, rule.per, rule.name)
 
     def due(self, lapses: int) -> int:
         """When even a slow model will have answered. With no output limit, that is when the hold `lapses`."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Final, Literal
 from ...regulator.admission import Admission, CallRequest
 from ...regulator.events import CACHE_SECONDS, MAX_TOKENS
 from ...regulator.text.tokens import cache_seconds
+from ..values import dig, label
 from .advice import AdviceNote
 from .bodies import Body, as_list, as_object, edited, get, whole_number
 from .prompt import OutgoingPrompt
@@ -115,6 +116,12 @@ class ProviderRequest:
     def service_tier(self) -> str:
         """The tier that the request asks for, which may have prices of its own."""
         return str(get(self.body, self.tier_field) or "")
+
+    @property
+    def end_user(self) -> str:
+        """The user whom the request names to its provider. Some instrumentors put that on the call's span."""
+        body = self.body
+        return label(body.get("user") or body.get("safety_identifier") or dig(body, "metadata", "user_id"))
 
     def has_tools(self) -> bool:
         """Whether the model is offered any tool."""

@@ -1,5 +1,6 @@
 """The guard finds the session that the spans will name, and its decisions can be found in a backend."""
 
+import json
 from contextlib import contextmanager, nullcontext
 from decimal import Decimal
 from enum import Enum
@@ -7,7 +8,7 @@ from uuid import UUID
 
 import pytest
 from langchain_core.runnables import RunnableLambda
-from openinference.instrumentation import using_attributes
+from openinference.instrumentation import using_attributes, using_metadata
 from opentelemetry import context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -15,7 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from rig.application import Application
 from rig.backend import Backend
-from rig.guarded import ask, capped, plain_client, served
+from rig.guarded import PRICES, ask, capped, plain_client, served
 from spanbrake.collector import RegulatorSpanProcessor
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.guard import BrakeError, guard
@@ -76,13 +77,51 @@ def test_langchains_metadata_names_the_agent_and_a_budgets_key(bench, client):
     assert (row["tenant.id"], row["agent"], row["cost_usd"]) == ("acme", "support", "0.003")
 
 
-def test_langchains_configurable_gives_its_ids_and_none_of_its_other_keys(bench, client):
-    attributes = ["tenant.id", "crm.password"]
-    bench.regulator.reconfigure(capped(per="tenant.id", usd=1) | {"history": {"attributes": attributes}})
-    config = {"configurable": {"thread_id": "s", "tenant.id": "acme", "crm.password": "hunter2"}}
+def test_langchains_configurable_gives_its_names_and_none_of_its_secrets(bench, client):
+    names = {"tenant.id": "acme", "plan": "free", "api_key_id": "k7"}
+    secrets = {"crm.password": "hunter2", "apiKey": "sk-1", "db": "postgres://a:b@c", "prompt": "Be. " * 99}
+    bench.regulator.reconfigure({"prices": PRICES, "history": {"attributes": [*names, *secrets]}})
+    config = {"configurable": {"thread_id": "s", **names, **secrets}}
     RunnableLambda(lambda _: ask(client, "chat")).invoke(None, config)
-    [row] = bench.regulator.spend("all", by=attributes)["rows"]
-    assert (row["tenant.id"], row["crm.password"], row["cost_usd"]) == ("acme", None, "0.003")
+    rows = {key: bench.regulator.spend("all", by=[key])["rows"] for key in names | secrets}
+    assert {key: row[key] for key, [row] in rows.items()} == names | dict.fromkeys(secrets)
+
+
+@pytest.mark.parametrize("naming", [using_metadata, lambda given: span(metadata=json.dumps(given))])
+def test_openinferences_metadata_names_a_budgets_key_but_no_session(bench, client, naming):
+    bench.regulator.reconfigure(capped(per="tenant", calls=1))
+    with span(), naming({"tenant": "acme", "session.id": "s"}):
+        ask(client, "chat")
+    with naming({"tenant": "acme"}), pytest.raises(BrakeError, match="cost_cap_reached"):
+        ask(client, "chat")
+    assert [state.key for state in bench.regulator.budgets("cap")] == ["acme"]
+    assert "s" not in [session for session, _ in owners(bench)]
+
+
+@pytest.mark.parametrize(
+    ("api", "given"),
+    [
+        ("chat", {"user": "ann"}),
+        ("responses", {"safety_identifier": "ann"}),
+        ("messages", {"metadata": {"user_id": "ann"}}),
+    ],
+)
+def test_request_names_the_user_where_nothing_else_does(bench, api, given):
+    client = guard(plain_client(bench.model, api), bench.regulator)
+    with span(**{"session.id": "a"}):
+        ask(client, api, **given)
+    with span(**{"session.id": "b", "user.id": "bob"}):
+        ask(client, api, **given)
+    assert sorted(owners(bench)) == [("a", "ann"), ("b", "bob")]
+
+
+def test_key_that_is_named_only_after_the_call_is_logged(bench, client, caplog):
+    with span(**{"session.id": "a", "user.id": "ann"}):
+        ask(client, "chat")
+    assert not caplog.messages
+    with span():
+        ask(client, "chat")
+        assert 'checked before anything names its user, so the budget "cap"' in caplog.text
 
 
 def test_calls_that_nothing_names_go_by_their_trace(bench, client):

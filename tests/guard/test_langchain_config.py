@@ -5,9 +5,11 @@ import gc
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import LLM
 from langchain_core.messages import HumanMessage
@@ -17,9 +19,10 @@ from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 from openai import InternalServerError, OpenAI
 from openinference.instrumentation.langchain import LangChainInstrumentor
+from pydantic import BaseModel
 from rig.application import Application
 from rig.clients import read_all
-from rig.guarded import HELLO
+from rig.guarded import HELLO, served
 from rig.model import Reply
 from rig.programs import wait_for
 from spanbrake.guard import BrakeError, guard_all
@@ -211,6 +214,50 @@ def test_models_own_config_leaves_it_the_names_of_its_run(app, llm):
     own = {"configurable": {"style": "brief"}, "metadata": {"step": "draft"}}
     RunnableLambda(lambda question: llm.invoke(question, own)).invoke("Hi", named("a"))
     assert calls(app) == {"a": 1}
+
+
+@dataclass(slots=True)
+class Account:
+    user_id: int
+    org: str
+
+
+class Customer(BaseModel):
+    user_id: int
+    org: str
+
+
+PLACES = {
+    "configurable": lambda names: {"config": {"configurable": names}},
+    "metadata": lambda names: {"config": {"metadata": names}},
+    "context": lambda names: {"context": names},
+    "dataclass": lambda names: {"context": Account(**names)},
+    "pydantic": lambda names: {"context": Customer(**names)},
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(("per", "keys"), [("user", {"7", "8"}), ("org", {"org 7", "org 8"})])
+@pytest.mark.parametrize("through_sidecar", [False, True])
+def test_graphs_own_names_are_capped_across_its_runs(app, model, place, per, keys, through_sidecar):
+    def run(number):
+        agent.invoke({"messages": ["Hi"]}, **PLACES[place]({"user_id": number, "org": f"org {number}"}))
+
+    regulator, agent = app.brake.regulator, create_agent(ChatOpenAI(model="gpt-4o"))
+    regulator.reconfigure({"budgets": [{"name": "plan", "per": per, "calls": 2}]})
+    with served(regulator) if through_sidecar else nullcontext(regulator) as brake, guard_all(brake):
+        run(7), run(7)
+        with pytest.raises(BrakeError, match="cost_cap_reached"):
+            run(7)
+        run(8), run(8)
+    assert len(model.requests) == 4
+    assert {each.key: each.spent for each in regulator.budgets("plan")} == dict.fromkeys(keys, 2)
+
+
+def test_user_on_a_span_overrules_the_configs_user_id(app):
+    with app.tracer.start_as_current_span("request", attributes={"session.id": "s", "user.id": "ann"}):
+        ChatOpenAI(model="gpt-4o").invoke("Hi", {"metadata": {"user_id": 7}})
+    assert app.brake.regulator.session("s")["user"] == "ann"
 
 
 def test_retrievers_config_names_the_calls_that_it_makes(app):
