@@ -43,7 +43,11 @@ def write_day(day, keys, chance, tx):
     quarters, tx.now = defaultdict(SpendBucket), (day + 1) * QUARTERS_A_DAY * QUARTER
     for key in keys:
         tokens = chance.randrange(10_000, 200_000)
-        used = Counters(tokens * 10**6, 12, tokens, tokens // 2, 0, tokens // 20)
+        used = Counters(
+            tokens * 10**6, 12, tokens, tokens // 2, 0, tokens // 20, later_calls=10,
+            later_input_tokens=tokens * 9 // 10, later_read_tokens=tokens // 2, missed_calls=2,
+            missed_tokens=tokens // 5,
+        )  # fmt: skip
         quarters[day * QUARTERS_A_DAY + chance.randrange(QUARTERS_A_DAY)].add(key, used)
     append(tx, quarters)
 

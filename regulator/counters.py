@@ -1,6 +1,7 @@
 """The sums that sessions and the history both keep of their calls."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from operator import neg
 from typing import Any, Final, NamedTuple
 
@@ -24,15 +25,24 @@ class Counters(NamedTuple):
     estimated_pico: int = 0
     estimated_tokens: int = 0
     """What token budgets were charged for unmetered calls."""
+    later_calls: int = 0
+    """Those that are not their agent's first in the session. Only the history counts this and the rest."""
+    later_input_tokens: int = 0
+    later_read_tokens: int = 0
+    missed_calls: int = 0
+    missed_tokens: int = 0
+    """With `missed_calls`, what calls could have read of their conversation's last prompt, and did not."""
 
 
-CALL_COUNTS: Final = Counters._fields[1:-2]
+CALL_COUNTS: Final = Counters._fields[1 : Counters._fields.index("estimated_pico")]
 """Those that users see under the same names."""
+_BLOCK_TOKENS: Final = 256
+"""A provider caches whole blocks, so a read that falls short by less than this is no miss."""
 
 
 def total(rows: Iterable[Sequence[int]]) -> Counters:
-    """The sum of some rows, each in the order of `Counters`."""
-    return Counters(*map(sum, zip(*rows, strict=True)))
+    """The sum of some rows, each in the order of `Counters`. A row may leave out zeros at its end."""
+    return Counters(*map(sum, zip_longest(*rows, fillvalue=0)))
 
 
 def usage_fields(counters: Counters) -> dict[str, Any]:
@@ -51,3 +61,12 @@ def counters_of(charge: CostUpdate) -> tuple[int, ...]:
         charge.tokens - usage.input_tokens - usage.output_tokens,
     )  # fmt: skip
     return row if charge.sign > 0 else tuple(map(neg, row))
+
+
+def later_counters(charge: CostUpdate, reusable: int | None) -> tuple[int, ...]:
+    """What follows `counters_of` in the history. `reusable` is as in the call's `SpanRecord`."""
+    if reusable is None:
+        return ()
+    sign, reads = charge.sign, charge.usage.cache_read_tokens
+    missed = sign if reusable - reads >= _BLOCK_TOKENS else 0
+    return sign, sign * charge.usage.input_tokens, sign * reads, missed, missed * (reusable - reads)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from .budgets.learned import LearnedLimits
 from .budgets.spending import Budgets
-from .counters import counters_of
+from .counters import counters_of, later_counters
 from .decisions import AnyDecision, BudgetAlert, CircuitBreak
 from .detectors import Origin
 from .events import SECOND, Event, ToolCall, ToolResult, TurnComplete
@@ -134,8 +134,8 @@ class Pipeline:
             if type(charge) is CostUpdate:
                 counters = counters_of(charge)
                 self.sessions.add_call(session, charge, counters)
-                self._findings.add(session, charge, first)
-                self._history.add(charge, counters)
+                reusable = self._findings.add(session, charge, first)
+                self._history.add(charge, counters + later_counters(charge, reusable))
             else:
                 self.sessions.add_tools(session, charge)
 

@@ -24,7 +24,7 @@ _AMOUNTS = ["cost_usd", "estimated_usd"]
 
 def record(pipeline: Pipeline, session: Session, *, steps: bool) -> SessionRecord:
     now = strictest(active := pipeline.active(session), session.id)
-    models = {name: used for name, used in session.models.items() if any(used[:-1])}
+    models = {name: used for name, used in session.models.items() if any(used._replace(estimated_tokens=0))}
     summed = total(models.values())
     tools: dict[str, ToolUsage] = {
         name: {"calls": t.calls, "errors": t.errors}

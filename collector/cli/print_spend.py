@@ -104,6 +104,8 @@ def _print_change(out: Console, change: SpendChange, top: int) -> None:
     headline = _signed(amount) + (f" ({amount / before:+,.0%})" if before else "")
     against = f"against {_rounded(before)} {_period(change['since'], change['until'])}"
     out.print(Text.assemble(("\nChange: ", "bold"), f"{headline} {against}"))
+    if left_out := unknown_cost(change["totals"]):
+        out.print(cell(f"In that period: {left_out}", "yellow"))
     if parts := [(Decimal(usd), name) for name, usd in change["causes"].items() if Decimal(usd)]:
         parts.sort(key=lambda part: -abs(part[0]))
         causes = table("Why", "Change>", "")

@@ -1,11 +1,13 @@
 """Why spend changed from one period to the next.
 
-An agent's cost is written as a product of factors. Each factor gets its Shapley value: the mean, over every
-order in which the factors could have changed, of the change that it makes. The parts add up to the whole.
+An agent's cost is worked out with each cause as it was in either period. Each cause gets its Shapley value:
+the mean, over every order in which they could have changed, of the change that it makes. The parts add up to
+the whole.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from math import comb
 from typing import Final, NamedTuple
 
@@ -14,59 +16,72 @@ from ..prices import TokenRates
 from .query import Group
 
 BY: Final = ("service", "agent", "provider", "model")
+CAUSES: Final = ("calls", "prompt_length", "answer_length", "model", "cache", "price")
 
 RatesOf = Callable[[str, str], TokenRates | None]
 """Gives the rates of a model at a provider."""
-_Usage = list[tuple[Counters, TokenRates | None]]
+_PERIODS: Final = (0, 1)
+"""The earlier and the later. A pair of anything below has one for each."""
 
 
-class _Factors(NamedTuple):
-    calls: float
-    prompt_tokens: float
-    answer_tokens: float
-    """With `prompt_tokens`, the mean for one call."""
-    rates: tuple[float, float]
-    """The mean listed rate of an input token and of an output token, which the choice of models sets."""
-    cache: float
-    """What input cost, as a share of its cost with no cache."""
-    price: float
-    """What was paid, as a share of what the other factors give. Tiers, fees and new prices show here."""
+class _Usage(NamedTuple):
+    """An agent's calls to one model in one period."""
 
-    def cost(self) -> float:
-        per_call = self.prompt_tokens * self.rates[0] * self.cache + self.answer_tokens * self.rates[1]
-        return self.calls * per_call * self.price
+    sums: Counters
+    calls: int
+    rates: TokenRates
+
+    def listed(self) -> float:
+        """What the mean call costs at the standard rates."""
+        sums, rates = self.sums, self.rates
+        prompts = rates.prompt(sums.input_tokens, sums.cache_read_tokens, sums.cache_write_tokens)
+        return (prompts + sums.output_tokens * rates.output) / self.calls
+
+    def writes(self) -> tuple[float, float]:
+        """The tokens that the mean call wrote to the cache, and all those that it did not read."""
+        sums, calls = self.sums, self.calls
+        return sums.cache_write_tokens / calls, (sums.input_tokens - sums.cache_read_tokens) / calls
 
 
-CAUSES: Final = ("calls", "prompt_length", "answer_length", "model", "cache", "price")
-"""In the order of the factors."""
+class _Prompts(NamedTuple):
+    """Some of those calls: their share of them all, and their means."""
+
+    share: float
+    tokens: float
+    reads: float
+    misses: float = 0
+    missed_tokens: float = 0
 
 
 def explain(
     before: Mapping[Group, Counters], after: Mapping[Group, Counters], rates_of: RatesOf
 ) -> dict[str, int]:
     """The change in picodollars by cause. Both periods are grouped by `BY`."""
-    agents = defaultdict[Group, tuple[_Usage, _Usage]](lambda: ([], []))
-    for side, groups in enumerate((before, after)):
-        for (service, agent, provider, model), counters in groups.items():
-            agents[service, agent][side].append((counters, rates_of(model or "", provider or "")))
+    agents = defaultdict[Group, tuple[dict[Group, _Usage], dict[Group, _Usage]]](lambda: ({}, {}))
+    for group in {**before, **after}:
+        (provider, model), pair = group[2:], [period.get(group, Counters()) for period in (before, after)]
+        both = total(pair)
+        flat = both.pico / max(1, both.input_tokens + both.output_tokens)
+        rates = rates_of(model or "", provider or "") or TokenRates(flat, flat, flat, flat)
+        for models, sums in zip(agents[group[:2]], pair, strict=True):
+            # Failed and unmetered calls have as a rule no tokens and no cost. A timeout is both.
+            calls = sums.llm_calls - max(sums.failed_calls, sums.unmetered_calls)
+            if calls > 0 or sums.pico:
+                models[group] = _Usage(sums, max(calls, 1), rates)
     parts = [0] * len(CAUSES)
-    for old, new in agents.values():
-        parts = [sum(pair) for pair in zip(parts, _split(old, new), strict=True)]
+    for periods in agents.values():
+        parts = [sum(pair) for pair in zip(parts, _split(periods), strict=True)]
     return dict(zip(CAUSES, parts, strict=True))
 
 
-def _split(old: _Usage, new: _Usage) -> list[int]:
+def _split(periods: Sequence[Mapping[Group, _Usage]]) -> list[int]:
     """One agent's change in picodollars, by cause. Rounding errors go to the largest part."""
-    change = sum(used.pico for used, _ in new) - sum(used.pico for used, _ in old)
-    first, second, count = _factors(old), _factors(new), len(CAUSES)
-    if not (first and second):
+    was, now = (sum(used.sums.pico for used in models.values()) for models in periods)
+    change, count = now - was, len(CAUSES)
+    if min(was, now) <= 0:
         # The agent came or went, unless it made calls in both periods and one of them has no price.
-        return [0] * (count - 1) + [change] if old and new else [change] + [0] * (count - 1)
-    # The cost for each subset of factors that has changed, with the subset as the bits of the index.
-    costs = [
-        _Factors._make((second if changed >> place & 1 else first)[place] for place in range(count)).cost()
-        for changed in range(2**count)
-    ]
+        return [0] * (count - 1) + [change] if all(periods) else [change] + [0] * (count - 1)
+    costs = _costs(periods)
     parts = [
         round(
             sum(
@@ -83,22 +98,84 @@ def _split(old: _Usage, new: _Usage) -> list[int]:
     return whole
 
 
-def _factors(usage: _Usage) -> _Factors | None:
-    """An agent's cost as factors, or None if one of them would be zero."""
-    summed = total(used for used, _ in usage)
-    listed = paid = output = 0.0
-    for used, known in usage:
-        flat = used.pico / max(1, used.input_tokens + used.output_tokens)
-        rates = known or TokenRates(flat, flat, flat, flat)
-        listed += used.input_tokens * rates.input
-        paid += rates.prompt(used.input_tokens, used.cache_read_tokens, used.cache_write_tokens)
-        output += used.output_tokens * rates.output
-    # Failed and unmetered calls have as a rule no tokens and no cost. A timeout is both.
-    calls = max(summed.llm_calls - max(summed.failed_calls, summed.unmetered_calls), 1)
-    if min(summed.llm_calls, summed.pico, summed.input_tokens, listed, paid + output) <= 0:
-        return None
-    prompts, answers = summed.input_tokens, summed.output_tokens
-    mean_rates = (listed / prompts, output / max(1, answers))
-    return _Factors(
-        calls, prompts / calls, answers / calls, mean_rates, paid / listed, summed.pico / (paid + output)
-    )
+def _costs(periods: Sequence[Mapping[Group, _Usage]]) -> list[float]:
+    """An agent's cost for each subset of `CAUSES` that has changed, which is the bits of the index."""
+    counts = [sum(used.calls for used in models.values()) for models in periods]
+    shares = {
+        name: [
+            models[name].calls / n if name in models else 0 for models, n in zip(periods, counts, strict=True)
+        ]
+        for name in {**periods[0], **periods[1]}
+    }
+    # A model that one period lacks is compared with the one that it most replaced, or was replaced by.
+    ranked = sorted(shares, key=lambda name: shares[name][1] - shares[name][0])
+    stand_ins = [periods[0].get(ranked[0]), periods[1].get(ranked[-1])]
+    costs = [0.0] * 2 ** len(CAUSES)
+    for name, share in shares.items():
+        own = periods[0].get(name) or periods[1][name]
+        per_call = _call_costs([periods[at].get(name) or stand_ins[at] or own for at in _PERIODS], own.rates)
+        for changed, bits in enumerate(product(_PERIODS, repeat=len(CAUSES))):
+            price, cache, model, answer, prompt, calls = bits
+            costs[changed] += counts[calls] * share[model] * per_call[calls, prompt, answer, cache, price]
+    return costs
+
+
+def _call_costs(pair: Sequence[_Usage], rates: TokenRates) -> dict[tuple[int, ...], float]:
+    """A mean call's cost at `rates`, by the period of each of `CAUSES` but the model."""
+    # A session's first call has less to read than the rest, so shorter runs would look like a worse cache.
+    apart = all(0 < used.sums.later_calls < used.calls for used in pair)
+    kinds = list(zip(*(_prompts(used, apart=apart) for used in pair), strict=True))
+    # Only a provider that charges for writes reports them.
+    writers = [used for used in pair if used.rates.cache_write != used.rates.input] or pair
+    writes = _scaling([writers[0].writes(), writers[-1].writes()])
+    surcharge = _scaling([(used.sums.pico / used.calls - used.listed(), used.listed()) for used in pair])
+    costs: dict[tuple[int, ...], float] = {}
+    for calls, prompt, cache in product(_PERIODS, repeat=3):
+        tokens = sum(kind[calls].share * kind[prompt].tokens for kind in kinds)
+        reads = sum(kind[calls].share * _reads(kind[prompt], kind[cache]) for kind in kinds)
+        for answer, price in product(_PERIODS, repeat=2):
+            listed = rates.prompt(tokens, reads, writes(cache, tokens - reads))
+            listed += pair[answer].sums.output_tokens / pair[answer].calls * rates.output
+            costs[calls, prompt, answer, cache, price] = listed + surcharge(price, listed)
+    return costs
+
+
+def _prompts(used: _Usage, *, apart: bool) -> list[_Prompts]:
+    """All of the calls together, or the first and the later calls of sessions `apart`."""
+    sums, calls = used.sums, used.calls
+    tokens, reads, missed = sums.input_tokens, sums.cache_read_tokens, (sums.missed_calls, sums.missed_tokens)
+    kinds = [(calls, tokens, reads, *missed)]
+    if apart:
+        later = (sums.later_calls, sums.later_input_tokens, sums.later_read_tokens)
+        kinds = [(calls - later[0], tokens - later[1], reads - later[2]), (*later, *missed)]
+    return [_Prompts(count / calls, *(summed / count for summed in rest)) for count, *rest in kinds]
+
+
+def _reads(prompts: _Prompts, caching: _Prompts) -> float:
+    """What `prompts` would have read from the cache, had it worked as well as it did for `caching`."""
+    reads, worse = prompts.reads, max(prompts, caching, key=lambda each: each.misses)
+    if (reads or caching.reads) and worse.misses:
+        # A miss loses this share of what was reusable.
+        lost = worse.missed_tokens / worse.misses / (worse.reads + worse.missed_tokens)
+        reads += (prompts.misses - caching.misses) * lost * (prompts.reads + prompts.missed_tokens)
+    # Text that is added or removed moves the reads its own way, and by no more than its size.
+    low, high = sorted((caching.reads, caching.reads + prompts.tokens - caching.tokens))
+    return min(max(reads, low, 0), max(high, 0))
+
+
+def _scaling(pair: Sequence[tuple[float, float]]) -> Callable[[int, float], float]:
+    """Given an amount and its base in each period, says what a period's amount would be on another base.
+
+    A tier's surcharge grows with its base and a fee does not. This takes the mix of the two that leaves the
+    least change to explain.
+    """
+    (was, old_base), (now, new_base) = pair
+    scaled = 1.0
+    if was and old_base and new_base != old_base:
+        scaled = min(max((now / was - 1) / (new_base / old_base - 1), 0), 1)
+
+    def amount(period: int, base: float) -> float:
+        known, known_base = pair[period]
+        return known * (1 - scaled + scaled * base / known_base) if known_base else known
+
+    return amount

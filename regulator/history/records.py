@@ -6,11 +6,11 @@ suit every time zone, expire first, and so old spend is kept by UTC day.
 """
 
 from collections.abc import Sequence
-from operator import add
 from typing import Final
 
 from msgspec import Struct
 
+from ..counters import total
 from ..events import SECOND
 from ..stores.table import MIB, Lifetimes, Placement, Table
 
@@ -55,7 +55,7 @@ class SpendBucket(Struct, omit_defaults=True, gc=False):
     def add(self, series: str, counters: Sequence[int]) -> None:
         """Add to a series. One that comes to zero is removed."""
         known = self.counters.get(series)
-        self.counters[series] = summed = tuple(map(add, known, counters) if known else counters)
+        self.counters[series] = summed = tuple(total((known, counters)) if known else counters)
         if not any(summed):
             del self.counters[series]
 

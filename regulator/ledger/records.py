@@ -105,6 +105,8 @@ class SpanRecord(Struct, array_like=True, gc=False):
     asked: int = 0
     answered: int = 0
     """With `asked`, the fingerprints of the user's latest message and of the final answer."""
+    reusable: int | None = None
+    """The tokens of the earlier prompt that its own extends, if any. None for an agent's first call."""
 
     @property
     def cause(self) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from ..budgets.session_budgets import RefusedRequest
-from ..counters import Counters
+from ..counters import Counters, total
 from ..decisions import AnyDecision
 from ..events import Cost, Source, Usage
 from ..ledger.records import PlainSpan
@@ -70,7 +70,7 @@ class OldSession(Struct):
     @property
     def counters(self) -> dict[str, Counters]:
         """Its `models`, whose rows end in the cost and the estimate."""
-        return {model: Counters._make([row[-2], *row[:-2], row[-1], 0]) for model, row in self.models.items()}
+        return {model: total([[row[-2], *row[:-2], row[-1]]]) for model, row in self.models.items()}
 
 
 class OldEntry(Struct, array_like=True):

@@ -79,7 +79,7 @@ class TokenRates(NamedTuple):
     cache_read: float
     cache_write: float
 
-    def prompt(self, tokens: int, reads: int, writes: int) -> float:
+    def prompt(self, tokens: float, reads: float, writes: float) -> float:
         """The cost of a prompt of `tokens`, of which some are read from the cache and some written."""
         return (tokens - reads - writes) * self.input + reads * self.cache_read + writes * self.cache_write
 

@@ -31,8 +31,8 @@ class Findings:
     def __init__(self, tx: Transaction, ledger: Ledger, prices: Prices, history: Recorder) -> None:
         self._tx, self._find, self._prices, self._history = tx, ledger.find_span, prices, history
         self._rates: dict[tuple[str, str], TokenRates | None] = {}
-        self._withdrawn: tuple[CostUpdate, tuple[Saving, ...]] | None = None
-        """The latest withdrawal and its claims, for the charge that comes next to replace it."""
+        self._withdrawn: tuple[CostUpdate, tuple[Saving, ...], int | None] | None = None
+        """The latest withdrawal and what was kept with it, for the charge that comes next to replace it."""
         self._moving: set[str] = set()
         """The calls whose span has a new charge already, while their claims still lie with the old one."""
 
@@ -40,33 +40,38 @@ class Findings:
         """Note the corrections that the ledger has made, and that `add` is yet to be given."""
         self._moving |= {each.call for each in corrections if type(each) is CostUpdate and each.sign < 0}
 
-    def add(self, session: Session, charge: CostUpdate, first: bool) -> None:
-        """Take one signed charge. It is `first` unless it corrects an earlier one."""
+    def add(self, session: Session, charge: CostUpdate, first: bool) -> int | None:
+        """Take one signed charge, and return its span's `reusable`. It is `first` unless it corrects one."""
         if not (span := self._find((charge.trace_id, charge.report_id))):
-            return
+            return None
         if charge.sign < 0:
             self._moving.discard(charge.call)
-            self._withdrawn = (charge, span.avoidable)
+            self._withdrawn = (charge, span.avoidable, span.reusable)
             self._set(session, span, charge, ())
-            return
-        after_break = charge.after_break
+            return span.reusable
+        after_break, stays, reusable = charge.after_break, False, None
         if not first and self._withdrawn and self._withdrawn[0].first_charged == charge.first_charged:
-            (old, claims), self._withdrawn = self._withdrawn, None
+            (old, claims, reusable), self._withdrawn = self._withdrawn, None
             if _judged_alike(old, charge):
                 self._set(session, span, charge, claims)
-                return
+                span.reusable = reusable
+                return reusable
+            stays = old.usage.input_tokens > 0 and (old.session, old.agent) == (charge.session, charge.agent)
             after_break = any(claim[0] == SPENT_AFTER_BREAK for claim in claims)
-        found = self._judge(session, charge, span.cost) if span.cost else ()
+        found, judged = self._judge(session, charge, span.cost) if span.cost else ((), None)
+        # Judged again in the same conversation, a call would be taken to follow itself.
+        span.reusable = reusable if stays else judged
         if after_break and charge.pico:
             found = ((SPENT_AFTER_BREAK, "", charge.pico),)
         if found:
             self._set(session, span, charge, found)
+        return span.reusable
 
-    def _judge(self, session: Session, charge: CostUpdate, cost: Cost) -> Sequence[Saving]:
-        """Add the call to its conversation, and return what was avoidable in it."""
+    def _judge(self, session: Session, charge: CostUpdate, cost: Cost) -> tuple[Sequence[Saving], int | None]:
+        """Add the call to its conversation, and return what was avoidable in it and what was reusable."""
         usage, agent, known = charge.usage, charge.names.get(AGENT, ""), session.conversations
         if cost.operation != "chat" or not usage.input_tokens:
-            return ()
+            return (), None
         found, reads = (), usage.cache_read_tokens
         if reads:
             for each in known:
@@ -83,7 +88,10 @@ class Findings:
                 last = None  # Nothing suggests that so much longer a prompt starts with the last one.
             elif missed or tools or last.carried:
                 found = self._claims(last, charge, missed, growth, tools)
-        if last is None:
+        if last:
+            reusable = last.prompt if last.prompt >= avoidable.smallest_cached(charge.model) else 0
+        else:
+            reusable = 0 if any(each.agent == agent for each in known) else None
             if len(known) >= MAX_CONVERSATIONS:
                 known.remove(min(known, key=lambda each: each.end))
             known.append(last := PromptChain(agent, charge.model, unwritten=usage.input_tokens))
@@ -92,7 +100,7 @@ class Findings:
         last.trace_id, last.report_id = charge.trace_id, charge.report_id
         if reads or usage.cache_write_tokens:
             last.cached, last.long_lived = True, last.long_lived or usage.cache_write_1h_tokens > 0
-        return found
+        return found, reusable
 
     def _claims(
         self, last: PromptChain, charge: CostUpdate, missed: bool, growth: int, tools: Sequence[str]

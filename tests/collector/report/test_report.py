@@ -11,7 +11,7 @@ import httpx
 import pytest
 from rig.ledger import call as observed
 from rig.programs import need
-from rig.saved import config, looping, request, save, span, spanbrake
+from rig.saved import chat, config, looping, request, save, span, spanbrake
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Regulator
 
@@ -107,6 +107,12 @@ def test_comparison_names_the_agent_and_the_lost_cache(source):
     assert "Change: +$0.1312 (+21%) against $0.6195 from 2026-01-01 until 2026-01-08" in words
     assert "A worse cache rate +$0.1312 ████" in words
     assert rows(spanbrake(*asked, "--csv"))[0]["change_usd"] == "0.13125"
+
+
+def test_comparison_says_what_the_earlier_periods_cost_leaves_out(tmp_path):
+    path = save(tmp_path / "t", [chat("old", model="acme-9"), chat("new", DAY)])
+    words = spanbrake("report", path, "--compare", "--config", config(tmp_path)).words
+    assert "In that period: The cost leaves out 1 call with no known price" in words
 
 
 def test_bad_questions_are_refused_by_name_and_an_empty_period_says_so(source):
