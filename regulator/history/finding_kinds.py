@@ -1,5 +1,6 @@
 """The causes of avoidable spend, and a finding as users read it."""
 
+import re
 from typing import Annotated, Final, TypedDict
 
 from msgspec import Meta
@@ -13,12 +14,15 @@ CACHE_EXPIRED: Final = "cache_expired"
 LARGE_TOOL_RESULT: Final = "large_tool_result"
 SPENT_AFTER_BREAK: Final = "spent_after_break"
 
+_SAME_START: Final = (
+    "Keep the start of the prompt the same from call to call: no timestamp in the system prompt, "
+    "tools in a fixed order, and no edits to earlier messages."
+)
 FIXES: Final = {
     CACHE_NOT_USED: "Turn on prompt caching. Claude needs cache_control in the request, which "
     "guard_all(brake, cache_prompts=True) adds. Where caching is automatic, "
     "keep the start of the prompt the same from call to call.",
-    CACHE_MISSED: "Keep the start of the prompt the same from call to call: no timestamp in the system "
-    "prompt, tools in a fixed order, and no edits to earlier messages.",
+    CACHE_MISSED: _SAME_START,
     CACHE_EXPIRED: "The cache expired between calls. Ask for a longer lifetime, such as Anthropic's "
     "ttl of 1h or OpenAI's prompt_cache_retention, or shorten the wait.",
     LARGE_TOOL_RESULT: "Have the tool return less, by paging, filtering or summarising its result before it "
@@ -26,6 +30,9 @@ FIXES: Final = {
     SPENT_AFTER_BREAK: "Calls went on after a circuit break. Guard the model client, or act on the decision. "
     "For a coding agent, check that its hooks run. Codex may go on even if they do.",
 }
+_ALREADY_ON: Final = f"This model caches prompts without being asked, but nothing was read. {_SAME_START}"
+# Prices do not tell: newer GPT models charge for a write, and Nova, which must be asked, does not.
+_CACHES_UNASKED: Final = re.compile(r"\b(gpt-(?!oss)|o\d\b|codex|gemini|deepseek|grok)", re.IGNORECASE)
 _MEASURED: Final = {SPENT_AFTER_BREAK}
 
 
@@ -58,5 +65,5 @@ def finding(cause: str, service: str, agent: str, model: str, avoidable: Avoidab
         tool=tool or None,
         calls=avoidable.calls,
         session=avoidable.session or None,
-        fix=FIXES.get(kind, ""),
+        fix=_ALREADY_ON if kind == CACHE_NOT_USED and _CACHES_UNASKED.search(model) else FIXES.get(kind, ""),
     )

@@ -91,6 +91,25 @@ def test_finding_names_its_caller_an_example_and_a_fix(regulate):
     assert regulator.spend(where={"agent": "another"})["findings"] == []
 
 
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [
+        ("gpt-4o-2024-08-06", "This model caches"),
+        ("gpt-5.6-sol", "This model caches"),
+        ("openai/o3", "This model caches"),
+        ("gemini-2.5-flash", "This model caches"),
+        ("claude-sonnet-4-5", "Turn on"),
+        ("amazon.nova-pro-v1:0", "Turn on"),
+    ],
+)
+def test_caching_is_to_be_turned_on_only_where_it_can_be(regulate, model, advice):
+    regulator = regulate(prices={model: RATES["automatic"]})
+    regulator.ingest([chat(0, 5000, model=model), chat(10, 6000, model=model)])
+    [reported], [in_session] = regulator.spend()["findings"], regulator.session("s")["findings"]
+    assert (reported["kind"], reported["fix"]) == ("cache_not_used", in_session["fix"])
+    assert reported["fix"].startswith(advice)
+
+
 HEALTHY = {
     "well cached": [(0, 5000, 0, 5000), (10, 6000, 5000, 1000), (20, 7000, 6000, 1000)],
     "no cache figures": [(0, 5000, None), (10, 6000, None), (20, 7000, None)],
