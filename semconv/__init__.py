@@ -7,7 +7,7 @@ and `api` our own.
 
 from . import names
 from .config import reader_for
-from .gaps import GAPS, NO_LOGS, Gap
+from .gaps import GAPS, IN_FIGURES, NO_LOGS, Gap
 from .identity import Identity
 from .messages.conversation import read_prompt, read_reply
 from .messages.message import Message, read_message, role_of
@@ -16,6 +16,7 @@ from .reader import Reader
 
 __all__ = [
     "GAPS",
+    "IN_FIGURES",
     "NO_LOGS",
     "Gap",
     "Identity",

@@ -24,7 +24,7 @@ GAPS: Final = {
         "identity.session.",
     ),
     "unread_usage": Gap(
-        "Token counts in attributes that no dialect reads, whose cost is left out of the total.",
+        "Token counts in attributes that no dialect reads, so left out unless another span has them.",
         "Map them under emitters in the config (docs/reference/libraries.md).",
     ),
     "no_usage": Gap(
@@ -77,10 +77,22 @@ GAPS: Final = {
         "In process, wrap the sampler in RecordAllSampler. With the sidecar, sample after it.",
     ),
 }
+IN_FIGURES: Final = frozenset(
+    (
+        NO_SPEECH_USAGE,
+        "attribute_limit",
+        "overwritten_calls",
+        "hidden_cache",
+        "estimated_usage",
+        "no_cache_figures",
+    )
+)
+"""The gaps in a report's figures, which do no harm if another report of its call is the one charged."""
+_UNLESS: Final = "Ignore this if the guard or another instrumentor reports the same calls."
 
 
 def report_gap(gap: str) -> list[str]:
     """A gap that a dialect found leaves spend out, so it is logged. Log records may yet come, however."""
     if gap != NO_LOGS:
-        log_once(gap, logging.WARNING, "%s %s", *GAPS[gap])
+        log_once(gap, logging.WARNING, "%s %s %s", *GAPS[gap], _UNLESS)
     return [gap]

@@ -1,7 +1,7 @@
 """A private engine, with a clock driven by the spans, and what it found."""
 
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count, islice
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ...regulator import (
     BudgetState,
     Config,
+    CostUpdate,
     DecisionUpdate,
     Observation,
     Regulator,
@@ -25,7 +26,7 @@ from ...regulator.budgets.windows import window_at
 from ...regulator.decisions import iso_time
 from ...regulator.events import SECOND
 from ...regulator.stores import open_store
-from ...semconv import GAPS, NO_LOGS
+from ...semconv import GAPS, IN_FIGURES, NO_LOGS
 from ..missing_usage_logs import AwaitedLogs
 from .json_formats import Json, from_iso_time
 
@@ -34,6 +35,8 @@ PAGE = 10_000
 MEMORY_BYTES = 2**27
 """Larger input gets its ledger in a scratch file."""
 _MAX_UNREAD_SCOPES = 100
+_MAX_LACKING = 100_000
+"""The reports of one call lie far closer together than this."""
 _LATEST_TIME = 2**62
 """The year 2116. A later time is a fault, and must not move the clock."""
 
@@ -56,9 +59,14 @@ class Replay:
         )
         self._first_raised: dict[tuple[Any, ...], int] = {}
         self.regulator.subscribe(self._note_shared_budget)
+        self.regulator.subscribe(self._note_charge)
         self.spans = 0
         self._dialects: Counter[str] = Counter()
         self._gaps: Counter[str] = Counter()
+        self._lacking = OrderedDict[str, frozenset[str]]()
+        """The gaps `IN_FIGURES` of the latest reports that have any, by `CostUpdate.call`."""
+        self._no_cache_figures: Counter[str] = Counter()
+        """By session."""
         self._faults: Counter[str] = Counter()
         self._unread: dict[str, Json] = {}
 
@@ -71,7 +79,7 @@ class Replay:
                 if observation.dialect:
                     self._dialects[observation.dialect] += 1
                 if observation.gaps or observation.faults:
-                    self._gaps.update(observation.gaps)
+                    self._note_gaps(observation)
                     self._faults.update(observation.faults)
                     if NO_LOGS in observation.gaps:
                         awaited.add(observation)
@@ -121,10 +129,14 @@ class Replay:
         sums, unnamed, silent, uncached, unpriced = totals(self._listed()), 0, 0, 0, set[str]()
         for record in self._listed():
             unnamed += not record["named"]
-            silent += 0 if any(record["messages"].values()) else record["llm_calls"]
-            uncached += (
-                0 if record["cache_read_tokens"] or record["cache_write_tokens"] else record["llm_calls"]
-            )
+            # Embeddings and failed calls have no messages to show.
+            if not any(record["messages"].values()) and (
+                record["output_tokens"] or record["unmetered_calls"]
+            ):
+                silent += record["llm_calls"]
+            # Some libraries leave out a cache figure only when it is 0.
+            if not (record["cache_read_tokens"] or record["cache_write_tokens"]):
+                uncached += self._no_cache_figures[record["id"]]
             unpriced.update(name for name, used in record["models"].items() if used["unpriced_calls"])
         # What one span lacks, its log records or another report of the same call may have supplied.
         gaps = dict(self._gaps) | {
@@ -132,7 +144,7 @@ class Replay:
             "no_usage": sums["unmetered_calls"],
             "unpriced": sums["unpriced_calls"],
             "no_content": min(self._gaps["no_content"], silent),
-            "no_cache_figures": min(self._gaps["no_cache_figures"], uncached),
+            "no_cache_figures": uncached,
         }
         return {
             "totals": sums,
@@ -152,6 +164,23 @@ class Replay:
     def close(self) -> None:
         """Release the private store."""
         self.regulator.close()
+
+    def _note_gaps(self, observation: Observation) -> None:
+        """A gap in a call's figures counts only once those figures are charged."""
+        lacking = IN_FIGURES.intersection(observation.gaps if observation.cost else ())
+        self._gaps.update(gap for gap in observation.gaps if gap not in lacking)
+        if lacking:
+            self._lacking[observation.trace_id + observation.span_id] = lacking
+            if len(self._lacking) > _MAX_LACKING:
+                self._lacking.popitem(last=False)
+
+    def _note_charge(self, update: Update) -> None:
+        if type(update) is CostUpdate:
+            for gap in self._lacking.get(update.call, ()):
+                if gap == "no_cache_figures":
+                    self._no_cache_figures[update.session] += update.sign
+                else:
+                    self._gaps[gap] += update.sign
 
     def _note_unread(self, observation: Observation) -> None:
         self._gaps["unread_usage"] += 1

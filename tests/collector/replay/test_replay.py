@@ -1,10 +1,11 @@
+import json
 import os
 import subprocess
 import sys
 import tempfile
 
 import pytest
-from rig.saved import chat, config, looping, pairs, save, spanbrake, tool
+from rig.saved import chat, config, looping, pairs, request, save, spanbrake, tool
 from spanbrake.collector.cli.formatting import dollars, duration
 from spanbrake.collector.replay import replay
 from spanbrake.semconv import GAPS
@@ -100,6 +101,55 @@ def test_report_ends_with_what_is_missing_and_its_fix(tmp_path):
     assert sum(report["dialects"].values()) == 1
     assert "$0.00+ The cost leaves out 1 call with no known price" in words
     assert f"(acme-9) Fix: {GAPS['unpriced'].fix}" in words
+
+
+def reported(session, scope, attributes=(), *, second=0, **more):
+    """One library's report of a call of 2,000 tokens, as a line of a file."""
+    step = chat(session, second, (2000, 10)) | more
+    step["spanId"] = f"{len(scope):08x}{second:08x}"
+    step["attributes"] += pairs({"gen_ai.response.id": f"{session}-{second}", **dict(attributes)})
+    batch = request([step])
+    batch["resourceSpans"][0]["scopeSpans"][0]["scope"]["name"] = scope
+    return json.dumps(batch) + "\n"
+
+
+def gaps_in(folder, *lines):
+    (path := folder / "t").write_text("".join(lines))
+    report = spanbrake("replay", path, "--json", "--config", config(folder)).json
+    return {gap["gap"]: gap["count"] for gap in report["gaps"]}
+
+
+SDK, READ = "com.anthropic.sdk.python", "gen_ai.usage.cache_read.input_tokens"
+ASKED = {"gen_ai.input.messages": '[{"role": "user", "parts": [{"type": "text", "content": "Hello"}]}]'}
+OPENLIT_STREAM = ASKED | {"gen_ai.request.is_stream": "true", "gen_ai.request.stream": "true"}
+LACKING = {
+    "no_cache_figures": ("framework", ASKED),
+    "estimated_usage": (
+        "openlit.instrumentation.openai",
+        OPENLIT_STREAM | {"gen_ai.provider.name": "openai"},
+    ),
+    "hidden_cache": (
+        "openlit.instrumentation.anthropic",
+        OPENLIT_STREAM | {READ: 0, "gen_ai.system_instructions": "word " * 20_000},
+    ),
+}
+
+
+@pytest.mark.parametrize("batch", [1, 512])
+@pytest.mark.parametrize("gap", LACKING)
+def test_what_a_report_lacks_is_no_gap_once_a_better_one_is_charged(tmp_path, monkeypatch, gap, batch):
+    monkeypatch.setattr(replay, "BATCH", batch)
+    lacking, better = reported("s", *LACKING[gap]), reported("s", SDK, {READ: 0})
+    assert gaps_in(tmp_path, lacking) == gaps_in(tmp_path, lacking, lacking) == {gap: 1}
+    assert gaps_in(tmp_path, lacking, better) == gaps_in(tmp_path, better, lacking) == {}
+
+
+def test_gap_that_its_own_session_fills_is_not_shown_for_another_session(tmp_path):
+    embedding = chat("other", tokens=(50, 0))
+    embedding["attributes"] += pairs({"gen_ai.operation.name": "embeddings"})
+    first, second = reported("s", "framework"), reported("s", "framework", ASKED | {READ: 1500}, second=5)
+    assert gaps_in(tmp_path, first) == {"no_cache_figures": 1, "no_content": 1}
+    assert gaps_in(tmp_path, first, second, json.dumps(request([embedding]))) == {}
 
 
 def test_malformed_fields_are_counted(tmp_path):
