@@ -93,6 +93,20 @@ def test_guide_raises_a_tenants_cap_and_reports_its_spend(folder_for):
     assert "left of $500.00" in printed
 
 
+def test_traces_saved_as_the_manual_shows_are_reported(tmp_path):
+    [program] = blocks_of(ROOT / "docs/reference/cli.md", "python")
+    call = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "gpt-4o-mini",
+        "gen_ai.usage.input_tokens": 1000,
+    }
+    for _ in range(2):
+        run_program(f"{program}trace.get_tracer('app').start_span('chat', attributes={call}).end()", tmp_path)
+    printed = CliRunner().invoke(app, ["report", str(tmp_path / "traces.pb")]).stdout
+    # Twice 1,000 tokens at $0.15 a million.
+    assert "$0.0003 in 2 model calls" in printed
+
+
 @pytest.mark.parametrize("code", blocks("yaml"))
 def test_config_loads(code, tmp_path):
     (tmp_path / "spanbrake.yaml").write_text(code)
