@@ -2,14 +2,20 @@
 
 from typing import Final
 
+from ...regulator.events import Usage
+from ...regulator.runtime import TextMemo
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
-from ..usage import count
-from ..values import dig, parse
+from ..usage import Counts, convert, count
+from ..values import dig, label, parse
 from .dialect import OPERATION, Dialect, classify_failure
 
 _SCOPES: Final = ("gemini-cli",)
+_MAX_SESSIONS: Final = 4096
+
+_latest = TextMemo[str, tuple[str, Usage | None]]()
+"""For each session's main conversation, the model of the latest request and the usage of the latest reply."""
 
 
 def _classify_record(fields: Fields, outline: Outline) -> None:
@@ -22,11 +28,29 @@ def _classify_record(fields: Fields, outline: Outline) -> None:
         fields.kind = "chat" if fields.cut_short else ""
 
 
-def _add_tool_prompt(fields: Fields, span: RawSpan) -> None:
-    """What Google's own tools, such as search, added to the prompt is billed as input."""
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    # What Google's own tools, such as search, added to the prompt is billed as input.
     if added := count(span.attributes.get("tool_token_count"), fields.faults):
         fields.match = f"{fields.input}"
         fields.input += added
+    session = label(span.attributes.get("session.id"))
+    if session and span.attributes.get("role", "main") == "main":
+        _follow_conversation(session, fields, span.name)
+    if span.name == "api_request":
+        fields.kind = ""
+
+
+def _follow_conversation(session: str, fields: Fields, event: str) -> None:
+    """The record of a stream that was left has no size, and may name no model. Earlier records have both."""
+    model, usage = _latest.get(session, ("", None))
+    if event in ("loop_detected", "api_error"):
+        fields.model, fields.previous_usage = fields.model or model, usage
+    elif event in ("api_request", "api_response"):
+        counts = Counts(fields.input, fields.output + fields.reasoning, fields.cache_read)
+        _latest.pop(session, None)  # It moves to the end, so the longest idle session is dropped first.
+        _latest[session] = (fields.model, convert(counts) or usage)
+        if len(_latest) > _MAX_SESSIONS:
+            _latest.popitem(last=False)
 
 
 def _amend_tool(fields: Fields, span: RawSpan) -> None:
@@ -50,6 +74,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     scopes=_SCOPES,
     event_prefix="gemini_cli.",
     events={
+        "api_request": "chat",
         "api_response": "chat",
         "api_error": "chat",
         "tool_call": "tool",
@@ -72,7 +97,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     tool_result=("error",),
     classify=_classify_record,
     label_keys=("success", "status_code", "auth_type", "loop_type"),
-    amend_call=_add_tool_prompt,
+    amend_call=_amend_call,
     amend_tool=_amend_tool,
 )
 # The spans' messages are left out, as the log records tell of the same turns and tools.

@@ -222,13 +222,15 @@ def test_calls_that_gemini_cli_leaves_for_its_own_loop_check_are_estimated(progr
     settings.write_text(
         settings.read_text().replace('"disableLoopDetection": true', '"disableLoopDetection": false')
     )
-    cap(sidecar, 30)
+    price = {"gemini-2.5-pro": {"input": 1.25, "output": 10}}  # Its list price varies by date.
+    sidecar.reload({"budgets": [DAILY | {"usd": 30}], "prices": price})
     program.run(*["cat missing.txt"] * 15)
 
     session = only_session(sidecar)
     assert (program.calls, session["llm_calls"], session["unmetered_calls"]) == (6, 6, 2)
-    # With no model or size, each is 8,000 tokens at $15 a million and one at $75.
-    assert (Decimal(session["cost_usd"]), session["estimated_usd"]) == (4 * program.price, "0.24015")
+    assert (list(session["models"]), session["unpriced_calls"]) == (["gemini-2.5-pro"], 0)
+    costs = [Decimal(session[key]) for key in ("cost_usd", "estimated_usd")]
+    assert costs == [4 * program.price, 2 * program.price]
 
 
 def test_daily_cap_holds_on_the_next_runs_first_prompt_for_that_user_alone(program, sidecar):
