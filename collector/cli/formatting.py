@@ -50,4 +50,5 @@ def unknown_cost(record: Record) -> str:
     ]
     guess = Decimal(record["estimated_usd"])
     charge = f", for which a USD budget is charged {dollars(guess)}" if guess else ""
-    return f"The cost leaves out {' and '.join(parts)}{charge}." if parts else ""
+    overlap = " (a call can be both)" if len(parts) > 1 else ""
+    return f"The cost leaves out {' and '.join(parts)}{overlap}{charge}." if parts else ""

@@ -85,7 +85,9 @@ class Prices:
         # A failed call is free, unless the model may have worked on it, which a guess then says.
         if cost.error and cost.guess is None:
             return Bill(provider, 0, 0, 0, False, False)
-        return Bill(provider, 0, estimate + (quote.pico if quote else 0), 0, quote is None, True)
+        # With neither a model nor counts, there is no price that the user could add.
+        unpriced = quote is None and bool(cost.model or cost.request_model)
+        return Bill(provider, 0, estimate + (quote.pico if quote else 0), 0, unpriced, True)
 
     def guessed(self, cost: Cost) -> Usage:
         """What a call is taken to have used, where its report does not say all of that."""

@@ -170,6 +170,19 @@ def test_unknown_costs_are_counted_and_estimated_apart(regulate):
     assert (found["unpriced_calls"], found["unmetered_calls"]) == (1, 1)
 
 
+@pytest.mark.parametrize(("model", "unpriced"), [("", 0), ("mystery", 1)])
+def test_call_with_no_usage_is_unpriced_too_only_if_it_names_a_model(regulate, model, unpriced):
+    regulator = regulate()
+    regulator.ingest([call(1, model=model, tokens=0, session="s")])
+    found = regulator.session("s")
+    # 8,000 assumed tokens at $15 a million, and 4,096 at $75.
+    assert (found["unpriced_calls"], found["unmetered_calls"], found["estimated_usd"]) == (
+        unpriced,
+        1,
+        "0.4272",
+    )
+
+
 def test_one_span_of_a_call_shows_its_cost_and_a_resend_gets_the_same(regulate):
     regulator = regulate({"usd": "0.05"})
     inner, outer = call(2, 1, session="s"), call(1, seconds=5, session="s")

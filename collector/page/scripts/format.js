@@ -15,7 +15,8 @@ function dollars(amount) {
 
 const amount = (value, unit) => (unit === "usd" ? dollars(value) : counted(Number(value), unit.slice(0, -1)));
 const tokensOf = (record) => record.input_tokens + record.output_tokens;
-const unknownCalls = (record) => record.unpriced_calls + record.unmetered_calls;
+// A call can be in both counts, so their sum would be too high.
+const unknownCalls = (record) => Math.max(record.unpriced_calls, record.unmetered_calls);
 const costOf = (record) => dollars(record.cost_usd) + (unknownCalls(record) ? "+" : "");
 
 function duration(ms) {

@@ -60,7 +60,7 @@ const spenders = feed({
     const notes = [
       more_rows > 0 && expanded.has("spenders") && `${count(more_rows)} more spent less.`,
       unknownCalls(totals) > 0 &&
-        `A + marks a cost that leaves out calls with no price or no usage: ${count(unknownCalls(totals))} in all.`,
+        `A + marks a cost that leaves out calls with no price or no usage: at least ${count(unknownCalls(totals))}.`,
       report.notes,
     ];
     const nothing = source.live

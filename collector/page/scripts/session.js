@@ -128,11 +128,12 @@ function showSession(session) {
   totals.append(...sessionChart(session, marks, Math.max(totals.firstChild.clientWidth, 240)));
   if (unknownCalls(session)) {
     const calls = `${counted(session.unpriced_calls, "call")} with no known price and ${counted(session.unmetered_calls, "call")} with no token counts`;
+    const overlap = session.unpriced_calls && session.unmetered_calls ? " (a call can be both)" : "";
     totals.append(
       el(
         "p",
         "note",
-        `The cost leaves out ${calls}, for which a USD budget is charged ${dollars(session.estimated_usd)}.`,
+        `The cost leaves out ${calls}${overlap}, for which a USD budget is charged ${dollars(session.estimated_usd)}.`,
       ),
     );
   }
