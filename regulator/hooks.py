@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from . import missing_usage
 from .budgets.decisions import exceeded, halted, highest_alert
 from .budgets.rule import Rule
 from .decisions import AnyDecision, BudgetAlert, DegradeModel, LoopWarn, ProceduralWarning, strictest
 from .detectors import Origin
 from .detectors.failing_model import is_outage
 from .detectors.hashes import short
-from .events import ToolCall, ToolResult, TurnStart
+from .events import ToolCall, ToolResult, TurnComplete, TurnStart
 from .owner_keys import MODEL, SERVICE, SESSION, USER
 from .pipeline import Pipeline
 from .sessions.session import Session
@@ -20,10 +21,10 @@ _TOPICS = 32
 
 
 class HookReport(Struct, frozen=True):
-    """A prompt that is about to be sent, a tool that is about to run, or a tool's result."""
+    """A prompt that is about to be sent, a tool that is about to run, a tool's result, or a turn's end."""
 
     session: str
-    event: TurnStart | ToolCall | ToolResult
+    event: TurnStart | ToolCall | ToolResult | TurnComplete
     service: str = ""
     """Stands in for the service's name until the telemetry gives it."""
     model: str = ""
@@ -39,12 +40,20 @@ class HookVerdict(Struct, frozen=True):
     stop: AnyDecision | None = None
     advice: tuple[AnyDecision, ...] = ()
     """The warnings that the session has not had yet."""
+    lacks_usage: bool = False
+    """The person is to be told that the session's spend is not being counted."""
+    awaits_usage: bool = False
+    """Usage has just become due. The agent may be gone before it is overdue, so the caller must look then."""
 
 
 def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
     """Show the event to the detectors, and check the budgets of `names`. Nothing is charged or reserved."""
-    now, detectors = pipeline.now, pipeline.policy.detectors
-    session = pipeline.sessions.visit(names[SESSION], True, names.get(USER, ""), "", now, now)
+    now, detectors, user = pipeline.now, pipeline.policy.detectors, names.get(USER, "")
+    session = pipeline.sessions.records[names[SESSION]]
+    awaits = missing_usage.note_hook(session, report.event, user, now)
+    if isinstance(report.event, TurnComplete):
+        return HookVerdict(awaits_usage=awaits)
+    pipeline.sessions.visit(session.id, True, user, "", now, now)
     origin = Origin(
         session.id, session.user, session.service or report.service,
         start=now - report.duration, end=now, now=now, coding_agent=True, hook=True,
@@ -63,9 +72,12 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
     ]
     found = [*filter(None, [session.halt]), *_budget_decisions(pipeline, session, report, names), *found]
     if any(decision.stops for decision in found):
-        return HookVerdict(strictest(found))
+        return HookVerdict(strictest(found), awaits_usage=awaits)
     # Not every agent can add context before a tool runs, so advice waits for the result.
-    return HookVerdict(None, () if isinstance(report.event, ToolCall) else _new_advice(session, found))
+    if isinstance(report.event, ToolCall):
+        return HookVerdict()
+    lacks_usage = missing_usage.must_tell(session, report.event, now)
+    return HookVerdict(None, _new_advice(session, found), lacks_usage, awaits)
 
 
 def _model(session: Session, report: HookReport) -> str:

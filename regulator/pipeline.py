@@ -17,6 +17,7 @@ from .budgets.spending import Budgets
 from .counters import counters_of, later_counters
 from .decisions import AnyDecision, BudgetAlert, CircuitBreak
 from .detectors import Origin
+from .detectors.hashes import short
 from .events import SECOND, Event, ToolCall, ToolResult, TurnComplete
 from .history.recording import Recorder
 from .ledger import Charge, Ledger, LedgerEntry, SpanRecord
@@ -106,6 +107,8 @@ class Pipeline:
                 else:
                     decisions += self.observe(session, self._origin(session, entry), entry.events)
                 turns = session.detectors.turns - turns
+            if given.conversation or given.match or (session and session.detectors.hooks):
+                self._note_report(entry)
             for charge in entry.charges:
                 self._apply(charge, True, session, decisions)
             if decisions or turns or verdicts[index] is not NOTHING or not entry.new:
@@ -258,6 +261,15 @@ class Pipeline:
             return False
         report = self.ledger.find_span((charge.trace_id, charge.report_id))
         return not (report and report.source in ("settlement", "transcript"))
+
+    def _note_report(self, entry: LedgerEntry) -> None:
+        """Hooks go by the agent's own session id, even where the config names sessions by another."""
+        given = entry.given
+        if entry.names is not None and given.source != "transcript":
+            session = self.sessions.records[given.conversation or entry.session]
+            session.has_telemetry = True
+            if given.cost:
+                session.reported_user = short(entry.names.get(USER, ""))
 
     def _origin(self, session: Session, entry: LedgerEntry) -> Origin:
         span, given = entry.span, entry.given

@@ -159,7 +159,7 @@ class Reader:
             observation.events = (TurnStart(content(fields.user_message) or ""),)
         elif kind and not (fields.error and kind != "agent" and is_refusal(fields.error, span)):
             read_call(kind, fields, dialect, span, self._prompts, observation)
-        if observation.match:
+        if dialect.reports_twice:
             observation.conversation = label(first(span.attributes, _CONVERSATION_KEYS))
         if fields.faults:
             observation.faults = sorted({*observation.faults, *fields.faults})

@@ -1,8 +1,10 @@
 """What a regulator does from time to time: close silent traces, compact the history, drop what expired."""
 
 import logging
+from collections import deque
 from functools import partial
 
+from .. import missing_usage
 from ..events import SECOND
 from ..history import compaction
 from ..ledger import drop_traces, expired_traces, silent_traces
@@ -16,6 +18,7 @@ from .runner import Runner
 _EXPIRE_EVERY = 60 * SECOND
 _COMPACT_EVERY = 30 * SECOND
 _RUN_AT_LEAST_EVERY = 300 * SECOND
+_MAX_AWAITED = 1000
 
 
 class Housekeeping:
@@ -23,6 +26,11 @@ class Housekeeping:
         self._runner, self._budgets, self._recovery = runner, budgets, recovery
         # All is due at once, or a store that only short runs use would grow for ever.
         self._ran = self._expired = self._compacted = 0
+        self._awaited = deque[tuple[int, str, str, str]](maxlen=_MAX_AWAITED)
+
+    def await_usage(self, session: str, agent: str, user: str) -> None:
+        """Warn the operator if a coding agent's usage does not arrive in time."""
+        self._awaited.append((self._runner.clock() + missing_usage.PATIENCE, session, agent, user))
 
     def run(self) -> None:
         """Do each part that is due."""
@@ -40,6 +48,10 @@ class Housekeeping:
             for ids in runner.read(lambda pipeline: expired_traces(pipeline.tx, now)):
                 runner.write(partial(_drop, ids))
             runner.store.sweep(now)
+        while self._awaited and self._awaited[0][0] <= now:
+            _, session, agent, user = self._awaited.popleft()
+            if runner.read(partial(_lacks_usage, session)):
+                missing_usage.warn_operator(session, agent, user)
         runner.policy.prices.refresh_if_due(now)
 
     def run_if_overdue(self) -> None:
@@ -64,6 +76,10 @@ class Housekeeping:
 def _close(trace_ids: list[str], pipeline: Pipeline) -> None:
     for trace_id in trace_ids:
         pipeline.apply_corrections(pipeline.ledger.close(trace_id, pipeline.now))
+
+
+def _lacks_usage(session: str, pipeline: Pipeline) -> bool:
+    return missing_usage.is_overdue(pipeline.sessions.records[session], pipeline.now)
 
 
 def _drop(trace_ids: list[str], pipeline: Pipeline) -> None:

@@ -176,9 +176,9 @@ class JournaledRegulator(Regulator):
             self._at_once.before_answering(partial(self._survive, partial(self.release, job.name)))
         return (job and job.admission) or super().check(request)
 
-    def on_hook(self, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
+    def _judge_hook(self, report: HookReport, names: Mapping[str, str]) -> HookVerdict:
         job = self.thread.run(self._in_memory, self._run_job, JournaledHook, report, names)
-        return job.verdict if job else super().on_hook(report, names)
+        return job.verdict if job else super()._judge_hook(report, names)
 
     def release(self, reservation: str) -> None:
         self._at_once.before_answering(partial(super().release, reservation))

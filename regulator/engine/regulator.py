@@ -151,6 +151,12 @@ class Regulator:
 
     def on_hook(self, report: hooks.HookReport, names: Mapping[str, str]) -> hooks.HookVerdict:
         """Answer a coding agent's hook. `names` has its `user` and any attribute that a budget goes by."""
+        verdict = self._judge_hook(report, names)
+        if verdict.awaits_usage:
+            self._housekeeping.await_usage(report.session, report.service, names.get(USER, ""))
+        return verdict
+
+    def _judge_hook(self, report: hooks.HookReport, names: Mapping[str, str]) -> hooks.HookVerdict:
         names = self._runner.policy.names(names, report.session, names.get(USER, ""))
         self._sweep_if_due()
         return self._write(lambda pipeline: hooks.judge(pipeline, report, names))

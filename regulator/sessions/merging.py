@@ -65,6 +65,9 @@ class SessionMerger:
     def _add_state(self, left: Session, session: Session, state: DetectorState) -> list[AnyDecision]:
         """Give a session the `state` that was taken from the one that is `left`."""
         session.has_replies |= left.has_replies
+        session.has_telemetry |= left.has_telemetry
+        if session.reported_user is None:
+            session.reported_user = left.reported_user
         memories = self._tx[MEMORIES]
         decisions = self._detectors.merge(session.detectors, state, session.id, session.user, memories)
         self._sessions.recount_tools(left, state.quoted)

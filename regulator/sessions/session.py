@@ -91,6 +91,16 @@ class Caller(Struct, array_like=True, gc=False):
     charges: int = 0
 
 
+class AwaitedUsage(Struct, array_like=True, gc=False):
+    """When a coding agent's hooks first showed work for which no usage had arrived."""
+
+    user: int
+    """The hash of the user that the hooks name."""
+    tool_ran: int = 0
+    turn_ended: int = 0
+    told: bool = False
+
+
 class Session(Struct, omit_defaults=True, gc=False):
     id: str
     named: bool = False
@@ -123,6 +133,11 @@ class Session(Struct, omit_defaults=True, gc=False):
     findings: list[FindingTotals] = []
     budgets: SessionBudgets = field(default_factory=SessionBudgets)
     detectors: DetectorState = field(default_factory=DetectorState)
+    has_telemetry: bool = False
+    """A coding agent has reported a prompt, a tool or a call, other than by its hooks or transcripts."""
+    reported_user: int | None = None
+    """The hash of the user of the latest such call."""
+    awaited: AwaitedUsage | None = None
 
     @property
     def exists(self) -> bool:

@@ -38,4 +38,5 @@ CLAUDE_CODE: Final = HookDialect(
     "Bash",
     _read_result,
     _stop,
+    "Restart Claude Code.",
 )

@@ -21,4 +21,5 @@ CODEX: Final = HookDialect(
     "Bash",
     lambda payload: read_result(payload.get("tool_response")),
     _stop,
+    "Run `codex app-server daemon restart` in the shell that you start codex from, and restart codex.",
 )

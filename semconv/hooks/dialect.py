@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final, Literal
 
 from ...regulator.decisions import COST_CAP, OPERATOR_STOP, AnyDecision, DegradeModel, GuardrailBlock
-from ...regulator.events import ToolCall, ToolResult, TurnStart
+from ...regulator.events import ToolCall, ToolResult, TurnComplete, TurnStart
 from ...regulator.hooks import HookReport, HookVerdict
 from ..providers.advice import advice_text
 from ..providers.bodies import Body
@@ -14,13 +14,17 @@ from ..values import content, duration, is_map, label
 Moment = Literal["prompt", "call", "result", "end"]
 """Before a prompt is sent, before a tool runs, after it has run, and when the turn has ended.
 
-The last tells the detectors nothing. Its hook is there to notice an outage during a turn's last model call.
+The last tells the detectors nothing. It shows that usage is due, and any outage during the turn's last call.
 """
 
 _HOW_TO_GO_ON: Final = {
     COST_CAP: "An operator can raise it with `spanbrake limit` or `spanbrake credit`.",
     OPERATOR_STOP: "An operator can do that with `spanbrake lift`.",
 }
+_NO_USAGE: Final = (
+    "spanbrake has had no usage for this session under your name, so no cap applies to it. {restart} "
+    "This notice then ends after the next answer. If it does not, run `spanbrake connect {agent}`."
+)
 
 
 class HookPayloadError(ValueError):
@@ -39,6 +43,10 @@ class HookDialect:
     """From a payload to the tool's result and whether it failed."""
     stop: Callable[[str, str], Body]
     """From an event's name and a reason to the answer that stops the agent as far as it can be stopped."""
+    restart: str
+    """Tells the person how to make the agent read its telemetry settings again."""
+    answered: Callable[[Body], object] = lambda payload: payload.get("last_assistant_message")
+    """From the payload of a turn's end to whether the model answered in that turn."""
     counts_failures: bool = False
     """The telemetry can miss a tool's failure, and gives the tool the same name, so the two can be joined."""
 
@@ -47,7 +55,7 @@ class HookDialect:
         session, name = label(payload.get("session_id")), label(payload.get("hook_event_name"))
         if not (session and name):
             raise HookPayloadError("body: expected a JSON object with session_id and hook_event_name")
-        if (moment := self.events.get(name, "end")) == "end":
+        if not (moment := self.events.get(name)) or (moment == "end" and not self.answered(payload)):
             return None
         event, model = self._event(moment, payload), label(payload.get("model"))
         return HookReport(
@@ -59,15 +67,18 @@ class HookDialect:
         name = payload["hook_event_name"]
         if verdict.stop:
             return self.stop(name, _stop_text(verdict.stop))
-        if not verdict.advice:
-            return {}
+        shown = [f"spanbrake: {each.suggestion}" for each in verdict.advice]
+        if verdict.lacks_usage:
+            shown.append(_NO_USAGE.format(restart=self.restart, agent=self.agent))
+        answer: Body = {"systemMessage": " ".join(shown)} if shown else {}
         # Only the person can choose another model.
-        answer: Body = {"systemMessage": " ".join(f"spanbrake: {each.suggestion}" for each in verdict.advice)}
         if notes := [advice_text(each) for each in verdict.advice if not isinstance(each, DegradeModel)]:
             answer |= added_context(name, "\n".join(notes))
         return answer
 
-    def _event(self, moment: Moment, payload: Body) -> TurnStart | ToolCall | ToolResult:
+    def _event(self, moment: Moment, payload: Body) -> TurnStart | ToolCall | ToolResult | TurnComplete:
+        if moment == "end":
+            return TurnComplete("")
         if moment == "prompt":
             return TurnStart(content(payload.get("prompt")) or "")
         name, given = label(payload.get("tool_name")), payload.get("tool_input")

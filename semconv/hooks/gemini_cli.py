@@ -32,5 +32,7 @@ GEMINI_CLI: Final = HookDialect(
     "run_shell_command",
     _read_result,
     _stop,
+    "Restart Gemini CLI.",
+    lambda payload: payload.get("prompt_response") not in (None, "", "[no response text]"),
     counts_failures=True,
 )

@@ -48,7 +48,7 @@ class Program:
 
     def connect(self, url, user=USER):
         options = ["--write", "--url", url, "--user", user, "--team", "shop"]
-        self._start(
+        return self._start(
             [sys.executable, "-c", PATIENT_MAIN, "connect", self.name, *options], SPANBRAKE_TOKEN=TOKEN
         )
 
@@ -267,6 +267,36 @@ def test_work_goes_on_without_the_sidecar(program):
     (program.home / "shop/order.txt").write_text("in the post")
     assert "Shipped." in program.run("cat order.txt")
     assert "in the post" in last_request(program)
+
+
+def test_person_and_operator_are_told_when_the_telemetry_goes_elsewhere(program, tmp_path):
+    impatient = "from spanbrake.regulator import missing_usage; missing_usage.PATIENCE = 0"
+    with SidecarProcess(tmp_path / "sidecar", env={"SPANBRAKE_TOKEN": TOKEN}, prelude=impatient) as sidecar:
+        program.connect(sidecar.http_url)
+        file = program.home / program.settings()[0]
+        file.write_text(file.read_text().replace(f'"{sidecar.http_url}', f'"{sidecar.http_url}/elsewhere'))
+        assert "Shipped." in program.run()
+        wait_for(lambda: "no usage has arrived" in sidecar.log)
+        seen = program.follow(lambda _: Reply("Shipped."), *program.resume)
+    assert "Shipped." in seen
+    if program.name != "codex":  # `codex exec` shows no hook's message.
+        assert "has had no usage" in seen
+
+
+@pytest.mark.parametrize("program", [Codex], indirect=True)
+def test_connect_finds_codexs_real_background_server(program):
+    def daemon(action):
+        program._start([MODULES / ".bin/codex", "app-server", "daemon", action])
+
+    (settings := program.home / ".codex/app-server-daemon/settings.json").parent.mkdir()
+    settings.write_text(json.dumps({"updater": {"autoUpdateEnabled": False}}))
+    url, advice = f"http://127.0.0.1:{free_port()}", "daemon restart"
+    daemon("start")
+    try:
+        assert advice in program.connect(url).stderr
+    finally:
+        daemon("stop")
+    assert advice not in program.connect(url).stderr
 
 
 class Outages:

@@ -11,6 +11,7 @@ import httpx
 import pytest
 from rig import saved
 from rig.ledger import MIDDAY_ZONE
+from rig.programs import wait_for
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, Usage, UserCorrection
 
@@ -19,6 +20,11 @@ RECORDED = {
     "claude-code": ("claude-code-2.1.358", "claude-code-2.1.358-loop-traced"),
     "codex": ("codex-0.177.4", "codex-0.177.4-loop"),
     "gemini-cli": ("gemini-cli-0.72.0", "gemini-cli-0.72.0-loop"),
+}
+RECORDS = {
+    "claude-code": ("claude_code.", "api_request", "input_tokens"),
+    "codex": ("codex.", "sse_event", "input_token_count"),
+    "gemini-cli": ("gemini_cli.", "api_response", "input_token_count"),
 }
 DAILY = {"name": "daily", "per": "user", "usd": 10, "window": "day", "timezone": MIDDAY_ZONE}
 ANA = {"spanbrake-attributes": "user.id=ana~40example.com&team.id=shop"}
@@ -53,6 +59,24 @@ class Agent:
         before = self.call(**changes)
         self.ahead += seconds
         return before, self.result(**changes)
+
+    def end(self, answer="Shipped."):
+        if self.name == "gemini-cli":
+            payload = {"hook_event_name": "AfterAgent", "prompt_response": answer or "[no response text]"}
+        else:
+            payload = {"hook_event_name": "Stop", "last_assistant_message": answer}
+        assert self.post(payload).raise_for_status().json() == {}
+
+    def export(self, event="call", headers=ANA, **more):
+        """One log record: a `call`, a `prompt`, or a call from the `transcript`."""
+        prefix, call, tokens = RECORDS[self.name]
+        events = {"call": prefix + call, "prompt": f"{prefix}user_prompt"}
+        given = {"event.name": events.get(event, f"spanbrake.transcript.{self.name}.call"), **more}
+        given |= {"session.id": self.session} | ({} if event == "prompt" else {"model": "acme-1", tokens: 9})
+        pairs = [{"key": key, "value": {"stringValue": str(value)}} for key, value in given.items()]
+        record = {"timeUnixNano": str(self.regulator.clock()), "attributes": pairs}
+        request = {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
+        self.http.post("/v1/logs", json=request, headers=headers).raise_for_status()
 
     def spend(self, usd, session="earlier", model="acme-1"):
         """The price list has it at $1 a million tokens."""
@@ -121,6 +145,8 @@ def test_command_that_is_described_afresh_is_the_same_command(start, name):
 @every_agent
 def test_slow_poll_is_no_loop(start, name):
     agent = start(name)
+    agent.prompt()
+    agent.export()
     polls = [agent.step(15, tool_input={"command": "sleep 15; cat build.log"}) for _ in range(15)]
     assert polls == [({}, {})] * 15
 
@@ -270,6 +296,92 @@ def test_operators_stop_and_guardrail_refuse_the_prompt(start):
     assert agent.prompt() == {}
     agent.regulator.stop("s")
     assert "spanbrake lift" in agent.prompt()["reason"]
+
+
+def lacks_usage(answer):
+    return "has had no usage" in answer.get("systemMessage", "") and [*answer] == ["systemMessage"]
+
+
+def operator_warnings(agent, caplog):
+    agent.regulator.sweep()
+    return [message for message in caplog.messages if "no usage has arrived" in message]
+
+
+@every_agent
+@pytest.mark.parametrize("store", ["memory", "sqlite:///{}/ledger.sqlite"])
+@pytest.mark.parametrize(
+    "arrives",
+    [
+        pytest.param(lambda agent: None, id="nothing"),
+        pytest.param(lambda agent: agent.export("prompt"), id="no counts"),
+        pytest.param(lambda agent: agent.export("transcript"), id="only an outage's calls"),
+        pytest.param(
+            lambda agent: agent.export(headers={"spanbrake-attributes": "user.id=old"}), id="old user"
+        ),
+    ],
+)
+def test_missing_usage_is_shown_at_each_prompt_until_it_arrives(
+    start, name, store, arrives, tmp_path, caplog
+):
+    agent = start(name, store.format(tmp_path))
+    agent.prompt()
+    arrives(agent)
+    agent.end()
+    assert agent.prompt() == {}
+    agent.ahead += 60
+    assert [lacks_usage(agent.prompt(prompt=text)) for text in ("Is it late?", "Who has it?")] == [True] * 2
+    assert len(operator_warnings(agent, caplog)) == 1
+    agent.export()
+    assert agent.prompt(prompt="Thank you.") == {}
+
+
+@every_agent
+def test_long_turn_with_no_telemetry_is_told_once(start, name):
+    agent = start(name)
+    agent.prompt()
+    steps = [agent.step(40, tool_input={"command": f"make {number}"}) for number in range(4)]
+    assert [lacks_usage(result) for _, result in steps] == [False, True, False, False]
+
+
+def test_operator_hears_once_of_runs_that_end_before_their_usage_is_overdue(start, caplog):
+    agent = start("codex")
+    for agent.session in ("first", "second"):
+        agent.prompt()
+        agent.end()
+    assert operator_warnings(agent, caplog) == []
+    agent.ahead += 60
+    wait_for(lambda: operator_warnings(agent, caplog))
+    (warning,) = operator_warnings(agent, caplog)
+    assert all(word in warning for word in ("codex", "'first'", "'ana@example.com'"))
+
+
+@every_agent
+@pytest.mark.parametrize("identity", [{}, {"session": ["ticket"]}], ids=["own id", "named by ticket"])
+def test_usage_that_lags_or_is_not_yet_due_is_not_missing(start, name, identity, caplog):
+    agent = start(name, identity=identity)
+    agent.prompt()
+    agent.end(None)  # The model was never reached.
+    agent.ahead += 600
+    assert agent.prompt(prompt="Try again.") == {}
+    agent.export("prompt", ticket="T-1")
+    # Tools run while the first reply is still being written.
+    assert [agent.step(100, tool_input={"command": f"make {n}"}) for n in range(3)] == [({}, {})] * 3
+    agent.end()
+    agent.ahead += 10
+    assert agent.prompt(prompt="Is it late?") == {}
+    agent.export(ticket="T-1")
+    agent.ahead += 600
+    assert operator_warnings(agent, caplog) == []
+    assert agent.prompt(prompt="Who has it?") == {}
+
+
+def test_session_that_is_resumed_as_another_user_lacks_no_usage(start):
+    agent = start()
+    agent.prompt()
+    agent.end()
+    agent.export()
+    agent.ahead, agent.headers = 600, {"spanbrake-attributes": "user.id=bo"}
+    assert agent.prompt(prompt="Is it late?") == {}
 
 
 def test_no_text_is_stored(start, tmp_path):

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import tomllib
 from importlib import import_module
 from unittest.mock import patch
@@ -90,6 +91,19 @@ def test_write_keeps_the_rest_saves_a_backup_and_changes_nothing_the_second_time
     assert "127.0.0.1" not in text
     assert text.count("https://brake.example/v1/hooks/") == (5 if agent == "claude-code" else 4)
     assert file.with_name(f"{file.name}.backup-1").read_text() == before
+
+
+def test_codexs_background_server_is_named_only_while_it_runs(home):
+    advice = "codex app-server daemon restart"
+    assert advice not in connect("codex").err
+    (link := home / ".codex/app-server-control/app-server-control.sock").parent.mkdir()
+    with tempfile.TemporaryDirectory() as short:
+        link.symlink_to(f"{short}/socket")
+        with socket.socket(socket.AF_UNIX) as server:
+            server.bind(f"{short}/socket")
+            server.listen()
+            assert advice in connect("codex").err
+        assert advice not in connect("codex").err
 
 
 def test_comments_byte_order_mark_and_line_ends_are_kept(home):
