@@ -31,7 +31,7 @@ def setup(connection: Connection) -> Setup:
     variables = {"CLAUDE_CODE_ENABLE_TELEMETRY": "1", "OTEL_LOGS_EXPORTER": "otlp"}
     variables |= {f"{prefix}_{name}": value for name, value in exporter.items()}
     variables["OTEL_LOGS_EXPORT_INTERVAL"] = "1000"
-    edits = connection.hooks(HOOK_DIALECTS["claude-code"], file, _TIMEOUT_SECONDS)
+    edits = connection.hooks(HOOK_DIALECTS["claude-code"], file, timeout=_TIMEOUT_SECONDS)
     edits[file][:0] = [Edit(("env", name), value) for name, value in variables.items()]
 
     # With its telemetry off, an endpoint in the shell's variables is some other program's.

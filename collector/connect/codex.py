@@ -22,7 +22,7 @@ def setup(connection: Connection) -> Setup:
     if isinstance(tls := dig(present, "otlp-http", "tls"), dict) and connection.url.startswith("https"):
         exporter["tls"] = tls
     edits = {config: [Edit(("otel", "exporter"), {"otlp-http": exporter})]}
-    edits |= connection.hooks(dialect := HOOK_DIALECTS["codex"], hooks, _TIMEOUT_SECONDS)
+    edits |= connection.hooks(dialect := HOOK_DIALECTS["codex"], hooks, timeout=_TIMEOUT_SECONDS)
 
     endpoints = (dig(present, protocol, "endpoint") for protocol in ("otlp-http", "otlp-grpc"))
     notes = [

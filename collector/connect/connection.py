@@ -63,8 +63,10 @@ class Connection:
             each for each in dict.fromkeys(found) if each.replace("//localhost:", "//127.0.0.1:") != self.url
         ]
 
-    def hooks(self, dialect: HookDialect, file: SettingsFile, timeout: int) -> dict[SettingsFile, list[Edit]]:
-        """One hook for each event, beside any others. `timeout` is in the agent's own unit."""
+    def hooks(
+        self, dialect: HookDialect, file: SettingsFile, **settings: object
+    ) -> dict[SettingsFile, list[Edit]]:
+        """One hook for each event, beside any others. `settings` are the agent's own, such as a timeout."""
         path, edits = f"/v1/hooks/{dialect.agent}", list[Edit]()
         # On the command line, other users of the machine would see the token.
         secret = SettingsFile(file.path.with_name("spanbrake-token"), "headers")
@@ -84,7 +86,7 @@ class Connection:
                 f"{ask} || exec sh -c {shlex.quote(failed)}; "
                 f"test ! -e {shlex.quote(note)} || sh -c {shlex.quote(detached)}"
             )
-            handler = {"type": "command", "command": command, "timeout": timeout}
+            handler = {"type": "command", "command": command, **settings}
             edits += _with_handler(event, dig(file.values, "hooks", event), handler, path)
         token = [Edit(("Authorization",), f"Bearer {self.token}")]
         return ({secret: token} if self.token else {}) | {file: edits}

@@ -29,7 +29,10 @@ def setup(connection: Connection) -> Setup:
         telemetry["logPrompts"] = False  # Otherwise turning telemetry on would export every prompt.
     if outfile := dig(present, "outfile"):
         telemetry["outfile"] = ""  # It would take the endpoint's place.
-    edits = connection.hooks(HOOK_DIALECTS["gemini-cli"], file, _TIMEOUT_MILLISECONDS)
+    # With no name, Gemini CLI shows the whole command after each of the hook's messages.
+    edits = connection.hooks(
+        HOOK_DIALECTS["gemini-cli"], file, name="spanbrake", timeout=_TIMEOUT_MILLISECONDS
+    )
     edits[file][:0] = [Edit(("telemetry", name), value) for name, value in telemetry.items()]
 
     replaces = connection.other_endpoints(dig(present, "otlpEndpoint"), headers=dig(present, "otlpHeaders"))

@@ -106,6 +106,12 @@ def test_codexs_background_server_is_named_only_while_it_runs(home):
         assert advice not in connect("codex").err
 
 
+def test_gemini_clis_hooks_have_a_name_to_show_in_place_of_their_command(home):
+    connect("gemini-cli")
+    hooks = json.loads((home / FILES["gemini-cli"]).read_text())["hooks"]
+    assert [groups[0]["hooks"][0]["name"] for groups in hooks.values()] == ["spanbrake"] * 4
+
+
 def test_comments_byte_order_mark_and_line_ends_are_kept(home):
     lines = ["// Mine", "{", '\t"ui": {"a": "//b /* c"}, /* why */', '\t"telemetry": {', "\t\t// none yet"]
     lines += ["\t},", '\t"last": 1.50 // the end', "}"]
