@@ -31,8 +31,8 @@ FIXES: Final = {
     "For a coding agent, check that its hooks run. Codex may go on even if they do.",
 }
 _ALREADY_ON: Final = f"This model caches prompts without being asked, but nothing was read. {_SAME_START}"
-# Prices do not tell: newer GPT models charge for a write, and Nova, which must be asked, does not.
-_CACHES_UNASKED: Final = re.compile(r"\b(gpt-(?!oss)|o\d\b|codex|gemini|deepseek|grok)", re.IGNORECASE)
+# Prices alone do not tell: newer GPT models charge for a write, and Nova, which must be asked, does not.
+CACHES_UNASKED: Final = re.compile(r"\b(gpt-(?!oss)|o\d\b|codex|gemini|deepseek|grok)", re.IGNORECASE)
 _MEASURED: Final = {SPENT_AFTER_BREAK}
 
 
@@ -65,5 +65,5 @@ def finding(cause: str, service: str, agent: str, model: str, avoidable: Avoidab
         tool=tool or None,
         calls=avoidable.calls,
         session=avoidable.session or None,
-        fix=_ALREADY_ON if kind == CACHE_NOT_USED and _CACHES_UNASKED.search(model) else FIXES.get(kind, ""),
+        fix=_ALREADY_ON if kind == CACHE_NOT_USED and CACHES_UNASKED.search(model) else FIXES.get(kind, ""),
     )

@@ -8,7 +8,13 @@ from collections.abc import Iterable, Sequence
 from ..events import Cost
 from ..history import avoidable
 from ..history.avoidable import LARGE_RESULT_TOKENS, MAX_CONVERSATIONS, PromptChain, Saving
-from ..history.finding_kinds import CACHE_EXPIRED, CACHE_MISSED, CACHE_NOT_USED, SPENT_AFTER_BREAK
+from ..history.finding_kinds import (
+    CACHE_EXPIRED,
+    CACHE_MISSED,
+    CACHE_NOT_USED,
+    CACHES_UNASKED,
+    SPENT_AFTER_BREAK,
+)
 from ..history.recording import Recorder
 from ..ledger import Charge, Ledger, SpanRecord
 from ..message_cues import ASKS_FOR_TOOL
@@ -197,7 +203,9 @@ def _judged_alike(old: CostUpdate, new: CostUpdate) -> bool:
 
 
 def _is_automatic(prices: Prices, charge: CostUpdate) -> bool:
-    """A provider that caches without being asked charges nothing extra for a write."""
+    """Most providers that cache without being asked charge nothing extra for a write."""
+    if CACHES_UNASKED.search(charge.model):
+        return True
     rates = prices.token_rates(charge.model, charge.provider, charge.time)
     return rates is not None and rates.cache_write == rates.input
 

@@ -12,6 +12,7 @@ AGENT = "gen_ai.agent.name"
 RATES = {
     "explicit": {"input": 10, "output": 50, "cache_read": 1, "cache_write": "12.5"},
     "automatic": {"input": 10, "output": 50, "cache_read": 1},
+    "gpt-9": {"input": 10, "output": 50, "cache_read": 1, "cache_write": "12.5"},
     "no-discount": {"input": 10, "output": 50},
 }
 """USD for a million tokens, so each amount below is in millionths of a dollar."""
@@ -174,6 +175,12 @@ def test_early_miss_of_an_automatic_cache_is_a_miss_once_a_hit_shows_that_it_is_
     calls = [chat(*each, model="automatic") for each in [(0, 5000), (10, 6000), (20, 7000, 5900)]]
     assert findings(*calls[:2]) == {"cache_not_used": 45_000}
     assert findings(*calls) == {"cache_missed": 45_000}
+
+
+def test_early_miss_is_a_miss_too_where_an_automatic_cache_charges_for_writes(findings):
+    calls = [(0, 5000), (10, 6000), (20, 7000, 5900)]
+    assert list(findings(*(chat(*each, model="gpt-9") for each in calls))) == ["cache_missed"]
+    assert list(findings(*(chat(*each, model="explicit") for each in calls))) == ["cache_not_used"]
 
 
 def test_large_tool_result_costs_its_excess_in_each_prompt_until_compaction(findings):
