@@ -154,7 +154,7 @@ def _prompts(used: _Usage, *, apart: bool) -> list[_Prompts]:
 def _reads(prompts: _Prompts, caching: _Prompts) -> float:
     """What `prompts` would have read from the cache, had it worked as well as it did for `caching`."""
     reads, worse = prompts.reads, max(prompts, caching, key=lambda each: each.misses)
-    if (reads or caching.reads) and worse.misses:
+    if (reads or caching.reads) and min(worse.misses, worse.missed_tokens) > 0:
         # A miss loses this share of what was reusable.
         lost = worse.missed_tokens / worse.misses / (worse.reads + worse.missed_tokens)
         reads += (prompts.misses - caching.misses) * lost * (prompts.reads + prompts.missed_tokens)
