@@ -1,8 +1,7 @@
-// Whose call it is: what the application said, else what its current span, its baggage and its resource say.
+// Whose call it is: what the application said, else what its spans, its baggage and its resource say.
 
-// Every copy of @opentelemetry/api 1.x shares its state under these symbols, so it need not be imported.
-const API = Symbol.for("opentelemetry.js.api.1");
-const SPAN = Symbol.for("OpenTelemetry Context Key SPAN");
+import { SPAN, activeContext, attributesAbove } from "./spans.js";
+
 const BAGGAGE = Symbol.for("OpenTelemetry Baggage Key");
 
 const MAX_ATTRIBUTES = 128;
@@ -15,13 +14,16 @@ const MAY_HOLD_TEXT = new RegExp(
 
 /** @param {import("./index.js").GuardOptions} options */
 export function findCaller(options) {
-  const context = /** @type {any} */ (globalThis)[API]?.context?.active();
+  const context = activeContext();
   const span = context?.getValue(SPAN);
   const ids = span?.spanContext();
   /** @type {[string, { value: string }][]} */
   const entries = context?.getValue(BAGGAGE)?.getAllEntries() ?? [];
   const baggage = scalars(Object.fromEntries(entries.map(([key, entry]) => [key, entry.value])));
   const given = Object.fromEntries(Object.entries(options.attributes ?? {}).filter(([, value]) => value != null));
+  const nearestFirst = [span?.attributes, baggage, ...attributesAbove(span)];
+  // The nearest value wins, and the nearest keys come first, as the last ones may not fit.
+  const found = Object.assign({}, ...nearestFirst, ...nearestFirst.toReversed());
   const resource = scalars(span?.resource?.attributes ?? {});
   const [session, user] = [String(options.session ?? ""), String(options.user ?? "")];
   const named = session || user || Object.keys({ ...baggage, ...given }).length;
@@ -32,7 +34,7 @@ export function findCaller(options) {
       session,
       user,
       service: String(resource["service.name"] ?? process.env.OTEL_SERVICE_NAME ?? ""),
-      attributes: { ...scalars({ ...baggage, ...span?.attributes }), ...given },
+      attributes: { ...scalars(found), ...given },
       trace_id: String(ids?.traceId ?? ""),
       span_id: String(ids?.spanId ?? ""),
       resource,

@@ -9,6 +9,7 @@ import { BrakeError } from "./error.js";
 import { Recent } from "./recent.js";
 import { Backlog } from "./settlement.js";
 import { SidecarClient } from "./sidecar.js";
+import { trackSpans } from "./spans.js";
 
 /** What this process remembers of one sidecar. All guards of that sidecar share it. */
 export class BrakeState {
@@ -39,12 +40,14 @@ const unguarded = new WeakMap();
 
 /** @type {typeof import("./index.js").guardedFetch} */
 export function guardedFetch(options = {}) {
+  trackSpans();
   const brake = brakeFor(options);
   const given = options.fetch ?? globalThis.fetch;
   const send = unguarded.get(given) ?? given;
 
   /** @type {typeof fetch} */
   const guarded = async (input, init) => {
+    trackSpans();
     const caller = findCaller(options);
     const whole = input instanceof Request ? input : undefined;
     const url = new URL(whole?.url ?? String(input));

@@ -12,9 +12,9 @@ export interface Decision {
 }
 
 export interface GuardOptions {
-  /** Default: from the OpenTelemetry baggage or the current span. */
+  /** Default: from the current span, the OpenTelemetry baggage or the spans above. */
   session?: string | number | undefined;
-  /** Default: from the OpenTelemetry baggage or the current span. */
+  /** Default: from the current span, the OpenTelemetry baggage or the spans above. */
   user?: string | number | undefined;
   /** Values for budgets by attribute, such as `{ "tenant.id": "acme" }`. */
   attributes?: Record<string, string | number | boolean | null | undefined> | undefined;

@@ -5,7 +5,7 @@ import { createAnthropic } from "@ai-sdk/anthropic";
 import { createOpenAI } from "@ai-sdk/openai";
 import { OpenTelemetry } from "@ai-sdk/otel";
 import Anthropic from "@anthropic-ai/sdk";
-import { context, propagation } from "@opentelemetry/api";
+import { context, propagation, trace } from "@opentelemetry/api";
 import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-http";
 import { resourceFromAttributes } from "@opentelemetry/resources";
 import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
@@ -107,6 +107,13 @@ async function call(order) {
   return seen;
 }
 
+/** Makes the call beneath spans of the application, whose attributes are listed from the outermost. */
+function beneath([attributes, ...inner], order) {
+  if (!attributes) return call(order);
+  const inside = (span) => beneath(inner, order).finally(() => span.end());
+  return trace.getTracer("shop").startActiveSpan("request", { attributes }, inside);
+}
+
 globalThis.AI_SDK_LOG_WARNINGS = false;
 let tracing;
 if (process.env.SPANS_TO) {
@@ -122,7 +129,8 @@ for await (const line of createInterface({ input: process.stdin })) {
   process.env.XDG_STATE_HOME = order.state;
   const entries = Object.entries(order.baggage ?? {}).map(([key, value]) => [key, { value }]);
   const named = propagation.setBaggage(context.active(), propagation.createBaggage(Object.fromEntries(entries)));
-  const seen = await context.with(named, () => Promise.all(Array.from({ length: order.times }, () => call(order))));
+  const calls = () => Array.from({ length: order.times }, () => beneath(order.spans ?? [], order));
+  const seen = await context.with(named, () => Promise.all(calls()));
   await tracing?.forceFlush();
   console.log(JSON.stringify(seen));
 }

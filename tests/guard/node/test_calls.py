@@ -234,6 +234,22 @@ def test_budget_on_the_resource_holds_across_sessions(node):
     assert [(state.key, state.spent) for state in node.regulator.budgets()] == [("acme", 2)]
 
 
+@pytest.mark.parametrize("between", [0, 100])
+def test_cap_holds_for_a_tenant_that_is_named_on_a_span_above(node, sdk, between):
+    node.start(capped(calls=2, per="tenant.id")).traced()
+    spans = [{"tenant.id": "globex", "session.id": "s"}, *[{}] * between]
+    seen = [node.ask(sdk, guard={"session": None}, spans=spans) for _ in range(3)]
+    assert [each.get("refused") for each in seen] == [None, None, "cost_cap_reached"]
+    assert [(state.key, state.spent) for state in node.regulator.budgets() if state.spent] == [("globex", 2)]
+    assert seen[-1]["decision"]["session"] == "s"
+
+
+def test_nearest_span_above_names_the_tenant(node):
+    node.start(capped(calls=2, per="tenant.id")).traced()
+    node.ask("chat", spans=[{"tenant.id": "outer"}, {"tenant.id": "inner"}, {}])
+    assert [state.key for state in node.regulator.budgets() if state.spent] == ["inner"]
+
+
 def test_user_in_the_baggage_overrules_the_resource_under_any_key(node):
     node.start(CONFIG).traced()
     node.ask("ai-openai", guard={"user": None}, baggage={"enduser.id": "ann"})
