@@ -23,6 +23,7 @@ _CAUSES = {
     "model": ("More expensive models", "Cheaper models"),
     "cache": ("A worse cache rate", "A better cache rate"),
     "price": ("Higher prices, tiers or fees", "Lower prices, tiers or fees"),
+    "unknown_price": ("Fewer calls with no known price", "Calls with no known price are left out"),
 }
 """What a rise and a fall are called."""
 

@@ -1,7 +1,8 @@
 """Why spend changed from one period to the next.
 
 An agent's cost is worked out with each cause as it was in either period. Each cause gets its Shapley value:
-the mean, over every order in which they could have changed, of the change that it makes. The parts add up to
+the mean, over every order in which they could have changed, of the change that it makes. Calls with no known
+price are valued like the rest, and that value is taken off again as a part of its own. The parts add up to
 the whole.
 """
 
@@ -17,6 +18,7 @@ from .query import Group
 
 BY: Final = ("service", "agent", "provider", "model")
 CAUSES: Final = ("calls", "prompt_length", "answer_length", "model", "cache", "price")
+UNKNOWN_PRICE: Final = "unknown_price"
 
 RatesOf = Callable[[str, str], TokenRates | None]
 """Gives the rates of a model at a provider."""
@@ -68,18 +70,58 @@ def explain(
             calls = sums.llm_calls - max(sums.failed_calls, sums.unmetered_calls)
             if calls > 0 or sums.pico:
                 models[group] = _Usage(sums, max(calls, 1), rates)
-    parts = [0] * len(CAUSES)
+    parts = [0] * (len(CAUSES) + 1)
     for periods in agents.values():
-        parts = [sum(pair) for pair in zip(parts, _split(periods), strict=True)]
-    return dict(zip(CAUSES, parts, strict=True))
+        valued = _with_unpriced_valued(periods)
+        unknown = _change(periods) - _change(valued)
+        parts = [sum(pair) for pair in zip(parts, [*_split(valued), unknown], strict=True)]
+    return dict(zip((*CAUSES, UNKNOWN_PRICE), parts, strict=True))
+
+
+def _spent(models: Mapping[Group, _Usage]) -> int:
+    return sum(used.sums.pico for used in models.values())
+
+
+def _change(periods: Sequence[Mapping[Group, _Usage]]) -> int:
+    return _spent(periods[1]) - _spent(periods[0])
+
+
+def _shares(periods: Sequence[Mapping[Group, _Usage]]) -> dict[Group, list[float]]:
+    """Each model's share of the agent's calls in each period."""
+    counts = [sum(used.calls for used in models.values()) for models in periods]
+    return {
+        name: [
+            models[name].calls / n if name in models else 0 for models, n in zip(periods, counts, strict=True)
+        ]
+        for name in {**periods[0], **periods[1]}
+    }
+
+
+def _with_unpriced_valued(periods: Sequence[Mapping[Group, _Usage]]) -> list[dict[Group, _Usage]]:
+    """Otherwise a move to a model or a tier with no known price would look like a saving.
+
+    Such a model is given the rates of the one that it most replaced, or was replaced by.
+    """
+    shares = _shares(periods)
+    priced = {name: used.rates for models in periods for name, used in models.items() if any(used.rates)}
+    replaced = max(priced, key=lambda name: abs(shares[name][1] - shares[name][0]), default=None)
+
+    def valued(used: _Usage) -> _Usage:
+        if replaced is None or not (unpriced := used.sums.unpriced_calls):
+            return used
+        used = used if any(used.rates) else used._replace(rates=priced[replaced])
+        # A call also counts as unpriced if only a fee is, and its tokens are then in the cost.
+        missing = min(used.listed() * unpriced, used.listed() * used.calls - used.sums.pico)
+        return used._replace(sums=used.sums._replace(pico=used.sums.pico + max(0, int(round(missing, -3)))))
+
+    return [{name: valued(used) for name, used in models.items()} for models in periods]
 
 
 def _split(periods: Sequence[Mapping[Group, _Usage]]) -> list[int]:
     """One agent's change in picodollars, by cause. Rounding errors go to the largest part."""
-    was, now = (sum(used.sums.pico for used in models.values()) for models in periods)
-    change, count = now - was, len(CAUSES)
-    if min(was, now) <= 0:
-        # The agent came or went, unless it made calls in both periods and one of them has no price.
+    change, count = _change(periods), len(CAUSES)
+    if min(map(_spent, periods)) <= 0:
+        # The agent came or went, unless it made calls in both periods and those of one were free.
         return [0] * (count - 1) + [change] if all(periods) else [change] + [0] * (count - 1)
     costs = _costs(periods)
     parts = [
@@ -101,12 +143,7 @@ def _split(periods: Sequence[Mapping[Group, _Usage]]) -> list[int]:
 def _costs(periods: Sequence[Mapping[Group, _Usage]]) -> list[float]:
     """An agent's cost for each subset of `CAUSES` that has changed, which is the bits of the index."""
     counts = [sum(used.calls for used in models.values()) for models in periods]
-    shares = {
-        name: [
-            models[name].calls / n if name in models else 0 for models, n in zip(periods, counts, strict=True)
-        ]
-        for name in {**periods[0], **periods[1]}
-    }
+    shares = _shares(periods)
     # A model that one period lacks is compared with the one that it most replaced, or was replaced by.
     ranked = sorted(shares, key=lambda name: shares[name][1] - shares[name][0])
     stand_ins = [periods[0].get(ranked[0]), periods[1].get(ranked[-1])]

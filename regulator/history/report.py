@@ -47,7 +47,8 @@ class SpendChange(TypedDict):
     """Those of the period before."""
     change_usd: str
     causes: dict[str, str]
-    """`calls`, `prompt_length`, `answer_length`, `model`, `cache` and `price`. They add up to the change."""
+    """The parts of the change: `calls`, `prompt_length`, `answer_length`, `model`, `cache`, `price` and
+    `unknown_price`."""
     by: list[str]
     rows: list[Row]
     """Who accounts for the change, the largest first, with `before_usd`, `cost_usd` and `change_usd`."""

@@ -56,6 +56,7 @@ def compare(regulate, spans, **more):
         ({"model": "small"}, "model", "-0.297"),
         ({"read": 0}, "cache", "0.72"),
         ({"usd": Decimal("0.066")}, "price", "0.33"),
+        ({"model": "never-heard-of"}, "unknown_price", "-0.33"),
     ],
 )
 def test_one_change_is_put_down_to_its_own_cause(regulate, change, cause, usd):
@@ -158,6 +159,29 @@ def test_longer_prompts_to_one_of_an_agents_models_are_no_change_of_model(regula
     steady = calls(BEFORE, model="small") + calls(AFTER, model="small")
     spans = steady + calls(BEFORE) + calls(AFTER, prompt=20_000)
     assert micros(compare(regulate, spans)) == {"prompt_length": 280_000}
+
+
+def test_move_to_a_model_with_no_price_is_no_saving_and_hides_no_other_cause(regulate):
+    stays = calls(BEFORE, 30, model="small") + calls(AFTER, 30, model="small")
+    moves = calls(BEFORE) + calls(AFTER, answer=300, model="never-heard-of")
+    assert micros(compare(regulate, stays + moves)) == {"answer_length": 100_000, "unknown_price": -430_000}
+
+
+def test_model_that_has_been_given_a_price_is_not_more_expensive(regulate):
+    spans = calls(BEFORE, model="never-heard-of") + calls(AFTER)
+    assert micros(compare(regulate, spans)) == {"unknown_price": 330_000}
+
+
+def test_tier_with_no_price_is_no_lower_price(regulate):
+    usual = {"model": "gpt-4", "read": 0, "prompt": 1000}  # $30 and $60 a million tokens
+    spans = calls(BEFORE, **usual) + calls(AFTER, 6, **usual)
+    spans += calls(AFTER, 4, service_tier="priority", **usual)
+    assert micros(compare(regulate, spans)) == {"unknown_price": -4 * 36_000}
+
+
+def test_fee_with_no_price_leaves_the_tokens_as_they_were(regulate):
+    spans = calls(BEFORE) + calls(AFTER, extras=Extras(web_searches=1))
+    assert micros(compare(regulate, spans)) == {}
 
 
 def test_fee_that_stays_as_prompts_grow_is_no_lower_price(regulate):
