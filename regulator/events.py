@@ -288,6 +288,9 @@ class Observation(Struct, gc=False):
     """For a settlement, the hash of the user's message that its check showed."""
     conversation: str = ""
     """With `match`, the emitter's own id for the session. The config may name sessions by something else."""
+    over_by: int = 0
+    """Set where a conversation makes one call at a time. It is `end`, unless only the request was reported:
+    then it is when the conversation went on."""
 
     @property
     def order(self) -> int:

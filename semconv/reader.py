@@ -15,6 +15,7 @@ from .gaps import report_gap
 from .identity import Identity
 from .logs.of_spans import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
 from .logs.standalone import as_span, dialect_of
+from .logs.unanswered import UnansweredRequests
 from .messages.decoded_prompts import PromptCache
 from .messages.events import ATTRIBUTE_EVENTS
 from .raw import Attributes, RawLog, RawSpan, derived_ids
@@ -54,6 +55,7 @@ class Reader:
         self._record_plans = {each: Planner((each,), identity, "record") for each in self._record_dialects}
         self._log_filter = KeyFilter(LOG_MARKERS.union(*(dialect.markers for dialect in dialects)))
         self._prompts = PromptCache()
+        self._unanswered = UnansweredRequests()
         self._resource: tuple[Attributes | None, str, dict[str, str] | None] = (None, "", None)
         """The latest resource, its service, and what it names."""
         self.markers = identity.keys.union({SCORE}, *(each.markers for each in (*dialects, *DIALECTS)))
@@ -110,20 +112,29 @@ class Reader:
         of_spans: list[RawLog] = []
         for record in records:
             if dialect := dialect_of(record, self._record_dialects):
-                observation = self.span(as_span(record, dialect), self._record_plans[dialect])
+                observations += self._read_standalone(as_span(record, dialect), dialect)
             elif event_name(record) in LOG_EVENTS:
                 of_spans.append(record)
-                continue
             elif (keys := [*filter(looks_like_usage, record.attributes)]) and not _is_known(record.scope):
                 span = as_span(record, CONVENTIONS)
-                observation = Observation(span.trace_id, span.span_id, scope=label(span.scope))
+                observation = Observation(
+                    span.trace_id, span.span_id, source="record", scope=label(span.scope)
+                )
                 note_unread(observation, span.attributes, keys)
-            else:
-                continue
-            if observation.cost or observation.events or observation.unread:
-                observation.source = "transcript" if dialect and dialect.from_transcript else "record"
-                observations.append(observation)
+                if observation.unread:
+                    observations.append(observation)
         return observations + [self._read_logs_of(span) for span in as_spans(of_spans)]
+
+    def _read_standalone(self, span: RawSpan, dialect: Dialect) -> list[Observation]:
+        observation = self.span(span, self._record_plans[dialect])
+        observation.source = "transcript" if dialect.from_transcript else "record"
+        found = [observation]
+        if dialect.progress and (progress := dialect.progress(span)):
+            if observation.end and (conversation := label(first(span.attributes, _CONVERSATION_KEYS))):
+                found = self._unanswered.follow(observation, conversation, progress)
+            elif progress == "sent":
+                return []
+        return [each for each in found if each.cost or each.events or each.unread]
 
     def _read_logs_of(self, span: RawSpan) -> Observation:
         observation = self.span(span, self._log_plans)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from ..regulator.events import MAX_TOKENS, SECOND
-from .dialects.transcripts import CALL, CALL_ID, TRANSCRIPT_RECORDS
+from .dialects.dialect import CALL
+from .dialects.transcripts import CALL_ID, TRANSCRIPT_RECORDS
 from .raw import RawLog
 from .values import dig, is_map, label, parse
 

@@ -55,7 +55,7 @@ def span_records(observations: Sequence[Observation], now: int) -> tuple[list[Sp
                 span.tool, span.tool_name, span.tool_failed = given.tool, result.name, result.failed
         if given.source != "span" or given.match:
             span.state, span.match = OPEN if given.source == "open" else ENDED, given.match
-            span.prompt, span.conversation = given.prompt, given.conversation
+            span.prompt, span.conversation, span.over_by = given.prompt, given.conversation, given.over_by
             span.logs = LogRecords(_event_hashes(given)) if given.source == "log" else None
         spans.append(span)
         events.append(given.events)

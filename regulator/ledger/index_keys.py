@@ -15,6 +15,7 @@ from .records import (
     BY_TIME,
     BY_TOKEN_COUNTS,
     CACHED_REPLIES,
+    CONVERSATIONS,
     MODEL_IDS,
     SpanRecord,
     TraceRecord,
@@ -34,6 +35,7 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
         (BY_MATCH, [key for span in spans if span.match for key in match_keys(span)]),
+        (CONVERSATIONS, [span.conversation for span in spans if span.over_by]),
         (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost)]),
         (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
         (CACHED_REPLIES, [key for span, cost in calls if (key := reply_key(span, cost))]),

@@ -335,7 +335,7 @@ def _fill_in(span: SpanRecord, given: SpanRecord) -> None:
     span.source, span.service, span.scope, span.cost = given.source, given.service, given.scope, given.cost
     span.tool, span.tool_name, span.tool_failed = given.tool, given.tool_name, given.tool_failed
     span.requested, span.event_kinds, span.match = given.requested, given.event_kinds, given.match
-    span.prompt, span.conversation = given.prompt, given.conversation
+    span.prompt, span.conversation, span.over_by = given.prompt, given.conversation, given.over_by
     span.asked, span.answered = given.asked, given.answered
     if given.names:
         span.names = span.names | given.names if span.names else given.names

@@ -107,6 +107,8 @@ class SpanRecord(Struct, array_like=True, gc=False):
     """With `asked`, the fingerprints of the user's latest message and of the final answer."""
     reusable: int | None = None
     """The tokens of the earlier prompt that its own extends, if any. None for an agent's first call."""
+    over_by: int = 0
+    """As `Observation.over_by`."""
 
     @property
     def cause(self) -> str:
@@ -255,6 +257,25 @@ class Match(Struct, frozen=True, array_like=True, gc=False):
     reasoning: int
 
 
+class Interval(Struct, frozen=True, array_like=True, gc=False):
+    """The time within which a report's call ran."""
+
+    key: SpanKey
+    start: int
+    end: int
+
+
+class Conversation(Struct, array_like=True, gc=False):
+    """A coding agent's latest calls, and its requests for which no call has been reported."""
+
+    calls: list[Interval] = []
+    requests: list[Interval] = []
+
+
+def _place_conversation(known: Conversation, lifetimes: Lifetimes) -> Placement:
+    return (lifetimes.resends, None, 0) if known.calls or known.requests else NOT_STORED
+
+
 def _place_trace(trace: TraceRecord, lifetimes: Lifetimes) -> Placement:
     if trace.unended:
         return max(lifetimes.sessions, lifetimes.spans), None, 0
@@ -390,6 +411,7 @@ BY_TIME = Table(
 )
 """By `trace id:minute` for each minute that the call touches, and by `service/slot` at its start and end."""
 BY_MATCH = Table("rm", list[Match], lambda _: [], _place_matches, capacity=6 * MIB)
+CONVERSATIONS = Table("rq", Conversation, lambda _: Conversation(), _place_conversation, capacity=2 * MIB)
 """By `match @hour`."""
 
 RETRIEVALS = Table("rt", bool, lambda _: False, _place_retrieved, capacity=4 * MIB)

@@ -7,9 +7,10 @@ from ...regulator.owner_keys import DEFAULT_MODEL, SESSION
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
-from .dialect import USAGE, Dialect, classify_failure
+from .dialect import USAGE, Dialect, Progress, classify_failure
 
 _TURN_INPUT: Final = "codex.turn.token_usage.input_tokens"
+_REQUESTS: Final = ("api_request", "websocket_request")
 _COMMAND_HEADER: Final = re.compile(
     r"(?:(?:Chunk ID|Wall time|Original token count): .*\n|(Process .*\n|Exit code: .*\n))+"
 )
@@ -17,9 +18,27 @@ _EXIT_CODE: Final = re.compile(r"(?:Process exited with code|Exit code:) (-?\d+)
 
 
 def _classify_record(fields: Fields, outline: Outline) -> None:
-    if fields.kind == "chat" and not outline.has_usage:
+    if outline.span_name in _REQUESTS:
+        fields.cut_short = True
+    elif fields.kind == "chat" and not outline.has_usage:
         fields.kind = ""  # Every event of a stream is logged, and only the last has counts.
     classify_failure(fields, outline)
+
+
+def _amend_call(fields: Fields, span: RawSpan) -> None:
+    if span.name in _REQUESTS and not _progress(span):
+        fields.kind = ""
+
+
+def _progress(span: RawSpan) -> Progress:
+    """A request is logged once the provider has taken it or turned it down."""
+    error = span.attributes.get("error.message")
+    if span.name in _REQUESTS:
+        is_stream = span.name == "websocket_request" or span.attributes.get("endpoint") == "/responses"
+        return "sent" if is_stream and not error else ""
+    # A stream that loses its connection stays unanswered, as the model has worked on it.
+    failed = span.name == "sse_event" and error and "Transport error" not in str(error)
+    return "ended" if failed or "input_token_count" in span.attributes else ""
 
 
 def _amend_tool(fields: Fields, _: RawSpan) -> None:
@@ -41,7 +60,7 @@ def _classify_span(fields: Fields, outline: Outline) -> None:
 CODEX_RECORDS: Final = Dialect(
     "Codex",
     event_prefix="codex.",
-    events={"sse_event": "chat", "tool_result": "tool", "user_prompt": "turn"},
+    events={**dict.fromkeys((*_REQUESTS, "sse_event"), "chat"), "tool_result": "tool", "user_prompt": "turn"},
     reports_twice=True,
     model=("model",),
     service_tier=("service_tier",),
@@ -59,7 +78,9 @@ CODEX_RECORDS: Final = Dialect(
     tool_result=("output",),
     classify=_classify_record,
     label_keys=("success",),
+    amend_call=_amend_call,
     amend_tool=_amend_tool,
+    progress=_progress,
 )
 CODEX: Final = Dialect(
     "Codex",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container, Mapping
 from types import MappingProxyType
-from typing import Final
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -73,6 +73,12 @@ class MadeUpSession(Struct, frozen=True):
     keys: Keys
     """Where the id is written. The first with a value counts."""
     pattern: re.Pattern[str]
+
+
+CALL: Final = "call"
+"""The name of a record that spanbrake makes from a transcript."""
+Progress = Literal["", "sent", "ended", "quit"]
+"""What a record says of a conversation's calls: one was sent, it has ended, or there will be no more."""
 
 
 class Dialect(Struct, frozen=True, eq=False):
@@ -172,6 +178,8 @@ class Dialect(Struct, frozen=True, eq=False):
     """Runs for each span of the kind `chat`, `embeddings` or `agent`."""
     amend_tool: Callable[[Fields, RawSpan], None] | None = None
     """Runs for each span of the kind `tool` or `mcp`."""
+    progress: Callable[[RawSpan], Progress] | None = None
+    """Runs for each log record that stands alone."""
 
     def fits(self, scope: str, keys: Container[str]) -> bool:
         """Whether a span or record with this scope and these attributes is of this dialect."""

@@ -2,20 +2,16 @@
 
 from typing import Final
 
-from ...regulator.events import Usage
-from ...regulator.runtime import TextMemo
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
-from ..usage import Counts, convert, count
-from ..values import dig, label, parse
-from .dialect import OPERATION, Dialect, classify_failure
+from ..usage import count
+from ..values import dig, parse
+from .dialect import CALL, OPERATION, Dialect, Progress, classify_failure
 
 _SCOPES: Final = ("gemini-cli",)
-_MAX_SESSIONS: Final = 4096
-
-_latest = TextMemo[str, tuple[str, Usage | None]]()
-"""For each session's main conversation, the model of the latest request and the usage of the latest reply."""
+_ERRORS: Final = {"was aborted": "AbortError", "terminated": "UND_ERR_SOCKET"}
+"""For a call that was interrupted or lost its connection, words in the message and the error's own name."""
 
 
 def _classify_record(fields: Fields, outline: Outline) -> None:
@@ -33,24 +29,25 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
     if added := count(span.attributes.get("tool_token_count"), fields.faults):
         fields.match = f"{fields.input}"
         fields.input += added
-    session = label(span.attributes.get("session.id"))
-    if session and span.attributes.get("role", "main") == "main":
-        _follow_conversation(session, fields, span.name)
     if span.name == "api_request":
-        fields.kind = ""
+        fields.cut_short, fields.kind = True, "chat" if _progress(span) else ""
+    elif fields.error == "error":
+        message = str(span.attributes.get("error"))
+        fields.error = next((name for words, name in _ERRORS.items() if words in message), "error")
 
 
-def _follow_conversation(session: str, fields: Fields, event: str) -> None:
-    """The record of a stream that was left has no size, and may name no model. Earlier records have both."""
-    model, usage = _latest.get(session, ("", None))
-    if event in ("loop_detected", "api_error"):
-        fields.model, fields.previous_usage = fields.model or model, usage
-    elif event in ("api_request", "api_response"):
-        counts = Counts(fields.input, fields.output + fields.reasoning, fields.cache_read)
-        _latest.pop(session, None)  # It moves to the end, so the longest idle session is dropped first.
-        _latest[session] = (fields.model, convert(counts) or usage)
-        if len(_latest) > _MAX_SESSIONS:
-            _latest.popitem(last=False)
+def _progress(span: RawSpan) -> Progress:
+    """Sub-agents and auxiliary calls have other roles, and may run side by side."""
+    role = span.attributes.get("role")
+    if span.name == "api_request":
+        return "sent" if role == "main" else ""
+    if span.name == "slash_command":
+        return "quit" if span.attributes.get("command") == "quit" else ""
+    return (
+        "ended"
+        if span.name in ("api_response", "api_error", "loop_detected", CALL) and role in ("main", None)
+        else ""
+    )
 
 
 def _amend_tool(fields: Fields, span: RawSpan) -> None:
@@ -80,6 +77,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
         "tool_call": "tool",
         "user_prompt": "turn",
         "loop_detected": "chat",
+        "slash_command": "",
     },
     reports_twice=True,
     reasoning_apart=True,
@@ -99,6 +97,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     label_keys=("success", "status_code", "auth_type", "loop_type"),
     amend_call=_amend_call,
     amend_tool=_amend_tool,
+    progress=_progress,
 )
 # The spans' messages are left out, as the log records tell of the same turns and tools.
 GEMINI_CLI: Final = Dialect(

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from .claude_code import CLAUDE_CODE_RECORDS
 from .codex import CODEX_RECORDS
+from .dialect import CALL
 from .gemini_cli import GEMINI_CLI_RECORDS
 
 CALL_ID: Final = "spanbrake.transcript.call_id"
-CALL: Final = "call"
 
 TRANSCRIPT_RECORDS: Final = {
     agent: replace(

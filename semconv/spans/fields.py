@@ -70,8 +70,6 @@ class Fields(Counts, gc=False):
     """The counts of `Extras`, by its names."""
     usage: Usage | None = None
     """From the provider's own usage object. It overrules the counts."""
-    previous_usage: Usage | None = None
-    """That of the conversation's previous call, by which to guess the size of one that did not end well."""
 
     # What is known of its token counts
     cache_apart: bool = False

@@ -29,9 +29,7 @@ def guess_usage(fields: Fields, prompt: Prompt | None, reply: Message, span: Raw
         reply = Message(text=fields.completion[1])
     inputs = guess_input(fields, prompt, span)
     if fields.error or fields.cut_short:
-        previous = fields.previous_usage or Usage(inputs)
-        guess = with_output_so_far(previous, reply, span)
-        return guess if guess.output_tokens > previous.output_tokens else previous
+        return with_output_so_far(Usage(inputs), reply, span)
     return Usage(inputs, _tokens(reply)) if inputs or reply.text or reply.calls else None
 
 

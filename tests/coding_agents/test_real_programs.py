@@ -233,6 +233,19 @@ def test_calls_that_gemini_cli_leaves_for_its_own_loop_check_are_estimated(progr
     assert costs == [4 * program.price, 2 * program.price]
 
 
+@pytest.mark.parametrize("program", [Codex], indirect=True)
+def test_request_that_codex_never_reports_an_answer_to_is_estimated(program, sidecar):
+    program.run()
+    replies = iter([Reply("It is on its way.", hang_up=True), Reply("Shipped.", (), 1000, 100)])
+    assert "Shipped." in program.follow(lambda _: next(replies), *program.resume)
+
+    session = only_session(sidecar)
+    assert (session["llm_calls"], session["unmetered_calls"]) == (3, 1)
+    assert Decimal(session["cost_usd"]) == 2 * program.price
+    # It has the first call's size, or more output if the provider was slow to take it.
+    assert Decimal(session["estimated_usd"]) >= program.price
+
+
 def test_daily_cap_holds_on_the_next_runs_first_prompt_for_that_user_alone(program, sidecar):
     cap(sidecar, program.price)
     assert "Shipped." in program.run()

@@ -176,7 +176,7 @@ def test_stream_that_gemini_cli_leaves_is_estimated_by_its_own_model_and_the_pre
         ]
     )
     assert (left.cost.model, left.cost.usage) == ("gemini-2.5-pro", None)
-    assert left.cost.guess == Usage(90_000, 500, 80_000)
+    assert left.cost.guess == Usage(90_000, 500, 80_000, reasoning_tokens=400)
 
 
 def test_another_programs_record_with_a_coding_agents_event_name_is_no_call():

@@ -1,0 +1,222 @@
+"""Calls that Codex and Gemini CLI begin and never report. The records have the real programs' shapes."""
+
+from decimal import Decimal
+from itertools import permutations
+
+import pytest
+from rig.ledger import NOON, SECOND, STORES, Clock, store_url
+from spanbrake.regulator import Regulator
+from spanbrake.semconv import RawLog, Reader
+
+CONFIG = {"prices": {"acme": {"input": 100, "output": 100}}, "budgets": [{"name": "cap", "usd": 100}]}
+
+
+class Codex:
+    name, prefix, scope, id_key = "codex", "codex.", "codex_otel.log_only", "conversation.id"
+
+    def record(self, second, event, more, session="s"):
+        attributes = {"event.name": self.prefix + event, self.id_key: session, "model": "acme", **more}
+        return RawLog("", "", "", NOON + int(second * SECOND), attributes, {}, scope=self.scope)
+
+    def request(self, second, session="s"):
+        more = {"duration_ms": "27", "http.response.status_code": 200, "endpoint": "/responses"}
+        return self.record(second, "api_request", more, session)
+
+    def answer(self, second, tokens):
+        return self.record(second, "sse_event", {"event.kind": "response.completed", **self.counts(tokens)})
+
+    def refusal(self, second):
+        more = {"event.kind": "response.completed", "error.message": "You've hit your usage limit."}
+        return self.record(second, "sse_event", more)
+
+    def transcript(self, second, tokens):
+        name = f"spanbrake.transcript.{self.name}.call"
+        attributes = {"event.name": name, "session.id": "s", "model": "acme", **self.counts(tokens)}
+        return RawLog("", "", name, NOON + int(second * SECOND), attributes, {})
+
+    def counts(self, tokens):
+        return {"input_token_count": tokens - 100, "output_token_count": 100}
+
+
+class CodexOnWebSocket(Codex):
+    def request(self, second, session="s"):
+        return self.record(second, "websocket_request", {"duration_ms": "0", "success": "true"}, session)
+
+
+class GeminiCli(Codex):
+    name, prefix, scope, id_key = "gemini-cli", "gemini_cli.", "gemini-cli", "session.id"
+
+    def request(self, second, session="s", role="main"):
+        return self.record(second, "api_request", {"role": role}, session)
+
+    def answer(self, second, tokens, role="main", took=0.5):
+        more = {"role": role, "duration_ms": int(took * 1000), **self.counts(tokens)}
+        return self.record(second, "api_response", more)
+
+    def refusal(self, second):
+        return self.record(second, "api_error", {"role": "main", "status_code": 429, "duration_ms": 500})
+
+
+CODEX, GEMINI = Codex(), GeminiCli()
+every_agent = pytest.mark.parametrize(
+    "agent", [CODEX, CodexOnWebSocket(), GEMINI], ids=lambda agent: type(agent).__name__
+)
+
+
+class Ledger:
+    """A thousand tokens cost $0.10."""
+
+    def __init__(self, store="memory"):
+        self.clock, self.reader = Clock(NOON + 100 * SECOND), Reader()
+        self.regulator = Regulator(CONFIG, store, clock=self.clock)
+
+    def take(self, *records, reader=None):
+        for record in records:
+            self.regulator.ingest((reader or self.reader).logs([record]))
+        return self.spend()
+
+    def take_batch(self, records):
+        self.regulator.ingest(self.reader.logs(records))
+        return self.spend()
+
+    def spend(self):
+        """The calls, their cost and their estimates, of which the budget must have had the sum."""
+        if not (session := self.regulator.session("s")):
+            return (0, 0, 0)
+        cost, estimate = Decimal(session["cost_usd"]), Decimal(session["estimated_usd"])
+        assert sum(each.spent for each in self.regulator.budgets()) == cost + estimate
+        return session["llm_calls"], float(cost), float(estimate)
+
+
+def interrupted(agent):
+    """The second of three calls is never answered."""
+    first = [agent.request(0), agent.answer(1, 1000)]
+    return [*first, agent.request(10), agent.request(20), agent.answer(21, 3000)]
+
+
+@every_agent
+def test_interrupted_call_is_estimated_once_by_the_call_before_it(agent):
+    ledger, records = Ledger(), interrupted(agent)
+    assert ledger.take(*records[:3]) == (1, 0.1, 0)  # It may still be under way.
+    assert ledger.take(*records[3:]) == (3, 0.4, 0.1)
+    assert ledger.take_batch(records) == (3, 0.4, 0.1)
+    assert ledger.take(*records, reader=Reader()) == (3, 0.4, 0.1)
+    assert ledger.take(agent.transcript(1.01, 1000), agent.transcript(21.01, 3000)) == (3, 0.4, 0.1)
+
+
+@every_agent
+def test_batch_that_could_not_be_stored_gives_the_estimate_again(agent):
+    ledger, records = Ledger(), interrupted(agent)
+    ledger.take(*records[:3])
+    ledger.reader.logs(records[3:])
+    assert ledger.take_batch(records[3:]) == (3, 0.4, 0.1)
+
+
+@every_agent
+def test_interrupted_first_call_has_the_assumed_size(agent):
+    # 8,000 tokens in, and at most the six that 27 ms allow out.
+    calls, _, estimate = Ledger().take(agent.request(0), agent.request(10))
+    assert (calls, estimate) == (1, 0.8006 if agent is CODEX else 0.8001)
+
+
+@every_agent
+def test_answered_calls_get_no_estimate_in_any_order(agent):
+    records = [agent.request(0), agent.answer(1, 1000), agent.transcript(1.01, 1000)]
+    for order in permutations([*records, agent.request(10), agent.answer(11, 2000)]):
+        assert Ledger().take(*order) == Ledger().take_batch(order) == (2, 0.3, 0)
+
+
+@every_agent
+@pytest.mark.parametrize("kind", STORES)
+@pytest.mark.parametrize("answer_first", [True, False])
+def test_answer_that_went_to_another_sidecar_leaves_no_estimate(agent, kind, answer_first, tmp_path):
+    with store_url(kind, tmp_path) as url:
+        ledger = Ledger(url)
+        steps = [(agent.answer(1, 1000), Reader()), (agent.request(10), ledger.reader)]
+        ledger.regulator.ingest(ledger.reader.logs([agent.request(0)]))
+        for record, reader in steps if answer_first else steps[::-1]:
+            spend = ledger.take(record, reader=reader)
+        ledger.regulator.close()
+    assert spend == (1, 0.1, 0)
+
+
+@every_agent
+def test_transcript_takes_the_place_of_the_estimate_for_a_lost_answer(agent):
+    ledger = Ledger()
+    ledger.take(*interrupted(agent))
+    assert ledger.take(agent.transcript(15, 2000)) == (3, 0.6, 0)
+    assert ledger.take(*interrupted(agent), agent.answer(14.99, 2000)) == (3, 0.6, 0)
+
+
+@every_agent
+def test_estimate_that_has_expired_stays_as_its_calls_only_charge(agent):
+    ledger = Ledger()
+    ledger.take(*interrupted(agent))
+    ledger.clock.advance(24 * 3600)
+    ledger.regulator.sweep()
+    assert ledger.take(agent.transcript(15, 2000)) == (3, 0.4, 0.1)
+
+
+@every_agent
+def test_requests_that_come_long_after_their_answers_get_no_estimate(agent):
+    ledger = Ledger()
+    ledger.take(*(agent.answer(2 * number + 1, 1000) for number in range(40)))
+    assert ledger.take(agent.request(0), agent.request(2), reader=Reader()) == (40, 4, 0)
+
+
+@every_agent
+def test_refused_request_and_another_conversations_request_give_no_estimate(agent):
+    records = [agent.request(0), agent.refusal(1), agent.request(2), agent.request(3, "other")]
+    assert Ledger().take(*records, agent.answer(4, 1000))[1:] == (0.1, 0)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"endpoint": "/responses", "http.response.status_code": 429, "error.message": "http 429"},
+        {"endpoint": "/models", "http.response.status_code": 200},
+    ],
+)
+def test_codex_request_that_opens_no_stream_is_no_call(more):
+    records = [CODEX.record(0, "api_request", more), CODEX.request(1), CODEX.answer(2, 1000)]
+    assert Ledger().take(*records) == (1, 0.1, 0)
+
+
+def test_codex_stream_that_loses_its_connection_is_estimated():
+    message = "stream disconnected before completion: Transport error: network error"
+    lost = CODEX.record(11, "sse_event", {"event.kind": "response.completed", "error.message": message})
+    records = interrupted(CODEX)
+    assert Ledger().take(*records[:3], lost, *records[3:]) == (3, 0.4, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("event", "more"),
+    [
+        ("api_error", {"error": "exception AbortError: This operation was aborted sending request"}),
+        ("api_error", {"error": "terminated"}),
+        ("loop_detected", {"loop_type": "consecutive_identical_tool_calls"}),
+    ],
+)
+def test_gemini_call_that_ends_with_no_counts_is_estimated_once(event, more):
+    ended, records = GEMINI.record(10.3, event, {"duration_ms": 300, **more}), interrupted(GEMINI)
+    assert Ledger().take(*records[:3], ended, *records[3:]) == (3, 0.4, 0.1)
+    assert Ledger().take(*records, ended) == (3, 0.4, 0.1)
+
+
+def test_geminis_auxiliary_calls_neither_end_a_call_nor_answer_for_one():
+    router = [GEMINI.request(15, role="utility_router"), GEMINI.answer(16, 500, "utility_router")]
+    ledger, records = Ledger(), interrupted(GEMINI)
+    assert ledger.take(*records[:3], *router) == (2, 0.15, 0)
+    assert ledger.take(*records[3:]) == (4, 0.45, 0.1)
+
+
+def test_gemini_call_that_is_interrupted_to_quit_is_estimated():
+    ledger = Ledger()
+    about, leave = (GEMINI.record(15, "slash_command", {"command": each}) for each in ("about", "quit"))
+    assert ledger.take(*interrupted(GEMINI)[:3], about) == (1, 0.1, 0)
+    assert ledger.take(leave) == (2, 0.1, 0.1)
+
+
+def test_calls_of_two_geminis_in_one_conversation_get_no_estimate():
+    records = [GEMINI.request(0), GEMINI.request(5), GEMINI.answer(6, 1000), GEMINI.answer(9, 2000, took=9)]
+    assert Ledger().take(*records) == (2, 0.3, 0)
