@@ -32,6 +32,8 @@ class HookReport(Struct, frozen=True):
     """How long the tool ran, where the agent says so."""
     counts_failure: bool = False
     """A failure goes into the tool's errors. Otherwise the telemetry alone counts tools."""
+    counted_apart: bool = False
+    """It is a sub-agent's, whose usage is reported under a session id of its own."""
 
 
 class HookVerdict(Struct, frozen=True):
@@ -50,7 +52,7 @@ def judge(pipeline: Pipeline, report: HookReport, names: Mapping[str, str]) -> H
     """Show the event to the detectors, and check the budgets of `names`. Nothing is charged or reserved."""
     now, detectors, user = pipeline.now, pipeline.policy.detectors, names.get(USER, "")
     session = pipeline.sessions.records[names[SESSION]]
-    awaits = missing_usage.note_hook(session, report.event, user, now)
+    awaits = not report.counted_apart and missing_usage.note_hook(session, report.event, user, now)
     if isinstance(report.event, TurnComplete):
         return HookVerdict(awaits_usage=awaits)
     pipeline.sessions.visit(session.id, True, user, "", now, now)

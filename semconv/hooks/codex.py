@@ -15,6 +15,12 @@ def _stop(event: str, reason: str) -> Body:
     return {"systemMessage": reason} | answer
 
 
+def _is_of_another_thread(session: str, payload: Body) -> bool:
+    """A review or a sub-agent names its parent's session, and only its transcript's name has its own id."""
+    path = payload.get("transcript_path")
+    return isinstance(path, str) and session not in path
+
+
 CODEX: Final = HookDialect(
     "codex",
     {"UserPromptSubmit": "prompt", "PreToolUse": "call", "PostToolUse": "result", "Stop": "end"},
@@ -22,4 +28,5 @@ CODEX: Final = HookDialect(
     lambda payload: read_result(payload.get("tool_response")),
     _stop,
     "Run `codex app-server daemon restart` in the shell that you start codex from, and restart codex.",
+    counted_apart=_is_of_another_thread,
 )

@@ -49,6 +49,8 @@ class HookDialect:
     """From the payload of a turn's end to whether the model answered in that turn."""
     counts_failures: bool = False
     """The telemetry can miss a tool's failure, and gives the tool the same name, so the two can be joined."""
+    counted_apart: Callable[[str, Body], bool] = lambda session, payload: False
+    """From a session and a payload to `HookReport.counted_apart`."""
 
     def read(self, payload: Body) -> HookReport | None:
         """What a payload reports. None for an event that we have no use for."""
@@ -58,9 +60,8 @@ class HookDialect:
         if not (moment := self.events.get(name)) or (moment == "end" and not self.answered(payload)):
             return None
         event, model = self._event(moment, payload), label(payload.get("model"))
-        return HookReport(
-            session, event, self.agent, model, duration(payload.get("duration_ms")), self.counts_failures
-        )
+        took, apart = duration(payload.get("duration_ms")), self.counted_apart(session, payload)
+        return HookReport(session, event, self.agent, model, took, self.counts_failures, apart)
 
     def answer(self, payload: Body, verdict: HookVerdict) -> Body:
         """The hook's output. It never approves a tool, so the agent's own permission prompts stand."""

@@ -297,6 +297,20 @@ def test_person_and_operator_are_told_when_the_telemetry_goes_elsewhere(program,
 
 
 @pytest.mark.parametrize("program", [Codex], indirect=True)
+def test_codex_review_is_not_told_that_its_usage_is_missing(program, tmp_path):
+    impatient = "from spanbrake.regulator import missing_usage; missing_usage.PATIENCE = 0"
+    with SidecarProcess(tmp_path / "sidecar", env={"SPANBRAKE_TOKEN": TOKEN}, prelude=impatient) as sidecar:
+        program.connect(sidecar.http_url)
+        tools = [Tool(program.tool, {program.argument: f"sleep {seconds}"}) for seconds in (0, 3)]
+        replies = iter([*(Reply("", [tool]) for tool in tools), Reply("Shipped.")])
+        program.follow(lambda _: next(replies), "review")
+        sessions = sidecar.http.get("/v1/sessions").json()["sessions"]
+        assert sorted(each["llm_calls"] for each in sessions) == [0, 3]
+        sidecar.stop()
+        assert "no usage has arrived" not in sidecar.log
+
+
+@pytest.mark.parametrize("program", [Codex], indirect=True)
 def test_connect_finds_codexs_real_background_server(program):
     def daemon(action):
         program._start([MODULES / ".bin/codex", "app-server", "daemon", action])

@@ -10,10 +10,11 @@ from pathlib import Path
 import httpx
 import pytest
 from rig import saved
-from rig.ledger import MIDDAY_ZONE
+from rig.ledger import MIDDAY_ZONE, store_url
 from rig.programs import wait_for
 from spanbrake.collector.sidecar import Sidecar
 from spanbrake.regulator import Cost, Usage, UserCorrection
+from spanbrake.semconv.sender_header import write_attributes
 
 DATA = Path(__file__).parents[2] / "data"
 RECORDED = {
@@ -42,6 +43,7 @@ class Agent:
 
     def post(self, payload):
         body = json.dumps(payload | {"session_id": self.session})
+        body = body.replace(self._prompt["session_id"], self.session)  # It is in the transcript's name too.
         return self.http.post(f"/v1/hooks/{self.name}", content=body, headers=self.headers)
 
     def prompt(self, **changes):
@@ -68,11 +70,13 @@ class Agent:
         assert self.post(payload).raise_for_status().json() == {}
 
     def export(self, event="call", headers=ANA, **more):
-        """One log record: a `call`, a `prompt`, or a call from the `transcript`."""
+        """One log record: a `call`, a `prompt`, a `tool`, or a call from the `transcript`."""
         prefix, call, tokens = RECORDS[self.name]
-        events = {"call": prefix + call, "prompt": f"{prefix}user_prompt"}
+        events = {"call": prefix + call, "prompt": f"{prefix}user_prompt", "tool": f"{prefix}tool_result"}
         given = {"event.name": events.get(event, f"spanbrake.transcript.{self.name}.call"), **more}
-        given |= {"session.id": self.session} | ({} if event == "prompt" else {"model": "acme-1", tokens: 9})
+        given |= {"session.id": self.session} | (
+            {} if event in ("prompt", "tool") else {"model": "acme-1", tokens: 9}
+        )
         pairs = [{"key": key, "value": {"stringValue": str(value)}} for key, value in given.items()]
         record = {"timeUnixNano": str(self.regulator.clock()), "attributes": pairs}
         request = {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
@@ -98,6 +102,7 @@ def start(steady_clock):
             http = httpx.Client(base_url=sidecar.http_url, trust_env=False, verify=False, timeout=60)
             return Agent(name, sidecar, stack.enter_context(http))
 
+        start.stop_all = stack.close
         yield start
 
 
@@ -381,6 +386,68 @@ def test_session_that_is_resumed_as_another_user_lacks_no_usage(start):
     agent.end()
     agent.export()
     agent.ahead, agent.headers = 600, {"spanbrake-attributes": "user.id=bo"}
+    assert agent.prompt(prompt="Is it late?") == {}
+
+
+def test_codex_review_whose_usage_has_a_session_of_its_own_lacks_none(start, caplog):
+    agent, review = start("codex"), {"transcript_path": "/home/dev/rollout-2027-01-01T03-12-13-review.jsonl"}
+    agent.session = "parent"
+    agent.prompt(**review)
+    steps = [agent.step(40, tool_input={"command": f"git show {n}"}, **review) for n in range(3)]
+    assert steps == [({}, {})] * 3
+    assert agent.prompt(prompt="Fix them.") == {}
+    assert operator_warnings(agent, caplog) == []
+
+
+@every_agent
+def test_turns_that_bring_no_answer_lack_no_usage(start, name, caplog):
+    agent = start(name, budgets=[DAILY])
+    agent.prompt()  # The person interrupts it, so no hook ends it.
+    agent.export("prompt")
+    agent.ahead += 600
+    assert agent.prompt(prompt="Try again.") == {}
+    agent.spend(10)
+    assert refuses_prompt(agent.prompt(prompt="Is it late?"))
+    agent.ahead += 600
+    assert operator_warnings(agent, caplog) == []
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "valkey"])
+@pytest.mark.parametrize("order", [1, -1], ids=["hook first", "usage first"])
+def test_usage_that_another_sidecar_took_is_not_missing(start, kind, order, tmp_path, caplog):
+    with store_url(kind, tmp_path) as url:
+        hooked, exporting = start(store=url), start(store=url)
+        hooked.prompt()
+        for step in (hooked.end, exporting.export)[::order]:
+            step()
+        hooked.ahead += 60
+        assert operator_warnings(hooked, caplog) == []
+        assert hooked.prompt(prompt="Is it late?") == {}
+        start.stop_all()
+
+
+@pytest.mark.parametrize("store", ["memory", "sqlite:///{}/ledger.sqlite"])
+def test_restart_while_a_tool_runs_loses_no_usage(start, store, tmp_path, caplog):
+    before = start(store=store.format(tmp_path))
+    before.prompt()
+    before.export()
+    start.stop_all()
+    after = start(store=store.format(tmp_path))
+    after.step()
+    after.export("tool")
+    after.ahead += 600
+    assert operator_warnings(after, caplog) == []
+    assert after.prompt(prompt="Is it late?") == {}
+
+
+@pytest.mark.parametrize("user", ["x" * 300, " ana ", "1042"], ids=["long", "padded", "number"])
+def test_user_is_the_same_in_hooks_and_in_telemetry(start, user):
+    agent = start()
+    agent.headers = {"spanbrake-attributes": write_attributes({"user.id": user})}
+    agent.prompt()
+    agent.end()
+    agent.export(headers=agent.headers)
+    agent.ahead += 60
     assert agent.prompt(prompt="Is it late?") == {}
 
 
