@@ -258,16 +258,12 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     names = pipeline.ledger.names(trace_id, request.span_id, given) if request.trace_id else given
     inherited = tuple([key for key in names if key not in given])
     session = pipeline.sessions.records[resolved(names).get(SESSION) or trace_id]
-    earlier = {
-        name: value
-        for rule in policy.rules
-        for key in session.budgets.keys.get(rule.name, ())
-        for name, value in rule.values(key).items()
-        if name in policy.ledger.inherited and name not in (SESSION, USER) and value != UNATTRIBUTED
-    }
-    earlier |= {USER: session.user} if session.user else {}
-    if assumed := [key for key in earlier if key not in names]:
-        names = earlier | names | {ASSUMED_KEYS: "\n".join(assumed)}
+    if assumed := {
+        key: value
+        for key, value in _of_earlier_calls(pipeline, session).items()
+        if key not in names and not pipeline.ledger.has_several(trace_id, key)
+    }:
+        names = assumed | names | {ASSUMED_KEYS: "\n".join(assumed)}
     service, now = request.service or session.service, pipeline.now
     owner = {SESSION: session.id} | resolved(names)
     call = CallClaims(pipeline.tx, pipeline.budgets, policy.prices, request, owner, service, now)
@@ -277,6 +273,18 @@ def plan_call(pipeline: Pipeline, request: CallRequest, name: str) -> PlannedCal
     where = (call.accounts, request.host)
     held = Reservation(names, *what, now or 1, *where, inherited, prompt, request.deployment)
     return session, held, plan
+
+
+def _of_earlier_calls(pipeline: Pipeline, session: Session) -> dict[str, str]:
+    """A session's user, and each attribute of a budget for which its calls have had just one value."""
+    policy, found = pipeline.policy, dict[str, str]()
+    for rule in policy.rules:
+        for key in session.budgets.keys.get(rule.name, ()):
+            for name, value in rule.values(key).items():
+                if name in policy.ledger.inherited and name not in (SESSION, USER) and value != UNATTRIBUTED:
+                    found[name] = value if found.get(name, value) == value else ""
+    found[USER] = session.user
+    return {name: value for name, value in found.items() if value}
 
 
 def _given(pipeline: Pipeline, request: CallRequest) -> dict[str, str]:

@@ -1,4 +1,7 @@
-"""Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's first.
+"""Whose a span is. For each key, the nearest span that names it decides; failing that, the trace's value.
+
+Where a trace has several tenants or users, a span that is under none of them gets none. Of several sessions
+it gets the first.
 
 A library may give a sub-agent a session of its own, by which it would escape its caller's cap. Of such
 sessions the outermost decides.
@@ -23,11 +26,17 @@ Renamed = dict[str, str | None]
 """The keys whose value may have changed for a trace's earlier spans, with the trace's value until now."""
 
 _UNKNOWN_START = 2**63
+_NEVER_BLANK = (SESSION, FALLBACK_SESSION, DEFAULT_MODEL)
 
 
 def session_key(trace: TraceRecord) -> str:
     """The key that gives a trace's spans their sessions."""
     return SESSION if SESSION in trace.names else FALLBACK_SESSION
+
+
+def has_several(trace: TraceRecord, key: str) -> bool:
+    """Whether a trace has several values for a key, so that a span which is under none of them gets none."""
+    return trace.ambiguous.get(key) == 0 and key not in _NEVER_BLANK
 
 
 def is_final(span: SpanRecord, key: str) -> bool:
@@ -76,8 +85,12 @@ class Attribution:
         """All that is named for a span."""
         names = trace.names | span.names if span.names else trace.names.copy()
         for key in trace.ambiguous:
-            if not is_final(span, key):
-                names[key] = self._nearest(trace, span, key)[0] or names[key]
+            if is_final(span, key):
+                continue
+            if nearest := self._nearest(trace, span, key)[0]:
+                names[key] = nearest
+            elif has_several(trace, key):
+                del names[key]
         return names
 
     def assign(self, trace: TraceRecord, span: SpanRecord) -> dict[str, str]:

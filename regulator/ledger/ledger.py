@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from ..events import SECOND, Event, QualityFeedback, event_order
 from ..owner_keys import FALLBACK_SESSION, NESTED_SESSION, SESSION, USER, resolved
 from ..stores.transaction import Transaction
-from .attribution import Attribution, Renamed, session_key
+from .attribution import Attribution, Renamed, has_several, session_key
 from .charging import Charging
 from .entries import LedgerEntry, SessionMerge
 from .event_dedup import cost_to_show, leave_out_known
@@ -95,6 +95,10 @@ class Ledger:
         """All that would be named for a new span with this parent and these names of its own."""
         span = SpanRecord(trace_id, "", parent=parent_id, names=given)
         return self._attribution.names(self._traces.records[trace_id], span)
+
+    def has_several(self, trace_id: str, key: str) -> bool:
+        """Whether a trace has several values for a key, so that a call under none of them gets none."""
+        return has_several(self._traces.records[trace_id], key)
 
     def session_of(self, trace_id: str, span_id: str) -> str | None:
         """The session that a span's call is charged to, if that span is the one that is charged."""

@@ -411,8 +411,9 @@ BY_TIME = Table(
 )
 """By `trace id:minute` for each minute that the call touches, and by `service/slot` at its start and end."""
 BY_MATCH = Table("rm", list[Match], lambda _: [], _place_matches, capacity=6 * MIB)
-CONVERSATIONS = Table("rq", Conversation, lambda _: Conversation(), _place_conversation, capacity=2 * MIB)
 """By `match @hour`."""
+CONVERSATIONS = Table("rq", Conversation, lambda _: Conversation(), _place_conversation, capacity=2 * MIB)
+"""By the emitter's id for the session."""
 
 RETRIEVALS = Table("rt", bool, lambda _: False, _place_retrieved, capacity=4 * MIB)
 """The background responses that have been charged, by the names of their calls."""

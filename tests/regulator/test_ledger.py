@@ -138,6 +138,19 @@ def test_span_with_no_naming_ancestor_belongs_to_its_traces_session(every_order)
     assert every_order(spans, "llm_calls", "tool_calls") == {"s": (1, 1)}
 
 
+def test_call_beside_the_spans_of_two_tenants_is_charged_to_neither(regulate):
+    spans = [span(1, session="night", seconds=9), call(6, 1, tokens=4000, start=6)]
+    spans += [span(2, 1, names={"tenant.id": "a"}, start=1), call(3, 2, start=1)]
+    spans += [span(4, 1, names={"tenant.id": "b"}, start=3), call(5, 4, tokens=2000, start=3)]
+    for order in random.Random(0).sample(list(itertools.permutations(spans)), 60):
+        regulator = regulate({"name": "plan", "per": "tenant.id", "tokens": 10**9}, store="memory")
+        for each in order:
+            regulator.ingest([each])
+        regulator.finish()
+        spent = {state.key: state.spent for state in regulator.budgets("plan") if state.spent}
+        assert spent == {"a": 1000, "b": 2000, "unattributed": 4000}, [each.span_id for each in order]
+
+
 def test_trace_that_names_no_session_is_its_own(every_order):
     assert every_order([span(1), call(2, 1)], "named", "llm_calls") == {TRACE: (False, 1)}
 

@@ -148,9 +148,10 @@ def test_late_roots_and_ancestors_take_the_spend_beneath_them(busy):
 def test_spend_whose_root_never_comes_ends_up_unattributed(busy):
     regulator, _ = busy
     regulator.finish()
-    # Traces 2, 3, 5 and 9 name no tenant, and the third agent of trace 4 goes by the first one's name.
-    assert regulator.budgets("tenant", "unattributed")[0].spent == Decimal("2.511")
-    assert spent(regulator, "agent-2") == "0.204"
+    # Traces 2, 3, 5 and 9 name no tenant. The third agent of trace 4 has only the first one's session.
+    assert regulator.budgets("tenant", "unattributed")[0].spent == Decimal("2.613")
+    assert regulator.session("agent-2")["cost_usd"] == "0.204"
+    assert regulator.budgets("tenant", "agent-2")[0].spent == Decimal("0.102")
 
 
 def test_duplicates_that_come_after_the_upgrade_are_charged_once(busy):
