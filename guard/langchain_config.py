@@ -1,41 +1,86 @@
-"""The session and the attributes that a LangChain config names."""
+"""The session and the attributes that LangChain configs name, one inside another."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..regulator.ids import MAX_LENGTH, id_text
+from opentelemetry import context
+
+from ..regulator.ids import MAX_LENGTH
 from ..semconv.values import is_map
+
+_Values = Mapping[str, object]
 
 _LANGGRAPH_RUNTIME = "__pregel_runtime"
 _SECRET = re.compile("key|token|secret|pass|pwd|auth|credential|header|cookie|jwt|bearer|dsn|conn", re.I)
 
 
-def names_in(config: Mapping[str, Any]) -> dict[str, object]:
-    """The thread, the agent, and whatever else a budget may be kept by."""
+class Entry(NamedTuple):
+    """When a graph or a model was called, and OpenTelemetry's context at that time."""
+
+    time: int
+    context: context.Context
+
+    @classmethod
+    def now(cls) -> "Entry":
+        return cls(time.time_ns(), context.get_current())
+
+
+class ConfigNames(NamedTuple):
+    """What the configs around a call name. Do not change the dicts."""
+
+    values: dict[str, object] = {}
+    since: dict[str, Entry] = {}
+    """For each value, the call of a graph or a model that brought it."""
+    parts: tuple[_Values, ...] = ({}, {}, {}, {})
+    """What each part of the innermost config names."""
+
+    def under(self, config: Mapping[str, Any], entry: Entry) -> "ConfigNames":
+        """The names inside one more config.
+
+        LangChain copies the outer config into it, part by part, so only what is new in a part may overrule.
+        """
+        parts = _parts_of(config)
+        new = {
+            key: value
+            for outer, part in zip(self.parts, parts, strict=True)
+            for key, value in part.items()
+            if value is not outer.get(key) and value is not None
+        }
+        return ConfigNames(self.values | new, self.since | dict.fromkeys(new, entry), parts)
+
+
+def _parts_of(config: Mapping[str, Any]) -> tuple[_Values, ...]:
+    """The thread and the agent, LangGraph's context, `configurable` and `metadata`. A later one overrules."""
     metadata: dict[Any, object] = config.get("metadata") or {}
     configurable: dict[Any, object] = config.get("configurable") or {}
     given = {**configurable, **metadata}
     thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
-    named = {"session.id": thread, "gen_ai.agent.name": metadata.get("lc_agent_name")}
-    context = getattr(configurable.get(_LANGGRAPH_RUNTIME), "context", None)
     # Metadata is meant to be traced, but the rest may hold secrets.
-    settings = {
-        key: value
-        for key, value in {**_fields_of(context), **configurable}.items()
-        if _is_public(key) and not (isinstance(value, str) and (len(value) > MAX_LENGTH or "://" in value))
-    }
-    traced = {key: value for key, value in metadata.items() if isinstance(key, str)}
-    return {key: id_text(value) for key, value in named.items() if value} | settings | traced
+    return (
+        {"session.id": thread or None, "gen_ai.agent.name": metadata.get("lc_agent_name") or None},
+        _public(_fields_of(getattr(configurable.get(_LANGGRAPH_RUNTIME), "context", None))),
+        _public(configurable),
+        {key: value for key, value in metadata.items() if isinstance(key, str)},
+    )
 
 
-def _fields_of(context: object) -> Mapping[str, object]:
+def _fields_of(context: object) -> _Values:
     """LangGraph's `context` is a dict, a dataclass or a Pydantic model."""
     if is_dataclass(context):
         return {field.name: getattr(context, field.name, None) for field in fields(context)}
     return context if is_map(context) else getattr(context, "__dict__", {})
+
+
+def _public(settings: _Values) -> _Values:
+    return {
+        key: value
+        for key, value in settings.items()
+        if _is_public(key) and not (isinstance(value, str) and (len(value) > MAX_LENGTH or "://" in value))
+    }
 
 
 @lru_cache(maxsize=512)

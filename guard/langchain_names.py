@@ -14,25 +14,27 @@ from itertools import groupby
 from typing import Any
 
 from .context_wrappers import Method, set_while, stream_wrappers, wrap_on_import
-from .langchain_config import names_in
-
-_Names = dict[str, object]
+from .langchain_config import ConfigNames, Entry
 
 _CONFIG = "langchain_core.runnables.config"
+_NO_NAMES = ConfigNames()
 
 
 @dataclass(slots=True)
-class ModelCall:
-    """One call of a LangChain model or retriever."""
+class RunnableCall:
+    """One call of a LangChain model, retriever or graph."""
 
-    names: _Names
+    names: ConfigNames
+    """A graph's own config is not among them, as it is found in the context of each node."""
+    entry: Entry = field(default_factory=Entry.now)
     run: object = field(default_factory=lambda: langchain_config() or None)
     """The config of the run that it was made in."""
+    is_model: bool = True
     span_id: int = 0
     """OpenInference's span for it, which may start in another task."""
 
 
-model_call = ContextVar[ModelCall | None]("spanbrake LangChain model call", default=None)
+runnable_call = ContextVar[RunnableCall | None]("spanbrake LangChain call", default=None)
 
 
 def langchain_config() -> dict[str, Any]:
@@ -41,51 +43,68 @@ def langchain_config() -> dict[str, Any]:
     return (variable and variable.get()) or {}
 
 
-def named_by_langchain() -> _Names:
-    """What the configs of the current run and of the model that is being called name. The inner decides."""
-    names = names_in(config) if (config := langchain_config()) else {}
-    if (call := model_call.get()) is None:
+def named_by_langchain() -> ConfigNames:
+    """What the configs around this code name. The innermost decides."""
+    return names_under(runnable_call.get(), langchain_config())
+
+
+def names_under(call: RunnableCall | None, config: dict[str, Any]) -> ConfigNames:
+    """What was named where this call and this config were the innermost."""
+    names = call.names if call else _NO_NAMES
+    if not config or (call and config is call.run):
         return names
-    return names | call.names if config is call.run else call.names | names
+    return names.under(config, call.entry if call else Entry.now())
 
 
 @functools.cache
 def track_langchain_configs() -> None:
-    """From now on, note the config that a model or a retriever is called with. LangChain is not imported."""
+    """From now on, note each call of a model, a retriever or a graph. LangChain is not imported."""
     single = {"invoke": _invoke, "ainvoke": _ainvoke}
-    streamed = single | stream_wrappers(model_call, _begin_call)
+    retrieving = {name: functools.partial(wrapper, is_model=False) for name, wrapper in single.items()}
+    streamed = single | stream_wrappers(runnable_call, _begin_call)
     generating = streamed | {"generate": _generate, "agenerate": _agenerate}
     events = {"stream_events": _stream_events, "astream_events": _astream_events}
     for module, owner, wrappers in (
         ("language_models.chat_models", "BaseChatModel", generating | events),
         # Only a text model has a batch of its own. The others call `invoke` for each item.
         ("language_models.llms", "BaseLLM", generating | {"batch": _batch, "abatch": _abatch}),
-        ("retrievers", "BaseRetriever", single),
+        ("retrievers", "BaseRetriever", retrieving),
     ):
         wrap_on_import(f"langchain_core.{module}", owner, wrappers)
+    wrap_on_import("langgraph.pregel", "Pregel", stream_wrappers(runnable_call, _begin_graph))
 
 
-def _call_with(config: object) -> ModelCall:
-    """A call that is made inside another model's call inherits its names."""
-    names = names_in(sys.modules[_CONFIG].ensure_config(config))
-    return ModelCall(outer.names | names if (outer := model_call.get()) else names)
+def _call_with(config: object, is_model: bool = True) -> RunnableCall:
+    outer, entry = named_by_langchain(), Entry.now()
+    names = outer.under(sys.modules[_CONFIG].ensure_config(config), entry)
+    # What runs inside this call inherits the outer config, and not this one.
+    return RunnableCall(names._replace(parts=outer.parts), entry, is_model=is_model)
 
 
-def _begin_call(config: object) -> AbstractContextManager[ModelCall]:
+def _model_call() -> RunnableCall:
+    """The call of a model that is under way, or else a new one."""
+    return call if (call := runnable_call.get()) and call.is_model else RunnableCall(named_by_langchain())
+
+
+def _begin_call(config: object) -> AbstractContextManager[RunnableCall]:
     return nullcontext(_call_with(config))
 
 
-def _invoke(original: Method) -> Method:
+def _begin_graph(_config: object) -> AbstractContextManager[RunnableCall]:
+    return nullcontext(RunnableCall(named_by_langchain(), is_model=False))
+
+
+def _invoke(original: Method, is_model: bool = True) -> Method:
     def invoke(self: object, input: object, config: object = None, *args: Any, **kwargs: Any) -> Any:
-        with set_while(model_call, _call_with(config)):
+        with set_while(runnable_call, _call_with(config, is_model)):
             return original(self, input, config, *args, **kwargs)
 
     return invoke
 
 
-def _ainvoke(original: Method) -> Method:
+def _ainvoke(original: Method, is_model: bool = True) -> Method:
     async def ainvoke(self: object, input: object, config: object = None, *args: Any, **kwargs: Any) -> Any:
-        with set_while(model_call, _call_with(config)):
+        with set_while(runnable_call, _call_with(config, is_model)):
             return await original(self, input, config, *args, **kwargs)
 
     return ainvoke
@@ -95,7 +114,7 @@ def _generate(original: Method) -> Method:
     """It takes no config, and is usually reached through `invoke`. By itself it still has a span to find."""
 
     def generate(*args: Any, **kwargs: Any) -> Any:
-        with set_while(model_call, model_call.get() or ModelCall({})):
+        with set_while(runnable_call, _model_call()):
             return original(*args, **kwargs)
 
     return generate
@@ -103,7 +122,7 @@ def _generate(original: Method) -> Method:
 
 def _agenerate(original: Method) -> Method:
     async def agenerate(*args: Any, **kwargs: Any) -> Any:
-        with set_while(model_call, model_call.get() or ModelCall({})):
+        with set_while(runnable_call, _model_call()):
             return await original(*args, **kwargs)
 
     return agenerate
@@ -116,7 +135,7 @@ def _stream_events(original: Method) -> Method:
         events = original(self, input, config, **kwargs)
         if kwargs.get("version") == "v3":
             # As a decorator, it is entered anew for each call.
-            named = set_while(model_call, _call_with(config))
+            named = set_while(runnable_call, _call_with(config))
             events.set_start(named(events._ensure_started))
             events.bind_pump(named(events._request_more))
         return events
@@ -132,7 +151,7 @@ def _astream_events(original: Method) -> Method:
         start = events._ensure_started
 
         async def named_start() -> None:
-            with set_while(model_call, call):
+            with set_while(runnable_call, call):
                 await start()
 
         events.set_start(named_start)
@@ -149,7 +168,7 @@ def _batch(original: Method) -> Method:
     def batch(self: object, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Any]:
         outputs: list[Any] = []
         for call, *part in _parts(inputs, config):
-            with set_while(model_call, call):
+            with set_while(runnable_call, call):
                 outputs += original(self, *part, **kwargs)
         return outputs
 
@@ -160,16 +179,16 @@ def _abatch(original: Method) -> Method:
     async def abatch(self: object, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Any]:
         outputs: list[Any] = []
         for call, *part in _parts(inputs, config):
-            with set_while(model_call, call):
+            with set_while(runnable_call, call):
                 outputs += await original(self, *part, **kwargs)
         return outputs
 
     return abatch
 
 
-def _parts(inputs: list[Any], config: Any) -> Iterator[tuple[ModelCall, list[Any], list[Any]]]:
+def _parts(inputs: list[Any], config: Any) -> Iterator[tuple[RunnableCall, list[Any], list[Any]]]:
     """A text model may send a whole batch in one request, so it is split wherever the names change."""
     configs: list[Any] = sys.modules[_CONFIG].get_config_list(config, len(inputs)) if inputs else []
-    for names, group in groupby(zip(inputs, configs, strict=True), lambda item: _call_with(item[1]).names):
+    for _, group in groupby(zip(inputs, configs, strict=True), lambda item: _call_with(item[1]).names.values):
         items = list(group)
-        yield ModelCall(names), [input for input, _ in items], [own for _, own in items]
+        yield _call_with(items[0][1]), [input for input, _ in items], [own for _, own in items]

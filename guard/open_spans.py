@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,13 +12,15 @@ from opentelemetry import trace
 
 from ..semconv.dialects.anthropic import ANTHROPIC_SDK
 from ..semconv.names import REFUSED
-from .langchain_names import langchain_config, model_call
+from .context_names import call_if_imported
+from .langchain_names import langchain_config, names_under, runnable_call
 from .threads import origins
 
 _MAX_DEPTH = 64
 _MAY_HOLD_A_KEY = re.compile(r"header|(^|\.)(url|dsn|connection_string)(\.|$)|^process\.command")
 _latest_resource: list[tuple[object, dict[str, Any]]] = [(None, {})]
 _LANGCHAIN = "openinference.instrumentation.langchain"
+_CONFIGS = "_spanbrake_configs"
 _by_id = weakref.WeakValueDictionary[int, Any]()
 
 
@@ -32,11 +34,20 @@ def track_open_spans() -> None:
     @functools.wraps(start)
     def noting_start(self: Any, *args: Any, **kwargs: Any) -> None:
         _by_id[self.context.span_id] = self
-        if (call := model_call.get()) and not call.span_id and scope_of(self) == _LANGCHAIN:
+        call, config = runnable_call.get(), langchain_config()
+        if call or config:
+            setattr(self, _CONFIGS, (call, config))
+        if call and not call.span_id and scope_of(self) == _LANGCHAIN:
             call.span_id = self.context.span_id
         start(self, *args, **kwargs)
 
     Span.start = noting_start
+
+
+def named_at_start(span: object) -> Mapping[str, object]:
+    """What LangChain's configs named where a span began."""
+    noted = getattr(span, _CONFIGS, None)
+    return names_under(*noted).values if noted else {}
 
 
 def langchain_step() -> Any:
@@ -46,19 +57,25 @@ def langchain_step() -> Any:
     if langchain_config() and tracing.LangChainInstrumentor().is_instrumented_by_opentelemetry:
         return tracing.get_current_span()
     # A model that is called by itself is in no run, and its span has just begun.
-    span = _by_id.get(call.span_id) if (call := model_call.get()) else None
+    span = _by_id.get(call.span_id) if (call := runnable_call.get()) else None
     return span if span and span.is_recording() else None
 
 
 def crewai_run() -> str:
     """The id of the CrewAI kickoff that this code is part of. It is empty outside one."""
-    read: Callable[[], str | None] = getattr(sys.modules.get("crewai.execution"), "get_execution_uuid", str)
+
+    def read() -> str:
+        return call_if_imported("crewai.execution", "get_execution_uuid") or ""
+
     return read() or next(filter(None, (origin.run(read) for origin in origins() if origin.is_job)), "")
 
 
 def current_span() -> Any:
     """The current span, or the LangChain step if that began later."""
     span = trace.get_current_span()
+    if span is trace.INVALID_SPAN:
+        # By default, MLflow keeps its spans out of OpenTelemetry's context.
+        span = call_if_imported("mlflow.tracing.provider", "get_current_otel_span") or span
     if not span.is_recording():
         # With no global provider, a library's span is an empty one that only repeats its parent's ids.
         span = _by_id.get(span.get_span_context().span_id, span)
@@ -69,6 +86,18 @@ def current_span() -> Any:
     if scope_of(span).startswith(ANTHROPIC_SDK.scopes):
         latest = next(ancestors(span), None)
     return step if getattr(step, "start_time", 0) > getattr(latest, "start_time", 0) else span
+
+
+def span_above_call(current: Any) -> Any:
+    """The span beneath which the ledger is to look for the call's own span.
+
+    A span that the application starts in a LangChain step may begin a trace. OpenInference keeps the call in
+    the step's trace, where it would pass for a second call if the two traces name different owners.
+    """
+    if (call := runnable_call.get()) and call.is_model and call.span_id and (step := langchain_step()):
+        is_apart = step.get_span_context().trace_id != current.get_span_context().trace_id
+        return step if is_apart and not is_alone_in_trace() else current
+    return current
 
 
 def mark_unsent() -> None:

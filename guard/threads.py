@@ -12,7 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, copy_context
 from typing import Any, NamedTuple, TypeVar
 
+from .context_wrappers import Method, wrap_on_import
+
 _T = TypeVar("_T")
+_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _ORIGINS = "_spanbrake_origins"
 _MAX_DEPTH = 8
 """A job may submit the next job for ever."""
@@ -37,7 +40,7 @@ def origins() -> tuple[Origin, ...]:
 
 @functools.cache
 def track_threads() -> None:
-    """From now on, note the origin of each thread and of each job in a `ThreadPoolExecutor`."""
+    """From now on, note the origin of each thread and of each job in a pool of threads."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     @functools.wraps(start)
@@ -53,6 +56,14 @@ def track_threads() -> None:
 
     threading.Thread.start = noting_start
     ThreadPoolExecutor.submit = noting_submit
+    wrap_on_import("multiprocessing.pool", "ThreadPool", dict.fromkeys(_POOL_METHODS, _noting_jobs))
+
+
+def _noting_jobs(original: Method) -> Method:
+    def noting(self: object, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return original(self, functools.partial(_run_job, _from_here(is_job=True), func), *args, **kwargs)
+
+    return noting
 
 
 def _pickles_jobs(pool: ThreadPoolExecutor) -> bool:

@@ -8,6 +8,7 @@ import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar, copy_context
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from langchain.agents import create_agent
@@ -212,3 +213,15 @@ def test_jobs_that_submit_each_other_let_go_of_early_contexts(app):
         first = copy_context().run(begin)
         gate.set()
         assert done.result(60) is None
+
+
+@pytest.mark.parametrize("method", ["map", "imap", "imap_unordered", "starmap", "apply"])
+def test_multiprocessings_thread_pool_names_each_job_by_its_own_caller(app, method):
+    def give(pool):
+        list(getattr(pool, method)(lambda *_: ask() or (), [[1]]))
+
+    with app.tracer.start_as_current_span("request", attributes=NAMES), ThreadPool(1) as pool:
+        give(pool)
+        with app.tracer.start_as_current_span("other", attributes=dict.fromkeys(NAMES, "b")):
+            give(pool)
+    assert (calls(app), tenants(app)) == ({"s": 1, "b": 1}, {"acme": 1, "b": 1})
