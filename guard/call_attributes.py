@@ -6,9 +6,10 @@ from uuid import UUID
 
 from ..regulator.ids import id_text
 from ..regulator.owner_keys import FALLBACK_SESSION
+from ..semconv.dialects.langfuse import JSON_METADATA
 from ..semconv.dialects.openinference import OPENINFERENCE
 from ..semconv.identity import Identity
-from ..semconv.values import is_map, parse
+from ..semconv.values import is_map, parse, unquoted
 
 _Attributes = Mapping[str, object]
 
@@ -31,7 +32,7 @@ def scalars(attributes: _Attributes, identity: Identity) -> dict[str, str]:
         wanted = key in identity.keys or (len(found) < _MAX_ATTRIBUTES and not key.startswith(_LEFT_OUT))
         is_plain = wanted and (isinstance(value, str | int | float) or _is_an_id(key, value))
         if is_plain and len(key) + len(text := id_text(value)) <= _MAX_CHARS:
-            found[key] = text
+            found[key] = unquoted(text) if key.startswith(JSON_METADATA) else text
     return found | identity.fallback(attributes)
 
 

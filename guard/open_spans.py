@@ -72,13 +72,14 @@ def crewai_run() -> str:
 
 def current_span() -> Any:
     """The current span, or the LangChain step if that began later."""
-    span = trace.get_current_span()
+    span: Any = trace.get_current_span()
     if span is trace.INVALID_SPAN:
         # By default, MLflow keeps its spans out of OpenTelemetry's context.
         span = call_if_imported("mlflow.tracing.provider", "get_current_otel_span") or span
     if not span.is_recording():
         # With no global provider, a library's span is an empty one that only repeats its parent's ids.
-        span = _by_id.get(span.get_span_context().span_id, span)
+        # Where MLflow could not start a span, it has no ids at all.
+        span = _by_id.get(ids.span_id, span) if (ids := span.get_span_context()) else trace.INVALID_SPAN
     latest = span
     if (step := langchain_step()) is None:
         return span

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from ..regulator.owner_keys import AGENT, FALLBACK_SESSION, NESTED_SESSION, SESSION, USER
 from ..regulator.runtime import log_once
 from .dialects import DIALECTS, Dialect
+from .dialects.langfuse import JSON_METADATA
 from .names import STAMP_SESSION, STAMP_USER
 from .raw import Attributes
 from .values import SCRUBBED, is_map, label, parse, unquoted
@@ -139,7 +140,7 @@ def read_names(attributes: Attributes, name_keys: NameKeys) -> dict[str, str] | 
     names: dict[str, str] = {}
     for name, key, not_name in name_keys:
         if (value := label(attributes[key])) and not (not_name and not_name.match(value)):
-            names[name] = value
+            names[name] = unquoted(value) if value[0] == '"' and key.startswith(JSON_METADATA) else value
         elif str(attributes[key]).startswith(SCRUBBED):
             log_once(f"scrubbed {key}", logging.WARNING, _SCRUBBED, key)
     return names or None

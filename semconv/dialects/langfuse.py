@@ -13,6 +13,8 @@ from .dialect import CONVENTIONS, Dialect, MadeUpSession
 from .recorded_bodies import read_recorded_reply, read_recorded_request
 
 _PREFIX: Final = "langfuse.observation."
+JSON_METADATA: Final = ("langfuse.trace.metadata.", _PREFIX + "metadata.")
+"""How the attributes begin that hold JSON, so that a string has quotes. They go on any library's spans."""
 _THREAD: Final = _PREFIX + "metadata.thread_id"
 _KINDS: Final[dict[str, Kind]] = {"generation": "chat", "embedding": "embeddings", "tool": "tool"}
 

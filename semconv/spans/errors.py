@@ -19,8 +19,9 @@ _STATUS_IN_MESSAGE: Final = re.compile(r"(?:code: |^)(\d{3})\b")
 
 def error_kind(span: RawSpan) -> str:
     """Such as `RateLimitError`, for a span with no `error.type`. Never the error's text."""
-    named = _NAMED_ERROR.match(span.status_message)
-    return label(_exception(span, "exception.type")) or (named[0] if named else "error")
+    kind, named = label(_exception(span, "exception.type")), _NAMED_ERROR.match(_description(span))
+    # LangSmith records the text of every error as a plain `Exception`.
+    return named[0] if named and kind in ("", "Exception") else kind or "error"
 
 
 def error_message(span: RawSpan) -> str | None:
@@ -31,7 +32,7 @@ def error_message(span: RawSpan) -> str | None:
 def is_refusal(error: str, span: RawSpan) -> bool:
     """The guard refused a call, so none was made. Counted as a failure, it would keep the stop in force."""
     marked = error.endswith("BrakeError") or span.attributes.get(REFUSED) is True
-    return span.failed and (marked or _REFUSAL.search(span.status_message) is not None)
+    return span.failed and (marked or _REFUSAL.search(_description(span)) is not None)
 
 
 def went_unanswered(error: str, span: RawSpan) -> bool:
@@ -39,7 +40,7 @@ def went_unanswered(error: str, span: RawSpan) -> bool:
     raised = {error.rpartition(".")[2], *_RAISED.findall(str(_exception(span, "exception.stacktrace")))}
     if not raised.isdisjoint(NEVER_SENT):
         return False
-    quoted = _STATUS_IN_MESSAGE.search(span.status_message, 0, 100)
+    quoted = _STATUS_IN_MESSAGE.search(_description(span), 0, 100)
     statuses = (error, str(span.attributes.get("http.response.status_code")), quoted and quoted[1])
     return (
         error.endswith(CANCELLATIONS)
@@ -47,6 +48,10 @@ def went_unanswered(error: str, span: RawSpan) -> bool:
         or any(str(status) in statuses for status in GATEWAY_TIMEOUTS)
         or not raised.isdisjoint(CONNECTION_LOST)
     )
+
+
+def _description(span: RawSpan) -> str:
+    return span.status_message or str(_exception(span, "exception.message") or "")
 
 
 def _exception(span: RawSpan, key: str) -> Any:

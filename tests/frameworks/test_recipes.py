@@ -80,6 +80,13 @@ def test_loop_is_warned_of_and_then_stopped(run, model, request):
     assert (notices[0], max(notices)) == (0, warnings)
 
 
+@pytest.mark.parametrize("run", ["google_adk"], indirect=True)
+def test_cap_per_user_holds_for_adks_own_user(run, model, program):
+    model.script(looping)
+    run({"budgets": [{"name": "each", "per": "user", "calls": 100, "overrides": {"u-42": 2}}]})
+    assert len(model.requests) == program["brake"].regulator.budgets("each", "u-42")[0].spent == 2
+
+
 def test_langchains_claude_with_its_default_limit_fits_under_a_dollar(model):
     from langchain.chat_models import init_chat_model
 

@@ -226,6 +226,19 @@ def test_call_that_was_sent_and_never_answered_is_charged_an_estimate(how, bille
     assert cost.guess == (Usage(400, 201) if billed else None)
 
 
+def test_error_that_is_recorded_as_a_plain_exception_is_known_by_its_text():
+    def cost(text):
+        raised = [("exception", {"exception.type": "Exception", "exception.message": text})]
+        return read(chat([said("user", "x" * 1188)]), failed=True, events=raised).cost
+
+    assert cost("APITimeoutError('Request timed out.')").guess == Usage(400, 201)
+    assert (cost("RateLimitError('Slow down')").error, cost("secret").error) == (
+        "RateLimitError",
+        "Exception",
+    )
+    assert cost("BrakeError('circuit_break (cost_cap_reached): Stop here.')") is None
+
+
 def test_timeout_in_claudes_own_span_is_charged_the_assumed_prompt():
     regulator, timed_out = Regulator(), CHAT | {"error.type": "client_timeout_error", "session.id": "s"}
     regulator.ingest([read(timed_out, failed=True, scope="com.anthropic.sdk.python")])

@@ -417,6 +417,12 @@ def test_reply_from_langchains_cache_is_no_call_under_langsmith():
     assert (call().usage, call(total_cost=0)) == (Usage(100), None)
 
 
+def test_langfuses_metadata_names_a_budgets_key_without_its_json_quotes():
+    given = {"langfuse.trace.metadata.tenant": '"acme"', "tenant.id": '"quoted"'}
+    names = Reader(attributes=list(given)).span(span(CHAT | given)).names
+    assert names == {"langfuse.trace.metadata.tenant": "acme", "tenant.id": '"quoted"'}
+
+
 def test_dspys_usage_and_response_id_are_read_from_its_repr():
     counts = "input_tokens=1000, output_tokens=20, cache_read_tokens=600, cache_write_tokens=None"
     lines = ("Response(", "text='Hi',", "model='gpt-4o',", "finish_reason='stop',", f"usage=Usage({counts}),")

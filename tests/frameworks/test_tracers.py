@@ -1,0 +1,125 @@
+"""A cap holds for the names that a tracing library is given in its own way.
+
+Each library takes over the global tracer provider, so each runs in a process of its own.
+"""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from rig.backend import Backend
+
+START = """
+import json, sys
+from openai import OpenAI
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from spanbrake.collector import RegulatorSpanProcessor
+from spanbrake.guard import BrakeError, guard_all
+
+def ask(client):
+    client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hi"}])
+
+provider = TracerProvider()
+trace.set_tracer_provider(provider)
+brake = RegulatorSpanProcessor({"budgets": [{"name": "cap", "per": sys.argv[1], "calls": 2}]}, "memory")
+"""
+END = """
+provider.add_span_processor(brake)
+guard_all(brake)
+refused = []
+for name in "aaab":
+    try:
+        run(name)
+    except BrakeError:
+        refused.append(name)
+flush(), provider.force_flush()
+spent = {state.key: int(state.spent) for state in brake.regulator.budgets("cap") if state.spent}
+print(json.dumps([refused, spent, sum(session["llm_calls"] for session in brake.regulator.sessions())]))
+"""
+LANGFUSE = """
+from langfuse import Langfuse, propagate_attributes
+from langfuse.openai import OpenAI
+
+keys = {"public_key": "pk-test", "secret_key": "sk-test", "base_url": str(OpenAI().base_url)}
+flush = Langfuse(**keys, tracer_provider=provider, span_exporter=InMemorySpanExporter()).flush
+
+def run(name):
+    with propagate_attributes(session_id=name, user_id=name, metadata={"tenant": name}):
+        ask(OpenAI())
+"""
+LANGSMITH = """
+from langsmith import Client, traceable, tracing_context
+from langsmith.wrappers import wrap_openai
+
+client = Client(api_url=str(OpenAI().base_url), api_key="test", info={}, tracing_mode="otel")
+flush = client.flush
+
+def run(name):
+    with tracing_context(enabled=True, client=client):
+        metadata = {"thread_id": name, "user_id": name, "tenant": name}
+        traceable(lambda: ask(wrap_openai(OpenAI())), name="request", metadata=metadata)()
+"""
+MLFLOW = """
+import mlflow
+
+mlflow.openai.autolog()
+flush = provider.force_flush
+
+def run(name):
+    with mlflow.start_span("request", attributes={"session.id": name, "user.id": name, "tenant": name}):
+        ask(OpenAI())
+"""
+OPENLLMETRY = """
+from traceloop.sdk import Traceloop
+from traceloop.sdk.tracing.tracing import set_conversation_id
+
+Traceloop.init("shop", exporter=InMemorySpanExporter(), telemetry_enabled=False)
+flush = provider.force_flush
+
+def run(name):
+    set_conversation_id(name)
+    Traceloop.set_association_properties({"user_id": name, "tenant": name})
+    ask(OpenAI())
+"""
+LIBRARIES = {
+    "Langfuse": (LANGFUSE, "langfuse.trace.metadata.tenant", {}),
+    "LangSmith": (LANGSMITH, "langsmith.metadata.tenant", {}),
+    "MLflow": (MLFLOW, "tenant", {}),
+    "MLflow on the global provider": (MLFLOW, "tenant", {"MLFLOW_USE_DEFAULT_TRACER_PROVIDER": "false"}),
+    "OpenLLMetry": (OPENLLMETRY, "traceloop.association.properties.tenant", {}),
+}
+
+
+@pytest.fixture
+def run(model, tmp_path):
+    """Runs four calls under a cap of two. Gives the names refused, the spend by name, and the total."""
+
+    def run(program, per, settings):
+        # Our own servers stand where each library's would.
+        ours = dict.fromkeys(("MLFLOW_TRACKING_URI", "TRACELOOP_BASE_URL"), model.openai_url)
+        ours["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = backend.grpc_url.replace("grpc", "http")
+        command, env = [sys.executable, "-c", START + program + END, per], os.environ | ours | settings
+        done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout.splitlines()[-1])
+
+    model.script(lambda _: "Hello")
+    with Backend() as backend:
+        yield run
+
+
+@pytest.mark.parametrize("per", ["session", "user", "tenant"])
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_third_call_under_a_cap_of_two_is_refused_and_each_call_counts_once(run, library, per):
+    program, tenant, settings = LIBRARIES[library]
+    assert run(program, tenant if per == "tenant" else per, settings) == [["a"], {"a": 2, "b": 1}, 3]
+
+
+@pytest.mark.parametrize("library", ["MLflow", "MLflow on the global provider"])
+def test_call_is_sent_where_mlflow_fails_to_start_its_span(run, library):
+    settings = LIBRARIES[library][2] | {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": ""}
+    assert run(MLFLOW, "user", settings) == [["a", "b"], {"unattributed": 2}, 2]
