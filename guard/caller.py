@@ -99,8 +99,10 @@ def _read_context(identity: Identity, given: _Attributes) -> tuple[Any, dict[str
     spans, of_run = [span, *ancestors(span)], scalars(configs.values, identity) if configs.values else {}
     near, upwards = named_in_context(context.get_current()), _attributes_upwards(spans, identity)
     if of_run:
-        near = context_under(configs, of_run, near, identity)
-        upwards = [span_under(configs, of_run, *each, identity) for each in zip(spans, upwards, strict=True)]
+        # Nothing notes when the keys inside a value called `metadata` were given, so they overrule nothing.
+        dated = {key: value for key, value in of_run.items() if key in configs.since}
+        near = context_under(configs, dated, near, identity)
+        upwards = [span_under(configs, dated, *each, identity) for each in zip(spans, upwards, strict=True)]
         if span.get_span_context() != trace.get_current_span().get_span_context():
             # OpenInference names a LangChain run's spans by the thread, but only as they end.
             near |= of_run

@@ -145,6 +145,13 @@ def test_inner_name_holds_in_a_graph_that_names_nothing(app):
     check_inner_decides(app, GRAPHS["metadata"], two_deep)
 
 
+@pytest.mark.parametrize("outer", CONTEXTS)
+def test_call_is_sent_where_a_graph_has_a_dict_called_metadata(app, outer):
+    run = in_graph(context={"metadata": {"tenant.id": "inner", "user_id": "u"}})
+    CONTEXTS[outer](app, "outer", lambda: run(ask))
+    assert sum(tenants(app).values()) == 1
+
+
 def test_worker_that_began_in_a_request_charges_each_job_to_its_own_thread_user_and_tenant(app):
     async def work():
         for name in "ab":
