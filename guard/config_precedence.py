@@ -9,7 +9,6 @@ from ..regulator.ids import id_text
 from ..regulator.owner_keys import SESSION, USER
 from ..semconv.identity import Identity
 from .call_attributes import with_metadata
-from .context_names import named_in_context
 from .langchain_config import ConfigNames
 from .open_spans import named_at_start
 
@@ -44,7 +43,7 @@ def context_under(
     overruled = [
         key
         for key in _differing(of_run, named, identity)
-        if with_metadata(named_in_context(configs.since[key].context), identity).get(key) == named[key]
+        if with_metadata(configs.since[key].named, identity).get(key) == named[key]
     ]
     return {key: named[key] for key in named if key not in overruled}
 

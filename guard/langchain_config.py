@@ -11,6 +11,7 @@ from opentelemetry import context
 
 from ..regulator.ids import MAX_LENGTH
 from ..semconv.values import is_map
+from .context_names import named_in_context
 
 _Values = Mapping[str, object]
 
@@ -19,14 +20,15 @@ _SECRET = re.compile("key|token|secret|pass|pwd|auth|credential|header|cookie|jw
 
 
 class Entry(NamedTuple):
-    """When a graph or a model was called, and OpenTelemetry's context at that time."""
+    """When a graph or a model was called, and what OpenTelemetry's context named at that time."""
 
     time: int
-    context: context.Context
+    named: _Values
+    """The context itself would keep its span in memory, and through that span every run before it."""
 
     @classmethod
     def now(cls) -> "Entry":
-        return cls(time.time_ns(), context.get_current())
+        return cls(time.time_ns(), named_in_context(context.get_current()))
 
 
 class ConfigNames(NamedTuple):

@@ -1,6 +1,8 @@
 """Where two places name different tenants, the one that was entered later decides."""
 
 import asyncio
+import gc
+import weakref
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -177,6 +179,36 @@ def test_graph_keeps_the_session_of_a_request_that_ends_while_it_runs(app):
     ) as span:
         in_graph(config={"configurable": {"thread_id": "t"}})(lambda: (ask(), span.end(), ask()))
     assert {each["id"]: each["llm_calls"] for each in app.brake.regulator.sessions()} == {"s": 2}
+
+
+def test_runs_that_each_start_the_next_do_not_stay_in_memory(app):
+    class Document:
+        pass
+
+    documents, runs = [], []
+
+    def start():
+        documents.append(weakref.ref(document := Document()))
+        config = {"configurable": {"thread_id": str(len(documents)), "document": document}}
+        runs.append(asyncio.create_task(graph.ainvoke({"messages": []}, config)))
+
+    async def work(_):
+        with app.tracer.start_as_current_span("step"):
+            if len(documents) < 10:
+                start()
+                return
+            while runs:
+                await asyncio.sleep(0)
+            gc.collect()
+            assert [each() for each in documents[:5]] == [None] * 5
+
+    async def run_all():
+        start()
+        while runs:
+            await runs.pop(0)
+
+    graph = StateGraph(MessagesState).add_node("work", work).add_edge(START, "work").compile()
+    asyncio.run(run_all())
 
 
 @pytest.mark.parametrize("session", [{}, {"session.id": "night"}])
