@@ -1,6 +1,7 @@
 """The session and the attributes that LangChain configs name, one inside another."""
 
 import re
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
@@ -56,14 +57,21 @@ class ConfigNames(NamedTuple):
 
 
 def _parts_of(config: Mapping[str, Any]) -> tuple[_Values, ...]:
-    """The thread and the agent, LangGraph's context, `configurable` and `metadata`. A later one overrules."""
+    """Whose run it is, LangGraph's context, `configurable` and `metadata`. A later one overrules."""
     metadata: dict[Any, object] = config.get("metadata") or {}
     configurable: dict[Any, object] = config.get("configurable") or {}
     given = {**configurable, **metadata}
     thread = given.get("session_id") or given.get("conversation_id") or given.get("thread_id")
+    # Langfuse's handler puts these names on its spans, but in an async run none of them is current.
+    langfuse = metadata if "langfuse.langchain" in sys.modules else {}
+    named = {
+        "session.id": langfuse.get("langfuse_session_id") or thread,
+        "user.id": langfuse.get("langfuse_user_id"),
+        "gen_ai.agent.name": metadata.get("lc_agent_name"),
+    }
     # Metadata is meant to be traced, but the rest may hold secrets.
     return (
-        {"session.id": thread or None, "gen_ai.agent.name": metadata.get("lc_agent_name") or None},
+        {key: value for key, value in named.items() if value},
         _public(_fields_of(getattr(configurable.get(_LANGGRAPH_RUNTIME), "context", None))),
         _public(configurable),
         {key: value for key, value in metadata.items() if isinstance(key, str)},

@@ -51,6 +51,21 @@ def run(name):
     with propagate_attributes(session_id=name, user_id=name, metadata={"tenant": name}):
         ask(OpenAI())
 """
+LANGFUSE_HANDLER = """
+import asyncio
+from langchain.agents import create_agent
+from langfuse import Langfuse
+from langfuse.langchain import CallbackHandler
+
+keys = {"public_key": "pk-test", "secret_key": "sk-test", "base_url": str(OpenAI().base_url)}
+flush = Langfuse(**keys, tracer_provider=provider, span_exporter=InMemorySpanExporter()).flush
+agent, runner = create_agent("openai:gpt-4o"), asyncio.Runner()
+
+def run(name):
+    metadata = {"langfuse_session_id": name, "langfuse_user_id": name, "tenant": name}
+    config = {"callbacks": [CallbackHandler()], "metadata": metadata, "configurable": {"thread_id": "t"}}
+    runner.run(agent.ainvoke({"messages": ["Hi"]}, config))
+"""
 LANGSMITH = """
 from langsmith import Client, traceable, tracing_context
 from langsmith.wrappers import wrap_openai
@@ -87,6 +102,7 @@ def run(name):
 """
 LIBRARIES = {
     "Langfuse": (LANGFUSE, "langfuse.trace.metadata.tenant", {}),
+    "Langfuse's handler in an async agent": (LANGFUSE_HANDLER, "tenant", {}),
     "LangSmith": (LANGSMITH, "langsmith.metadata.tenant", {}),
     "MLflow": (MLFLOW, "tenant", {}),
     "MLflow on the global provider": (MLFLOW, "tenant", {"MLFLOW_USE_DEFAULT_TRACER_PROVIDER": "false"}),
