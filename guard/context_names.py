@@ -53,4 +53,5 @@ def call_if_imported(module: str, function: str) -> Any:
 
 def _prefixed(prefix: str, values: object) -> dict[str, object]:
     given: Mapping[str, object] = values if is_map(values) else {}
-    return {f"{prefix}{name}": value for name, value in given.items() if value}
+    # Metadata may hold an array, which has no truth value, and an id may be 0.
+    return {f"{prefix}{name}": value for name, value in given.items() if value is not None}

@@ -9,6 +9,7 @@ import pytest
 from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
+from langsmith import Client, traceable, tracing_context
 from openai import OpenAI
 from openinference.instrumentation import using_metadata
 from openinference.instrumentation.langchain import LangChainInstrumentor
@@ -221,3 +222,16 @@ def test_call_beside_the_spans_of_several_tenants_is_charged_to_none_of_them(app
         in_span(app, "a", summarise), in_span(app, "b", summarise)
         summarise()
     assert tenants(app) == {"a": 1, "b": 1, "unattributed": 1}
+
+
+@pytest.mark.parametrize("app", ["none"], indirect=True)
+def test_langsmiths_metadata_may_hold_an_array_and_an_id_of_zero(app, model):
+    class Array:
+        def __bool__(self):
+            raise ValueError("The truth value of an array is ambiguous")
+
+    client = Client(api_url=model.openai_url, api_key="test", info={}, auto_batch_tracing=False)
+    with tracing_context(enabled="local", client=client):
+        call = traceable(OpenAI().chat.completions.create, metadata={"embedding": Array(), "user_id": 0})
+        call(model="gpt-4o", messages=HELLO)
+    assert [each["user"] for each in app.brake.regulator.sessions()] == ["0"]
