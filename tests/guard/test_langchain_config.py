@@ -141,6 +141,12 @@ def test_cap_on_a_session_stops_a_model_that_is_called_by_itself(app, llm, model
     assert len(model.requests) == 3
 
 
+def test_thread_id_may_be_a_tuple(app, llm):
+    for _ in range(2):
+        llm.invoke("Hi", {"configurable": {"thread_id": ("ann", 7)}})
+    assert {each["id"]: each["llm_calls"] for each in app.brake.regulator.sessions()} == {"('ann', 7)": 2}
+
+
 def test_items_of_a_batch_go_by_their_own_configs(app, llm):
     configs, questions = [named("a"), named("a"), {}, named("b")], ["1", "2", "3", "4"]
     answers = llm.batch(questions, configs)
