@@ -4,7 +4,15 @@ from operator import itemgetter
 
 from ..events import Cost
 from ..stores.transaction import Transaction
-from .duplicates import Shared, distance, is_duplicate, is_tentative, only_counts_agree, overlap
+from .duplicates import (
+    Shared,
+    distance,
+    is_duplicate,
+    is_settled_by,
+    is_tentative,
+    only_counts_agree,
+    overlap,
+)
 from .index_keys import short_hash, token_count_keys
 from .links import MAX_DUPLICATES, Links
 from .records import (
@@ -30,8 +38,11 @@ class ByKey:
     def __init__(self, tx: Transaction, traces: Traces, links: Links) -> None:
         self._tx, self._traces, self._links = tx, traces, links
         self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
+        self._passed_over: list[SpanRecord] = []
+        """The reports that the latest `pair` read and did not take, nearest first."""
 
     def pair(self, trace: TraceRecord, span: SpanRecord, cost: Cost) -> None:
+        self._passed_over.clear()
         if (
             cost.repeats == "retrieval"
             and cost.response_id
@@ -53,6 +64,13 @@ class ByKey:
                 reporter = short_hash(span.scope)
                 index.reporter = SEVERAL if index.spans and index.reporter != reporter else reporter
                 self._index(index, span, mention, "token counts", False)
+
+    def pair_across_owners(self, report: SpanRecord) -> None:
+        """After `pair` and all other rules, pair a span and a settlement that are both left over."""
+        for other in self._passed_over:
+            span, settlement = (other, report) if report.source == "settlement" else (report, other)
+            if is_settled_by(span, settlement) and self._are_free(span, settlement, may_displace=False):
+                self._links.link(span, settlement)
 
     def pair_again(self, span: SpanRecord, may_displace: bool) -> None:
         """Find another partner by token counts for a report that has lost one."""
@@ -110,6 +128,8 @@ class ByKey:
             for other in self._links.read([key for _, key in near[first : first + MAX_DUPLICATES]]):
                 if self._may_pair(span, other, shared, may_displace):
                     self._links.link(span, other)
+                else:
+                    self._passed_over.append(other)
             if span.duplicates or span.source != "span":
                 break
 
@@ -120,6 +140,9 @@ class ByKey:
             return True
         # On less evidence, a report pairs with no second report from the same source, since equal calls may
         # well run side by side.
+        return self._are_free(span, other, may_displace)
+
+    def _are_free(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
         return self._is_free(span, other, may_displace) and self._is_free(other, span, may_displace)
 
     def _is_free(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:

@@ -141,6 +141,19 @@ _RULES = {
 }
 
 
+def is_settled_by(span: SpanRecord, settlement: SpanRecord) -> bool:
+    """Whether a span that has no other settlement is of this one's call, whatever owners the two name.
+
+    The guard cannot see every tracer's spans, and may take the session from another setting than they do.
+    """
+    a, b = span.cost, settlement.cost
+    if not (a and b and span.source == "span" and settlement.source == "settlement"):
+        return False
+    same_reply = _same_id(a, b) or (are_alike(_reply(span), _reply(settlement)) and not _ids_differ(a, b))
+    ran_inside = span.start - AT_ONCE <= settlement.start and -AT_ONCE <= span.end - settlement.end <= NEAR
+    return same_reply and ran_inside and _same_usage(a, b) and _same_model(a, b)
+
+
 def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
     """Two instrumentors of one framework may each put its run in a trace of their own."""
     a, b = first.cost, second.cost

@@ -57,6 +57,7 @@ class Pairing:
             self._by_key.pair(trace, span, cost)
             if keys := time_keys(span, cost, trace):
                 self._by_time.pair(trace, span, cost, keys)
+            self._by_key.pair_across_owners(span)
         if span.parent and (below or covers):
             self._by_ancestry.tell_ancestors(trace, span.parent, below, covers)
         if links.displaced or links.newly_metered:

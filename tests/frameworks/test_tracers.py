@@ -40,43 +40,68 @@ flush(), provider.force_flush()
 spent = {state.key: int(state.spent) for state in brake.regulator.budgets("cap") if state.spent}
 print(json.dumps([refused, spent, sum(session["llm_calls"] for session in brake.regulator.sessions())]))
 """
-LANGFUSE = """
-from langfuse import Langfuse, propagate_attributes
-from langfuse.openai import OpenAI
-
-keys = {"public_key": "pk-test", "secret_key": "sk-test", "base_url": str(OpenAI().base_url)}
-flush = Langfuse(**keys, tracer_provider=provider, span_exporter=InMemorySpanExporter()).flush
-
-def run(name):
-    with propagate_attributes(session_id=name, user_id=name, metadata={"tenant": name}):
-        ask(OpenAI())
-"""
-LANGFUSE_HANDLER = """
-import asyncio
-from langchain.agents import create_agent
+START_LANGFUSE = """
 from langfuse import Langfuse
-from langfuse.langchain import CallbackHandler
 
 keys = {"public_key": "pk-test", "secret_key": "sk-test", "base_url": str(OpenAI().base_url)}
 flush = Langfuse(**keys, tracer_provider=provider, span_exporter=InMemorySpanExporter()).flush
-agent, runner = create_agent("openai:gpt-4o"), asyncio.Runner()
-
-def run(name):
-    metadata = {"langfuse_session_id": name, "langfuse_user_id": name, "tenant": name}
-    config = {"callbacks": [CallbackHandler()], "metadata": metadata, "configurable": {"thread_id": "t"}}
-    runner.run(agent.ainvoke({"messages": ["Hi"]}, config))
 """
-LANGSMITH = """
-from langsmith import Client, traceable, tracing_context
-from langsmith.wrappers import wrap_openai
+START_LANGSMITH = """
+from langsmith import Client
 
 client = Client(api_url=str(OpenAI().base_url), api_key="test", info={}, tracing_mode="otel")
 flush = client.flush
+"""
+LANGFUSE = f"""{START_LANGFUSE}
+from langfuse import propagate_attributes
+from langfuse.openai import OpenAI
+
+def run(name):
+    with propagate_attributes(session_id=name, user_id=name, metadata=dict(tenant=name)):
+        ask(OpenAI())
+"""
+LANGFUSE_HANDLER = f"""{START_LANGFUSE}
+import asyncio
+from langchain.agents import create_agent
+from langfuse.langchain import CallbackHandler
+
+agent, runner = create_agent("openai:gpt-4o"), asyncio.Runner()
+
+def run(name):
+    metadata = dict(langfuse_session_id=name, langfuse_user_id=name, tenant=name)
+    config = dict(callbacks=[CallbackHandler()], metadata=metadata, configurable=dict(thread_id="t"))
+    runner.run(agent.ainvoke(dict(messages=["Hi"]), config))
+"""
+LANGSMITH = f"""{START_LANGSMITH}
+from langsmith import traceable, tracing_context
+from langsmith.wrappers import wrap_openai
 
 def run(name):
     with tracing_context(enabled=True, client=client):
-        metadata = {"thread_id": name, "user_id": name, "tenant": name}
+        metadata = dict(thread_id=name, user_id=name, tenant=name)
         traceable(lambda: ask(wrap_openai(OpenAI())), name="request", metadata=metadata)()
+"""
+TRACED_AGENTS = {
+    "Langfuse": START_LANGFUSE
+    + "from langfuse.langchain import CallbackHandler\nhandler = CallbackHandler()",
+    "LangSmith": START_LANGSMITH
+    + "from langchain_core.tracers import LangChainTracer\nhandler = LangChainTracer(client=client)",
+}
+TWO_SESSIONS = """
+import asyncio, contextlib
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+
+llm = ChatOpenAI(model="gpt-4o", streaming=streaming, stream_usage=True)
+agent, runner = create_agent(llm), asyncio.Runner()
+
+async def answer(name):
+    names = {"metadata": {"session_id": name, "tenant": name}, "configurable": {"thread_id": "t"}}
+    with trace.get_tracer("shop").start_as_current_span("request") if in_a_span else contextlib.nullcontext():
+        await agent.ainvoke({"messages": ["Hi"]}, names | {"callbacks": [handler]})
+
+def run(name):
+    runner.run(answer(name))
 """
 MLFLOW = """
 import mlflow
@@ -133,6 +158,16 @@ def run(model, tmp_path):
 def test_third_call_under_a_cap_of_two_is_refused_and_each_call_counts_once(run, library, per):
     program, tenant, settings = LIBRARIES[library]
     assert run(program, tenant if per == "tenant" else per, settings) == [["a"], {"a": 2, "b": 1}, 3]
+
+
+@pytest.mark.parametrize("in_a_span", [False, True])
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("tracer", TRACED_AGENTS)
+def test_call_counts_once_where_the_guard_and_the_tracer_name_different_sessions(
+    run, tracer, streaming, in_a_span
+):
+    program = f"streaming, in_a_span = {streaming}, {in_a_span}" + TRACED_AGENTS[tracer] + TWO_SESSIONS
+    assert run(program, "tenant", {}) == [["a"], {"a": 2, "b": 1}, 3]
 
 
 @pytest.mark.parametrize("library", ["MLflow", "MLflow on the global provider"])

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import partial
+from itertools import permutations
 
 import pytest
 from msgspec.structs import replace
@@ -146,6 +148,32 @@ def test_settlement_does_not_swallow_another_users_call_that_looks_alike(regulat
     regulator.settle(reservation, cost())
     regulator.ingest([call(2, session="other")])
     assert [found["llm_calls"] for found in regulator.sessions()] == [1, 1]
+
+
+@pytest.mark.parametrize("span_first", [False, True])
+def test_span_of_a_settled_call_may_name_another_session(regulate, clock, span_first):
+    regulator, reported = regulate(), [call(2, session="other", id="r")]
+    reservation = regulator.check(ask()).reservation
+    clock.advance(1)
+    regulator.ingest(reported if span_first else [])
+    regulator.settle(reservation, cost(response_id="r"))
+    regulator.ingest(reported)
+    assert {each["id"]: each["cost_usd"] for each in regulator.sessions() if each["llm_calls"]} == {
+        "s": "0.1"
+    }
+
+
+@pytest.mark.parametrize("order", list(permutations(range(4))))
+def test_like_calls_of_two_sessions_with_one_response_id_are_each_charged_once(regulate, clock, order):
+    regulator = regulate(store="memory")
+    steps = [partial(regulator.ingest, [call(n, trace=n, session=f"s{n}", id="same")]) for n in (1, 2)]
+    for session in ("s1", "s2"):
+        reservation = regulator.check(ask(session=session)).reservation
+        steps.append(partial(regulator.settle, reservation, cost(response_id="same")))
+    clock.advance(1)
+    for number in order:
+        steps[number]()
+    assert {each["id"]: each["cost_usd"] for each in regulator.sessions()} == {"s1": "0.1", "s2": "0.1"}
 
 
 def test_check_counts_what_its_trace_spent_before_it_had_a_name(regulate):
