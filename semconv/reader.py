@@ -79,6 +79,8 @@ class Reader:
             if raw.events:
                 raw = _with_event_attributes(raw)
             plan = (self._span_plans if planner is None else planner).plan(raw)
+            if raw.events and plan.dialect.fails_by_exception and "exception" in dict(raw.events):
+                raw = replace(raw, failed=True)
             resource, observation.service, observation.names = self._resource
             if raw.resource is not resource:
                 observation.service, observation.names = self._read_resource(raw.resource)

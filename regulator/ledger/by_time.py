@@ -114,7 +114,9 @@ class ByTime:
 
     def _entry(self, span: SpanRecord, cost: Cost) -> Timed:
         models = _model_bits(cost.model, cost.request_model)
-        session = short_hash(name) if span.names and (name := span.names.get(SESSION)) else 0
+        # A settlement's session rules out no span, as the two may have read it from different settings.
+        name = span.names.get(SESSION) if span.names and span.source != "settlement" else None
+        session = short_hash(name) if name else 0
         return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
 
     def _is_alone(self, span: SpanRecord) -> bool:

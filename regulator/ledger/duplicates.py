@@ -118,7 +118,7 @@ def _by_parent(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
 
 
 def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
-    if _owned_apart(first, second):
+    if _owned_apart(first, second) and not (is_settled_by(first, second) or is_settled_by(second, first)):
         return False
     if first.source == second.source == "span" and first.scope == second.scope:
         return is_batched_with(first, second) or is_batched_with(second, first)
@@ -142,16 +142,20 @@ _RULES = {
 
 
 def is_settled_by(span: SpanRecord, settlement: SpanRecord) -> bool:
-    """Whether a span that has no other settlement is of this one's call, whatever owners the two name.
+    """Whether a span is of a settlement's call, whatever owners the two name.
 
     The guard cannot see every tracer's spans, and may take the session from another setting than they do.
     """
     a, b = span.cost, settlement.cost
     if not (a and b and span.source == "span" and settlement.source == "settlement"):
         return False
-    same_reply = _same_id(a, b) or (are_alike(_reply(span), _reply(settlement)) and not _ids_differ(a, b))
     ran_inside = span.start - AT_ONCE <= settlement.start and -AT_ONCE <= span.end - settlement.end <= NEAR
-    return same_reply and ran_inside and _same_usage(a, b) and _same_model(a, b)
+    if not (ran_inside and _same_model(a, b)) or _ids_differ(a, b):
+        return False
+    same_reply = _same_id(a, b) or are_alike(_reply(span), _reply(settlement))
+    if a.metered and b.metered:
+        return same_reply and _same_usage(a, b)
+    return same_reply or bool(a.error and b.error and _ended_at_once(span, settlement))
 
 
 def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:

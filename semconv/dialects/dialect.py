@@ -102,6 +102,8 @@ class Dialect(Struct, frozen=True, eq=False):
     """It may report one call or tool both as a span and as a log record that stands alone."""
     quotes_labels: bool = False
     """It writes names and labels as JSON strings."""
+    fails_by_exception: bool = False
+    """An `exception` event shows that a span failed, even if its status is OK."""
     cache_apart: bool = False
     """Its input count leaves out the cache."""
     reasoning_apart: bool = False

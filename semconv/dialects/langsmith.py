@@ -59,6 +59,8 @@ LANGSMITH: Final = Dialect(
     plain_reply=(),
     tool_arguments=(*CONVENTIONS.tool_arguments, "gen_ai.prompt"),
     tool_result=(*CONVENTIONS.tool_result, "gen_ai.completion"),
+    # It sets the status to OK when it first exports a run that is under way, and that status is final.
+    fails_by_exception=True,
     amend_call=_amend_call,
     amend_tool=_amend_tool,
 )

@@ -7,9 +7,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from rig.backend import Backend
+from rig.model import Reply
 
 START = """
 import json, sys
@@ -36,6 +38,8 @@ for name in "aaab":
         run(name)
     except BrakeError:
         refused.append(name)
+    except Exception as error:
+        assert error.status_code == 504
 flush(), provider.force_flush()
 spent = {state.key: int(state.spent) for state in brake.regulator.budgets("cap") if state.spent}
 print(json.dumps([refused, spent, sum(session["llm_calls"] for session in brake.regulator.sessions())]))
@@ -92,7 +96,7 @@ import asyncio, contextlib
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
-llm = ChatOpenAI(model="gpt-4o", streaming=streaming, stream_usage=True)
+llm = ChatOpenAI(model="gpt-4o", streaming=streaming, stream_usage=True, max_retries=0)
 agent, runner = create_agent(llm), asyncio.Runner()
 
 async def answer(name):
@@ -167,6 +171,14 @@ def test_call_counts_once_where_the_guard_and_the_tracer_name_different_sessions
     run, tracer, streaming, in_a_span
 ):
     program = f"streaming, in_a_span = {streaming}, {in_a_span}" + TRACED_AGENTS[tracer] + TWO_SESSIONS
+    assert run(program, "tenant", {}) == [["a"], {"a": 2, "b": 1}, 3]
+
+
+@pytest.mark.parametrize("tracer", TRACED_AGENTS)
+@pytest.mark.parametrize("reply", [Reply(status=504), Reply("Hello", metered=False)], ids=["504", "no usage"])
+def test_estimate_is_charged_once_where_they_name_different_sessions(run, model, tracer, reply):
+    model.script(lambda _: time.sleep(0.3) or reply)
+    program = "streaming = in_a_span = False" + TRACED_AGENTS[tracer] + TWO_SESSIONS
     assert run(program, "tenant", {}) == [["a"], {"a": 2, "b": 1}, 3]
 
 

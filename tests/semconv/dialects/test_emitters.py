@@ -417,6 +417,12 @@ def test_reply_from_langchains_cache_is_no_call_under_langsmith():
     assert (call().usage, call(total_cost=0)) == (Usage(100), None)
 
 
+def test_langsmiths_span_has_failed_if_it_has_an_exception_whatever_its_status():
+    raised = [("exception", {"exception.type": "Exception", "exception.message": "RateLimitError('Wait')"})]
+    assert read(CHAT | {"langsmith.span.kind": "llm"}, events=raised).cost.error == "RateLimitError"
+    assert read(CHAT, events=raised).cost.error == ""
+
+
 def test_langfuses_metadata_names_a_budgets_key_without_its_json_quotes():
     given = {"langfuse.trace.metadata.tenant": '"acme"', "tenant.id": '"quoted"'}
     names = Reader(attributes=list(given)).span(span(CHAT | given)).names
