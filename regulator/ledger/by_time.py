@@ -16,6 +16,7 @@ from .duplicates import (
     is_batched_with,
     is_duplicate,
     is_partial,
+    is_settled_by,
     is_tentative,
     model_names,
     traced_apart,
@@ -71,7 +72,7 @@ class ByTime:
     def _may_pair(self, span: SpanRecord, other: SpanRecord) -> bool:
         near = span.trace == other.trace or self._is_alone(span) or self._is_alone(other)
         return (
-            (near or traced_apart(span, other))
+            (near or traced_apart(span, other) or is_settled_by(span, other) or is_settled_by(other, span))
             and is_duplicate(span, other, "time")
             and not self._links.have_other_owners(span, other)
         )
@@ -114,9 +115,10 @@ class ByTime:
 
     def _entry(self, span: SpanRecord, cost: Cost) -> Timed:
         models = _model_bits(cost.model, cost.request_model)
-        # A settlement's session rules out no span, as the two may have read it from different settings.
-        name = span.names.get(SESSION) if span.names and span.source != "settlement" else None
-        session = short_hash(name) if name else 0
+        if span.source == "settlement":
+            # Its span may be in any trace, and may have read the session from another setting.
+            return Timed(span.trace, span.id, span.start, span.end, True, models, 0)
+        session = short_hash(name) if span.names and (name := span.names.get(SESSION)) else 0
         return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
 
     def _is_alone(self, span: SpanRecord) -> bool:

@@ -155,7 +155,7 @@ def is_settled_by(span: SpanRecord, settlement: SpanRecord) -> bool:
     same_reply = _same_id(a, b) or are_alike(_reply(span), _reply(settlement))
     if a.metered and b.metered:
         return same_reply and _same_usage(a, b)
-    return same_reply or bool(a.error and b.error and _ended_at_once(span, settlement))
+    return same_reply or bool(a.error and b.error)
 
 
 def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:

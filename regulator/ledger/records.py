@@ -225,11 +225,11 @@ class Timed(Struct, frozen=True, array_like=True, gc=False):
     start: int
     end: int
     alone: bool
-    """No span was current as its call began, so the call's other reports may be in other traces."""
+    """It is a settlement, or no span was current as its call began. Its duplicates may be in other traces."""
     models: int
     """One bit for each name of its model, or all bits if it names none."""
     session: int
-    """The hash of the session that the report itself names, or 0."""
+    """The hash of the session that the report itself names, or 0. It is 0 for a settlement."""
 
 
 class TimedReports(Struct, array_like=True, gc=False):

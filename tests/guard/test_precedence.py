@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 import weakref
 from contextlib import ExitStack, contextmanager
 
@@ -10,13 +11,14 @@ from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langsmith import Client, traceable, tracing_context
-from openai import OpenAI
+from openai import InternalServerError, OpenAI
 from openinference.instrumentation import using_metadata
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from opentelemetry import baggage, context
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from rig.application import Application
 from rig.guarded import HELLO
+from rig.model import Reply
 from spanbrake.guard import BrakeError, guard_all
 
 BUDGETS = {"budgets": [{"name": "plan", "per": "tenant.id", "calls": 100}]}
@@ -139,6 +141,20 @@ def test_call_under_a_span_that_contradicts_its_graph_is_charged_once(
     found = {"tenant.id": tenant, "session.id": session["id"], "user.id": session["user"]}
     assert found == dict.fromkeys(found, "outer") | {key: "inner"}
     assert calls == session["llm_calls"] == 1
+
+
+@pytest.mark.parametrize("app", ["LangChain"], indirect=True)
+@pytest.mark.parametrize("inner", ["span", "baggage"])
+def test_failed_call_that_is_traced_twice_for_two_tenants_gets_one_estimate(app, model, inner, request):
+    def work():
+        with pytest.raises(InternalServerError):
+            ChatOpenAI(model="gpt-4o", max_retries=0).invoke("Hi")
+
+    model.script(lambda _: time.sleep(0.3) or Reply(status=504))
+    OpenAIInstrumentor().instrument(tracer_provider=app.provider)
+    request.addfinalizer(OpenAIInstrumentor().uninstrument)
+    GRAPHS["metadata"](app, "outer", lambda: CONTEXTS[inner](app, "inner", work))
+    assert tenants(app) == {"inner": 1}
 
 
 def test_inner_name_holds_in_a_graph_that_names_nothing(app):

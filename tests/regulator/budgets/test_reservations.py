@@ -163,6 +163,18 @@ def test_span_of_a_settled_call_may_name_another_session(regulate, clock, span_f
     }
 
 
+@pytest.mark.parametrize(("seconds", "calls"), [(0.8, 2), (1.2, 1), (2.2, 2)])
+def test_failed_span_of_another_session_is_a_settlements_only_if_it_ends_just_after(
+    regulate, clock, seconds, calls
+):
+    regulator, failed = regulate(), cost(0, error="Timeout", guess=Usage(600, 400))
+    reservation = regulator.check(ask(service="shop")).reservation
+    clock.advance(1)
+    regulator.settle(reservation, failed)
+    regulator.ingest([span(2, session="other", seconds=seconds, service="shop", cost=failed)])
+    assert sum(each["llm_calls"] for each in regulator.sessions()) == calls
+
+
 @pytest.mark.parametrize("order", list(permutations(range(4))))
 def test_like_calls_of_two_sessions_with_one_response_id_are_each_charged_once(regulate, clock, order):
     regulator = regulate(store="memory")
