@@ -140,10 +140,8 @@ def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
         and start <= other.end
         and (
             other.trace == trace
-            or (
-                (not own.session or other.session in (0, own.session))
-                and (own.alone or other.alone or abs(other.start - start) <= AT_ONCE)
-            )
+            or abs(other.start - start) <= AT_ONCE
+            or ((own.alone or other.alone) and (not own.session or other.session in (0, own.session)))
         )
     }
 

@@ -214,9 +214,19 @@ def is_loose(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if first.trace == second.trace or "settlement" in (first.source, second.source):
         return False
-    if not (a and b) or _same_id(a, b) or first.match or second.match:
+    if not (a and b) or _same_id(a, b) or first.match or second.match or _is_nested(first, second):
         return False
     return is_tentative(first, second) or bool(first.parent and second.parent and traced_apart(first, second))
+
+
+def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether one library's span lies just inside another's, as a client's does inside its framework's.
+
+    Their owners may then differ, since the application may name one between the framework and the client.
+    """
+    outer, inner = (first, second) if first.start < second.start else (second, first)
+    is_inside = outer.start < inner.start and inner.end < outer.end and outer.scope != inner.scope
+    return is_inside and _ended_at_once(outer, inner) and traced_apart(outer, inner)
 
 
 def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
@@ -348,7 +358,7 @@ def _owned_apart(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = resolved(first.names), resolved(second.names)
     if first.service != second.service:
         a = {key: a[key] for key in (SESSION, USER) if key in a}
-    return owners_differ(a, b)
+    return owners_differ(a, b) and not _is_nested(first, second)
 
 
 def _same_id(a: Cost, b: Cost) -> bool:

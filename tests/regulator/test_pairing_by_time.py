@@ -175,6 +175,18 @@ def test_like_streams_whose_roots_name_two_sessions_are_two_calls(every_order, r
 
 
 @each_kind_of_stream
+@pytest.mark.parametrize("own", [None, "bob"])
+@pytest.mark.parametrize(("seconds", "calls"), [(0.98, 1), (0.8, 2)])
+def test_span_just_inside_another_librarys_is_its_call_whatever_the_sessions(
+    every_order, report, own, seconds, calls
+):
+    spans = [span(1, seconds=9, session="ann"), report(2, 1, session="ann", scope="framework")]
+    spans.append(span(3, trace=2, seconds=9, session="bob"))
+    spans.append(report(4, 3, trace=2, start=0.01, seconds=seconds, session=own, scope="client"))
+    assert sum(found for (found,) in every_order(spans, "llm_calls").values()) == calls
+
+
+@each_kind_of_stream
 def test_like_chains_of_many_sessions_that_are_traced_apart_count_once_each(regulate, url, report):
     rng, spans, regulator = random.Random(1), [], regulate(store=url)
     for trace in range(2, 22):
