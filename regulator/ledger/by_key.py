@@ -8,7 +8,7 @@ from .duplicates import (
     Shared,
     distance,
     is_duplicate,
-    is_settled_by,
+    is_span_and_its_settlement,
     is_tentative,
     only_counts_agree,
     overlap,
@@ -68,9 +68,10 @@ class ByKey:
     def pair_across_owners(self, report: SpanRecord) -> None:
         """After `pair` and all other rules, pair a span and a settlement that are both left over."""
         for other in self._passed_over:
-            span, settlement = (other, report) if report.source == "settlement" else (report, other)
-            if is_settled_by(span, settlement) and self._are_free(span, settlement, may_displace=False):
-                self._links.link(span, settlement)
+            if is_span_and_its_settlement(report, other) and self._are_free(
+                report, other, may_displace=False
+            ):
+                self._links.link(report, other)
 
     def pair_again(self, span: SpanRecord, may_displace: bool) -> None:
         """Find another partner by token counts for a report that has lost one."""

@@ -16,7 +16,7 @@ from .duplicates import (
     is_batched_with,
     is_duplicate,
     is_partial,
-    is_settled_by,
+    is_span_and_its_settlement,
     is_tentative,
     model_names,
     traced_apart,
@@ -72,7 +72,7 @@ class ByTime:
     def _may_pair(self, span: SpanRecord, other: SpanRecord) -> bool:
         near = span.trace == other.trace or self._is_alone(span) or self._is_alone(other)
         return (
-            (near or traced_apart(span, other) or is_settled_by(span, other) or is_settled_by(other, span))
+            (near or traced_apart(span, other) or is_span_and_its_settlement(span, other))
             and is_duplicate(span, other, "time")
             and not self._links.have_other_owners(span, other)
         )

@@ -118,7 +118,7 @@ def _by_parent(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
 
 
 def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
-    if _owned_apart(first, second) and not (is_settled_by(first, second) or is_settled_by(second, first)):
+    if _owned_apart(first, second) and not is_span_and_its_settlement(first, second):
         return False
     if first.source == second.source == "span" and first.scope == second.scope:
         return is_batched_with(first, second) or is_batched_with(second, first)
@@ -141,11 +141,12 @@ _RULES = {
 }
 
 
-def is_settled_by(span: SpanRecord, settlement: SpanRecord) -> bool:
-    """Whether a span is of a settlement's call, whatever owners the two name.
+def is_span_and_its_settlement(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether a span and a settlement, in either order, are of one call, whatever owners the two name.
 
     The guard cannot see every tracer's spans, and may take the session from another setting than they do.
     """
+    span, settlement = (second, first) if first.source == "settlement" else (first, second)
     a, b = span.cost, settlement.cost
     if not (a and b and span.source == "span" and settlement.source == "settlement"):
         return False
