@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from opentelemetry import context, trace
+from opentelemetry import trace
 
 from ..regulator.ids import bounded, id_text
 from ..regulator.owner_keys import FALLBACK_SESSION, SESSION, USER, names_beneath, resolved
@@ -97,7 +97,7 @@ def _read_context(identity: Identity, given: _Attributes) -> tuple[Any, dict[str
     """The current span, and what is named by `given`, that span, the context, and the spans above it."""
     span, configs = current_span(), named_by_langchain()
     spans, of_run = [span, *ancestors(span)], scalars(configs.values, identity) if configs.values else {}
-    near, upwards = named_in_context(context.get_current()), _attributes_upwards(spans, identity)
+    near, upwards = named_in_context(), _attributes_upwards(spans, identity)
     if of_run:
         # Nothing notes when the keys inside a value called `metadata` were given, so they overrule nothing.
         dated = {key: value for key, value in of_run.items() if key in configs.since}
@@ -108,9 +108,12 @@ def _read_context(identity: Identity, given: _Attributes) -> tuple[Any, dict[str
             near |= of_run
     attributes = scalars({**near, **upwards[0]}, identity)
     attributes |= {key: id_text(value) for key, value in given.items()}
-    for farther in (*upwards[1:], of_run, named_by_current_run()):
-        if farther:
-            inherit(attributes, scalars(farther, identity), identity)
+    for above in filter(None, upwards[1:]):
+        inherit(attributes, scalars(above, identity), identity)
+    if of_run:
+        inherit(attributes, of_run, identity)
+    if of_library := named_by_current_run():
+        inherit(attributes, scalars(of_library, identity), identity)
     return span, attributes
 
 

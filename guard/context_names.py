@@ -4,8 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from opentelemetry import baggage
-from opentelemetry.context import Context
+from opentelemetry import baggage, context
 
 from ..semconv.dialects.openinference import OPENINFERENCE
 from ..semconv.values import is_map
@@ -26,13 +25,14 @@ _DICTS = {
 """The keys that hold a dict, and the prefix of its attributes."""
 
 
-def named_in_context(context: Context) -> dict[str, object]:
+def named_in_context() -> dict[str, object]:
     """Baggage, and what a library has set in OpenTelemetry's context."""
-    found = dict(baggage.get_all(context))
-    found |= {attribute: context[key] for key, attribute in _VALUES.items() if context.get(key)}
+    current = context.get_current()
+    found = dict(baggage.get_all(current))
+    found |= {attribute: current[key] for key, attribute in _VALUES.items() if current.get(key)}
     for key, prefix in _DICTS.items():
-        if key in context:
-            found |= _prefixed(prefix, context[key])
+        if key in current:
+            found |= _prefixed(prefix, current[key])
     return found
 
 

@@ -8,8 +8,6 @@ from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from opentelemetry import context
-
 from ..regulator.ids import MAX_LENGTH
 from ..semconv.values import is_map
 from .context_names import named_in_context
@@ -29,7 +27,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def now(cls) -> "Entry":
-        return cls(time.time_ns(), named_in_context(context.get_current()))
+        return cls(time.time_ns(), named_in_context())
 
 
 class ConfigNames(NamedTuple):

@@ -189,6 +189,7 @@ def _abatch(original: Method) -> Method:
 def _parts(inputs: list[Any], config: Any) -> Iterator[tuple[RunnableCall, list[Any], list[Any]]]:
     """A text model may send a whole batch in one request, so it is split wherever the names change."""
     configs: list[Any] = sys.modules[_CONFIG].get_config_list(config, len(inputs)) if inputs else []
-    for _, group in groupby(zip(inputs, configs, strict=True), lambda item: _call_with(item[1]).names.values):
-        items = list(group)
-        yield _call_with(items[0][1]), [input for input, _ in items], [own for _, own in items]
+    items = ((_call_with(own), input, own) for input, own in zip(inputs, configs, strict=True))
+    for _, group in groupby(items, lambda item: item[0].names.values):
+        calls, own_inputs, own_configs = zip(*group, strict=True)
+        yield calls[0], list(own_inputs), list(own_configs)
