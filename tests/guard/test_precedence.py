@@ -16,7 +16,7 @@ from openinference.instrumentation import using_metadata
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from opentelemetry import baggage, context
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
-from rig.application import Application
+from rig.application import Application, tenants
 from rig.guarded import HELLO
 from rig.model import Reply
 from spanbrake.guard import BrakeError, guard_all
@@ -85,10 +85,6 @@ def in_chain(_, name, work):
 
 def on_model(_, name, __):
     ask({"configurable": {"tenant.id": name}})
-
-
-def tenants(app):
-    return {each.key: each.spent for each in app.brake.regulator.budgets("plan") if each.spent}
 
 
 def check_inner_decides(app, outer, inner):

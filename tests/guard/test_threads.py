@@ -16,7 +16,7 @@ from langchain_openai import ChatOpenAI
 from openai import OpenAI
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from opentelemetry import trace
-from rig.application import Application
+from rig.application import Application, tenants
 from rig.guarded import HELLO
 from rig.model import always_call, call_then_answer
 from spanbrake.guard import BrakeError, guard_all
@@ -82,10 +82,6 @@ def agent_whose_tool_runs(job):
 
 def calls(app):
     return {each["id"]: each["llm_calls"] for each in app.brake.regulator.sessions() if each["llm_calls"]}
-
-
-def tenants(app):
-    return {each.key: each.spent for each in app.brake.regulator.budgets("plan") if each.spent}
 
 
 @pytest.fixture(autouse=True)

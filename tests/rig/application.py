@@ -74,3 +74,8 @@ class Application:
         found = [metric for scope in scopes.scope_metrics for metric in scope.metrics if metric.name == name]
         points = [point for metric in found for point in metric.data.data_points]
         return sum(point.value for point in points if labels.items() <= dict(point.attributes).items())
+
+
+def tenants(app):
+    """What each key of the budget `plan` has spent, if anything."""
+    return {each.key: each.spent for each in app.brake.regulator.budgets("plan") if each.spent}

@@ -151,7 +151,8 @@ def test_spend_whose_root_never_comes_ends_up_unattributed(busy):
     # Traces 2, 3, 5 and 9 name no tenant. The third agent of trace 4 has only the first one's session.
     assert regulator.budgets("tenant", "unattributed")[0].spent == Decimal("2.613")
     assert regulator.session("agent-2")["cost_usd"] == "0.204"
-    assert regulator.budgets("tenant", "agent-2")[0].spent == Decimal("0.102")
+    found = {name: regulator.budgets(name, "agent-2")[0].spent for name in ("session", "month", "tenant")}
+    assert found == {"session": Decimal("0.204"), "month": Decimal("0.102"), "tenant": Decimal("0.102")}
 
 
 def test_duplicates_that_come_after_the_upgrade_are_charged_once(busy):
