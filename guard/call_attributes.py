@@ -48,8 +48,6 @@ def with_metadata(attributes: _Attributes, identity: Identity) -> _Attributes:
 
 def _is_an_id(key: str, value: object) -> bool:
     """Such as a UUID. An object with no text of its own shows its address, which differs for each request."""
-    if key == "session.id" and isinstance(value, tuple):
-        return True  # LangGraph takes a pair, such as a user and a chat, for a thread's id.
     is_named = key.endswith((".id", "_id")) or isinstance(value, UUID | Enum)
     return is_named and type(value).__str__ is not object.__str__
 

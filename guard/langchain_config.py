@@ -8,7 +8,7 @@ from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..regulator.ids import MAX_LENGTH
+from ..regulator.ids import MAX_LENGTH, id_text
 from ..semconv.values import is_map
 from .context_names import named_in_context
 
@@ -49,9 +49,14 @@ class ConfigNames(NamedTuple):
             key: value
             for outer, part in zip(self.parts, parts, strict=True)
             for key, value in part.items()
-            if value is not outer.get(key) and value is not None
+            if value is not None and not _is_same(value, outer.get(key))
         }
         return ConfigNames(self.values | new, self.since | dict.fromkeys(new, entry), parts)
+
+
+def _is_same(value: object, other: object) -> bool:
+    """Only texts are compared, since `==` on an application's own objects may do anything."""
+    return value is other or (type(value) is type(other) is str and value == other)
 
 
 def _parts_of(config: Mapping[str, Any]) -> tuple[_Values, ...]:
@@ -63,7 +68,7 @@ def _parts_of(config: Mapping[str, Any]) -> tuple[_Values, ...]:
     # Langfuse's handler puts these names on its spans, but in an async run none of them is current.
     langfuse = metadata if "langfuse.langchain" in sys.modules else {}
     named = {
-        "session.id": langfuse.get("langfuse_session_id") or thread,
+        "session.id": _session_text(langfuse.get("langfuse_session_id") or thread),
         "user.id": langfuse.get("langfuse_user_id"),
         "gen_ai.agent.name": metadata.get("lc_agent_name"),
     }
@@ -74,6 +79,12 @@ def _parts_of(config: Mapping[str, Any]) -> tuple[_Values, ...]:
         _public(configurable),
         {key: value for key, value in metadata.items() if isinstance(key, str)},
     )
+
+
+def _session_text(id: object) -> str:
+    """LangGraph takes any value for a thread's id. A plain object shows only its address, and names none."""
+    has_text = type(id).__repr__ is not object.__repr__ or type(id).__str__ is not object.__str__
+    return id_text(id) if id and has_text else ""
 
 
 def _fields_of(context: object) -> _Values:

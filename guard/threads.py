@@ -45,7 +45,8 @@ def track_threads() -> None:
 
     @functools.wraps(start)
     def noting_start(self: threading.Thread) -> None:
-        setattr(self, _ORIGINS, _from_here(is_job=False))
+        if not _is_pool_worker(self):
+            setattr(self, _ORIGINS, _from_here(is_job=False))
         start(self)
 
     @functools.wraps(submit)
@@ -64,6 +65,11 @@ def _noting_jobs(original: Method) -> Method:
         return original(self, functools.partial(_run_job, _from_here(is_job=True), func), *args, **kwargs)
 
     return noting
+
+
+def _is_pool_worker(thread: threading.Thread) -> bool:
+    """Each of its jobs has an origin. One of its own would keep a finished run in memory while it is idle."""
+    return getattr(getattr(thread, "_target", None), "__module__", "") == ThreadPoolExecutor.__module__
 
 
 def _pickles_jobs(pool: ThreadPoolExecutor) -> bool:

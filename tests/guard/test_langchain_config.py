@@ -141,10 +141,19 @@ def test_cap_on_a_session_stops_a_model_that_is_called_by_itself(app, llm, model
     assert len(model.requests) == 3
 
 
-def test_thread_id_may_be_a_tuple(app, llm):
+@dataclass
+class Chat:
+    number: int
+
+
+@pytest.mark.parametrize(
+    ("id", "text"),
+    [(("ann", 7), "('ann', 7)"), (["ann", 7], "['ann', 7]"), (Chat(7), "Chat(number=7)"), (7, "7")],
+)
+def test_thread_id_may_be_any_value_that_has_a_text_form(app, llm, id, text):
     for _ in range(2):
-        llm.invoke("Hi", {"configurable": {"thread_id": ("ann", 7)}})
-    assert {each["id"]: each["llm_calls"] for each in app.brake.regulator.sessions()} == {"('ann', 7)": 2}
+        llm.invoke("Hi", {"configurable": {"thread_id": id}})
+    assert {each["id"]: each["llm_calls"] for each in app.brake.regulator.sessions()} == {text: 2}
 
 
 def test_items_of_a_batch_go_by_their_own_configs(app, llm):

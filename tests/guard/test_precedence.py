@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import inspect
-import threading
 import time
 import weakref
 from contextlib import ExitStack, contextmanager
@@ -196,10 +194,7 @@ def test_graph_keeps_the_session_of_a_request_that_ends_while_it_runs(app):
     assert {each["id"]: each["llm_calls"] for each in app.brake.regulator.sessions()} == {"s": 2}
 
 
-def test_runs_that_each_start_the_next_do_not_stay_in_memory(app, monkeypatch):
-    # A thread keeps the one context that it was started in, and a pool may start an idle one in any run.
-    monkeypatch.setattr(threading.Thread, "start", inspect.unwrap(threading.Thread.start))
-
+def test_runs_that_each_start_the_next_do_not_stay_in_memory(app):
     class Document:
         pass
 

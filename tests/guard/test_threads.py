@@ -221,3 +221,20 @@ def test_multiprocessings_thread_pool_names_each_job_by_its_own_caller(app, meth
         with app.tracer.start_as_current_span("other", attributes=dict.fromkeys(NAMES, "b")):
             give(pool)
     assert (calls(app), tenants(app)) == ({"s": 1, "b": 1}, {"acme": 1, "b": 1})
+
+
+def test_worker_of_a_pool_keeps_nothing_of_the_code_that_started_it():
+    track_threads()
+    variable, started = ContextVar("document"), threading.Event()
+
+    def submit(pool):
+        variable.set(document := threading.Event())
+        assert pool.submit(print).cancel()
+        return weakref.ref(document)
+
+    with ThreadPoolExecutor(1, initializer=started.wait, initargs=(60,)) as pool:
+        document = copy_context().run(submit, pool)
+        started.set()
+        worker = pool._threads.copy().pop()
+    gc.collect()
+    assert (worker.is_alive(), document()) == (False, None)
