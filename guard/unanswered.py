@@ -9,8 +9,8 @@ from typing import Final
 from msgspec.structs import replace
 
 from ..regulator.detectors import message_hash
-from ..regulator.events import SECOND, Cost, TurnStart
-from ..semconv.failures import CONNECTION_LOST, GATEWAY_TIMEOUTS, QUICKEST_REPLY
+from ..regulator.events import QUICKEST_REPLY, SECOND, Cost, TurnStart
+from ..semconv.failures import CONNECTION_LOST, GATEWAY_TIMEOUTS
 from .recent_replies import RecentReplies
 
 _MARGIN: Final = 4

@@ -9,6 +9,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 SECOND: Final = 10**9
+QUICKEST_REPLY: Final = SECOND // 4
+"""A call that fails sooner was as a rule turned down, or never sent."""
 CACHE_SECONDS: Final = 300
 LONG_CACHE_SECONDS: Final = 3600
 """A provider keeps a cached prompt for `CACHE_SECONDS`, or on request for this long."""
@@ -255,6 +257,12 @@ A `record` is a log record that is a call, a tool or a turn by itself, and has i
 A `transcript` is a call from a coding agent's own files, which may come days after the call's other reports.
 """
 
+Progress = Literal["", "sent", "ended", "closed", "quit", "silent"]
+"""What a coding agent's record says of its calls: one was sent, or has ended, or lost its connection.
+
+After `quit` there are no more. `silent` is the regulator's own note that nothing has come for long.
+"""
+
 
 class Observation(Struct, gc=False):
     """What one span, or the log records of one span, told us. Ids are lower-case hex."""
@@ -288,9 +296,10 @@ class Observation(Struct, gc=False):
     """For a settlement, the hash of the user's message that its check showed."""
     conversation: str = ""
     """With `match`, the emitter's own id for the session. The config may name sessions by something else."""
-    over_by: int = 0
-    """Set where a conversation makes one call at a time. It is `end`, unless only the request was reported:
-    then it is when the conversation went on."""
+    progress: Progress = ""
+    """Set where the agent of a `conversation` makes one call at a time."""
+    sub_agent: str = ""
+    """With `progress`, the id of the conversation's sub-agent that makes the call."""
 
     @property
     def order(self) -> int:

@@ -24,8 +24,6 @@ OUT_OF_TIME: Final = re.compile("time(?:out|limit|dout)|deadline_?exceeded", re.
 """Task queues raise their own errors in the middle of a call, such as Celery's `SoftTimeLimitExceeded`."""
 GATEWAY_TIMEOUTS: Final = (504, 524)
 """The model goes on working behind a gateway that answers with one of these."""
-QUICKEST_REPLY: Final = SECOND // 4
-"""A call that fails sooner was as a rule turned down, or never sent."""
 _TOKENS_A_SECOND: Final = 200
 """Few models write faster."""
 

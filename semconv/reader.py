@@ -15,7 +15,6 @@ from .gaps import report_gap
 from .identity import Identity
 from .logs.of_spans import LOG_EVENTS, LOG_MARKERS, as_spans, event_name
 from .logs.standalone import as_span, dialect_of
-from .logs.unanswered import UnansweredRequests
 from .messages.decoded_prompts import PromptCache
 from .messages.events import ATTRIBUTE_EVENTS
 from .raw import Attributes, RawLog, RawSpan, derived_ids
@@ -55,7 +54,6 @@ class Reader:
         self._record_plans = {each: Planner((each,), identity, "record") for each in self._record_dialects}
         self._log_filter = KeyFilter(LOG_MARKERS.union(*(dialect.markers for dialect in dialects)))
         self._prompts = PromptCache()
-        self._unanswered = UnansweredRequests()
         self._resource: tuple[Attributes | None, str, dict[str, str] | None] = (None, "", None)
         """The latest resource, its service, and what it names."""
         self.markers = identity.keys.union({SCORE}, *(each.markers for each in (*dialects, *DIALECTS)))
@@ -130,13 +128,16 @@ class Reader:
     def _read_standalone(self, span: RawSpan, dialect: Dialect) -> list[Observation]:
         observation = self.span(span, self._record_plans[dialect])
         observation.source = "transcript" if dialect.from_transcript else "record"
-        found = [observation]
         if dialect.progress and (progress := dialect.progress(span)):
             if observation.end and (conversation := label(first(span.attributes, _CONVERSATION_KEYS))):
-                found = self._unanswered.follow(observation, conversation, progress)
-            elif progress == "sent":
-                return []
-        return [each for each in found if each.cost or each.events or each.unread]
+                observation.conversation, observation.progress = conversation, progress
+                observation.sub_agent = dialect.sub_agent(span) if dialect.sub_agent else ""
+            if progress == "sent":
+                # Its answer tells of the call. Only the ledger knows whether there was none.
+                observation.dialect, observation.gaps = "", ()
+                return [observation] if observation.progress else []
+        tells = observation.cost or observation.events or observation.unread or observation.progress
+        return [observation] if tells else []
 
     def _read_logs_of(self, span: RawSpan) -> Observation:
         observation = self.span(span, self._log_plans)

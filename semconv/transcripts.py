@@ -24,7 +24,8 @@ class _Call(NamedTuple):
     model: Any
     counts: Mapping[str, Any]
     """By the names that the agent's telemetry gives them."""
-    speed: str = ""
+    labels: Mapping[str, str] = {}
+    """More attributes, by the same names."""
 
 
 def _claude_code(lines: _Lines, _: Path) -> Iterator[_Call]:
@@ -47,7 +48,7 @@ def _claude_code(lines: _Lines, _: Path) -> Iterator[_Call]:
         id = label(line.get("requestRef")) + label(dig(message, "id"))
         session = line.get("requestSessionId") or line.get("sessionId")
         model, speed = dig(message, "model"), label(dig(usage, "speed"))
-        yield _Call(id, line.get("timestamp"), "claude-code", session, model, counts, speed)
+        yield _Call(id, line.get("timestamp"), "claude-code", session, model, counts, {"speed": speed})
 
 
 def _codex(lines: _Lines, path: Path) -> Iterator[_Call]:
@@ -96,8 +97,11 @@ def _gemini_cli(lines: _Lines, path: Path) -> Iterator[_Call]:
                 "thoughts_token_count": dig(tokens, "thoughts"),
                 "tool_token_count": dig(tokens, "tool"),
             }
-            owner = session if path.parent.name == "chats" else path.parent.name
-            yield _Call(id, line.get("timestamp"), "gemini-cli", owner, line.get("model"), counts)
+            call = _Call(id, line.get("timestamp"), "gemini-cli", session, line.get("model"), counts)
+            if path.parent.name != "chats":
+                labels = {"role": "subagent", "prompt_id": label(path.stem)}
+                call = call._replace(session=path.parent.name, labels=labels)
+            yield call
 
 
 _TRANSCRIPTS: Final[Mapping[str, tuple[str, Callable[[_Lines, Path], Iterator[_Call]]]]] = {
@@ -116,7 +120,7 @@ def read_transcripts(agent: str, folder: Path, since: int) -> list[RawLog]:
         for call in read(_lines(path, since), path):
             counts = {key: n for key, n in call.counts.items() if type(n) is int and 0 <= n <= MAX_TOKENS}
             if call.id and any(counts.values()) and (time := _nanoseconds(call.time)) >= since:
-                labels = {"session.id": label(call.session), "model": label(call.model), "speed": call.speed}
+                labels = {"session.id": label(call.session), "model": label(call.model), **call.labels}
                 attributes = {"event.name": name, CALL_ID: call.id, **counts}
                 attributes |= {key: value for key, value in labels.items() if value}
                 records[call.id] = RawLog("", "", name, time, attributes, {"service.name": call.service})

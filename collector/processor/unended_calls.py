@@ -17,11 +17,10 @@ from typing import Final, NamedTuple
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Span
 
-from ...regulator.events import SECOND
+from ...regulator.events import QUICKEST_REPLY, SECOND
 from ...regulator.runtime import log_once
 from ...semconv import RawSpan
 from ...semconv.dialects.openlit import is_langchain_stream
-from ...semconv.failures import QUICKEST_REPLY
 from ...semconv.raw import derived_ids
 from ...semconv.values import number
 from . import sdk

@@ -91,6 +91,7 @@ class Replay:
             )
             self.latest = max(self.latest, self._now)
             self.regulator.ingest(batch)
+        self._now = self.latest
         self.regulator.finish()
         self._gaps[NO_LOGS] = awaited.missing(wait=False)
 

@@ -7,7 +7,7 @@ from functools import partial
 from .. import missing_usage
 from ..events import SECOND
 from ..history import compaction
-from ..ledger import drop_traces, expired_traces, silent_traces
+from ..ledger import SpanRecord, drop_traces, expired_traces, silences, silent_traces
 from ..pipeline import Pipeline
 from ..runtime import log_once
 from ..stores.table import DamagedRecordError
@@ -39,6 +39,7 @@ class Housekeeping:
         self.close_traces(now - int(runner.policy.config.retention.open_traces * SECOND))
         if abs(now - self._compacted) >= _COMPACT_EVERY:
             self._compacted = now
+            self.estimate_unanswered()
             for day, keys in runner.read(lambda pipeline: compaction.due(pipeline.tx, pipeline.now)):
                 runner.write(partial(_compact, day, keys))
             self._budgets.catch_up(now)
@@ -62,6 +63,12 @@ class Housekeeping:
             except DamagedRecordError as error:
                 log_once("sweep", logging.ERROR, "Housekeeping was cut short: %s", error)
 
+    def estimate_unanswered(self) -> None:
+        """Charge the coding agents' requests that have had no answer for too long."""
+        runner, budgets = self._runner, self._budgets
+        if records := runner.read(lambda each: silences(each.tx, each.now, budgets.others_services())):
+            runner.write(partial(_ingest, records))
+
     def close_traces(self, silent_since: int) -> None:
         """Stop waiting for the roots of traces that have sent nothing since then."""
         runner = self._runner
@@ -71,6 +78,10 @@ class Housekeeping:
 
         while runner.policy.rules and (ids := runner.read(silent)):
             runner.write(partial(_close, ids))
+
+
+def _ingest(records: list[SpanRecord], pipeline: Pipeline) -> None:
+    pipeline.ingest(records, [()] * len(records))
 
 
 def _close(trace_ids: list[str], pipeline: Pipeline) -> None:

@@ -388,6 +388,7 @@ class Regulator:
 
     def finish(self) -> None:
         """No more spans will come: close every trace that still waits for its root."""
+        self._housekeeping.estimate_unanswered()
         self._housekeeping.close_traces(2**63)
 
     def flush(self) -> None:

@@ -8,6 +8,7 @@ from .from_observations import span_records
 from .ledger import Ledger
 from .records import TRACES, SpanRecord, ToolCharge
 from .traces import LedgerRules, drop_traces, expired_traces, silent_traces
+from .unanswered import silences
 
 __all__ = [
     "TRACES",
@@ -20,6 +21,7 @@ __all__ = [
     "ToolCharge",
     "drop_traces",
     "expired_traces",
+    "silences",
     "silent_traces",
     "span_records",
 ]

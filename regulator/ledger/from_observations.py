@@ -55,7 +55,8 @@ def span_records(observations: Sequence[Observation], now: int) -> tuple[list[Sp
                 span.tool, span.tool_name, span.tool_failed = given.tool, result.name, result.failed
         if given.source != "span" or given.match:
             span.state, span.match = OPEN if given.source == "open" else ENDED, given.match
-            span.prompt, span.conversation, span.over_by = given.prompt, given.conversation, given.over_by
+            span.prompt, span.conversation = given.prompt, given.conversation
+            span.progress, span.sub_agent = given.progress, given.sub_agent
             span.logs = LogRecords(_event_hashes(given)) if given.source == "log" else None
         spans.append(span)
         events.append(given.events)

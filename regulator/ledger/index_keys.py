@@ -15,11 +15,11 @@ from .records import (
     BY_TIME,
     BY_TOKEN_COUNTS,
     CACHED_REPLIES,
-    CONVERSATIONS,
     MODEL_IDS,
     SpanRecord,
     TraceRecord,
 )
+from .unanswered import CONVERSATIONS
 
 MATCH_DELAY = 600 * SECOND
 """How far apart two reports with one `match` may end, if their output counts agree too."""
@@ -35,7 +35,7 @@ def index_keys(spans: Sequence[SpanRecord]) -> list[tuple[Table[Any], list[str]]
     return [
         (BY_RESPONSE_ID, [cost.response_id for _, cost in calls if cost.response_id]),
         (BY_MATCH, [key for span in spans if span.match for key in match_keys(span)]),
-        (CONVERSATIONS, [span.conversation for span in spans if span.over_by]),
+        (CONVERSATIONS, [span.conversation for span in spans if span.progress]),
         (BY_TIME, [key for span, cost in calls for key in time_keys(span, cost)]),
         (BY_TOKEN_COUNTS, [key for span, cost in calls for key in token_count_keys(span, cost)]),
         (CACHED_REPLIES, [key for span, cost in calls if (key := reply_key(span, cost))]),

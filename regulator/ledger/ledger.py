@@ -19,6 +19,7 @@ from .index_keys import for_each_minute, index_keys
 from .pairing import Pairing
 from .records import ARCHIVE, BY_TIME, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .traces import LISTED_SPANS, LedgerRules, Traces
+from .unanswered import follow
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
@@ -61,6 +62,10 @@ class Ledger:
         for index, span in sorted(enumerate(spans), key=_order) if len(spans) > 1 else enumerate(spans):
             if span.source == "transcript" and self._is_too_old(span):
                 continue
+            if span.progress:
+                entries += self._follow_conversation(index, span)
+                if span.progress == "sent" or not span.cost:
+                    continue
             trace = self._traces.records[span.trace]
             if trace.plain is not None:
                 if len(trace.plain) < _MAX_PLAIN and _is_plain(span, events[index]):
@@ -124,6 +129,25 @@ class Ledger:
         """Read the names on a trace's plain spans too. A refused check's fallback session must still move."""
         if (trace := self._traces.records[trace_id]).plain is not None:
             self._activate(trace)
+
+    def _follow_conversation(self, index: int, span: SpanRecord) -> list[LedgerEntry]:
+        """Place the requests that a record shows to be unanswered, and drop the cost of one it answers."""
+        entries: list[LedgerEntry] = []
+        for request in follow(self._tx, span):
+            trace, key = self._traces.records[request.trace], (request.trace, request.id)
+            entry = LedgerEntry(index, request, request, trace)
+            if report := self.find_span(key):
+                report.cost = request.cost
+                self._add_effect(entry, {}, [report])
+            elif request.cost:
+                if trace.plain is not None:
+                    self._activate(trace)
+                self._place(trace, entry)
+                self._traces.await_end(trace, request.id)  # A transcript may have its usage days later.
+                entries.append(entry)
+            else:
+                span.duplicates += (key,)  # It has expired, so its estimate stays as the call's charge.
+        return entries
 
     def _is_too_old(self, span: SpanRecord) -> bool:
         """Whether the call may have been counted and forgotten since."""
@@ -339,7 +363,7 @@ def _fill_in(span: SpanRecord, given: SpanRecord) -> None:
     span.source, span.service, span.scope, span.cost = given.source, given.service, given.scope, given.cost
     span.tool, span.tool_name, span.tool_failed = given.tool, given.tool_name, given.tool_failed
     span.requested, span.event_kinds, span.match = given.requested, given.event_kinds, given.match
-    span.prompt, span.conversation, span.over_by = given.prompt, given.conversation, given.over_by
+    span.prompt, span.conversation = given.prompt, given.conversation
     span.asked, span.answered = given.asked, given.answered
     if given.names:
         span.names = span.names | given.names if span.names else given.names

@@ -13,7 +13,6 @@ from .index_keys import time_keys
 from .links import Links
 from .records import EMBEDDINGS, METERED, UNMETERED, SpanRecord, TraceRecord
 from .traces import Traces
-from .unanswered import drop_answered
 
 _MAX_AGENTS = 256
 _MAX_DISPLACED = 6
@@ -34,8 +33,6 @@ class Pairing:
 
     def place(self, trace: TraceRecord, span: SpanRecord) -> Sequence[SpanRecord]:
         """Relate a span that has just come to the others. Returns those whose charges may now differ."""
-        if span.over_by:
-            self._links.affected += drop_answered(self._tx, self._traces, span)
         cost, covers, below, links = span.cost, span.covers, span.below, self._links
         if below and (cost or span.tool):
             self._by_ancestry.pair_with_inner(trace, span, below)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ..admission import RETRIEVABLE_SECONDS
 from ..decisions import AnyDecision
-from ..events import SECOND, Cost, Source
+from ..events import SECOND, Cost, Progress, Source
 from ..stores.paged_list import PagedList, Pages
 from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 from ..updates import CostUpdate
@@ -107,8 +107,9 @@ class SpanRecord(Struct, array_like=True, gc=False):
     """With `asked`, the fingerprints of the user's latest message and of the final answer."""
     reusable: int | None = None
     """The tokens of the earlier prompt that its own extends, if any. None for an agent's first call."""
-    over_by: int = 0
-    """As `Observation.over_by`."""
+    progress: Progress = ""
+    sub_agent: str = ""
+    """With `progress`, as in `Observation`."""
 
     @property
     def cause(self) -> str:
@@ -141,7 +142,7 @@ class TraceRecord(Struct, array_like=True, gc=False):
     ended: bool = False
     """Its root has come, or is no longer waited for."""
     unended: dict[str, None] = {}
-    """Spans that have a call or a tool beneath them and are yet to end."""
+    """Spans that have a call or a tool beneath them and are yet to end, and requests that await usage."""
     names: dict[str, str] = {}
     named_at: dict[str, int] = {}
     """With `names`, the value and the start of the earliest span that names each key."""
@@ -255,25 +256,6 @@ class Match(Struct, frozen=True, array_like=True, gc=False):
     output: int | None
     """None for a tool, and for a call with no usage."""
     reasoning: int
-
-
-class Interval(Struct, frozen=True, array_like=True, gc=False):
-    """The time within which a report's call ran."""
-
-    key: SpanKey
-    start: int
-    end: int
-
-
-class Conversation(Struct, array_like=True, gc=False):
-    """A coding agent's latest calls, and its requests for which no call has been reported."""
-
-    calls: list[Interval] = []
-    requests: list[Interval] = []
-
-
-def _place_conversation(known: Conversation, lifetimes: Lifetimes) -> Placement:
-    return (lifetimes.resends, None, 0) if known.calls or known.requests else NOT_STORED
 
 
 def _place_trace(trace: TraceRecord, lifetimes: Lifetimes) -> Placement:
@@ -412,8 +394,6 @@ BY_TIME = Table(
 """By `trace id:minute` for each minute that the call touches, and by `service/slot` at its start and end."""
 BY_MATCH = Table("rm", list[Match], lambda _: [], _place_matches, capacity=6 * MIB)
 """By `match @hour`."""
-CONVERSATIONS = Table("rq", Conversation, lambda _: Conversation(), _place_conversation, capacity=2 * MIB)
-"""By the emitter's id for the session."""
 
 RETRIEVALS = Table("rt", bool, lambda _: False, _place_retrieved, capacity=4 * MIB)
 """The background responses that have been charged, by the names of their calls."""

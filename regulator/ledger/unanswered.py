@@ -1,43 +1,157 @@
-"""Dropping the estimate for a coding agent's unanswered request, if its call is reported after all."""
+"""Estimating the calls that a coding agent began and never reported, as when the person interrupts one.
 
+An agent makes one call at a time, so a request that is followed by another, or by a long silence, was given
+up. Its answer may only be late, and then the estimate is withdrawn.
+"""
+
+from bisect import insort
+from collections.abc import Set
+from typing import Final
+
+from msgspec import Struct
 from msgspec.structs import replace
 
-from ..events import SECOND
+from ..events import QUICKEST_REPLY, SECOND, Cost, Progress, Usage
+from ..ids import bounded
+from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 from ..stores.transaction import Transaction
-from .records import CONVERSATIONS, Interval, SpanRecord
-from .traces import Traces
+from .records import SpanRecord
 
-_MAX_CALLS = 32
-_TIMING_ERROR = SECOND
-
-
-def drop_answered(tx: Transaction, traces: Traces, span: SpanRecord) -> list[SpanRecord]:
-    """Note a request or a call, whichever comes first. Returns any earlier request that loses its cost."""
-    known, key = tx[CONVERSATIONS][span.conversation], (span.trace, span.id)
-    if span.over_by > span.end:
-        request = Interval(key, span.end, span.over_by)
-        if any(_answers(call, request) for call in known.calls):
-            span.cost = None
-        else:
-            known.requests = [*known.requests[1 - _MAX_CALLS :], request]
-        return []
-
-    call = Interval(key, span.start, span.end)
-    known.calls = sorted([*known.calls, call], key=lambda each: each.end)
-    if len(known.calls) > _MAX_CALLS:
-        # The oldest stands for all before it, so a very late request is taken to have been answered.
-        known.calls[:2] = [replace(known.calls[1], start=0)]
-    dropped: list[SpanRecord] = []
-    for request in [each for each in known.requests if _answers(call, each)]:
-        known.requests.remove(request)
-        if report := traces.find_anywhere(request.key):
-            report.cost = None
-            dropped.append(report)
-        else:
-            span.duplicates += (request.key,)  # It has expired, so its estimate stays as the call's charge.
-    return dropped
+_SILENCE: Final = 600 * SECOND
+_TIMING_ERROR: Final = SECOND
+_NEVER: Final = 2**63 - 1
+_MAX_STEPS, _MAX_UNANSWERED, _MAX_ANSWERED = 24, 32, 2
+_AT_ONCE: Final = 1000
+_BY_DEADLINE: Final = "unanswered"
 
 
-def _answers(call: Interval, request: Interval) -> bool:
-    """A call outlasts the next request only where two programs have resumed one conversation."""
-    return request.start <= call.end and (call.end <= request.end or call.start < request.end - _TIMING_ERROR)
+class _Step(Struct, frozen=True, array_like=True, gc=False):
+    """What one record said of its conversation's calls."""
+
+    time: int
+    start: int
+    progress: Progress
+    sub_agent: str
+    model: str
+    usage: Usage | None
+
+
+class _Request(Struct, array_like=True, gc=False):
+    report: SpanRecord
+    """As it came, with its estimate as its cost."""
+    followed_at: int = _NEVER
+    """When its agent made another request, or quit."""
+    answered_at: int = _NEVER
+    """By when the earliest call had begun that ended after it."""
+    estimated: bool = False
+
+    @property
+    def is_answered(self) -> bool:
+        """A call outlasts the next request only where two programs have resumed one conversation."""
+        return self.answered_at <= min(self.followed_at, _NEVER - 1)
+
+    @property
+    def deadline(self) -> int:
+        return self.report.end + _SILENCE
+
+
+class Conversation(Struct, array_like=True, gc=False):
+    """A coding agent's latest steps and requests, in the order of their own times."""
+
+    steps: list[_Step] = []
+    requests: list[_Request] = []
+    forgotten: int = 0
+    """The time of the latest step that has been dropped. A request up to then is taken to be known."""
+    checked_at: int = 0
+    """When it was last looked at for its silence."""
+
+
+def _place(known: Conversation, lifetimes: Lifetimes) -> Placement:
+    if deadlines := [each.deadline for each in known.requests if not (each.estimated or each.is_answered)]:
+        return lifetimes.resends, _BY_DEADLINE, min(deadlines) // SECOND + 1
+    return (lifetimes.resends, None, 0) if known.steps else NOT_STORED
+
+
+CONVERSATIONS = Table("rn", Conversation, lambda _: Conversation(), _place, capacity=8 * MIB)
+"""By the emitter's id for the session."""
+
+
+def follow(tx: Transaction, span: SpanRecord) -> list[SpanRecord]:
+    """Take note of a record that has `progress`. One that was cut short gets the size of an earlier call.
+
+    Returns the requests that are to be charged from now on, and with no cost those that no longer are.
+    """
+    known, changed = tx[CONVERSATIONS][span.conversation], list[SpanRecord]()
+    if span.progress == "silent":
+        known.checked_at = max(known.checked_at, span.end)
+    else:
+        _add_step(known, span)
+    for request in known.requests:
+        is_over = request.followed_at != _NEVER or request.deadline <= known.checked_at
+        if request.estimated != (is_due := is_over and not request.is_answered):
+            request.estimated = is_due
+            changed.append(replace(request.report, cost=request.report.cost if is_due else None))
+    _drop_oldest(known)
+    return changed
+
+
+def silences(tx: Transaction, now: int, others: Set[str]) -> list[SpanRecord]:
+    """For each conversation whose request has waited too long, a record that tells `follow` so.
+
+    The requests of the services in `others` are left for their own application's budgets.
+    """
+    overdue = tx.ranked_keys(CONVERSATIONS, _BY_DEADLINE, up_to=now // SECOND, limit=_AT_ONCE)
+    tx.prefetch((CONVERSATIONS, overdue))
+    return [
+        SpanRecord("", "", end=now, conversation=key, progress="silent")
+        for key in overdue
+        if any(bounded(each.report.service) not in others for each in tx[CONVERSATIONS][key].requests)
+    ]
+
+
+def _add_step(known: Conversation, span: SpanRecord) -> None:
+    if cost := span.cost:
+        earlier = [each for each in known.steps if each.time <= span.end and each.sub_agent == span.sub_agent]
+        span.cost = cost = _sized(cost, earlier)
+    model = cost.model if cost and span.progress == "sent" else ""
+    step = _Step(span.end, span.start, span.progress, span.sub_agent, model, cost and cost.usage)
+    if step in known.steps:
+        return
+    insort(known.steps, step, key=lambda each: each.time)
+    for request in known.requests:
+        _note(request, step)
+    if step.progress == "sent" and step.time > known.forgotten:
+        request = _Request(span)
+        for other in known.steps:
+            _note(request, other)
+        insort(known.requests, request, key=lambda each: each.deadline)
+
+
+def _note(request: _Request, step: _Step) -> None:
+    """Only the earliest times are kept, so the order of the steps does not matter."""
+    waited = step.time - request.report.end
+    if waited < 0 or (step.sub_agent != request.report.sub_agent and step.progress != "quit"):
+        return
+    if step.progress == "ended" or (step.progress == "closed" and waited <= QUICKEST_REPLY):
+        request.answered_at = min(request.answered_at, step.time, step.start + _TIMING_ERROR)
+    elif waited:
+        request.followed_at = min(request.followed_at, step.time)
+
+
+def _drop_oldest(known: Conversation) -> None:
+    if len(known.steps) > _MAX_STEPS:
+        known.forgotten = max(known.forgotten, known.steps.pop(0).time)
+    unanswered = [each for each in known.requests if not each.is_answered][-_MAX_UNANSWERED:]
+    # What answered the latest ones may yet prove to be the call of a request that comes late.
+    answered = [each for each in known.requests if each.is_answered][-_MAX_ANSWERED:]
+    known.requests = sorted(unanswered + answered, key=lambda each: each.deadline)
+
+
+def _sized(cost: Cost, earlier: list[_Step]) -> Cost:
+    """A call that was cut short has no size, and may name no model. Earlier steps have both."""
+    if cost.metered or not cost.guess:
+        return cost
+    model = cost.model or next((step.model for step in reversed(earlier) if step.model), "")
+    usage = next((step.usage for step in reversed(earlier) if step.usage), cost.guess)
+    output = max(usage.output_tokens, cost.guess.output_tokens)
+    return replace(cost, model=model, guess=replace(usage, output_tokens=output))

@@ -3,14 +3,21 @@
 import re
 from typing import Final
 
+from ...regulator.events import Progress
 from ...regulator.owner_keys import DEFAULT_MODEL, SESSION
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
-from .dialect import USAGE, Dialect, Progress, classify_failure
+from .dialect import USAGE, Dialect, classify_failure
 
 _TURN_INPUT: Final = "codex.turn.token_usage.input_tokens"
 _REQUESTS: Final = ("api_request", "websocket_request")
+_FAILURES: Final[dict[str, Progress]] = {
+    **dict.fromkeys(("Transport error", "idle timeout", "stream closed before"), ""),
+    **dict.fromkeys(("websocket closed", "WebSocket protocol error", "IO error"), "closed"),
+}
+"""A stream that breaks stays unanswered, as the model has worked on it. A WebSocket may have been closed
+before its request arrived. Any other failure is the provider's answer."""
 _COMMAND_HEADER: Final = re.compile(
     r"(?:(?:Chunk ID|Wall time|Original token count): .*\n|(Process .*\n|Exit code: .*\n))+"
 )
@@ -36,9 +43,9 @@ def _progress(span: RawSpan) -> Progress:
     if span.name in _REQUESTS:
         is_stream = span.name == "websocket_request" or span.attributes.get("endpoint") == "/responses"
         return "sent" if is_stream and not error else ""
-    # A stream that loses its connection stays unanswered, as the model has worked on it.
-    failed = span.name == "sse_event" and error and "Transport error" not in str(error)
-    return "ended" if failed or "input_token_count" in span.attributes else ""
+    if span.name == "sse_event" and error:
+        return _FAILURES.get(next((words for words in _FAILURES if words in str(error)), ""), "ended")
+    return "ended" if "input_token_count" in span.attributes else ""
 
 
 def _amend_tool(fields: Fields, _: RawSpan) -> None:

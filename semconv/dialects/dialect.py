@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Container, Mapping
 from types import MappingProxyType
-from typing import Final, Literal
+from typing import Final
 
 from msgspec import Struct
 
+from ...regulator.events import Progress
 from ..raw import RawSpan
 from ..spans.fields import Fields, Kind, Outline
 
@@ -77,8 +78,6 @@ class MadeUpSession(Struct, frozen=True):
 
 CALL: Final = "call"
 """The name of a record that spanbrake makes from a transcript."""
-Progress = Literal["", "sent", "ended", "quit"]
-"""What a record says of a conversation's calls: one was sent, it has ended, or there will be no more."""
 
 
 class Dialect(Struct, frozen=True, eq=False):
@@ -182,6 +181,8 @@ class Dialect(Struct, frozen=True, eq=False):
     """Runs for each span of the kind `tool` or `mcp`."""
     progress: Callable[[RawSpan], Progress] | None = None
     """Runs for each log record that stands alone."""
+    sub_agent: Callable[[RawSpan], str] | None = None
+    """Runs for each that has `progress`."""
 
     def fits(self, scope: str, keys: Container[str]) -> bool:
         """Whether a span or record with this scope and these attributes is of this dialect."""

@@ -2,14 +2,17 @@
 
 from typing import Final
 
+from ...regulator.events import Progress
 from ..gaps import NO_LOGS
 from ..raw import RawSpan
 from ..spans.fields import Fields, Outline
 from ..usage import count
-from ..values import dig, parse
-from .dialect import CALL, OPERATION, Dialect, Progress, classify_failure
+from ..values import dig, label, parse
+from .dialect import CALL, OPERATION, Dialect, classify_failure
 
 _SCOPES: Final = ("gemini-cli",)
+_AGENT_ROLES: Final = ("main", "subagent")
+_ENDINGS: Final = ("api_response", "api_error", "loop_detected", CALL)
 _ERRORS: Final = {"was aborted": "AbortError", "terminated": "UND_ERR_SOCKET"}
 """For a call that was interrupted or lost its connection, words in the message and the error's own name."""
 
@@ -37,17 +40,19 @@ def _amend_call(fields: Fields, span: RawSpan) -> None:
 
 
 def _progress(span: RawSpan) -> Progress:
-    """Sub-agents and auxiliary calls have other roles, and may run side by side."""
+    """Auxiliary calls have other roles. They may run side by side, and each logs its own interruption."""
     role = span.attributes.get("role")
     if span.name == "api_request":
-        return "sent" if role == "main" else ""
+        return "sent" if role in _AGENT_ROLES else ""
     if span.name == "slash_command":
         return "quit" if span.attributes.get("command") == "quit" else ""
-    return (
-        "ended"
-        if span.name in ("api_response", "api_error", "loop_detected", CALL) and role in ("main", None)
-        else ""
-    )
+    return "ended" if span.name in _ENDINGS and role in (*_AGENT_ROLES, None) else ""
+
+
+def _sub_agent(span: RawSpan) -> str:
+    """A sub-agent's prompts are numbered after its id."""
+    is_sub_agent = span.attributes.get("role") == "subagent"
+    return label(span.attributes.get("prompt_id")).partition("#")[0] if is_sub_agent else ""
 
 
 def _amend_tool(fields: Fields, span: RawSpan) -> None:
@@ -98,6 +103,7 @@ GEMINI_CLI_RECORDS: Final = Dialect(
     amend_call=_amend_call,
     amend_tool=_amend_tool,
     progress=_progress,
+    sub_agent=_sub_agent,
 )
 # The spans' messages are left out, as the log records tell of the same turns and tools.
 GEMINI_CLI: Final = Dialect(

@@ -4,9 +4,9 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from ...regulator.events import MAX_TOKENS, SECOND, Extras, Usage
+from ...regulator.events import MAX_TOKENS, QUICKEST_REPLY, SECOND, Extras, Usage
 from ..dialects import CONVENTIONS
-from ..failures import QUICKEST_REPLY, tokens_written_in
+from ..failures import tokens_written_in
 from ..messages.conversation import Prompt
 from ..messages.message import Message
 from ..raw import RawSpan

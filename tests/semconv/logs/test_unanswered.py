@@ -1,11 +1,13 @@
 """Calls that Codex and Gemini CLI begin and never report. The records have the real programs' shapes."""
 
 from decimal import Decimal
+from functools import partial
 from itertools import permutations
 
 import pytest
 from rig.ledger import NOON, SECOND, STORES, Clock, store_url
-from spanbrake.regulator import Regulator
+from spanbrake.collector.replay import open_replay
+from spanbrake.regulator import Regulator, load_config
 from spanbrake.semconv import RawLog, Reader
 
 CONFIG = {"prices": {"acme": {"input": 100, "output": 100}}, "budgets": [{"name": "cap", "usd": 100}]}
@@ -16,7 +18,8 @@ class Codex:
 
     def record(self, second, event, more, session="s"):
         attributes = {"event.name": self.prefix + event, self.id_key: session, "model": "acme", **more}
-        return RawLog("", "", "", NOON + int(second * SECOND), attributes, {}, scope=self.scope)
+        resource = {"service.name": self.name}
+        return RawLog("", "", "", NOON + int(second * SECOND), attributes, resource, scope=self.scope)
 
     def request(self, second, session="s"):
         more = {"duration_ms": "27", "http.response.status_code": 200, "endpoint": "/responses"}
@@ -29,10 +32,10 @@ class Codex:
         more = {"event.kind": "response.completed", "error.message": "You've hit your usage limit."}
         return self.record(second, "sse_event", more)
 
-    def transcript(self, second, tokens):
+    def transcript(self, second, tokens, **more):
         name = f"spanbrake.transcript.{self.name}.call"
         attributes = {"event.name": name, "session.id": "s", "model": "acme", **self.counts(tokens)}
-        return RawLog("", "", name, NOON + int(second * SECOND), attributes, {})
+        return RawLog("", "", name, NOON + int(second * SECOND), attributes | more, {})
 
     def counts(self, tokens):
         return {"input_token_count": tokens - 100, "output_token_count": 100}
@@ -46,11 +49,11 @@ class CodexOnWebSocket(Codex):
 class GeminiCli(Codex):
     name, prefix, scope, id_key = "gemini-cli", "gemini_cli.", "gemini-cli", "session.id"
 
-    def request(self, second, session="s", role="main"):
-        return self.record(second, "api_request", {"role": role}, session)
+    def request(self, second, session="s", role="main", **more):
+        return self.record(second, "api_request", {"role": role, **more}, session)
 
-    def answer(self, second, tokens, role="main", took=0.5):
-        more = {"role": role, "duration_ms": int(took * 1000), **self.counts(tokens)}
+    def answer(self, second, tokens, role="main", took=0.5, **more):
+        more |= {"role": role, "duration_ms": int(took * 1000), **self.counts(tokens)}
         return self.record(second, "api_response", more)
 
     def refusal(self, second):
@@ -66,13 +69,18 @@ every_agent = pytest.mark.parametrize(
 class Ledger:
     """A thousand tokens cost $0.10."""
 
-    def __init__(self, store="memory"):
+    def __init__(self, store="memory", **config):
         self.clock, self.reader = Clock(NOON + 100 * SECOND), Reader()
-        self.regulator = Regulator(CONFIG, store, clock=self.clock)
+        self.regulator = Regulator(CONFIG | config, store, clock=self.clock)
 
-    def take(self, *records, reader=None):
+    def take(self, *records):
         for record in records:
-            self.regulator.ingest((reader or self.reader).logs([record]))
+            self.regulator.ingest(self.reader.logs([record]))
+        return self.spend()
+
+    def wait(self, seconds):
+        self.clock.advance(seconds)
+        self.regulator.sweep()
         return self.spend()
 
     def take_batch(self, records):
@@ -100,16 +108,67 @@ def test_interrupted_call_is_estimated_once_by_the_call_before_it(agent):
     assert ledger.take(*records[:3]) == (1, 0.1, 0)  # It may still be under way.
     assert ledger.take(*records[3:]) == (3, 0.4, 0.1)
     assert ledger.take_batch(records) == (3, 0.4, 0.1)
-    assert ledger.take(*records, reader=Reader()) == (3, 0.4, 0.1)
     assert ledger.take(agent.transcript(1.01, 1000), agent.transcript(21.01, 3000)) == (3, 0.4, 0.1)
 
 
 @every_agent
-def test_batch_that_could_not_be_stored_gives_the_estimate_again(agent):
-    ledger, records = Ledger(), interrupted(agent)
-    ledger.take(*records[:3])
-    ledger.reader.logs(records[3:])
-    assert ledger.take_batch(records[3:]) == (3, 0.4, 0.1)
+def test_interrupted_call_is_estimated_once_in_any_order(agent):
+    first, answer, *rest = interrupted(agent)
+    for order in permutations([first, *rest]):
+        assert Ledger().take(answer, *order) == Ledger().take_batch([*order, answer]) == (3, 0.4, 0.1)
+
+
+@every_agent
+@pytest.mark.parametrize("kind", STORES)
+def test_last_call_of_a_conversation_is_estimated_after_ten_minutes(agent, kind, tmp_path):
+    with store_url(kind, tmp_path) as url:
+        ledger, records = Ledger(url), interrupted(agent)
+        ledger.take(*records[:3])
+        assert ledger.wait(500) == (1, 0.1, 0)
+        assert ledger.wait(60) == ledger.wait(600) == ledger.take(*records[:3]) == (2, 0.1, 0.1)
+        assert ledger.take(agent.request(2000), agent.answer(2001, 3000)) == (3, 0.4, 0.1)
+        ledger.regulator.close()
+
+
+@every_agent
+def test_slow_answer_takes_the_place_of_its_estimate(agent):
+    ledger = Ledger()
+    ledger.take(*interrupted(agent)[:3])
+    assert ledger.wait(1200) == (2, 0.1, 0.1)
+    assert ledger.take(agent.answer(1300, 2000)) == ledger.wait(1200) == (2, 0.3, 0)
+
+
+@every_agent
+def test_request_outlasts_its_sidecar(agent, tmp_path):
+    url, records = f"sqlite:///{tmp_path}/ledger.sqlite", interrupted(agent)
+    for record in records:
+        spend = (ledger := Ledger(url)).take(record)
+        ledger.regulator.close()
+    assert spend == (3, 0.4, 0.1)
+
+
+def test_another_application_on_the_store_leaves_a_request_to_its_own_budgets(tmp_path):
+    ledger = Ledger(url := f"sqlite:///{tmp_path}/ledger.sqlite")
+    ledger.take(*interrupted(CODEX)[:3])
+    ledger.wait(100)
+    ledger.regulator.close()
+    ledger.clock.advance(600)
+    other = Regulator({"budgets": [{"name": "other", "usd": 1}]}, url, clock=ledger.clock)
+    other.sweep()
+    assert other.session("s")["llm_calls"] == 1
+    other.close()
+    ledger.regulator = Regulator(CONFIG, url, clock=ledger.clock)
+    assert ledger.wait(1) == (2, 0.1, 0.1)
+    ledger.regulator.close()
+
+
+@pytest.mark.parametrize(("goes_on_for", "estimate"), [(500, "0"), (700, "0.1")])
+def test_replay_estimates_a_last_call_only_if_the_recording_goes_on(goes_on_for, estimate):
+    records = [CODEX.request(goes_on_for, "other"), *interrupted(CODEX)[:3]]
+    with open_replay(load_config(CONFIG), 0) as replay:
+        replay.run(Reader().logs(records))
+        summary = replay.summary()
+    assert (summary["totals"]["estimated_usd"], summary["dialects"]) == (estimate, {"Codex": 1})
 
 
 @every_agent
@@ -127,20 +186,6 @@ def test_answered_calls_get_no_estimate_in_any_order(agent):
 
 
 @every_agent
-@pytest.mark.parametrize("kind", STORES)
-@pytest.mark.parametrize("answer_first", [True, False])
-def test_answer_that_went_to_another_sidecar_leaves_no_estimate(agent, kind, answer_first, tmp_path):
-    with store_url(kind, tmp_path) as url:
-        ledger = Ledger(url)
-        steps = [(agent.answer(1, 1000), Reader()), (agent.request(10), ledger.reader)]
-        ledger.regulator.ingest(ledger.reader.logs([agent.request(0)]))
-        for record, reader in steps if answer_first else steps[::-1]:
-            spend = ledger.take(record, reader=reader)
-        ledger.regulator.close()
-    assert spend == (1, 0.1, 0)
-
-
-@every_agent
 def test_transcript_takes_the_place_of_the_estimate_for_a_lost_answer(agent):
     ledger = Ledger()
     ledger.take(*interrupted(agent))
@@ -149,19 +194,21 @@ def test_transcript_takes_the_place_of_the_estimate_for_a_lost_answer(agent):
 
 
 @every_agent
-def test_estimate_that_has_expired_stays_as_its_calls_only_charge(agent):
-    ledger = Ledger()
+@pytest.mark.parametrize(("sessions", "cost"), [("30d", "0.6"), ("12h", "0.4")])
+def test_transcript_of_days_later_replaces_an_estimate_unless_that_has_expired(agent, sessions, cost):
+    ledger = Ledger(retention={"sessions": sessions})
     ledger.take(*interrupted(agent))
-    ledger.clock.advance(24 * 3600)
-    ledger.regulator.sweep()
-    assert ledger.take(agent.transcript(15, 2000)) == (3, 0.4, 0.1)
+    ledger.wait(3 * 86400)
+    ledger.regulator.ingest(ledger.reader.logs([agent.transcript(15, 2000)]))
+    totals = ledger.regulator.spend()["totals"]
+    assert (totals["llm_calls"], totals["cost_usd"]) == (3, cost)
 
 
 @every_agent
 def test_requests_that_come_long_after_their_answers_get_no_estimate(agent):
     ledger = Ledger()
     ledger.take(*(agent.answer(2 * number + 1, 1000) for number in range(40)))
-    assert ledger.take(agent.request(0), agent.request(2), reader=Reader()) == (40, 4, 0)
+    assert ledger.take(agent.request(0), agent.request(2)) == (40, 4, 0)
 
 
 @every_agent
@@ -182,11 +229,22 @@ def test_codex_request_that_opens_no_stream_is_no_call(more):
     assert Ledger().take(*records) == (1, 0.1, 0)
 
 
-def test_codex_stream_that_loses_its_connection_is_estimated():
-    message = "stream disconnected before completion: Transport error: network error"
-    lost = CODEX.record(11, "sse_event", {"event.kind": "response.completed", "error.message": message})
-    records = interrupted(CODEX)
-    assert Ledger().take(*records[:3], lost, *records[3:]) == (3, 0.4, 0.1)
+@pytest.mark.parametrize(
+    ("cause", "after", "estimate"),
+    [
+        ("Transport error: network error", 0.1, 0.1),
+        ("stream closed before response.completed", 0.1, 0.1),
+        ("idle timeout waiting for websocket", 5, 0.1),
+        ("websocket closed by server before response.completed", 1, 0.1),
+        ("websocket closed by server before response.completed", 0.1, 0),
+        ("WebSocket protocol error: Connection reset without closing handshake", 1, 0.1),
+        ("The server is overloaded.", 1, 0),
+    ],
+)
+def test_codex_stream_that_breaks_is_estimated_unless_it_was_turned_down(cause, after, estimate):
+    more = {"event.kind": "response.completed", "error.message": f"stream disconnected: {cause}"}
+    records = [*interrupted(CODEX), CODEX.record(10 + after, "sse_event", more)]
+    assert Ledger().take_batch(records)[1:] == Ledger().take(*records)[1:] == (0.4, estimate)
 
 
 @pytest.mark.parametrize(
@@ -220,3 +278,29 @@ def test_gemini_call_that_is_interrupted_to_quit_is_estimated():
 def test_calls_of_two_geminis_in_one_conversation_get_no_estimate():
     records = [GEMINI.request(0), GEMINI.request(5), GEMINI.answer(6, 1000), GEMINI.answer(9, 2000, took=9)]
     assert Ledger().take(*records) == (2, 0.3, 0)
+
+
+def of_sub_agent(id, turn):
+    return {"role": "subagent", "prompt_id": f"{id}#{turn}"}
+
+
+def test_geminis_sub_agents_run_side_by_side_and_each_has_its_own_estimate():
+    ledger, a, b = Ledger(), partial(of_sub_agent, "a"), partial(of_sub_agent, "b")
+    ledger.take(
+        GEMINI.request(0), GEMINI.answer(1, 1000), GEMINI.request(2, **a(0)), GEMINI.request(3, **b(0))
+    )
+    assert ledger.take(GEMINI.answer(4, 2000, **b(0)), GEMINI.request(5, **b(1))) == (2, 0.3, 0)
+    assert ledger.take(GEMINI.answer(6, 4000, **a(0)), GEMINI.request(7, **a(1))) == (3, 0.7, 0)
+    assert ledger.take(GEMINI.request(20), GEMINI.answer(21, 1000)) == (4, 0.8, 0)
+    assert ledger.wait(600) == (6, 0.8, 0.6)
+    assert ledger.take(GEMINI.transcript(8, 5000, role="subagent", prompt_id="a")) == (6, 1.3, 0.2)
+
+
+@every_agent
+def test_long_conversation_that_is_sent_again_has_each_estimate_once(agent):
+    records = []
+    for call in range(60):
+        records += [agent.request(call), *([agent.answer(call + 0.6, 1000)] if call % 10 != 5 else [])]
+    ledger = Ledger()
+    assert ledger.take(*records) == ledger.take(*records) == ledger.take_batch(records) == (60, 5.4, 0.6)
+    assert ledger.wait(700) == (60, 5.4, 0.6)
