@@ -17,6 +17,7 @@ from ..events import (
     TurnStart,
 )
 from .fingerprints import fingerprint
+from .index_keys import short_hash
 from .records import ENDED, OPEN, LogRecords, SpanRecord
 
 EVENT_KINDS: Final[dict[type, int]] = {TurnStart: 1, ToolCall: 2, ToolResult: 4, Token: 8, TurnComplete: 16}
@@ -56,7 +57,10 @@ def span_records(observations: Sequence[Observation], now: int) -> tuple[list[Sp
         if given.source != "span" or given.match:
             span.state, span.match = OPEN if given.source == "open" else ENDED, given.match
             span.prompt, span.conversation = given.prompt, given.conversation
-            span.progress, span.sub_agent = given.progress, given.sub_agent
+            span.progress, span.sub_agent = (
+                given.progress,
+                short_hash(given.sub_agent) if given.sub_agent else 0,
+            )
             span.logs = LogRecords(_event_hashes(given)) if given.source == "log" else None
         spans.append(span)
         events.append(given.events)

@@ -107,9 +107,9 @@ class SpanRecord(Struct, array_like=True, gc=False):
     """With `asked`, the fingerprints of the user's latest message and of the final answer."""
     reusable: int | None = None
     """The tokens of the earlier prompt that its own extends, if any. None for an agent's first call."""
+    sub_agent: int = 0
+    """The hash of `Observation.sub_agent`."""
     progress: Progress = ""
-    sub_agent: str = ""
-    """With `progress`, as in `Observation`."""
 
     @property
     def cause(self) -> str:

@@ -31,7 +31,7 @@ class _Step(Struct, frozen=True, array_like=True, gc=False):
     time: int
     start: int
     progress: Progress
-    sub_agent: str
+    sub_agent: int
     model: str
     usage: Usage | None
 

@@ -6,7 +6,10 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from rig.ledger import MIDDAY_ZONE
 from rig.model import Reply, ScriptedModel, Tool
 from rig.programs import free_port, wait_for
 from rig.sidecar import SidecarProcess
+from spanbrake.regulator import Regulator
 
 MODULES = Path(os.environ["AGENTS"], "node_modules")
 TOKEN = "s3cret+/token=="
@@ -171,6 +175,14 @@ def only_session(sidecar):
     return session
 
 
+def an_hour_later(sidecar):
+    """Do the store's housekeeping as it will be done then."""
+    (file,) = sidecar.folder.glob("state/**/*.sqlite")
+    later = Regulator(sidecar.config_path, f"sqlite:///{file}", lambda: time.time_ns() + 3600 * 10**9)
+    with closing(later):
+        later.sweep()
+
+
 def last_request(program):
     return json.dumps(program.model.requests[-1].body)
 
@@ -244,6 +256,22 @@ def test_request_that_codex_never_reports_an_answer_to_is_estimated(program, sid
     assert Decimal(session["cost_usd"]) == 2 * program.price
     # It has the first call's size, or more output if the provider was slow to take it.
     assert Decimal(session["estimated_usd"]) >= program.price
+
+
+@pytest.mark.parametrize("program", [Codex], indirect=True)
+def test_request_that_goes_long_without_an_answer_is_estimated_until_it_has_one(program, sidecar):
+    def spend():
+        an_hour_later(sidecar)
+        session = only_session(sidecar)
+        return session["llm_calls"], session["unmetered_calls"], Decimal(session["cost_usd"])
+
+    program.run()
+    reply = Reply("It is on its way.", (), 1000, 100, hold=threading.Event())
+    with ThreadPoolExecutor() as pool:
+        pool.submit(program.follow, lambda _: reply, *program.resume)
+        wait_for(lambda: spend() == (2, 1, program.price))
+        reply.hold.set()
+    assert spend() == (2, 0, 2 * program.price)
 
 
 def test_daily_cap_holds_on_the_next_runs_first_prompt_for_that_user_alone(program, sidecar):
@@ -370,6 +398,7 @@ class Outages:
     def check_totals(self):
         """Once the catch-up is over, the ledger has what the model served."""
         wait_for(lambda: not self.notes())
+        an_hour_later(self.sidecar)
         numbers = [request.number for request in self.program.model.requests]
         tokens = (sum(1000 + n for n in numbers), sum(100 + n for n in numbers))
         rates = ("3", "15") if self.program.name == "claude-code" else ("1.25", "10")
