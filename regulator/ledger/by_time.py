@@ -12,6 +12,7 @@ from ..owner_keys import SESSION
 from ..stores.transaction import Transaction
 from .duplicates import (
     AT_ONCE,
+    NEAR,
     distance,
     is_batched_with,
     is_duplicate,
@@ -119,7 +120,9 @@ class ByTime:
             # Its span may be in any trace, and may have read the session from another setting.
             return Timed(span.trace, span.id, span.start, span.end, True, models, 0)
         session = short_hash(name) if span.names and (name := span.names.get(SESSION)) else 0
-        return Timed(span.trace, span.id, span.start, span.end, self._is_alone(span), models, session)
+        return Timed(
+            span.trace, span.id, span.start, span.end, self._is_alone(span), models, session, cost.detached
+        )
 
     def _is_alone(self, span: SpanRecord) -> bool:
         if not (span.parent and span.cost and is_partial(span.cost)):
@@ -141,9 +144,16 @@ def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
         and (
             other.trace == trace
             or abs(other.start - start) <= AT_ONCE
+            or abs(other.end - end) <= AT_ONCE
+            or _may_have_sent(own, other)
+            or _may_have_sent(other, own)
             or ((own.alone or other.alone) and (not own.session or other.session in (0, own.session)))
         )
     }
+
+
+def _may_have_sent(framework: Timed, client: Timed) -> bool:
+    return framework.detached and framework.start < client.start and 0 < framework.end - client.end <= NEAR
 
 
 @lru_cache(maxsize=256)

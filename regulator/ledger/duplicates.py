@@ -164,14 +164,41 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if not (a and b and first.source == second.source == "span" and first.service == second.service):
         return False
-    if abs(first.start - second.start) > AT_ONCE or abs(first.end - second.end) > NEAR:
+    if abs(first.end - second.end) > NEAR:
         return False
-    if _same_usage(a, b) or (_size(a).output_tokens == _size(b).output_tokens > 0 and _similar_input(a, b)):
+    same_size = _same_usage(a, b) or (
+        _size(a).output_tokens == _size(b).output_tokens > 0 and _similar_input(a, b)
+    )
+    if a.metered and b.metered and not same_size:
+        return False
+    at_once = _ended_at_once(first, second)
+    if _lies_in_detached(first, second) and (
+        at_once or _same_usage(a, b) or (a.error and b.error) or are_alike(_reply(first), _reply(second))
+    ):
         return True
-    # Two instrumentors that are named for one framework both report each of its calls. An exporter that
-    # sends each span as it ends can delay the end of the second.
-    one_framework = first.scope.rpartition(".")[2] == second.scope.rpartition(".")[2]
-    return not (a.metered and b.metered) and (one_framework or _ended_at_once(first, second))
+    # An exporter that sends each span as it ends can delay the second's end, and a busy process its start.
+    one_framework = _of_one_framework(first, second)
+    if abs(first.start - second.start) > AT_ONCE:
+        return one_framework and at_once and _began_together(first, second)
+    return same_size or one_framework or at_once
+
+
+def _of_one_framework(first: SpanRecord, second: SpanRecord) -> bool:
+    """Two instrumentors that are named for one framework both report each of its calls."""
+    return first.scope.rpartition(".")[2] == second.scope.rpartition(".")[2]
+
+
+def _lies_in_detached(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether one span lies inside another that was not current, which may have waited for a rate limit."""
+    outer, inner = (first, second) if first.cost and first.cost.detached else (second, first)
+    a, b = outer.cost, inner.cost
+    # Calls that fail together look alike. If two are paired crosswise, the other two must still fit.
+    return bool(a and b and a.detached and _lies_inside(outer, inner, AT_ONCE if a.error and b.error else 0))
+
+
+def _lies_inside(outer: SpanRecord, inner: SpanRecord, leeway: int = 0) -> bool:
+    is_inside = outer.start - leeway < inner.start and inner.end < outer.end + leeway
+    return is_inside and not _of_one_framework(outer, inner)
 
 
 def is_partial(cost: Cost) -> bool:
@@ -226,8 +253,8 @@ def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
     Their owners may then differ, since the application may name one between the framework and the client.
     """
     outer, inner = (first, second) if first.start < second.start else (second, first)
-    is_inside = outer.start < inner.start and inner.end < outer.end and outer.scope != inner.scope
-    return is_inside and _ended_at_once(outer, inner) and traced_apart(outer, inner)
+    is_close = _lies_inside(outer, inner) and _ended_at_once(outer, inner)
+    return (is_close or _lies_in_detached(outer, inner)) and traced_apart(outer, inner)
 
 
 def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:

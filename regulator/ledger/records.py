@@ -231,6 +231,8 @@ class Timed(Struct, frozen=True, array_like=True, gc=False):
     """One bit for each name of its model, or all bits if it names none."""
     session: int
     """The hash of the session that the report itself names, or 0. It is 0 for a settlement."""
+    detached: bool = False
+    """As `Cost.detached`."""
 
 
 class TimedReports(Struct, array_like=True, gc=False):

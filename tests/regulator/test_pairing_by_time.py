@@ -2,8 +2,10 @@
 
 import random
 from functools import partial
+from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 from rig.ledger import call, cost, span
 from spanbrake.regulator import Cost, ToolCall, TurnComplete, TurnStart, Usage, totals
 
@@ -184,6 +186,55 @@ def test_span_just_inside_another_librarys_is_its_call_whatever_the_sessions(
     spans.append(span(3, trace=2, seconds=9, session="bob"))
     spans.append(report(4, 3, trace=2, start=0.01, seconds=seconds, session=own, scope="client"))
     assert sum(found for (found,) in every_order(spans, "llm_calls").values()) == calls
+
+
+def in_own_session(report, *, detached=False):
+    """The report, and a root above it that names a session of that trace."""
+    report.cost = replace(report.cost, detached=detached)
+    trace = int(report.trace_id, 16)
+    return [span(1, trace=trace, seconds=99, session=f"s{trace}"), report]
+
+
+@each_kind_of_stream
+@pytest.mark.parametrize(("detached", "calls"), [(True, 1), (False, 2)])
+def test_clients_span_is_found_after_a_wait_in_a_framework_whose_span_is_not_current(
+    regulate, report, detached, calls
+):
+    spans = in_own_session(report(2, 1, seconds=30, events=exchange(), scope="chain"), detached=detached)
+    spans += in_own_session(report(2, 1, trace=2, start=28, seconds=1.7, events=exchange(), scope="client"))
+    for order in permutations(spans):
+        regulator = regulate()
+        for each in order:
+            regulator.ingest([each])
+        assert totals(regulator.sessions())["llm_calls"] == calls
+
+
+@pytest.mark.parametrize(("events", "seconds"), [([], 1.7), (exchange(), 0.5), (exchange(), 2.1)])
+def test_other_sessions_stream_is_not_taken_for_the_call_that_a_framework_waited_for(
+    every_order, events, seconds
+):
+    spans = in_own_session(unmetered(2, 1, seconds=30, events=exchange(), scope="chain"), detached=True)
+    spans += in_own_session(
+        unmetered(2, 1, trace=2, start=28, seconds=seconds, events=events, scope="client")
+    )
+    assert every_order(spans, "llm_calls") == {"s1": (1,), "s2": (1,)}
+
+
+@pytest.mark.parametrize("scope", ["client", "second.chain"])
+@pytest.mark.parametrize("seed", range(20))
+def test_calls_of_several_sessions_that_fail_together_count_once_each(regulate, scope, seed):
+    rng, spans, regulator = random.Random(seed), [], regulate()
+    for trace in range(2, 12, 2):
+        start, end = rng.uniform(0, 0.02), rng.uniform(1, 1.02)
+        outer = unmetered(2, 1, trace=trace, start=start, seconds=end - start, error="504", scope="chain")
+        start, end = start + rng.uniform(0, 0.01), end - rng.uniform(0, 0.01)
+        inner = unmetered(2, 1, trace=trace + 1, start=start, seconds=end - start, error="504", scope=scope)
+        if scope != "client":  # Both read the session from the framework.
+            outer.names = inner.names = {"session": f"s{trace}"}
+        spans += (*in_own_session(outer, detached=True), *in_own_session(inner))
+    for each in rng.sample(spans, len(spans)):
+        regulator.ingest([each])
+    assert totals(regulator.sessions())["llm_calls"] == 5
 
 
 @each_kind_of_stream
