@@ -159,26 +159,6 @@ def test_stream_that_gemini_cli_leaves_for_a_loop_is_an_unmetered_call(kind, cal
     assert sum(session["unmetered_calls"] for session in ingested(record)) == calls
 
 
-def test_stream_that_gemini_cli_leaves_is_estimated_by_its_own_model_and_the_previous_calls_size():
-    def record(event, model="", role="main", session="left", **more):
-        named = {"model": model, "role": role} if model else {}
-        return logged(event, {"session.id": session, **named, **more}, "gemini-cli")
-
-    counts = {"input_token_count": 90_000, "cached_content_token_count": 80_000}
-    counts |= {"output_token_count": 100, "thoughts_token_count": 400}
-    *_, left = Reader().logs(
-        [
-            record("gemini_cli.api_response", "gemini-2.5-flash", **counts),
-            record("gemini_cli.api_request", "gemini-2.5-pro"),
-            record("gemini_cli.api_response", "gemini-2.5-flash-lite", "utility_router", input_token_count=9),
-            record("gemini_cli.api_response", "gemini-2.5-flash", session="other", input_token_count=9),
-            record("loop_detected", loop_type="consecutive_identical_tool_calls"),
-        ]
-    )
-    assert (left.cost.model, left.cost.usage) == ("gemini-2.5-pro", None)
-    assert left.cost.guess == Usage(90_000, 500, 80_000, reasoning_tokens=400)
-
-
 def test_another_programs_record_with_a_coding_agents_event_name_is_no_call():
     assert Reader().logs([logged("api_request", {"model": "m", "duration_ms": 5}, "shop")]) == []
 

@@ -304,3 +304,12 @@ def test_long_conversation_that_is_sent_again_has_each_estimate_once(agent):
     ledger = Ledger()
     assert ledger.take(*records) == ledger.take(*records) == ledger.take_batch(records) == (60, 5.4, 0.6)
     assert ledger.wait(700) == (60, 5.4, 0.6)
+
+
+def test_stream_that_gemini_cli_leaves_is_estimated_by_its_own_model_and_the_previous_calls_size():
+    ledger = Ledger(prices=CONFIG["prices"] | {"large": {"input": 1000, "cache_read": 100, "output": 2000}})
+    ledger.take(GEMINI.answer(1, 1000, cached_content_token_count=800, thoughts_token_count=400))
+    ledger.take(GEMINI.request(2, model="large"), GEMINI.answer(3, 200, "utility_router"))
+    left = GEMINI.record(4, "loop_detected", {"loop_type": "consecutive_identical_tool_calls", "model": ""})
+    # 100 fresh tokens cost $0.10, 800 from the cache $0.08, and 500 of output $1.
+    assert ledger.take(left)[2] == 1.18
