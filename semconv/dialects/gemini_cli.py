@@ -50,9 +50,9 @@ def _progress(span: RawSpan) -> Progress:
 
 
 def _sub_agent(span: RawSpan) -> str:
-    """A sub-agent's prompts are numbered after its id."""
+    """A sub-agent's prompts are numbered after its id. In earlier versions, that id may itself hold a `#`."""
     is_sub_agent = span.attributes.get("role") == "subagent"
-    return label(span.attributes.get("prompt_id")).partition("#")[0] if is_sub_agent else ""
+    return label(span.attributes.get("prompt_id")).rsplit("#", 1)[0] if is_sub_agent else ""
 
 
 def _amend_tool(fields: Fields, span: RawSpan) -> None:

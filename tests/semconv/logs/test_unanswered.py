@@ -296,6 +296,14 @@ def test_geminis_sub_agents_run_side_by_side_and_each_has_its_own_estimate():
     assert ledger.take(GEMINI.transcript(8, 5000, role="subagent", prompt_id="a")) == (6, 1.3, 0.2)
 
 
+def test_geminis_sub_agents_whose_ids_begin_with_their_callers_prompt_are_told_apart():
+    a, b = (of_sub_agent(f"s########0-investigator-{id}", 0) for id in "ab")
+    ledger = Ledger()
+    ledger.take(GEMINI.request(0, **a), GEMINI.request(0.01, **b))
+    ledger.take(GEMINI.answer(4, 1000, took=4, **a), GEMINI.answer(5, 2000, took=4.99, **b))
+    assert ledger.wait(700) == (2, 0.3, 0)
+
+
 @every_agent
 def test_long_conversation_that_is_sent_again_has_each_estimate_once(agent):
     records = []
