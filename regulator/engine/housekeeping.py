@@ -7,7 +7,7 @@ from functools import partial
 from .. import missing_usage
 from ..events import SECOND
 from ..history import compaction
-from ..ledger import SpanRecord, drop_traces, expired_traces, silences, silent_traces
+from ..ledger import SILENCE, SpanRecord, drop_traces, expired_traces, silences, silent_traces
 from ..pipeline import Pipeline
 from ..runtime import log_once
 from ..stores.table import DamagedRecordError
@@ -39,7 +39,7 @@ class Housekeeping:
         self.close_traces(now - int(runner.policy.config.retention.open_traces * SECOND))
         if abs(now - self._compacted) >= _COMPACT_EVERY:
             self._compacted = now
-            self.estimate_unanswered()
+            self.estimate_unanswered(now - SILENCE)
             for day, keys in runner.read(lambda pipeline: compaction.due(pipeline.tx, pipeline.now)):
                 runner.write(partial(_compact, day, keys))
             self._budgets.catch_up(now)
@@ -63,11 +63,18 @@ class Housekeeping:
             except DamagedRecordError as error:
                 log_once("sweep", logging.ERROR, "Housekeeping was cut short: %s", error)
 
-    def estimate_unanswered(self) -> None:
-        """Charge the coding agents' requests that have had no answer for too long."""
-        runner, budgets = self._runner, self._budgets
-        if records := runner.read(lambda each: silences(each.tx, each.now, budgets.others_services())):
-            runner.write(partial(_ingest, records))
+    def estimate_unanswered(self, heard_by: int | None = None) -> None:
+        """Charge the coding agents' requests that have had no answer for too long.
+
+        Without `heard_by`, no more records are expected, so it does not matter when a request came.
+        """
+
+        def overdue(pipeline: Pipeline) -> list[SpanRecord]:
+            now, others = pipeline.now, self._budgets.others_services()
+            return silences(pipeline.tx, now if heard_by is None else heard_by, now, others)
+
+        if records := self._runner.read(overdue):
+            self._runner.write(partial(_ingest, records))
 
     def close_traces(self, silent_since: int) -> None:
         """Stop waiting for the roots of traces that have sent nothing since then."""

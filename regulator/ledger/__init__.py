@@ -8,9 +8,10 @@ from .from_observations import span_records
 from .ledger import Ledger
 from .records import TRACES, SpanRecord, ToolCharge
 from .traces import LedgerRules, drop_traces, expired_traces, silent_traces
-from .unanswered import silences
+from .unanswered import SILENCE, silences
 
 __all__ = [
+    "SILENCE",
     "TRACES",
     "Charge",
     "Ledger",

@@ -17,7 +17,7 @@ from ..stores.table import MIB, NOT_STORED, Lifetimes, Placement, Table
 from ..stores.transaction import Transaction
 from .records import SpanRecord
 
-_SILENCE: Final = 600 * SECOND
+SILENCE: Final = 600 * SECOND
 _TIMING_ERROR: Final = SECOND
 _NEVER: Final = 2**63 - 1
 _MAX_STEPS, _MAX_UNANSWERED, _MAX_ANSWERED = 24, 32, 2
@@ -44,6 +44,9 @@ class _Request(Struct, array_like=True, gc=False):
     answered_at: int = _NEVER
     """By when the earliest call had begun that ended after it."""
     estimated: bool = False
+    heard_at: int = 0
+    """When it came, by the regulator's clock. The agent's may be behind, or its records may be delayed."""
+    timed_out: bool = False
 
     @property
     def is_answered(self) -> bool:
@@ -52,7 +55,7 @@ class _Request(Struct, array_like=True, gc=False):
 
     @property
     def deadline(self) -> int:
-        return self.report.end + _SILENCE
+        return max(self.report.end, self.heard_at) + SILENCE
 
 
 class Conversation(Struct, array_like=True, gc=False):
@@ -62,13 +65,11 @@ class Conversation(Struct, array_like=True, gc=False):
     requests: list[_Request] = []
     forgotten: int = 0
     """The time of the latest step that has been dropped. A request up to then is taken to be known."""
-    checked_at: int = 0
-    """When it was last looked at for its silence."""
 
 
 def _place(known: Conversation, lifetimes: Lifetimes) -> Placement:
     if deadlines := [each.deadline for each in known.requests if not (each.estimated or each.is_answered)]:
-        return lifetimes.resends, _BY_DEADLINE, min(deadlines) // SECOND + 1
+        return lifetimes.resends, _BY_DEADLINE, min(deadlines) // SECOND
     return (lifetimes.resends, None, 0) if known.steps else NOT_STORED
 
 
@@ -82,12 +83,12 @@ def follow(tx: Transaction, span: SpanRecord) -> list[SpanRecord]:
     Returns the requests that are to be charged from now on, and with no cost those that no longer are.
     """
     known, changed = tx[CONVERSATIONS][span.conversation], list[SpanRecord]()
-    if span.progress == "silent":
-        known.checked_at = max(known.checked_at, span.end)
-    else:
-        _add_step(known, span)
+    if span.progress != "silent":
+        _add_step(known, span, tx.now)
     for request in known.requests:
-        is_over = request.followed_at != _NEVER or request.deadline <= known.checked_at
+        if span.progress == "silent" and request.heard_at <= span.start:
+            request.timed_out |= request.report.end + SILENCE <= span.end
+        is_over = request.followed_at != _NEVER or request.timed_out
         if request.estimated != (is_due := is_over and not request.is_answered):
             request.estimated = is_due
             changed.append(replace(request.report, cost=request.report.cost if is_due else None))
@@ -95,21 +96,24 @@ def follow(tx: Transaction, span: SpanRecord) -> list[SpanRecord]:
     return changed
 
 
-def silences(tx: Transaction, now: int, others: Set[str]) -> list[SpanRecord]:
+def silences(tx: Transaction, heard_by: int, now: int, others: Set[str]) -> list[SpanRecord]:
     """For each conversation whose request has waited too long, a record that tells `follow` so.
 
-    The requests of the services in `others` are left for their own application's budgets.
+    Requests that came after `heard_by` go on waiting. Those of the services in `others` are left for their
+    own application's budgets.
     """
-    overdue = tx.ranked_keys(CONVERSATIONS, _BY_DEADLINE, up_to=now // SECOND, limit=_AT_ONCE)
+    overdue = tx.ranked_keys(
+        CONVERSATIONS, _BY_DEADLINE, up_to=(heard_by + SILENCE) // SECOND, limit=_AT_ONCE
+    )
     tx.prefetch((CONVERSATIONS, overdue))
     return [
-        SpanRecord("", "", end=now, conversation=key, progress="silent")
+        SpanRecord("", "", start=heard_by, end=now, conversation=key, progress="silent")
         for key in overdue
         if any(bounded(each.report.service) not in others for each in tx[CONVERSATIONS][key].requests)
     ]
 
 
-def _add_step(known: Conversation, span: SpanRecord) -> None:
+def _add_step(known: Conversation, span: SpanRecord, now: int) -> None:
     if cost := span.cost:
         earlier = [each for each in known.steps if each.time <= span.end and each.sub_agent == span.sub_agent]
         span.cost = cost = _sized(cost, earlier)
@@ -121,10 +125,10 @@ def _add_step(known: Conversation, span: SpanRecord) -> None:
     for request in known.requests:
         _note(request, step)
     if step.progress == "sent" and step.time > known.forgotten:
-        request = _Request(span)
+        request = _Request(span, heard_at=now)
         for other in known.steps:
             _note(request, other)
-        insort(known.requests, request, key=lambda each: each.deadline)
+        insort(known.requests, request, key=lambda each: each.report.end)
 
 
 def _note(request: _Request, step: _Step) -> None:
@@ -144,7 +148,7 @@ def _drop_oldest(known: Conversation) -> None:
     unanswered = [each for each in known.requests if not each.is_answered][-_MAX_UNANSWERED:]
     # What answered the latest ones may yet prove to be the call of a request that comes late.
     answered = [each for each in known.requests if each.is_answered][-_MAX_ANSWERED:]
-    known.requests = sorted(unanswered + answered, key=lambda each: each.deadline)
+    known.requests = sorted(unanswered + answered, key=lambda each: each.report.end)
 
 
 def _sized(cost: Cost, earlier: list[_Step]) -> Cost:

@@ -124,10 +124,19 @@ def test_last_call_of_a_conversation_is_estimated_after_ten_minutes(agent, kind,
     with store_url(kind, tmp_path) as url:
         ledger, records = Ledger(url), interrupted(agent)
         ledger.take(*records[:3])
-        assert ledger.wait(500) == (1, 0.1, 0)
+        assert ledger.wait(560) == (1, 0.1, 0)
         assert ledger.wait(60) == ledger.wait(600) == ledger.take(*records[:3]) == (2, 0.1, 0.1)
         assert ledger.take(agent.request(2000), agent.answer(2001, 3000)) == (3, 0.4, 0.1)
         ledger.regulator.close()
+
+
+@every_agent
+def test_call_under_way_is_not_estimated_because_the_agents_clock_is_behind(agent):
+    ledger = Ledger()
+    ledger.wait(3600)
+    ledger.take(*interrupted(agent)[:3])
+    assert ledger.wait(560) == (1, 0.1, 0)
+    assert ledger.wait(60) == ledger.take(agent.request(700)) == ledger.wait(60) == (2, 0.1, 0.1)
 
 
 @every_agent
