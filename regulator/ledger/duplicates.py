@@ -190,7 +190,7 @@ def _of_one_framework(first: SpanRecord, second: SpanRecord) -> bool:
 
 def _lies_in_detached(first: SpanRecord, second: SpanRecord) -> bool:
     """Whether one span lies inside another that was not current, which may have waited for a rate limit."""
-    outer, inner = (first, second) if first.cost and first.cost.detached else (second, first)
+    outer, inner = (first, second) if _is_detached(first) else (second, first)
     a, b = outer.cost, inner.cost
     # Calls that fail together look alike. If two are paired crosswise, the other two must still fit.
     return bool(a and b and a.detached and _lies_inside(outer, inner, AT_ONCE if a.error and b.error else 0))
@@ -251,16 +251,26 @@ def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
     """Whether one library's span lies just inside another's, as a client's does inside its framework's.
 
     Their owners may then differ, since the application may name one between the framework and the client.
+    Where their texts differ too, they are two calls that only happen to have one size.
     """
     outer, inner = (first, second) if first.start < second.start else (second, first)
     is_close = _lies_inside(outer, inner) and _ended_at_once(outer, inner)
-    return (is_close or _lies_in_detached(outer, inner)) and traced_apart(outer, inner)
+    is_inside = is_close or _lies_in_detached(outer, inner)
+    return is_inside and traced_apart(outer, inner) and not _texts_differ(outer, inner)
 
 
 def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
     """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
-    apart = abs(span.start - other.start) + min(abs(span.end - other.end), AT_ONCE)
+    outer, inner = (span, other) if span.start < other.start else (other, span)
+    apart = inner.start - outer.start + min(abs(outer.end - inner.end), AT_ONCE)
+    if inner.end < outer.end and _is_detached(outer):
+        # It may have waited for any time before its client began, so there the end counts for more.
+        apart = min(apart, AT_ONCE + outer.end - inner.end)
     return (span.trace != other.trace, apart, other.trace, other.id)
+
+
+def _is_detached(span: SpanRecord | Timed) -> bool:
+    return span.detached if isinstance(span, Timed) else bool(span.cost and span.cost.detached)
 
 
 def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:

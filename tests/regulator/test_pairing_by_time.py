@@ -220,6 +220,37 @@ def test_other_sessions_stream_is_not_taken_for_the_call_that_a_framework_waited
     assert every_order(spans, "llm_calls") == {"s1": (1,), "s2": (1,)}
 
 
+@pytest.mark.parametrize("error", ["", "504"])
+def test_calls_that_waited_in_a_framework_pair_with_the_clients_spans_that_ended_with_them(regulate, error):
+    # Bob's call is sent first and ends 20 ms sooner, so its client's span lies in both frameworks' spans.
+    report = partial(unmetered, 2, error=error)
+    spans = [
+        report(trace=1, start=1, seconds=9, scope="chain", session="ann"),
+        report(trace=2, start=6, seconds=3.998, scope="client", session="ann"),
+        report(trace=3, start=0, seconds=9.98, scope="chain", session="bob"),
+        report(trace=4, start=3, seconds=6.978, scope="client", session="bob"),
+    ]
+    for framework in spans[::2]:
+        framework.cost = replace(framework.cost, detached=True)
+    for order in permutations(spans):
+        regulator = regulate()
+        for each in order:
+            regulator.ingest([each])
+        assert {each["id"]: each["llm_calls"] for each in regulator.sessions()} == {"ann": 1, "bob": 1}
+
+
+@pytest.mark.parametrize(("asked", "calls"), [("Is this spam?", 1), ("Was the parcel late?", 2)])
+def test_calls_of_one_size_in_two_sessions_are_two_if_their_prompts_differ(regulate, asked, calls):
+    report = partial(counted, 2, 1, usage=(999, 1))
+    framework = report(seconds=3, events=[TurnStart("Is this spam?")], scope="chain")
+    client = report(trace=2, start=1, seconds=1.5, events=[TurnStart(asked)], scope="client")
+    for order in permutations([*in_own_session(framework, detached=True), *in_own_session(client)]):
+        regulator = regulate()
+        for each in order:
+            regulator.ingest([each])
+        assert totals(regulator.sessions())["llm_calls"] == calls
+
+
 @pytest.mark.parametrize("scope", ["client", "second.chain"])
 @pytest.mark.parametrize("seed", range(20))
 def test_calls_of_several_sessions_that_fail_together_count_once_each(regulate, scope, seed):
