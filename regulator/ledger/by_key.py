@@ -1,10 +1,12 @@
 """Pairing reports that have the same response id, the same token counts, or in a guarded trace one parent."""
 
+import math
 from operator import itemgetter
 
 from ..events import Cost
 from ..stores.transaction import Transaction
 from .duplicates import (
+    AT_ONCE,
     Shared,
     distance,
     is_duplicate,
@@ -115,13 +117,16 @@ class ByKey:
         if authoritative:
             index.authoritative = (index.authoritative + mention)[-MAX_AUTHORITATIVE:]
         else:
-            index.spans = (index.spans + mention)[-MAX_MENTIONS:] if index.spans else mention
+            most = MAX_AUTHORITATIVE if index.reporter == SEVERAL else MAX_MENTIONS
+            index.spans = (index.spans + mention)[-most:] if index.spans else mention
 
     def _pair_with_nearest(
         self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared, may_displace: bool = True
     ) -> None:
+        # A span that was not current may have waited for any time before its client's began.
+        most = AT_ONCE if span.cost and span.cost.detached else math.inf
         near = sorted(
-            (abs(start - span.start) + abs(end - span.end), (trace, id))
+            (min(abs(start - span.start), most) + abs(end - span.end), (trace, id))
             for trace, id, start, end in candidates
             if shared != "token counts" or (start <= span.end and span.start <= end)
         )

@@ -30,6 +30,10 @@ _LIBRARY_KEYS = ("gen_ai.", "spanbrake.")
 """Each library fills in such attributes in its own way."""
 _LITELLM_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 """LiteLLM gives a reply such an id in place of the provider's own, unless the provider's API is OpenAI's."""
+_CLIENT_SCOPE = re.compile(
+    r"\.(openai|anthropic|bedrock|botocore|(google_)?genai|vertexai|groq|mistralai|cohere|ollama)(?!_agents)"
+)
+"""Instrumentors are named for the library that they trace."""
 _SOURCE_RANKS = {"log": 0, "transcript": 0, "record": 2}
 """A span ranks between. A record that stands alone is its emitter's fullest report."""
 
@@ -189,16 +193,20 @@ def _of_one_framework(first: SpanRecord, second: SpanRecord) -> bool:
 
 
 def _lies_in_detached(first: SpanRecord, second: SpanRecord) -> bool:
-    """Whether one span lies inside another that was not current, which may have waited for a rate limit."""
+    """Whether a client's span lies inside one that was not current, and may have waited for a rate limit."""
     outer, inner = (first, second) if _is_detached(first) else (second, first)
     a, b = outer.cost, inner.cost
     # Calls that fail together look alike. If two are paired crosswise, the other two must still fit.
-    return bool(a and b and a.detached and _lies_inside(outer, inner, AT_ONCE if a.error and b.error else 0))
+    return bool(
+        a and b and a.detached and _has_client_inside(outer, inner, AT_ONCE if a.error and b.error else 0)
+    )
 
 
-def _lies_inside(outer: SpanRecord, inner: SpanRecord, leeway: int = 0) -> bool:
+def _has_client_inside(outer: SpanRecord, inner: SpanRecord, leeway: int = 0) -> bool:
+    """A client's instrumentor sees all of a framework's calls to its models. Other libraries see none."""
+    is_client = bool(inner.cost and inner.cost.firsthand) or bool(_CLIENT_SCOPE.search(inner.scope))
     is_inside = outer.start - leeway < inner.start and inner.end < outer.end + leeway
-    return is_inside and not _of_one_framework(outer, inner)
+    return is_client and is_inside and not _of_one_framework(outer, inner)
 
 
 def is_partial(cost: Cost) -> bool:
@@ -248,13 +256,13 @@ def is_loose(first: SpanRecord, second: SpanRecord) -> bool:
 
 
 def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
-    """Whether one library's span lies just inside another's, as a client's does inside its framework's.
+    """Whether a client's span lies just inside a framework's.
 
     Their owners may then differ, since the application may name one between the framework and the client.
     Where their texts differ too, they are two calls that only happen to have one size.
     """
     outer, inner = (first, second) if first.start < second.start else (second, first)
-    is_close = _lies_inside(outer, inner) and _ended_at_once(outer, inner)
+    is_close = _has_client_inside(outer, inner) and _ended_at_once(outer, inner)
     is_inside = is_close or _lies_in_detached(outer, inner)
     return is_inside and traced_apart(outer, inner) and not _texts_differ(outer, inner)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rig.ledger import call, cost, span
 from spanbrake.regulator import Cost, ToolCall, TurnComplete, TurnStart, Usage, totals
 
+CLIENT = "openinference.instrumentation.openai"
 SPEND = ("llm_calls", "cost_usd", "estimated_usd")
 
 
@@ -178,13 +179,15 @@ def test_like_streams_whose_roots_name_two_sessions_are_two_calls(every_order, r
 
 @each_kind_of_stream
 @pytest.mark.parametrize("own", [None, "bob"])
-@pytest.mark.parametrize(("seconds", "calls"), [(0.98, 1), (0.8, 2)])
-def test_span_just_inside_another_librarys_is_its_call_whatever_the_sessions(
-    every_order, report, own, seconds, calls
+@pytest.mark.parametrize(
+    ("scope", "seconds", "calls"), [(CLIENT, 0.98, 1), (CLIENT, 0.8, 2), ("pydantic-ai", 0.98, 2)]
+)
+def test_clients_span_just_inside_a_frameworks_is_its_call_whatever_the_sessions(
+    every_order, report, own, scope, seconds, calls
 ):
     spans = [span(1, seconds=9, session="ann"), report(2, 1, session="ann", scope="framework")]
     spans.append(span(3, trace=2, seconds=9, session="bob"))
-    spans.append(report(4, 3, trace=2, start=0.01, seconds=seconds, session=own, scope="client"))
+    spans.append(report(4, 3, trace=2, start=0.01, seconds=seconds, session=own, scope=scope))
     assert sum(found for (found,) in every_order(spans, "llm_calls").values()) == calls
 
 
@@ -196,12 +199,15 @@ def in_own_session(report, *, detached=False):
 
 
 @each_kind_of_stream
-@pytest.mark.parametrize(("detached", "calls"), [(True, 1), (False, 2)])
+@pytest.mark.parametrize(
+    ("detached", "scope", "calls"),
+    [(True, CLIENT, 1), (False, CLIENT, 2), (True, "pydantic-ai", 2), (True, f"{CLIENT}_agents", 2)],
+)
 def test_clients_span_is_found_after_a_wait_in_a_framework_whose_span_is_not_current(
-    regulate, report, detached, calls
+    regulate, report, detached, scope, calls
 ):
     spans = in_own_session(report(2, 1, seconds=30, events=exchange(), scope="chain"), detached=detached)
-    spans += in_own_session(report(2, 1, trace=2, start=28, seconds=1.7, events=exchange(), scope="client"))
+    spans += in_own_session(report(2, 1, trace=2, start=28, seconds=1.7, events=exchange(), scope=scope))
     for order in permutations(spans):
         regulator = regulate()
         for each in order:
@@ -214,9 +220,7 @@ def test_other_sessions_stream_is_not_taken_for_the_call_that_a_framework_waited
     every_order, events, seconds
 ):
     spans = in_own_session(unmetered(2, 1, seconds=30, events=exchange(), scope="chain"), detached=True)
-    spans += in_own_session(
-        unmetered(2, 1, trace=2, start=28, seconds=seconds, events=events, scope="client")
-    )
+    spans += in_own_session(unmetered(2, 1, trace=2, start=28, seconds=seconds, events=events, scope=CLIENT))
     assert every_order(spans, "llm_calls") == {"s1": (1,), "s2": (1,)}
 
 
@@ -226,9 +230,9 @@ def test_calls_that_waited_in_a_framework_pair_with_the_clients_spans_that_ended
     report = partial(unmetered, 2, error=error)
     spans = [
         report(trace=1, start=1, seconds=9, scope="chain", session="ann"),
-        report(trace=2, start=6, seconds=3.998, scope="client", session="ann"),
+        report(trace=2, start=6, seconds=3.998, scope=CLIENT, session="ann"),
         report(trace=3, start=0, seconds=9.98, scope="chain", session="bob"),
-        report(trace=4, start=3, seconds=6.978, scope="client", session="bob"),
+        report(trace=4, start=3, seconds=6.978, scope=CLIENT, session="bob"),
     ]
     for framework in spans[::2]:
         framework.cost = replace(framework.cost, detached=True)
@@ -243,7 +247,7 @@ def test_calls_that_waited_in_a_framework_pair_with_the_clients_spans_that_ended
 def test_calls_of_one_size_in_two_sessions_are_two_if_their_prompts_differ(regulate, asked, calls):
     report = partial(counted, 2, 1, usage=(999, 1))
     framework = report(seconds=3, events=[TurnStart("Is this spam?")], scope="chain")
-    client = report(trace=2, start=1, seconds=1.5, events=[TurnStart(asked)], scope="client")
+    client = report(trace=2, start=1, seconds=1.5, events=[TurnStart(asked)], scope=CLIENT)
     for order in permutations([*in_own_session(framework, detached=True), *in_own_session(client)]):
         regulator = regulate()
         for each in order:
@@ -251,7 +255,7 @@ def test_calls_of_one_size_in_two_sessions_are_two_if_their_prompts_differ(regul
         assert totals(regulator.sessions())["llm_calls"] == calls
 
 
-@pytest.mark.parametrize("scope", ["client", "second.chain"])
+@pytest.mark.parametrize("scope", [CLIENT, "second.chain"])
 @pytest.mark.parametrize("seed", range(20))
 def test_calls_of_several_sessions_that_fail_together_count_once_each(regulate, scope, seed):
     rng, spans, regulator = random.Random(seed), [], regulate()
@@ -260,12 +264,26 @@ def test_calls_of_several_sessions_that_fail_together_count_once_each(regulate, 
         outer = unmetered(2, 1, trace=trace, start=start, seconds=end - start, error="504", scope="chain")
         start, end = start + rng.uniform(0, 0.01), end - rng.uniform(0, 0.01)
         inner = unmetered(2, 1, trace=trace + 1, start=start, seconds=end - start, error="504", scope=scope)
-        if scope != "client":  # Both read the session from the framework.
+        if scope != CLIENT:  # Both read the session from the framework.
             outer.names = inner.names = {"session": f"s{trace}"}
         spans += (*in_own_session(outer, detached=True), *in_own_session(inner))
     for each in rng.sample(spans, len(spans)):
         regulator.ingest([each])
     assert totals(regulator.sessions())["llm_calls"] == 5
+
+
+@pytest.mark.parametrize(("wait", "shuffled"), [(5, False), (0, True)])
+def test_burst_of_calls_with_equal_counts_and_no_ids_counts_each_once(regulate, wait, shuffled):
+    rng, spans, regulator = random.Random(1), [], regulate()
+    for nth in range(200):
+        start, waited, seconds = nth / 10, rng.uniform(0.003, wait + 0.003), rng.uniform(1, 4)
+        outer = call(2, 1, trace=2 * nth + 1, start=start, seconds=waited + seconds + 0.004, scope="chain")
+        inner = call(2, 1, trace=2 * nth + 2, start=start + waited, seconds=seconds, scope=CLIENT)
+        outer.cost = replace(outer.cost, detached=True)
+        spans += (outer, inner)
+    for each in rng.sample(spans, len(spans)) if shuffled else sorted(spans, key=lambda each: each.end):
+        regulator.ingest([each])
+    assert regulator.spend()["totals"]["llm_calls"] == 200
 
 
 @each_kind_of_stream
