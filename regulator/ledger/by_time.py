@@ -145,15 +145,19 @@ def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
             other.trace == trace
             or abs(other.start - start) <= AT_ONCE
             or abs(other.end - end) <= AT_ONCE
-            or _may_have_sent(own, other)
-            or _may_have_sent(other, own)
+            or _ends_inside(own, other)
+            or _ends_inside(other, own)
             or ((own.alone or other.alone) and (not own.session or other.session in (0, own.session)))
         )
     }
 
 
-def _may_have_sent(framework: Timed, client: Timed) -> bool:
-    return framework.detached and framework.start < client.start and 0 < framework.end - client.end <= NEAR
+def _ends_inside(framework: Timed, client: Timed) -> bool:
+    return (
+        framework.detached
+        and framework.start - AT_ONCE < client.start
+        and 0 < framework.end - client.end <= NEAR
+    )
 
 
 @lru_cache(maxsize=256)

@@ -110,7 +110,7 @@ def _by_token_counts(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) ->
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
         near = first.trace == second.trace or _one_is_alone(first, second) or traced_apart(first, second)
         together = _began_together(first, second) or _encloses(first, second) or _encloses(second, first)
-        return near and together and a.operation == "chat"
+        return near and (together or _may_have_sent(first, second)) and a.operation == "chat"
     if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
         return True
     return _one_is_alone(first, second) or _one_is_renamed(a, b)
@@ -176,7 +176,7 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
     if a.metered and b.metered and not same_size:
         return False
     at_once = _ended_at_once(first, second)
-    if _lies_in_detached(first, second) and (
+    if _may_have_sent(first, second) and (
         at_once or _same_usage(a, b) or (a.error and b.error) or are_alike(_reply(first), _reply(second))
     ):
         return True
@@ -192,21 +192,21 @@ def _of_one_framework(first: SpanRecord, second: SpanRecord) -> bool:
     return first.scope.rpartition(".")[2] == second.scope.rpartition(".")[2]
 
 
-def _lies_in_detached(first: SpanRecord, second: SpanRecord) -> bool:
-    """Whether a client's span lies inside one that was not current, and may have waited for a rate limit."""
+def _may_have_sent(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether a client's span fits a framework's that was not current, and may have waited for a rate limit.
+
+    Like calls that end together may be paired crosswise, and the two that are left must still fit.
+    """
     outer, inner = (first, second) if _is_detached(first) else (second, first)
-    a, b = outer.cost, inner.cost
-    # Calls that fail together look alike. If two are paired crosswise, the other two must still fit.
-    return bool(
-        a and b and a.detached and _has_client_inside(outer, inner, AT_ONCE if a.error and b.error else 0)
-    )
+    is_inside = outer.start - AT_ONCE < inner.start and inner.end < outer.end
+    fits = is_inside or (_ended_at_once(outer, inner) and overlap(outer, inner))
+    return fits and _is_detached(outer) and _is_client_of(inner, outer)
 
 
-def _has_client_inside(outer: SpanRecord, inner: SpanRecord, leeway: int = 0) -> bool:
+def _is_client_of(span: SpanRecord, framework: SpanRecord) -> bool:
     """A client's instrumentor sees all of a framework's calls to its models. Other libraries see none."""
-    is_client = bool(inner.cost and inner.cost.firsthand) or bool(_CLIENT_SCOPE.search(inner.scope))
-    is_inside = outer.start - leeway < inner.start and inner.end < outer.end + leeway
-    return is_client and is_inside and not _of_one_framework(outer, inner)
+    is_client = (span.cost and span.cost.firsthand) or _CLIENT_SCOPE.search(span.scope)
+    return bool(is_client) and not _of_one_framework(span, framework)
 
 
 def is_partial(cost: Cost) -> bool:
@@ -262,9 +262,9 @@ def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
     Where their texts differ too, they are two calls that only happen to have one size.
     """
     outer, inner = (first, second) if first.start < second.start else (second, first)
-    is_close = _has_client_inside(outer, inner) and _ended_at_once(outer, inner)
-    is_inside = is_close or _lies_in_detached(outer, inner)
-    return is_inside and traced_apart(outer, inner) and not _texts_differ(outer, inner)
+    is_close = outer.start < inner.start and 0 < outer.end - inner.end <= AT_ONCE
+    fits = (is_close and _is_client_of(inner, outer)) or _may_have_sent(outer, inner)
+    return fits and traced_apart(outer, inner) and not _texts_differ(outer, inner)
 
 
 def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
@@ -273,7 +273,7 @@ def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool,
     apart = inner.start - outer.start + min(abs(outer.end - inner.end), AT_ONCE)
     if inner.end < outer.end and _is_detached(outer):
         # It may have waited for any time before its client began, so there the end counts for more.
-        apart = min(apart, AT_ONCE + outer.end - inner.end)
+        apart = min(apart, AT_ONCE // 2 + outer.end - inner.end)
     return (span.trace != other.trace, apart, other.trace, other.id)
 
 
@@ -341,7 +341,9 @@ def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
         return _began_together(outer, inner) and are_alike(_reply(outer), _reply(inner))
     if _encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
         return True
-    return _began_together(outer, inner) or (ended_together and "settlement" in (outer.source, inner.source))
+    if ended_together and ("settlement" in (outer.source, inner.source) or _may_have_sent(outer, inner)):
+        return True
+    return _began_together(outer, inner)
 
 
 def _began_together(first: SpanRecord, second: SpanRecord) -> bool:
