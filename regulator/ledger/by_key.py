@@ -1,6 +1,5 @@
 """Pairing reports that have the same response id, the same token counts, or in a guarded trace one parent."""
 
-import math
 from operator import itemgetter
 
 from ..events import Cost
@@ -123,10 +122,9 @@ class ByKey:
     def _pair_with_nearest(
         self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared, may_displace: bool = True
     ) -> None:
-        # A span that was not current may have waited for any time before its client's began.
-        most = AT_ONCE if span.cost and span.cost.detached else math.inf
+        # A framework may wait for any time before its client begins, so the end counts for more.
         near = sorted(
-            (min(abs(start - span.start), most) + abs(end - span.end), (trace, id))
+            (min(abs(start - span.start), AT_ONCE) + abs(end - span.end), (trace, id))
             for trace, id, start, end in candidates
             if shared != "token counts" or (start <= span.end and span.start <= end)
         )

@@ -272,7 +272,7 @@ def test_calls_of_several_sessions_that_fail_together_count_once_each(regulate, 
     assert totals(regulator.sessions())["llm_calls"] == 5
 
 
-@pytest.mark.parametrize(("wait", "shuffled"), [(5, False), (0, True)])
+@pytest.mark.parametrize(("wait", "shuffled"), [(5, False), (0, True), (5, True)])
 def test_burst_of_calls_with_equal_counts_and_no_ids_counts_each_once(regulate, wait, shuffled):
     rng, spans, regulator = random.Random(1), [], regulate()
     for nth in range(200):
