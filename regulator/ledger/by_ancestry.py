@@ -1,6 +1,7 @@
 """Pairing a span with the calls and tools beneath it, whichever comes first."""
 
-from .duplicates import overlap, ran_within, wraps
+from .compare_times import overlap
+from .duplicates import ran_within, wraps
 from .links import Links
 from .records import AWAITED, ENDED, MAX_DEPTH, METERED, SpanRecord, TraceRecord
 from .traces import Traces

@@ -4,16 +4,8 @@ from operator import itemgetter
 
 from ..events import Cost
 from ..stores.transaction import Transaction
-from .duplicates import (
-    AT_ONCE,
-    Shared,
-    distance,
-    is_duplicate,
-    is_span_and_its_settlement,
-    is_tentative,
-    only_counts_agree,
-    overlap,
-)
+from .compare_times import AT_ONCE, distance, overlap
+from .duplicates import Shared, is_duplicate, is_span_and_its_settlement, is_tentative, only_counts_agree
 from .index_keys import short_hash, token_count_keys
 from .links import MAX_DUPLICATES, Links
 from .records import (

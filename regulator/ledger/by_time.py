@@ -10,18 +10,9 @@ from functools import lru_cache, partial
 from ..events import Cost
 from ..owner_keys import SESSION
 from ..stores.transaction import Transaction
-from .duplicates import (
-    AT_ONCE,
-    NEAR,
-    distance,
-    is_batched_with,
-    is_duplicate,
-    is_partial,
-    is_span_and_its_settlement,
-    is_tentative,
-    model_names,
-    traced_apart,
-)
+from .compare_costs import is_partial, model_names
+from .compare_times import AT_ONCE, NEAR, distance
+from .duplicates import is_batched_with, is_duplicate, is_span_and_its_settlement, is_tentative, traced_apart
 from .index_keys import for_each_minute, is_timed, short_hash, time_keys
 from .links import Links
 from .records import BY_TIME, MAX_TIMED, OPEN, SpanKey, SpanRecord, Timed, TraceRecord

@@ -6,30 +6,34 @@ Every rule gives the same answer whichever report came first.
 import re
 from typing import Literal
 
-from ..events import SECOND, Cost, Usage
+from ..events import Cost
 from ..message_cues import CANCELLATIONS
 from ..owner_keys import SESSION, USER, resolved
-from ..prices import canonical_model
+from .compare_costs import (
+    ids_differ,
+    is_larger,
+    is_partial,
+    near_usage,
+    one_is_renamed,
+    same_id,
+    same_model,
+    same_usage,
+    similar_input,
+    size_of,
+    was_retried,
+    was_turned_down,
+)
+from .compare_times import AT_ONCE, NEAR, began_together, encloses, ended_at_once, is_detached, overlap
 from .fingerprints import are_alike, differ, fingerprint
-from .records import ENDED, SpanRecord, Timed
+from .records import ENDED, SpanRecord
 
 Shared = Literal["response id", "token counts", "parent", "time"]
 """What two reports have in common."""
 
-NEAR = SECOND
-"""Two libraries begin their spans for one call, or else end them, within this time of each other."""
-AT_ONCE = SECOND // 20
-"""Two instrumentors that hear of a call by the same callback begin their spans within this time."""
 _CLOCK_ERROR = 2_000_000
 """JavaScript rounds its times to the millisecond."""
-_SMALL_PROMPT = 2000
-_NO_USAGE = Usage()
-_MISCOUNT = 2
-"""Some instrumentors count a stream's tokens one or two out."""
 _LIBRARY_KEYS = ("gen_ai.", "spanbrake.")
 """Each library fills in such attributes in its own way."""
-_LITELLM_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-"""LiteLLM gives a reply such an id in place of the provider's own, unless the provider's API is OpenAI's."""
 _CLIENT_SCOPE = re.compile(
     r"\.(openai|anthropic|bedrock|botocore|(google_)?genai|vertexai|groq|mistralai|cohere|ollama)(?!_agents)"
 )
@@ -45,7 +49,7 @@ def rank(span: SpanRecord) -> tuple[tuple[bool, ...], int, bool, bool, int, str,
         # Of two spans for one tool, the outer has the name that the model used.
         return ((), source, False, span.tool == "tool", duration, span.trace, span.id)
     settled, billed = span.source == "settlement", bool(cost.billed_usd)
-    saw_end, is_free = not (cost.lazy or cost.unended), _was_turned_down(cost)
+    saw_end, is_free = not (cost.lazy or cost.unended), was_turned_down(cost)
     was_sent = cost.repeats != "cached"
     trust = (was_sent, cost.metered, settled, cost.firsthand, billed, cost.complete, saw_end, not is_free)
     return (trust, source, bool(cost.model), not span.covers, -duration, span.trace, span.id)
@@ -64,33 +68,33 @@ def wraps(outer: SpanRecord, inner: SpanRecord) -> bool:
         return False
     if a.operation != b.operation:
         # A caller of `settle` need not say that its call was an embedding.
-        return inner.source == "settlement" and (_same_usage(a, b) or _same_model(a, b))
-    if _same_usage(a, b):
+        return inner.source == "settlement" and (same_usage(a, b) or same_model(a, b))
+    if same_usage(a, b):
         return True
-    if (a.metered and b.metered and _ids_differ(a, b)) or _was_retried(a, b):
+    if (a.metered and b.metered and ids_differ(a, b)) or was_retried(a, b):
         return False
-    return b.firsthand or not a.metered or _same_model(a, b)
+    return b.firsthand or not a.metered or same_model(a, b)
 
 
 def is_duplicate(first: SpanRecord, second: SpanRecord, shared: Shared) -> bool:
     """Whether two reports that are not above one another, and have `shared` in common, can be of one call."""
     a, b = first.cost, second.cost
-    if not (a and b) or _ids_differ(a, b):
+    if not (a and b) or ids_differ(a, b):
         return False
     if first.source == second.source == "settlement":
         # A background response is settled by estimate when it is made, and by usage when it is retrieved.
-        return shared == "response id" and a.metered != b.metered and _same_model(a, b)
+        return shared == "response id" and a.metered != b.metered and same_model(a, b)
     if "settlement" in (first.source, second.source):
-        if not (_same_model(a, b) or (_same_usage(a, b) and shared != "token counts")):
+        if not (same_model(a, b) or (same_usage(a, b) and shared != "token counts")):
             return False
-    elif a.operation != b.operation or not _same_model(a, b):
+    elif a.operation != b.operation or not same_model(a, b):
         return False
     return _RULES[shared](first, second, a, b)
 
 
 def _by_response_id(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
     spans = first.source == second.source == "span"
-    agree = not (a.complete and b.complete) or _near_usage(a, b)
+    agree = not (a.complete and b.complete) or near_usage(a, b)
     if spans and first.scope != second.scope:
         return overlap(first, second)
     if _owned_apart(first, second):
@@ -109,16 +113,16 @@ def _by_token_counts(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) ->
     if first.source == second.source == "span" and (ordinary or not (a.complete and b.complete)):
         # A framework's instrumentor may not make its span current, so that of the client lies elsewhere.
         near = first.trace == second.trace or _one_is_alone(first, second) or traced_apart(first, second)
-        together = _began_together(first, second) or _encloses(first, second) or _encloses(second, first)
+        together = began_together(first, second) or encloses(first, second) or encloses(second, first)
         return near and (together or _may_have_sent(first, second)) and a.operation == "chat"
     if first.trace == second.trace or not any(n.source == "settlement" and n.parent for n in (first, second)):
         return True
-    return _one_is_alone(first, second) or _one_is_renamed(a, b)
+    return _one_is_alone(first, second) or one_is_renamed(a, b)
 
 
 def _by_parent(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
     of_span, settled = (b, a) if first.source == "settlement" else (a, b)
-    return _near_usage(a, b) if a.complete and b.complete else not _was_retried(of_span, settled)
+    return near_usage(a, b) if a.complete and b.complete else not was_retried(of_span, settled)
 
 
 def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
@@ -130,11 +134,11 @@ def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
         return False
     if a.lazy or b.lazy:
         stream, request = (first, second) if a.lazy else (second, first)
-        agree = not (a.complete and b.complete) or _near_usage(a, b)
+        agree = not (a.complete and b.complete) or near_usage(a, b)
         return a.lazy != b.lazy and _was_sent_for(stream, request) and agree
     if "settlement" in (first.source, second.source):
-        return _ran_together(first, second) and _similar_input(a, b)
-    return _ran_together(first, second) and not (_is_larger(a, b) or _is_larger(b, a))
+        return _ran_together(first, second) and similar_input(a, b)
+    return _ran_together(first, second) and not (is_larger(a, b) or is_larger(b, a))
 
 
 _RULES = {
@@ -155,11 +159,11 @@ def is_span_and_its_settlement(first: SpanRecord, second: SpanRecord) -> bool:
     if not (a and b and span.source == "span" and settlement.source == "settlement"):
         return False
     ran_inside = span.start - AT_ONCE <= settlement.start and -AT_ONCE <= span.end - settlement.end <= NEAR
-    if not (ran_inside and _same_model(a, b)) or _ids_differ(a, b):
+    if not (ran_inside and same_model(a, b)) or ids_differ(a, b):
         return False
-    same_reply = _same_id(a, b) or are_alike(_reply(span), _reply(settlement))
+    same_reply = same_id(a, b) or are_alike(_reply(span), _reply(settlement))
     if a.metered and b.metered:
-        return same_reply and _same_usage(a, b)
+        return same_reply and same_usage(a, b)
     return same_reply or bool(a.error and b.error)
 
 
@@ -170,20 +174,20 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
         return False
     if abs(first.end - second.end) > NEAR:
         return False
-    same_size = _same_usage(a, b) or (
-        _size(a).output_tokens == _size(b).output_tokens > 0 and _similar_input(a, b)
+    same_size = same_usage(a, b) or (
+        size_of(a).output_tokens == size_of(b).output_tokens > 0 and similar_input(a, b)
     )
     if a.metered and b.metered and not same_size:
         return False
-    at_once = _ended_at_once(first, second)
+    at_once = ended_at_once(first, second)
     if _may_have_sent(first, second) and (
-        at_once or _same_usage(a, b) or (a.error and b.error) or are_alike(_reply(first), _reply(second))
+        at_once or same_usage(a, b) or (a.error and b.error) or are_alike(_reply(first), _reply(second))
     ):
         return True
     # An exporter that sends each span as it ends can delay the second's end, and a busy process its start.
     one_framework = _of_one_framework(first, second)
     if abs(first.start - second.start) > AT_ONCE:
-        return one_framework and at_once and _began_together(first, second)
+        return one_framework and at_once and began_together(first, second)
     return same_size or one_framework or at_once
 
 
@@ -197,21 +201,16 @@ def _may_have_sent(first: SpanRecord, second: SpanRecord) -> bool:
 
     Like calls that end together may be paired crosswise, and the two that are left must still fit.
     """
-    outer, inner = (first, second) if _is_detached(first) else (second, first)
+    outer, inner = (first, second) if is_detached(first) else (second, first)
     is_inside = outer.start - AT_ONCE < inner.start and inner.end < outer.end
-    fits = is_inside or (_ended_at_once(outer, inner) and overlap(outer, inner))
-    return fits and _is_detached(outer) and _is_client_of(inner, outer)
+    fits = is_inside or (ended_at_once(outer, inner) and overlap(outer, inner))
+    return fits and is_detached(outer) and _is_client_of(inner, outer)
 
 
 def _is_client_of(span: SpanRecord, framework: SpanRecord) -> bool:
     """A client's instrumentor sees all of a framework's calls to its models. Other libraries see none."""
     is_client = (span.cost and span.cost.firsthand) or _CLIENT_SCOPE.search(span.scope)
     return bool(is_client) and not _of_one_framework(span, framework)
-
-
-def is_partial(cost: Cost) -> bool:
-    """Whether a report may have only its times in common with the other reports of its call."""
-    return cost.lazy or not cost.complete
 
 
 def is_batched_with(later: SpanRecord, first: SpanRecord) -> bool:
@@ -227,7 +226,7 @@ def is_tentative(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if not (a and b) or not (is_partial(a) or is_partial(b)) or first.match or second.match:
         return False
-    return not (_is_beneath(first, second) or _same_id(a, b) or (_same_usage(a, b) and _size(a).input_tokens))
+    return not (_is_beneath(first, second) or same_id(a, b) or (same_usage(a, b) and size_of(a).input_tokens))
 
 
 def only_counts_agree(first: SpanRecord, second: SpanRecord) -> bool:
@@ -235,7 +234,7 @@ def only_counts_agree(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if not (a and b and first.source == second.source == "span") or first.match or second.match:
         return False
-    return _same_usage(a, b) and not (_is_beneath(first, second) or _same_id(a, b))
+    return same_usage(a, b) and not (_is_beneath(first, second) or same_id(a, b))
 
 
 def _is_beneath(first: SpanRecord, second: SpanRecord) -> bool:
@@ -250,7 +249,7 @@ def is_loose(first: SpanRecord, second: SpanRecord) -> bool:
     a, b = first.cost, second.cost
     if first.trace == second.trace or "settlement" in (first.source, second.source):
         return False
-    if not (a and b) or _same_id(a, b) or first.match or second.match or _is_nested(first, second):
+    if not (a and b) or same_id(a, b) or first.match or second.match or _is_nested(first, second):
         return False
     return is_tentative(first, second) or bool(first.parent and second.parent and traced_apart(first, second))
 
@@ -267,20 +266,6 @@ def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
     return fits and traced_apart(outer, inner) and not _texts_differ(outer, inner)
 
 
-def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
-    """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
-    outer, inner = (span, other) if span.start < other.start else (other, span)
-    apart = inner.start - outer.start + min(abs(outer.end - inner.end), AT_ONCE)
-    if inner.end < outer.end and _is_detached(outer):
-        # It may have waited for any time before its client began, so there the end counts for more.
-        apart = min(apart, AT_ONCE // 2 + outer.end - inner.end)
-    return (span.trace != other.trace, apart, other.trace, other.id)
-
-
-def _is_detached(span: SpanRecord | Timed) -> bool:
-    return span.detached if isinstance(span, Timed) else bool(span.cost and span.cost.detached)
-
-
 def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:
     """A client's span has a trace of its own where no span was current, and so has LiteLLM's of a stream."""
     return not (first.parent and second.parent) and first.service == second.service
@@ -289,16 +274,11 @@ def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:
 def is_covered_by(report: SpanRecord, other: SpanRecord) -> bool:
     """Whether a report is of the same call as one that it is paired with only through a third."""
     a, b = report.cost, other.cost
-    if not (a and b) or report.source == "settlement" or not overlap(report, other) or _ids_differ(a, b):
+    if not (a and b) or report.source == "settlement" or not overlap(report, other) or ids_differ(a, b):
         return False
     if other.source == "settlement":
-        return not a.complete or _near_usage(a, b)
+        return not a.complete or near_usage(a, b)
     return b.metered and not a.complete and other.source == "span" and report.scope != other.scope
-
-
-def overlap(first: SpanRecord, second: SpanRecord) -> bool:
-    start, end = max(first.start, second.start), min(first.end, second.end)
-    return start < end or (start == end and (first.start == first.end or second.start == second.end))
 
 
 def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
@@ -309,7 +289,7 @@ def ran_within(agent: SpanRecord, inner: SpanRecord) -> bool:
     if not (agent.start - _CLOCK_ERROR <= inner.start and inner.end <= agent.end + _CLOCK_ERROR):
         return False
     if part.operation == "agent":
-        return _same_usage(whole, part) and rank(inner) > rank(agent)
+        return same_usage(whole, part) and rank(inner) > rank(agent)
     fits = (
         part.usage.input_tokens <= whole.usage.input_tokens
         and part.usage.output_tokens <= whole.usage.output_tokens
@@ -332,26 +312,18 @@ def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
         return True  # Only some libraries show an error where the caller leaves a stream.
     if b.error and not (b.metered or a.error or a.unended) and (a.complete or not b.guess):
         return False  # An attempt failed, and the call as a whole did not.
-    if _was_turned_down(a) and not (b.error or b.unended) and b.guess and b.guess.output_tokens:
+    if was_turned_down(a) and not (b.error or b.unended) and b.guess and b.guess.output_tokens:
         return False  # One was turned down, and the other was answered.
     if outer.service and inner.service and outer.service != inner.service and not ended_together:
         return False  # A gateway's span ends with its client's, and a call that only ran beside it need not.
     if inner.end - outer.end > NEAR and _is_finished(outer, a) and _is_finished(inner, b):
         # One had its whole reply while the other still ran, unless that span was only slow to end.
-        return _began_together(outer, inner) and are_alike(_reply(outer), _reply(inner))
-    if _encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
+        return began_together(outer, inner) and are_alike(_reply(outer), _reply(inner))
+    if encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
         return True
     if ended_together and ("settlement" in (outer.source, inner.source) or _may_have_sent(outer, inner)):
         return True
-    return _began_together(outer, inner)
-
-
-def _began_together(first: SpanRecord, second: SpanRecord) -> bool:
-    return abs(first.start - second.start) < NEAR
-
-
-def _ended_at_once(first: SpanRecord, second: SpanRecord) -> bool:
-    return abs(first.end - second.end) <= AT_ONCE
+    return began_together(outer, inner)
 
 
 def _is_finished(span: SpanRecord, cost: Cost) -> bool:
@@ -365,7 +337,7 @@ def _texts_differ(first: SpanRecord, second: SpanRecord) -> bool:
     A framework may record either in another form than its client does, such as a tool's result as the
     user's message. So one difference is overlooked in reports that ended at once, if it is not all they show.
     """
-    replies, at_once = (_reply(first), _reply(second)), _ended_at_once(first, second)
+    replies, at_once = (_reply(first), _reply(second)), ended_at_once(first, second)
     if differ(first.asked, second.asked):
         return not (at_once and are_alike(*replies))
     return differ(*replies) and not at_once
@@ -375,23 +347,10 @@ def _reply(span: SpanRecord) -> int:
     return fingerprint(min(span.requested)) if span.requested else span.answered
 
 
-def _encloses(outer: SpanRecord, inner: SpanRecord) -> bool:
-    return outer.start <= inner.start and inner.end <= outer.end
-
-
 def _was_sent_for(stream: SpanRecord, request: SpanRecord) -> bool:
     """A lazy stream's span ends at its first token, when its request is under way or has failed."""
     may_be_over = request.source == "settlement" or bool(request.cost and request.cost.error)
     return stream.start <= request.start <= stream.end and (may_be_over or stream.end <= request.end)
-
-
-def _was_turned_down(cost: Cost) -> bool:
-    return bool(cost.error) and not (cost.metered or cost.guess)
-
-
-def _was_retried(call: Cost, attempt: Cost) -> bool:
-    """Whether an attempt failed with no usage, while the call as a whole succeeded."""
-    return bool(call.complete and not call.error and attempt.error and not attempt.complete)
 
 
 def owners_differ(a: dict[str, str], b: dict[str, str]) -> bool:
@@ -407,71 +366,3 @@ def _owned_apart(first: SpanRecord, second: SpanRecord) -> bool:
     if first.service != second.service:
         a = {key: a[key] for key in (SESSION, USER) if key in a}
     return owners_differ(a, b) and not _is_nested(first, second)
-
-
-def _same_id(a: Cost, b: Cost) -> bool:
-    return a.response_id == b.response_id != ""
-
-
-def _ids_differ(a: Cost, b: Cost) -> bool:
-    differ = a.response_id and b.response_id and a.response_id != b.response_id
-    return bool(differ) and not _one_is_renamed(a, b)
-
-
-def _one_is_renamed(a: Cost, b: Cost) -> bool:
-    return bool(_LITELLM_ID.fullmatch(a.response_id)) != bool(_LITELLM_ID.fullmatch(b.response_id))
-
-
-def _same_usage(a: Cost, b: Cost) -> bool:
-    x, y = a.usage, b.usage
-    return bool(
-        x and y and a.metered and (x.input_tokens, x.output_tokens) == (y.input_tokens, y.output_tokens)
-    )
-
-
-def _near_usage(a: Cost, b: Cost) -> bool:
-    x, y = a.usage, b.usage
-    return (
-        not (x and y)
-        or max(abs(x.input_tokens - y.input_tokens), abs(x.output_tokens - y.output_tokens)) <= _MISCOUNT
-    )
-
-
-def _similar_input(a: Cost, b: Cost) -> bool:
-    least, most = sorted((_size(a).input_tokens, _size(b).input_tokens))
-    return not _is_far_more(most, least)
-
-
-def _is_larger(part: Cost, whole: Cost) -> bool:
-    """Whether a report that lacks some counts shows a larger call than the other one counted.
-
-    A smaller one proves nothing, since images and a provider's own tools add tokens that it may not show.
-    """
-    if part.complete or not whole.usage:
-        return False
-    counted, total = part.usage or _NO_USAGE, whole.usage
-    return (
-        0 < total.input_tokens < counted.input_tokens - _MISCOUNT
-        # A framework may add up a stream's running totals, so a little more output proves nothing either.
-        or (whole.complete and 0 < 2 * total.output_tokens < counted.output_tokens - _MISCOUNT)
-        or _is_far_more((part.guess or _NO_USAGE).input_tokens, total.input_tokens)
-    )
-
-
-def _is_far_more(tokens: int, than: int) -> bool:
-    """Two estimates of one prompt may differ by its tools, but seldom by much more. 0 is unknown."""
-    return than > 0 and tokens > 3 * than + _SMALL_PROMPT
-
-
-def _size(cost: Cost) -> Usage:
-    return cost.usage or cost.guess or _NO_USAGE
-
-
-def _same_model(a: Cost, b: Cost) -> bool:
-    first, second = model_names(a), model_names(b)
-    return not first or not second or not first.isdisjoint(second)
-
-
-def model_names(cost: Cost) -> set[str]:
-    """Empty if the model is unknown."""
-    return {canonical_model(name) for name in (cost.model, cost.request_model) if name}

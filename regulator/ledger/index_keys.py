@@ -8,7 +8,8 @@ from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from ..events import SECOND, Cost
 from ..stores.table import Table, encode
-from .duplicates import NEAR, is_partial
+from .compare_costs import is_partial
+from .compare_times import NEAR
 from .records import (
     BY_MATCH,
     BY_RESPONSE_ID,
