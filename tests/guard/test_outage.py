@@ -170,6 +170,7 @@ def test_wrong_token_is_an_error_and_not_an_outage(monkeypatch, caplog):
     assert "secret" not in f"{refusal.value!r} {wrong!r} {caplog.text}"
 
 
+@pytest.mark.heavy
 def test_sidecar_is_reached_over_mutual_tls(tmp_path):
     authority, tls = trustme.CA(), ssl.create_default_context()
     files = {name: tmp_path / name for name in ("cert", "key", "client_ca")}

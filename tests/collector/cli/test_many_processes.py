@@ -58,6 +58,7 @@ def spend(workers, user):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "valkey"])
+@pytest.mark.heavy
 def test_all_obey_limits_credits_and_a_rolling_window_and_one_webhook_arrives(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("SPANBRAKE_ADMIN_TOKEN", ADMIN)
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ from rig.programs import need
 from spanbrake.regulator import ToolResult
 
 
+@pytest.mark.heavy
 def test_ten_thousand_mistyped_models_stay_within_the_limit_with_totals_right(bench):
     bench.regulator.ingest([bench.span(7, trace=n // 100 + 1, model=f"gtp-{n}") for n in range(10_000)])
     bench.send(1_000_000)

@@ -159,6 +159,7 @@ def test_another_projects_key_does_not_get_the_queue_though_both_have_the_defaul
         assert (sidecar.stop(), names(backend)) == (0, [])
 
 
+@pytest.mark.heavy
 def test_another_sidecars_queue_is_reported_and_sent_only_by_the_command_that_names_it(tmp_path, backend):
     leave_a_queue(tmp_path, backend, store=f"sqlite:///{tmp_path}/other.sqlite")
     send = ("queue", "send", f"--forward={backend.http_url}")

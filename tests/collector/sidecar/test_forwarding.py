@@ -111,6 +111,7 @@ def test_tls_checks_the_backend_and_presents_our_certificate(pem, protocol):
 
 
 @both
+@pytest.mark.heavy
 def test_unwilling_backend_is_counted_logged_once_and_given_the_delay_it_asks(tmp_path, backend, protocol):
     backend.script.extend(
         [BAD_DATA, BAD_DATA, Answer(rejected=1, message="too old"), Answer(message="slow down")]

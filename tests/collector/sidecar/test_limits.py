@@ -40,6 +40,7 @@ def grpc_code(sidecar, data, **options):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.heavy
 def test_64_mib_is_the_limit_before_and_after_decompression_under_a_memory_cap(tmp_path):
     with SidecarProcess(tmp_path, env={"OPENBLAS_NUM_THREADS": "1"}) as sidecar:
         resource.prlimit(sidecar.process.pid, resource.RLIMIT_DATA, (1024 * MIB, 1024 * MIB))

@@ -31,6 +31,7 @@ def spend(sidecar):
     return sidecar.session("s")["cost_usd"]
 
 
+@pytest.mark.heavy
 def test_stock_exporter_loses_nothing_while_the_ledger_is_locked(tmp_path, backend):
     with SidecarProcess(tmp_path, PRICES, forward=backend.http_url) as sidecar:
         provider = TracerProvider()
@@ -105,6 +106,7 @@ def test_wrong_password_is_no_outage_and_fails_at_start(tmp_path, valkey):
     assert "password" in SidecarProcess(tmp_path, store=valkey.url.replace("right", "wrong")).refusal()
 
 
+@pytest.mark.heavy
 def test_store_that_hangs_leaves_senders_time_before_their_deadline(tmp_path, backend, valkey):
     with SidecarProcess(tmp_path, PRICES, store=valkey.url, forward=backend.http_url) as sidecar:
         sidecar.export(traces(call()))

@@ -222,6 +222,7 @@ def test_spend_whose_spans_have_expired_enters_the_history_as_approximate(url):
     assert {row["tenant.id"]: row["cost_usd"] for row in by_tenant["rows"]} == {"long": "35", None: "5"}
 
 
+@pytest.mark.heavy
 def test_old_keys_that_are_spread_over_a_cluster_are_found(tmp_path, whole):
     with (
         cluster(tmp_path, "spanbrake:format") as servers,

@@ -129,6 +129,7 @@ def test_replica_that_stays_one_is_an_outage(server, backend):
     assert write(backend, "new", 2) == []
 
 
+@pytest.mark.heavy
 def test_cluster_is_reached_through_any_node_and_followed_through_failovers(tmp_path):
     def committed(backend, key, version):
         with suppress(StoreUnavailableError):
