@@ -207,13 +207,14 @@ def test_runs_that_each_start_the_next_do_not_stay_in_memory(app):
 
     async def work(_):
         with app.tracer.start_as_current_span("step"):
-            if len(documents) < 10:
+            if len(documents) < 30:
                 start()
                 return
             while runs:
                 await asyncio.sleep(0)
             gc.collect()
-            assert [each() for each in documents[:5]] == [None] * 5
+            # A thread that began or last worked in a run may hold that one. A chain would hold them all.
+            assert sum(each() is not None for each in documents[:25]) <= 5
 
     async def run_all():
         start()
