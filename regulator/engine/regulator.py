@@ -387,7 +387,7 @@ class Regulator:
         self._housekeeping.run()
 
     def finish(self) -> None:
-        """No more spans will come: close every trace that still waits for its root."""
+        """No more spans will come: estimate overdue requests, and close each trace that lacks its root."""
         self._housekeeping.estimate_unanswered()
         self._housekeeping.close_traces(2**63)
 

@@ -11,7 +11,7 @@ from ..events import Cost
 from ..owner_keys import SESSION
 from ..stores.transaction import Transaction
 from .compare_costs import is_partial, model_names
-from .compare_times import AT_ONCE, NEAR, distance
+from .compare_times import AT_ONCE, NEAR, distance, lies_in_detached
 from .duplicates import is_batched_with, is_duplicate, is_span_and_its_settlement, is_tentative, traced_apart
 from .index_keys import for_each_minute, is_timed, short_hash, time_keys
 from .links import Links
@@ -136,19 +136,13 @@ def _near(own: Timed, reports: list[Timed]) -> set[Timed]:
             other.trace == trace
             or abs(other.start - start) <= AT_ONCE
             or abs(other.end - end) <= AT_ONCE
-            or _ends_inside(own, other)
-            or _ends_inside(other, own)
+            or (
+                abs(other.end - end) <= NEAR
+                and (lies_in_detached(own, other) or lies_in_detached(other, own))
+            )
             or ((own.alone or other.alone) and (not own.session or other.session in (0, own.session)))
         )
     }
-
-
-def _ends_inside(framework: Timed, client: Timed) -> bool:
-    return (
-        framework.detached
-        and framework.start - AT_ONCE < client.start
-        and 0 < framework.end - client.end <= NEAR
-    )
 
 
 @lru_cache(maxsize=256)

@@ -38,3 +38,8 @@ def ended_at_once(first: SpanRecord, second: SpanRecord) -> bool:
 
 def is_detached(span: SpanRecord | Timed) -> bool:
     return span.detached if isinstance(span, Timed) else bool(span.cost and span.cost.detached)
+
+
+def lies_in_detached(inner: SpanRecord | Timed, outer: SpanRecord | Timed) -> bool:
+    """Whether a span ran within one that was not current. It may have begun a moment before that one."""
+    return is_detached(outer) and outer.start - AT_ONCE < inner.start and inner.end < outer.end

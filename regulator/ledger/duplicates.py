@@ -23,7 +23,16 @@ from .compare_costs import (
     was_retried,
     was_turned_down,
 )
-from .compare_times import AT_ONCE, NEAR, began_together, encloses, ended_at_once, is_detached, overlap
+from .compare_times import (
+    AT_ONCE,
+    NEAR,
+    began_together,
+    encloses,
+    ended_at_once,
+    is_detached,
+    lies_in_detached,
+    overlap,
+)
 from .fingerprints import are_alike, differ, fingerprint
 from .records import ENDED, SpanRecord
 
@@ -202,9 +211,9 @@ def _may_have_sent(first: SpanRecord, second: SpanRecord) -> bool:
     Like calls that end together may be paired crosswise, and the two that are left must still fit.
     """
     outer, inner = (first, second) if is_detached(first) else (second, first)
-    is_inside = outer.start - AT_ONCE < inner.start and inner.end < outer.end
-    fits = is_inside or (ended_at_once(outer, inner) and overlap(outer, inner))
-    return fits and is_detached(outer) and _is_client_of(inner, outer)
+    if not (is_detached(outer) and _is_client_of(inner, outer)):
+        return False
+    return lies_in_detached(inner, outer) or (ended_at_once(outer, inner) and overlap(outer, inner))
 
 
 def _is_client_of(span: SpanRecord, framework: SpanRecord) -> bool:

@@ -57,10 +57,8 @@ def span_records(observations: Sequence[Observation], now: int) -> tuple[list[Sp
         if given.source != "span" or given.match:
             span.state, span.match = OPEN if given.source == "open" else ENDED, given.match
             span.prompt, span.conversation = given.prompt, given.conversation
-            span.progress, span.sub_agent = (
-                given.progress,
-                short_hash(given.sub_agent) if given.sub_agent else 0,
-            )
+            span.progress = given.progress
+            span.sub_agent = short_hash(given.sub_agent) if given.sub_agent else 0
             span.logs = LogRecords(_event_hashes(given)) if given.source == "log" else None
         spans.append(span)
         events.append(given.events)

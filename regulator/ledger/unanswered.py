@@ -21,7 +21,7 @@ SILENCE: Final = 600 * SECOND
 _TIMING_ERROR: Final = SECOND
 _NEVER: Final = 2**63 - 1
 _MAX_STEPS, _MAX_UNANSWERED, _MAX_ANSWERED = 24, 32, 2
-_AT_ONCE: Final = 1000
+_MAX_OVERDUE: Final = 1000
 _BY_DEADLINE: Final = "unanswered"
 
 
@@ -103,7 +103,7 @@ def silences(tx: Transaction, heard_by: int, now: int, others: Set[str]) -> list
     own application's budgets.
     """
     overdue = tx.ranked_keys(
-        CONVERSATIONS, _BY_DEADLINE, up_to=(heard_by + SILENCE) // SECOND, limit=_AT_ONCE
+        CONVERSATIONS, _BY_DEADLINE, up_to=(heard_by + SILENCE) // SECOND, limit=_MAX_OVERDUE
     )
     tx.prefetch((CONVERSATIONS, overdue))
     return [

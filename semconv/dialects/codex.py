@@ -12,12 +12,10 @@ from .dialect import USAGE, Dialect, classify_failure
 
 _TURN_INPUT: Final = "codex.turn.token_usage.input_tokens"
 _REQUESTS: Final = ("api_request", "websocket_request")
-_FAILURES: Final[dict[str, Progress]] = {
-    **dict.fromkeys(("Transport error", "idle timeout", "stream closed before"), ""),
-    **dict.fromkeys(("websocket closed", "WebSocket protocol error", "IO error"), "closed"),
-}
-"""A stream that breaks stays unanswered, as the model has worked on it. A WebSocket may have been closed
-before its request arrived. Any other failure is the provider's answer."""
+_BROKEN_STREAM: Final = re.compile("Transport error|idle timeout|stream closed before")
+"""Such a request stays unanswered, as the model has worked on it."""
+_CLOSED_SOCKET: Final = re.compile("websocket closed|WebSocket protocol error|IO error")
+"""The WebSocket may have been closed before the request arrived."""
 _COMMAND_HEADER: Final = re.compile(
     r"(?:(?:Chunk ID|Wall time|Original token count): .*\n|(Process .*\n|Exit code: .*\n))+"
 )
@@ -44,7 +42,9 @@ def _progress(span: RawSpan) -> Progress:
         is_stream = span.name == "websocket_request" or span.attributes.get("endpoint") == "/responses"
         return "sent" if is_stream and not error else ""
     if span.name == "sse_event" and error:
-        return _FAILURES.get(next((words for words in _FAILURES if words in str(error)), ""), "ended")
+        if _BROKEN_STREAM.search(str(error)):
+            return ""
+        return "closed" if _CLOSED_SOCKET.search(str(error)) else "ended"
     return "ended" if "input_token_count" in span.attributes else ""
 
 
