@@ -191,6 +191,15 @@ def test_clients_span_just_inside_a_frameworks_is_its_call_whatever_the_sessions
     assert sum(found for (found,) in every_order(spans, "llm_calls").values()) == calls
 
 
+def sessions_in_each_order(regulate, spans):
+    """Unlike with `every_order`, a session that is left with no call may be listed in only some orders."""
+    for order in permutations(spans):
+        regulator = regulate()
+        for each in order:
+            regulator.ingest([each])
+        yield regulator.sessions()
+
+
 def in_own_session(report, *, detached=False):
     """The report, and a root above it that names a session of that trace."""
     report.cost = replace(report.cost, detached=detached)
@@ -208,11 +217,8 @@ def test_clients_span_is_found_after_a_wait_in_a_framework_whose_span_is_not_cur
 ):
     spans = in_own_session(report(2, 1, seconds=30, events=exchange(), scope="chain"), detached=detached)
     spans += in_own_session(report(2, 1, trace=2, start=28, seconds=1.7, events=exchange(), scope=scope))
-    for order in permutations(spans):
-        regulator = regulate()
-        for each in order:
-            regulator.ingest([each])
-        assert totals(regulator.sessions())["llm_calls"] == calls
+    for sessions in sessions_in_each_order(regulate, spans):
+        assert totals(sessions)["llm_calls"] == calls
 
 
 @pytest.mark.parametrize(("events", "seconds"), [([], 1.7), (exchange(), 0.5), (exchange(), 2.1)])
@@ -236,11 +242,8 @@ def test_calls_that_waited_in_a_framework_pair_with_the_clients_spans_that_ended
     ]
     for framework in spans[::2]:
         framework.cost = replace(framework.cost, detached=True)
-    for order in permutations(spans):
-        regulator = regulate()
-        for each in order:
-            regulator.ingest([each])
-        assert {each["id"]: each["llm_calls"] for each in regulator.sessions()} == {"ann": 1, "bob": 1}
+    for sessions in sessions_in_each_order(regulate, spans):
+        assert {each["id"]: each["llm_calls"] for each in sessions} == {"ann": 1, "bob": 1}
 
 
 @pytest.mark.parametrize(("asked", "calls"), [("Is this spam?", 1), ("Was the parcel late?", 2)])
@@ -248,11 +251,10 @@ def test_calls_of_one_size_in_two_sessions_are_two_if_their_prompts_differ(regul
     report = partial(counted, 2, 1, usage=(999, 1))
     framework = report(seconds=3, events=[TurnStart("Is this spam?")], scope="chain")
     client = report(trace=2, start=1, seconds=1.5, events=[TurnStart(asked)], scope=CLIENT)
-    for order in permutations([*in_own_session(framework, detached=True), *in_own_session(client)]):
-        regulator = regulate()
-        for each in order:
-            regulator.ingest([each])
-        assert totals(regulator.sessions())["llm_calls"] == calls
+    for sessions in sessions_in_each_order(
+        regulate, [*in_own_session(framework, detached=True), *in_own_session(client)]
+    ):
+        assert totals(sessions)["llm_calls"] == calls
 
 
 @pytest.mark.parametrize("scope", [CLIENT, "second.chain"])

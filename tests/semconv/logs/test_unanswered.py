@@ -327,6 +327,10 @@ def test_stream_that_gemini_cli_leaves_is_estimated_by_its_own_model_and_the_pre
     ledger = Ledger(prices=CONFIG["prices"] | {"large": {"input": 1000, "cache_read": 100, "output": 2000}})
     ledger.take(GEMINI.answer(1, 1000, cached_content_token_count=800, thoughts_token_count=400))
     ledger.take(GEMINI.request(2, model="large"), GEMINI.answer(3, 200, "utility_router"))
+    other = GEMINI.record(3.5, "api_response", {"role": "main", **GEMINI.counts(200)}, "other")
+    ledger.regulator.ingest(ledger.reader.logs([other]))
     left = GEMINI.record(4, "loop_detected", {"loop_type": "consecutive_identical_tool_calls", "model": ""})
     # 100 fresh tokens cost $0.10, 800 from the cache $0.08, and 500 of output $1.
-    assert ledger.take(left)[2] == 1.18
+    ledger.regulator.ingest(ledger.reader.logs([left]))
+    session = ledger.regulator.session("s")
+    assert (session["unmetered_calls"], session["estimated_usd"]) == (1, "1.18")
