@@ -1,12 +1,21 @@
 """Pairing reports that have the same response id, the same token counts, or in a guarded trace one parent."""
 
+from collections.abc import Iterator
 from operator import itemgetter
 
 from ..events import Cost
 from ..stores.transaction import Transaction
 from .compare_times import AT_ONCE, distance, overlap
-from .duplicates import Shared, is_duplicate, is_span_and_its_settlement, is_tentative, only_counts_agree
+from .duplicates import (
+    Shared,
+    is_duplicate,
+    is_proven,
+    is_span_and_its_settlement,
+    is_tentative,
+    only_counts_agree,
+)
 from .index_keys import short_hash, token_count_keys
+from .left_over import LeftOver
 from .links import MAX_DUPLICATES, Links
 from .records import (
     BY_PARENT,
@@ -18,6 +27,7 @@ from .records import (
     SEVERAL,
     Mention,
     ReportIndex,
+    SpanKey,
     SpanRecord,
     TraceRecord,
 )
@@ -28,8 +38,8 @@ _end_of = itemgetter(3)
 
 
 class ByKey:
-    def __init__(self, tx: Transaction, traces: Traces, links: Links) -> None:
-        self._tx, self._traces, self._links = tx, traces, links
+    def __init__(self, tx: Transaction, traces: Traces, links: Links, left_over: LeftOver) -> None:
+        self._tx, self._traces, self._links, self._left_over = tx, traces, links, left_over
         self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
         self._passed_over: list[SpanRecord] = []
         """The reports that the latest `pair` read and did not take, nearest first."""
@@ -71,6 +81,17 @@ class ByKey:
         for key in token_count_keys(span, span.cost) if span.cost else ():
             index = self._by_counts[key]
             self._pair_with_nearest(span, index.authoritative + index.spans, "token counts", may_displace)
+
+    def candidates(self, span: SpanRecord, like: SpanRecord) -> Iterator[SpanKey]:
+        for key in token_count_keys(span, span.cost) if span.cost else ():
+            index = self._by_counts[key]
+            yield from _nearest_first(span, index.authoritative + index.spans, "token counts")
+
+    def fits(self, span: SpanRecord, other: SpanRecord, shared: Shared = "token counts") -> bool:
+        return is_duplicate(span, other, shared) and not self._links.have_other_owners(span, other)
+
+    def may_separate(self, span: SpanRecord, partner: SpanRecord) -> bool:
+        return not is_proven(span, partner)
 
     def _was_retrieved_long_ago(self, span: SpanRecord, response_id: str) -> bool:
         """Pair a response's retrieval with its first. If that has expired, its duplicate is not charged."""
@@ -114,14 +135,9 @@ class ByKey:
     def _pair_with_nearest(
         self, span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared, may_displace: bool = True
     ) -> None:
-        # A framework may wait for any time before its client begins, so the end counts for more.
-        near = sorted(
-            (min(abs(start - span.start), AT_ONCE) + abs(end - span.end), (trace, id))
-            for trace, id, start, end in candidates
-            if shared != "token counts" or (start <= span.end and span.start <= end)
-        )
+        near = _nearest_first(span, candidates, shared)
         for first in range(0, min(len(near), _MAX_TRIES), MAX_DUPLICATES):
-            for other in self._links.read([key for _, key in near[first : first + MAX_DUPLICATES]]):
+            for other in self._links.read(near[first : first + MAX_DUPLICATES]):
                 if self._may_pair(span, other, shared, may_displace):
                     self._links.link(span, other)
                 else:
@@ -130,13 +146,20 @@ class ByKey:
                 break
 
     def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared, may_displace: bool) -> bool:
-        if not is_duplicate(span, other, shared) or self._links.have_other_owners(span, other):
+        if not self.fits(span, other, shared):
             return False
         if shared == "response id" and (overlap(span, other) or span.source == other.source == "settlement"):
             return True
         # On less evidence, a report pairs with no second report from the same source, since equal calls may
         # well run side by side.
-        return self._are_free(span, other, may_displace)
+        are_free = self._are_free(span, other, may_displace)
+        if (
+            not are_free
+            and shared == "token counts"
+            and (span.source, span.scope) != (other.source, other.scope)
+        ):
+            self._left_over.note(self, span, other)
+        return are_free
 
     def _are_free(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
         return self._is_free(span, other, may_displace) and self._is_free(other, span, may_displace)
@@ -151,6 +174,16 @@ class ByKey:
             and not (may_displace and _gives_way(span, known, other))
             for known in self._traces.duplicates(span)
         )
+
+
+def _nearest_first(span: SpanRecord, candidates: tuple[Mention, ...], shared: Shared) -> list[SpanKey]:
+    """A framework may wait for any time before its client begins, so the end counts for more."""
+    near = sorted(
+        (min(abs(start - span.start), AT_ONCE) + abs(end - span.end), (trace, id))
+        for trace, id, start, end in candidates
+        if shared != "token counts" or (start <= span.end and span.start <= end)
+    )
+    return [key for _, key in near]
 
 
 def _gives_way(span: SpanRecord, known: SpanRecord, other: SpanRecord) -> bool:

@@ -4,7 +4,7 @@ Such a report is called partial here. Most traces have none. Of their calls, onl
 other reports may be in another trace.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import lru_cache, partial
 
 from ..events import Cost
@@ -14,6 +14,7 @@ from .compare_costs import is_partial, model_names
 from .compare_times import AT_ONCE, NEAR, distance, lies_in_detached
 from .duplicates import is_batched_with, is_duplicate, is_span_and_its_settlement, is_tentative, traced_apart
 from .index_keys import for_each_minute, is_timed, short_hash, time_keys
+from .left_over import LeftOver
 from .links import Links
 from .records import BY_TIME, MAX_TIMED, OPEN, SpanKey, SpanRecord, Timed, TraceRecord
 from .traces import Traces
@@ -24,8 +25,8 @@ _MAX_UNSOUGHT = 64
 
 
 class ByTime:
-    def __init__(self, tx: Transaction, traces: Traces, links: Links) -> None:
-        self._tx, self._traces, self._links = tx, traces, links
+    def __init__(self, tx: Transaction, traces: Traces, links: Links, left_over: LeftOver) -> None:
+        self._tx, self._traces, self._links, self._left_over = tx, traces, links, left_over
 
     def pair(self, trace: TraceRecord, span: SpanRecord, cost: Cost, keys: Sequence[str]) -> None:
         """List a report under its `time_keys`, and pair it. A trace's first partial one lists its calls."""
@@ -55,13 +56,23 @@ class ByTime:
             for other in self._links.read(candidates):
                 if span.duplicates and not self._is_nearest(span, other, True):
                     break
-                if self._is_nearest(other, span, may_displace) and self._may_pair(span, other):
+                if not self._is_nearest(other, span, may_displace):
+                    self._left_over.note(self, span, other)
+                elif self.fits(span, other):
                     self._links.link(span, other)
                     if not is_batched_with(other, span):
                         break
                     self._links.affected.append(other)
 
-    def _may_pair(self, span: SpanRecord, other: SpanRecord) -> bool:
+    def candidates(self, span: SpanRecord, like: SpanRecord) -> Iterator[SpanKey]:
+        if cost := span.cost:
+            keys = time_keys(span, cost, self._traces.records[span.trace])
+            yield from self._nearest_first(span, cost, self._listed(cost, keys).get(_reporter(like), []))
+
+    def may_separate(self, span: SpanRecord, partner: SpanRecord) -> bool:
+        return is_tentative(span, partner)
+
+    def fits(self, span: SpanRecord, other: SpanRecord) -> bool:
         near = span.trace == other.trace or self._is_alone(span) or self._is_alone(other)
         return (
             (near or traced_apart(span, other) or is_span_and_its_settlement(span, other))
@@ -81,16 +92,25 @@ class ByTime:
         """For each other reporter, those of its reports that may be of a span's call, nearest first."""
         known = self._traces.duplicates(span)
         proven = (each for each in known if not (is_tentative(span, each) or _is_in_batch(each)))
-        skipped, listed = {_reporter(span), *map(_reporter, proven)}, dict[int, list[Timed]]()
+        listed = self._listed(cost, keys, skipped={_reporter(span), *map(_reporter, proven)})
+        for reporter in sorted(listed):
+            yield self._nearest_first(span, cost, listed[reporter])
+
+    def _listed(
+        self, cost: Cost, keys: Sequence[str], skipped: Set[int] = frozenset()
+    ) -> dict[int, list[Timed]]:
+        """By reporter. Two reports that have all their counts are not paired by time."""
+        listed: dict[int, list[Timed]] = {}
         for key in keys:
             index = self._tx[BY_TIME][key]
             for reports in (index.partial, index.complete) if is_partial(cost) else (index.partial,):
                 for reporter in reports.keys() - skipped:
                     listed.setdefault(reporter, []).extend(reports[reporter])
+        return listed
+
+    def _nearest_first(self, span: SpanRecord, cost: Cost, reports: list[Timed]) -> list[SpanKey]:
         own = self._entry(span, cost)
-        for reporter in sorted(listed):
-            nearest_first = sorted(_near(own, listed[reporter]), key=partial(distance, own))
-            yield [(other.trace, other.id) for other in nearest_first]
+        return [(other.trace, other.id) for other in sorted(_near(own, reports), key=partial(distance, own))]
 
     def _add(self, span: SpanRecord, cost: Cost, keys: Sequence[str], lacks_counts: bool) -> bool:
         """Whether the report may have candidates."""
@@ -109,10 +129,11 @@ class ByTime:
         models = _model_bits(cost.model, cost.request_model)
         if span.source == "settlement":
             # Its span may be in any trace, and may have read the session from another setting.
-            return Timed(span.trace, span.id, span.start, span.end, True, models, 0)
+            return Timed(span.trace, span.id, span.start, span.end, True, models, 0, False, span.asked)
         session = short_hash(name) if span.names and (name := span.names.get(SESSION)) else 0
+        alone = self._is_alone(span)
         return Timed(
-            span.trace, span.id, span.start, span.end, self._is_alone(span), models, session, cost.detached
+            span.trace, span.id, span.start, span.end, alone, models, session, cost.detached, span.asked
         )
 
     def _is_alone(self, span: SpanRecord) -> bool:

@@ -1,6 +1,7 @@
 """How the times of two reports compare."""
 
 from ..events import SECOND
+from .fingerprints import differ
 from .records import SpanRecord, Timed
 
 NEAR = SECOND
@@ -14,14 +15,14 @@ def overlap(first: SpanRecord, second: SpanRecord) -> bool:
     return start < end or (start == end and (first.start == first.end or second.start == second.end))
 
 
-def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, int, str, str]:
+def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, bool, int, str, str]:
     """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
     outer, inner = (span, other) if span.start < other.start else (other, span)
     apart = inner.start - outer.start + min(abs(outer.end - inner.end), AT_ONCE)
     if inner.end < outer.end and is_detached(outer):
         # It may have waited for any time before its client began, so there the end counts for more.
         apart = min(apart, AT_ONCE // 2 + outer.end - inner.end)
-    return (span.trace != other.trace, apart, other.trace, other.id)
+    return (span.trace != other.trace, differ(span.asked, other.asked), apart, other.trace, other.id)
 
 
 def encloses(outer: SpanRecord, inner: SpanRecord) -> bool:

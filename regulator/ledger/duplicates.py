@@ -230,24 +230,27 @@ def is_batched_with(later: SpanRecord, first: SpanRecord) -> bool:
     return later.parent == first.parent and first.start <= later.start < min(first.end, first.start + NEAR)
 
 
+def is_proven(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether two paired reports have more in common than times and token counts, which like calls share."""
+    is_beneath = first.trace == second.trace and (first.id in second.below or second.id in first.below)
+    a, b = first.cost, second.cost
+    return bool(is_beneath or first.match or second.match or not (a and b) or same_id(a, b))
+
+
 def is_tentative(first: SpanRecord, second: SpanRecord) -> bool:
     """Whether two paired reports have no better proof than their times."""
     a, b = first.cost, second.cost
-    if not (a and b) or not (is_partial(a) or is_partial(b)) or first.match or second.match:
+    if not (a and b) or not (is_partial(a) or is_partial(b)):
         return False
-    return not (_is_beneath(first, second) or same_id(a, b) or (same_usage(a, b) and size_of(a).input_tokens))
+    return not (is_proven(first, second) or (same_usage(a, b) and size_of(a).input_tokens))
 
 
 def only_counts_agree(first: SpanRecord, second: SpanRecord) -> bool:
-    """Whether two paired spans have no better proof than their token counts, which like calls share."""
+    """Whether two paired spans have no better proof than their token counts."""
     a, b = first.cost, second.cost
-    if not (a and b and first.source == second.source == "span") or first.match or second.match:
+    if not (a and b and first.source == second.source == "span"):
         return False
-    return same_usage(a, b) and not (_is_beneath(first, second) or same_id(a, b))
-
-
-def _is_beneath(first: SpanRecord, second: SpanRecord) -> bool:
-    return first.trace == second.trace and (first.id in second.below or second.id in first.below)
+    return same_usage(a, b) and not is_proven(first, second)
 
 
 def is_loose(first: SpanRecord, second: SpanRecord) -> bool:

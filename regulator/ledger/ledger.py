@@ -74,6 +74,8 @@ class Ledger:
                 self._activate(trace)
             entries.append(entry := LedgerEntry(index, span, span, trace, events[index]))
             self._place(trace, entry)
+        if affected := self._pairing.pair_left_over():
+            self._add_effect(entries[-1], {}, affected)
         return entries
 
     def charge(self, entries: list[LedgerEntry], now: int) -> list[LedgerEntry]:

@@ -1,6 +1,6 @@
 """Recording that two reports are of one call. Each lists the other among its `duplicates`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..stores.transaction import Transaction
 from .attribution import Attribution
@@ -9,6 +9,8 @@ from .records import TRACES, SpanKey, SpanRecord, TraceRecord
 from .traces import Traces
 
 MAX_DUPLICATES = 8
+
+Pair = tuple[SpanRecord, SpanRecord]
 
 
 class Links:
@@ -39,6 +41,18 @@ class Links:
         if is_loose(first, second):
             for span in (first, second):
                 self._traces.records[span.trace].loosely_paired = True
+
+    def exchange(self, old: Iterable[Pair], new: Iterable[Pair]) -> None:
+        """Undo some pairs, and make others that leave none of their reports without a partner."""
+        for pair in old:
+            _unlink(*pair)
+        for pair in new:
+            self.link(*pair)
+            self.affected += pair
+
+    def take_affected(self) -> list[SpanRecord]:
+        affected, self.affected = self.affected, []
+        return affected
 
     def have_other_owners(self, first: SpanRecord, second: SpanRecord) -> bool:
         """Whether the names that two reports have from their traces overrule the evidence for their pair."""

@@ -10,6 +10,7 @@ from .by_match import ByMatch
 from .by_time import ByTime
 from .cache_hits import find_cache_hits
 from .index_keys import time_keys
+from .left_over import LeftOver
 from .links import Links
 from .records import EMBEDDINGS, METERED, UNMETERED, SpanRecord, TraceRecord
 from .traces import Traces
@@ -23,9 +24,10 @@ class Pairing:
     def __init__(self, tx: Transaction, traces: Traces, attribution: Attribution) -> None:
         self._tx, self._traces, self._links = tx, traces, Links(tx, traces, attribution)
         self._by_ancestry = ByAncestry(traces, self._links)
-        self._by_key = ByKey(tx, traces, self._links)
+        self._left_over = LeftOver(self._links)
+        self._by_key = ByKey(tx, traces, self._links, self._left_over)
         self._by_match = ByMatch(tx, traces, self._links)
-        self._by_time = ByTime(tx, traces, self._links)
+        self._by_time = ByTime(tx, traces, self._links, self._left_over)
 
     def review(self, trace: TraceRecord) -> None:
         """Check a trace's pairs against its new names. The next `place` returns what this affects."""
@@ -61,10 +63,15 @@ class Pairing:
             self._follow_links()
         if covers and trace.agents:
             self._by_ancestry.cover_agents(trace, span)
-        if affected := links.affected:
-            links.affected = []
-            return affected
-        return ()
+        return links.take_affected() if links.affected else ()
+
+    def pair_left_over(self) -> Sequence[SpanRecord]:
+        """End a batch, in which most reports have met their partners. Returns the same as `place`."""
+        if not self._left_over.noted:
+            return ()
+        self._left_over.pair()
+        self._follow_links()
+        return self._links.take_affected()
 
     def _follow_links(self) -> None:
         """Pair displaced reports anew, and tell the ancestors of calls that turn out to be metered."""

@@ -233,6 +233,8 @@ class Timed(Struct, frozen=True, array_like=True, gc=False):
     """The hash of the session that the report itself names, or 0. It is 0 for a settlement."""
     detached: bool = False
     """As `Cost.detached`."""
+    asked: int = 0
+    """As `SpanRecord.asked`."""
 
 
 class TimedReports(Struct, array_like=True, gc=False):
