@@ -137,13 +137,15 @@ class ByKey:
     ) -> None:
         near = _nearest_first(span, candidates, shared)
         for first in range(0, min(len(near), _MAX_TRIES), MAX_DUPLICATES):
-            for other in self._links.read(near[first : first + MAX_DUPLICATES]):
+            others = list(self._links.read(near[first : first + MAX_DUPLICATES]))
+            for other in others:
                 if self._may_pair(span, other, shared, may_displace):
                     self._links.link(span, other)
                 else:
                     self._passed_over.append(other)
-            if span.duplicates or span.source != "span":
-                break
+            have_ids = all(each.cost and each.cost.response_id for each in (span, *others))
+            if have_ids and (span.duplicates or span.source != "span"):
+                break  # The ids will find any other report of its call.
 
     def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared, may_displace: bool) -> bool:
         if not self.fits(span, other, shared):

@@ -89,6 +89,15 @@ def test_burst_counts_each_call_once_in_any_order_and_in_any_batches(regulate, l
         assert (found["llm_calls"], found["cost_usd" if is_metered else "estimated_usd"]) == (8, "0.8"), seed
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_report_with_one_partner_still_finds_the_third_among_many_equal_calls(regulate, seed):
+    rng, regulator = random.Random(seed), regulate()
+    spans = burst(rng, 30, lazy=True, tokens=(1000, 1000), guarded=True)
+    for each in sorted(spans, key=lambda each: each.end):
+        regulator.ingest([each])
+    assert regulator.session("s")["cost_usd"] == "3"
+
+
 def test_pairs_that_one_process_stored_are_changed_by_another(regulate, url):
     rng = random.Random(1)
     regulators = [regulate(store=url)] * 2 if url == "memory" else [regulate(store=url) for _ in range(2)]
