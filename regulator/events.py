@@ -257,10 +257,10 @@ A `record` is a log record that is a call, a tool or a turn by itself, and has i
 A `transcript` is a call from a coding agent's own files, which may come days after the call's other reports.
 """
 
-Progress = Literal["", "sent", "ended", "closed", "quit", "silent"]
+Progress = Literal["", "sent", "ended", "closed", "quit"]
 """What a coding agent's record says of its calls: one was sent, or has ended, or lost its connection.
 
-After `quit` there are no more. `silent` is the regulator's own note that nothing has come for long.
+After `quit` there are no more.
 """
 
 

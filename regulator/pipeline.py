@@ -82,7 +82,14 @@ class Pipeline:
 
         Spans from a journal have no events. In their place come the `earlier` verdicts on them.
         """
-        entries = self.ledger.place(spans, events)
+        return self._process(self.ledger.place(spans, events), len(spans), earlier)
+
+    def estimate_overdue(self, conversations: Sequence[str], heard_by: int) -> None:
+        """Charge the requests in these coding agents' conversations that have had no answer for too long."""
+        self._process(self.ledger.place_overdue(conversations, heard_by, self.now), len(conversations), ())
+
+    def _process(self, entries: list[LedgerEntry], count: int, earlier: Sequence[Verdict]) -> list[Verdict]:
+        """Charge what the ledger has just placed, and show its events to the detectors."""
         if corrects := self.ledger.may_correct:
             self.catch_up()  # Findings read a charge's span, which a correction is about to change.
         entries = self.ledger.charge(entries, self.now)
@@ -90,7 +97,7 @@ class Pipeline:
             self._findings.expect(charge for entry in entries for charge in entry.corrections)
         if self.tx.source is not None:
             self._prefetch(entries)
-        verdicts, pause = [NOTHING] * len(spans), self.tx.pause
+        verdicts, pause = [NOTHING] * count, self.tx.pause
         for entry in entries:
             if pause:
                 pause()

@@ -7,7 +7,7 @@ from functools import partial
 from .. import missing_usage
 from ..events import SECOND
 from ..history import compaction
-from ..ledger import SILENCE, SpanRecord, drop_traces, expired_traces, silences, silent_traces
+from ..ledger import SILENCE, drop_traces, expired_traces, overdue_conversations, silent_traces
 from ..pipeline import Pipeline
 from ..runtime import log_once
 from ..stores.table import DamagedRecordError
@@ -69,12 +69,14 @@ class Housekeeping:
         Without `heard_by`, no more records are expected, so it does not matter when a request came.
         """
 
-        def overdue(pipeline: Pipeline) -> list[SpanRecord]:
-            now, others = pipeline.now, self._budgets.others_services()
-            return silences(pipeline.tx, now if heard_by is None else heard_by, now, others)
+        def overdue(pipeline: Pipeline) -> list[str]:
+            return overdue_conversations(pipeline.tx, cut_off(pipeline), self._budgets.others_services())
 
-        if records := self._runner.read(overdue):
-            self._runner.write(partial(_ingest, records))
+        def cut_off(pipeline: Pipeline) -> int:
+            return pipeline.now if heard_by is None else heard_by
+
+        if conversations := self._runner.read(overdue):
+            self._runner.write(lambda pipeline: pipeline.estimate_overdue(conversations, cut_off(pipeline)))
 
     def close_traces(self, silent_since: int) -> None:
         """Stop waiting for the roots of traces that have sent nothing since then."""
@@ -85,10 +87,6 @@ class Housekeeping:
 
         while runner.policy.rules and (ids := runner.read(silent)):
             runner.write(partial(_close, ids))
-
-
-def _ingest(records: list[SpanRecord], pipeline: Pipeline) -> None:
-    pipeline.ingest(records, [()] * len(records))
 
 
 def _close(trace_ids: list[str], pipeline: Pipeline) -> None:

@@ -8,7 +8,7 @@ from .from_observations import span_records
 from .ledger import Ledger
 from .records import TRACES, SpanRecord, ToolCharge
 from .traces import LedgerRules, drop_traces, expired_traces, silent_traces
-from .unanswered import SILENCE, silences
+from .unanswered import SILENCE, overdue_conversations
 
 __all__ = [
     "SILENCE",
@@ -22,7 +22,7 @@ __all__ = [
     "ToolCharge",
     "drop_traces",
     "expired_traces",
-    "silences",
+    "overdue_conversations",
     "silent_traces",
     "span_records",
 ]

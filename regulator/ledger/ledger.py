@@ -19,7 +19,7 @@ from .index_keys import for_each_minute, index_keys
 from .pairing import Pairing
 from .records import ARCHIVE, BY_TIME, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .traces import LISTED_SPANS, LedgerRules, Traces
-from .unanswered import follow
+from .unanswered import follow, time_out
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
@@ -77,6 +77,16 @@ class Ledger:
         if affected := self._pairing.pair_left_over():
             self._add_effect(entries[-1], {}, affected)
         return entries
+
+    def place_overdue(self, conversations: Sequence[str], heard_by: int, now: int) -> list[LedgerEntry]:
+        """As `place`, for the requests in these conversations that have waited too long for an answer."""
+        return [
+            entry
+            for index, conversation in enumerate(conversations)
+            for request in time_out(self._tx, conversation, heard_by, now)
+            if request.cost
+            for entry in self._place_request(index, request)
+        ]
 
     def charge(self, entries: list[LedgerEntry], now: int) -> list[LedgerEntry]:
         """Charge the spans that were placed. Returns all that changed, in the order in which to apply it."""
@@ -136,20 +146,26 @@ class Ledger:
         """Place the requests that a record shows to be unanswered, and drop the cost of one it answers."""
         entries: list[LedgerEntry] = []
         for request in follow(self._tx, span):
-            trace, key = self._traces.records[request.trace], (request.trace, request.id)
-            entry = LedgerEntry(index, request, request, trace)
-            if report := self.find_span(key):
-                report.cost = request.cost
-                self._add_effect(entry, {}, [report])
-            elif request.cost:
-                if trace.plain is not None:
-                    self._activate(trace)
-                self._place(trace, entry)
-                self._traces.await_end(trace, request.id)  # A transcript may have its usage days later.
-                entries.append(entry)
+            key = (request.trace, request.id)
+            if request.cost or self.find_span(key):
+                entries += self._place_request(index, request)
             else:
                 span.duplicates += (key,)  # It has expired, so its estimate stays as the call's charge.
         return entries
+
+    def _place_request(self, index: int, request: SpanRecord) -> list[LedgerEntry]:
+        """Place an unanswered request, or change the cost of one that is in its trace already."""
+        trace = self._traces.records[request.trace]
+        entry = LedgerEntry(index, request, request, trace)
+        if report := self.find_span((request.trace, request.id)):
+            report.cost = request.cost
+            self._add_effect(entry, {}, [report])
+            return []
+        if trace.plain is not None:
+            self._activate(trace)
+        self._place(trace, entry)
+        self._traces.await_end(trace, request.id)  # A transcript may have its usage days later.
+        return [entry]
 
     def _is_too_old(self, span: SpanRecord) -> bool:
         """Whether the call may have been counted and forgotten since."""

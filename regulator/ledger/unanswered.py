@@ -82,35 +82,44 @@ def follow(tx: Transaction, span: SpanRecord) -> list[SpanRecord]:
 
     Returns the requests that are to be charged from now on, and with no cost those that no longer are.
     """
-    known, changed = tx[CONVERSATIONS][span.conversation], list[SpanRecord]()
-    if span.progress != "silent":
-        _add_step(known, span, tx.now)
+    known = tx[CONVERSATIONS][span.conversation]
+    _add_step(known, span, tx.now)
+    return _update_estimates(known)
+
+
+def time_out(tx: Transaction, conversation: str, heard_by: int, now: int) -> list[SpanRecord]:
+    """Stop waiting for the answers that are overdue. Returns the same as `follow`."""
+    known = tx[CONVERSATIONS][conversation]
     for request in known.requests:
-        if span.progress == "silent" and request.heard_at <= span.start:
-            request.timed_out |= request.report.end + SILENCE <= span.end
-        is_over = request.followed_at != _NEVER or request.timed_out
-        if request.estimated != (is_due := is_over and not request.is_answered):
-            request.estimated = is_due
-            changed.append(replace(request.report, cost=request.report.cost if is_due else None))
-    _drop_oldest(known)
-    return changed
+        request.timed_out |= request.heard_at <= heard_by and request.report.end + SILENCE <= now
+    return _update_estimates(known)
 
 
-def silences(tx: Transaction, heard_by: int, now: int, others: Set[str]) -> list[SpanRecord]:
-    """For each conversation whose request has waited too long, a record that tells `follow` so.
+def overdue_conversations(tx: Transaction, heard_by: int, others: Set[str]) -> list[str]:
+    """Those with a request that came by `heard_by` and has waited too long.
 
-    Requests that came after `heard_by` go on waiting. Those of the services in `others` are left for their
-    own application's budgets.
+    The services in `others` are left for their own application's budgets.
     """
     overdue = tx.ranked_keys(
         CONVERSATIONS, _BY_DEADLINE, up_to=(heard_by + SILENCE) // SECOND, limit=_MAX_OVERDUE
     )
     tx.prefetch((CONVERSATIONS, overdue))
     return [
-        SpanRecord("", "", start=heard_by, end=now, conversation=key, progress="silent")
+        key
         for key in overdue
         if any(bounded(each.report.service) not in others for each in tx[CONVERSATIONS][key].requests)
     ]
+
+
+def _update_estimates(known: Conversation) -> list[SpanRecord]:
+    changed: list[SpanRecord] = []
+    for request in known.requests:
+        is_over = request.followed_at != _NEVER or request.timed_out
+        if request.estimated != (is_due := is_over and not request.is_answered):
+            request.estimated = is_due
+            changed.append(replace(request.report, cost=request.report.cost if is_due else None))
+    _drop_oldest(known)
+    return changed
 
 
 def _add_step(known: Conversation, span: SpanRecord, now: int) -> None:
