@@ -34,6 +34,7 @@ class _Step(Struct, frozen=True, array_like=True, gc=False):
     sub_agent: int
     model: str
     usage: Usage | None
+    from_transcript: bool = False
 
 
 class _Request(Struct, array_like=True, gc=False):
@@ -47,11 +48,13 @@ class _Request(Struct, array_like=True, gc=False):
     heard_at: int = 0
     """When it came, by the regulator's clock. The agent's may be behind, or its records may be delayed."""
     timed_out: bool = False
+    overlapped: bool = False
+    """The later requests have had their answers, and one more has come."""
 
     @property
     def is_answered(self) -> bool:
         """A call outlasts the next request only where two programs have resumed one conversation."""
-        return self.answered_at <= min(self.followed_at, _NEVER - 1)
+        return self.overlapped or self.answered_at <= min(self.followed_at, _NEVER - 1)
 
     @property
     def deadline(self) -> int:
@@ -127,7 +130,8 @@ def _add_step(known: Conversation, span: SpanRecord, now: int) -> None:
         earlier = [each for each in known.steps if each.time <= span.end and each.sub_agent == span.sub_agent]
         span.cost = cost = _sized(cost, earlier)
     model = cost.model if cost and span.progress == "sent" else ""
-    step = _Step(span.end, span.start, span.progress, span.sub_agent, model, cost and cost.usage)
+    usage, from_transcript = cost and cost.usage, span.source == "transcript"
+    step = _Step(span.end, span.start, span.progress, span.sub_agent, model, usage, from_transcript)
     if step in known.steps:
         return
     insort(known.steps, step, key=lambda each: each.time)
@@ -138,6 +142,9 @@ def _add_step(known: Conversation, span: SpanRecord, now: int) -> None:
         for other in known.steps:
             _note(request, other)
         insort(known.requests, request, key=lambda each: each.report.end)
+    for request in known.requests:
+        if request.followed_at != _NEVER and request.report.end > known.forgotten:
+            request.overlapped = _has_spare_answer(request.report, known.steps)
 
 
 def _note(request: _Request, step: _Step) -> None:
@@ -149,6 +156,25 @@ def _note(request: _Request, step: _Step) -> None:
         request.answered_at = min(request.answered_at, step.time, step.start + _TIMING_ERROR)
     elif waited:
         request.followed_at = min(request.followed_at, step.time)
+
+
+def _has_spare_answer(request: SpanRecord, steps: list[_Step]) -> bool:
+    """Codex's answers do not say when their calls began, so each is taken to be the latest open request's.
+
+    Transcripts are left out. They repeat answers, and have calls whose requests were lost in an outage.
+    """
+    later = 0
+    for step in steps:
+        is_soon_after = 0 < step.time - request.end <= SILENCE
+        if step.from_transcript or step.sub_agent != request.sub_agent or not is_soon_after:
+            continue
+        if step.progress == "sent":
+            later += 1
+        elif step.progress == "ended" and later:
+            later -= 1
+        elif step.usage and step.start == step.time:
+            return True
+    return False
 
 
 def _drop_oldest(known: Conversation) -> None:

@@ -293,6 +293,28 @@ def of_sub_agent(id, turn):
     return {"role": "subagent", "prompt_id": f"{id}#{turn}"}
 
 
+def test_calls_of_two_codexes_in_one_conversation_keep_no_estimate():
+    records = [CODEX.request(0), CODEX.request(2), CODEX.answer(5, 1000), CODEX.request(6)]
+    records += [CODEX.answer(8, 2000), CODEX.answer(9, 3000)]
+    for order in list(permutations(records))[::7]:
+        ledger = Ledger()
+        assert ledger.take(*order) == ledger.wait(1200) == (3, 0.6, 0)
+
+
+def test_spare_answer_withdraws_only_the_latest_estimate():
+    ledger, records = Ledger(), interrupted(CODEX)
+    ledger.take(*records[:4], CODEX.request(20.5))
+    assert ledger.take(records[4], CODEX.answer(22, 2000)) == (4, 0.6, 0.1)
+
+
+def test_answer_whose_request_is_late_or_long_after_leaves_an_earlier_estimate():
+    ledger = Ledger()
+    ledger.take(*interrupted(CODEX))
+    assert ledger.take(CODEX.answer(31, 2000), CODEX.request(30)) == (4, 0.6, 0.1)
+    assert ledger.take(CODEX.answer(700, 4000)) == (5, 1.0, 0.1)
+    assert ledger.take(CODEX.transcript(41, 5000)) == (6, 1.5, 0.1)
+
+
 def test_geminis_sub_agents_run_side_by_side_and_each_has_its_own_estimate():
     ledger, a, b = Ledger(), partial(of_sub_agent, "a"), partial(of_sub_agent, "b")
     ledger.take(
