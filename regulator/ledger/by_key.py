@@ -13,9 +13,10 @@ from .duplicates import (
     is_span_and_its_settlement,
     is_tentative,
     only_counts_agree,
+    same_reporter,
 )
 from .index_keys import short_hash, token_count_keys
-from .left_over import LeftOver
+from .left_over import LeftOvers
 from .links import MAX_DUPLICATES, Links
 from .records import (
     BY_PARENT,
@@ -38,8 +39,8 @@ _end_of = itemgetter(3)
 
 
 class ByKey:
-    def __init__(self, tx: Transaction, traces: Traces, links: Links, left_over: LeftOver) -> None:
-        self._tx, self._traces, self._links, self._left_over = tx, traces, links, left_over
+    def __init__(self, tx: Transaction, traces: Traces, links: Links, left_overs: LeftOvers) -> None:
+        self._tx, self._traces, self._links, self._left_overs = tx, traces, links, left_overs
         self._by_id, self._by_counts, self._by_parent = tx[BY_RESPONSE_ID], tx[BY_TOKEN_COUNTS], tx[BY_PARENT]
         self._passed_over: list[SpanRecord] = []
         """The reports that the latest `pair` read and did not take, nearest first."""
@@ -78,20 +79,23 @@ class ByKey:
 
     def pair_again(self, span: SpanRecord, may_displace: bool) -> None:
         """Find another partner by token counts for a report that has lost one."""
-        for key in token_count_keys(span, span.cost) if span.cost else ():
-            index = self._by_counts[key]
-            self._pair_with_nearest(span, index.authoritative + index.spans, "token counts", may_displace)
+        for mentions in self._with_same_counts(span):
+            self._pair_with_nearest(span, mentions, "token counts", may_displace)
 
-    def candidates(self, span: SpanRecord, like: SpanRecord) -> Iterator[SpanKey]:
-        for key in token_count_keys(span, span.cost) if span.cost else ():
-            index = self._by_counts[key]
-            yield from _nearest_first(span, index.authoritative + index.spans, "token counts")
+    def candidates(self, span: SpanRecord, taken: SpanRecord) -> Iterator[SpanKey]:
+        for mentions in self._with_same_counts(span):
+            yield from _nearest_first(span, mentions, "token counts")
 
     def fits(self, span: SpanRecord, other: SpanRecord, shared: Shared = "token counts") -> bool:
         return is_duplicate(span, other, shared) and not self._links.have_other_owners(span, other)
 
     def may_separate(self, span: SpanRecord, partner: SpanRecord) -> bool:
         return not is_proven(span, partner)
+
+    def _with_same_counts(self, span: SpanRecord) -> Iterator[tuple[Mention, ...]]:
+        for key in token_count_keys(span, span.cost) if span.cost else ():
+            index = self._by_counts[key]
+            yield index.authoritative + index.spans
 
     def _was_retrieved_long_ago(self, span: SpanRecord, response_id: str) -> bool:
         """Pair a response's retrieval with its first. If that has expired, its duplicate is not charged."""
@@ -145,7 +149,7 @@ class ByKey:
                     self._passed_over.append(other)
             have_ids = all(each.cost and each.cost.response_id for each in (span, *others))
             if have_ids and (span.duplicates or span.source != "span"):
-                break  # The ids will find any other report of its call.
+                break  # Only a span with no partner yet looks on, for a library that reports no ids.
 
     def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared, may_displace: bool) -> bool:
         if not self.fits(span, other, shared):
@@ -155,19 +159,15 @@ class ByKey:
         # On less evidence, a report pairs with no second report from the same source, since equal calls may
         # well run side by side.
         are_free = self._are_free(span, other, may_displace)
-        if (
-            not are_free
-            and shared == "token counts"
-            and (span.source, span.scope) != (other.source, other.scope)
-        ):
-            self._left_over.note(self, span, other)
+        if not are_free and shared == "token counts" and not same_reporter(span, other):
+            self._left_overs.note(self, span, other)
         return are_free
 
     def _are_free(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
         return self._is_free(span, other, may_displace) and self._is_free(other, span, may_displace)
 
     def _is_free(self, span: SpanRecord, other: SpanRecord, may_displace: bool) -> bool:
-        if span.source == other.source and span.scope == other.scope:
+        if same_reporter(span, other):
             return False
         return not any(
             known.source == other.source

@@ -14,7 +14,7 @@ from .compare_costs import is_partial, model_names
 from .compare_times import AT_ONCE, NEAR, distance, lies_in_detached
 from .duplicates import is_batched_with, is_duplicate, is_span_and_its_settlement, is_tentative, traced_apart
 from .index_keys import for_each_minute, is_timed, short_hash, time_keys
-from .left_over import LeftOver
+from .left_over import LeftOvers
 from .links import Links
 from .records import BY_TIME, MAX_TIMED, OPEN, SpanKey, SpanRecord, Timed, TraceRecord
 from .traces import Traces
@@ -25,8 +25,8 @@ _MAX_UNSOUGHT = 64
 
 
 class ByTime:
-    def __init__(self, tx: Transaction, traces: Traces, links: Links, left_over: LeftOver) -> None:
-        self._tx, self._traces, self._links, self._left_over = tx, traces, links, left_over
+    def __init__(self, tx: Transaction, traces: Traces, links: Links, left_overs: LeftOvers) -> None:
+        self._tx, self._traces, self._links, self._left_overs = tx, traces, links, left_overs
 
     def pair(self, trace: TraceRecord, span: SpanRecord, cost: Cost, keys: Sequence[str]) -> None:
         """List a report under its `time_keys`, and pair it. A trace's first partial one lists its calls."""
@@ -57,17 +57,17 @@ class ByTime:
                 if span.duplicates and not self._is_nearest(span, other, True):
                     break
                 if not self._is_nearest(other, span, may_displace):
-                    self._left_over.note(self, span, other)
+                    self._left_overs.note(self, span, other)
                 elif self.fits(span, other):
                     self._links.link(span, other)
                     if not is_batched_with(other, span):
                         break
                     self._links.affected.append(other)
 
-    def candidates(self, span: SpanRecord, like: SpanRecord) -> Iterator[SpanKey]:
+    def candidates(self, span: SpanRecord, taken: SpanRecord) -> Iterator[SpanKey]:
         if cost := span.cost:
             keys = time_keys(span, cost, self._traces.records[span.trace])
-            yield from self._nearest_first(span, cost, self._listed(cost, keys).get(_reporter(like), []))
+            yield from self._nearest_first(span, cost, self._listed(cost, keys).get(_reporter(taken), []))
 
     def may_separate(self, span: SpanRecord, partner: SpanRecord) -> bool:
         return is_tentative(span, partner)

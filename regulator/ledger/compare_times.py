@@ -16,13 +16,19 @@ def overlap(first: SpanRecord, second: SpanRecord) -> bool:
 
 
 def distance(span: SpanRecord | Timed, other: SpanRecord | Timed) -> tuple[bool, bool, int, str, str]:
-    """Less is likelier to be the span's call. The end counts for little, as a stream's span may end early."""
+    """Less is likelier to be the span's call."""
+    prompts_differ = differ(span.asked, other.asked)
+    return (span.trace != other.trace, prompts_differ, time_apart(span, other), other.trace, other.id)
+
+
+def time_apart(span: SpanRecord | Timed, other: SpanRecord | Timed) -> int:
+    """The end counts for little, as a stream's span may end early."""
     outer, inner = (span, other) if span.start < other.start else (other, span)
     apart = inner.start - outer.start + min(abs(outer.end - inner.end), AT_ONCE)
     if inner.end < outer.end and is_detached(outer):
         # It may have waited for any time before its client began, so there the end counts for more.
         apart = min(apart, AT_ONCE // 2 + outer.end - inner.end)
-    return (span.trace != other.trace, differ(span.asked, other.asked), apart, other.trace, other.id)
+    return apart
 
 
 def encloses(outer: SpanRecord, inner: SpanRecord) -> bool:

@@ -355,6 +355,14 @@ def _texts_differ(first: SpanRecord, second: SpanRecord) -> bool:
     return differ(*replies) and not at_once
 
 
+def any_text_differs(first: SpanRecord, second: SpanRecord) -> bool:
+    return differ(first.asked, second.asked) or differ(_reply(first), _reply(second))
+
+
+def same_reporter(first: SpanRecord, second: SpanRecord) -> bool:
+    return first.source == second.source and first.scope == second.scope
+
+
 def _reply(span: SpanRecord) -> int:
     return fingerprint(min(span.requested)) if span.requested else span.answered
 

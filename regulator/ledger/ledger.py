@@ -16,6 +16,7 @@ from .entries import LedgerEntry, SessionMerge
 from .event_dedup import cost_to_show, leave_out_known
 from .from_observations import MODEL_CALL
 from .index_keys import for_each_minute, index_keys
+from .left_over import LeftOver
 from .pairing import Pairing
 from .records import ARCHIVE, BY_TIME, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .traces import LISTED_SPANS, LedgerRules, Traces
@@ -48,6 +49,7 @@ class Ledger:
         self._pairing = Pairing(tx, traces, self._attribution)
         self._charging = Charging(tx, traces, self._attribution, rules)
         self._effects: list[_Effect] = []
+        self._left_overs: list[tuple[LedgerEntry, LeftOver]] = []
         self.finish = traces.finish
         self.may_correct = False
         """Whether the spans that were just placed may change an earlier charge."""
@@ -74,8 +76,10 @@ class Ledger:
                 self._activate(trace)
             entries.append(entry := LedgerEntry(index, span, span, trace, events[index]))
             self._place(trace, entry)
-        if affected := self._pairing.pair_left_over():
-            self._add_effect(entries[-1], {}, affected)
+        while self._left_overs:
+            cause, left_over = self._left_overs.pop()
+            if affected := self._pairing.pair_left_over(left_over):
+                self._add_effect(cause, {}, affected)
         return entries
 
     def place_overdue(self, conversations: Sequence[str], heard_by: int, now: int) -> list[LedgerEntry]:
@@ -216,11 +220,17 @@ class Ledger:
             renamed = renamed if trace.charged or trace.guarded else None
             if NESTED_SESSION in names and span.parent and span.cost and span.cost.operation == "chat":
                 dependents = [*dependents, *self._attribution.name_parent(trace, span)]
-        affected = self._pairing.place(trace, span)
+        affected = self._pair(trace, span, entry)
         if not span.parent and span.source in _WHOLE_SPANS:
             affected = [*affected, *self._end(trace)]
         if renamed or affected or dependents or span.duplicates:
             self._add_effect(entry, renamed or {}, [*affected, *dependents])
+
+    def _pair(self, trace: TraceRecord, report: SpanRecord, entry: LedgerEntry) -> Sequence[SpanRecord]:
+        affected = self._pairing.place(trace, report)
+        for left_over in self._pairing.take_left_overs():
+            self._left_overs.append((entry, left_over))
+        return affected
 
     def _add_effect(self, entry: LedgerEntry, renamed: Renamed, affected: Sequence[SpanRecord]) -> None:
         self.may_correct = True
@@ -272,7 +282,7 @@ class Ledger:
                 _fill_in(
                     report, replace(given, parent=span.id, names=None, scope="", requested=(), event_kinds=0)
                 )
-                affected, entry.new = self._pairing.place(trace, report), True
+                affected, entry.new = self._pair(trace, report, entry), True
         self._add_effect(entry, renamed, affected)
 
     def _end(self, trace: TraceRecord) -> list[SpanRecord]:

@@ -4,9 +4,12 @@ Among like calls that run side by side, the nearest two reports may be of differ
 need not fit each other, and both would be charged. This is the search for an augmenting path in a matching.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+from .compare_times import AT_ONCE, ended_at_once, time_apart
+from .duplicates import any_text_differs, same_reporter
 from .links import Links, Pair
 from .records import SpanKey, SpanRecord
 
@@ -15,8 +18,8 @@ _MAX_MOVED = 32
 
 
 class PairingRule(Protocol):
-    def candidates(self, span: SpanRecord, like: SpanRecord) -> Iterable[SpanKey]:
-        """The reports that may fit a span, nearest first. Only those of the reporter of `like` are wanted."""
+    def candidates(self, span: SpanRecord, taken: SpanRecord) -> Iterable[SpanKey]:
+        """The reports that may fit a span, nearest first. Only the reporter of `taken` need be among them."""
         ...
 
     def fits(self, span: SpanRecord, other: SpanRecord) -> bool:
@@ -28,42 +31,55 @@ class PairingRule(Protocol):
         ...
 
 
-class _Search(NamedTuple):
+class _Path(NamedTuple):
     span: SpanRecord
     """The report that needs a partner once the `old` pairs have become the `new` ones."""
     old: tuple[Pair, ...]
     new: tuple[Pair, ...]
 
 
-class LeftOver:
-    def __init__(self, links: Links) -> None:
-        self._links = links
-        self.noted: dict[tuple[PairingRule, SpanKey, str, str], Pair] = {}
+class LeftOver(NamedTuple):
+    """A report that had to pass over another, which is `taken`."""
+
+    rule: PairingRule
+    span: SpanRecord
+    taken: SpanRecord
+
+
+class LeftOvers(dict[tuple[PairingRule, SpanKey, str, str], LeftOver]):
+    """Each report once for each rule and each other reporter."""
 
     def note(self, rule: PairingRule, span: SpanRecord, taken: SpanRecord) -> None:
-        """A report had to pass over another that has a partner."""
-        self.noted[rule, (span.trace, span.id), taken.source, taken.scope] = (span, taken)
+        self[rule, (span.trace, span.id), taken.source, taken.scope] = LeftOver(rule, span, taken)
 
-    def pair(self) -> None:
-        """Call this once no report is displaced, or the nearest pairs would be put back."""
-        noted, self.noted = self.noted, {}
-        for (rule, *_), (span, taken) in noted.items():
-            if not self._links.rivals(span, taken):
-                self._search(rule, span, taken)
 
-    def _search(self, rule: PairingRule, left_over: SpanRecord, like: SpanRecord) -> None:
-        """Breadth first, so that the fewest pairs change."""
-        searches, done = [_Search(left_over, (), ())], set[SpanKey]()
-        for span, old, new in searches:
-            for other in self._links.read([key for key in rule.candidates(span, like) if key not in done]):
-                rivals = self._links.rivals(other, span)
-                may_move = len(rivals) == 1 and len(searches) <= _MAX_MOVED
-                if (other.source, other.scope) == (like.source, like.scope) and (may_move or not rivals):
-                    if not rule.fits(span, other):
-                        continue
-                    if not rivals:
-                        self._links.exchange(old, (*new, (span, other)))
-                        return
-                    if rule.may_separate(other, rival := rivals[0]):
-                        searches.append(_Search(rival, (*old, (rival, other)), (*new, (span, other))))
-                done.add((other.trace, other.id))
+def free_a_partner(links: Links, left_over: LeftOver) -> None:
+    """Search breadth first, so that the fewest pairs change. No report may be waiting as displaced."""
+    rule, span, taken = left_over
+    if links.rivals(span, taken):
+        return  # Its own partner has come since.
+    paths, moved, done = deque([_Path(span, (), ())]), 0, set[SpanKey]()
+    while paths:
+        span, old, new = paths.popleft()
+        for other in links.read([key for key in rule.candidates(span, taken) if key not in done]):
+            key, rivals = (other.trace, other.id), links.rivals(other, span)
+            if not same_reporter(other, taken) or len(rivals) > 1 or (rivals and moved == _MAX_MOVED):
+                done.add(key)
+            elif all(_may_replace(rule, span, rival, other) for rival in rivals) and _fits(rule, span, other):
+                if not rivals:
+                    links.exchange(old, (*new, (span, other)))
+                    return
+                paths.append(_Path(rivals[0], (*old, (rivals[0], other)), (*new, (span, other))))
+                done.add(key)
+                moved += 1
+
+
+def _may_replace(rule: PairingRule, span: SpanRecord, rival: SpanRecord, partner: SpanRecord) -> bool:
+    """A row of right pairs must not shift by one, to join two calls that each lack a report."""
+    is_as_near = time_apart(span, partner) <= time_apart(rival, partner) + AT_ONCE
+    is_sibling = span.parent and span.parent == partner.parent != rival.parent
+    return (is_as_near or is_sibling or ended_at_once(span, partner)) and rule.may_separate(partner, rival)
+
+
+def _fits(rule: PairingRule, span: SpanRecord, other: SpanRecord) -> bool:
+    return not any_text_differs(span, other) and rule.fits(span, other)

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from ..stores.transaction import Transaction
 from .attribution import Attribution
-from .duplicates import is_batched_with, is_loose, is_tentative, only_counts_agree, owners_differ, rank
+from .duplicates import (
+    is_batched_with,
+    is_loose,
+    is_tentative,
+    only_counts_agree,
+    owners_differ,
+    rank,
+    same_reporter,
+)
 from .records import TRACES, SpanKey, SpanRecord, TraceRecord
 from .traces import Traces
 
@@ -71,8 +79,7 @@ class Links:
         """A span's duplicates that have the same reporter as `other`. A batch has any number of prompts."""
         if not span.duplicates or is_batched_with(other, span):
             return []
-        known = self._traces.duplicates(span)
-        return [each for each in known if each.source == other.source and each.scope == other.scope]
+        return [each for each in self._traces.duplicates(span) if same_reporter(each, other)]
 
     def read(self, keys: list[SpanKey]) -> Iterator[SpanRecord]:
         """These reports, a few at a time, since the first is usually the one that is wanted."""

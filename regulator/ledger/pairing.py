@@ -10,7 +10,7 @@ from .by_match import ByMatch
 from .by_time import ByTime
 from .cache_hits import find_cache_hits
 from .index_keys import time_keys
-from .left_over import LeftOver
+from .left_over import LeftOver, LeftOvers, free_a_partner
 from .links import Links
 from .records import EMBEDDINGS, METERED, UNMETERED, SpanRecord, TraceRecord
 from .traces import Traces
@@ -24,10 +24,10 @@ class Pairing:
     def __init__(self, tx: Transaction, traces: Traces, attribution: Attribution) -> None:
         self._tx, self._traces, self._links = tx, traces, Links(tx, traces, attribution)
         self._by_ancestry = ByAncestry(traces, self._links)
-        self._left_over = LeftOver(self._links)
-        self._by_key = ByKey(tx, traces, self._links, self._left_over)
+        self._left_overs = LeftOvers()
+        self._by_key = ByKey(tx, traces, self._links, self._left_overs)
         self._by_match = ByMatch(tx, traces, self._links)
-        self._by_time = ByTime(tx, traces, self._links, self._left_over)
+        self._by_time = ByTime(tx, traces, self._links, self._left_overs)
 
     def review(self, trace: TraceRecord) -> None:
         """Check a trace's pairs against its new names. The next `place` returns what this affects."""
@@ -65,11 +65,17 @@ class Pairing:
             self._by_ancestry.cover_agents(trace, span)
         return links.take_affected() if links.affected else ()
 
-    def pair_left_over(self) -> Sequence[SpanRecord]:
-        """End a batch, in which most reports have met their partners. Returns the same as `place`."""
-        if not self._left_over.noted:
+    def take_left_overs(self) -> Sequence[LeftOver]:
+        """The reports that `place` has found only taken partners for. Their own may yet be in the batch."""
+        if not self._left_overs:
             return ()
-        self._left_over.pair()
+        left_overs = list(self._left_overs.values())
+        self._left_overs.clear()
+        return left_overs
+
+    def pair_left_over(self, left_over: LeftOver) -> Sequence[SpanRecord]:
+        """Returns the same as `place`."""
+        free_a_partner(self._links, left_over)
         self._follow_links()
         return self._links.take_affected()
 

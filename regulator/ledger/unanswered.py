@@ -48,13 +48,17 @@ class _Request(Struct, array_like=True, gc=False):
     heard_at: int = 0
     """When it came, by the regulator's clock. The agent's may be behind, or its records may be delayed."""
     timed_out: bool = False
-    overlapped: bool = False
+    has_spare_answer: bool = False
     """The later requests have had their answers, and one more has come."""
 
     @property
     def is_answered(self) -> bool:
         """A call outlasts the next request only where two programs have resumed one conversation."""
-        return self.overlapped or self.answered_at <= min(self.followed_at, _NEVER - 1)
+        return self.has_spare_answer or self.has_own_answer
+
+    @property
+    def has_own_answer(self) -> bool:
+        return self.answered_at <= min(self.followed_at, _NEVER - 1)
 
     @property
     def deadline(self) -> int:
@@ -144,7 +148,7 @@ def _add_step(known: Conversation, span: SpanRecord, now: int) -> None:
         insort(known.requests, request, key=lambda each: each.report.end)
     for request in known.requests:
         if request.followed_at != _NEVER and request.report.end > known.forgotten:
-            request.overlapped = _has_spare_answer(request.report, known.steps)
+            request.has_spare_answer = _has_spare_answer(request.report, known.steps)
 
 
 def _note(request: _Request, step: _Step) -> None:
@@ -172,7 +176,7 @@ def _has_spare_answer(request: SpanRecord, steps: list[_Step]) -> bool:
             later += 1
         elif step.progress == "ended" and later:
             later -= 1
-        elif step.usage and step.start == step.time:
+        elif step.usage and step.start == step.time:  # One that states its start has been dealt with.
             return True
     return False
 
@@ -180,9 +184,9 @@ def _has_spare_answer(request: SpanRecord, steps: list[_Step]) -> bool:
 def _drop_oldest(known: Conversation) -> None:
     if len(known.steps) > _MAX_STEPS:
         known.forgotten = max(known.forgotten, known.steps.pop(0).time)
-    unanswered = [each for each in known.requests if not each.is_answered][-_MAX_UNANSWERED:]
-    # What answered the latest ones may yet prove to be the call of a request that comes late.
-    answered = [each for each in known.requests if each.is_answered][-_MAX_ANSWERED:]
+    # An answer may yet prove to be that of a request that comes late.
+    unanswered = [each for each in known.requests if not each.has_own_answer][-_MAX_UNANSWERED:]
+    answered = [each for each in known.requests if each.has_own_answer][-_MAX_ANSWERED:]
     known.requests = sorted(unanswered + answered, key=lambda each: each.report.end)
 
 

@@ -56,6 +56,46 @@ def test_pair_with_one_response_id_is_not_separated_for_two_reports_that_are_lef
     assert every_order(spans, "llm_calls") == {"s": (3,)}
 
 
+@pytest.mark.parametrize("tokens", [0, 1000])
+@pytest.mark.parametrize(("interval", "with_text"), [(700, False), (20, True)])
+def test_two_calls_that_each_lack_a_report_are_not_joined_through_those_between(
+    regulate, tokens, interval, with_text
+):
+    regulator = regulate()
+    for nth in range(8):
+        start, end = nth * interval, (nth + 2.1) * interval
+        events = [TurnStart(f"{nth} asks {nth}"), TurnComplete("Yes.")] * with_text
+        if nth < 7:
+            regulator.ingest([report(2 + 2 * nth, FRAMEWORK, start, end, tokens=tokens, events=events)])
+        if nth > 0:
+            regulator.ingest([report(3 + 2 * nth, CLIENT, start + 2, end - 2, tokens=1000, events=events)])
+    assert regulator.session("s")["llm_calls"] == 8
+
+
+def test_requests_that_were_sent_late_pair_with_the_spans_that_ended_with_them(every_order):
+    spans = [report(2, FRAMEWORK, 0, 3000), report(3, CLIENT, 600, 2990)]
+    spans += (report(4, FRAMEWORK, 590, 6000), report(5, CLIENT, 1500, 5990))
+    assert every_order(spans, "llm_calls") == {"s": (2,)}
+
+
+def test_streams_that_were_read_late_pair_with_the_spans_that_have_their_parents(every_order):
+    first, second = ({"parent": parent, "session": "s"} for parent in (8, 9))
+    spans = [report(2, FRAMEWORK, 0, 2300, where=first, lazy=True), report(3, CLIENT, 600, 3200, where=first)]
+    spans.append(report(4, FRAMEWORK, 590, 1600, where=second, lazy=True))
+    spans.append(report(5, CLIENT, 1500, 2000, where=second))
+    assert every_order(spans, "llm_calls") == {"s": (2,)}
+
+
+def test_stop_that_new_pairs_cause_is_not_put_on_another_sessions_span(regulate):
+    regulator, ann = regulate({"usd": "0.35"}), {"parent": 1, "session": "ann"}
+    regulator.ingest([report(3, CLIENT, 2, 32, tokens=3000, where={"trace": 2})])
+    regulator.ingest([report(4, FRAMEWORK, 5.2, 16.4, where=ann, lazy=True)])
+    regulator.ingest([report(5, CLIENT, 6.7, 25.8, tokens=1000, where={"trace": 3})])
+    bob = report(9, CLIENT, 5000, 6000, tokens=10, where={"trace": 9, "session": "bob"})
+    verdicts = regulator.ingest([report(2, FRAMEWORK, 0, 23.1, where=ann, lazy=True), bob])
+    assert [[each.reason for each in verdict.decisions] for verdict in verdicts] == [["cost_cap_reached"], []]
+
+
 def burst(rng, calls, *, lazy, tokens, guarded):
     """Each call's reports. Its request may be sent late, and all have their first token at about one time."""
     spans = []

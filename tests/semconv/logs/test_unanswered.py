@@ -309,10 +309,10 @@ def test_spare_answer_withdraws_only_the_latest_estimate():
 
 def test_answer_whose_request_is_late_or_long_after_leaves_an_earlier_estimate():
     ledger = Ledger()
-    ledger.take(*interrupted(CODEX))
-    assert ledger.take(CODEX.answer(31, 2000), CODEX.request(30)) == (4, 0.6, 0.1)
-    assert ledger.take(CODEX.answer(700, 4000)) == (5, 1.0, 0.1)
-    assert ledger.take(CODEX.transcript(41, 5000)) == (6, 1.5, 0.1)
+    ledger.take(*interrupted(CODEX), CODEX.request(25), CODEX.answer(26, 6000))
+    assert ledger.take(CODEX.answer(31, 2000), CODEX.request(30)) == (5, 1.2, 0.1)
+    assert ledger.take(CODEX.answer(700, 4000)) == (6, 1.6, 0.1)
+    assert ledger.take(CODEX.transcript(41, 5000)) == (7, 2.1, 0.1)
 
 
 def test_geminis_sub_agents_run_side_by_side_and_each_has_its_own_estimate():
