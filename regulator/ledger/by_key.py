@@ -8,6 +8,8 @@ from ..stores.transaction import Transaction
 from .compare_times import AT_ONCE, distance, overlap
 from .duplicates import (
     Shared,
+    any_text_differs,
+    is_doubtful,
     is_duplicate,
     is_proven,
     is_span_and_its_settlement,
@@ -190,5 +192,8 @@ def _nearest_first(span: SpanRecord, candidates: tuple[Mention, ...], shared: Sh
 
 def _gives_way(span: SpanRecord, known: SpanRecord, other: SpanRecord) -> bool:
     """Of like calls the nearest are paired, or one that came early could leave two others with no partner."""
-    nearer = known.scope == other.scope and distance(span, other) < distance(span, known)
-    return nearer and only_counts_agree(span, known)
+    if known.scope != other.scope:
+        return False
+    if (differs := any_text_differs(span, other)) != any_text_differs(span, known):
+        return not differs and is_doubtful(span, known)
+    return distance(span, other) < distance(span, known) and only_counts_agree(span, known)

@@ -266,6 +266,11 @@ def is_loose(first: SpanRecord, second: SpanRecord) -> bool:
     return is_tentative(first, second) or bool(first.parent and second.parent and traced_apart(first, second))
 
 
+def is_doubtful(first: SpanRecord, second: SpanRecord) -> bool:
+    """Whether two paired reports have no proof, and texts that differ."""
+    return any_text_differs(first, second) and not is_proven(first, second)
+
+
 def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
     """Whether a client's span lies just inside a framework's.
 

@@ -6,6 +6,7 @@ from ..stores.transaction import Transaction
 from .attribution import Attribution
 from .duplicates import (
     is_batched_with,
+    is_doubtful,
     is_loose,
     is_tentative,
     only_counts_agree,
@@ -94,7 +95,8 @@ class Links:
 
     def _drop_rivals(self, span: SpanRecord, other: SpanRecord) -> None:
         for rival in self.rivals(span, other):
-            if rival is not other and (is_tentative(span, rival) or only_counts_agree(span, rival)):
+            is_weak = is_tentative(span, rival) or only_counts_agree(span, rival) or is_doubtful(span, rival)
+            if rival is not other and is_weak:
                 _unlink(span, rival)
                 self.displaced.append(rival)
                 self.affected.append(rival)

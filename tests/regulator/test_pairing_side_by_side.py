@@ -86,6 +86,14 @@ def test_streams_that_were_read_late_pair_with_the_spans_that_have_their_parents
     assert every_order(spans, "llm_calls") == {"s": (2,)}
 
 
+def test_settlement_leaves_a_span_with_another_reply_for_one_with_its_own(every_order):
+    spans, settled = [], {"parent": 7, "session": "s", "source": "settlement"}
+    for number, reply in ((2, ToolCall("lookup", "{}")), (4, TurnComplete("Shipped."))):
+        spans.append(report(number, CLIENT, number, 100, tokens=1000, events=[reply]))
+        spans.append(report(number + 1, "", number + 1, 99, tokens=1000, events=[reply], where=settled))
+    assert every_order(spans, "llm_calls", "tool_calls") == {"s": (2, 1)}
+
+
 def test_stop_that_new_pairs_cause_is_not_put_on_another_sessions_span(regulate):
     regulator, ann = regulate({"usd": "0.35"}), {"parent": 1, "session": "ann"}
     regulator.ingest([report(3, CLIENT, 2, 32, tokens=3000, where={"trace": 2})])
