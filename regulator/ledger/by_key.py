@@ -5,10 +5,10 @@ from operator import itemgetter
 
 from ..events import Cost
 from ..stores.transaction import Transaction
+from .compare_texts import any_text_differs
 from .compare_times import AT_ONCE, distance, overlap
 from .duplicates import (
     Shared,
-    any_text_differs,
     is_doubtful,
     is_duplicate,
     is_proven,

@@ -23,6 +23,7 @@ from .compare_costs import (
     was_retried,
     was_turned_down,
 )
+from .compare_texts import any_text_differs, replies_are_alike, texts_differ
 from .compare_times import (
     AT_ONCE,
     NEAR,
@@ -33,7 +34,6 @@ from .compare_times import (
     lies_in_detached,
     overlap,
 )
-from .fingerprints import are_alike, differ, fingerprint
 from .records import ENDED, SpanRecord
 
 Shared = Literal["response id", "token counts", "parent", "time"]
@@ -139,7 +139,7 @@ def _by_time(first: SpanRecord, second: SpanRecord, a: Cost, b: Cost) -> bool:
         return False
     if first.source == second.source == "span" and first.scope == second.scope:
         return is_batched_with(first, second) or is_batched_with(second, first)
-    if _texts_differ(first, second):
+    if texts_differ(first, second):
         return False
     if a.lazy or b.lazy:
         stream, request = (first, second) if a.lazy else (second, first)
@@ -170,7 +170,7 @@ def is_span_and_its_settlement(first: SpanRecord, second: SpanRecord) -> bool:
     ran_inside = span.start - AT_ONCE <= settlement.start and -AT_ONCE <= span.end - settlement.end <= NEAR
     if not (ran_inside and same_model(a, b)) or ids_differ(a, b):
         return False
-    same_reply = same_id(a, b) or are_alike(_reply(span), _reply(settlement))
+    same_reply = same_id(a, b) or replies_are_alike(span, settlement)
     if a.metered and b.metered:
         return same_reply and same_usage(a, b)
     return same_reply or bool(a.error and b.error)
@@ -190,7 +190,7 @@ def traced_apart(first: SpanRecord, second: SpanRecord) -> bool:
         return False
     at_once = ended_at_once(first, second)
     if _may_have_sent(first, second) and (
-        at_once or same_usage(a, b) or (a.error and b.error) or are_alike(_reply(first), _reply(second))
+        at_once or same_usage(a, b) or (a.error and b.error) or replies_are_alike(first, second)
     ):
         return True
     # An exporter that sends each span as it ends can delay the second's end, and a busy process its start.
@@ -280,7 +280,7 @@ def _is_nested(first: SpanRecord, second: SpanRecord) -> bool:
     outer, inner = (first, second) if first.start < second.start else (second, first)
     is_close = outer.start < inner.start and 0 < outer.end - inner.end <= AT_ONCE
     fits = (is_close and _is_client_of(inner, outer)) or _may_have_sent(outer, inner)
-    return fits and traced_apart(outer, inner) and not _texts_differ(outer, inner)
+    return fits and traced_apart(outer, inner) and not texts_differ(outer, inner)
 
 
 def _one_is_alone(first: SpanRecord, second: SpanRecord) -> bool:
@@ -335,7 +335,7 @@ def _ran_together(first: SpanRecord, second: SpanRecord) -> bool:
         return False  # A gateway's span ends with its client's, and a call that only ran beside it need not.
     if inner.end - outer.end > NEAR and _is_finished(outer, a) and _is_finished(inner, b):
         # One had its whole reply while the other still ran, unless that span was only slow to end.
-        return began_together(outer, inner) and are_alike(_reply(outer), _reply(inner))
+        return began_together(outer, inner) and replies_are_alike(outer, inner)
     if encloses(outer, inner) and (ended_together or a.unended or outer.parent == inner.parent != ""):
         return True
     if ended_together and ("settlement" in (outer.source, inner.source) or _may_have_sent(outer, inner)):
@@ -348,28 +348,8 @@ def _is_finished(span: SpanRecord, cost: Cost) -> bool:
     return not cost.error and bool(cost.complete or span.answered or span.requested)
 
 
-def _texts_differ(first: SpanRecord, second: SpanRecord) -> bool:
-    """Whether the prompts or the replies are visibly those of two calls.
-
-    A framework may record either in another form than its client does, such as a tool's result as the
-    user's message. So one difference is overlooked in reports that ended at once, if it is not all they show.
-    """
-    replies, at_once = (_reply(first), _reply(second)), ended_at_once(first, second)
-    if differ(first.asked, second.asked):
-        return not (at_once and are_alike(*replies))
-    return differ(*replies) and not at_once
-
-
-def any_text_differs(first: SpanRecord, second: SpanRecord) -> bool:
-    return differ(first.asked, second.asked) or differ(_reply(first), _reply(second))
-
-
 def same_reporter(first: SpanRecord, second: SpanRecord) -> bool:
     return first.source == second.source and first.scope == second.scope
-
-
-def _reply(span: SpanRecord) -> int:
-    return fingerprint(min(span.requested)) if span.requested else span.answered
 
 
 def _was_sent_for(stream: SpanRecord, request: SpanRecord) -> bool:

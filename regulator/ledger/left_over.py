@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+from .compare_texts import any_text_differs
 from .compare_times import AT_ONCE, ended_at_once, time_apart
-from .duplicates import any_text_differs, same_reporter
+from .duplicates import same_reporter
 from .links import Links, Pair
 from .records import SpanKey, SpanRecord
 
