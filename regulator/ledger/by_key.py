@@ -9,7 +9,6 @@ from .compare_texts import any_text_differs
 from .compare_times import AT_ONCE, distance, overlap
 from .duplicates import (
     Shared,
-    is_doubtful,
     is_duplicate,
     is_proven,
     is_span_and_its_settlement,
@@ -149,8 +148,7 @@ class ByKey:
                     self._links.link(span, other)
                 else:
                     self._passed_over.append(other)
-            have_ids = all(each.cost and each.cost.response_id for each in (span, *others))
-            if have_ids and (span.duplicates or span.source != "span"):
+            if (span.duplicates or span.source != "span") and _have_ids(span, *others):
                 break  # Only a span with no partner yet looks on, for a library that reports no ids.
 
     def _may_pair(self, span: SpanRecord, other: SpanRecord, shared: Shared, may_displace: bool) -> bool:
@@ -190,10 +188,14 @@ def _nearest_first(span: SpanRecord, candidates: tuple[Mention, ...], shared: Sh
     return [key for _, key in near]
 
 
+def _have_ids(*reports: SpanRecord) -> bool:
+    return all(each.cost and each.cost.response_id for each in reports)
+
+
 def _gives_way(span: SpanRecord, known: SpanRecord, other: SpanRecord) -> bool:
     """Of like calls the nearest are paired, or one that came early could leave two others with no partner."""
     if known.scope != other.scope:
         return False
     if (differs := any_text_differs(span, other)) != any_text_differs(span, known):
-        return not differs and is_doubtful(span, known)
+        return not (differs or is_proven(span, known))
     return distance(span, other) < distance(span, known) and only_counts_agree(span, known)

@@ -20,7 +20,7 @@ from .left_over import LeftOver
 from .pairing import Pairing
 from .records import ARCHIVE, BY_TIME, ENDED, RETRIEVALS, TRACES, WAITING, LogRecords, SpanRecord, TraceRecord
 from .traces import LISTED_SPANS, LedgerRules, Traces
-from .unanswered import follow, time_out
+from .unanswered import CONVERSATIONS, follow, time_out
 
 _MAX_PLAIN = 256
 _MAX_LOGGED_EVENTS = 256
@@ -84,6 +84,7 @@ class Ledger:
 
     def place_overdue(self, conversations: Sequence[str], heard_by: int, now: int) -> list[LedgerEntry]:
         """As `place`, for the requests in these conversations that have waited too long for an answer."""
+        self._tx.prefetch((CONVERSATIONS, conversations))
         return [
             entry
             for index, conversation in enumerate(conversations)

@@ -95,8 +95,9 @@ class Links:
 
     def _drop_rivals(self, span: SpanRecord, other: SpanRecord) -> None:
         for rival in self.rivals(span, other):
-            is_weak = is_tentative(span, rival) or only_counts_agree(span, rival) or is_doubtful(span, rival)
-            if rival is not other and is_weak:
+            if rival is other:
+                continue
+            if is_tentative(span, rival) or only_counts_agree(span, rival) or is_doubtful(span, rival):
                 _unlink(span, rival)
                 self.displaced.append(rival)
                 self.affected.append(rival)
